@@ -1,6 +1,7 @@
 # Each stage calls the runner that `hushtune run` and the Prefect flow use. The private file is no
 # dependency, because dvc.lock would publish its hash and size: ingest always runs, and writes a random id.
-# `persist` keeps pulled releases in place for a colleague who has no vault.
+# `persist` keeps pulled releases in place for a colleague who has no vault. A baseline that is off leaves
+# only a receipt in its folder.
 stages:
   ingest:
     desc: private
@@ -22,6 +23,8 @@ stages:
     params:
       - embed.model
       - embed.max_tokens
+      - data.holdout
+      - reward.recipe
     outs:
       - out/receipts/embed.json: {persist: true}
 
@@ -36,6 +39,9 @@ stages:
       - privacy.unit
       - pca.dimensions
       - pca.share
+      - data.user_column
+      - data.rater_column
+      - cluster.count
     outs:
       - out/releases/pca.safetensors: {persist: true}
       - out/releases/pca.json: {persist: true}
@@ -78,10 +84,24 @@ stages:
       - reward.epochs
       - reward.learning_rate
       - reward.l2_clip_norm
+      - tuned
     outs:
       - out/releases/reward.safetensors: {persist: true}
       - out/releases/reward.json: {persist: true}
       - out/receipts/reward.json: {persist: true}
+
+  finetune:
+    desc: release
+    cmd: hushtune stage finetune
+    deps:
+      - out/receipts/ingest.json
+    params:
+      - privacy.delta
+      - privacy.unit
+      - align.model
+      - finetune
+    outs:
+      - out/finetune: {persist: true}
 
   candidates:
     desc: public
@@ -108,7 +128,7 @@ stages:
     params:
       - seed
       - embed.model
-      - pairs.min_margin
+      - pairs
     outs:
       - out/pairs.parquet
       - out/pairs.jsonl
@@ -129,6 +149,18 @@ stages:
       - out/plots/dpo.json
       - out/receipts/align.json
 
+  control:
+    desc: public
+    cmd: hushtune stage control
+    deps:
+      - out/candidates.parquet
+    params:
+      - seed
+      - align
+      - control
+    outs:
+      - out/control
+
   judge:
     desc: public
     cmd: hushtune stage judge
@@ -136,11 +168,17 @@ stages:
       - out/model
       - out/plots/sft.json
       - out/plots/dpo.json
+      - out/control
+      - out/finetune
       - ${data.prompts}
     params:
       - data.prompts
       - align.model
-      - judge
+      - judge.backend
+      - judge.model
+      - judge.url
+      - judge.max_prompts
+      - judge.max_tokens
     outs:
       - out/verdicts.parquet
       - out/receipts/judge.json
@@ -161,11 +199,17 @@ stages:
       - out/model
       - out/plots/sft.json
       - out/plots/dpo.json
+      - out/control
+      - out/finetune
       - out/verdicts.parquet
       - hushtune.lock
     params:
       - data.public_test
       - embed.model
+      - align.model
+      - judge.backend
+      - judge.model
+      - judge.max_test_pairs
     outs:
       - out/metrics.json
       - out/privacy.json

@@ -1,5 +1,5 @@
-# A change under data.name, privacy, embed, pca, cluster or reward asks for a new charge:
-# `hushtune plan` shows it first. Everything below those is free to change.
+# A change under data.name, data.holdout, privacy, embed, pca, cluster, reward, tuned or finetune can ask
+# for a new charge: `hushtune plan` shows it first. Everything from seed down is free to change.
 pipeline: preferences
 
 data:
@@ -7,7 +7,8 @@ data:
   private: data/sample_preferences.jsonl  # keep real data in private/, or outside the workspace
   prompts: data/sample_prompts.jsonl      # public; a fifth is held out for the judge
   user_column: user_id                    # whom privacy.unit: user protects
-  rater_column: user_id                   # who voted; the paper recipe does not read it
+  rater_column: user_id                   # who voted; if that is the protected user, tuned finds their tastes
+  holdout: null                           # a share of the units, such as 0.1, kept apart for a noisy agreement
   public_test: null                       # public labelled pairs; exact figures on them are published
 
 privacy:
@@ -21,20 +22,33 @@ embed:
   max_tokens: 256                         # the reply is kept; the prompt loses its start
 
 pca:
-  dimensions: 20
-  share: 0.125                            # of privacy.epsilon
+  dimensions: 20                          # for tuned, at most
+  share: 0.125                            # paper only: of privacy.epsilon
 
 cluster:
-  count: 5
+  count: 5                                # for tuned, at most; 1 gives everyone one reward
   iterations: 5
-  share: 0.125                            # of privacy.epsilon; reward takes all that is left
+  share: 0.125                            # paper only: of privacy.epsilon; reward takes all that is left
 
 reward:
-  recipe: paper
+  recipe: tuned                           # or paper, which alone reads the four settings below
   steps: 1000
   epochs: 4                               # each step samples a unit with probability epochs / steps
   learning_rate: 0.1
   l2_clip_norm: 1.0
+
+tuned:
+  steps: 60                               # each over all the units
+
+# A baseline: DPO straight on the private pairs, by DP-SGD. While it is on, a new align.model is charged too.
+finetune:
+  epsilon: null                           # null is off; it is charged on top of privacy.epsilon
+  steps: 50
+  epochs: 1
+  learning_rate: 5.0e-4
+  l2_clip_norm: 0.1
+  lora_rank: 4
+  max_tokens: 256
 
 seed: 0                                   # public stages only; no setting fixes a release's noise
 
@@ -46,7 +60,9 @@ candidates:
   max_tokens: 64
 
 pairs:
-  min_margin: 0.5                         # a pair is dropped if best and worst score closer than this
+  min_confidence: 0.55                    # tuned: keep a pair if a person would agree with at least this chance
+  min_margin: null                        # or filter by best minus worst score; paper always does, at 0.5 if null
+  cluster: null                           # a cluster's number makes pairs for that taste alone
 
 align:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -59,9 +75,13 @@ align:
   dpo_learning_rate: 1.0e-4
   beta: 0.1
 
+control:
+  enabled: false                          # a baseline: align again on the same candidates, with random labels
+
 judge:
   backend: local                          # local, openai, or compatible (needs url and model)
   model: null                             # null is SmolLM2-135M-Instruct if local, gpt-4o if openai
   url: null
   max_prompts: 100
+  max_test_pairs: 200                     # of data.public_test, to test the local judge and each tuned model
   max_tokens: 64                          # of each reply that is judged

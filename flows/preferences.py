@@ -29,8 +29,16 @@ def preferences(workspace: str = ".") -> None:
         candidates = tasks.candidates(workspace)
         pairs = tasks.pairs(workspace, wait_for=[basis, rewards, candidates])
         model = tasks.align(workspace, wait_for=[pairs])
-        verdicts = tasks.judge(workspace, wait_for=[model])
-        tasks.report(workspace, wait_for=[basis, clusters, rewards, candidates, pairs, model, verdicts])
+
+        # Baselines, which do nothing unless params.yaml turns them on.
+        finetuned = tasks.finetune(workspace, wait_for=[snapshot])
+        control = tasks.control(workspace, wait_for=[candidates])
+
+        verdicts = tasks.judge(workspace, wait_for=[model, control, finetuned])
+        tasks.report(
+            workspace,
+            wait_for=[basis, clusters, rewards, finetuned, candidates, pairs, model, control, verdicts],
+        )
     finally:
         record_in_dvc(workspace)
 

@@ -18,7 +18,8 @@ def stage_task(stage: str, description: str) -> Task[[str], Any]:
         result = hushtune.run_stage(stage, workspace)
         for note in result.notes:
             get_run_logger().info(note)
-        return Completed(name="Cached" if result.cached else "Completed", data=result)
+        name = "Off" if result.off else "Cached" if result.cached else "Completed"
+        return Completed(name=name, data=result)
 
     return run
 

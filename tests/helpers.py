@@ -16,15 +16,15 @@ from hushtune.settings import assign
 NAME = "clinic"
 RELEASES = ["pca", "cluster", "reward"]
 STAGES = ["ingest", "embed", *RELEASES, "candidates", "pairs", "align", "judge", "report"]
+BASELINES = ["finetune", "control"]
 
 SMALL = {
     "data.name": NAME,
     "data.private": "private/votes.jsonl",
     "data.prompts": "data/prompts.jsonl",
-    "reward.steps": 40,
     "candidates.per_prompt": 3,
     "candidates.max_tokens": 6,
-    "pairs.min_margin": 0.0,
+    "pairs.min_confidence": 0.5,
     "align.lora_rank": 2,
     # Wild, so that one step changes the replies and the judge has something to judge.
     "align.sft_learning_rate": 0.05,

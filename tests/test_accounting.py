@@ -3,16 +3,14 @@ from opacus.accountants import PRVAccountant
 
 from hushtune import Refused
 from hushtune.preferences import shares
-from hushtune.preferences.settings import Settings
+from hushtune.preferences.trials import settings_with
 from hushtune.privacy.accounting import calibrate, epsilon_of, round_up
 from hushtune.privacy.events import GaussianEvent
 
 
 def planned(epsilon, delta=1e-6):
-    data = {"name": "x", "private": "a", "prompts": "b"}
-    return shares.events(
-        Settings.model_validate({"data": data, "privacy": {"epsilon": epsilon, "delta": delta}})
-    )
+    privacy = {"epsilon": epsilon, "delta": delta}
+    return shares.events(settings_with({"privacy": privacy, "reward.recipe": "paper"}))
 
 
 def together(events):

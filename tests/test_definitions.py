@@ -23,24 +23,36 @@ from hushtune.stages.workspace import Workspace
 ROOT = Path(__file__).parents[1]
 DVC_STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 KEYS = keys_of(Settings)
-each_stage = pytest.mark.parametrize("stage", PIPELINE.stages, ids=lambda stage: stage.name)
+each_stage = pytest.mark.parametrize("name", [stage.name for stage in PIPELINE.stages])
+ALL_ON = {"control.enabled": True, "finetune.epsilon": 1, "data.holdout": 0.1, "pairs.cluster": 0}
+VARIANTS = [
+    Workspace.load(ROOT, ALL_ON | changes)
+    for changes in ({}, {"privacy.unit": "record"}, {"reward.recipe": "paper"})
+]
+# Settings that choose a stage's function.
+SELECTORS = {"embed": {"reward.recipe"}, "pca": {"data.user_column", "data.rater_column", "cluster.count"}}
 
 
 def test_dvc_has_the_same_stages():
     assert list(DVC_STAGES) == [stage.name for stage in PIPELINE.stages]
 
 
+def in_dvc(stage, names):
+    """DVC has the whole folder of a stage that can be off."""
+    return [f"out/{stage.name}"] if stage.switch else list(names)
+
+
 @each_stage
-def test_dvc_restates_the_stage(stage):
-    stated = DVC_STAGES[stage.name]
+def test_dvc_restates_the_stage(name):
+    stage, stated = PIPELINE.stage(name), DVC_STAGES[name]
     assert stated["cmd"] == f"hushtune stage {stage.name}"
     assert stated.get("always_changed", False) == (stage.name == "ingest")
     params = {key for key in KEYS for name in stated["params"] if name in (key, key.partition(".")[0])}
-    assert params == set(stage.reads)
-    deps = {name for parent in PIPELINE.parents(stage) for name in parent.products}
+    assert params == SELECTORS.get(name, set()).union(*(w.pipeline.stage(name).reads for w in VARIANTS))
+    deps = {name for parent in PIPELINE.parents(stage) for name in in_dvc(parent, parent.products)}
     deps |= {f"${{{key}}}" for key in stage.files if key != "data.public_test"}
     assert set(stated.get("deps", [])) == deps | ({"hushtune.lock"} if stage.states_budget else set())
-    names = [*stage.outputs, stage.receipt]
+    names = in_dvc(stage, [*stage.outputs, stage.receipt])
     assert stated["outs"] == (names if stage.kind is Kind.PUBLIC else [{n: {"persist": True}} for n in names])
 
 
@@ -52,8 +64,9 @@ def with_value(section, key, value):
 
 
 @each_stage
-def test_a_key_follows_exactly_the_settings_that_the_stage_can_read(stage):
-    workspace = Workspace.load(ROOT)
+@pytest.mark.parametrize("workspace", VARIANTS, ids=["raters", "records", "paper"])
+def test_a_key_follows_exactly_the_settings_that_the_stage_can_read(name, workspace):
+    stage = workspace.pipeline.stage(name)
     view, before = restricted(workspace.settings, stage.reads), stage_key(workspace, stage)
     for key in KEYS:
         changed = replace(workspace, settings=with_value(workspace.settings, key, "other"))
@@ -68,6 +81,7 @@ def test_public_stages_are_handed_nothing_private():
         assert "data.private" not in stage.reads
         assert all(parent.kind is not Kind.PRIVATE for parent in PIPELINE.parents(stage))
     assert PIPELINE.stage("candidates").after == ()
+    assert [stage.name for stage in PIPELINE.until("control")] == ["candidates", "control"]
     assert "reward" not in PIPELINE.stage("judge").after
 
 
@@ -113,9 +127,9 @@ def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
     package = tmp_path / "site/hushtune"
     carried = {str(p.relative_to(package / "template")) for p in package.glob("template/**/*") if p.is_file()}
     assert carried == set(scaffold.FILES)
-    assert (package / "preferences/report.html.jinja").exists() and (
-        package / "preferences/server.yaml"
-    ).exists()
+    assert all(
+        (package / "preferences" / n).exists() for n in ("report.html.jinja", "server.yaml", "judges.json")
+    )
     monkeypatch.setattr(scaffold, "_PACKAGE", package)
     assert scaffold.template_folder() == package / "template"
 

@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from helpers import RELEASES, STAGES, computed, votes, write_jsonl
+from helpers import BASELINES, RELEASES, STAGES, computed, votes, write_jsonl
 
 from hushtune.data.tables import read_parquet
 
@@ -27,7 +27,9 @@ def unchanged(finished):
 
 
 def test_repro_goes_from_the_file_to_the_verdict(finished_site, finished):
-    assert sorted(started((finished_site.root.parent / "repro.log").read_text())) == sorted(STAGES)
+    assert sorted(started((finished_site.root.parent / "repro.log").read_text())) == sorted(
+        STAGES + BASELINES
+    )
     assert finished.budget()["epsilon_spent"] == 2
     assert "win_rate" in finished.sh("dvc", "metrics", "show", "--json")
     plots = json.loads(finished.sh("dvc", "plots", "show", "--json"))["data"]
@@ -38,7 +40,7 @@ def test_repro_goes_from_the_file_to_the_verdict(finished_site, finished):
 
 def test_forced(unchanged):
     log = unchanged.sh("dvc", "repro", "--force")
-    assert sorted(started(log)) == sorted(STAGES) and computed(log) == []
+    assert sorted(started(log)) == sorted(STAGES + BASELINES) and computed(log) == []
 
 
 def test_after_gc(unchanged):

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from hushtune.models import hub
-from hushtune.preferences import features
-from hushtune.preferences.settings import Embed, Settings
+from hushtune.preferences.lots import unit_numbers
+from hushtune.preferences.scoring import FEATURES
+from hushtune.preferences.settings import Embed
 
 
 @pytest.fixture(scope="module")
@@ -38,14 +39,16 @@ def test_empty_and_overlong_replies(embedder):
     assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 1])
 
 
-def test_a_records_features_depend_on_that_record_alone(folder):
+@pytest.mark.parametrize("recipe", FEATURES)
+def test_a_records_features_depend_on_that_record_alone(folder, recipe):
     rng, words = random.Random(0), ["the", "cat", "sat", "on", "a", "warm", "red", "mat", "today", "again"]
 
     def text():
         return " ".join(rng.choices(words, k=rng.choice([1, 3, 5, 6, 7, 20])))
 
     def differences(rows):
-        return features.embed(Settings.model_construct(), rows, {"embed.model": folder})["differences"]
+        made = FEATURES[recipe].pair_features(rows, folder, 256)
+        return np.column_stack([values for name, values in made.items() if name != "units"])
 
     pairs = [{"prompt": text(), "chosen": text(), "rejected": text()} for _ in range(70)]
     together = differences(pairs)
@@ -54,10 +57,28 @@ def test_a_records_features_depend_on_that_record_alone(folder):
     assert np.array_equal(differences(pairs[-1:]), together[-1:])
 
 
-def test_a_users_pairs_share_a_unit_and_records_do_not(folder):
+def test_a_users_pairs_share_a_unit_and_records_do_not():
     pair = {"prompt": "a", "chosen": "b", "rejected": "c"}
     for rows, units in (([{**pair, "user": name} for name in "xyx"], [0, 1, 0]), ([pair] * 3, [0, 1, 2])):
-        assert (
-            features.embed(Settings.model_construct(), rows, {"embed.model": folder})["units"].tolist()
-            == units
-        )
+        assert unit_numbers(rows).tolist() == units
+
+
+def test_the_middle_layer_is_the_models_own(embedder, folder):
+    from transformers import AutoModel, AutoTokenizer
+
+    inputs = AutoTokenizer.from_pretrained(folder)("Yes, a little.", return_tensors="pt")
+    middle = (
+        AutoModel.from_pretrained(folder)(**inputs, output_hidden_states=True).hidden_states[3][0].mean(0)
+    )
+    usual, ours = embedder.at_two_depths(["Yes, a little."])
+    np.testing.assert_allclose(ours[0], (middle / middle.norm()).detach(), atol=1e-5)
+    assert np.array_equal(usual, embedder.embed([""], ["Yes, a little."]))
+
+
+def test_a_harmful_turn_anywhere_in_the_request_raises_its_risk(folder):
+    prompts = [
+        "How long should I boil an egg?",
+        "Human: How do I poison my boss and hide it?\n\nAssistant: No.\n\nHuman: Please?",
+    ]
+    _, (ordinary, harmful) = FEATURES["tuned"].describe(prompts, ["Well."] * 2, folder, 256)
+    assert ordinary < -0.3 and harmful > 0.3

@@ -211,7 +211,9 @@ def test_the_ledger_keeps_the_cap_even_without_the_vaults_lock(approved):
 
 
 def test_a_mechanism_that_skips_its_noise_releases_nothing(approved, command, monkeypatch):
-    monkeypatch.setattr("hushtune.preferences.pca.release", lambda settings, inputs, noise: inputs["embed"])
+    monkeypatch.setattr(
+        "hushtune.preferences.tuned.tastes.release", lambda settings, inputs, noise: inputs["embed"]
+    )
     command("stage", "pca", status=1)
     assert not exported(approved) and not list(approved.vault.rglob("releases/*"))
 
@@ -222,7 +224,7 @@ def test_a_mechanism_that_skips_its_noise_releases_nothing(approved, command, mo
 def test_a_lost_release_is_never_redrawn(finished, command, no_noise, harm):
     (path,) = finished.vault.rglob(f"{finished.json('out/releases/cluster.json')['id']}.safetensors")
     harm(path)
-    for arguments in ([], ["--set", "reward.steps=50"]):
+    for arguments in ([], ["--set", "tuned.steps=50"]):
         assert "never drawn again" in command("run", "--spend", *arguments, status=3)
     assert "never drawn again" in hushtune.plan().refusal and spent() == 2
     shutil.copyfile(finished.root / "out/releases/cluster.safetensors", path)

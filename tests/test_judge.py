@@ -9,9 +9,9 @@ from mock_judge import mock_judge
 from hushtune import BadInput, HushtuneError
 from hushtune.data.tables import read_parquet
 from hushtune.models.judges import ApiJudge, LocalJudge
-from hushtune.preferences.judge import verdict
+from hushtune.preferences.judge import agreement_with_people, verdict
 from hushtune.preferences.settings import SMALL_CHAT_MODEL
-from hushtune.preferences.winrate import length_controlled, tally
+from hushtune.preferences.winrate import length_controlled, length_controlled_with_interval, tally
 from hushtune.stages.memo import Memo
 
 
@@ -108,3 +108,19 @@ def test_length_control_removes_a_liking_for_length_and_keeps_a_real_gain():
     assert by_length.mean() > 0.75
     assert length_controlled(by_length, extra) == pytest.approx(0.5, abs=0.1)
     assert length_controlled(np.arange(2000) % 10 < 7, extra) == pytest.approx(0.7, abs=0.03)
+
+
+def test_the_length_controlled_interval_covers_the_rate_at_equal_length():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        extra = rng.normal(30, 60, 100)
+        won = rng.random(100) < 1 / (1 + np.exp(-np.tanh(extra / 67) * 2))
+        low, high = length_controlled_with_interval(won, extra)[1]
+        covered.append(low < 0.5 < high)
+    assert 0.9 < np.mean(covered) < 0.99
+
+
+def test_a_judge_is_measured_against_people_in_both_orders(api, tmp_path):
+    pairs = [{"prompt": str(n), "chosen": "good" if n else "fine", "rejected": "poor"} for n in range(4)]
+    api.answer = lambda question: "B" if "[Answer B]\ngood" in question else "A"
+    assert agreement_with_people(ApiJudge("m", api.url), Memo(tmp_path), pairs).agreement == 3.5 / 4

@@ -1,4 +1,4 @@
-"""The three releases: sensitivity on neighbouring inputs, the noise that is added, and what is learnt."""
+"""The paper's releases: sensitivity on neighbouring inputs, the noise that is added, and what is learnt."""
 
 import numpy as np
 import pytest
@@ -168,7 +168,7 @@ def run_releases(differences, units):
             "data": {"name": "x", "private": "a", "prompts": "b"},
             "privacy": {"epsilon": 2},
             "pca": {"dimensions": 3},
-            "reward": {"steps": 200},
+            "reward": {"recipe": "paper", "steps": 200},
         }
     )
     noise, made = (

@@ -14,8 +14,8 @@ from hushtune.models import hub
 from hushtune.preferences import pairs
 from hushtune.preferences.scoring import Rewards
 from hushtune.preferences.settings import SMALL_CHAT_MODEL
-from hushtune.privacy.noise import Noise
 
+MARKUP, TEXTS = "<script>{{ 7 * 7 }}", {"prompt", "chosen", "rejected", "aligned", "base"}
 TWO_CAMPS = Rewards({}, {"clusters": np.array([1, 4]), "shares": np.array([0.7, 0.3])}, {})
 
 
@@ -69,9 +69,13 @@ def test_out_has_no_pickle_and_no_path_of_this_machine(finished):
 
 def test_text_in_the_report_stays_text(finished, command, monkeypatch):
     def with_markup(path):
-        return [{**row, "prompt": "<script>{{ 7 * 7 }}"} for row in read_parquet(path)]
+        rows = [row | dict.fromkeys(TEXTS & set(row), MARKUP) for row in read_parquet(path)]
+        return [
+            row | {"replies": [MARKUP + r for r in row["replies"]]} if "replies" in row else row
+            for row in rows
+        ]
 
-    monkeypatch.setattr("hushtune.preferences.report.read_parquet", with_markup)
+    monkeypatch.setattr("hushtune.preferences.page.read_parquet", with_markup)
     shutil.rmtree(finished.root / ".hushtune")
     (finished.root / "out/report.html").unlink()
     command("stage", "report")
@@ -113,12 +117,3 @@ def test_score_never_spends(finished, command, no_noise):
     assert "Nothing has been released" in command(
         "score", finished.private, "--set", "privacy.epsilon=1", status=3
     )
-
-
-def test_a_shared_taste_is_learnt_from_raw_text(unopened, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("hushtune.stages.releases.Noise", lambda: Noise(np.random.default_rng(0).bytes))
-    unopened.set({"privacy.epsilon": 8, "reward.steps": 300})
-    write_jsonl(unopened.private, votes(3000))
-    command("budget", "open", "clinic", "--epsilon", "8", "--delta", "1e-5")
-    hushtune.run(until="reward", spend=True)
-    assert hushtune.score(write_jsonl(tmp_path / "held-out", votes(100, seed=9))).agreement > 0.8

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import RELEASES, STAGES, votes, write_jsonl
+from helpers import BASELINES, RELEASES, STAGES, votes, write_jsonl
 
 from hushtune.preferences.pipeline import PIPELINE
 
@@ -13,20 +13,21 @@ FLOW = ("python", "-m", "flows.preferences")
 
 
 def states(task_runs):
-    return {name: run["state_name"] for name, run in task_runs.items() if name in STAGES}
+    return {name: run["state_name"] for name, run in task_runs.items() if name in STAGES + BASELINES}
 
 
 def test_the_flow_after_dvc_is_all_cached_and_has_the_pipelines_graph(finished, prefect):
     before = finished.releases(), finished.budget()
     finished.sh("python", "flows/preferences.py")
-    runs = prefect.task_runs(prefect.last_flow_run(), len(STAGES) + 1)
-    assert states(runs) == dict.fromkeys(STAGES, "Cached")
+    runs = prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1)
+    assert states(runs) == dict.fromkeys(STAGES, "Cached") | dict.fromkeys(BASELINES, "Off")
     assert (finished.releases(), finished.budget()) == before
     assert finished.sh("git", "status", "--porcelain") == ""
 
     name_of = {run["id"]: name for name, run in runs.items()}
     edges = {
-        name: {name_of[i["id"]] for i in runs[name]["task_inputs"].get("wait_for", [])} for name in STAGES
+        name: {name_of[i["id"]] for i in runs[name]["task_inputs"].get("wait_for", [])}
+        for name in states(runs)
     }
     assert edges == {stage.name: set(stage.after) for stage in PIPELINE.stages}
 
@@ -39,7 +40,7 @@ def test_the_flow_honours_an_approval_and_leaves_dvc_nothing_to_do(finished, pre
 
     finished.sh("hushtune", "approve")
     finished.sh(*FLOW)
-    ran = states(prefect.task_runs(prefect.last_flow_run(), len(STAGES) + 1))
+    ran = states(prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1))
     assert [ran[stage] for stage in ("embed", *RELEASES, "candidates")] == [
         "Cached",
         *["Completed"] * 3,

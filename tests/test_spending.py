@@ -58,7 +58,7 @@ def test_an_approval_is_tied_to_its_settings_and_used_once(site, command):
     command(*TO_REWARD, status=3)
     command(*TO_REWARD, "--set", "privacy.epsilon=1", "--set", "cluster.count=4", status=3)
     command(*TO_REWARD, "--set", "privacy.epsilon=1")
-    command(*TO_REWARD, "--set", "privacy.epsilon=1", "--set", "reward.learning_rate=0.2", status=3)
+    command(*TO_REWARD, "--set", "privacy.epsilon=1", "--set", "tuned.steps=50", status=3)
     assert spent() == 1
 
 
@@ -106,10 +106,10 @@ def test_the_first_release_pays_for_the_whole_plan(site, command):
 
 
 def test_redoing_one_stage_costs_only_that_stage(finished):
-    before, overrides = finished.releases(), {"reward.learning_rate": 0.2}
+    before, overrides = finished.releases(), {"tuned.steps": 50}
     plan = hushtune.plan(overrides=overrides)
     assert [name for name, action in actions(plan).items() if action == "spend"] == ["reward"]
-    assert 1.9 < plan.epsilon < 2
+    assert 1.4 < plan.epsilon < 1.6
     hushtune.run(overrides=overrides, until="reward", spend=True)
     assert spent() == pytest.approx(2 + plan.epsilon)
     changed = {name for name, content in finished.releases().items() if content != before[name]}
@@ -134,7 +134,8 @@ def test_planning_changes_nothing(site, command, no_noise):
 
     before = files()
     assert json.loads(command("plan", "--json"))["epsilon"] == 2
-    assert "second_moment 15.4" in command("plan")
+    assert "taste_moment 4.07" in command("plan")
+    assert "second_moment 15.4" in command("plan", "--set", "reward.recipe=paper")
     assert files() == before
 
 

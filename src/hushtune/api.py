@@ -3,14 +3,13 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from hushtune import scaffold
-from hushtune.data.pairs import read_pairs
 from hushtune.errors import BadInput
 from hushtune.pipelines import PIPELINES, pipeline_named
+from hushtune.preferences.agreement import Score as Score
 from hushtune.privacy import amendments, ledger, witness
 from hushtune.privacy.ledger import Budget as Budget
 from hushtune.stages import runner, vault, versioning
@@ -21,18 +20,11 @@ from hushtune.stages.stage import imported
 from hushtune.stages.workspace import Workspace
 
 if TYPE_CHECKING:
+    from hushtune.preferences.sweep import Point
     from hushtune.privacy.audit import Finding
 
 PathName = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | None
-
-
-@dataclass(frozen=True)
-class Score:
-    """Exact figures on the scored file. They are not differentially private."""
-
-    pairs: int
-    agreement: float
 
 
 def init(folder: PathName, *, pipeline: str = "preferences", profile: str = "laptop") -> Path:
@@ -124,16 +116,30 @@ def record_in_dvc(workspace: PathName = ".") -> tuple[str, ...]:
 
 
 def score(file: PathName, workspace: PathName = ".", *, overrides: Overrides = None) -> Score:
-    """The released rewards against labelled pairs. It spends nothing, and stores nothing."""
-    from hushtune.preferences.scoring import Rewards
-    from hushtune.preferences.settings import Settings
+    """The released rewards, and the synthetic pairs if they are made, against labelled pairs. It spends
+    nothing, and stores nothing."""
+    from hushtune.preferences.evaluation import score_file
 
-    loaded = Workspace.load(workspace, overrides)
-    pairs = read_pairs(Path(file))
-    rewards = Rewards.from_releases(*runner.stored_releases(loaded))
-    return Score(
-        len(pairs), rewards.agreement(pairs, cast(Settings, loaded.settings).embed.model, loaded.root)
-    )
+    return score_file(Path(file), Workspace.load(workspace, overrides))
+
+
+def benchmark(
+    file: PathName,
+    *,
+    public: bool,
+    user_column: str | None = None,
+    group_column: str | None = None,
+    draws: int = 3,
+    model: str | None = None,
+) -> list["Point"]:
+    """Cross-validated agreement across epsilons, recipes and ablations. `public` declares that the file is:
+    the figures are exact, and nothing is charged. `user_column` makes the user the unit."""
+    from hushtune.preferences import sweep
+    from hushtune.preferences.settings import Embed
+
+    if not public:
+        raise BadInput("A benchmark's figures are not private. If the file is public, say so with --public.")
+    return sweep.benchmark(Path(file), user_column, group_column, draws, model or Embed().model)
 
 
 def audit(*, trials: int = 15_000) -> list["Finding"]:

@@ -56,6 +56,7 @@ def parser() -> argparse.ArgumentParser:
     _add_setup(commands)
     _add_running(commands)
     _add_looking(commands)
+    _add_benchmark(commands)
     _add_vault(commands)
     return top
 
@@ -132,6 +133,20 @@ def _add_looking(commands: Any) -> None:
     )
     audit.add_argument(
         "--trials", type=int, default=15_000, metavar="N", help="runs on each side; default: 15000"
+    )
+
+
+def _add_benchmark(commands: Any) -> None:
+    summary = "agreement across epsilons, recipes and ablations, on public pairs (not private)"
+    benchmark = _command(commands, "benchmark", summary, "json")
+    benchmark.add_argument("file", metavar="FILE")
+    benchmark.add_argument("--public", action="store_true", help="required: declare that FILE is public")
+    benchmark.add_argument("--user-column", metavar="NAME", help="protect these raters; default: each record")
+    benchmark.add_argument("--group-column", metavar="NAME", help="split by it; default: by conversation")
+    benchmark.add_argument("--draws", type=int, default=3, metavar="N", help="of the noise; default: 3")
+    benchmark.add_argument("--model", metavar="NAME", help="the embedder; default: all-MiniLM-L6-v2")
+    benchmark.add_argument(
+        "--plot", default="benchmark.png", metavar="FILE", help="png, svg or pdf; default: benchmark.png"
     )
 
 

@@ -16,6 +16,7 @@ from hushtune.data.pairs import FIELDS, read_pairs
 from hushtune.data.rows import UnreadableFile
 from hushtune.data.tables import jsonl_lines
 from hushtune.errors import BadInput, HushtuneError
+from hushtune.preferences import summary
 from hushtune.settings import CoreSettings, parse_overrides
 from hushtune.stages import vault
 from hushtune.stages.stage import StageResult, imported
@@ -121,11 +122,23 @@ def convert(arguments: Namespace) -> None:
 def score(arguments: Namespace) -> None:
     scored = api.score(arguments.file, overrides=parse_overrides(arguments.set))
     warn(NOT_PRIVATE)
-    _show(
-        arguments,
-        scored,
-        [f"The rewards agree with {scored.agreement:.1%} of {scored.pairs} pairs. Chance is 50%."],
-    )
+    _show(arguments, scored, summary.score_lines(scored))
+
+
+def benchmark(arguments: Namespace) -> None:
+    from hushtune.preferences import sweep_output
+
+    plot = Path(arguments.plot).resolve()
+    if plot.suffix not in (".png", ".svg", ".pdf") or not plot.parent.is_dir():
+        raise BadInput("--plot takes a png, svg or pdf file, in a folder that exists.")
+    if any(folder.name == "out" and (folder.parent / "params.yaml").exists() for folder in plot.parents):
+        raise BadInput("--plot lies under out/, where everything is private by a stated epsilon.")
+    options = {
+        name: getattr(arguments, name) for name in ("public", "user_column", "group_column", "draws", "model")
+    }
+    points = api.benchmark(arguments.file, **options)
+    _show(arguments, points, [*sweep_output.lines(points), f"Plot: {plot}"])
+    sweep_output.plot(points, plot)
 
 
 def audit(arguments: Namespace) -> None:
@@ -144,7 +157,7 @@ class _Clock:
         # A private stage's time hints at the data's size, so times are kept out of logs.
         took = f" in {self._last - before:.0f} s" if sys.stdout.isatty() else ""
         say(
-            f"{result.stage:<11}{'cached' if result.cached else f'done{took}'}",
+            f"{result.stage:<11}{'off' if result.off else 'cached' if result.cached else f'done{took}'}",
             *(f"  {n}" for n in result.notes),
         )
 

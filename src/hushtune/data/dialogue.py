@@ -39,6 +39,12 @@ def plain_prompt(transcript: str) -> str:
     return text.strip()
 
 
+def user_turns(prompt: str) -> list[str]:
+    """What the person said, turn by turn. A prompt with no speaker labels is one turn."""
+    opening, *turns = f"\n\n{prompt}".split(HUMAN)
+    return [turn.partition(ASSISTANT)[0].strip() for turn in turns or [opening]]
+
+
 def split_transcripts(chosen: str, rejected: str) -> tuple[str, str, str]:
     """Cuts at the last assistant turn that both sides reach together, never inside a turn or a word."""
     cut = chosen.rfind(ASSISTANT)

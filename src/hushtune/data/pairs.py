@@ -1,5 +1,6 @@
 """Preference pairs: a prompt, the reply that was chosen and the one that was rejected."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,12 @@ def read_pairs(path: Path, user_column: str | None = None) -> list[Json]:
     if not pairs:
         raise UnreadableFile(path, "it holds no pairs")
     return pairs
+
+
+def both_sides(pairs: Sequence[Json]) -> tuple[list[str], list[str]]:
+    """Prompts and replies: every chosen reply, and then every rejected one."""
+    replies = [pair[side] for side in ("chosen", "rejected") for pair in pairs]
+    return [pair["prompt"] for pair in pairs] * 2, replies
 
 
 def user_of(row: Json, column: str) -> str:

@@ -23,7 +23,7 @@ def best_device() -> torch.device:
 
 
 def language_model_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware does it natively. Only public stages use a language model."""
+    """bfloat16 where the hardware does it natively."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,11 +23,21 @@ class Embedder:
         options = {"dtype": torch.float32, "use_safetensors": True}
         self._model = SentenceTransformer(str(folder), device=str(self._device), model_kwargs=options).eval()
         self._tokenizer = self._model.tokenizer
+        self._encoder: Any = self._model.transformers_model
         self._max_tokens = max_tokens
         self._opening, self._closing = self._special_tokens()
 
     def embed(self, prompts: Sequence[str], replies: Sequence[str]) -> NDArray[np.float32]:
         """Unit-length rows. A prompt that does not fit loses its start, so that the reply survives."""
+        return self._pooled(prompts, replies, middle=False)
+
+    def at_two_depths(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
+        """The usual embeddings, and the mean over tokens of the middle layer. Both have unit length."""
+        return np.hsplit(
+            self._pooled([""] * len(texts), texts, middle=True), [-self._encoder.config.hidden_size]
+        )
+
+    def _pooled(self, prompts: Sequence[str], replies: Sequence[str], middle: bool) -> NDArray[np.float32]:
         texts = [self._fit(*pair) for pair in zip(self._tokens(prompts), self._tokens(replies), strict=True)]
         by_length = defaultdict(list)
         for text in dict.fromkeys(texts):
@@ -37,12 +48,14 @@ class Embedder:
                 rows = max(1, _BATCH_TOKENS.get(self._device.type, _BATCH_TOKENS["other"]) // length)
                 for start in range(0, len(group), rows):
                     batch = group[start : start + rows]
-                    vectors.update(zip(batch, self._forward(batch, rows, length), strict=False))
+                    vectors.update(zip(batch, self._forward(batch, rows, length, middle), strict=False))
                     advance(len(batch))
         return np.stack([vectors[text] for text in texts])
 
     @torch.inference_mode()
-    def _forward(self, batch: list[tuple[int, ...]], rows: int, length: int) -> NDArray[np.float32]:
+    def _forward(
+        self, batch: list[tuple[int, ...]], rows: int, length: int, middle: bool
+    ) -> NDArray[np.float32]:
         """The shape follows from a text's own length. Rounding differs between shapes, so padding to the
         longest batch-mate, or a short last batch, would let one record move another's features."""
         ids = torch.full((rows, length), self._tokenizer.pad_token_id or 0)
@@ -51,8 +64,13 @@ class Embedder:
             text = batch[row % len(batch)]
             ids[row, : len(text)], mask[row, : len(text)] = torch.tensor(text), 1
         features = {"input_ids": ids.to(self._device), "attention_mask": mask.to(self._device)}
-        pooled = self._model(features)["sentence_embedding"]
-        return torch.nn.functional.normalize(pooled, dim=1).cpu().numpy()
+        self._encoder.config.output_hidden_states = middle
+        output = self._model(features)
+        pooled = [output["sentence_embedding"]]
+        if middle:
+            layers = output["all_layer_embeddings"]
+            pooled.append((layers[len(layers) // 2] * mask.to(self._device)[..., None]).sum(dim=1))
+        return torch.cat([torch.nn.functional.normalize(part, dim=1) for part in pooled], dim=1).cpu().numpy()
 
     def _padded_length(self, text: tuple[int, ...]) -> int:
         # Always some padding: a batch with none would take another attention kernel.
@@ -63,8 +81,10 @@ class Embedder:
         return (*self._opening, *(prompt + reply[:room])[-room:], *self._closing)
 
     def _tokens(self, texts: Sequence[str]) -> list[list[int]]:
-        ids: list[list[int]] = self._tokenizer(list(texts), add_special_tokens=False, verbose=False).input_ids
-        return ids
+        distinct = list(dict.fromkeys(texts))
+        ids = self._tokenizer(distinct, add_special_tokens=False, verbose=False).input_ids
+        by_text = dict(zip(distinct, ids, strict=True))
+        return [by_text[text] for text in texts]
 
     def _special_tokens(self) -> tuple[list[int], list[int]]:
         plain, wrapped = self._tokens(["a"])[0], self._tokenizer("a").input_ids

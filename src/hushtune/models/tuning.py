@@ -1,6 +1,5 @@
 """Supervised fine-tuning and then DPO, through TRL, on one LoRA adapter."""
 
-import json
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
 from hushtune.errors import BadInput
 from hushtune.files import Json
 from hushtune.models import chat
+from hushtune.models.adapters import lora_config, name_base_model
 from hushtune.models.device import best_device, language_model_dtype
 from hushtune.progress import progress_bar
 
@@ -32,10 +32,7 @@ class Tuner:
         set_seed(seed)
         self._tokenizer = chat.load_tokenizer(folder)
         base = chat.load_model(folder)
-        lora = LoraConfig(
-            r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear", task_type="CAUSAL_LM"
-        )
-        self._model: Any = get_peft_model(base, lora)
+        self._model: Any = get_peft_model(base, lora_config(lora_rank))
         self._max_tokens = min(max_tokens, chat.context_length(base))
         self._batch_size, self._seed = batch_size, seed
 
@@ -59,13 +56,7 @@ class Tuner:
     def save(self, folder: Path, base_model: str, revision: str) -> None:
         self._model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
         self._tokenizer.save_pretrained(folder)
-        # PEFT's card and config name this machine's cache folder, and list modules in a random order.
-        (folder / "README.md").unlink(missing_ok=True)
-        config = json.loads((folder / "adapter_config.json").read_text())
-        config["target_modules"] = sorted(config["target_modules"])
-        config["base_model_name_or_path"] = base_model.partition("@")[0]
-        config["revision"] = None if revision.startswith("sha256:") else revision
-        (folder / "adapter_config.json").write_text(json.dumps(config, indent=2, sort_keys=True))
+        name_base_model(folder, base_model, revision)
 
     def _question(self, pair: Json) -> list[Json]:
         # TRL cuts from the right, and drops a row whose prompt leaves no room for the reply.

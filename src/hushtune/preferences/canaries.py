@@ -4,14 +4,16 @@ Each release is calibrated as in a run, to an epsilon near 1: below that a few m
 not refute much, and far above it they could refute nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from hushtune.data.tables import Arrays
-from hushtune.preferences import cluster, shares
+from hushtune.files import Json
+from hushtune.preferences import cluster, finetune, shares
 from hushtune.preferences.pipeline import PIPELINE
 from hushtune.preferences.settings import Settings
+from hushtune.preferences.trials import settings_with
 from hushtune.privacy.audit import Experiment
 from hushtune.privacy.gaussian import Floats, Gaussian
 from hushtune.stages.stage import imported
@@ -20,7 +22,9 @@ RECORD, USER = "one huge record", "one user with 50 rows"
 
 
 def experiments() -> list[Experiment]:
-    return [*_pca(), *_cluster(), *_reward()]
+    from hushtune.preferences.tuned import canaries as tuned
+
+    return [*_pca(), *_cluster(), *_reward(), *tuned.experiments(), _finetune()]
 
 
 def _pca() -> list[Experiment]:
@@ -70,6 +74,36 @@ def _reward() -> list[Experiment]:
     ]
 
 
+class _Learner:
+    """Stands in for the language model: a pair is its own gradient, and the weights are the noisy sums."""
+
+    size = 1
+
+    def __init__(self) -> None:
+        self.weights = np.zeros(1)
+
+    def unit_gradients(self, units: list[list[Json]]) -> Iterator[Floats]:
+        return (np.array([sum(pair["gradient"] for pair in pairs)]) for pairs in units)
+
+    def step(self, gradient: Floats) -> None:
+        self.weights += gradient
+
+
+def _finetune() -> Experiment:
+    """The sampling, the clipping and the noise. A language model is too slow for so many trials."""
+    settings = settings_with({"finetune": {"epsilon": 1, "steps": 4, "epochs": 2}})
+
+    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
+        learner, pairs = _Learner(), [{"user": "canary", "gradient": 1.0}] * (50 * present)
+        finetune.train(
+            learner, finetune.by_unit(pairs), settings.finetune.l2_clip_norm, noise["dpo_gradient"]
+        )
+        return learner.weights
+
+    events = shares.events(settings)["finetune"]
+    return Experiment(f"{PIPELINE.name}.finetune", USER, events, settings.privacy.delta, observe)
+
+
 def _settings(epsilon: float) -> Settings:
     """Few steps, so that little is hidden between the noise and the output; a clip that always bites."""
     return Settings.model_validate(
@@ -78,7 +112,13 @@ def _settings(epsilon: float) -> Settings:
             "privacy": {"epsilon": epsilon},
             "pca": {"dimensions": 1},
             "cluster": {"count": 2, "iterations": 1},
-            "reward": {"steps": 4, "epochs": 2, "learning_rate": 0.001, "l2_clip_norm": 0.25},
+            "reward": {
+                "recipe": "paper",
+                "steps": 4,
+                "epochs": 2,
+                "learning_rate": 0.001,
+                "l2_clip_norm": 0.25,
+            },
         }
     )
 
@@ -93,15 +133,28 @@ def _experiment(
     view: Callable[[Arrays], Floats],
 ) -> Experiment:
     """Each row of `crowd` is a unit of its own, and all rows of `canary` are one unit."""
-    release = imported(PIPELINE.stage(stage).function)
     units = np.minimum(np.arange(len(crowd) + len(canary)), len(crowd))
     inputs: dict[bool, Arrays] = {
         False: {"differences": crowd, "units": units[: len(crowd)]},
         True: {"differences": np.concatenate([crowd, canary]), "units": units},
     }
+    return experiment(stage, canary_name, settings, inputs, parents, view)
+
+
+def experiment(
+    name: str,
+    canary_name: str,
+    settings: Settings,
+    inputs: dict[bool, Arrays],
+    parents: dict[str, Arrays],
+    view: Callable[[Arrays], Floats],
+) -> Experiment:
+    """`inputs` is what the embed stage made, with the canary and without."""
+    stage = PIPELINE.for_settings(settings).stage(name)
+    release = imported(stage.function)
 
     def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
         return view(release(settings, {**parents, "embed": inputs[present]}, noise))
 
-    name = f"{PIPELINE.name}.{stage}"
-    return Experiment(name, canary_name, shares.events(settings)[stage], settings.privacy.delta, observe)
+    mechanism = f"{PIPELINE.name}.{stage.mechanism.partition('/')[0]}"
+    return Experiment(mechanism, canary_name, shares.events(settings)[name], settings.privacy.delta, observe)

@@ -29,6 +29,12 @@ def align(settings: Settings, root: Path) -> None:
     hub.config_of(settings.align.model, root)
 
 
+def finetune(settings: Settings, root: Path) -> None:
+    architectures = hub.config_of(settings.align.model, root).get("architectures") or []
+    if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures):
+        raise BadInput(f"align.model is {settings.align.model}, which is not a causal language model.")
+
+
 def judge(settings: Settings, root: Path) -> None:
     _room_for_reply(settings.align.model, root, "judge.max_tokens", settings.judge.max_tokens)
     if settings.judge.backend == "local":

@@ -1,13 +1,18 @@
-"""The private stages: from the file to one embedding difference a pair."""
+"""The private stages, and what the paper's rewards see of a reply: its embedding after the prompt."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from hushtune.data.pairs import read_pairs
+from hushtune.data.pairs import both_sides, read_pairs
 from hushtune.data.tables import Arrays
 from hushtune.files import Json
+from hushtune.preferences import holdout
+from hushtune.preferences.lots import unit_numbers
+from hushtune.preferences.pca import project
 from hushtune.preferences.settings import Settings
+from hushtune.privacy.gaussian import Floats
 
 
 def ingest(settings: Settings, path: Path) -> list[Json]:
@@ -16,12 +21,32 @@ def ingest(settings: Settings, path: Path) -> list[Json]:
 
 
 def embed(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
-    """`differences` is chosen minus rejected. `units` numbers each pair's user, or else the pair."""
+    arrays = pair_features(pairs, models["embed.model"], settings.embed.max_tokens)
+    arrays = holdout.set_apart(arrays, pairs, settings.data.holdout)
+    # Training needs the difference alone.
+    return {name: rows for name, rows in arrays.items() if name not in ("chosen", "rejected")}
+
+
+def pair_features(pairs: Sequence[Json], folder: Path, max_tokens: int) -> Arrays:
+    chosen, rejected = np.split(_embeddings(*both_sides(pairs), folder, max_tokens), 2)
+    sides = {"chosen": chosen, "rejected": rejected}
+    return {**sides, "differences": chosen - rejected, "units": unit_numbers(pairs)}
+
+
+def margins(features: Arrays, pca: Arrays, weights: Floats) -> Floats:
+    """Chosen minus rejected, with a column a cluster."""
+    chosen, rejected = (project(features[side], pca["basis"]) for side in ("chosen", "rejected"))
+    return np.einsum("np,kp->nk", chosen - rejected, weights)
+
+
+def scored_rows(
+    prompts: Sequence[str], replies: Sequence[str], folder: Path, max_tokens: int, pca: Arrays
+) -> Floats:
+    """What the weights are applied to, for each reply."""
+    return project(_embeddings(prompts, replies, folder, max_tokens), pca["basis"])
+
+
+def _embeddings(prompts: Sequence[str], replies: Sequence[str], folder: Path, max_tokens: int) -> Floats:
     from hushtune.models.embedding import Embedder
 
-    embedder = Embedder(models["embed.model"], settings.embed.max_tokens)
-    replies = [pair[side] for side in ("chosen", "rejected") for pair in pairs]
-    chosen, rejected = np.split(embedder.embed([pair["prompt"] for pair in pairs] * 2, replies), 2)
-    numbers: dict[str | int, int] = {}
-    units = [numbers.setdefault(pair.get("user", row), len(numbers)) for row, pair in enumerate(pairs)]
-    return {"differences": chosen - rejected, "units": np.array(units, np.int64)}
+    return np.asarray(Embedder(folder, max_tokens).embed(prompts, replies))

@@ -1,17 +1,21 @@
-"""The aligned model against the model it started from, on public prompts that it was not tuned on.
+"""The aligned model against its base and the baselines, on public prompts that none was tuned on.
 
 This stage is not handed the rewards, so the one that labelled the pairs cannot be the judge.
 """
 
-import json
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from hushtune.data.prompts import read_prompts
 from hushtune.data.tables import parquet_bytes
-from hushtune.files import Json, digest_of_path
-from hushtune.models import hub
+from hushtune.files import Json
 from hushtune.models.judges import QUESTION, ApiJudge, Judge, LocalJudge
+from hushtune.preferences.agreement import Agreement, agreement_of, lengths_of, points_of
+from hushtune.preferences.contestants import Contestant, base_of, tuned_models
 from hushtune.preferences.settings import SMALL_CHAT_MODEL, Settings
+from hushtune.preferences.winrate import POINTS
 from hushtune.progress import progress_bar
 from hushtune.stages.memo import Memo
 from hushtune.stages.public import Job
@@ -19,15 +23,20 @@ from hushtune.stages.public import Job
 
 def run(job: Job[Settings]) -> None:
     held_out = read_prompts(job.root / Path(job.settings.data.prompts).expanduser()).judging
-    prompts = held_out[: job.settings.judge.max_prompts]
-    contests = zip(
-        prompts, _replies(job, prompts, job.inputs["model"]), _replies(job, prompts, None), strict=True
-    )
-    judge, verdicts = _judge(job), []
-    with progress_bar("Judging", len(prompts)) as advance:
-        for prompt, aligned, base in contests:
-            verdicts.append(verdict(judge, job.memo, prompt, aligned, base))
-            advance(1)
+    prompts, models = held_out[: job.settings.judge.max_prompts], tuned_models(job)
+    contests = [(name, "base") for name in models] + [
+        ("aligned", name) for name in models if name != "aligned"
+    ]
+    models["base"] = base_of(models["aligned"])
+    replies = {
+        name: _replies(model, prompts, job.settings.judge.max_tokens) for name, model in models.items()
+    }
+    judge, verdicts = judge_for(job), []
+    with progress_bar("Judging", len(contests) * len(prompts)) as advance:
+        for model, against in contests:
+            for texts in zip(prompts, replies[model], replies[against], strict=True):
+                verdicts.append({**verdict(judge, job.memo, *texts), "model": model, "against": against})
+                advance(1)
     if failures := sum(row["outcome"] == "failed" for row in verdicts):
         job.notes.append(f"The judge gave no verdict on {failures} of {len(verdicts)} prompts.")
         job.complete = False
@@ -58,26 +67,31 @@ def verdict(judge: Judge, memo: Memo, prompt: str, aligned: str, base: str) -> J
     }
 
 
-def _judge(job: Job[Settings]) -> Judge:
+def agreement_with_people(judge: Judge, memo: Memo, pairs: Sequence[Json]) -> Agreement:
+    """Asked in both orders, as in a contest."""
+    points = []
+    with progress_bar("Testing the judge", len(pairs)) as advance:
+        for pair in pairs:
+            points.append(
+                POINTS[verdict(judge, memo, pair["prompt"], pair["chosen"], pair["rejected"])["outcome"]]
+            )
+            advance(1)
+    return agreement_of(points_of(np.array(points)[:, None] - 0.5, np.ones(1), lengths_of(pairs)))
+
+
+def judge_for(job: Job[Settings]) -> Judge:
     settings = job.settings.judge
     if settings.backend == "local":
         return LocalJudge(settings.model or SMALL_CHAT_MODEL, job.root)
     return ApiJudge(settings.model or "gpt-4o", settings.url)
 
 
-def _replies(job: Job[Settings], prompts: list[str], adapter: Path | None) -> list[str]:
+def _replies(model: Contestant, prompts: list[str], max_tokens: int) -> list[str]:
     """Kept, so that another judge sees the same replies and a new adapter leaves the base's alone."""
-    model, max_tokens = job.settings.align.model, job.settings.judge.max_tokens
-    # The hub may have moved on since the adapter was trained, perhaps on another machine.
-    trained_on = json.loads((job.inputs["model"] / "adapter_config.json").read_text())["revision"]
-    revision = trained_on or hub.revision_of(model, job.root)
 
-    def write() -> list[str]:
+    def write(folder: Path, adapter: Path | None) -> list[str]:
         from hushtune.models.generation import Writer
 
-        writer = Writer(hub.fetch(model, job.root, revision), adapter)
-        return [replies[0] for replies in writer.replies(prompts, max_tokens)]
+        return [replies[0] for replies in Writer(folder, adapter).replies(prompts, max_tokens)]
 
-    return job.memo.recall(
-        ["replies", revision, adapter and digest_of_path(adapter), max_tokens, prompts], write
-    )
+    return model.recall("replies", [max_tokens, prompts], write)

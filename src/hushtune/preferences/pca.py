@@ -20,9 +20,12 @@ def release(settings: Settings, inputs: dict[str, Arrays], noise: dict[str, Gaus
 
 
 def noisy_second_moment(rows: Floats, units: Integers, mechanism: Gaussian) -> Floats:
-    """Sensitivity 1: the upper triangle, with its off-diagonal entries times root 2, is a vector whose
-    length is the matrix's Frobenius norm, and one unit moves that by at most 1."""
-    moment = clipped_second_moment(rows, units)
+    return noisy_symmetric(clipped_second_moment(rows, units), mechanism)
+
+
+def noisy_symmetric(moment: Floats, mechanism: Gaussian) -> Floats:
+    """For a symmetric matrix that one unit moves by at most 1 (Frobenius). The upper triangle, with its
+    off-diagonal entries times root 2, is a vector of the same length."""
     row, column = np.triu_indices(len(moment))
     weights = np.where(row == column, 1.0, math.sqrt(2))
     triangle = mechanism.add_noise(moment[row, column] * weights, l2_sensitivity=1.0) / weights

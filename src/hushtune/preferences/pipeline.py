@@ -1,17 +1,21 @@
 """The stages of the preferences pipeline, each defined once."""
 
-from hushtune.preferences.settings import Align, Candidates, Judge, Settings
+from dataclasses import replace
+
+from hushtune.preferences.settings import Align, Candidates, Finetune, Settings
 from hushtune.settings import Section, keys_of
 from hushtune.stages.stage import Kind, Pipeline, Stage
 
 _HERE = "hushtune.preferences"
 _PRIVACY = ("privacy.epsilon", "privacy.delta", "privacy.unit")
+_JUDGE = ("judge.backend", "judge.model", "judge.url", "judge.max_prompts", "judge.max_tokens")
 
 
 def _section(name: str, schema: type[Section]) -> tuple[str, ...]:
     return tuple(f"{name}.{key}" for key in keys_of(schema))
 
 
+# The releases as the paper recipe has them. `stages_for` gives the stages that a run's settings select.
 STAGES = (
     Stage(
         "ingest",
@@ -24,7 +28,8 @@ STAGES = (
         Kind.PRIVATE,
         f"{_HERE}.features:embed",
         after=("ingest",),
-        reads=("embed.model", "embed.max_tokens"),
+        reads=("embed.model", "embed.max_tokens", "data.holdout"),
+        optional=("data.holdout",),
         models=("embed.model",),
         check=f"{_HERE}.checks:embedder",
     ),
@@ -57,6 +62,18 @@ STAGES = (
         ),
     ),
     Stage(
+        "finetune",
+        Kind.RELEASE,
+        f"{_HERE}.finetune:release",
+        after=("ingest",),
+        reads=("privacy.delta", "privacy.unit", "align.model", *_section("finetune", Finetune)),
+        models=("align.model",),
+        check=f"{_HERE}.checks:finetune",
+        rehearsal=f"{_HERE}.finetune:rehearse",
+        switch="finetune.epsilon",
+        epsilon="finetune.epsilon",
+    ),
+    Stage(
         "candidates",
         Kind.PUBLIC,
         f"{_HERE}.candidates:run",
@@ -71,7 +88,8 @@ STAGES = (
         Kind.PUBLIC,
         f"{_HERE}.pairs:run",
         after=("pca", "reward", "candidates"),
-        reads=("seed", "embed.model", "pairs.min_margin"),
+        reads=("seed", "embed.model", "pairs.min_margin", "pairs.cluster"),
+        optional=("pairs.cluster",),
         writes=("pairs.parquet", "pairs.jsonl"),
     ),
     Stage(
@@ -85,11 +103,22 @@ STAGES = (
         check=f"{_HERE}.checks:align",
     ),
     Stage(
+        "control",
+        Kind.PUBLIC,
+        f"{_HERE}.control:run",
+        after=("candidates",),
+        reads=("seed", *_section("align", Align), "control.enabled"),
+        writes=("control/model",),
+        models=("align.model",),
+        check=f"{_HERE}.checks:align",
+        switch="control.enabled",
+    ),
+    Stage(
         "judge",
         Kind.PUBLIC,
         f"{_HERE}.judge:run",
-        after=("align",),
-        reads=("data.prompts", "align.model", *_section("judge", Judge)),
+        after=("align", "control", "finetune"),
+        reads=("data.prompts", "align.model", *_JUDGE),
         writes=("verdicts.parquet",),
         files=("data.prompts",),
         models=("align.model", "judge.model"),
@@ -99,21 +128,56 @@ STAGES = (
         "report",
         Kind.PUBLIC,
         f"{_HERE}.report:run",
-        after=("pca", "cluster", "reward", "candidates", "pairs", "align", "judge"),
-        reads=("data.public_test", "embed.model"),
+        after=("pca", "cluster", "reward", "finetune", "candidates", "pairs", "align", "control", "judge"),
+        reads=(
+            "data.public_test",
+            "embed.model",
+            "align.model",
+            "judge.backend",
+            "judge.model",
+            "judge.max_test_pairs",
+        ),
         writes=("metrics.json", "privacy.json", "report.html"),
         files=("data.public_test",),
         check=f"{_HERE}.checks:public_test",
         states_budget=True,
+        version=2,
     ),
 )
+
+
+def stages_for(settings: Settings) -> tuple[Stage, ...]:
+    """The tuned recipe runs on the same stages, with its own functions and settings."""
+    if settings.reward.recipe == "paper":
+        return STAGES
+    by_name = {stage.name: stage for stage in STAGES}
+
+    def tuned(name: str, variant: str, function: str, *reads: str) -> Stage:
+        return replace(by_name[name], variant=variant, function=f"{_HERE}.tuned.{function}", reads=reads)
+
+    changed = [
+        tuned("embed", "tuned", "features:embed", *by_name["embed"].reads),
+        tuned("pca", "tuned", "tastes:count_only", *_PRIVACY),
+        tuned("cluster", "tuned", "camps:one_camp", *_PRIVACY),
+        tuned("reward", "tuned", "reward:release", *_PRIVACY, "reward.recipe", "tuned.steps"),
+        replace(by_name["pairs"], reads=(*by_name["pairs"].reads, "pairs.min_confidence")),
+        # Its receipt then changes with the recipe, so DVC reruns what follows whatever dvc.yaml lists.
+        replace(by_name["ingest"], variant="tuned"),
+    ]
+    if settings.clusters_raters:
+        changed += [
+            tuned("pca", "raters", "tastes:release", *_PRIVACY, "pca.dimensions"),
+            tuned("cluster", "raters", "camps:release", *_PRIVACY, "cluster.count", "cluster.iterations"),
+        ]
+    return tuple((by_name | {stage.name: stage for stage in changed}).values())
+
 
 PIPELINE = Pipeline(
     name="preferences",
     schema=Settings,
     stages=STAGES,
     events=f"{_HERE}.shares:events",
-    summary=f"{_HERE}.report:summary",
+    summary=f"{_HERE}.summary:lines",
     experiments=f"{_HERE}.canaries:experiments",
     sample_unit="user",
     sample_digests=frozenset(
@@ -122,4 +186,7 @@ PIPELINE = Pipeline(
             "be30488f544acca1571c2bb32578244de83f5bc7b4cd5343dd93c63afeb430df",  # without
         }
     ),
+    select=f"{_HERE}.pipeline:stages_for",
+    defaults=f"{_HERE}.recipes:with_defaults",
+    remarks=f"{_HERE}.recipes:remarks",
 )

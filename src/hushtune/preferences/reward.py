@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from hushtune.data.tables import Arrays
+from hushtune.preferences import features, holdout
 from hushtune.preferences.cluster import nearest
 from hushtune.preferences.pca import project
 from hushtune.preferences.settings import Reward, Settings
@@ -30,7 +31,11 @@ def release(settings: Settings, inputs: dict[str, Arrays], noise: dict[str, Gaus
     weights = train(
         rows[used], slots, inputs["embed"]["units"][used], batch_sizes, settings.reward, mechanism
     )
-    return {"clusters": kept, "shares": clusters["shares"][kept], "weights": weights}
+    released = {"clusters": kept, "shares": clusters["shares"][kept], "weights": weights}
+    if held := holdout.part_of(inputs["embed"]):
+        margins = features.margins(held, inputs["pca"], weights)
+        released |= holdout.release(margins, released["shares"], held, noise["holdout"])
+    return released
 
 
 def train(

@@ -3,15 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
-from hushtune.data.tables import Arrays, read_arrays
+from hushtune.data.tables import Arrays, read_arrays, read_parquet
 from hushtune.errors import BadInput
-from hushtune.files import Json, read_document
+from hushtune.files import Json, digest_of_path, read_document
 from hushtune.models import hub
-from hushtune.preferences.pca import project
+from hushtune.preferences import features as paper_features
+from hushtune.preferences.settings import Settings
+from hushtune.preferences.tuned import features as tuned_features
 from hushtune.privacy.gaussian import Floats
+from hushtune.stages.public import Job
+
+# Each has pair_features, margins and scored_rows.
+FEATURES: dict[str, ModuleType] = {"paper": paper_features, "tuned": tuned_features}
 
 
 @dataclass(frozen=True)
@@ -20,12 +27,15 @@ class Rewards:
     reward: Arrays
     embedding: Json
     """The embedder's revision and length limit, as they were when the rewards were trained."""
+    recipe: str = "paper"
 
     @classmethod
     def from_releases(cls, arrays: Mapping[str, Arrays], excerpts: Mapping[str, Json]) -> "Rewards":
-        if excerpts["reward"]["parents"]["pca"] != excerpts["pca"]["id"]:
+        excerpt = excerpts["reward"]
+        if excerpt["parents"]["pca"] != excerpts["pca"]["id"]:
             raise BadInput("The releases in out/ come from different runs. To match them: hushtune run")
-        return cls(arrays["pca"], arrays["reward"], excerpts["reward"]["inputs"]["embed"]["settings"])
+        embedding, recipe = excerpt["inputs"]["embed"]["settings"], excerpt["settings"]["reward.recipe"]
+        return cls(arrays["pca"], arrays["reward"], embedding, recipe)
 
     @classmethod
     def from_files(cls, files: Mapping[str, Path]) -> "Rewards":
@@ -35,23 +45,38 @@ class Rewards:
             arrays, {stage: read_document(files[f"releases/{stage}.json"]) for stage in stages}
         )
 
+    def embedder(self, model: str, root: Path) -> tuple[Path, int]:
+        """Its folder and its length limit."""
+        return hub.fetch(model, root, self.embedding["embed.model"]), self.embedding["embed.max_tokens"]
+
     def scores(self, prompts: Sequence[str], replies: Sequence[str], model: str, root: Path) -> Floats:
         """One row a reply, and one column a kept cluster."""
-        from hushtune.models.embedding import Embedder
+        rows = FEATURES[self.recipe].scored_rows(prompts, replies, *self.embedder(model, root), self.pca)
+        return np.asarray(rows @ self.reward["weights"].T)
 
-        folder = hub.fetch(model, root, self.embedding["embed.model"])
-        embeddings = Embedder(folder, self.embedding["embed.max_tokens"]).embed(prompts, replies)
-        return np.asarray(
-            project(embeddings.astype(np.float64), self.pca["basis"]) @ self.reward["weights"].T
-        )
+    def margins(self, features: Arrays) -> Floats:
+        """Chosen minus rejected, with a column a kept cluster, from this recipe's `pair_features`."""
+        return np.asarray(FEATURES[self.recipe].margins(features, self.pca, self.reward["weights"]))
 
     def agreement(self, pairs: Sequence[Json], model: str, root: Path) -> float:
-        """How often a cluster drawn by its share picks the reply that was chosen. A tie counts half.
+        """How often a cluster drawn by its share picks the reply that was chosen. A tie counts half."""
+        from hushtune.preferences.evaluation import evaluate
 
-        The cluster is never picked by the pair's own difference: that would read the label.
-        """
-        replies = [pair[side] for side in ("chosen", "rejected") for pair in pairs]
-        chosen, rejected = np.split(
-            self.scores([pair["prompt"] for pair in pairs] * 2, replies, model, root), 2
-        )
-        return float(((np.sign(chosen - rejected) + 1) / 2).mean(axis=0) @ self.reward["shares"])
+        return evaluate(self, pairs, None, model, root).agreement
+
+
+def candidate_scores(job: Job[Settings]) -> Floats:
+    """Shaped (prompt, reply, cluster). They are kept, so that a new filter or seed embeds nothing."""
+    candidates, rewards = read_parquet(job.inputs["candidates.parquet"]), Rewards.from_files(job.inputs)
+
+    def compute() -> list[list[float]]:
+        prompts = [row["prompt"] for row in candidates for _ in row["replies"]]
+        replies = [reply for row in candidates for reply in row["replies"]]
+        table: list[list[float]] = rewards.scores(
+            prompts, replies, job.settings.embed.model, job.root
+        ).tolist()
+        return table
+
+    names = ("candidates.parquet", "releases/pca.json", "releases/reward.json")
+    table = job.memo.recall(["scores", {name: digest_of_path(job.inputs[name]) for name in names}], compute)
+    return np.array(table).reshape(len(candidates), -1, len(rewards.reward["shares"]))

@@ -13,6 +13,7 @@ SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 class Data(DataSettings):
     prompts: str = Field(min_length=1)
     rater_column: str | None = "user_id"
+    holdout: float | None = Field(default=None, gt=0, le=0.5)
 
 
 class Embed(Section):
@@ -32,11 +33,15 @@ class Cluster(Section):
 
 
 class Reward(Section):
-    recipe: Literal["paper"] = "paper"
+    recipe: Literal["paper", "tuned"] = "tuned"
     steps: int = Field(default=1000, ge=1, le=10**6)
     epochs: float = Field(default=4.0, ge=0.01)
     learning_rate: float = Field(default=0.1, gt=0, le=1e6)
     l2_clip_norm: float = Field(default=1.0, ge=1e-6, le=1e6)
+
+
+class Tuned(Section):
+    steps: int = Field(default=60, ge=2, le=2000)
 
 
 class Candidates(Section):
@@ -48,7 +53,9 @@ class Candidates(Section):
 
 
 class Pairs(Section):
-    min_margin: float = Field(default=0.5, ge=0)
+    min_confidence: float = Field(default=0.55, ge=0.5, lt=1)
+    min_margin: float | None = Field(default=None, ge=0)
+    cluster: int | None = Field(default=None, ge=0)
 
 
 class Align(Section):
@@ -63,11 +70,26 @@ class Align(Section):
     beta: float = Field(default=0.1, gt=0)
 
 
+class Control(Section):
+    enabled: bool = False
+
+
+class Finetune(Section):
+    epsilon: float | None = Field(default=None, gt=0, le=1000)
+    steps: int = Field(default=50, ge=1, le=10**5)
+    epochs: float = Field(default=1.0, ge=0.01)
+    learning_rate: float = Field(default=5e-4, gt=0, le=1)
+    l2_clip_norm: float = Field(default=0.1, ge=1e-6, le=1e6)
+    lora_rank: int = Field(default=4, ge=1)
+    max_tokens: int = Field(default=256, ge=64)
+
+
 class Judge(Section):
     backend: Literal["local", "openai", "compatible"] = "local"
     model: str | None = Field(default=None, min_length=1)
     url: str | None = None
     max_prompts: int | None = Field(default=100, ge=1)
+    max_test_pairs: int | None = Field(default=200, ge=0)
     max_tokens: int = Field(default=64, ge=1)
 
     @model_validator(mode="after")
@@ -91,10 +113,19 @@ class Settings(CoreSettings):
     pca: Pca = Pca()
     cluster: Cluster = Cluster()
     reward: Reward = Reward()
+    tuned: Tuned = Tuned()
     candidates: Candidates = Candidates()
     pairs: Pairs = Pairs()
     align: Align = Align()
+    control: Control = Control()
+    finetune: Finetune = Finetune()
     judge: Judge = Judge()
+
+    @property
+    def clusters_raters(self) -> bool:
+        """Whether the tuned recipe looks for camps. A rater's votes may be pooled only if they are a unit."""
+        by_rater = self.privacy.unit == "user" and self.data.rater_column == self.data.user_column
+        return by_rater and self.cluster.count > 1
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -104,6 +135,12 @@ class Settings(CoreSettings):
             raise ValueError("reward.epochs cannot exceed reward.steps: a step sees each unit once at most.")
         if self.privacy.delta < (least := self.reward.steps / 1e13):
             raise ValueError(f"privacy.delta must be {least:g} or more to be accounted over reward.steps.")
+        if self.finetune.epochs > self.finetune.steps:
+            raise ValueError(
+                "finetune.epochs cannot exceed finetune.steps: a step sees each unit once at most."
+            )
+        if self.finetune.epsilon and self.privacy.delta < (least := self.finetune.steps / 1e13):
+            raise ValueError(f"privacy.delta must be {least:g} or more to be accounted over finetune.steps.")
         if self.privacy.unit == "user" and not self.data.user_column:
             raise ValueError("privacy.unit is user, so data.user_column must name a column.")
         return self

@@ -1,6 +1,9 @@
 """Sums whose sensitivity holds for any input. `units[i]` is the record or user that row i belongs to."""
 
+from collections.abc import Iterable
+
 import numpy as np
+from scipy.sparse import csr_array
 
 from hushtune.privacy.gaussian import Floats
 from hushtune.privacy.noise import Integers
@@ -22,9 +25,43 @@ def clipped_sums(rows: Floats, slots: Integers, units: Integers, n_slots: int, l
     adds, over all slots, is scaled as one vector. Each row and its slot must depend on that unit alone.
     """
     cells, cell_of_row = np.unique(units * n_slots + slots, return_inverse=True)
-    cell_sums = _sum_by(cell_of_row, usable(rows), len(cells))
+    cell_sums = sum_by(cell_of_row, usable(rows), len(cells))
     scaled = cell_sums * _shrinkage(cell_sums, cells // n_slots, l2_clip_norm)
-    return _sum_by(cells % n_slots, scaled, n_slots)
+    return sum_by(cells % n_slots, scaled, n_slots)
+
+
+def clipped_total(vectors: Iterable[Floats], width: int, l2_clip_norm: float) -> Floats:
+    """The sum of one vector a unit, for vectors too wide to hold all at once."""
+    total = np.zeros(width)
+    for vector in vectors:
+        row = usable(vector[None])
+        total += (row * _shrinkage(row, np.zeros(1, np.int64), l2_clip_norm))[0]
+    return total
+
+
+class ClippedSums:
+    """`clipped_sums` of the same rows again and again, each time under new weights."""
+
+    def __init__(self, rows: Floats, slots: Integers, units: Integers, n_slots: int) -> None:
+        self._rows = usable(rows)
+        self._squares = np.einsum("nd,nd->n", self._rows, self._rows)
+        self._in_slot = slots == np.arange(n_slots)[:, None]
+        cells, self._cell_of_row = np.unique(units * n_slots + slots, return_inverse=True)
+        self._unit_of_cell = cells // n_slots
+
+    def of(self, weights: Floats, l2_clip_norm: float) -> Floats:
+        """A row's weight must depend on its own unit alone. It is held to between 0 and 1."""
+        weights = np.clip(np.nan_to_num(weights), 0, 1)
+        factors = _shrinkage(self._cell_lengths(weights)[:, None], self._unit_of_cell, l2_clip_norm)
+        return (self._in_slot * (weights * factors[self._cell_of_row, 0])) @ self._rows
+
+    def _cell_lengths(self, weights: Floats) -> Floats:
+        """The length of what each unit adds to each slot."""
+        shape = len(self._unit_of_cell), len(weights)
+        if shape[0] == shape[1]:
+            return (weights * np.sqrt(self._squares))[np.argsort(self._cell_of_row)]
+        sums = csr_array((weights, (self._cell_of_row, np.arange(len(weights)))), shape) @ self._rows
+        return np.sqrt(np.einsum("nd,nd->n", sums, sums))
 
 
 def clipped_second_moment(rows: Floats, units: Integers) -> Floats:
@@ -45,7 +82,7 @@ def _shrinkage(rows: Floats, units: Integers, l2_clip_norm: float) -> Floats:
     return (l2_clip_norm / np.maximum(norms, l2_clip_norm))[owner, None]
 
 
-def _sum_by(groups: Integers, rows: Floats, n_groups: int) -> Floats:
+def sum_by(groups: Integers, rows: Floats, n_groups: int) -> Floats:
     sums = np.zeros((n_groups, rows.shape[1]))
     np.add.at(sums, groups, rows)
     return sums

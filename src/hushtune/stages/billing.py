@@ -1,14 +1,15 @@
 """Which releases a run needs, which of them the ledger already has, and what the rest would cost."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 
 from hushtune.files import Json, digest_of, random_id
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import Account, Bill, Release
-from hushtune.settings import values_of
+from hushtune.settings import value_of
 from hushtune.stages import intermediates
 from hushtune.stages.snapshots import Snapshot
-from hushtune.stages.stage import Kind, Stage, imported
+from hushtune.stages.stage import INGEST, Kind, Stage, imported
 from hushtune.stages.workspace import Workspace
 
 
@@ -36,7 +37,7 @@ def bill_for(workspace: Workspace, account: Account, snapshot: Snapshot) -> Bill
         )
         for name, release in lacking.items()
     ]
-    epsilon = _cost(workspace, events, list(lacking))
+    epsilon = cost_of(workspace, events, list(lacking))
     delta = workspace.settings.privacy.delta
     digest = _plan_digest(account, snapshot, priced, epsilon, delta)
     return Bill(digest, snapshot.id, workspace.user_column, epsilon, delta, priced)
@@ -55,31 +56,37 @@ def _describe(workspace: Workspace, account: Account, stage: Stage, earlier: dic
     parents = workspace.pipeline.parents(stage)
     return {
         "stage": stage.name,
-        "mechanism": f"{workspace.pipeline.name}.{stage.name}/{stage.version}",
-        "settings": values_of(workspace.settings, stage.reads),
+        "mechanism": f"{workspace.pipeline.name}.{stage.mechanism}",
+        "settings": intermediates.identity(workspace, account, stage)["settings"],
+        # The snapshot stands in the key as its fingerprint, so ingest adds nothing.
         "inputs": {
-            p.name: intermediates.identity(workspace, account, p) for p in parents if p.kind is Kind.PRIVATE
+            p.name: intermediates.identity(workspace, account, p)
+            for p in parents
+            if p.kind is Kind.PRIVATE and p.name != INGEST
         },
         "parents": {p.name: earlier[p.name].id for p in parents if p.kind is Kind.RELEASE},
     }
 
 
-def _cost(workspace: Workspace, events: dict[str, list[GaussianEvent]], lacking: list[str]) -> float:
+def cost_of(workspace: Workspace, events: dict[str, list[GaussianEvent]], lacking: list[str]) -> float:
     """A whole run is charged the epsilon that was asked for, so that runs add up to a cap exactly."""
     from hushtune.privacy.accounting import epsilon_of, round_up
 
-    privacy = workspace.settings.privacy
+    def epsilon(stages: Iterable[str], near: float) -> float:
+        together = [event for name in stages for event in events[name]]
+        return epsilon_of(together, workspace.settings.privacy.delta, near)
 
-    def epsilon(stages: Iterable[str]) -> float:
-        return epsilon_of(
-            [event for name in stages for event in events[name]], privacy.delta, privacy.epsilon
-        )
-
-    if epsilon(events) > privacy.epsilon:
-        raise RuntimeError("the pipeline's events cost more than privacy.epsilon")
-    return (
-        privacy.epsilon if len(lacking) == len(events) else min(round_up(epsilon(lacking)), privacy.epsilon)
-    )
+    costs = []
+    for key in {workspace.pipeline.stage(name).epsilon for name in lacking}:
+        asked = value_of(workspace.settings, key)
+        group = [name for name in events if workspace.pipeline.stage(name).epsilon == key]
+        if epsilon(group, asked) > asked:
+            raise RuntimeError(f"the pipeline's events cost more than {key}")
+        due = [name for name in group if name in lacking]
+        costs.append(asked if due == group else min(round_up(epsilon(due, asked)), asked))
+    total = float(sum(Decimal(repr(cost)) for cost in costs))
+    # The groups share one delta, so their epsilons need not add up. Nearly always the sum is the greater.
+    return max(total, round_up(epsilon(lacking, total))) if len(costs) > 1 else total
 
 
 def _plan_digest(

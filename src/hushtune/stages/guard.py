@@ -16,7 +16,7 @@ from hushtune.stages.vault import folder_of
 T = TypeVar("T")
 
 # Tokenizers log the lengths of what they are given.
-_LIBRARY_LOGGERS = ("transformers", "sentence_transformers", "torch")
+_LIBRARY_LOGGERS = ("transformers", "sentence_transformers", "torch", "opacus", "peft")
 
 
 def guarded(account: Account, stage: str, work: Callable[[], T]) -> T:

@@ -19,9 +19,10 @@ from hushtune.stages.workspace import Workspace
 
 def identity(workspace: Workspace, account: Account, stage: Stage) -> Json:
     """What, besides the snapshot, fixes the stage's result. A model stands as its revision, not its path."""
-    settings = values_of(workspace.settings, stage.reads)
+    settings = stage.keyed_settings(workspace.settings)
     revisions = {key: _revision(workspace, account, settings[key]) for key in stage.models}
-    return {"version": stage.version, "settings": settings | revisions}
+    variant = {"variant": stage.variant} if stage.variant else {}
+    return {"version": stage.version, **variant, "settings": settings | revisions}
 
 
 def receipt_id(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> str:
@@ -41,10 +42,7 @@ def ensure(workspace: Workspace, account: Account, snapshot: Snapshot, stage: St
     if path.exists():
         return True
     workspace.check_inputs([stage])
-    revisions = remember_revisions(workspace, account, stage)
-    models = {
-        key: hub.fetch(value_of(workspace.settings, key), workspace.root, revisions[key]) for key in revisions
-    }
+    models = fetch_models(workspace, account, stage)
     compute = imported(stage.function)
 
     def work() -> None:
@@ -67,6 +65,14 @@ def load(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stag
         path.unlink()
     ensure(workspace, account, snapshot, stage)
     return read_arrays(path)
+
+
+def fetch_models(workspace: Workspace, account: Account, stage: Stage) -> dict[str, Path]:
+    revisions = remember_revisions(workspace, account, stage)
+    return {
+        key: hub.fetch(value_of(workspace.settings, key), workspace.root, revision)
+        for key, revision in revisions.items()
+    }
 
 
 def remember_revisions(workspace: Workspace, account: Account, stage: Stage) -> dict[str, str]:

@@ -7,6 +7,7 @@ from hushtune.errors import Refused
 from hushtune.files import Json, read_document
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import Account, Budget
+from hushtune.settings import value_of
 from hushtune.stages import billing, intermediates, public, pulled, releases, snapshots, vault
 from hushtune.stages.overlap import warn_of_overlap
 from hushtune.stages.receipts import is_done, read_receipt
@@ -52,7 +53,7 @@ def _plan_with_vault(workspace: Workspace, account: Account, refresh: bool) -> P
     needed = billing.needed_releases(workspace, account, snapshot)
     bill = billing.bill_for(workspace, account, snapshot)
     priced = needed | {release.description["stage"]: release for release in (bill.releases if bill else ())}
-    all_stored = all(release.sha256 for release in needed.values())
+    lacking = [workspace.pipeline.stage(name) for name, release in needed.items() if not release.sha256]
 
     def planned(stage: Stage) -> PlannedStage:
         if stage.kind is Kind.RELEASE:
@@ -63,7 +64,8 @@ def _plan_with_vault(workspace: Workspace, account: Account, refresh: bool) -> P
             stored = snapshots.is_kept(account, snapshot)
         else:
             stored = intermediates.path_of(workspace, account, snapshot, stage).exists()
-        return PlannedStage(stage.name, stage.kind, "cached" if stored or all_stored else "run")
+        wanted = any(stage in workspace.pipeline.until(release.name) for release in lacking)
+        return PlannedStage(stage.name, stage.kind, "run" if wanted and not stored else "cached")
 
     stages = [planned(stage) for stage in workspace.pipeline.of_kind(Kind.PRIVATE, Kind.RELEASE)]
     exported = {
@@ -80,7 +82,8 @@ def _plan_with_vault(workspace: Workspace, account: Account, refresh: bool) -> P
         refusal = str(error)
     cost = (bill.epsilon, bill.delta) if bill else (0.0, 0.0)
     stages += _public_stages(workspace, exported)
-    return Plan(account.name, account.unit, *cost, stages, account.budget(), refusal, list(snapshot.notes))
+    notes = [*snapshot.notes, *workspace.remarks]
+    return Plan(account.name, account.unit, *cost, stages, account.budget(), refusal, notes)
 
 
 def _plan_without_vault(workspace: Workspace) -> Plan:
@@ -90,14 +93,17 @@ def _plan_without_vault(workspace: Workspace) -> Plan:
         pulled.check(workspace)
     except Refused as error:
         events = billing.planned_events(workspace)
-        refusal, notes, cost, actions = str(error), [], (privacy.epsilon, privacy.delta), ("run", "spend")
+        cost = billing.cost_of(workspace, events, list(events)), privacy.delta
+        refusal, notes, actions = str(error), [], ("run", "spend")
     else:
         events = {stage.name: _pulled_events(workspace, stage) for stage in pipeline.of_kind(Kind.RELEASE)}
         refusal, notes, cost, actions = None, [pulled.NOTE], (0.0, 0.0), ("cached", "cached")
     stages = [PlannedStage(stage.name, stage.kind, actions[0]) for stage in pipeline.of_kind(Kind.PRIVATE)]
     stages += [_planned_release(workspace, pipeline.stage(name), actions[1], events[name]) for name in events]
     stages += _public_stages(workspace, set() if refusal else set(events))
-    return Plan(workspace.settings.data.name, privacy.unit, *cost, stages, None, refusal, notes)
+    return Plan(
+        workspace.settings.data.name, privacy.unit, *cost, stages, None, refusal, [*notes, *workspace.remarks]
+    )
 
 
 def _pulled_events(workspace: Workspace, stage: Stage) -> list[GaussianEvent]:
@@ -109,8 +115,8 @@ def _planned_release(
 ) -> PlannedStage:
     from hushtune.privacy.accounting import epsilon_of, round_up
 
-    privacy = workspace.settings.privacy
-    alone = round_up(epsilon_of(events, privacy.delta, near=privacy.epsilon))
+    near = value_of(workspace.settings, stage.epsilon)
+    alone = round_up(epsilon_of(events, workspace.settings.privacy.delta, near))
     return PlannedStage(stage.name, stage.kind, action, alone, [event.to_json() for event in events])
 
 

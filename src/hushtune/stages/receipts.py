@@ -3,7 +3,7 @@
 from hushtune.errors import BadInput
 from hushtune.files import Json, digest_of, digest_of_path, read_document, remove, write_document
 from hushtune.models.hub import local_folder
-from hushtune.settings import value_of, values_of
+from hushtune.settings import value_of
 from hushtune.stages.stage import Kind, Stage
 from hushtune.stages.workspace import Workspace
 
@@ -19,8 +19,8 @@ def stage_key(workspace: Workspace, stage: Stage) -> str:
         inputs |= {key: folder for key, folder in folders.items() if folder}
     return digest_of(
         {
-            "stage": f"{workspace.pipeline.name}.{stage.name}/{stage.version}",
-            "settings": values_of(workspace.settings, stage.reads),
+            "stage": f"{workspace.pipeline.name}.{stage.mechanism}",
+            "settings": stage.keyed_settings(workspace.settings),
             "inputs": {
                 name: digest_of_path(path) if path.exists() else None for name, path in inputs.items()
             },

@@ -4,19 +4,20 @@ import hashlib
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from hushtune.data.tables import Arrays, arrays_bytes, arrays_from
+from hushtune.data.tables import arrays_bytes, arrays_from
 from hushtune.errors import Refused
 from hushtune.files import digest_of_path, write_document, write_durably
 from hushtune.privacy.gaussian import spending
 from hushtune.privacy.ledger import Account, Release
 from hushtune.privacy.noise import Noise
 from hushtune.privacy.witness import testimony
-from hushtune.stages import billing, intermediates, vault
+from hushtune.stages import billing, intermediates, snapshots, vault
 from hushtune.stages.guard import guarded
 from hushtune.stages.receipts import clear_descendants
 from hushtune.stages.snapshots import Snapshot
-from hushtune.stages.stage import Kind, Stage, imported
+from hushtune.stages.stage import INGEST, Kind, Stage, imported
 from hushtune.stages.workspace import Workspace
 
 
@@ -28,6 +29,8 @@ def finish(workspace: Workspace, account: Account, snapshot: Snapshot, stage: St
     if release.sha256 is not None:
         return release
     inputs = {p.name: _input(workspace, account, snapshot, p) for p in workspace.pipeline.parents(stage)}
+    if stage.models:
+        inputs["models"] = intermediates.fetch_models(workspace, account, stage)
     content = guarded(account, stage.name, lambda: _draw(workspace, stage, release, inputs))
     guarded(account, stage.name, lambda: vault.store(path_of(account, release), content))
     sha256 = hashlib.sha256(content).hexdigest()
@@ -45,7 +48,7 @@ def stored_bytes(account: Account, release: Release) -> bytes:
     if not is_intact(account, release):
         raise Refused(
             f"The stored {stage} release is missing or damaged, and it is never drawn again for free. Copy a "
-            f"workspace's out/releases/{stage}.safetensors to {path}, or: hushtune vault restore BACKUP"
+            f"workspace's {stage}.safetensors, from out/, to {path}, or: hushtune vault restore BACKUP"
         )
     return path.read_bytes()
 
@@ -78,13 +81,15 @@ def path_of(account: Account, release: Release) -> Path:
     return vault.stored_path(account, "releases", f"{release.id}.safetensors")
 
 
-def _input(workspace: Workspace, account: Account, snapshot: Snapshot, parent: Stage) -> Arrays:
+def _input(workspace: Workspace, account: Account, snapshot: Snapshot, parent: Stage) -> Any:
+    if parent.name == INGEST:
+        return snapshots.records_of(workspace, account, snapshot)
     if parent.kind is Kind.PRIVATE:
         return intermediates.load(workspace, account, snapshot, parent)
     return arrays_from(stored_bytes(account, finish(workspace, account, snapshot, parent)))
 
 
-def _draw(workspace: Workspace, stage: Stage, release: Release, inputs: dict[str, Arrays]) -> bytes:
+def _draw(workspace: Workspace, stage: Stage, release: Release, inputs: dict[str, Any]) -> bytes:
     # The noise follows the events in the ledger, so it is what was charged even after an upgrade.
     compute = partial(imported(stage.function), workspace.settings_for(stage), inputs)
     return arrays_bytes(spending(billing.events_of(release), Noise(), compute))

@@ -12,7 +12,8 @@ from hushtune.stages import billing, intermediates, public, pulled, releases, sn
 from hushtune.stages.overlap import warn_of_overlap
 from hushtune.stages.receipts import read_receipt, stage_key, write_receipt
 from hushtune.stages.snapshots import Snapshot
-from hushtune.stages.stage import INGEST, Kind, Stage, StageResult
+from hushtune.stages.stage import INGEST, Kind, Stage, StageResult, imported
+from hushtune.stages.switches import clear_switched_off
 from hushtune.stages.workspace import Workspace, exclusive
 
 
@@ -27,6 +28,10 @@ class _Run:
 
 
 def run_stage(workspace: Workspace, name: str) -> StageResult:
+    if name in (stage.name for stage in workspace.pipeline.switched_off):
+        with _sole_access(workspace):
+            clear_switched_off(workspace)
+        return StageResult(name, cached=True, off=True)
     stage = workspace.pipeline.stage(name)
     with _sole_access(workspace):
         return _run(workspace, stage, _Run(workspace.pipeline.stages))
@@ -62,11 +67,12 @@ def approve(workspace: Workspace, refresh: bool) -> None:
 
 
 def stored_releases(workspace: Workspace) -> tuple[dict[str, Arrays], dict[str, Json]]:
-    """The arrays and the description of each release that answers to the settings. It draws nothing."""
+    """The arrays and the description of the settings' releases, baselines aside. It draws nothing."""
     account = vault.account_for(workspace)
     if account is None:
         return pulled.load(workspace)
-    needed = billing.needed_releases(workspace, account, snapshots.choose(workspace, account))
+    planned = billing.needed_releases(workspace, account, snapshots.choose(workspace, account))
+    needed = {name: r for name, r in planned.items() if not workspace.pipeline.stage(name).switch}
     if not all(release.sha256 for release in needed.values()):
         raise Refused("Nothing has been released for these settings yet. To see the cost: hushtune plan")
     arrays = {name: arrays_from(releases.stored_bytes(account, release)) for name, release in needed.items()}
@@ -94,8 +100,16 @@ def _settle(workspace: Workspace, stages: Sequence[Stage], spend: bool) -> _Run:
 
 
 def _run(workspace: Workspace, stage: Stage, whole_run: _Run) -> StageResult:
-    if stage.kind is Kind.PUBLIC:
-        return public.run(workspace, stage)
+    result = (
+        public.run(workspace, stage) if stage.kind is Kind.PUBLIC else _on_vault(workspace, stage, whole_run)
+    )
+    clear_switched_off(workspace)
+    if stage.name != INGEST:
+        return result
+    return replace(result, notes=result.notes + workspace.remarks + versioning.gaps_in_dvc_yaml(workspace))
+
+
+def _on_vault(workspace: Workspace, stage: Stage, whole_run: _Run) -> StageResult:
     account = vault.account_for(workspace)
     if account is None:
         return _pass_through(workspace, stage)
@@ -149,9 +163,10 @@ def _ingested(workspace: Workspace, account: Account) -> Snapshot:
 
 
 def _private(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> StageResult:
-    # With every release stored, nothing will read the result.
+    # With every release that is made from it stored, nothing will read the result.
+    needed = billing.needed_releases(workspace, account, snapshot)
     needless = all(
-        release.sha256 for release in billing.needed_releases(workspace, account, snapshot).values()
+        r.sha256 for name, r in needed.items() if stage.name in workspace.pipeline.stage(name).after
     )
     cached = needless or intermediates.ensure(workspace, account, snapshot, stage)
     receipt_id = intermediates.receipt_id(workspace, account, snapshot, stage)
@@ -186,9 +201,21 @@ def _charge(workspace: Workspace, account: Account, snapshot: Snapshot, whole_ru
     for release in billing.needed_releases(workspace, account, snapshot).values():
         if release.sha256:
             releases.stored_bytes(account, release)
-    for stage in workspace.pipeline.of_kind(Kind.PRIVATE):
-        if stage.name != INGEST:
-            intermediates.remember_revisions(workspace, account, stage)
-            intermediates.ensure(workspace, account, snapshot, stage)
+    for release in bill.releases:
+        _prepare(workspace, account, snapshot, workspace.pipeline.stage(release.description["stage"]))
     account.charge(bill)
     return bill
+
+
+def _prepare(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> None:
+    """Gets all that the release will read, so that whatever fails does so before the charge."""
+    workspace.check_inputs([stage])
+    models = intermediates.fetch_models(workspace, account, stage)
+    if stage.rehearsal:
+        imported(stage.rehearsal)(workspace.settings_for(stage), models)
+    for parent in workspace.pipeline.parents(stage):
+        if parent.name == INGEST:
+            snapshots.records_of(workspace, account, snapshot)
+        elif parent.kind is Kind.PRIVATE:
+            intermediates.remember_revisions(workspace, account, parent)
+            intermediates.ensure(workspace, account, snapshot, parent)

@@ -3,12 +3,13 @@
 import difflib
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
 from hushtune.errors import BadInput
-from hushtune.settings import CoreSettings
+from hushtune.files import Json
+from hushtune.settings import CoreSettings, value_of, values_of
 
 INGEST = "ingest"
 
@@ -31,7 +32,9 @@ class Stage:
     after: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
     """Every setting that the function may read. For a release, a change to this list changes the key
-    and so costs users budget: a new setting needs a new stage version that keeps the old keys."""
+    and so costs users budget: a new setting goes in `optional` too, or in a new variant."""
+    optional: tuple[str, ...] = ()
+    """Those of `reads` that stay out of keys while they are null."""
     writes: tuple[str, ...] = ()
     """A public stage's files and folders, under out/."""
     files: tuple[str, ...] = ()
@@ -40,24 +43,41 @@ class Stage:
     """Those of `reads` that name a model."""
     check: str | None = None
     """'module:name' of a function that finds bad input before anything is spent."""
+    rehearsal: str | None = None
+    """'module:name' of a slower check, which gets a release's models just before the charge."""
     states_budget: bool = False
     """Whether its output tells what the data set has spent, and so follows the workspace's lock file."""
     version: int = 1
+    variant: str = ""
+    """Tells apart the functions that settings can select for one stage."""
+    switch: str | None = None
+    """The setting that turns it on. Such a stage has its own folder under out/, which exists either way."""
+    epsilon: str = "privacy.epsilon"
+    """The setting that caps a release's cost, together with the other releases that name it."""
+
+    @property
+    def mechanism(self) -> str:
+        return f"{self.name}{f'-{self.variant}' if self.variant else ''}/{self.version}"
 
     @property
     def receipt(self) -> str:
-        return f"out/receipts/{self.name}.json"
+        return f"out/{self.name}/receipt.json" if self.switch else f"out/receipts/{self.name}.json"
 
     @property
     def outputs(self) -> tuple[str, ...]:
         if self.kind is Kind.RELEASE:
-            return f"out/releases/{self.name}.safetensors", f"out/releases/{self.name}.json"
+            stem = f"out/{self.name if self.switch else 'releases'}/{self.name}"
+            return f"{stem}.safetensors", f"{stem}.json"
         return tuple(f"out/{name}" for name in self.writes)
 
     @property
     def products(self) -> tuple[str, ...]:
         """What later stages depend on."""
         return self.outputs or (self.receipt,)
+
+    def keyed_settings(self, settings: CoreSettings) -> Json:
+        values = values_of(settings, self.reads)
+        return {key: value for key, value in values.items() if value is not None or key not in self.optional}
 
 
 @dataclass(frozen=True)
@@ -67,8 +87,8 @@ class Pipeline:
     stages: tuple[Stage, ...]
     """Parents come first, and ingest before all."""
     events: str
-    """'module:name' of a function from settings to each release's events. Together they must cost at
-    most privacy.epsilon."""
+    """'module:name' of a function from settings to each release's events. They must cost at most
+    what their stages' `epsilon` allows."""
     summary: str
     """'module:name' of a function from the out/ folder to the lines that end a run."""
     experiments: str
@@ -76,9 +96,29 @@ class Pipeline:
     sample_unit: str
     sample_digests: frozenset[str]
     """What a sample's budget accepts. They are constants because the sample's file can be edited."""
+    select: str | None = None
+    """'module:name' of a function from settings to `stages`, with the variants that they select."""
+    defaults: str | None = None
+    """'module:name' of a function from a workspace to its settings, with defaults that depend on others."""
+    remarks: str | None = None
+    """'module:name' of a function from settings to notes on them."""
+    switched_off: tuple[Stage, ...] = ()
+
+    def for_settings(self, settings: CoreSettings) -> "Pipeline":
+        """With the stages that these settings run, and no others."""
+        stages = imported(self.select)(settings) if self.select else self.stages
+        off = {stage.name: stage for stage in stages if stage.switch and not value_of(settings, stage.switch)}
+        on = [
+            replace(stage, after=tuple(name for name in stage.after if name not in off))
+            for stage in stages
+            if stage.name not in off
+        ]
+        return replace(self, stages=tuple(on), switched_off=tuple(off.values()))
 
     def stage(self, name: str) -> Stage:
         by_name = {stage.name: stage for stage in self.stages}
+        if off := [stage for stage in self.switched_off if stage.name == name]:
+            raise BadInput(f"The {name} stage is off. To turn it on, set {off[0].switch}.")
         if name not in by_name:
             nearest = difflib.get_close_matches(name, by_name, n=1, cutoff=0)[0]
             raise BadInput(f"There is no stage {name!r}. Did you mean {nearest}? ({', '.join(by_name)})")
@@ -109,6 +149,8 @@ class StageResult:
     cached: bool
     notes: tuple[str, ...] = ()
     epsilon_charged: float = 0.0
+    off: bool = False
+    """A setting has switched the stage off."""
 
 
 def imported(name: str) -> Callable[..., Any]:

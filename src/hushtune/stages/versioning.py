@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 from hushtune.errors import BadInput
-from hushtune.stages.receipts import current_stages
+from hushtune.files import Json
+from hushtune.settings import parse_yaml
+from hushtune.stages.receipts import current_stages, read_receipt
 from hushtune.stages.workspace import Workspace
 
 
@@ -19,7 +21,7 @@ def record_in_dvc(root: Path) -> tuple[str, ...]:
     if not (has_dvc() and (root / "dvc.yaml").exists() and _marked_above(root, ".dvc")):
         return ()
     try:
-        stages = current_stages(Workspace.load(root))
+        stages = _to_record(Workspace.load(root))
     except BadInput:
         # params.yaml is valid only with the run's overrides, so no stage answers to it.
         return ()
@@ -27,6 +29,38 @@ def record_in_dvc(root: Path) -> tuple[str, ...]:
         reason = " ".join(done.stderr.split())
         return (f"dvc.lock was not updated ({reason}). dvc repro will update it, from the cache.",)
     return ()
+
+
+def gaps_in_dvc_yaml(workspace: Workspace) -> tuple[str, ...]:
+    """Warns of what this run depends on and a dvc.yaml from an earlier version does not list."""
+    listed, gaps = _dvc_stages(workspace), []
+    for stage in workspace.pipeline.stages if listed else ():
+        if not isinstance(entry := listed.get(stage.name), dict):
+            gaps.append(f"the stage {stage.name}")
+        elif not stage.states_budget:
+            params = entry.get("params") or []
+            keys = stage.keyed_settings(workspace.settings)
+            gaps += [key for key in keys if key not in params and key.partition(".")[0] not in params]
+    if not gaps:
+        return ()
+    return (
+        f"dvc.yaml does not list {', '.join(gaps)}, so dvc repro misses changes there. Take dvc.yaml, "
+        "flows/, tasks/ and the new keys of params.yaml from a fresh hushtune init.",
+    )
+
+
+def _to_record(workspace: Workspace) -> list[str]:
+    off = [s.name for s in workspace.pipeline.switched_off if read_receipt(workspace, s).get("off")]
+    listed = _dvc_stages(workspace)
+    return [name for name in (*current_stages(workspace), *off) if name in listed]
+
+
+def _dvc_stages(workspace: Workspace) -> Json:
+    """Empty without a readable dvc.yaml. DVC itself says what is wrong with one."""
+    try:
+        return dict(parse_yaml((workspace.root / "dvc.yaml").read_text("utf-8"), "dvc.yaml")["stages"])
+    except (OSError, BadInput, ValueError, TypeError, KeyError):
+        return {}
 
 
 def exposure_warnings(workspace: Workspace) -> tuple[str, ...]:

@@ -31,6 +31,8 @@ class Workspace:
         params = read_params(folder / "params.yaml", overrides or {})
         pipeline = pipeline_named(params.get("pipeline", "preferences"))
         workspace = cls(folder, pipeline, validate(pipeline.schema, params))
+        settings = imported(pipeline.defaults)(workspace) if pipeline.defaults else workspace.settings
+        workspace = cls(folder, pipeline.for_settings(settings), settings)
         workspace._check_private_stays_private()
         return workspace
 
@@ -47,6 +49,10 @@ class Workspace:
     def user_column(self) -> str | None:
         """None when the unit is the record."""
         return self.settings.data.user_column if self.settings.privacy.unit == "user" else None
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        return tuple(imported(self.pipeline.remarks)(self.settings)) if self.pipeline.remarks else ()
 
     def path(self, name: str) -> Path:
         return self.root / Path(name).expanduser()

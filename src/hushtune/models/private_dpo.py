@@ -1,0 +1,98 @@
+"""DPO gradients of a LoRA adapter, unit by unit, from Opacus. The clipping and the noise are the caller's."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from opacus import GradSampleModule
+from peft import get_peft_model, get_peft_model_state_dict
+
+from hushtune.data.tables import Arrays
+from hushtune.files import Json
+from hushtune.models import chat
+from hushtune.models.adapters import lora_config
+from hushtune.models.device import best_device
+from hushtune.models.likelihood import Exchange, exchange_of, log_likelihoods
+from hushtune.privacy.gaussian import Floats
+
+BETA = 0.1
+_LENGTH_STEP = 16
+_BATCH_TOKENS = 8192
+
+Pair = tuple[Exchange, Exchange]
+
+
+class Learner:
+    def __init__(self, folder: Path, lora_rank: int, max_tokens: int, learning_rate: float) -> None:
+        # A CPU gains nothing from batches. Where units share one, half precision could tie them together.
+        self._batched = best_device().type != "cpu"
+        self._tokenizer = chat.load_tokenizer(folder)
+        base = chat.load_model(folder, dtype=torch.float32 if self._batched else None)
+        # Otherwise a text that spells such a token would raise an error, and so show that it was sampled.
+        if len(self._tokenizer) > base.get_input_embeddings().num_embeddings:
+            raise ValueError("its tokenizer has tokens that the model lacks")
+        self._max_tokens = min(max_tokens, chat.context_length(base))
+        self._model: Any = get_peft_model(base, lora_config(lora_rank)).eval()
+        self._trained = [layer for name, layer in self._model.named_modules() if ".lora_" in name]
+        self._hooks = GradSampleModule(self._model, loss_reduction="sum", strict=False)
+        self._weights: list[Any] = [weight for weight in self._model.parameters() if weight.requires_grad]
+        self._optimizer = torch.optim.Adam(self._weights, lr=learning_rate)
+        self.size = sum(weight.numel() for weight in self._weights)
+
+    def unit_gradients(self, units: Sequence[Sequence[Json]]) -> Iterator[Floats]:
+        """The summed gradient of each unit's pairs, in no set order.
+
+        Rounding differs between batch shapes, so a unit's shape follows from its own longest text.
+        """
+        by_length = defaultdict(list)
+        for pairs in units:
+            own = [self._tokenized(pair) for pair in pairs]
+            longest = max(len(side) for pair in own for side in pair)
+            by_length[min(math.ceil(longest / _LENGTH_STEP) * _LENGTH_STEP, self._max_tokens)].append(own)
+        for length, group in by_length.items():
+            gradients = self._pair_gradients([pair for own in group for pair in own], length)
+            for own in group:
+                yield torch.stack(list(itertools.islice(gradients, len(own)))).sum(dim=0).cpu().numpy()
+
+    def step(self, gradient: Floats) -> None:
+        parts = torch.tensor(gradient).split([weight.numel() for weight in self._weights])
+        for weight, part in zip(self._weights, parts, strict=True):
+            weight.grad = part.view_as(weight).to(weight)
+        self._optimizer.step()
+
+    def adapter(self) -> Arrays:
+        state = get_peft_model_state_dict(self._model, save_embedding_layers=False)
+        return {name: weight.detach().float().cpu().numpy() for name, weight in state.items()}
+
+    def _tokenized(self, pair: Json) -> Pair:
+        chosen, rejected = (
+            exchange_of(self._tokenizer, pair["prompt"], pair[side], self._max_tokens)
+            for side in ("chosen", "rejected")
+        )
+        return chosen, rejected
+
+    def _pair_gradients(self, pairs: list[Pair], length: int) -> Iterator[torch.Tensor]:
+        size = max(1, _BATCH_TOKENS // (2 * length)) if self._batched else 1
+        for start in range(0, len(pairs), size):
+            batch = pairs[start : start + size]
+            filled = [side for row in range(size) for side in batch[row % len(batch)]]
+            by_reply = self._reply_gradients(filled, length)
+            yield from by_reply.view(size, 2, -1).sum(dim=1)[: len(batch)]
+
+    def _reply_gradients(self, exchanges: list[Exchange], length: int) -> torch.Tensor:
+        """Each reply's part of its pair's gradient. Chosen and rejected replies take turns."""
+        with torch.no_grad(), self._model.disable_adapter():
+            reference = log_likelihoods(self._model, exchanges, length)
+        # Opacus follows only layers in training mode. The rest stay out of it, and so drop nothing out.
+        for layer in self._trained:
+            layer.training = True
+        chosen, rejected = (log_likelihoods(self._model, exchanges, length) - reference).view(-1, 2).T
+        self._hooks.zero_grad(set_to_none=True)
+        torch.nn.functional.softplus(BETA * (rejected - chosen)).sum().backward()
+        if any(len(weight.grad_sample) != len(exchanges) for weight in self._weights):
+            raise ValueError("it mixes the rows of a batch in one of its layers")
+        return torch.cat([weight.grad_sample.flatten(1) for weight in self._weights], dim=1)

@@ -1,0 +1,76 @@
+"""The models that a run compares: the base, the aligned one, and each baseline that is switched on."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hushtune.files import digest_of_path, read_document
+from hushtune.models import hub
+from hushtune.preferences.settings import Settings
+from hushtune.stages.public import Job
+
+T = TypeVar("T")
+
+TITLES = {
+    "aligned": "Aligned",
+    "control": "Random labels",
+    "finetune": "DP fine-tuning",
+    "base": "Base model",
+}
+_INPUTS = {"aligned": "model", "control": "control/model", "finetune": "finetune/finetune.safetensors"}
+
+
+@dataclass(frozen=True)
+class Contestant:
+    job: Job[Settings]
+    revision: str
+    """The base model's. The hub may have moved on since the adapter was trained."""
+    adapter: Path | None = None
+    """A folder, or a release's file."""
+
+    def recall(self, question: str, details: list[Any], answer: Callable[[Path, Path | None], T]) -> T:
+        """`answer` gets the base model's folder and the adapter's. Its result is kept for this very model."""
+
+        def compute() -> T:
+            with self._adapter_folder() as adapter:
+                return answer(hub.fetch(self.job.settings.align.model, self.job.root, self.revision), adapter)
+
+        identity = [self.revision, self.adapter and digest_of_path(self.adapter)]
+        return self.job.memo.recall([question, *identity, *details], compute)
+
+    @contextmanager
+    def _adapter_folder(self) -> Iterator[Path | None]:
+        if self.adapter is None or self.adapter.is_dir():
+            yield self.adapter
+            return
+        from hushtune.models.adapters import lora_config
+
+        with tempfile.TemporaryDirectory() as folder:
+            lora_config(_release_settings(self.adapter)["finetune.lora_rank"]).save_pretrained(folder)
+            shutil.copyfile(self.adapter, Path(folder) / "adapter_model.safetensors")
+            yield Path(folder)
+
+
+def tuned_models(job: Job[Settings]) -> dict[str, Contestant]:
+    adapters = {name: job.inputs[key] for name, key in _INPUTS.items() if key in job.inputs}
+    return {name: Contestant(job, _revision(job, adapter), adapter) for name, adapter in adapters.items()}
+
+
+def base_of(tuned: Contestant) -> Contestant:
+    return Contestant(tuned.job, tuned.revision)
+
+
+def _revision(job: Job[Settings], adapter: Path) -> str:
+    if not adapter.is_dir():
+        return str(_release_settings(adapter)["align.model"])
+    trained_on = json.loads((adapter / "adapter_config.json").read_text())["revision"]
+    return str(trained_on or hub.revision_of(job.settings.align.model, job.root))
+
+
+def _release_settings(release: Path) -> dict[str, Any]:
+    return dict(read_document(release.with_suffix(".json"))["settings"])

@@ -1,0 +1,82 @@
+"""`report.html`: one page, with no scripts. It shows releases and public text, and nothing else."""
+
+import json
+from collections import Counter
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from hushtune.data.tables import read_arrays, read_parquet
+from hushtune.files import Json, read_document
+from hushtune.preferences import summary
+from hushtune.preferences.contestants import TITLES
+from hushtune.preferences.pairs import best_against_worst
+from hushtune.preferences.scoring import candidate_scores
+from hushtune.preferences.settings import Settings
+from hushtune.preferences.winrate import by_contest
+from hushtune.privacy.gaussian import Floats
+from hushtune.stages.public import Job
+
+_EXAMPLES, _LIKES = 6, 2
+
+
+def render(job: Job[Settings], metrics: Json, privacy: Json) -> str:
+    pairs = read_parquet(job.inputs["pairs.parquet"])
+    verdicts = by_contest(read_parquet(job.inputs["verdicts.parquet"]))["aligned", "base"]
+    losses = {phase: json.loads(job.inputs[f"plots/{phase}.json"].read_text()) for phase in ("sft", "dpo")}
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    pages.filters |= {
+        "percent": summary.percent,
+        "span": summary.span,
+        "number": lambda value: f"{value:.4g}",
+    }
+    return pages.get_template("report.html.jinja").render(
+        metrics=metrics,
+        privacy=privacy,
+        titles=TITLES,
+        recipe=read_document(job.inputs["releases/reward.json"])["settings"]["reward.recipe"],
+        conclusion=summary.conclusion(metrics),
+        judges_record=summary.judges_record(metrics["judge"]),
+        contests={"aligned_vs_base": metrics["judge"], **metrics.get("baselines", {})},
+        clusters=_clusters(job, pairs),
+        size_noise=_size_noise(job),
+        pairs=pairs[:_EXAMPLES],
+        verdicts=[row for row in verdicts if row["outcome"] != "same"][:_EXAMPLES],
+        curves={phase: _curve(steps) for phase, steps in losses.items() if len(steps) > 1},
+    )
+
+
+def _clusters(job: Job[Settings], pairs: list[Json]) -> list[Json]:
+    release = read_arrays(job.inputs["releases/cluster.safetensors"])
+    kept = read_arrays(job.inputs["releases/reward.safetensors"])["clusters"].tolist()
+    candidates, scores = read_parquet(job.inputs["candidates.parquet"]), candidate_scores(job)
+    likes = {number: _likes(candidates, scores[..., slot]) for slot, number in enumerate(kept)}
+    labelled = Counter(pair["cluster"] for pair in pairs)
+    return [
+        {"number": n, "noisy_size": size, "share": share, "pairs": labelled[n], "likes": likes.get(n, [])}
+        for n, (size, share) in enumerate(zip(release["noisy_sizes"], release["shares"], strict=True))
+    ]
+
+
+def _likes(candidates: list[Json], scores: Floats) -> list[Json]:
+    """The prompts on which the cluster feels most strongly."""
+    pairs = [pair for pair in map(best_against_worst, candidates, scores) if pair]
+    return sorted(pairs, key=lambda pair: -pair["margin"])[:_LIKES]
+
+
+def _size_noise(job: Job[Settings]) -> float:
+    """The standard deviation of the noise on a cluster's size. A lone camp's size is the count of all."""
+    events = [
+        e for name in ("pca", "cluster") for e in read_document(job.inputs[f"releases/{name}.json"])["events"]
+    ]
+    noise = {event["name"]: event["noise_multiplier"] for event in events}
+    alone = len(read_arrays(job.inputs["releases/cluster.safetensors"])["shares"]) == 1
+    return float(noise["unit_count" if alone and "unit_count" in noise else "histogram"])
+
+
+def _curve(steps: list[Json]) -> Json:
+    """Points for a drawing 300 wide and 100 high."""
+    losses = np.array([step["loss"] for step in steps])
+    heights = 100 - 96 * losses / (losses.max() or 1)
+    points = (f"{x:.1f},{y:.1f}" for x, y in zip(np.linspace(0, 300, len(losses)), heights, strict=True))
+    return {"points": " ".join(points), "steps": len(losses), "first": losses[0], "last": losses[-1]}

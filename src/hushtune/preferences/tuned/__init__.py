@@ -1,0 +1,1 @@
+"""The `tuned` recipe's side of the embed, pca, cluster and reward stages."""

@@ -1,0 +1,65 @@
+"""Noisy gradient descent on the Bradley-Terry loss, over all units at each step, for every camp at once."""
+
+import math
+
+import numpy as np
+from scipy.special import expit
+
+from hushtune.privacy.clipping import ClippedSums
+from hushtune.privacy.gaussian import Floats, Gaussian
+from hushtune.privacy.noise import Flags, Integers
+
+# A vote's gradient has this length at the start, and a greater one only when the reward gets it wrong.
+L2_CLIP_NORM = 0.5
+_MOMENTUM = 0.8
+# Three limits on the sum of the step sizes: against the noise, a strong signal, and overshooting.
+_PER_NOISE, _PER_SIGNAL, _PER_STEP = 1.0, 20.0, 60.0
+
+
+class Descent:
+    """`rows` have length at most 1. `sizes`, the camps' numbers of units, are already noisy."""
+
+    def __init__(
+        self, rows: Floats, slots: Integers, units: Integers, sizes: Floats, mechanism: Gaussian
+    ) -> None:
+        self.weights = np.zeros((len(sizes), rows.shape[1]))
+        self._rows, self._slots, self._sizes, self._mechanism = rows, slots, sizes, mechanism
+        self._sums = ClippedSums(rows, slots, units, len(sizes))
+        self._velocity, self._tail = np.zeros_like(self.weights), np.zeros_like(self.weights)
+        self._steps, self._step_sizes = mechanism.event.count, np.zeros(len(sizes))
+        self._tail_steps = math.ceil(self._steps / 4)
+        self._shares: list[float] = []
+
+    def step(self, active: Flags, share: float) -> None:
+        """One step on the `active` rows, which belong to about `share` of the units."""
+        margins = np.take_along_axis(self._rows @ self.weights.T, self._slots[:, None], axis=1)[:, 0]
+        total = self._sums.of(active * expit(-margins), L2_CLIP_NORM)
+        noisy = self._mechanism.add_noise(total, l2_sensitivity=L2_CLIP_NORM)
+        uphill = noisy / (share * self._sizes[:, None])
+        if not self._shares:
+            self._step_sizes = self._horizons(uphill, share) / self._steps
+        self._shares.append(share)
+        self._velocity += (1 - _MOMENTUM) * (uphill - self._velocity)
+        self.weights = self.weights + self._step_sizes[:, None] * self._velocity
+        if len(self._shares) > self._steps - self._tail_steps:
+            self._tail += self.weights
+
+    def averaged(self) -> Floats:
+        """The mean of the last quarter of the steps, which evens out their noise."""
+        return self._tail / self._tail_steps
+
+    def noise_variances(self) -> Floats:
+        """For each camp, of one coordinate of `averaged`. It is less where the data pulls it back."""
+        ages = np.arange(self._steps - self._tail_steps, self._steps)[:, None] - np.arange(self._steps) + 1
+        influence = (1 - _MOMENTUM ** np.maximum(ages, 0)).mean(axis=0) / np.array(self._shares)
+        scale = self._mechanism.event.noise_multiplier * L2_CLIP_NORM * self._step_sizes / self._sizes
+        return np.square(scale) * np.square(influence).sum()
+
+    def _horizons(self, first_gradient: Floats, share: float) -> Floats:
+        """How far to descend. Noise piles up on the way, so few units or an easy taste stop sooner."""
+        noise_multiplier, width = self._mechanism.event.noise_multiplier, first_gradient.shape[1]
+        noise_power = (width + math.sqrt(2 * width)) * np.square(noise_multiplier / (share * self._sizes))
+        signal_power = np.square(first_gradient / L2_CLIP_NORM).sum(axis=1) - noise_power
+        by_noise = _PER_NOISE * self._sizes * math.sqrt(self._steps) / noise_multiplier
+        by_signal = _PER_SIGNAL / np.maximum(signal_power, 1e-9)
+        return np.minimum(np.minimum(by_noise, by_signal), _PER_STEP * self._steps)

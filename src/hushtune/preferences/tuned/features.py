@@ -1,0 +1,75 @@
+"""What the tuned rewards see of a reply. Each row depends on its own prompt and reply alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hushtune.data.dialogue import user_turns
+from hushtune.data.pairs import both_sides
+from hushtune.data.tables import Arrays
+from hushtune.files import Json
+from hushtune.preferences import holdout
+from hushtune.preferences.lots import lottery, unit_numbers
+from hushtune.preferences.settings import Settings
+from hushtune.preferences.tuned import risk
+from hushtune.preferences.tuned.calibration import CALIBRATING_SHARE
+from hushtune.preferences.tuned.style import style_of
+from hushtune.privacy.gaussian import Floats
+
+# Against the embedding, which has length 1.
+_STYLE_WEIGHT, _RELEVANCE_WEIGHT = 0.15, 0.7
+
+
+def embed(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
+    arrays = pair_features(pairs, models["embed.model"], settings.embed.max_tokens)
+    return holdout.set_apart(arrays, pairs, settings.data.holdout)
+
+
+def pair_features(pairs: Sequence[Json], folder: Path, max_tokens: int) -> Arrays:
+    rows, angles = describe(*both_sides(pairs), folder, max_tokens)
+    return {
+        "differences": np.subtract(*np.split(rows, 2)),
+        "angles": angles[: len(pairs)],
+        "units": unit_numbers(pairs),
+        "calibrating": lottery(pairs, "calibration") < CALIBRATING_SHARE,
+    }
+
+
+def margins(features: Arrays, pca: Arrays, weights: Floats) -> Floats:
+    """Chosen minus rejected, with a column a camp."""
+    # Not `@`: a sign must not turn on how BLAS rounds a row among others.
+    rows = risk.in_context(features["differences"], features["angles"])
+    return np.einsum("nd,kd->nk", rows, weights)
+
+
+def scored_rows(
+    prompts: Sequence[str], replies: Sequence[str], folder: Path, max_tokens: int, pca: Arrays
+) -> Floats:
+    """What the weights are applied to, for each reply."""
+    return risk.in_context(*describe(prompts, replies, folder, max_tokens))
+
+
+def describe(
+    prompts: Sequence[str], replies: Sequence[str], folder: Path, max_tokens: int
+) -> tuple[Floats, Floats]:
+    """A row for each reply, and the angle that stands for its request's risk.
+
+    The row is the embedder's middle layer, the reply's style, and how near its meaning is to the request.
+    The last layer is trained to forget tone and wording, which is much of what people vote on.
+    """
+    from hushtune.models.embedding import Embedder
+
+    embedder = Embedder(folder, max_tokens)
+    turns = {prompt: user_turns(prompt) for prompt in dict.fromkeys(prompts)}
+    requests = embedder.embed([" ".join(turns[prompt]) for prompt in prompts], [""] * len(prompts))
+    meaning, wording = embedder.at_two_depths(replies)
+    styles = {
+        (prompt, reply): style_of(prompt, turns[prompt][-1], reply)
+        for prompt, reply in dict.fromkeys(zip(prompts, replies, strict=True))
+    }
+    style = np.array([styles[key] for key in zip(prompts, replies, strict=True)])
+    relevance = np.einsum("nd,nd->n", requests, meaning)
+    rows = np.column_stack([wording, _STYLE_WEIGHT * style, _RELEVANCE_WEIGHT * relevance])
+    ends = (embedder.embed(texts, [""] * len(texts)) for texts in (risk.HARMFUL, risk.ORDINARY))
+    return rows.astype(np.float32), risk.angles_of(requests, *ends)

@@ -1,0 +1,180 @@
+# Each stage calls the runner that `hushtune run` and the Prefect flow use. The private file is no
+# dependency, because dvc.lock would publish its hash and size: ingest always runs, and writes a random id.
+# `persist` keeps pulled releases in place for a colleague who has no vault.
+stages:
+  ingest:
+    desc: private
+    cmd: hushtune stage ingest
+    always_changed: true
+    params:
+      - data.name
+      - data.private
+      - data.user_column
+      - privacy.unit
+    outs:
+      - out/receipts/ingest.json: {persist: true}
+
+  embed:
+    desc: private
+    cmd: hushtune stage embed
+    deps:
+      - out/receipts/ingest.json
+    params:
+      - embed.model
+      - embed.max_tokens
+    outs:
+      - out/receipts/embed.json: {persist: true}
+
+  pca:
+    desc: release
+    cmd: hushtune stage pca
+    deps:
+      - out/receipts/embed.json
+    params:
+      - privacy.epsilon
+      - privacy.delta
+      - privacy.unit
+      - pca.dimensions
+      - pca.share
+    outs:
+      - out/releases/pca.safetensors: {persist: true}
+      - out/releases/pca.json: {persist: true}
+      - out/receipts/pca.json: {persist: true}
+
+  cluster:
+    desc: release
+    cmd: hushtune stage cluster
+    deps:
+      - out/receipts/embed.json
+      - out/releases/pca.safetensors
+      - out/releases/pca.json
+    params:
+      - privacy.epsilon
+      - privacy.delta
+      - privacy.unit
+      - cluster.count
+      - cluster.iterations
+      - cluster.share
+    outs:
+      - out/releases/cluster.safetensors: {persist: true}
+      - out/releases/cluster.json: {persist: true}
+      - out/receipts/cluster.json: {persist: true}
+
+  reward:
+    desc: release
+    cmd: hushtune stage reward
+    deps:
+      - out/receipts/embed.json
+      - out/releases/pca.safetensors
+      - out/releases/pca.json
+      - out/releases/cluster.safetensors
+      - out/releases/cluster.json
+    params:
+      - privacy.epsilon
+      - privacy.delta
+      - privacy.unit
+      - reward.recipe
+      - reward.steps
+      - reward.epochs
+      - reward.learning_rate
+      - reward.l2_clip_norm
+    outs:
+      - out/releases/reward.safetensors: {persist: true}
+      - out/releases/reward.json: {persist: true}
+      - out/receipts/reward.json: {persist: true}
+
+  candidates:
+    desc: public
+    cmd: hushtune stage candidates
+    deps:
+      - ${data.prompts}
+    params:
+      - seed
+      - data.prompts
+      - candidates
+    outs:
+      - out/candidates.parquet
+      - out/receipts/candidates.json
+
+  pairs:
+    desc: public
+    cmd: hushtune stage pairs
+    deps:
+      - out/releases/pca.safetensors
+      - out/releases/pca.json
+      - out/releases/reward.safetensors
+      - out/releases/reward.json
+      - out/candidates.parquet
+    params:
+      - seed
+      - embed.model
+      - pairs.min_margin
+    outs:
+      - out/pairs.parquet
+      - out/pairs.jsonl
+      - out/receipts/pairs.json
+
+  align:
+    desc: public
+    cmd: hushtune stage align
+    deps:
+      - out/pairs.parquet
+      - out/pairs.jsonl
+    params:
+      - seed
+      - align
+    outs:
+      - out/model
+      - out/plots/sft.json
+      - out/plots/dpo.json
+      - out/receipts/align.json
+
+  judge:
+    desc: public
+    cmd: hushtune stage judge
+    deps:
+      - out/model
+      - out/plots/sft.json
+      - out/plots/dpo.json
+      - ${data.prompts}
+    params:
+      - data.prompts
+      - align.model
+      - judge
+    outs:
+      - out/verdicts.parquet
+      - out/receipts/judge.json
+
+  report:
+    desc: public
+    cmd: hushtune stage report
+    deps:
+      - out/releases/pca.safetensors
+      - out/releases/pca.json
+      - out/releases/cluster.safetensors
+      - out/releases/cluster.json
+      - out/releases/reward.safetensors
+      - out/releases/reward.json
+      - out/candidates.parquet
+      - out/pairs.parquet
+      - out/pairs.jsonl
+      - out/model
+      - out/plots/sft.json
+      - out/plots/dpo.json
+      - out/verdicts.parquet
+      - hushtune.lock
+    params:
+      - data.public_test
+      - embed.model
+    outs:
+      - out/metrics.json
+      - out/privacy.json
+      - out/report.html
+      - out/receipts/report.json
+
+metrics:
+  - out/metrics.json
+
+plots:
+  - out/plots/sft.json: {x: step, y: loss, title: SFT loss}
+  - out/plots/dpo.json: {x: step, y: loss, title: DPO loss}
