@@ -1,5 +1,6 @@
 """Tasks around hushtune's runner. Prefect learns a stage's name and state, and nothing of its data."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from prefect import State, Task, get_run_logger, task
@@ -19,7 +20,8 @@ def stage_task(stage: str, description: str) -> Task[[str], Any]:
         for note in result.notes:
             get_run_logger().info(note)
         name = "Off" if result.off else "Cached" if result.cached else "Completed"
-        return Completed(name=name, data=result)
+        # Prefect would trace a dataclass's fields by identity, and draw false edges between equal ones.
+        return Completed(name=name, data=SimpleNamespace(**vars(result)))
 
     return run
 

@@ -12,11 +12,7 @@ from hushtune.privacy.gaussian import Gaussian
 from hushtune.privacy.noise import Noise
 
 STAGES = ["pca", "cluster", "reward"]
-HELD_OUT = f"{canaries.USER}, held out"
-OTHERS = [
-    *((stage, canaries.USER) for stage in ("pca-raters", "cluster-raters", "reward-tuned", "finetune")),
-    ("reward-tuned", HELD_OUT),
-]
+OTHERS = ["pca-raters", "cluster-raters", "reward-tuned", "holdout", "finetune"]
 
 
 def finding(stage, canary, trials):
@@ -33,15 +29,15 @@ def test_the_real_mechanisms_stand(stage, canary):
     assert not found.refutes_claim and found.epsilon_claimed == pytest.approx(1, abs=0.05)
 
 
-@pytest.mark.parametrize(("stage", "canary"), OTHERS)
-def test_the_other_mechanisms_stand_and_a_tenth_of_their_noise_is_caught(monkeypatch, stage, canary):
-    found = finding(stage, canary, 600)
+@pytest.mark.parametrize("stage", OTHERS)
+def test_the_other_mechanisms_stand_and_a_tenth_of_their_noise_is_caught(monkeypatch, stage):
+    found = finding(stage, canaries.USER, 600)
     assert not found.refutes_claim and found.epsilon_claimed == pytest.approx(1, abs=0.1)
     add_noise = Gaussian.add_noise
     monkeypatch.setattr(
         Gaussian, "add_noise", lambda self, total, l2_sensitivity: add_noise(self, total, l2_sensitivity / 10)
     )
-    assert finding(stage, canary, 2000).refutes_claim
+    assert finding(stage, canaries.USER, 1500).refutes_claim
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -116,9 +112,7 @@ def test_an_output_that_is_no_number_counts_as_evidence():
 def test_the_command_spends_nothing_and_fails_when_a_claim_does(command, monkeypatch, tmp_path):
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "vault"))
     findings = json.loads(command("audit", "--json", "--trials", "100"))
-    assert {found["mechanism"] for found in findings} == {
-        f"preferences.{stage}" for stage in [*STAGES, *dict(OTHERS)]
-    }
+    assert {found["mechanism"] for found in findings} == {f"preferences.{stage}" for stage in STAGES + OTHERS}
     assert all(0 <= found["epsilon_lower_bound"] <= found["epsilon_claimed"] for found in findings)
     assert not (tmp_path / "vault").exists()
     monkeypatch.setattr(cluster, "noisy_sizes", exact_sizes)

@@ -43,7 +43,8 @@ def test_todays_features_are_those_that_the_rewards_were_trained_on(stored):
     before = read_arrays(path)
     path.unlink()
     hushtune.run(until="embed", overrides={"privacy.epsilon": 1})
-    assert list(after := read_arrays(path)) == list(before)
+    after = read_arrays(path)
+    assert list(after) == list(before)
     for name, rows in before.items():
         np.testing.assert_allclose(after[name], rows, atol=1e-4)
 

@@ -29,7 +29,7 @@ if os.environ.get("BREAK_TOKENIZER"):
     import logging
     import warnings
 
-    from hushtune.preferences import features
+    from hushtune.preferences.tuned import features
 
     def embed(settings, pairs, models):
         telling = f"{len(pairs)} rows, such as {pairs[0]}"

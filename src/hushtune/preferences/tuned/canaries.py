@@ -3,18 +3,20 @@
 import numpy as np
 
 from hushtune.data.tables import Arrays
-from hushtune.preferences.canaries import RECORD, USER, experiment
+from hushtune.preferences import holdout
+from hushtune.preferences.canaries import USER, experiment
 from hushtune.preferences.settings import Settings
 from hushtune.preferences.trials import settings_with
+from hushtune.preferences.tuned import shares
 from hushtune.privacy.audit import Experiment
-from hushtune.privacy.gaussian import Floats
+from hushtune.privacy.gaussian import Floats, Gaussian
 
 
 def experiments() -> list[Experiment]:
-    return [*_tastes(), *_camps(), *_reward(), *_holdout()]
+    return [_tastes(), _camps(), _reward(), _holdout()]
 
 
-def _tastes() -> list[Experiment]:
+def _tastes() -> Experiment:
     """The crowd's taste lies along one axis, and the canary's at 45 degrees."""
     crowd = np.tile([1.0, 0.0], (40, 1))
 
@@ -22,10 +24,10 @@ def _tastes() -> list[Experiment]:
         return np.append(released["basis"][0] * released["basis"][1], released["noisy_count"])
 
     inputs = _raters(crowd, np.full((50, 2), 1000.0))
-    return [experiment("pca", USER, _settings(1.85), inputs, {}, view)]
+    return experiment("pca", USER, _settings(1.85), inputs, {}, view)
 
 
-def _camps() -> list[Experiment]:
+def _camps() -> Experiment:
     """Two camps of opposite taste. The canary joins the first, and pulls its centre sideways."""
     crowd = np.repeat([[1.0, 0.0], [-1.0, 0.0]], [90, 60], axis=0)
 
@@ -34,44 +36,35 @@ def _camps() -> list[Experiment]:
 
     parents = {"pca": {"basis": np.eye(2), "noisy_count": np.array([150.0])}}
     inputs = _raters(crowd, np.tile([1000.0, 800.0], (50, 1)))
-    return [experiment("cluster", USER, _settings(3.4), inputs, parents, view)]
+    return experiment("cluster", USER, _settings(3.4), inputs, parents, view)
 
 
-def _reward() -> list[Experiment]:
+def _reward() -> Experiment:
     """The crowd is one zero row, so the weights are the canary's gradients and the noise."""
-    return [
-        experiment("reward", name, _settings(1.3), _raters(np.zeros((1, 1)), canary), _ONE_CAMP, _weights)
-        for name, canary in ((RECORD, np.array([[1000.0]])), (USER, np.ones((50, 1))))
-    ]
+    parents: dict[str, Arrays] = {"pca": {}, "cluster": {"noisy_sizes": np.ones(1), "shares": np.ones(1)}}
+    inputs = _raters(np.zeros((1, 1)), np.full((50, 1), 1000.0))
+    return experiment("reward", USER, _settings(1.3), inputs, parents, lambda made: made["weights"].ravel())
 
 
-def _holdout() -> list[Experiment]:
-    """The canary is held out, and its longer replies win where the crowd's lose."""
+def _holdout() -> Experiment:
+    """Most of the crowd goes against the reward and against length, and the canary with both."""
+    crowd = np.repeat([[-1.0], [1.0]], [80, 20], axis=0)
+    settings, inputs = _settings(3.4, held_out=0.5), _raters(crowd, np.ones((50, 1)))
 
-    def view(released: Arrays) -> Floats:
-        return released["holdout"][:2].ravel()
+    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
+        margins = inputs[present]["differences"]
+        held = inputs[present] | {"lengths": np.where(margins > 0, [10, 9], [9, 10])}
+        return holdout.release(margins, np.ones(1), held, noise["holdout"])["holdout"][:, 0]
 
-    def held(inputs: Arrays) -> Arrays:
-        lengths = np.where(inputs["units"][:, None] < 40, [9, 10], [10, 9])
-        apart = {f"held.{name}": rows for name, rows in (inputs | {"lengths": lengths}).items()}
-        return {name: rows[:0] for name, rows in inputs.items()} | apart
-
-    inputs = {present: held(rows) for present, rows in _raters(np.ones((40, 1)), -np.ones((50, 1))).items()}
-    return [experiment("reward", f"{USER}, held out", _settings(1.3, holdout=0.5), inputs, _ONE_CAMP, view)]
-
-
-_ONE_CAMP: dict[str, Arrays] = {"pca": {}, "cluster": {"noisy_sizes": np.ones(1), "shares": np.ones(1)}}
+    events = [event for event in shares.events(settings)["reward"] if event.name == "holdout"]
+    return Experiment("preferences.holdout", USER, events, settings.privacy.delta, observe)
 
 
-def _weights(released: Arrays) -> Floats:
-    return released["weights"].ravel()
-
-
-def _settings(epsilon: float, holdout: float | None = None) -> Settings:
+def _settings(epsilon: float, held_out: float | None = None) -> Settings:
     """`epsilon` is the whole run's, chosen so that the stage's share of it is near 1."""
     few_steps = {"pca.dimensions": 1, "cluster.iterations": 1, "tuned.steps": 2}
     return settings_with(
-        {"privacy": {"epsilon": epsilon, "unit": "user"}, "data.holdout": holdout, **few_steps}
+        {"privacy": {"epsilon": epsilon, "unit": "user"}, "data.holdout": held_out, **few_steps}
     )
 
 
