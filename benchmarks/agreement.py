@@ -1,56 +1,113 @@
-"""How often the released rewards agree with real people, on pairs that they were not trained on.
+"""How often the tuned rewards agree with real people, on pairs that they were not trained on.
 
-    python benchmarks/agreement.py PAIRS FOLDER
+    python benchmarks/agreement.py DATA CACHE [--set-aside]
 
-A fifth of PAIRS is held out, and the default settings are released several times on the rest, since each
-release has its own noise. FOLDER gets a workspace and a vault of its own, so use it on public data only.
+DATA holds hh_harmless.jsonl.gz, hh_helpful.jsonl.gz and ukp_votes.parquet, and CACHE keeps their embeddings.
+It cross-validates on four fifths of each set. With --set-aside it trains on those and tests on the last
+fifth, which is for a finished recipe and never for choosing one.
 """
 
 import argparse
-import os
-import statistics
+from collections.abc import Callable
 from pathlib import Path
 
-import hushtune
-from hushtune.data.dialogue import ASSISTANT
-from hushtune.data.pairs import read_pairs
-from hushtune.data.tables import jsonl_lines
-from hushtune.files import digest_of
+import numpy as np
+from scipy.special import expit
+from splits import Labelled, conversations, debates
+
+from hushtune.data.pairs import both_sides
+from hushtune.data.tables import arrays_bytes, read_arrays
+from hushtune.models import hub
+from hushtune.preferences import trials
+from hushtune.preferences.agreement import points_of
+from hushtune.preferences.settings import Embed
+from hushtune.preferences.sweep import features_of
+from hushtune.privacy.accounting import calibrate
+from hushtune.privacy.clipping import ClippedSums
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.gaussian import Gaussian
+from hushtune.privacy.noise import Noise
+from hushtune.terminal import table
+
+EPSILON, DELTA = 2.0, 1e-5
+# Step sizes of 10, 30 and 100 do no better on the folds.
+PLAIN_STEPS, PLAIN_STEP_SIZE = 20, 3
 
 
-def is_held_out(pair: dict[str, str]) -> bool:
-    """By the first turn, so that no conversation has pairs on both sides."""
-    first_turn = pair["prompt"].removeprefix("Human: ").partition(ASSISTANT)[0]
-    return int(digest_of(first_turn.strip()), 16) % 5 == 0
+def embedded(data: Labelled, cache: Path) -> dict:
+    """The tuned features, and `plain`: the difference between the replies' usual embeddings."""
+    if not cache.exists():
+        from hushtune.models.embedding import Embedder
+
+        folder, (_, replies) = hub.fetch(Embed().model, Path()), both_sides(data.pairs)
+        plain = Embedder(folder, Embed().max_tokens).embed([""] * len(replies), replies)
+        features = features_of("tuned", data.pairs, folder) | {"plain": np.subtract(*np.split(plain, 2))}
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        cache.write_bytes(arrays_bytes(features))
+    return read_arrays(cache)
 
 
-def agreements(pairs: Path, folder: Path, repeats: int) -> list[float]:
-    os.environ["HUSHTUNE_HOME"] = str(folder / "vault")
-    workspace, rows = hushtune.init(folder / "workspace"), read_pairs(pairs)
-    for name, held_out in (("test", True), ("train", False)):
-        part = [row for row in rows if is_held_out(row) == held_out]
-        (folder / f"{name}.jsonl").write_text("".join(jsonl_lines(part)))
-    hushtune.open_budget("benchmark", epsilon=2 * repeats, delta=1e-6 * (repeats + 1))
-    overrides = {
-        "data.name": "benchmark",
-        "data.private": str(folder / "train.jsonl"),
-        "privacy.unit": "record",
+def load(folder: Path, cache: Path) -> dict[str, tuple[Labelled, dict]]:
+    sets = {
+        "HH harmless": conversations(folder / "hh_harmless.jsonl.gz"),
+        "HH helpful": conversations(folder / "hh_helpful.jsonl.gz"),
+        "UKP votes": debates(folder / "ukp_votes.parquet"),
     }
-    results = []
-    for repeat in range(repeats):
-        # The same settings would replay the same release. A hair less epsilon pays for a new one.
-        overrides["privacy.epsilon"] = 2 - repeat / 1e6
-        hushtune.run(workspace, overrides=overrides, until="reward", spend=True)
-        score = hushtune.score(folder / "test.jsonl", workspace, overrides=overrides)
-        print(f"{score.agreement:.1%} of {score.pairs} held-out pairs", flush=True)
-        results.append(score.agreement)
-    return results
+    loaded = {name: (data, embedded(data, cache / f"{name}.safetensors")) for name, data in sets.items()}
+    (first, one), (second, other) = loaded["HH harmless"], loaded["HH helpful"]
+    joined = (
+        np.concatenate([getattr(first, name), getattr(second, name)]) for name in ("groups", "aside", "folds")
+    )
+    mixed = Labelled(first.pairs + second.pairs, *joined, "record")
+    features = {name: np.concatenate([one[name], other[name]]) for name in one}
+    return loaded | {"both mixed": (mixed, features | {"units": np.arange(len(mixed.pairs))})}
+
+
+def plain_points(features: dict, test: np.ndarray) -> np.ndarray:
+    """The baseline: one DP linear reward on the usual embeddings, by 20 full-batch steps."""
+
+    def events(noise: float) -> list[GaussianEvent]:
+        return [GaussianEvent("gradient", noise, PLAIN_STEPS)]
+
+    mechanism = Gaussian(events(calibrate(events, EPSILON, DELTA))[0], Noise())
+    rows, units = features["plain"][~test].astype(float), features["units"][~test]
+    sums, weights = ClippedSums(rows, np.zeros(len(rows), int), units, 1), np.zeros(rows.shape[1])
+    # The baseline is given the exact count, which a release could not use.
+    step_size = PLAIN_STEP_SIZE / len(np.unique(units))
+    for _ in range(PLAIN_STEPS):
+        weights += step_size * mechanism.add_noise(sums.of(expit(-rows @ weights), 0.5), 0.5)[0]
+    return points_of((features["plain"][test] @ weights)[:, None], np.ones(1), features["lengths"][test])
+
+
+def measure(data: Labelled, features: dict, set_aside: bool, draws: int) -> tuple[str, ...]:
+    settings = trials.settings_with({"privacy": {"epsilon": EPSILON, "delta": DELTA, "unit": data.unit}})
+    if set_aside:
+        tests, groups = [data.aside], data.groups[data.aside]
+    else:
+        features = {name: rows[~data.aside] for name, rows in features.items()}
+        tests = [data.folds[~data.aside] == fold for fold in np.unique(data.folds[~data.aside])]
+        groups = np.concatenate([data.groups[~data.aside][test] for test in tests])
+
+    def drawn(points_on: Callable, count: int = draws) -> np.ndarray:
+        return np.array([np.concatenate([points_on(test) for test in tests]) for _ in range(count)])
+
+    tuned = drawn(lambda test: trials.held_out_points(settings, features, test))
+    exact = drawn(lambda test: trials.held_out_points(settings, features, test, noisy=False), 1)
+    plain = drawn(lambda test: plain_points(features, test))
+    estimates = (trials.mean_with_interval(p[..., 0], groups) for p in (tuned, tuned - plain))
+    agreement, gain = (f"{100 * mean:.1f} +-{100 * reach:.1f}" for mean, reach in estimates)
+    others = (exact[..., 0], plain[..., 0], tuned[..., 1], tuned[..., 2])
+    return str(len(groups)), agreement, *(f"{100 * np.nanmean(points):.1f}" for points in others), gain
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("pairs", "folder"):
-        parser.add_argument(name, type=lambda text: Path(text).resolve())
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("cache", type=Path)
+    parser.add_argument("--set-aside", action="store_true")
+    parser.add_argument("--draws", type=int, default=5)
     arguments = parser.parse_args()
-    print(f"mean {statistics.mean(agreements(arguments.pairs, arguments.folder, arguments.repeats)):.1%}")
+    rows = [("", "pairs", "tuned", "no noise", "plain DP", "longer wins", "equal length", "tuned - plain")]
+    for name, (data, features) in load(arguments.data, arguments.cache).items():
+        rows.append((name, *measure(data, features, arguments.set_aside, arguments.draws)))
+    print("\n".join(table(rows)))

@@ -1,0 +1,36 @@
+"""The public preference sets, each with the fifth that was set aside before any tuning."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hushtune.data.pairs import read_pairs
+from hushtune.files import digest_of
+from hushtune.preferences.sweep import groups_of
+
+
+@dataclass
+class Labelled:
+    pairs: list
+    groups: np.ndarray
+    """A conversation or a topic. None is on both sides of any split."""
+    aside: np.ndarray
+    folds: np.ndarray
+    unit: str
+
+
+def conversations(path: Path) -> Labelled:
+    pairs = read_pairs(path)
+    groups = np.array(groups_of(path, pairs, None), object)
+    lots = np.array([int(digest_of(group), 16) % 25 for group in groups])
+    return Labelled(pairs, groups, lots % 5 == 0, lots // 5, "record")
+
+
+def debates(path: Path) -> Labelled:
+    """Three of the sixteen topics are set aside, and the rest make four folds."""
+    pairs = read_pairs(path, "user_id")
+    groups = np.array(groups_of(path, pairs, "topic"), object)
+    topics = sorted(set(groups), key=digest_of)
+    places = np.array([topics.index(group) for group in groups]) - len(topics) // 5
+    return Labelled(pairs, groups, places < 0, places % 4, "user")
