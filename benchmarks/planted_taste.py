@@ -56,12 +56,13 @@ if __name__ == "__main__":
     (workspace / "data/test.jsonl").write_text("".join(jsonl_lines(warm_against_brisk())))
     hushtune.open_budget("sample-preferences", epsilon=8, delta=1e-5)
     for cluster in (0, 1):
-        settings = {"pairs.cluster": cluster, "data.public_test": "data/test.jsonl", "control.enabled": True}
-        hushtune.run(workspace, overrides=settings)
+        settings = {"pairs.cluster": cluster, "data.public_test": "data/test.jsonl"}
+        # The judge plays no part here.
+        hushtune.run(workspace, overrides=settings | {"judge.max_prompts": 1})
         test = json.loads((workspace / "out/metrics.json").read_text())["public_test"]
-        print(f"cluster {cluster}: its reward prefers warm in {percent(test['by_cluster'][str(cluster)])}")
-        for model, figure in test["implicit_reward"].items():
-            print(
-                f"  the {model} model in {percent(figure['agreement'])} {span(figure['interval'])}",
-                flush=True,
-            )
+        model = test["implicit_reward"]["aligned"]
+        print(
+            f"Cluster {cluster} prefers warm in {percent(test['by_cluster'][str(cluster)])}, and its model "
+            f"in {percent(model['agreement'])} {span(model['interval'])}.",
+            flush=True,
+        )

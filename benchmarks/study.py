@@ -106,7 +106,7 @@ if __name__ == "__main__":
     for path in ("pairs", "prompts", "folder"):
         parser.add_argument(path, type=lambda text: Path(text).resolve())
     parser.add_argument("--prompt-count", type=int, default=300)
-    parser.add_argument("--test-pairs", type=int, default=250)
+    parser.add_argument("--test-pairs", type=int, default=200)
     arguments = parser.parse_args()
     shared = prepare(arguments.pairs, arguments.prompts, arguments.prompt_count, arguments.folder)
     shared["judge.max_test_pairs"] = arguments.test_pairs
