@@ -117,3 +117,9 @@ def test_score_never_spends(finished, command, no_noise):
     assert "Nothing has been released" in command(
         "score", finished.private, "--set", "privacy.epsilon=1", status=3
     )
+
+
+def test_the_judges_record_stands_beside_its_verdicts(finished, command):
+    record = finished.json("out/metrics.json")["judge"]["agreement_with_people"]
+    said = f"agrees with people on {record['agreement']:.1%}"
+    assert said in command("run") and said in (finished.root / "out/report.html").read_text()
