@@ -132,7 +132,7 @@ def score(file: PathName, workspace: PathName = ".", *, overrides: Overrides = N
     nothing, and stores nothing."""
     from hushtune.preferences.evaluation import score_file
 
-    return score_file(located(os.fspath(file)), Workspace.load(workspace, overrides))
+    return score_file(located(os.fspath(file)), _of_preferences("score", workspace, overrides))
 
 
 def export(
@@ -144,7 +144,7 @@ def export(
     """
     from hushtune.preferences.export import export_pairs
 
-    return export_pairs(Workspace.load(workspace, overrides), Path(folder), formats)
+    return export_pairs(_of_preferences("export", workspace, overrides), Path(folder), formats)
 
 
 def benchmark(
@@ -177,6 +177,12 @@ def audit(*, trials: int = 15_000) -> list["Finding"]:
         raise BadInput("An audit needs at least 100 trials.")
     experiments = [e for name in PIPELINES for e in imported(pipeline_named(name).experiments)()]
     return [empirical.audit(experiment, trials, Noise()) for experiment in experiments]
+
+
+def _of_preferences(command: str, workspace: PathName, overrides: Overrides) -> Workspace:
+    if (name := (loaded := Workspace.load(workspace, overrides)).pipeline.name) != "preferences":
+        raise BadInput(f"{command} is for preference pairs. The {name} pipeline has all its results in out/.")
+    return loaded
 
 
 def _default_unit(name: str) -> str:

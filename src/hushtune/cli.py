@@ -67,7 +67,9 @@ def parser() -> argparse.ArgumentParser:
 def _add_setup(commands: Any) -> None:
     init = _command(commands, "init", "make a workspace with a sample, and set up Git and DVC")
     init.add_argument("folder", metavar="DIR")
-    init.add_argument("--pipeline", default="preferences", metavar="NAME", help="default: preferences")
+    init.add_argument(
+        "--pipeline", default="preferences", metavar="NAME", help="preferences (the default) or tables"
+    )
     init.add_argument(
         "--profile", default="laptop", help="laptop (the default), or server: the paper's models"
     )
@@ -134,7 +136,7 @@ def _add_files(commands: Any) -> None:
         command.add_argument("--as-prompts", action="store_true", help="read it as data.prompts is read")
         return command
 
-    check = reader("check", "show how a file of pairs is read (not private)")
+    check = reader("check", "show how a file of pairs, or a table, is read (not private)")
     check.add_argument("--user-column", metavar="NAME", help="default: this workspace's, else user_id")
     check.add_argument(
         "--prompts", metavar="FILE", help="public prompts to compare; default: this workspace's"
@@ -150,6 +152,26 @@ def _add_files(commands: Any) -> None:
         metavar="NAME",
         help="trl, trl-conversational, openai or csv; repeatable; default: all",
     )
+    _add_split(commands)
+
+
+def _add_split(commands: Any) -> None:
+    summary = "deal a table's rows out to made-up sites, for a federated study (not private)"
+    split = _command(commands, "split", summary, handler="tables.splitting:command")
+    split.add_argument("file", metavar="FILE")
+    split.add_argument("folder", metavar="DIR", help="a new or empty folder; it gets a file for each site")
+    split.add_argument("--sites", type=int, required=True, metavar="N")
+    split.add_argument("--by", choices=("iid", "label", "clustered"), default="iid", help="default: iid")
+    split.add_argument("--label", metavar="COLUMN", help="for --by label")
+    split.add_argument(
+        "--concentration",
+        type=float,
+        default=0.1,
+        metavar="A",
+        help="for --by label; lower skews more; default: 0.1",
+    )
+    split.add_argument("--user-column", metavar="NAME", help="keep each user's rows at one site")
+    split.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
 
 
 def _add_looking(commands: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from hushtune import api, display, extras
 from hushtune.errors import BadInput, HushtuneError
-from hushtune.file_commands import NOT_PRIVATE, columns_in, settings_here
+from hushtune.file_commands import NOT_PRIVATE, columns_in, workspace_here
 from hushtune.preferences import summary
 from hushtune.settings import parse_overrides
 from hushtune.stages import vault
@@ -32,7 +32,7 @@ def init(arguments: Namespace) -> None:
 
 
 def budget_open(arguments: Namespace) -> None:
-    here = settings_here()
+    here = workspace.settings if (workspace := workspace_here()) else None
     unit = arguments.unit or (here.privacy.unit if here and here.data.name == arguments.name else None)
     say(
         display.budget_line(

@@ -24,8 +24,10 @@ def budget_lines(budget: Budget) -> list[str]:
     rows = [("charged", "epsilon", "delta", "release", "id", "state", "settings")]
     for charge in budget.charges:
         cost = (charge["charged_at"], f"{charge['epsilon']:g}", f"{charge['delta']:g}")
-        for release in (release for release in budget.releases if release["charge"] == charge["id"]):
+        for release in (r for r in budget.releases if r["charge"] == charge["id"] and "round" not in r):
             state = "stored" if release["sha256"] else "unfinished"
+            if rounds := sum(part.get("of") == release["id"] for part in budget.releases):
+                state += f", {rounds} round{'s' * (rounds > 1)}"
             rows.append((*cost, release["stage"], release["id"][:8], state, _own_settings(release)))
             cost = ("", "", "")
     log = [("when", "action", "detail"), *((e["at"], e["action"], e["detail"]) for e in budget.log)]
@@ -66,4 +68,5 @@ def _own_settings(release: Json) -> str:
     own = {
         key.partition(".")[2]: value for key, value in release["settings"].items() if "privacy." not in key
     }
-    return " ".join(f"{key}={value}" for key, value in own.items())
+    # A schema or a workload is too long for a line. --json has them.
+    return " ".join(f"{key}={'...' if isinstance(v, dict | list) else v}" for key, v in own.items())

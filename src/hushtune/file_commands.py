@@ -17,6 +17,7 @@ from hushtune.files import Json
 from hushtune.preferences import inspection
 from hushtune.preferences.settings import Embed, Settings
 from hushtune.settings import parse_overrides
+from hushtune.stages.stage import imported
 from hushtune.stages.workspace import Workspace
 from hushtune.terminal import say, warn
 
@@ -26,7 +27,11 @@ NOT_PRIVATE = (
 
 
 def check(arguments: Namespace) -> None:
-    source, here = located(arguments.file, fresh=True), settings_here()
+    source, workspace = located(arguments.file, fresh=True), workspace_here()
+    if workspace and workspace.pipeline.inspection:
+        say(NOT_PRIVATE, *imported(workspace.pipeline.inspection)(source, workspace))
+        return
+    here = _preferences_in(workspace)
     if _is_prompts(arguments, here):
         say(NOT_PRIVATE, *inspection.prompt_lines(source, _prompt_column(arguments, here), here))
         return
@@ -41,7 +46,7 @@ def check(arguments: Namespace) -> None:
 
 
 def convert(arguments: Namespace) -> None:
-    source, here = located(arguments.file, fresh=True), settings_here()
+    source, here = located(arguments.file, fresh=True), _preferences_in(workspace_here())
 
     def records() -> Iterator[list[Json]]:
         if arguments.as_prompts:
@@ -68,14 +73,17 @@ def export(arguments: Namespace) -> None:
     say(*map(str, written))
 
 
-def settings_here() -> Settings | None:
+def workspace_here() -> Workspace | None:
     try:
-        settings = Workspace.load(".").settings
+        return Workspace.load(".")
     except BadInput as error:
         if Path("params.yaml").exists():
             warn(f"params.yaml is not used: {error}")
         return None
-    return settings if isinstance(settings, Settings) else None
+
+
+def _preferences_in(workspace: Workspace | None) -> Settings | None:
+    return workspace.settings if workspace and isinstance(workspace.settings, Settings) else None
 
 
 def columns_in(arguments: Namespace) -> Columns | None:

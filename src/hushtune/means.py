@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    from hushtune.data.tables import Arrays
+    from hushtune.federation.sites import Sites
     from hushtune.stages.memo import Memo
 
 T = TypeVar("T")
@@ -30,6 +32,16 @@ class Cluster(Protocol):
         """Each shard's number and result, once, in any order."""
 
 
+class Rounds(Protocol):
+    def next(self, draw: Callable[[], "Arrays"]) -> "Arrays":
+        """The next round as it was stored, or else as `draw` gives it, once that is stored."""
+
+
+class UnstoredRounds:
+    def next(self, draw: Callable[[], "Arrays"]) -> "Arrays":
+        return draw()
+
+
 @dataclass(frozen=True)
 class Means:
     vectors: "Memo | None" = None
@@ -40,6 +52,8 @@ class Means:
     devices: int = 1
     requests: int = 1
     embeds_on_cluster: bool = False
+    rounds: Rounds = field(default_factory=UnstoredRounds)
+    sites: "Sites | None" = None
 
 
 _CURRENT: ContextVar[Means | None] = ContextVar("means", default=None)

@@ -5,7 +5,7 @@ import pkgutil
 from hushtune.errors import BadInput
 from hushtune.stages.stage import Pipeline
 
-PIPELINES = {"preferences": "hushtune.preferences.pipeline:PIPELINE"}
+PIPELINES = {name: f"hushtune.{name}.pipeline:PIPELINE" for name in ("preferences", "tables")}
 
 
 def pipeline_named(name: object) -> Pipeline:

@@ -13,19 +13,15 @@ from hushtune.stages.versioning import dvc, git
 
 PROFILES = ("laptop", "server")
 
-FILES = (
-    "dvc.yaml",
-    "params.yaml",
-    "prefect.yaml",
-    "flows/__init__.py",
-    "flows/preferences.py",
-    "tasks/__init__.py",
-    "tasks/common.py",
-    "tasks/preferences.py",
-    "data/README.md",
-    "data/sample_preferences.jsonl",
-    "data/sample_prompts.jsonl",
-)
+_SHARED = ("flows/__init__.py", "tasks/__init__.py", "tasks/common.py")
+# The repository's root has these for preferences. Another pipeline keeps its own in its workspace/ folder,
+# under names that DVC does not look for.
+_OWN = {
+    "dvc.yaml": "dvc.yml",
+    "params.yaml": "params.yml",
+    "prefect.yaml": "prefect.yml",
+    "data/README.md": "data.md",
+}
 
 IGNORED = ("/out/", "/private/", "/.hushtune/", "/dvc_plots/", "__pycache__/")
 DVC_SWITCHES = {"core.analytics": "false", "core.check_update": "false", "studio.offline": "true"}
@@ -36,21 +32,37 @@ _PACKAGE = Path(__file__).parent
 def create(folder: Path, pipeline: Pipeline, profile: str) -> Path:
     if profile not in PROFILES:
         raise BadInput(f"There is no profile {profile!r}. Choose from: {', '.join(PROFILES)}.")
-    if taken := [name for name in FILES if (folder / name).exists()]:
+    profile_file, files = _PACKAGE / pipeline.name / f"{profile}.yaml", files_of(pipeline)
+    if profile != "laptop" and not profile_file.exists():
+        raise BadInput(f"The {pipeline.name} pipeline has no {profile} profile.")
+    if taken := [name for name in files if (folder / name).exists()]:
         raise BadInput(f"{folder} already has {taken[0]}, and init overwrites nothing.")
     if not shutil.which("git"):
         raise BadInput("A workspace needs Git, and git is not on the PATH.")
     try:
-        for name in FILES:
+        for name, source in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(template_folder() / name, folder / name)
+            shutil.copyfile(source, folder / name)
     except OSError as error:
         raise BadInput(f"{folder} cannot be written: {error.strerror}.") from None
     if profile != "laptop":
-        _apply_profile(folder / "params.yaml", _PACKAGE / pipeline.name / f"{profile}.yaml")
+        _apply_profile(folder / "params.yaml", profile_file)
     _ignore(folder / ".gitignore")
     _set_up_versioning(folder)
     return folder
+
+
+def files_of(pipeline: Pipeline) -> dict[str, Path]:
+    """Where each file of a new workspace comes from."""
+    own, code = (
+        _PACKAGE / pipeline.name / "workspace",
+        [f"{part}/{pipeline.name}.py" for part in ("flows", "tasks")],
+    )
+    names = [*_OWN, *_SHARED, *code, *(f"data/{name}" for name in pipeline.samples)]
+    return {
+        name: own / _OWN[name] if name in _OWN and own.is_dir() else template_folder() / name
+        for name in names
+    }
 
 
 def template_folder() -> Path:

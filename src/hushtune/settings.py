@@ -59,6 +59,9 @@ class CoreSettings(Section):
     privacy: PrivacySettings
     compute: Compute = Compute()
 
+    def private_names(self) -> tuple[str, ...]:
+        return (self.data.private,)
+
 
 S = TypeVar("S", bound=Section)
 

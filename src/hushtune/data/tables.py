@@ -1,5 +1,6 @@
 """Tables as Parquet and arrays as safetensors, each with a format version. Nothing is pickled."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -46,6 +47,15 @@ def read_parquet(path: Path) -> list[Json]:
     return rows
 
 
+def content_digest(records: Iterable[Json]) -> str:
+    """The same in any row order. It is not keyed, so for real data it must never leave the process."""
+    return hashlib.sha256(b"".join(sorted(map(row_digest, records)))).hexdigest()
+
+
+def row_digest(record: Json) -> bytes:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).digest()
+
+
 def jsonl_lines(rows: Iterable[Json]) -> Iterable[str]:
     """ASCII only, so that no tool splits a row at a Unicode line separator."""
     return (f"{json.dumps(row)}\n" for row in rows)
@@ -55,6 +65,14 @@ def arrays_bytes(arrays: Arrays) -> bytes:
     # safetensors writes an array's buffer as it lies, whatever its strides.
     packed = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     return safetensors.numpy.save(packed, metadata={_VERSION_KEY: str(FORMAT)})
+
+
+def json_array(value: Any) -> NDArray[np.uint8]:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def json_in(array: NDArray[np.uint8]) -> Any:
+    return json.loads(array.tobytes())
 
 
 def arrays_from(content: bytes) -> Arrays:

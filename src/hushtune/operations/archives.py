@@ -19,8 +19,16 @@ from hushtune.privacy.ledger import Account, accounts_in
 from hushtune.stages import vault
 
 # Embeddings are left out: they are large, and free to make again.
-_KEPT = ("releases/*.safetensors", "snapshots/*.parquet")
-_MEMBER = re.compile(r"ledger\.sqlite|data_sets/[0-9a-f]{32}/(releases|snapshots)/[0-9a-f]{32}\.[a-z]+")
+_KEPT = (
+    "releases/*.safetensors",
+    "snapshots/*.parquet",
+    "sites/*/secret",
+    "sites/*/*.snapshot",
+    "sites/*/*.sent",
+)
+_ID = "[0-9a-f]{32}"
+_STORED = rf"(releases|snapshots)/{_ID}\.[a-z]+|sites/{_ID}/(secret|{_ID}\.snapshot|{_ID}-{_ID}\.sent)"
+_MEMBER = re.compile(rf"ledger\.sqlite|data_sets/{_ID}/({_STORED})")
 
 
 def check_target(archive: Path) -> None:

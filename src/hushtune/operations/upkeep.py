@@ -46,6 +46,9 @@ def purge(account: Account) -> None:
         revoke_approvals(account)
         for name in ("snapshots", "intermediates", "vectors", "checkpoints", "private.log"):
             remove(vault.folder_of(account) / name)
+        for pattern in ("sites/*/*.snapshot*", "sites/*/private.log"):
+            for path in vault.folder_of(account).glob(pattern):
+                remove(path)
         with database.transaction(account.path, write=True) as db:
             log(db, account.id, "purge", "snapshots, intermediates and the private log")
 

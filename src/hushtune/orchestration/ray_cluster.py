@@ -35,7 +35,7 @@ class RayCluster:
 
     @property
     def workers(self) -> int:
-        resources = self._ray.cluster_resources()
+        resources = self.ray.cluster_resources()
         return max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
 
     def each(self, function: Callable[..., T], shards: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, T]]:
@@ -48,7 +48,7 @@ class RayCluster:
                 running[reference] = number, result
             if not running:
                 return
-            (reference,), _ = self._ray.wait(list(running))
+            (reference,), _ = self.ray.wait(list(running))
             number, result = running.pop(reference)
             yield number, self._outcome(result)
 
@@ -57,11 +57,11 @@ class RayCluster:
         options = {
             "max_calls": 0,
             "max_retries": _RETRIES,
-            "num_gpus": int("GPU" in self._ray.cluster_resources()),
+            "num_gpus": int("GPU" in self.ray.cluster_resources()),
         }
         if self._prefect_runner is None:
-            reference = self._ray.remote(**options)(_call).remote(work)
-            return reference, lambda: self._ray.get(reference)
+            reference = self.ray.remote(**options)(_call).remote(work)
+            return reference, lambda: self.ray.get(reference)
         from prefect import task
         from prefect.cache_policies import NO_CACHE
         from prefect_ray.context import remote_options
@@ -74,7 +74,7 @@ class RayCluster:
     def _outcome(self, result: Callable[[], T]) -> T:
         try:
             return result()
-        except self._ray.exceptions.RayError as error:
+        except self.ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", None), HushtuneError):
                 raise cause from None
             # Even the kind of error may tell something of a private shard.
@@ -85,7 +85,8 @@ class RayCluster:
             ) from error
 
     @cached_property
-    def _ray(self) -> Any:
+    def ray(self) -> Any:
+        """The module, once it is connected."""
         extras.require("ray", "compute.ray")
         import ray
 
@@ -116,7 +117,7 @@ class RayCluster:
 
         # prefect-ray would hand every worker Prefect's password, and each has to reach Prefect's server.
         api = sys.modules["prefect.settings"].get_current_settings().api
-        far = self._address.startswith("ray://") or sum(node["Alive"] for node in self._ray.nodes()) > 1
+        far = self._address.startswith("ray://") or sum(node["Alive"] for node in self.ray.nodes()) > 1
         if (
             api.auth_string
             or api.key

@@ -1,13 +1,13 @@
-"""`report.html`: one page, with no scripts. It shows releases and public text, and nothing else."""
+"""What `report.html` shows: releases and public text, and nothing else."""
 
 import json
 from collections import Counter
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hushtune.data.tables import read_arrays, read_parquet
 from hushtune.files import Json, read_document
+from hushtune.pages import html
 from hushtune.preferences import summary
 from hushtune.preferences.contestants import TITLES
 from hushtune.preferences.pairs import best_against_worst
@@ -24,13 +24,8 @@ def render(job: Job[Settings], metrics: Json, privacy: Json) -> str:
     pairs = read_parquet(job.inputs["pairs.parquet"])
     verdicts = by_contest(read_parquet(job.inputs["verdicts.parquet"]))["aligned", "base"]
     losses = {phase: json.loads(job.inputs[f"plots/{phase}.json"].read_text()) for phase in ("sft", "dpo")}
-    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {
-        "percent": summary.percent,
-        "span": summary.span,
-        "number": lambda value: f"{value:.4g}",
-    }
-    return pages.get_template("report.html.jinja").render(
+    return html.render(
+        "hushtune.preferences",
         metrics=metrics,
         privacy=privacy,
         titles=TITLES,

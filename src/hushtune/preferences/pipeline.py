@@ -197,4 +197,5 @@ PIPELINE = Pipeline(
     remarks=f"{_HERE}.recipes:remarks",
     highlights=f"{_HERE}.highlights:of_stage",
     earlier_ingest=f"{_HERE}.features:earlier_ingest",
+    samples=("sample_preferences.jsonl", "sample_prompts.jsonl"),
 )

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from hushtune.data.tables import read_parquet
 from hushtune.files import Json, read_document
+from hushtune.pages.figures import percent as percent
+from hushtune.pages.figures import span as span
 from hushtune.preferences.agreement import Score
 from hushtune.terminal import table
 
@@ -78,14 +80,6 @@ def judges_record(judge: Json) -> str:
         f"It agrees with people on {percent(record['agreement'])} {span(record['interval'])} of "
         f"{record['pairs']} pairs from {record['data']}.{at_chance}"
     )
-
-
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{100 * share:.1f}%"
-
-
-def span(interval: Sequence[float] | None) -> str:
-    return "(no interval)" if interval is None else f"({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
 
 
 def _outcome(interval: Sequence[float] | None, rival: str) -> str:

@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
 
 from hushtune.errors import BadInput
-from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 
 LEAST_NOISE, MOST_NOISE = 0.05, 1e7
 # Composing by FFT rounds either way, by about this much probability a step. It is taken out of delta.
@@ -76,11 +76,17 @@ def _merged_multiplier(events: Sequence[GaussianEvent]) -> float:
     return 1 / math.sqrt(sum(event.count / event.noise_multiplier**2 for event in events))
 
 
+def _less_thresholds(events: Sequence[GaussianEvent], delta: float) -> float:
+    return delta - sum(event.threshold_delta for event in events if isinstance(event, AllowanceEvent))
+
+
 def _plain_epsilon(events: Sequence[GaussianEvent], delta: float) -> float:
     """Ignores sampling. The Gaussian mechanism's exact curve, solved for epsilon."""
     if not events:
         return 0.0
-    mu = 1 / _merged_multiplier(events)
+    mu, delta = 1 / _merged_multiplier(events), _less_thresholds(events, delta)
+    if delta <= 0:
+        return math.inf
 
     def excess_delta(epsilon: float) -> float:
         far_tail = math.exp(min(0.0, epsilon + log_ndtr(-mu / 2 - epsilon / mu)))
@@ -108,4 +114,6 @@ def _sampled_epsilon(events: Sequence[GaussianEvent], delta: float, scale: float
                 value_discretization_interval=interval,
             )
             total = total.compose(step.self_compose(event.count))
-    return float(total.get_epsilon_for_delta(max(0.0, delta - steps * ROUNDING_PER_STEP)))
+    return float(
+        total.get_epsilon_for_delta(max(0.0, _less_thresholds(events, delta) - steps * ROUNDING_PER_STEP))
+    )

@@ -1,6 +1,7 @@
 """What a release costs, as immutable events. Changed behaviour gets a new kind, never a new meaning."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
+from typing import ClassVar
 
 from hushtune.errors import Refused
 from hushtune.files import Json
@@ -16,6 +17,8 @@ class GaussianEvent:
     removing one unit. A `sampling_rate` of 1 is the plain Gaussian mechanism.
     """
 
+    kind: ClassVar[str] = KIND
+
     name: str
     noise_multiplier: float
     count: int = 1
@@ -26,10 +29,31 @@ class GaussianEvent:
             raise ValueError(f"not a valid event: {self}")
 
     def to_json(self) -> Json:
-        return {"kind": KIND, **asdict(self)}
+        return {"kind": self.kind, **asdict(self)}
 
     @classmethod
     def from_json(cls, event: Json) -> "GaussianEvent":
-        if event.get("kind") != KIND:
-            raise Refused(f"Events of kind {event.get('kind')!r} are unknown here. Upgrade hushtune.")
-        return cls(event["name"], event["noise_multiplier"], event["count"], event["sampling_rate"])
+        for known in (GaussianEvent, AllowanceEvent):
+            if event.get("kind") == known.kind:
+                return known(**{field.name: event[field.name] for field in fields(known)})
+        raise Refused(f"Events of kind {event.get('kind')!r} are unknown here. Upgrade hushtune.")
+
+
+@dataclass(frozen=True)
+class AllowanceEvent(GaussianEvent):
+    """Any steps that together cost no more than one noisy sum with this `noise_multiplier`.
+
+    Each step is mu-GDP, and may choose its mu after seeing earlier results. The squares add up to at most
+    1 / noise_multiplier^2, so the whole has that sum's privacy curve (Smith and Thakurta, "Fully Adaptive
+    Composition for Gaussian Differential Privacy", 2022).
+    """
+
+    kind: ClassVar[str] = "gaussian-allowance/1"
+
+    threshold_delta: float = 0.0
+    """The chance that a value which one unit alone holds is published. It is taken out of delta."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.count == self.sampling_rate == 1 and 0 <= self.threshold_delta < 1):
+            raise ValueError(f"not a valid event: {self}")

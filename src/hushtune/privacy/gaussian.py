@@ -1,4 +1,4 @@
-"""The one mechanism behind every release. An event yields both its noise and its cost."""
+"""The Gaussian mechanism. An event yields both its noise and its cost."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,19 +33,15 @@ class Gaussian:
         return self._noise.poisson_sample(units, self.event.sampling_rate)
 
     def add_noise(self, total: Floats, l2_sensitivity: float) -> Floats:
-        """Costs one of the event's `count`, if one unit moves `total` by at most `l2_sensitivity`.
-
-        The total is rounded to a grid on which the noise is a whole number of steps. Rounding can
-        part neighbours by one more step in each coordinate, so the grid leaves room for that.
-        """
+        """Costs one of the event's `count`, if one unit moves `total` by at most `l2_sensitivity`."""
         self._count_use()
-        sensitivity_in_steps = SIGMA / self.event.noise_multiplier - math.sqrt(total.size)
-        if sensitivity_in_steps < 1:
-            # So much noise leaves no room for any signal.
-            total, sensitivity_in_steps = np.zeros_like(total), 1.0
-        step = l2_sensitivity * SLACK / sensitivity_in_steps
-        steps = np.rint(total / step).astype(np.int64)
+        steps, step = on_grid(total, l2_sensitivity, self.event.noise_multiplier, total.size)
         return (steps + self._noise.discrete_gaussian(total.size).reshape(total.shape)) * step
+
+    def hand_over(self) -> Noise:
+        """For an `Allowance`, which takes the place of the event's one sum."""
+        self._count_use()
+        return self._noise
 
     def resume_after(self, sums: int) -> None:
         """For a result that goes on from a checkpoint, in the vault, that took `sums` of this very event."""
@@ -60,6 +56,22 @@ class Gaussian:
             raise RuntimeError(f"{self.event.name} was charged for a fresh sample before each sum")
         self.used += 1
         self._sampled = False
+
+
+def on_grid(
+    total: Floats, l2_sensitivity: float, noise_multiplier: float, moved: int
+) -> tuple[Integers, float]:
+    """The total in whole steps of the grid on which the noise is `SIGMA` steps, and the step.
+
+    Rounding can part neighbours by one more step in each of the `moved` coordinates in which they may
+    differ, so the grid leaves room for that.
+    """
+    sensitivity_in_steps = SIGMA / noise_multiplier - math.sqrt(moved)
+    if sensitivity_in_steps < 1:
+        # So much noise leaves no room for any signal.
+        total, sensitivity_in_steps = np.zeros_like(total), 1.0
+    step = l2_sensitivity * SLACK / sensitivity_in_steps
+    return np.rint(total / step).astype(np.int64), step
 
 
 def spending(events: Sequence[GaussianEvent], noise: Noise, compute: Callable[[dict[str, Gaussian]], T]) -> T:

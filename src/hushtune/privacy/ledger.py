@@ -167,6 +167,18 @@ class Account:
             if db.execute(query, (sha256, release.id)).rowcount != 1:
                 raise Refused(f"Release {release.id} is not a charged release that awaits its result.")
 
+    def add_round(self, part: Release) -> None:
+        """Enters a stored round of a release that is charged and not finished."""
+        with database.transaction(self.path, write=True) as db:
+            self.check_open(self.row(db))
+            query = "SELECT 1 FROM releases WHERE id = ? AND charge = ? AND sha256 IS NULL"
+            if not db.execute(query, (part.description["of"], part.charge)).fetchone():
+                raise Refused(
+                    f"Release {part.description['of']} is not a charged release that awaits a round."
+                )
+            row = (part.id, self.id, part.charge, part.key, json.dumps(part.description), part.sha256)
+            db.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)", row)
+
     def row(self, db: sqlite3.Connection) -> sqlite3.Row:
         """The data set's caps and state, as the open transaction sees them."""
         return db.execute("SELECT * FROM data_sets WHERE id = ?", (self.id,)).fetchone()

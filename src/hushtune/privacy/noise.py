@@ -19,6 +19,7 @@ SIGMA = 2**24
 # Beyond this the Gaussian's mass is under 1e-3500, and a square would overflow 64 bits.
 _FARTHEST = 128 * SIGMA
 _REFILL = 2**15
+LOGIT_STEPS = 2**20
 
 
 class Noise:
@@ -50,6 +51,15 @@ class Noise:
             last = int(chosen[-1][-1])
         members = np.concatenate(chosen)
         return members[members < population]
+
+    def softmax_draw(self, logits: NDArray[np.float64]) -> int:
+        """An index, with P(i) proportional to exp(logits[i] / LOGIT_STEPS). The logits are whole numbers."""
+        whole, part = np.divmod(np.minimum(logits.max() - logits, 2.0**60).astype(np.int64), LOGIT_STEPS)
+        while True:
+            tries = self._below(len(logits), 2 * len(logits))
+            kept = (self._geometric(len(tries)) >= whole[tries]) & self._exp_coin(part[tries], LOGIT_STEPS)
+            if kept.any():
+                return int(tries[kept.argmax()])
 
     def _try_gaussians(self, tries: int) -> Integers:
         laplace = self._try_laplaces(tries)

@@ -24,7 +24,11 @@ _LIBRARY_LOGGERS = (
 
 def guarded(account: Account, stage: str, work: Callable[[], T]) -> T:
     """Whatever `work` raises is replaced by a message that holds nothing of the data."""
-    log_file = folder_of(account) / "private.log"
+    return guarded_in(folder_of(account), stage, work)
+
+
+def guarded_in(folder: Path, stage: str, work: Callable[[], T]) -> T:
+    log_file = folder / "private.log"
     with _logging_to(log_file) as log:
         try:
             return work()

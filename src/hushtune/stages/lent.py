@@ -1,15 +1,17 @@
 """The means that each kind of stage is lent. Private work gets no listener, and caches in the vault only."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from hushtune.files import remove
 from hushtune.means import Means, OnProgress, lending
 from hushtune.orchestration.ray_cluster import cluster_at
-from hushtune.privacy.ledger import Account
+from hushtune.privacy.ledger import Account, Release
 from hushtune.stages import vault
+from hushtune.stages.federated import sites_of
 from hushtune.stages.memo import Memo
+from hushtune.stages.rounds import StoredRounds
 from hushtune.stages.stage import Stage
 from hushtune.stages.workspace import Workspace
 
@@ -42,9 +44,12 @@ def for_private(workspace: Workspace, account: Account) -> Iterator[None]:
 
 
 @contextmanager
-def for_release(account: Account, release_id: str) -> Iterator[None]:
-    """No cluster: noise is drawn on the vault's host."""
-    checkpoints = vault.stored_path(account, "checkpoints", release_id)
-    with lending(Means(checkpoints=checkpoints)):
+def for_release(workspace: Workspace, account: Account, stage: Stage, release: Release) -> Iterator[None]:
+    """No cluster: noise is drawn on the vault's host, or by each site on its own."""
+    checkpoints = vault.stored_path(account, "checkpoints", release.id)
+    with (
+        sites_of(workspace, account, stage, release.id) if stage.at_sites else nullcontext() as sites,
+        lending(Means(checkpoints=checkpoints, rounds=StoredRounds(account, release), sites=sites)),
+    ):
         yield
     remove(checkpoints)

@@ -11,6 +11,7 @@ from hushtune.files import Json
 from hushtune.means import OnProgress
 from hushtune.privacy.ledger import Account, Bill
 from hushtune.stages import billing, intermediates, public, pulled, releases, snapshots, vault, versioning
+from hushtune.stages.federated import sites_of
 from hushtune.stages.overlap import warn_of_overlap
 from hushtune.stages.receipts import read_receipt, stage_key, write_receipt
 from hushtune.stages.snapshots import Snapshot
@@ -219,7 +220,10 @@ def _prepare(workspace: Workspace, account: Account, snapshot: Snapshot, stage: 
         imported(stage.rehearsal)(workspace.settings_for(stage), models)
     for parent in workspace.pipeline.parents(stage):
         if parent.name == INGEST:
-            snapshots.records_of(workspace, account, snapshot)
+            records = snapshots.records_of(workspace, account, snapshot)
+            if stage.at_sites:
+                with sites_of(workspace, account, stage) as sites:
+                    sites.hold(records)
         elif parent.kind is Kind.PRIVATE:
             intermediates.remember_revisions(workspace, account, parent)
             intermediates.ensure(workspace, account, snapshot, parent)

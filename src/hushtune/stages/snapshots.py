@@ -1,18 +1,18 @@
 """Immutable copies of the private file, and the rule for which one a workspace runs on."""
 
-import hashlib
 import hmac
-import json
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hushtune.data.sources import is_there
-from hushtune.data.tables import parquet_bytes, read_parquet
+from hushtune.data.tables import content_digest as content_digest
+from hushtune.data.tables import parquet_bytes, read_parquet, row_digest
 from hushtune.errors import BadInput, Refused
+from hushtune.federation.site import Absent
 from hushtune.files import Json, random_id
 from hushtune.privacy import database
 from hushtune.privacy.ledger import Account
-from hushtune.stages import vault
+from hushtune.stages import federated, vault
 from hushtune.stages.guard import guarded
 from hushtune.stages.stage import INGEST, imported
 from hushtune.stages.workspace import Workspace
@@ -43,16 +43,22 @@ def choose(workspace: Workspace, account: Account, refresh: bool = False) -> Sna
     held, pin = None if refresh else _held(workspace, account), workspace.pin()
     if held is None:
         return _from_file(workspace, account)
-    if pin.get("file") == workspace.settings.data.private and not is_there(workspace.private):
+    is_same = pin.get("file") == workspace.settings.data.private
+    if is_same and not (workspace.pipeline.is_federated or is_there(workspace.private)):
         return replace(held, notes=(GONE,))
-    present = _from_file(workspace, account)
+    try:
+        present = _from_file(workspace, account)
+    except Absent as error:
+        if not is_same:
+            raise
+        return replace(held, notes=(f"{error} The run stays on this workspace's snapshot.",))
     return present if present.id == held.id else replace(held, notes=(CHANGED,))
 
 
 def pinned(workspace: Workspace, account: Account, role: str = "snapshot") -> Snapshot | None:
     pin = workspace.pin()
     # Another column means other people are protected, so the old snapshot does not answer.
-    if pin.get("user_column") != workspace.user_column:
+    if pin.get("user_column") != workspace.user_column or pin.get("form") != workspace.pipeline.form:
         return None
     return next((snapshot for snapshot in all_of(account) if snapshot.id == pin.get(role)), None)
 
@@ -63,7 +69,12 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
     pin: Json = {"budget_id": account.id, "snapshot": snapshot.id}
     if snapshot.records is not None:
         pin |= {"file": workspace.settings.data.private, "user_column": workspace.user_column}
+        if workspace.pipeline.form or "form" in workspace.pin():
+            pin["form"] = workspace.pipeline.form
         if not known:
+            if workspace.pipeline.is_federated:
+                with federated.sites_of(workspace, account) as sites:
+                    sites.hold(snapshot.records)
             with database.transaction(account.path, write=True) as db:
                 row = (snapshot.id, account.id, snapshot.fingerprint)
                 db.execute("INSERT OR IGNORE INTO snapshots VALUES (?, ?, ?)", row)
@@ -72,6 +83,8 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
         pin["refreshed"] = snapshot.id
     if before and before.id != snapshot.id and is_paid(account, before):
         pin["previous"] = before.id
+    elif before is None and workspace.pin().get("form") != workspace.pipeline.form:
+        pin["previous"] = None
     workspace.update_pin(**pin)
     return known
 
@@ -102,7 +115,7 @@ def all_of(account: Account) -> list[Snapshot]:
 def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> list[Json]:
     """From the vault's copy. One that is lost is made again, if the file still has the same content."""
     records = stored_records(account, snapshot)
-    if records is None and is_there(workspace.private):
+    if records is None and (workspace.pipeline.is_federated or is_there(workspace.private)):
         present = _from_file(workspace, account)
         if present.id == snapshot.id and (records := present.records):
             _store(account, snapshot, records)
@@ -133,11 +146,6 @@ def path_of(account: Account, snapshot: Snapshot) -> Path:
     return vault.stored_path(account, "snapshots", f"{snapshot.id}.parquet")
 
 
-def content_digest(records: list[Json]) -> str:
-    """The same in any row order. It is not keyed, so for real data it never leaves this module."""
-    return hashlib.sha256(b"".join(sorted(map(_row_digest, records)))).hexdigest()
-
-
 def _from_file(workspace: Workspace, account: Account) -> Snapshot:
     """A file that was paid for as an earlier version read it stays that snapshot, so an upgrade is free."""
     try:
@@ -163,13 +171,22 @@ def _paid_as_read_earlier(workspace: Workspace, account: Account) -> Snapshot | 
 
 
 def _read(workspace: Workspace, account: Account, function: str) -> Snapshot:
+    if workspace.pipeline.is_federated:
+        return _of_sites(workspace, account)
     read, settings = imported(function), workspace.settings_for(workspace.pipeline.stage(INGEST))
-    records = guarded(account, INGEST, lambda: sorted(read(settings, workspace.private), key=_row_digest))
+    records = guarded(account, INGEST, lambda: sorted(read(settings, workspace.private), key=row_digest))
     if account.is_sample and content_digest(records) not in workspace.pipeline.sample_digests:
         raise Refused(
             f"{account.name} is a sample's budget, and data.private is not the bundled sample. Give your "
             "data its own data.name, and open its budget: hushtune budget open NAME --epsilon 8 --delta 1e-5"
         )
+    return as_known(account, Snapshot(random_id(), fingerprint_of(account, records), records))
+
+
+def _of_sites(workspace: Workspace, account: Account) -> Snapshot:
+    """The sites keep their rows. Here, each is one record: its name, and the id of its own snapshot."""
+    with federated.sites_of(workspace, account) as sites:
+        records = sites.identify(workspace.pipeline.sample_digests if account.is_sample else None)
     return as_known(account, Snapshot(random_id(), fingerprint_of(account, records), records))
 
 
@@ -184,10 +201,6 @@ def _held(workspace: Workspace, account: Account) -> Snapshot | None:
     return next(
         (snapshot for snapshot in (current, previous) if snapshot and is_paid(account, snapshot)), None
     )
-
-
-def _row_digest(record: Json) -> bytes:
-    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).digest()
 
 
 def fingerprint_of(account: Account, records: list[Json]) -> str:

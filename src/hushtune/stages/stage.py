@@ -54,6 +54,16 @@ class Stage:
     """The setting that turns it on. Such a stage has its own folder under out/, which exists either way."""
     epsilon: str = "privacy.epsilon"
     """The setting that caps a release's cost, together with the other releases that name it."""
+    on_when_null: bool = False
+    """Whether giving `switch` a value turns it off instead."""
+    at_sites: str | None = None
+    """If federated, 'module:name' of a function from settings and a site's rows to its worker.
+    Each site then runs ingest's function on its own file."""
+    form: str | None = None
+    """For ingest, tells apart the kinds of snapshot that settings can select. One cannot serve for another."""
+
+    def is_on(self, settings: CoreSettings) -> bool:
+        return self.switch is None or bool(value_of(settings, self.switch)) != self.on_when_null
 
     @property
     def mechanism(self) -> str:
@@ -111,11 +121,23 @@ class Pipeline:
     """'module:name' of a function from a stage's name and the workspace to Markdown pages, by name."""
     earlier_ingest: str | None = None
     """'module:name' of a function that reads a file as ingest once did, to recognise what was paid for."""
+    inspection: str | None = None
+    """'module:name' of a function from a source and the workspace to what `hushtune check` prints."""
+    samples: tuple[str, ...] = ()
+    """The files of data/ that a new workspace gets."""
+
+    @property
+    def is_federated(self) -> bool:
+        return any(stage.at_sites for stage in self.stages)
+
+    @property
+    def form(self) -> str | None:
+        return self.stage(INGEST).form
 
     def for_settings(self, settings: CoreSettings) -> "Pipeline":
         """With the stages that these settings run, and no others."""
         stages = imported(self.select)(settings) if self.select else self.stages
-        off = {stage.name: stage for stage in stages if stage.switch and not value_of(settings, stage.switch)}
+        off = {stage.name: stage for stage in stages if not stage.is_on(settings)}
         on = [
             replace(stage, after=tuple(name for name in stage.after if name not in off))
             for stage in stages
@@ -126,7 +148,8 @@ class Pipeline:
     def stage(self, name: str) -> Stage:
         by_name = {stage.name: stage for stage in self.stages}
         if off := [stage for stage in self.switched_off if stage.name == name]:
-            raise BadInput(f"The {name} stage is off. To turn it on, set {off[0].switch}.")
+            how = f"{off[0].switch}{' to null' if off[0].on_when_null else ''}"
+            raise BadInput(f"The {name} stage is off. To turn it on, set {how}.")
         if name not in by_name:
             nearest = difflib.get_close_matches(name, by_name, n=1, cutoff=0)[0]
             raise BadInput(f"There is no stage {name!r}. Did you mean {nearest}? ({', '.join(by_name)})")

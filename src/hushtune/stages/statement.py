@@ -22,7 +22,15 @@ NOT_COVERED = (
 )
 
 
-def statement(releases: Sequence[Json], budget: Json | None) -> Json:
+AMONG_SITES = (
+    "Whoever controls the Ray cluster, or the coordinator's code: they can run code at every site.",
+    "Sites that pool what they know with the coordinator, beyond federation.colluders: they can take away "
+    "their own part of the noise. That includes a site that reads the results.",
+    "One person at two sites, who is two units. The sites' names, and which of them failed to answer.",
+)
+
+
+def statement(releases: Sequence[Json], budget: Json | None, also_not_covered: Sequence[str] = ()) -> Json:
     """`releases` are the excerpts in out/releases; `budget` is the ledger's totals, from the lock file."""
     data_set = releases[0]["data_set"]
     charges = list({release["charge"]["id"]: release["charge"] for release in releases}.values())
@@ -37,7 +45,7 @@ def statement(releases: Sequence[Json], budget: Json | None) -> Json:
         "charges": charges,
         "releases": [_brief(release) for release in releases],
         "budget": budget if _covers(budget, charges) else None,
-        "not_covered": list(NOT_COVERED),
+        "not_covered": [*also_not_covered, *NOT_COVERED],
     }
 
 

@@ -101,7 +101,8 @@ def _dvc_stages(workspace: Workspace) -> Json:
 def exposure_warnings(workspace: Workspace) -> tuple[str, ...]:
     """Warns when `git add .` would take the private file, or already has."""
     by_folder: dict[Path, list[str]] = {}
-    for file in local_files(workspace.private) if shutil.which("git") else ():
+    files = dict.fromkeys(file for private in workspace.all_private for file in local_files(private))
+    for file in files if shutil.which("git") else ():
         by_folder.setdefault(file.parent, []).append(file.name)
     if not any(_is_exposed(folder, names) for folder, names in by_folder.items()):
         return ()

@@ -35,7 +35,8 @@ class Workspace:
         workspace = cls(folder, pipeline, validate(pipeline.schema, params))
         settings = imported(pipeline.defaults)(workspace) if pipeline.defaults else workspace.settings
         workspace = cls(folder, pipeline.for_settings(settings), settings)
-        workspace._check_private_stays_private()
+        for private in workspace.all_private:
+            workspace._check_stays_private(private)
         return workspace
 
     @property
@@ -59,6 +60,11 @@ class Workspace:
     @property
     def private(self) -> Source:
         return sources.located(self.settings.data.private, self.root, fresh=True)
+
+    @property
+    def all_private(self) -> list[Source]:
+        """With the files of any sites, which may be on other machines."""
+        return [sources.located(name, self.root, fresh=True) for name in self.settings.private_names()]
 
     def path(self, name: str) -> Path:
         return self.root / Path(name).expanduser()
@@ -92,8 +98,8 @@ class Workspace:
             raise BadInput(f"{path} is damaged. Restore it from Git.")
         return data_sets
 
-    def _check_private_stays_private(self) -> None:
-        private, out = self.private, (self.root / "out").resolve()
+    def _check_stays_private(self, private: Source) -> None:
+        out = (self.root / "out").resolve()
         paths = [*sources.local_files(private), *([private] if isinstance(private, Path) else [])]
         if any(path.resolve().is_relative_to(out) for path in paths) or sources.covers(private, out):
             raise BadInput(

@@ -1,0 +1,141 @@
+"""The tables pipeline on Adult at epsilon 1: python benchmarks/adult.py DATA central|federated [--validate]
+
+It runs the real releases, sites, fit and sampling, with no vault. The seed settles the workload, the split
+and the sampling; the noise is always fresh. --validate tests on a tenth of the training file, for tuning.
+"""
+
+import argparse
+import random
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from hushtune.data.tables import Arrays
+from hushtune.federation.links import InProcess
+from hushtune.federation.site import Site
+from hushtune.federation.sites import Sites
+from hushtune.files import Json, random_id
+from hushtune.means import Means, lending
+from hushtune.privacy.gaussian import spending
+from hushtune.privacy.noise import Noise
+from hushtune.settings import assign, parse_yaml, validate
+from hushtune.tables import client, flaim, quality, releases, shares, splitting, synthesis
+from hushtune.tables.coding import encoded
+from hushtune.tables.measurements import Findings
+from hushtune.tables.reading import read_table
+from hushtune.tables.schema import schema_from
+from hushtune.tables.settings import Settings
+from hushtune.tables.values import text_of
+
+DOCUMENT = parse_yaml(Path(__file__).with_name("adult_schema.yaml").read_text(), "adult_schema.yaml")
+SCHEMA, TARGET, SEEDS = schema_from(DOCUMENT), "income", range(3)
+
+CENTRAL = {
+    "aim": {},
+    "aim, default workload": {"marginals.workload": None},
+    "aim, default workload, estimated schema": {"marginals.workload": None, "data.schema": None},
+    "independent": {"marginals.method": "independent"},
+}
+PAPER = {"federation.measured_by": "pickers"}
+FEDERATED = {
+    "naive-flaim, pickers": {"marginals.method": "naive-flaim", **PAPER},
+    "flaim, pickers": {"marginals.method": "flaim", **PAPER},
+    "flaim, pickers, skew not subtracted": {"marginals.method": "flaim", **PAPER},
+    "naive-flaim": {"marginals.method": "naive-flaim"},
+    "flaim": {"marginals.method": "flaim"},
+    "flaim, default workload": {"marginals.method": "flaim", "marginals.workload": None},
+    "distaim": {"marginals.method": "distaim"},
+}
+
+
+def workload(seed: int) -> list[tuple[int, ...]]:
+    """The paper's: 64 marginals of three columns, at random."""
+    return random.Random(seed).sample(list(combinations(range(len(SCHEMA)), 3)), 64)
+
+
+def settings_with(changes: Json, seed: int) -> Settings:
+    params = {
+        "data": {"name": "adult", "private": "none", "schema": DOCUMENT, "target": TARGET},
+        "privacy": {"epsilon": 1},
+        "marginals": {"workload": [[list(SCHEMA)[column] for column in clique] for clique in workload(seed)]},
+        "federation": {"rate": 0.1},
+    }
+    for key, value in changes.items():
+        assign(params, key, value)
+    return validate(Settings, params)
+
+
+def central(settings: Settings, rows: list[Json]) -> Arrays:
+    events, inputs = shares.events(settings), {"ingest": rows}
+    if "schema" in events:
+        inputs["schema"] = spending(events["schema"], Noise(), partial(releases.schema, settings, inputs))
+    return spending(events["marginals"], Noise(), partial(releases.central, settings, inputs))
+
+
+def federated(settings: Settings, parts: list[list[Json]]) -> Arrays:
+    worker = partial(client.opened, settings)
+    each = {f"site-{number}": Site(part.copy, worker, {}) for number, part in enumerate(parts)}
+    sites = Sites(list(each), InProcess(each), random_id())
+    with lending(Means(sites=sites)):
+        release = partial(releases.federated, settings, {"ingest": sites.identify()})
+        return spending(shares.events(settings)["marginals"], Noise(), release)
+
+
+def synthetic(release: Findings, seed: int) -> list[Json]:
+    columns = synthesis.sampled(
+        synthesis.fitted(release, Settings.model_fields["fit"].default.steps), None, seed
+    )
+    return [dict(zip(columns, map(text_of, row), strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def scores(arrays: Arrays, train: list[Json], test: list[Json], seed: int) -> list[float]:
+    """The AUC, the workload error against the training rows, and the megabytes sent."""
+    rows = synthetic(release := Findings.from_arrays(arrays), seed)
+    error = quality.workload_error(encoded(rows, SCHEMA), encoded(train, SCHEMA), workload(seed))
+    sent = sum(r["bytes_from_sites"] + r["bytes_to_sites"] for r in release.facts.get("rounds", ()))
+    return [quality.auc(rows, test, schema_from(release.facts["schema"]), TARGET, seed), error, sent / 1e6]
+
+
+def central_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, list[list[float]]]]:
+    yield "the real rows", [[quality.auc(train, test, SCHEMA, TARGET, seed), 0, 0] for seed in SEEDS]
+    for name, changes in CENTRAL.items():
+        yield (
+            name,
+            [scores(central(settings_with(changes, seed), train), train, test, seed) for seed in SEEDS],
+        )
+
+
+def federated_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, list[list[float]]]]:
+    for by in ("clustered", "label", "iid"):
+        dealt = [splitting.dealt(train, 100, by, TARGET, 0.1, np.random.default_rng(seed)) for seed in SEEDS]
+        for name, changes in FEDERATED.items():
+            with patch.dict(flaim.VARIANTS, flaim=flaim.Variant("not subtracted" not in name, True, True)):
+                released = [federated(settings_with(changes, seed), dealt[seed]) for seed in SEEDS]
+            yield f"{by}: {name}", [scores(released[seed], train, test, seed) for seed in SEEDS]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("part", choices=("central", "federated"))
+    parser.add_argument("--validate", action="store_true")
+    arguments = parser.parse_args()
+    train = read_table(arguments.data / "tables/adult_train.csv.gz", list(SCHEMA))
+    if arguments.validate:
+        train, test = [row for number, row in enumerate(train) if number % 10], train[::10]
+    else:
+        test = read_table(arguments.data / "tables/adult_test.csv.gz", list(SCHEMA))
+    for name, figures in (central_rows if arguments.part == "central" else federated_rows)(train, test):
+        (auc, error, sent), spread = np.mean(figures, axis=0), np.std(figures, axis=0, ddof=1)
+        print(
+            f"{name:<50} AUC {auc:.3f} ± {spread[0]:.3f}  error {error:.3f} ± {spread[1]:.3f}  {sent:.2f} MB",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""All that a coordinator and a site can say to each other. On the wire each is one safetensors document."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from typing import Literal, NamedTuple, get_args
+
+from hushtune.data.tables import Arrays, arrays_bytes, arrays_from, json_array, json_in
+from hushtune.files import digest_of
+
+_ENVELOPE = "__message__"
+
+
+class Terms(NamedTuple):
+    """What a run was charged for. A site never goes beyond them."""
+
+    run: str
+    snapshot: str
+    noise_multiplier: float
+    colluders: int = 0
+    trusted: bool = False
+    """Whether the coordinator may have sums without noise."""
+
+
+@dataclass(frozen=True)
+class Identify:
+    accepted: list[str] | None = None
+    """For a sample's budget, the digests of the only content that the site may take."""
+
+
+@dataclass(frozen=True)
+class Hold:
+    snapshot: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    """Keyed by the site's own secret, so it tells only whether the content has changed."""
+
+
+@dataclass(frozen=True)
+class RollCall:
+    terms: Terms
+
+
+@dataclass(frozen=True)
+class Present:
+    public_key: str
+
+
+@dataclass(frozen=True)
+class Ask:
+    """For an answer that the site makes private by itself."""
+
+    terms: Terms
+    label: str
+    share: float
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Answer:
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Contribute:
+    """To a sum over the sites whose keys are in `roster`. A share of 0 asks for no noise."""
+
+    terms: Terms
+    label: str
+    share: float
+    roster: list[str]
+    arrays: Arrays
+
+    @property
+    def purpose(self) -> str:
+        """The same at every site of one sum."""
+        query = {name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in self.arrays.items()}
+        return digest_of([self.label, self.share, sorted(self.roster), query])
+
+
+@dataclass(frozen=True)
+class Masked:
+    purpose: str
+    """The digest of the request that the masks and the noise were made for."""
+    step: float
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["absent", "input", "refused", "failed"]
+    text: str
+    """Holds nothing of the site's data."""
+
+
+Request = Identify | Hold | RollCall | Ask | Contribute
+Reply = Snapshot | Present | Answer | Masked | Fault
+_BY_NAME = {kind.__name__: kind for kind in get_args(Request | Reply)}
+
+
+def encode(message: Request | Reply) -> bytes:
+    plain = {field.name: getattr(message, field.name) for field in fields(message)}
+    arrays = plain.pop("arrays", {})
+    return arrays_bytes({**arrays, _ENVELOPE: json_array([type(message).__name__, plain])})
+
+
+def decode(content: bytes) -> Request | Reply:
+    arrays = arrays_from(content)
+    name, plain = json_in(arrays.pop(_ENVELOPE))
+    if "terms" in plain:
+        plain["terms"] = Terms(*plain["terms"])
+    if any(field.name == "arrays" for field in fields(_BY_NAME[name])):
+        plain["arrays"] = arrays
+    return _BY_NAME[name](**plain)

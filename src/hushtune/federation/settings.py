@@ -1,0 +1,49 @@
+"""The keys of `params.yaml` that every federated pipeline has."""
+
+import re
+from typing import NotRequired, Self
+
+from pydantic import Field, model_validator
+from typing_extensions import TypedDict
+
+from hushtune.privacy.ledger import NAME_PATTERN
+from hushtune.settings import CoreSettings, Section
+
+
+class Listed(TypedDict):
+    file: str
+    """On the site's own machine. A relative path starts at data.private."""
+    node: NotRequired[str | None]
+
+
+class Federation(Section):
+    sites: dict[str, Listed] | None = Field(default=None, min_length=1)
+    colluders: int = Field(default=0, ge=0)
+    timeout: float = Field(default=600, gt=0, le=1e6)
+
+
+class FederatedSettings(CoreSettings):
+    federation: Federation = Federation()
+
+    @model_validator(mode="after")
+    def _check_sites(self) -> Self:
+        through_client = (self.compute.ray or "").startswith("ray://")
+        for name, site in (self.federation.sites or {}).items():
+            if not re.fullmatch(NAME_PATTERN, name):
+                raise ValueError(
+                    f"{name!r} cannot name a site: use up to 64 letters, digits, '.', '_' and '-'."
+                )
+            if site.get("node") and not self.compute.ray:
+                raise ValueError(f"Site {name} has a node, and that needs compute.ray.")
+            if through_client and not site.get("node"):
+                raise ValueError(
+                    f"Site {name} needs a node, since with ray:// this machine is not in the cluster."
+                )
+        return self
+
+    def private_names(self) -> tuple[str, ...]:
+        return self.data.private, *map(self.file_of, (self.federation.sites or {}).values())
+
+    def file_of(self, site: Listed) -> str:
+        is_whole = site["file"].startswith(("/", "~", "hf://"))
+        return site["file"] if is_whole else f"{self.data.private}/{site['file']}"

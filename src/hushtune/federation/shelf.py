@@ -1,0 +1,34 @@
+"""Where a site keeps its secret, its snapshots and every message that it has sent."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from hushtune.files import write_durably
+
+
+class Shelf(Protocol):
+    """A dict will do, for work on public data."""
+
+    def get(self, name: str, /) -> bytes | None: ...
+
+    def __setitem__(self, name: str, content: bytes, /) -> None: ...
+
+    def __iter__(self) -> Iterator[str]: ...
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            return (self._path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def __setitem__(self, name: str, content: bytes) -> None:
+        write_durably(self._path / name, content, mode=0o600)
+
+    def __iter__(self) -> Iterator[str]:
+        return (file.name for file in self._path.glob("*") if file.suffix != ".partial")

@@ -1,0 +1,173 @@
+"""A site: the one place where its file is opened. It runs alike as a Ray actor and in process."""
+
+import hmac
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from hushtune.data.tables import Arrays, content_digest, row_digest
+from hushtune.errors import BadInput, HushtuneError, Refused
+from hushtune.federation import messages
+from hushtune.federation.masking import Masker
+from hushtune.federation.messages import Answer, Ask, Contribute, Fault, Masked, Reply, Terms
+from hushtune.federation.shelf import Shelf
+from hushtune.files import FORMAT, Json, digest_of
+from hushtune.privacy.allowance import Allowance
+from hushtune.privacy.events import AllowanceEvent
+from hushtune.privacy.gaussian import Floats
+from hushtune.privacy.noise import Noise
+
+_EXACT_STEP = 2.0**-20
+
+
+class Absent(BadInput):
+    """A site, or its file, is not there."""
+
+
+class Worker(Protocol):
+    """A pipeline's part of a site."""
+
+    def total(self, query: Arrays) -> tuple[Floats, float]:
+        """The site's exact part of a sum, flat, and its L2 sensitivity. The site adds the noise."""
+
+    def answer(self, query: Arrays, allowance: Allowance, share: float) -> Arrays:
+        """It is sent as it is, so it must come through `allowance`."""
+
+
+Guard = Callable[[Callable[[], bytes]], bytes]
+
+
+@dataclass
+class _Run:
+    allowance: Allowance
+    masker: Masker
+
+
+class Site:
+    def __init__(
+        self,
+        read: Callable[[], list[Json]],
+        make_worker: Callable[[list[Json]], Worker] | None,
+        shelf: Shelf,
+        guard: Guard = lambda work: work(),
+        noise: Noise | None = None,
+    ) -> None:
+        """`guard` must turn every error into a `HushtuneError` that holds nothing of the data."""
+        self._read, self._make_worker, self._shelf, self._guard = read, make_worker, shelf, guard
+        self._noise = noise or Noise()
+        self._workers: dict[str, Worker] = {}
+        self._runs: dict[str, _Run] = {}
+
+    def handle(self, request: bytes) -> bytes:
+        try:
+            return self._guard(lambda: self._reply(request))
+        except Absent as error:
+            fault = Fault("absent", str(error))
+        except BadInput as error:
+            fault = Fault("input", str(error))
+        except HushtuneError as error:
+            fault = Fault("refused" if isinstance(error, Refused) else "failed", str(error))
+        return messages.encode(fault)
+
+    def _reply(self, content: bytes) -> bytes:
+        match request := messages.decode(content):
+            case messages.Identify():
+                return messages.encode(self._identify(request.accepted))
+            case messages.Hold():
+                return messages.encode(self._hold(request.snapshot))
+            case messages.RollCall():
+                self._worker(request.terms.snapshot)
+                return messages.encode(messages.Present(self._run(request.terms).masker.public_key))
+            case Ask() | Contribute():
+                return self._once(request)
+        raise HushtuneError("A site was sent a reply, and takes only requests.")
+
+    def _identify(self, accepted: list[str] | None) -> Reply:
+        records = self._read()
+        if accepted is not None and content_digest(records) not in accepted:
+            raise Refused("The budget is a sample's, and the file is not the bundled sample. Set data.name.")
+        return messages.Snapshot(self._id_of(records))
+
+    def _hold(self, snapshot: str) -> Reply:
+        if self._make_worker:
+            self._worker(snapshot)
+        else:
+            self._records(snapshot)
+        return messages.Snapshot(snapshot)
+
+    def _once(self, request: Ask | Contribute) -> bytes:
+        """A message is stored before it is sent. Whatever comes again under its label gets the same bytes."""
+        name = f"{request.terms.run}-{digest_of(request.label)[:32]}.sent"
+        if (stored := self._shelf.get(name)) is None:
+            allowance = self._run(request.terms).allowance
+            before = allowance.spent
+            try:
+                reply = self._answer(request) if isinstance(request, Ask) else self._contribute(request)
+                head = json.dumps({"format": FORMAT, "share": allowance.spent - before})
+                self._shelf[name] = stored = f"{head}\n".encode() + messages.encode(reply)
+            except BaseException:
+                # Nothing has left, so the shelf alone says what is spent.
+                del self._runs[request.terms.run]
+                raise
+        return stored.partition(b"\n")[2]
+
+    def _answer(self, request: Ask) -> Reply:
+        worker, allowance = self._worker(request.terms.snapshot), self._run(request.terms).allowance
+        return Answer(worker.answer(request.arrays, allowance, request.share))
+
+    def _contribute(self, request: Contribute) -> Reply:
+        terms, run = request.terms, self._run(request.terms)
+        total, l2_sensitivity = self._worker(terms.snapshot).total(request.arrays)
+        if request.share:
+            parts = max(1, len(request.roster) - terms.colluders)
+            steps, step = run.allowance.add_part_of_noise(total, l2_sensitivity, request.share, parts)
+        elif terms.trusted:
+            steps, step = np.rint(total / _EXACT_STEP).astype(np.int64), _EXACT_STEP
+        else:
+            raise Refused("A site was asked for a sum without noise.")
+        hidden = run.masker.masked(steps, request.purpose, request.roster)
+        return Masked(request.purpose, step, {"steps": hidden})
+
+    def _run(self, terms: Terms) -> _Run:
+        if terms.run not in self._runs:
+            allowance = Allowance(AllowanceEvent("site", terms.noise_multiplier), self._noise)
+            for name in (name for name in self._shelf if name.startswith(f"{terms.run}-")):
+                allowance.debit(json.loads((self._shelf.get(name) or b"").partition(b"\n")[0])["share"])
+            self._runs[terms.run] = _Run(allowance, Masker(self._secret, terms.run))
+        return self._runs[terms.run]
+
+    def _worker(self, snapshot: str) -> Worker:
+        if snapshot not in self._workers:
+            assert self._make_worker is not None
+            self._workers[snapshot] = self._make_worker(self._records(snapshot))
+        return self._workers[snapshot]
+
+    def _records(self, snapshot: str) -> list[Json]:
+        """From the site's copy, which is made from the file if it is lacking and the file still agrees."""
+        name = f"{snapshot}.snapshot"
+        try:
+            records: list[Json] = json.loads(self._shelf.get(name) or b"")["records"]
+        except (ValueError, KeyError, TypeError):
+            records = []
+        if self._id_of(records) != snapshot:
+            if self._id_of(records := sorted(self._read(), key=row_digest)) != snapshot:
+                raise Refused(
+                    "Its snapshot was deleted or is damaged, and its file no longer equals it. To move to "
+                    "the present content: hushtune approve --refresh"
+                )
+            self._shelf[name] = json.dumps({"format": FORMAT, "records": records}).encode()
+        return records
+
+    def _id_of(self, records: list[Json]) -> str:
+        return hmac.digest(self._secret, content_digest(records).encode(), "sha256").hex()[:32]
+
+    @cached_property
+    def _secret(self) -> bytes:
+        if (secret := self._shelf.get("secret")) is None:
+            self._shelf["secret"] = secret = secrets.token_bytes(32)
+        return secret

@@ -1,0 +1,60 @@
+"""The sites as the coordinator sees them before a run. Here every one of them must answer."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from hushtune.errors import BadInput, HushtuneError, Refused
+from hushtune.federation import messages
+from hushtune.federation.coordinator import Federation
+from hushtune.federation.links import Link
+from hushtune.federation.messages import Fault, Request, Terms
+from hushtune.federation.site import Absent
+from hushtune.files import Json
+from hushtune.privacy.allowance import Allowance
+
+_ERRORS = {"absent": Absent, "input": BadInput, "refused": Refused, "failed": HushtuneError}
+
+
+@dataclass(frozen=True)
+class Sites:
+    names: Sequence[str]
+    link: Link
+    run: str = ""
+    """The id of the charged release."""
+
+    def identify(self, accepted: Collection[str] | None = None) -> list[Json]:
+        """What stands for their data in the coordinator's snapshot."""
+        request = messages.Identify(None if accepted is None else sorted(accepted))
+        ids = self._snapshots(dict.fromkeys(self.names, request))
+        return [{"site": name, "snapshot": snapshot} for name, snapshot in ids.items()]
+
+    def hold(self, snapshots: Sequence[Json]) -> None:
+        """Has each keep a copy of its part of the snapshot."""
+        if {part["site"] for part in snapshots} != set(self.names):
+            raise Refused(
+                "This workspace's snapshot is of other sites. To move to these: hushtune approve --refresh"
+            )
+        self._snapshots({part["site"]: messages.Hold(part["snapshot"]) for part in snapshots})
+
+    def begin(
+        self, snapshots: Sequence[Json], allowance: Allowance, colluders: int = 0, trusted: bool = False
+    ) -> Federation:
+        """The sites get the whole allowance, unless the coordinator is `trusted` to add the noise."""
+        multiplier = (allowance.event if trusted else allowance.delegate()).noise_multiplier
+        terms = {p["site"]: Terms(self.run, p["snapshot"], multiplier, colluders, trusted) for p in snapshots}
+        return Federation(terms, self.link)
+
+    def _snapshots(self, requests: Mapping[str, Request]) -> dict[str, str]:
+        replies = self.link.exchange({name: messages.encode(request) for name, request in requests.items()})
+        ids = {}
+        for name in requests:
+            reply = messages.decode(replies[name]) if name in replies else None
+            if isinstance(reply, Fault):
+                raise _ERRORS[reply.kind](f"Site {name}: {reply.text}")
+            if not isinstance(reply, messages.Snapshot):
+                raise Absent(
+                    f"Site {name} does not answer. Its node must be in the Ray cluster, with the same "
+                    "hushtune, and reply within federation.timeout."
+                )
+            ids[name] = reply.id
+        return ids

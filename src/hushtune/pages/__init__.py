@@ -1,0 +1,1 @@
+"""What every pipeline's report and Prefect pages share."""

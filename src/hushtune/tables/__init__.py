@@ -1,0 +1,1 @@
+"""The tables pipeline: synthetic rows, by AIM at one site or FLAIM across many."""

@@ -1,0 +1,100 @@
+"""What is checked and read before anything is spent: the schema's file, the private table, the test table."""
+
+import difflib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from hushtune import extras
+from hushtune.data import sources
+from hushtune.data.faults import UnreadableFile
+from hushtune.errors import BadInput
+from hushtune.files import Json
+from hushtune.settings import parse_yaml
+from hushtune.stages.workspace import Workspace
+from hushtune.tables.coding import UNFIT, bins_of
+from hushtune.tables.reading import names_in, read_table
+from hushtune.tables.schema import Schema, document_of, schema_from
+from hushtune.tables.settings import Settings
+from hushtune.tables.values import is_marker
+
+_MOST_BYTES = 2**22
+
+
+def with_schema(workspace: Workspace) -> Settings:
+    """With the schema's content in place of its path, so that a release's key follows the content alone."""
+    settings = workspace.settings
+    assert isinstance(settings, Settings)
+    if (given := settings.data.schema) is None:
+        return settings
+    schema = (
+        schema_from(_read_schema(workspace, given), given) if isinstance(given, str) else schema_from(given)
+    )
+    if settings.data.user_column in schema and settings.privacy.unit == "user":
+        raise BadInput(
+            f"data.schema lists {settings.data.user_column!r}, which holds the users. Take it out."
+        )
+    check_names(settings, schema)
+    return settings.model_copy(
+        update={"data": settings.data.model_copy(update={"schema": document_of(schema)})}
+    )
+
+
+def _read_schema(workspace: Workspace, name: str) -> Any:
+    path = workspace.path(name)
+    if any(sources.overlap(path, private) for private in workspace.all_private):
+        raise BadInput("data.schema is the private file, or lies among its parts, and a schema is published.")
+    if path.resolve().is_relative_to(workspace.root / "out"):
+        raise BadInput("data.schema lies under out/, which a run rewrites. Copy it elsewhere.")
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise BadInput(f"{name} is over 4 MB, which is too large for a schema.")
+        return parse_yaml(path.read_text("utf-8-sig"), name)
+    except OSError as error:
+        raise BadInput(f"{name} (data.schema) cannot be read: {str(error.strerror).lower()}.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{name} (data.schema) cannot be read: it is not UTF-8 text.") from None
+
+
+def check_names(settings: Settings, names: Collection[str]) -> None:
+    listed = (
+        ("marginals.workload", name) for marginal in settings.marginals.workload or () for name in marginal
+    )
+    for key, name in (("data.target", settings.data.target), *listed):
+        if name is not None and name not in names:
+            nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)[0]
+            raise BadInput(f"{key} names {name!r}, and there is no such column. Did you mean {nearest!r}?")
+
+
+def ingest(settings: Settings, source: sources.Source) -> list[Json]:
+    data = settings.data
+    if settings.privacy.unit == "user" and data.user_column is None:
+        raise BadInput("privacy.unit is user, and that needs data.user_column.")
+    schema = None if data.schema is None else schema_from(data.schema)
+    users = data.user_column if settings.privacy.unit == "user" else None
+    rows = read_table(source, None if schema is None else list(schema), users, leave_out=data.user_column)
+    if schema is None:
+        check_names(settings, names_in(rows))
+    elif name := _foreign_column(rows, schema):
+        raise UnreadableFile(source, f"no value of its column {name!r} fits data.schema", "all rows")
+    return rows
+
+
+def _foreign_column(rows: Sequence[Json], schema: Schema) -> str | None:
+    """One that is coded in another way than the schema says, and would come out as noise."""
+    for name, column in schema.items():
+        texts = list({row[name] for row in rows})
+        if not (column.missing and all(map(is_marker, texts))) and (bins_of(texts, column) == UNFIT).all():
+            return name
+    return None
+
+
+def check_extra(settings: Settings, root: Path) -> None:
+    extras.require("tables", "The tables pipeline")
+
+
+def check_test(settings: Settings, root: Path) -> None:
+    data = settings.data
+    if data.public_test is not None:
+        names = list(data.schema or filter(None, [data.target]))
+        read_table(sources.located(data.public_test, root), names or None)

@@ -1,0 +1,59 @@
+"""The release stages: from a snapshot and a charged allowance to what is published."""
+
+from typing import Any
+
+from hushtune import means
+from hushtune.data.tables import Arrays, json_array, json_in
+from hushtune.files import Json
+from hushtune.privacy.allowance import Allowance
+from hushtune.privacy.gaussian import Gaussian
+from hushtune.tables import estimation
+from hushtune.tables.counts import counts_of
+from hushtune.tables.measurements import Findings
+from hushtune.tables.reading import USER, names_in
+from hushtune.tables.schema import document_of, schema_from
+from hushtune.tables.settings import Settings
+from hushtune.tables.workload import candidates_for
+
+
+def schema(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    rows: list[Json] = inputs["ingest"]
+    # One row stands for its user. The rows come in the order of their own hashes.
+    units = list({row.get(USER, number): row for number, row in enumerate(rows)}.values())
+    found = estimation.estimated(units, names_in(rows), settings.estimate.bins, Allowance.of(noise["schema"]))
+    return {"schema": json_array(document_of(found))}
+
+
+def central(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    from hushtune.tables import aim
+
+    document = settings.data.schema or json_in(inputs["schema"]["schema"])
+    schema, allowance, method = (
+        schema_from(document),
+        Allowance.of(noise["marginals"]),
+        settings.marginals.method,
+    )
+    counts = counts_of(inputs["ingest"], schema)
+    if method == "independent":
+        measured = aim.one_ways(counts, len(schema), allowance, 1)
+    else:
+        candidates, megabytes = candidates_for(settings, list(schema)), settings.marginals.model_mb
+        measured = aim.run(counts, candidates, megabytes, allowance, means.current().rounds)
+    return Findings(measured, {"schema": document, "method": method}).to_arrays()
+
+
+def federated(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    from hushtune.tables import distaim, flaim
+
+    lent, allowance, method = means.current(), Allowance.of(noise["marginals"]), settings.marginals.method
+    assert lent.sites is not None
+    if method == "distaim":
+        federation = lent.sites.begin(inputs["ingest"], allowance, trusted=True)
+        rounds = distaim.run(settings, federation, allowance, lent.rounds)
+    else:
+        federation = lent.sites.begin(inputs["ingest"], allowance, settings.federation.colluders)
+        run = flaim.independent if method == "independent" else flaim.run
+        rounds = run(settings, federation, lent.rounds)
+    facts = {"schema": settings.data.schema, "method": method, "sites": federation.names}
+    measured = [measurement for found in rounds for measurement in found.measurements]
+    return Findings(measured, {**facts, "rounds": [found.facts for found in rounds]}).to_arrays()
