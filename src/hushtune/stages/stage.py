@@ -60,7 +60,7 @@ class Stage:
     """If federated, 'module:name' of a function from settings and a site's rows to its worker.
     Each site then runs ingest's function on its own file."""
     form: str | None = None
-    """For ingest, tells apart the kinds of snapshot that settings can select. One cannot serve for another."""
+    """For ingest, tells apart the kinds of snapshot that settings select. One cannot serve for another."""
 
     def is_on(self, settings: CoreSettings) -> bool:
         return self.switch is None or bool(value_of(settings, self.switch)) != self.on_when_null

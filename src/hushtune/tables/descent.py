@@ -52,7 +52,9 @@ class _Loss:
         value, gradient = 0.0, {clique: np.zeros_like(table) for clique, table in marginals.items()}
         for host, measurement in self._hosted:
             counts = self._total * summed(marginals[host], host, measurement.clique)
-            residual = (counts - measurement.counts.reshape(counts.shape)) / measurement.sigma
-            value += float(np.vdot(residual, residual)) / 2
-            gradient[host] += spread(residual * (self._total / measurement.sigma), measurement.clique, host)
+            scale = (1 if measurement.trust is None else measurement.trust) / measurement.sigma
+            residual = (counts.ravel() - measurement.counts) * scale
+            value += float(residual @ residual) / 2
+            slope = (residual * scale * self._total).reshape(counts.shape)
+            gradient[host] += spread(slope, measurement.clique, host)
         return value, gradient

@@ -20,9 +20,11 @@ from hushtune.tables.model import Model
 from hushtune.tables.scaling import scaled
 from hushtune.tables.schema import schema_from, sizes_of
 from hushtune.tables.settings import Settings
+from hushtune.tables.workload import candidates_for
 
 ONE_WAYS = 0.3
 """The part of a site's allowance that pays for its single columns, which it sends once."""
+PICKS_PER_COLUMN = 3
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,10 @@ class _Server:
         self.measured: list[Measurement] = []
         self._settings, self._federation = settings, federation
         self._model = Model(sizes_of(schema_from(settings.data.schema)))
+        self._weights = candidates_for(settings, list(settings.data.schema))
+        # Where all count every pick, each further one adds to the noise on the others.
+        most = math.ceil(PICKS_PER_COLUMN * len(self._model.sizes) / settings.federation.rounds)
+        self._most_picks = most if settings.federation.measured_by == "everyone" else math.inf
 
     def play(self, turn: Turn) -> Arrays:
         federation, model = self._federation, self._model
@@ -99,26 +105,37 @@ class _Server:
             federation, label, newcomers, ONE_WAYS, model, _columns(model), essential=is_first
         )
         if cohort:
-            asked = self._picking(turn, len(cohort), self.measured + found)
+            asked = self._picking(turn, self.measured + found)
             answers = federation.ask(f"{turn.number}/pick", cohort, turn.share, asked.to_arrays())
             picks = {name: queries.named_in(answer) for name, answer in answers.items()}
             found += self._measure(turn, self._groups(picks, asked.megabytes), list(picks))
         return Findings(found, federation.end_round()).to_arrays()
 
-    def _picking(self, turn: Turn, cohort: int, measured: list[Measurement]) -> queries.Picking:
+    def _picking(self, turn: Turn, measured: list[Measurement]) -> queries.Picking:
         asked, sites = self._settings.federation, len(self._federation.names)
         estimates, total = scaled(measured, sites, self.variant.weighs_by_rows)
         self._model = refitted(self._model, estimates, total, 2 * aim.STEPS)
-        sigma = self._federation.noise_multiplier / math.sqrt(
-            turn.share * shares_of_turn(asked.local_steps)[1]
-        )
         return queries.Picking(
             self._model.potentials,
             self._one_ways() if self.variant.subtracts_skew else [],
-            sigma / math.sqrt(cohort if asked.measured_by == "everyone" else 1),
+            self._noise_on_pick(turn),
             total / sites,
             self._settings.marginals.model_mb * turn.number / asked.rounds,
         )
+
+    def _noise_on_pick(self, turn: Turn) -> float:
+        """About the noise that a picked marginal will end up with, over the number of sites that count it."""
+        asked, sites = self._settings.federation, len(self._federation.names)
+        sigma = self._federation.noise_multiplier / math.sqrt(
+            turn.share * shares_of_turn(asked.local_steps)[1]
+        )
+        if asked.measured_by == "pickers":
+            return sigma
+        cohorts = sites / len(turn.cohort)
+        in_a_sum = (
+            min(self._most_picks, len(turn.cohort) * asked.local_steps) * (min(cohorts, asked.rounds) + 1) / 2
+        )
+        return sigma * math.sqrt(in_a_sum * cohorts / asked.local_steps) / sites
 
     def _one_ways(self) -> list[Floats]:
         return [self._model.marginal(clique) for clique in _columns(self._model)]
@@ -131,16 +148,28 @@ class _Server:
                 groups[clique].append(name)
         kept: dict[Clique, list[str]] = {}
         earlier = {measurement.clique for measurement in self.measured}
-        for clique in sorted(groups, key=lambda clique: (-len(groups[clique]), clique)):
+        for clique in sorted(groups, key=lambda c: (-len(groups[c]), -self._weights[c], c)):
+            if len(kept) >= self._most_picks:
+                break
             if self._model.has_room(clique, megabytes, besides=earlier.union(kept)):
                 kept[clique] = groups[clique]
         return kept
+
+    def _new_to(self, cohort: list[str]) -> list[Clique]:
+        """The earlier picks that most of these sites have not counted."""
+        counted = defaultdict(set[str])
+        for measurement in self.measured:
+            counted[measurement.clique].update(measurement.sites)
+        return [
+            c for c, sites in counted.items() if len(c) > 1 and 2 * len(sites & set(cohort)) < len(cohort)
+        ]
 
     def _measure(self, turn: Turn, groups: dict[Clique, list[str]], cohort: list[str]) -> list[Measurement]:
         asked = self._settings.federation
         share = turn.share * shares_of_turn(asked.local_steps)[1]
         if asked.measured_by == "everyone":
-            sums = {f"{turn.number}/all": (cohort, share * asked.local_steps, list(groups))} if groups else {}
+            cliques = sorted({*groups, *self._new_to(cohort)})
+            sums = {f"{turn.number}/all": (cohort, share * asked.local_steps, cliques)} if cliques else {}
         else:
             sums = {f"{turn.number}/{clique}": (names, share, [clique]) for clique, names in groups.items()}
         return [

@@ -23,6 +23,8 @@ class Measurement:
     sigma: float
     sites: tuple[str, ...] = ()
     """Whose rows were counted. Empty for the whole table."""
+    trust: Floats | None = None
+    """For an estimate whose cells are not equally sure: the error of each is sigma / trust."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ def averaged(measurements: Sequence[Measurement]) -> list[Measurement]:
         by_clique[measurement.clique].append(measurement)
     merged = []
     for clique, repeats in by_clique.items():
+        if len(repeats) == 1:
+            merged += repeats
+            continue
         weights = [m.sigma**-2 for m in repeats]
         counts = np.average([m.counts for m in repeats], axis=0, weights=weights)
         merged.append(Measurement(clique, counts, sum(weights) ** -0.5))

@@ -21,7 +21,7 @@ _Base.schema = _Absent()  # type: ignore[assignment]
 
 
 class Data(_Base):
-    schema: Any = None  # type: ignore[assignment]
+    schema: Any = None
     """A file's name, or the schema itself. Once a workspace is loaded, it is the schema itself."""
     target: str | None = Field(default=None, min_length=1)
 

@@ -18,7 +18,7 @@ from hushtune.privacy.noise import Integers
 from hushtune.stages.public import Job
 from hushtune.tables import pgm
 from hushtune.tables.coding import decoded
-from hushtune.tables.measurements import Clique, Findings
+from hushtune.tables.measurements import Clique, Findings, Measurement
 from hushtune.tables.pgm import mbi
 from hushtune.tables.scaling import whole_table
 from hushtune.tables.schema import Column, schema_from, sizes_of
@@ -38,7 +38,7 @@ def fit(job: Job[Settings]) -> None:
 def fitted(release: Findings, steps: int) -> Arrays:
     sizes = sizes_of(schema_from(release.facts["schema"]))
     estimates, total = whole_table(release)
-    measured = [mbi.LinearMeasurement(m.counts, m.clique, stddev=m.sigma) for m in estimates]
+    measured = list(map(_linear, estimates))
     model = mbi.estimation.MirrorDescent().estimate(pgm.domain_of(sizes), measured, total, iters=steps)
     # A column that was never measured is uniform.
     tables: dict[Clique, Floats] = {(column,): np.zeros(size) for column, size in enumerate(sizes)}
@@ -46,6 +46,18 @@ def fitted(release: Findings, steps: int) -> Arrays:
     cliques = pgm.maximal(tables)
     about = {"schema": release.facts["schema"], "rows": total, "cliques": cliques}
     return {"about": json_array(about), **{str(number): tables[c] for number, c in enumerate(cliques)}}
+
+
+def _linear(measurement: Measurement) -> mbi.LinearMeasurement:
+    counts, clique, sigma, trust = (
+        measurement.counts,
+        measurement.clique,
+        measurement.sigma,
+        measurement.trust,
+    )
+    if trust is None:
+        return mbi.LinearMeasurement(counts, clique, sigma)
+    return mbi.LinearMeasurement(counts * trust, clique, sigma, query=mbi.WeightedQuery(trust))
 
 
 def rows(job: Job[Settings]) -> None:
