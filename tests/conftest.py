@@ -7,7 +7,9 @@ import pytest
 from filelock import FileLock
 from helpers import NAME, Site, votes
 from prefect_server import running_server
+from table_helpers import table_site
 
+import hushtune
 from hushtune import cli
 
 hypothesis.settings.register_profile(
@@ -125,3 +127,16 @@ def prefect(prefect_server, monkeypatch):
     """Tests that use it belong to the xdist group 'prefect', so that only one server starts."""
     monkeypatch.setenv("PREFECT_API_URL", prefect_server.url)
     return prefect_server
+
+
+@pytest.fixture(scope="session")
+def new_table(built_once):
+    return built_once("new-table", table_site)
+
+
+@pytest.fixture
+def table(new_table, tmp_path, monkeypatch):
+    """A tables workspace on made-up private rows, with a cap of epsilon 8 and nothing spent."""
+    site = new_table.copy(tmp_path).enter(monkeypatch)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    return site

@@ -7,12 +7,24 @@ import pytest
 
 from hushtune.preferences import canaries, cluster, reward
 from hushtune.privacy import clipping
+from hushtune.privacy.allowance import Allowance
 from hushtune.privacy.audit import audit, lower_bound
 from hushtune.privacy.gaussian import Gaussian
 from hushtune.privacy.noise import Noise
+from hushtune.tables import canaries as table_canaries
 
 STAGES = ["pca", "cluster", "reward"]
 OTHERS = ["pca-raters", "cluster-raters", "reward-tuned", "holdout", "finetune"]
+TABLES = [
+    "schema-types",
+    "schema-values",
+    "schema-bins",
+    "measure",
+    "select",
+    "select-naive",
+    "select-corrected",
+    "secure-sum",
+]
 
 
 def finding(stage, canary, trials):
@@ -109,10 +121,31 @@ def test_an_output_that_is_no_number_counts_as_evidence():
     assert lower_bound(plain, np.vstack([[np.inf, 0], plain[1:] + 50]), 1e-6) > 4
 
 
+def of_tables(name, trials):
+    (experiment,) = (e for e in table_canaries.experiments() if e.mechanism == f"tables.{name}")
+    return audit(experiment, trials, Noise(np.random.default_rng(0).bytes))
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_tables_mechanisms_stand_and_a_tenth_of_their_noise_is_caught(monkeypatch, name):
+    monkeypatch.setattr(table_canaries, "_OTHER_SITES", Noise(np.random.default_rng(1).bytes))
+    found = of_tables(name, 600)
+    assert not found.refutes_claim and found.epsilon_claimed == pytest.approx(1, abs=0.01)
+    sigma = Allowance.sigma
+    monkeypatch.setattr(Allowance, "sigma", lambda *arguments: sigma(*arguments) / 10)
+    assert of_tables(name, 1500).refutes_claim
+
+
+def test_a_value_published_without_its_threshold_is_caught(monkeypatch):
+    monkeypatch.setattr("hushtune.privacy.allowance.ndtri", lambda chance: 0)
+    assert of_tables("schema-values", 600).refutes_claim
+
+
 def test_the_command_spends_nothing_and_fails_when_a_claim_does(command, monkeypatch, tmp_path):
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "vault"))
     findings = json.loads(command("audit", "--json", "--trials", "100"))
-    assert {found["mechanism"] for found in findings} == {f"preferences.{stage}" for stage in STAGES + OTHERS}
+    expected = {f"preferences.{stage}" for stage in STAGES + OTHERS} | {f"tables.{name}" for name in TABLES}
+    assert {found["mechanism"] for found in findings} == expected
     assert all(0 <= found["epsilon_lower_bound"] <= found["epsilon_claimed"] for found in findings)
     assert not (tmp_path / "vault").exists()
     monkeypatch.setattr(cluster, "noisy_sizes", exact_sizes)

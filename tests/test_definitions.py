@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 import hushtune
 from hushtune import extras, scaffold
+from hushtune.pipelines import PIPELINES, pipeline_named
 from hushtune.preferences.pipeline import PIPELINE
 from hushtune.preferences.settings import Settings
 from hushtune.settings import keys_of, restricted, value_of
@@ -127,12 +128,17 @@ def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
     zipfile.ZipFile(tmp_path / build_wheel(str(tmp_path))).extractall(tmp_path / "site")
     package = tmp_path / "site/hushtune"
     carried = {str(p.relative_to(package / "template")) for p in package.glob("template/**/*") if p.is_file()}
-    assert carried == set(scaffold.FILES)
+    sources = [path for name in PIPELINES for path in scaffold.files_of(pipeline_named(name)).values()]
+    assert carried == {
+        str(path.relative_to(ROOT)) for path in sources if "src" not in path.relative_to(ROOT).parts
+    }
+    assert (package / "pages/base.html.jinja").exists() and (package / "tables/report.html.jinja").exists()
     beside = ("report.html.jinja", "card.md.jinja", "server.yaml", "judges.json", "../py.typed")
     assert all((package / "preferences" / name).exists() for name in beside)
     assert list(package.parent.glob("hushtune-*.dist-info/licenses/LICENSE"))
     monkeypatch.setattr(scaffold, "_PACKAGE", package)
-    assert scaffold.template_folder() == package / "template"
+    sources = [path for name in PIPELINES for path in scaffold.files_of(pipeline_named(name)).values()]
+    assert all(path.is_file() and path.is_relative_to(package) for path in sources)
 
 
 def test_every_dependency_is_pinned():

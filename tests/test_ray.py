@@ -1,54 +1,25 @@
 """A real Ray cluster on loopback, with two workers."""
 
-import os
-import secrets
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from helpers import write_jsonl
-from huggingface_hub import constants
 from prefect_server import free_port, wait_for
+from ray_nodes import ray_cluster
 
 import hushtune
 from hushtune.data.prompts import read_prompts
 from hushtune.data.tables import read_arrays, read_parquet
-from hushtune.orchestration.processes import started
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    port = free_port()
-    # Ray's sockets need a short path.
-    with (
-        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        # Ray then binds to loopback, and does not look for a route to the outside.
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        # Without this file Ray asks the clouds' metadata addresses where it runs, even with its reports off.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-        command = [
-            "ray",
-            "start",
-            "--head",
-            "--block",
-            "--node-ip-address=127.0.0.1",
-            f"--port={port}",
-            "--num-cpus=2",
-        ]
-        command += ["--include-dashboard=false", "--disable-usage-stats", "--object-store-memory=100000000"]
-        env = {**os.environ, "HOME": folder, "HF_HUB_CACHE": constants.HF_HUB_CACHE}
-        with started([*command, f"--temp-dir={folder}"], env=env, stdout=subprocess.PIPE, text=True) as head:
-            assert any("runtime started" in line for line in head.stdout)
-            yield f"127.0.0.1:{port}", psutil.Process(head.pid)
+    with ray_cluster() as head:
+        yield head
 
 
 def at_work(head):

@@ -44,8 +44,13 @@ def header_among(head: Sequence[Sequence[Any]], wanted: Wanted, kinds: Sequence[
             return None
     # A title such as "Prompt" looks like the header of a single column.
     if len(found) > 1 and width_of(head[found[0]]) == 1 and filled[filled.index(found[0]) + 1] == found[1]:
-        return found[width_of(head[found[1]]) > 1]
+        # But a name that stands further in than the next row's first cell follows an unnamed column.
+        return found[width_of(head[found[1]]) > 1 and _indent(head[found[0]]) <= _indent(head[found[1]])]
     return found[0] if found else None
+
+
+def _indent(cells: Sequence[Any]) -> int:
+    return next(number for number, cell in enumerate(cells) if not is_blank(cell))
 
 
 def likeliest_header(head: Sequence[Sequence[Any]], place: str) -> Iterator[tuple[str, Json]]:

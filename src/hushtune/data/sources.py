@@ -82,7 +82,7 @@ def digest_of_source(source: Source) -> str | None:
 
 def overlap(one: Source, other: Source) -> bool:
     """Whether they share a file, or a repository on the hub: its parts have too many spellings to tell."""
-    return not _marks(one).isdisjoint(_marks(other))
+    return not marks_of(one).isdisjoint(marks_of(other))
 
 
 def covers(source: Source, folder: Path) -> bool:
@@ -96,7 +96,7 @@ def covers(source: Source, folder: Path) -> bool:
     return "**" in pattern or all(Path(name).match(part) for name, part in steps)
 
 
-def _marks(source: Source) -> set[object]:
+def marks_of(source: Source) -> set[object]:
     """A file is the same through any link. Even those that reading skips count: DVC caches a whole folder."""
     if isinstance(source, OnHub):
         repository = source.name.removeprefix(HUB).removeprefix("datasets/").partition("@")[0].split("/")[:2]

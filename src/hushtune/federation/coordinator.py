@@ -49,11 +49,16 @@ class Federation:
         size = max(1, round(rate * len(order)))
         return [sorted(order[(t * size + n) % len(order)] for n in range(size)) for t in range(rounds)]
 
-    def present(self, names: Sequence[str]) -> list[str]:
-        """Those of `names` that answer now. If no site at all does, the run stops, and can be resumed."""
+    def present(self, names: Sequence[str], essential: bool = False) -> list[str]:
+        """Those of `names` that answer now. If no site at all does, the run stops, and can be resumed.
+
+        For an `essential` sum all must answer, so that a resumed run has the roster of the stored parts.
+        """
         replies = self._exchange(names, RollCall, Present)
         if not (replies or self._exchange([n for n in self.names if n not in names], RollCall, Present)):
             raise _stopped("No site answers")
+        if essential and len(replies) < len(names):
+            raise _stopped(f"Site {min(set(names) - set(replies))} is needed for the first sum, and is down")
         self._keys |= {name: reply.public_key for name, reply in replies.items()}
         return list(replies)
 
@@ -76,7 +81,7 @@ class Federation:
         # After a resume, a part may be one that was stored for another roster or query.
         purpose = Contribute(self._terms[names[0]], label, share, roster, query).purpose
         is_stale = any(part.purpose != purpose for part in parts.values())
-        if essential and len(parts) < len(names) and not is_stale:
+        if essential and len(parts) < len(names):
             raise _stopped(f"Site {min(set(names) - set(parts))} dropped out of the first sum")
         if is_stale or len(parts) < len(names):
             self._traffic.lost_sums += 1

@@ -39,7 +39,21 @@ class FederatedSettings(CoreSettings):
                 raise ValueError(
                     f"Site {name} needs a node, since with ray:// this machine is not in the cluster."
                 )
+        here = sum(not site.get("node") for site in (self.federation.sites or {}).values())
+        if self._has_nodes and self.federation.colluders < here:
+            raise ValueError(
+                "A site without a node keeps its noise in the coordinator's vault, where it protects no "
+                f"other site. Set federation.colluders to at least {here}, or give every site a node."
+            )
         return self
+
+    @property
+    def _has_nodes(self) -> bool:
+        return any(site.get("node") for site in (self.federation.sites or {}).values())
+
+    def remarks_on_sites(self) -> list[str]:
+        unchecked = "A user with rows at two sites counts twice, and that cannot be checked across nodes."
+        return [unchecked] if self._has_nodes and self.privacy.unit == "user" else []
 
     def private_names(self) -> tuple[str, ...]:
         return self.data.private, *map(self.file_of, (self.federation.sites or {}).values())

@@ -1,5 +1,6 @@
 """Where a site keeps its secret, its snapshots and every message that it has sent."""
 
+import fcntl
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
@@ -13,6 +14,8 @@ class Shelf(Protocol):
     def get(self, name: str, /) -> bytes | None: ...
 
     def __setitem__(self, name: str, content: bytes, /) -> None: ...
+
+    def setdefault(self, name: str, content: bytes, /) -> bytes: ...
 
     def __iter__(self) -> Iterator[str]: ...
 
@@ -29,6 +32,15 @@ class Folder:
 
     def __setitem__(self, name: str, content: bytes) -> None:
         write_durably(self._path / name, content, mode=0o600)
+
+    def setdefault(self, name: str, content: bytes) -> bytes:
+        """An actor that was given up on may still be at work. Both must send the same bytes."""
+        self._path.mkdir(parents=True, exist_ok=True)
+        with (self._path / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if (stored := self.get(name)) is None:
+                self[name] = stored = content
+            return stored
 
     def __iter__(self) -> Iterator[str]:
         return (file.name for file in self._path.glob("*") if file.suffix != ".partial")

@@ -4,8 +4,7 @@ import hmac
 import json
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
@@ -22,7 +21,7 @@ from hushtune.privacy.events import AllowanceEvent
 from hushtune.privacy.gaussian import Floats
 from hushtune.privacy.noise import Noise
 
-_EXACT_STEP = 2.0**-20
+_EXACT_STEP = 2.0**-30
 
 
 class Absent(BadInput):
@@ -42,12 +41,6 @@ class Worker(Protocol):
 Guard = Callable[[Callable[[], bytes]], bytes]
 
 
-@dataclass
-class _Run:
-    allowance: Allowance
-    masker: Masker
-
-
 class Site:
     def __init__(
         self,
@@ -61,7 +54,7 @@ class Site:
         self._read, self._make_worker, self._shelf, self._guard = read, make_worker, shelf, guard
         self._noise = noise or Noise()
         self._workers: dict[str, Worker] = {}
-        self._runs: dict[str, _Run] = {}
+        self._masker = cache(lambda run: Masker(self._secret, run))
 
     def handle(self, request: bytes) -> bytes:
         try:
@@ -82,7 +75,7 @@ class Site:
                 return messages.encode(self._hold(request.snapshot))
             case messages.RollCall():
                 self._worker(request.terms.snapshot)
-                return messages.encode(messages.Present(self._run(request.terms).masker.public_key))
+                return messages.encode(messages.Present(self._masker(request.terms.run).public_key))
             case Ask() | Contribute():
                 return self._once(request)
         raise HushtuneError("A site was sent a reply, and takes only requests.")
@@ -102,44 +95,51 @@ class Site:
 
     def _once(self, request: Ask | Contribute) -> bytes:
         """A message is stored before it is sent. Whatever comes again under its label gets the same bytes."""
-        name = f"{request.terms.run}-{digest_of(request.label)[:32]}.sent"
+        run = request.terms.run
+        name, journal = f"{run}-{digest_of(request.label)[:32]}.sent", self._journal(run)
         if (stored := self._shelf.get(name)) is None:
-            allowance = self._run(request.terms).allowance
-            before = allowance.spent
-            try:
-                reply = self._answer(request) if isinstance(request, Ask) else self._contribute(request)
-                head = json.dumps({"format": FORMAT, "share": allowance.spent - before})
-                self._shelf[name] = stored = f"{head}\n".encode() + messages.encode(reply)
-            except BaseException:
-                # Nothing has left, so the shelf alone says what is spent.
-                del self._runs[request.terms.run]
-                raise
+            if name in journal:
+                raise Refused("A message that the site has sent is lost, and it is never drawn again.")
+            stored = self._shelf.setdefault(name, self._drawn(request))
+        if name not in journal:
+            self._shelf[f"{run}.journal"] = json.dumps(journal | {name: _share_of(stored)}).encode()
         return stored.partition(b"\n")[2]
 
-    def _answer(self, request: Ask) -> Reply:
-        worker, allowance = self._worker(request.terms.snapshot), self._run(request.terms).allowance
-        return Answer(worker.answer(request.arrays, allowance, request.share))
+    def _drawn(self, request: Ask | Contribute) -> bytes:
+        allowance = self._allowance(request.terms)
+        before, worker = allowance.spent, self._worker(request.terms.snapshot)
+        if isinstance(request, Ask):
+            reply: Reply = Answer(worker.answer(request.arrays, allowance, request.share))
+        else:
+            reply = self._part(request, worker, allowance)
+        head = json.dumps({"format": FORMAT, "share": allowance.spent - before})
+        return f"{head}\n".encode() + messages.encode(reply)
 
-    def _contribute(self, request: Contribute) -> Reply:
-        terms, run = request.terms, self._run(request.terms)
-        total, l2_sensitivity = self._worker(terms.snapshot).total(request.arrays)
+    def _part(self, request: Contribute, worker: Worker, allowance: Allowance) -> Masked:
+        terms, (total, l2_sensitivity) = request.terms, worker.total(request.arrays)
         if request.share:
             parts = max(1, len(request.roster) - terms.colluders)
-            steps, step = run.allowance.add_part_of_noise(total, l2_sensitivity, request.share, parts)
+            steps, step = allowance.add_part_of_noise(total, l2_sensitivity, request.share, parts)
         elif terms.trusted:
             steps, step = np.rint(total / _EXACT_STEP).astype(np.int64), _EXACT_STEP
         else:
             raise Refused("A site was asked for a sum without noise.")
-        hidden = run.masker.masked(steps, request.purpose, request.roster)
+        hidden = self._masker(terms.run).masked(steps, request.purpose, request.roster)
         return Masked(request.purpose, step, {"steps": hidden})
 
-    def _run(self, terms: Terms) -> _Run:
-        if terms.run not in self._runs:
-            allowance = Allowance(AllowanceEvent("site", terms.noise_multiplier), self._noise)
-            for name in (name for name in self._shelf if name.startswith(f"{terms.run}-")):
-                allowance.debit(json.loads((self._shelf.get(name) or b"").partition(b"\n")[0])["share"])
-            self._runs[terms.run] = _Run(allowance, Masker(self._secret, terms.run))
-        return self._runs[terms.run]
+    def _allowance(self, terms: Terms) -> Allowance:
+        """What has left the site is on its shelf, so the shelf alone says what is spent."""
+        allowance = Allowance(AllowanceEvent("site", terms.noise_multiplier), self._noise)
+        journal = self._journal(terms.run)
+        late = [name for name in self._shelf if name.startswith(f"{terms.run}-") and name not in journal]
+        for share in (*journal.values(), *(_share_of(self._shelf.get(name) or b"") for name in late)):
+            allowance.debit(share)
+        return allowance
+
+    def _journal(self, run: str) -> dict[str, float]:
+        """The share of each message that was sent. It shows when one of them has been lost."""
+        journal: dict[str, float] = json.loads(self._shelf.get(f"{run}.journal") or b"{}")
+        return journal
 
     def _worker(self, snapshot: str) -> Worker:
         if snapshot not in self._workers:
@@ -150,10 +150,7 @@ class Site:
     def _records(self, snapshot: str) -> list[Json]:
         """From the site's copy, which is made from the file if it is lacking and the file still agrees."""
         name = f"{snapshot}.snapshot"
-        try:
-            records: list[Json] = json.loads(self._shelf.get(name) or b"")["records"]
-        except (ValueError, KeyError, TypeError):
-            records = []
+        records = records_in(self._shelf.get(name) or b"")
         if self._id_of(records) != snapshot:
             if self._id_of(records := sorted(self._read(), key=row_digest)) != snapshot:
                 raise Refused(
@@ -168,6 +165,16 @@ class Site:
 
     @cached_property
     def _secret(self) -> bytes:
-        if (secret := self._shelf.get("secret")) is None:
-            self._shelf["secret"] = secret = secrets.token_bytes(32)
-        return secret
+        return self._shelf.setdefault("secret", secrets.token_bytes(32))
+
+
+def records_in(snapshot: bytes) -> list[Json]:
+    """Empty for one that is damaged."""
+    try:
+        return list(json.loads(snapshot)["records"])
+    except (ValueError, KeyError, TypeError):
+        return []
+
+
+def _share_of(message: bytes) -> float:
+    return float(json.loads(message.partition(b"\n")[0])["share"])

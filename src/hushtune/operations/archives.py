@@ -25,9 +25,12 @@ _KEPT = (
     "sites/*/secret",
     "sites/*/*.snapshot",
     "sites/*/*.sent",
+    "sites/*/*.journal",
 )
 _ID = "[0-9a-f]{32}"
-_STORED = rf"(releases|snapshots)/{_ID}\.[a-z]+|sites/{_ID}/(secret|{_ID}\.snapshot|{_ID}-{_ID}\.sent)"
+_STORED = (
+    rf"(releases|snapshots)/{_ID}\.[a-z]+|sites/{_ID}/(secret|{_ID}\.(snapshot|journal)|{_ID}-{_ID}\.sent)"
+)
 _MEMBER = re.compile(rf"ledger\.sqlite|data_sets/{_ID}/({_STORED})")
 
 

@@ -67,5 +67,5 @@ def vault_purge(arguments: Namespace) -> None:
     upkeep.purge(vault.account_named(arguments.name))
     say(
         f"Deleted the snapshots, embeddings and log of {arguments.name}. Its ledger and releases stay.",
-        "The private file and any backups were not touched.",
+        "The private file, any backups, and the vaults of sites on other machines were not touched.",
     )

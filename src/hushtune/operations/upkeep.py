@@ -46,7 +46,9 @@ def purge(account: Account) -> None:
         revoke_approvals(account)
         for name in ("snapshots", "intermediates", "vectors", "checkpoints", "private.log"):
             remove(vault.folder_of(account) / name)
-        for pattern in ("sites/*/*.snapshot*", "sites/*/private.log"):
+        # A site's message holds only a part of the noise. An unfinished release must resend its own.
+        sent = [f"{r.id}-*" for r in account.releases() if r.sha256 and "round" not in r.description]
+        for pattern in (f"sites/*/{name}" for name in ("*.snapshot*", "private.log", *sent)):
             for path in vault.folder_of(account).glob(pattern):
                 remove(path)
         with database.transaction(account.path, write=True) as db:

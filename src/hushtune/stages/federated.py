@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 
 from hushtune.data import sources
@@ -13,7 +12,7 @@ from hushtune.errors import BadInput
 from hushtune.federation.links import Actors, InProcess, Link
 from hushtune.federation.settings import FederatedSettings
 from hushtune.federation.shelf import Folder
-from hushtune.federation.site import Absent, Site, Worker
+from hushtune.federation.site import Absent, Site, Worker, records_in
 from hushtune.federation.sites import Sites
 from hushtune.files import Json, digest_of
 from hushtune.orchestration.ray_cluster import cluster_at
@@ -57,15 +56,33 @@ def sites_of(
         yield Sites(list(makers), link, run)
 
 
+def read_here(workspace: Workspace) -> dict[str, list[Json]]:
+    """The records of the sites on this machine. For the operator's eyes, and never for a run."""
+    settings, ingest = workspace.settings, workspace.pipeline.stage(INGEST)
+    assert isinstance(settings, FederatedSettings)
+    read = partial(imported(ingest.function), workspace.settings_for(ingest))
+    return {p.name: read(sources.located(p.file, p.root)) for p in _places(workspace, settings) if not p.node}
+
+
+def held_here(account: Account) -> Iterator[Json]:
+    """The records in the snapshots of the sites on this machine."""
+    for path in vault.folder_of(account).glob("sites/*/*.snapshot"):
+        yield from records_in(path.read_bytes())
+
+
 def _places(workspace: Workspace, settings: FederatedSettings) -> list[_Place]:
-    if settings.federation.sites is None:
-        return _one_a_file(workspace, settings)
-    listed = settings.federation.sites.items()
-    places = [_Place(name, settings.file_of(site), workspace.root, site.get("node")) for name, site in listed]
-    for one, other in combinations(places, 2):
-        first, second = (sources.located(place.file, place.root) for place in (one, other))
-        if one.node == other.node and (first == second or sources.overlap(first, second)):
-            raise BadInput(f"Sites {one.name} and {other.name} share a file, whose rows would count twice.")
+    if (listed := settings.federation.sites) is None:
+        places = _one_a_file(workspace, settings)
+    else:
+        places = [
+            _Place(n, settings.file_of(site), workspace.root, site.get("node")) for n, site in listed.items()
+        ]
+    owners: dict[object, str] = {}
+    for place in places:
+        source = sources.located(place.file, place.root)
+        for mark in {source, *sources.marks_of(source)}:
+            if (other := owners.setdefault((place.node, mark), place.name)) != place.name:
+                raise BadInput(f"Sites {other} and {place.name} share a file, whose rows would count twice.")
     return places
 
 

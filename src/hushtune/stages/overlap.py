@@ -16,9 +16,8 @@ from hushtune.errors import BadInput, Refused
 from hushtune.files import Json
 from hushtune.privacy.ledger import Account, accounts_in
 from hushtune.settings import read_params
-from hushtune.stages import snapshots
+from hushtune.stages import federated, snapshots
 from hushtune.stages.guard import guarded
-from hushtune.stages.snapshots import Snapshot
 from hushtune.stages.stage import INGEST
 from hushtune.stages.vault import ledger_path
 
@@ -26,10 +25,7 @@ Read = Callable[[Source, str | None, Columns | None], list[Json]]
 """From a source, a user column and a mapping to records, as a snapshot would hold them."""
 
 
-def warn_of_overlap(account: Account, snapshot: Snapshot) -> None:
-    records = snapshot.records
-    if account.is_sample or records is None or snapshots.is_paid(account, snapshot):
-        return
+def warn_of_overlap(account: Account, records: list[Json]) -> None:
     others = [other for other in accounts_in(account.path) if other.id != account.id and not other.is_sample]
     if not others:
         return
@@ -95,7 +91,7 @@ def _refusal(path: Source, name: str) -> Refused:
 def _overlaps(other: Account, records: list[Json]) -> bool:
     """Once the other's snapshots are purged, only the very same content can be recognised."""
     contents, fingerprint = set(map(_content, records)), snapshots.fingerprint_of(other, records)
-    return any(
+    return not contents.isdisjoint(map(_content, federated.held_here(other))) or any(
         snapshot.fingerprint == fingerprint
         or not contents.isdisjoint(map(_content, snapshots.stored_records(other, snapshot) or ()))
         for snapshot in snapshots.all_of(other)
@@ -104,4 +100,4 @@ def _overlaps(other: Account, records: list[Json]) -> bool:
 
 def _content(record: Json) -> tuple[object, ...]:
     """Without the unit: two exports of one table may number their users differently."""
-    return tuple(value for field, value in sorted(record.items()) if field not in ("user", "record"))
+    return tuple(value for field, value in sorted(record.items()) if field not in ("user", "record", ""))

@@ -9,9 +9,9 @@ from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import Account, Budget
 from hushtune.settings import value_of
 from hushtune.stages import billing, intermediates, public, pulled, releases, snapshots, vault
-from hushtune.stages.overlap import warn_of_overlap
 from hushtune.stages.receipts import is_done, read_receipt
 from hushtune.stages.stage import INGEST, Kind, Stage
+from hushtune.stages.vetting import vet
 from hushtune.stages.workspace import Workspace
 
 
@@ -49,9 +49,10 @@ def make_plan(workspace: Workspace, refresh: bool = False) -> Plan:
 
 def _plan_with_vault(workspace: Workspace, account: Account, refresh: bool) -> Plan:
     snapshot = snapshots.choose(workspace, account, refresh)
-    warn_of_overlap(account, snapshot)
     needed = billing.needed_releases(workspace, account, snapshot)
     bill = billing.bill_for(workspace, account, snapshot)
+    if bill:
+        vet(workspace, account, snapshot)
     priced = needed | {release.description["stage"]: release for release in (bill.releases if bill else ())}
     lacking = [workspace.pipeline.stage(name) for name, release in needed.items() if not release.sha256]
 

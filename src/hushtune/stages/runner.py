@@ -12,11 +12,11 @@ from hushtune.means import OnProgress
 from hushtune.privacy.ledger import Account, Bill
 from hushtune.stages import billing, intermediates, public, pulled, releases, snapshots, vault, versioning
 from hushtune.stages.federated import sites_of
-from hushtune.stages.overlap import warn_of_overlap
 from hushtune.stages.receipts import read_receipt, stage_key, write_receipt
 from hushtune.stages.snapshots import Snapshot
 from hushtune.stages.stage import INGEST, Kind, Stage, StageResult, imported
 from hushtune.stages.switches import clear_switched_off
+from hushtune.stages.vetting import vet
 from hushtune.stages.workspace import Workspace, exclusive
 
 
@@ -63,6 +63,7 @@ def approve(workspace: Workspace, refresh: bool) -> None:
             bill = billing.bill_for(workspace, account, snapshot)
             if bill:
                 workspace.check_inputs(workspace.pipeline.stages)
+                vet(workspace, account, snapshot, warn=False)
                 # A refresh that the cap cannot pay for must leave the workspace on its old snapshot.
                 account.check_cap(bill)
             snapshots.keep(workspace, account, snapshot, hold=refresh)
@@ -99,7 +100,7 @@ def _settle(workspace: Workspace, stages: Sequence[Stage], spend: bool) -> _Run:
         workspace.check_inputs(stages)
         account.check(replace(bill, granted=spend))
         if spend:
-            warn_of_overlap(account, snapshot)
+            vet(workspace, account, snapshot)
         return _Run(stages, snapshot, bill.digest if spend else None)
 
 

@@ -123,6 +123,10 @@ class Pipeline:
     """'module:name' of a function that reads a file as ingest once did, to recognise what was paid for."""
     inspection: str | None = None
     """'module:name' of a function from a source and the workspace to what `hushtune check` prints."""
+    vetting: str | None = None
+    """'module:name' of a function of settings, records and whether to warn, for `stages.vetting`."""
+    user_field: str = "user"
+    """Where a snapshot's record keeps its user."""
     samples: tuple[str, ...] = ()
     """The files of data/ that a new workspace gets."""
 

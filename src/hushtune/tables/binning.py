@@ -52,13 +52,11 @@ def zoomed(
     """The cuts of each column in `ranges`. It spends what is left of the allowance."""
     if not ranges:
         return {}
-    share, sensitivity = allowance.left / _ZOOMS, math.sqrt(len(ranges))
-    sigma = allowance.sigma(share, sensitivity)
+    share = allowance.left / _ZOOMS
+    sigma = allowance.sigma(share, math.sqrt(len(ranges)))
     for _ in range(_ZOOMS):
         cuts = {name: _finer(parts, 2.5 * sigma) for name, parts in ranges.items()}
-        exact = [_histogram(ticks[name], cuts[name]) for name in ranges]
-        noisy = allowance.add_noise(np.concatenate(exact), sensitivity, share)
-        counts = np.split(noisy, np.cumsum([len(part) for part in exact])[:-1])
+        counts = noisy_histograms([ticks[name] for name in ranges], list(cuts.values()), allowance, share)
         ranges = {
             name: _trimmed(
                 [Range(*ends, count) for ends, count in zip(pairwise(cuts[name]), part, strict=True)], sigma
@@ -66,6 +64,14 @@ def zoomed(
             for name, part in zip(ranges, counts, strict=True)
         }
     return {name: _merged(parts, bins, sigma) for name, parts in ranges.items()}
+
+
+def noisy_histograms(
+    columns: list[Floats], cuts: list[list[float]], allowance: Allowance, share: float
+) -> list[Floats]:
+    exact = list(map(_histogram, columns, cuts))
+    noisy = allowance.add_noise(np.concatenate(exact), math.sqrt(len(exact)), share)
+    return np.split(noisy, np.cumsum([len(part) for part in exact])[:-1])
 
 
 def _finer(ranges: list[Range], least: float) -> list[float]:

@@ -14,8 +14,10 @@ from hushtune.privacy.audit import Experiment
 from hushtune.privacy.events import AllowanceEvent
 from hushtune.privacy.gaussian import Floats, Gaussian
 from hushtune.privacy.noise import Noise
-from hushtune.tables import estimation, queries
-from hushtune.tables.counts import Counts
+from hushtune.tables import binning, estimation, queries
+from hushtune.tables.counts import Counts, counts_of
+from hushtune.tables.reading import USER as USER_FIELD
+from hushtune.tables.schema import Column
 
 RECORD, USER = "one odd record", "one user with 50 rows"
 _DELTA = 1e-6
@@ -32,6 +34,7 @@ def experiments() -> list[Experiment]:
     return [
         _experiment("schema-types", RECORD, _types),
         _experiment("schema-values", RECORD, _values, threshold_delta=_DELTA / 2),
+        _experiment("schema-bins", RECORD, _bins),
         _experiment("measure", USER, _measure),
         _experiment("select", RECORD, _select),
         _experiment("select-naive", RECORD, partial(_select_at_site, False)),
@@ -58,15 +61,23 @@ def _types(present: bool, allowance: Allowance) -> Floats:
 
 
 def _values(present: bool, allowance: Allowance) -> Floats:
-    """The canary adds to a common value in one column, and alone holds a value in the other."""
-    common, rare = allowance.frequent([{"a": 100 + present}, {"a": 100, **({"b": 1} if present else {})}], 1)
-    return np.array([common.get("a", 0), "b" in rare])
+    """The canary adds to a common value in eight columns, and alone holds a value in the last."""
+    tallies = [{"a": 400 + present}] * 8 + [{"a": 400, **({"b": 1} if present else {})}]
+    *common, rare = allowance.frequent(tallies, 1)
+    return np.array([sum(found.get("a", 0) for found in common), "b" in rare])
+
+
+def _bins(present: bool, allowance: Allowance) -> Floats:
+    ticks = [np.array([0.0] + [1.0] * present)] * 4
+    return sum(binning.noisy_histograms(ticks, [[0.0, 1.0, 2.0]] * 4, allowance, 1), np.zeros(2))
 
 
 @cache
 def _with_user(present: bool) -> Counts:
-    users = ["other"] + ["canary"] * 50 * present
-    return Counts(np.array([[user == "canary" for user in users]] * 2, np.int64), (2, 2), users)
+    rows = [{"a": "0", "b": "0", USER_FIELD: "other"}] + [
+        {"a": "1", "b": "1", USER_FIELD: "canary"}
+    ] * 50 * present
+    return counts_of(rows, dict.fromkeys("ab", Column(type="category", values=[0, 1])))
 
 
 def _measure(present: bool, allowance: Allowance) -> Floats:

@@ -20,6 +20,7 @@ from hushtune.tables.workload import candidates_for, within_reach
 
 
 def opened(settings: Settings, records: list[Json]) -> "Client":
+    settings = settings.with_sorted(settings.data.schema)
     counts = counts_of(records, schema := schema_from(settings.data.schema))
     if not settings.marginals.method.endswith("flaim"):
         return Client(counts, {}, 0)

@@ -58,8 +58,8 @@ class _Aggregator:
         for earlier in range(self._asked, number):
             seen = {name for cohort in self._cohorts[:earlier] for name in cohort}
             new = [name for name in self._cohorts[earlier] if name not in seen]
-            names = self._federation.present(new) if new else []
             cliques, is_first = list(self._pool), not self._pooled
+            names = self._federation.present(new, is_first) if new else []
             parts = measured_by(self._federation, f"{earlier}/pool", names, 0, self._model, cliques, is_first)
             for part in parts:
                 self._pool[part.clique] += part.counts

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from hushtune.errors import BadInput
 from hushtune.files import Json
 from hushtune.privacy.allowance import Allowance
 from hushtune.privacy.gaussian import Floats
@@ -50,7 +51,15 @@ def estimated(rows: Sequence[Json], names: Sequence[str], bins: int, allowance: 
         drafts[name] = (
             _bounded(drafts[name], cuts[name]) if name in cuts else {"type": "category", "missing": True}
         )
-    return schema_from(drafts)
+    return {name: _column_from(draft) for name, draft in drafts.items()}
+
+
+def _column_from(draft: Json) -> Column:
+    """It must not fail: the next run would draw new noise under the same charge."""
+    try:
+        return schema_from({"": draft})[""]
+    except BadInput:
+        return Column(type="category", other=OTHER)
 
 
 def noisy_kinds(columns: Sequence[Sequence[str]], allowance: Allowance, share: float) -> Floats:

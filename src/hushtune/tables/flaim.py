@@ -78,7 +78,7 @@ def independent(settings: Settings, federation: Federation, rounds: Rounds) -> l
     model = Model(sizes_of(schema_from(settings.data.schema)))
 
     def play() -> Arrays:
-        names = federation.present(federation.names)
+        names = federation.present(federation.names, essential=True)
         measured = measured_by(federation, "columns", names, 1, model, _columns(model), essential=True)
         return Findings(measured, federation.end_round()).to_arrays()
 
@@ -98,9 +98,9 @@ class _Server:
 
     def play(self, turn: Turn) -> Arrays:
         federation, model = self._federation, self._model
-        cohort = federation.present(turn.cohort)
-        newcomers = [name for name in turn.newcomers if name in cohort]
         label, is_first = f"{turn.number}/columns", not self.measured
+        cohort = federation.present(turn.cohort, essential=is_first)
+        newcomers = [name for name in turn.newcomers if name in cohort]
         found = measured_by(
             federation, label, newcomers, ONE_WAYS, model, _columns(model), essential=is_first
         )
@@ -157,7 +157,7 @@ class _Server:
 
     def _new_to(self, cohort: list[str]) -> list[Clique]:
         """The earlier picks that most of these sites have not counted."""
-        counted = defaultdict(set[str])
+        counted: dict[Clique, set[str]] = defaultdict(set)
         for measurement in self.measured:
             counted[measurement.clique].update(measurement.sites)
         return [

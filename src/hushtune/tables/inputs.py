@@ -1,22 +1,19 @@
 """What is checked and read before anything is spent: the schema's file, the private table, the test table."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from hushtune import extras
 from hushtune.data import sources
-from hushtune.data.faults import UnreadableFile
 from hushtune.errors import BadInput
 from hushtune.files import Json
 from hushtune.settings import parse_yaml
 from hushtune.stages.workspace import Workspace
-from hushtune.tables.coding import UNFIT, bins_of
 from hushtune.tables.reading import names_in, read_table
-from hushtune.tables.schema import Schema, document_of, schema_from
+from hushtune.tables.schema import document_of, schema_from
 from hushtune.tables.settings import Settings
-from hushtune.tables.values import is_marker
 
 _MOST_BYTES = 2**22
 
@@ -56,37 +53,27 @@ def _read_schema(workspace: Workspace, name: str) -> Any:
         raise BadInput(f"{name} (data.schema) cannot be read: it is not UTF-8 text.") from None
 
 
-def check_names(settings: Settings, names: Collection[str]) -> None:
+def check_names(settings: Settings, names: Collection[str], are_public: bool = True) -> None:
     listed = (
         ("marginals.workload", name) for marginal in settings.marginals.workload or () for name in marginal
     )
     for key, name in (("data.target", settings.data.target), *listed):
         if name is not None and name not in names:
             nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)[0]
-            raise BadInput(f"{key} names {name!r}, and there is no such column. Did you mean {nearest!r}?")
+            # What was taken for a header may be a record.
+            hint = f"Did you mean {nearest!r}?" if are_public else "To list them: hushtune check FILE"
+            raise BadInput(f"{key} names {name!r}, and there is no such column. {hint}")
 
 
 def ingest(settings: Settings, source: sources.Source) -> list[Json]:
     data = settings.data
     if settings.privacy.unit == "user" and data.user_column is None:
         raise BadInput("privacy.unit is user, and that needs data.user_column.")
-    schema = None if data.schema is None else schema_from(data.schema)
     users = data.user_column if settings.privacy.unit == "user" else None
-    rows = read_table(source, None if schema is None else list(schema), users, leave_out=data.user_column)
-    if schema is None:
-        check_names(settings, names_in(rows))
-    elif name := _foreign_column(rows, schema):
-        raise UnreadableFile(source, f"no value of its column {name!r} fits data.schema", "all rows")
+    rows = read_table(source, data.schema and list(data.schema), users, data.user_column, target=data.target)
+    if data.schema is None:
+        check_names(settings, names_in(rows), are_public=False)
     return rows
-
-
-def _foreign_column(rows: Sequence[Json], schema: Schema) -> str | None:
-    """One that is coded in another way than the schema says, and would come out as noise."""
-    for name, column in schema.items():
-        texts = list({row[name] for row in rows})
-        if not (column.missing and all(map(is_marker, texts))) and (bins_of(texts, column) == UNFIT).all():
-            return name
-    return None
 
 
 def check_extra(settings: Settings, root: Path) -> None:

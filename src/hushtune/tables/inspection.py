@@ -19,7 +19,14 @@ def lines(source: Source, workspace: Workspace) -> list[str]:
     assert isinstance(settings, Settings)
     schema = None if settings.data.schema is None else schema_from(settings.data.schema)
     names, left_out = None if schema is None else list(schema), settings.data.user_column
-    rows = read_table(source, names, workspace.user_column, left_out, lambda _, kind: kinds.update([kind]))
+    rows = read_table(
+        source,
+        names,
+        workspace.user_column,
+        left_out,
+        lambda _, kind: kinds.update([kind]),
+        settings.data.target,
+    )
     users = f", of {len({row[USER] for row in rows}):,} users" if workspace.user_column else ""
     head = [f"{len(rows):,} rows{users}, read as {'; '.join(kinds)}.", ""]
     texts = {name: [row[name] for row in rows] for name in names_in(rows)}

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -47,6 +47,15 @@ class Findings:
             for number, (clique, sigma, sites) in enumerate(about["measurements"])
         ]
         return cls(measurements, about["facts"])
+
+
+def renumbered(measurement: Measurement, sizes: Sequence[int], numbers: Sequence[int]) -> Measurement:
+    """Column n, of size `sizes[n]`, becomes column `numbers[n]`."""
+    moved = [numbers[column] for column in measurement.clique]
+    table = measurement.counts.reshape([sizes[column] for column in measurement.clique])
+    return replace(
+        measurement, clique=tuple(sorted(moved)), counts=table.transpose(np.argsort(moved)).ravel()
+    )
 
 
 def total_of(measurements: Iterable[Measurement]) -> float:

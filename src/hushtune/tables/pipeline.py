@@ -13,7 +13,7 @@ _WANTED = ("data.target", "marginals.workload")
 _FLAIM = ("federation.colluders", "federation.local_steps", "federation.measured_by")
 
 TRUSTED = (
-    "distaim assumes a trusted aggregator: the coordinator sees the sites' pooled counts without noise. "
+    "distaim assumes a trusted aggregator: the coordinator sees each cohort's counts without noise. "
     "The privacy claim covers what it publishes, and not what it sees."
 )
 
@@ -106,7 +106,7 @@ def _steering(settings: Settings) -> tuple[str, ...]:
 
 
 def remarks(settings: Settings) -> list[str]:
-    return [TRUSTED] if settings.marginals.method == "distaim" else []
+    return [TRUSTED] * (settings.marginals.method == "distaim") + settings.remarks_on_sites()
 
 
 PIPELINE = Pipeline(
@@ -123,5 +123,7 @@ PIPELINE = Pipeline(
     remarks=f"{_HERE}.pipeline:remarks",
     highlights=f"{_HERE}.summary:highlights",
     inspection=f"{_HERE}.inspection:lines",
+    vetting=f"{_HERE}.vetting:vet",
+    user_field="",
     samples=("sample_table.csv", "sample_table_test.csv", "sample_table_schema.yaml"),
 )

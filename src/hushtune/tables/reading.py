@@ -17,8 +17,8 @@ USER = ""
 """Where a row keeps its user. No column has this name."""
 
 _NO_HEADER = (
-    "its first row looks like a record, and column names are published. Give it a header, or list the "
-    "columns in data.schema"
+    "its first row looks like a record, and column names are published. Give it a header. If it has one, "
+    "set data.target or data.schema"
 )
 
 
@@ -28,6 +28,7 @@ def read_table(
     user_column: str | None = None,
     leave_out: str | None = None,
     on_file: Callable[[Path, str], None] = lambda file, kind: None,
+    target: str | None = None,
 ) -> list[Json]:
     """With `names`, only those columns. Without, all but `leave_out`, and every row must have the same."""
 
@@ -39,7 +40,7 @@ def read_table(
         return {name: name for name in header if name not in (USER, left_out)}
 
     def wanted(header: tuple[str, ...]) -> bool:
-        return any(_is_among(header, name) for name in names) if names else sum(map(bool, header)) > 1
+        return any(_is_among(header, name) for name in names) if names else any(header[1:])
 
     rows, headers, place = [], set(), ""
     try:
@@ -55,7 +56,7 @@ def read_table(
         raise UnreadableFile(source, "it holds no rows")
     if absent := [name for name in names or () if not any(layout(header)[name] for header in headers)]:
         raise UnreadableFile(source, f"it has no column {absent[0]!r}, which the schema lists")
-    if names is None and (fault := _header_fault(rows, headers)):
+    if names is None and (fault := _header_fault(rows, headers, {target, leave_out})):
         raise UnreadableFile(source, fault)
     return rows
 
@@ -71,13 +72,15 @@ def _is_among(header: tuple[str, ...], name: str) -> bool:
         return True
 
 
-def _header_fault(rows: list[Json], headers: set[tuple[str, ...]]) -> str | None:
+def _header_fault(rows: list[Json], headers: set[tuple[str, ...]], expected: set[str | None]) -> str | None:
     """The names and their order are published as they are, so no record may decide them."""
     names = names_in(rows)
     if len(headers) > 1:
         return "its rows differ in their columns, or in their order. List the columns in data.schema"
     if not 0 < len(names) <= MOST_COLUMNS:
         return f"it has no columns, or more than {MOST_COLUMNS}. List those that you need in data.schema"
+    if not expected.isdisjoint(*headers):
+        return None
     if any(finite_in(name) is not None or date_in(name) for name in names):
         return _NO_HEADER
     return _NO_HEADER if any(row[name] == name for row in rows for name in names) else None

@@ -9,7 +9,7 @@ from hushtune.privacy.allowance import Allowance
 from hushtune.privacy.gaussian import Gaussian
 from hushtune.tables import estimation
 from hushtune.tables.counts import counts_of
-from hushtune.tables.measurements import Findings
+from hushtune.tables.measurements import Findings, Measurement, renumbered
 from hushtune.tables.reading import USER, names_in
 from hushtune.tables.schema import document_of, schema_from
 from hushtune.tables.settings import Settings
@@ -28,18 +28,15 @@ def central(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussia
     from hushtune.tables import aim
 
     document = settings.data.schema or json_in(inputs["schema"]["schema"])
-    schema, allowance, method = (
-        schema_from(document),
-        Allowance.of(noise["marginals"]),
-        settings.marginals.method,
-    )
+    settings, allowance = settings.with_sorted(document), Allowance.of(noise["marginals"])
+    schema, method = schema_from(settings.data.schema), settings.marginals.method
     counts = counts_of(inputs["ingest"], schema)
     if method == "independent":
         measured = aim.one_ways(counts, len(schema), allowance, 1)
     else:
         candidates, megabytes = candidates_for(settings, list(schema)), settings.marginals.model_mb
         measured = aim.run(counts, candidates, megabytes, allowance, means.current().rounds)
-    return Findings(measured, {"schema": document, "method": method}).to_arrays()
+    return _release(measured, document, method=method)
 
 
 def federated(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
@@ -47,6 +44,7 @@ def federated(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gauss
 
     lent, allowance, method = means.current(), Allowance.of(noise["marginals"]), settings.marginals.method
     assert lent.sites is not None
+    settings = settings.with_sorted(document := settings.data.schema)
     if method == "distaim":
         federation = lent.sites.begin(inputs["ingest"], allowance, trusted=True)
         rounds = distaim.run(settings, federation, allowance, lent.rounds)
@@ -54,6 +52,15 @@ def federated(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gauss
         federation = lent.sites.begin(inputs["ingest"], allowance, settings.federation.colluders)
         run = flaim.independent if method == "independent" else flaim.run
         rounds = run(settings, federation, lent.rounds)
-    facts = {"schema": settings.data.schema, "method": method, "sites": federation.names}
     measured = [measurement for found in rounds for measurement in found.measurements]
-    return Findings(measured, {**facts, "rounds": [found.facts for found in rounds]}).to_arrays()
+    facts = [found.facts for found in rounds]
+    return _release(measured, document, method=method, sites=federation.names, rounds=facts)
+
+
+def _release(measured: list[Measurement], document: Json, **facts: Any) -> Arrays:
+    """With the columns back in the schema's own order."""
+    columns, numbers = schema_from(document), {name: number for number, name in enumerate(document)}
+    sizes, places = [columns[n].size for n in sorted(document)], [numbers[n] for n in sorted(document)]
+    return Findings(
+        [renumbered(m, sizes, places) for m in measured], {"schema": document, **facts}
+    ).to_arrays()

@@ -24,6 +24,9 @@ from hushtune.tables.workload import workload_of
 
 _EXAMPLES, _MOST_BARS = 8, 24
 _NAMES = "The columns' names and order, which are read from the header as they are."
+_SCHEMA = (
+    "The schema, which was given as public. If it was estimated in an earlier run, that run's cost adds."
+)
 
 
 def run(job: Job[Settings]) -> None:
@@ -116,8 +119,8 @@ def _statement(job: Job[Settings], release: Findings) -> Json:
         for n in ("schema/schema.json", "releases/marginals.json")
         if n in job.inputs
     ]
-    limits = [TRUSTED] * (release.facts["method"] == "distaim") + [_NAMES] * (len(excerpts) > 1)
-    return statement(excerpts, job.budget, [*limits, *(AMONG_SITES if "sites" in release.facts else ())])
+    limits = [TRUSTED] * (release.facts["method"] == "distaim") + [_NAMES if len(excerpts) > 1 else _SCHEMA]
+    return statement(excerpts, job.budget, [*(AMONG_SITES if "sites" in release.facts else ()), *limits])
 
 
 def _side_by_side(

@@ -70,6 +70,11 @@ class Settings(federated.FederatedSettings):
     def is_federated(self) -> bool:
         return self.marginals.method not in ("aim", "independent") or self.federation.sites is not None
 
+    def with_sorted(self, schema: dict[str, Any]) -> Self:
+        """Rounds number the columns by name. A key ignores their order, so it may change before a resume."""
+        data = self.data.model_copy(update={"schema": dict(sorted(schema.items()))})
+        return self.model_copy(update={"data": data})
+
     @model_validator(mode="after")
     def _check_method(self) -> Self:
         if self.marginals.method == "aim" and self.federation.sites:

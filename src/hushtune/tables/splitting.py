@@ -28,7 +28,11 @@ def command(arguments: Namespace) -> None:
         name: getattr(arguments, name) for name in ("by", "label", "concentration", "user_column", "seed")
     }
     files = split(located(arguments.file), Path(arguments.folder), arguments.sites, **options)
-    say(f"Wrote {len(files)} files in {arguments.folder}. They are NOT PRIVATE: they hold the real rows.")
+    say(
+        f"Wrote {len(files)} files in {arguments.folder}. They are NOT PRIVATE: they hold the real rows.",
+        "Use them for studies. A row's site depends on the other rows, so a run on them has no guarantee for "
+        "the table that they came from.",
+    )
 
 
 def split(

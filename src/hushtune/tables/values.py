@@ -27,7 +27,7 @@ def text_of(value: Any) -> str:
     if isinstance(value, list | dict | bytes):
         raise BadRow("a cell holds a list, an object or bytes. Flatten it, or leave it out of data.schema")
     if isinstance(value, Label):
-        return value.name
+        return text_of(value.name)
     if isinstance(value, bool):
         return str(value).lower()
     if value is None or (isinstance(value, float) and math.isnan(value)):
