@@ -5,7 +5,7 @@ import pkgutil
 from hushtune.errors import BadInput
 from hushtune.stages.stage import Pipeline
 
-PIPELINES = {name: f"hushtune.{name}.pipeline:PIPELINE" for name in ("preferences", "tables")}
+PIPELINES = {name: f"hushtune.{name}.pipeline:PIPELINE" for name in ("preferences", "tables", "text")}
 
 
 def pipeline_named(name: object) -> Pipeline:

@@ -36,6 +36,11 @@ class PrivacySettings(Section):
     unit: Literal["record", "user"] = "record"
 
 
+class Embed(Section):
+    model: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
+    max_tokens: int = Field(default=256, ge=16)
+
+
 class Compute(Section):
     """Where work is done. No stage reads it, so a change reruns nothing."""
 
@@ -153,7 +158,7 @@ def keys_of(schema: type[Section]) -> list[str]:
 def value_of(settings: Section, key: str) -> Any:
     value: Any = settings
     for part in key.split("."):
-        value = getattr(value, part)
+        value = value[int(part)] if isinstance(value, list) else getattr(value, part)
     return value
 
 
@@ -167,9 +172,12 @@ def values_of(settings: Section, keys: Iterable[str]) -> Json:
 
 
 def restricted(settings: S, keys: Iterable[str]) -> S:
-    """A copy that holds only `keys`, so that a stage cannot read a setting that its cache key misses."""
-    view = copy.deepcopy(settings)
-    for key in set(keys_of(type(settings))) - set(keys):
+    """A copy that holds only `keys`, so that a stage cannot read a setting that its cache key misses.
+
+    A list stays whole if a key names a part of one of its items.
+    """
+    view, kept = copy.deepcopy(settings), {re.sub(r"\.\d+\..*", "", key) for key in keys}
+    for key in set(keys_of(type(settings))) - kept:
         section, _, leaf = key.rpartition(".")
         del vars(value_of(view, section) if section else view)[leaf]
     return view

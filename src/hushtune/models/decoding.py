@@ -33,6 +33,7 @@ def suits(model: Any) -> bool:
     ).parameters.keys()
     return (
         takes_ours
+        and not model.config.is_encoder_decoder
         and chat.has_plain_attention(model)
         and model.generation_config.to_diff_dict().keys() <= _HARMLESS
     )

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from hushtune.errors import BadInput, HushtuneError
 
@@ -182,6 +183,22 @@ class Down(HushtuneError):
 
 class _Stopped(Exception):
     """Another request has failed for good."""
+
+
+def check_server(role: Role, backend: str, url: str | None, model: str | None) -> None:
+    section = role.section
+    if backend != "compatible" and url is not None:
+        raise ValueError(f"{section}.url is set, but {section}.backend is {backend}. Set it to compatible.")
+    if backend == "compatible":
+        if url is None or model is None:
+            raise ValueError(
+                f"{section}.backend is compatible, which needs both {section}.url and {section}.model."
+            )
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError(f"{section}.url must start with http:// or https:// and name a host.")
+        if parts.username or parts.password:
+            raise ValueError(f"{section}.url would put a password in dvc.lock. Use {role.key_variable}.")
 
 
 def api_key(role: Role, url: str | None) -> str:

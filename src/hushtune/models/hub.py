@@ -106,3 +106,18 @@ def _small_file(name: str, root: Path, file: str = "config.json") -> Path:
 def _unavailable(name: str, error: Exception) -> BadInput:
     reason = str(error).strip().splitlines()[0]
     return BadInput(f"The model {name} is not a folder, and the Hugging Face Hub did not give it: {reason}")
+
+
+def check_within(name: str, root: Path, limit_name: str, key: str, value: int) -> None:
+    """That the setting `key` is no more than the model's config allows."""
+    if (limit := config_of(name, root).get(limit_name)) and value > limit:
+        raise BadInput(f"{key} is {value}, and {name} allows {limit} at most.")
+
+
+def check_room_for_reply(model: str, root: Path, key: str, max_tokens: int) -> None:
+    config = config_of(model, root)
+    context = config.get("max_position_embeddings") or config.get("n_positions")
+    if context and max_tokens > context - 64:
+        raise BadInput(
+            f"{key} is {max_tokens}, which leaves no room for a prompt in {model}'s {context} tokens."
+        )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from hushtune import means
 from hushtune.data.dialogue import messages_of, text_of
 from hushtune.files import Json
-from hushtune.models.endpoints import GENERATOR, Answer, Down, Endpoint, Rejected, Unanswered
+from hushtune.models.endpoints import GENERATOR, Answer, Down, Endpoint, Rejected, Role, Unanswered
 from hushtune.models.replies import Sampling, whole_sentences
 from hushtune.progress import progress_bar
 
@@ -13,8 +13,8 @@ _DO_SAMPLE: Json = {"extra_body": {"generation_config": '{"do_sample": true}'}}
 
 
 class ServedWriter:
-    def __init__(self, model: str, url: str | None, sampling: Sampling) -> None:
-        self.endpoint, self._sampling, self._takes_n = Endpoint(GENERATOR, model, url), sampling, True
+    def __init__(self, model: str, url: str | None, sampling: Sampling, role: Role = GENERATOR) -> None:
+        self.endpoint, self._sampling, self._takes_n = Endpoint(role, model, url), sampling, True
         self._may_be_greedy, self._extra = url is not None, Json()
         self.refused, self.cut_off, self.had_outage = 0, 0, False
         self.failures: dict[str, str] = {}

@@ -10,21 +10,16 @@ from hushtune.preferences.settings import SMALL_CHAT_MODEL, Settings
 
 
 def embedder(settings: Settings, root: Path) -> None:
-    config = hub.config_of(settings.embed.model, root)
-    limits = (
-        ("embed.max_tokens", settings.embed.max_tokens, config.get("max_position_embeddings")),
-        ("pca.dimensions", settings.pca.dimensions, config.get("hidden_size")),
-    )
-    for key, value, limit in limits:
-        if limit and value > limit:
-            raise BadInput(f"{key} is {value}, and {settings.embed.model} allows {limit} at most.")
+    model = settings.embed.model
+    hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", settings.embed.max_tokens)
+    hub.check_within(model, root, "hidden_size", "pca.dimensions", settings.pca.dimensions)
 
 
 def candidates(settings: Settings, root: Path) -> None:
     public_prompts(settings, root)
     options = settings.candidates
     if options.backend == "local":
-        _room_for_reply(options.model, root, "candidates.max_tokens", options.max_tokens)
+        hub.check_room_for_reply(options.model, root, "candidates.max_tokens", options.max_tokens)
     else:
         endpoints.api_key(endpoints.GENERATOR, options.url)
     if settings.compute.ray:
@@ -43,7 +38,7 @@ def finetune(settings: Settings, root: Path) -> None:
 
 
 def judge(settings: Settings, root: Path) -> None:
-    _room_for_reply(settings.align.model, root, "judge.max_tokens", settings.judge.max_tokens)
+    hub.check_room_for_reply(settings.align.model, root, "judge.max_tokens", settings.judge.max_tokens)
     if settings.judge.backend == "local":
         hub.config_of(settings.judge.model or SMALL_CHAT_MODEL, root)
     else:
@@ -53,12 +48,3 @@ def judge(settings: Settings, root: Path) -> None:
 def public_test(settings: Settings, root: Path) -> None:
     if settings.data.public_test is not None:
         public_test_pairs(settings, root)
-
-
-def _room_for_reply(model: str, root: Path, key: str, max_tokens: int) -> None:
-    config = hub.config_of(model, root)
-    context = config.get("max_position_embeddings") or config.get("n_positions")
-    if context and max_tokens > context - 64:
-        raise BadInput(
-            f"{key} is {max_tokens}, which leaves no room for a prompt in {model}'s {context} tokens."
-        )

@@ -1,13 +1,13 @@
 """The settings of the preferences pipeline. `params.yaml` explains each one."""
 
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from hushtune.data.layouts import Columns, checked_columns
-from hushtune.models.endpoints import GENERATOR, JUDGE, Role
+from hushtune.models.endpoints import GENERATOR, JUDGE, check_server
 from hushtune.settings import CoreSettings, DataSettings, Section
+from hushtune.settings import Embed as Embed
 
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -23,11 +23,6 @@ class Data(DataSettings):
     @classmethod
     def _check_columns(cls, columns: Any) -> Columns | None:
         return checked_columns(columns, "data.columns")
-
-
-class Embed(Section):
-    model: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
-    max_tokens: int = Field(default=256, ge=16)
 
 
 class Pca(Section):
@@ -64,7 +59,7 @@ class Candidates(Section):
 
     @model_validator(mode="after")
     def _check_backend(self) -> Self:
-        _check_server(GENERATOR, self.backend, self.url, self.model)
+        check_server(GENERATOR, self.backend, self.url, self.model)
         if self.backend == "openai" and self.model == SMALL_CHAT_MODEL:
             raise ValueError("candidates.backend is openai, so candidates.model must name one of its models.")
         return self
@@ -112,24 +107,8 @@ class Judge(Section):
 
     @model_validator(mode="after")
     def _check_backend(self) -> Self:
-        _check_server(JUDGE, self.backend, self.url, self.model)
+        check_server(JUDGE, self.backend, self.url, self.model)
         return self
-
-
-def _check_server(role: Role, backend: str, url: str | None, model: str | None) -> None:
-    section = role.section
-    if backend != "compatible" and url is not None:
-        raise ValueError(f"{section}.url is set, but {section}.backend is {backend}. Set it to compatible.")
-    if backend == "compatible":
-        if url is None or model is None:
-            raise ValueError(
-                f"{section}.backend is compatible, which needs both {section}.url and {section}.model."
-            )
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError(f"{section}.url must start with http:// or https:// and name a host.")
-        if parts.username or parts.password:
-            raise ValueError(f"{section}.url would put a password in dvc.lock. Use {role.key_variable}.")
 
 
 class Settings(CoreSettings):

@@ -1,0 +1,134 @@
+"""The text pipeline on ten intents of Banking77, at epsilon 4: python benchmarks/banking.py DATA
+
+It runs the real loop, votes and noise, with no vault. The seed settles the private sample, the prompts and
+the sampling; the noise is always fresh. For tuning, --validate takes ten other intents and no test text.
+"""
+
+import argparse
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hushtune.files import Json
+from hushtune.means import Means, UnstoredRounds, lending
+from hushtune.models import hub
+from hushtune.models.replies import Sampling
+from hushtune.privacy.allowance import Allowance
+from hushtune.privacy.noise import Noise
+from hushtune.settings import assign, parse_overrides, validate
+from hushtune.stages.memo import Memo
+from hushtune.text import quality, releases
+from hushtune.text.batches import next_batch
+from hushtune.text.electorates import Central
+from hushtune.text.evolution import evolved
+from hushtune.text.generators import Generator, Local
+from hushtune.text.history import pool_of
+from hushtune.text.points import Placer, Points
+from hushtune.text.prompts import Prompt
+from hushtune.text.records import read_texts
+from hushtune.text.settings import Data, Settings
+
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
+NONSENSE = "nonsense"
+AUG_PE = {"votes.top": 1, "votes.furthest": False, "prompts.kind": "rephrase"}
+ROWS = {
+    "no private data": {},
+    "noise-only votes": {},
+    **{f"Aug-PE, {model}": {**AUG_PE, "generators": [model]} for model in MODELS},
+    **{f"WASP's votes and prompts, {model} alone": {"generators": [model]} for model in MODELS},
+    "WASP": {},
+    "WASP, no contrast": {"votes.furthest": False},
+    "WASP, no weighting": {"weights.temperature": None},
+    "WASP, with a nonsense generator": {"generators": [*MODELS, NONSENSE]},
+}
+
+
+class Nonsense:
+    name = NONSENSE
+
+    def lines(self, prompts: Sequence[Prompt], sampling: Sampling) -> list[list[str]]:
+        rng, words = random.Random(sampling.seed), Path(random.__file__).read_text().split()
+        return [[" ".join(rng.sample(words, 10)) for _ in range(sampling.per_prompt)] for _ in prompts]
+
+
+class Study:
+    def __init__(self, data: Path, validating: bool, memo: Memo | None, changes: Json) -> None:
+        reading = Data(name="banking", private="none", labels=["any"])
+        train, test = (read_texts(data / f"text/banking77_{p}.jsonl.gz", reading) for p in ("train", "test"))
+        # Drawn once, among the intents that have enough texts.
+        names = [text["label"] for text in train]
+        intents = random.Random(0).sample(sorted(n for n in set(names) if names.count(n) >= 120), 20)
+        self.labels = intents[10:] if validating else intents[:10]
+        self.train, self.test = ([t for t in texts if t["label"] in self.labels] for texts in (train, test))
+        if validating:
+            self.train, self.test = [t for n, t in enumerate(self.train) if n % 4], self.train[::4]
+        self.changes, self.memo, self.generators = changes, memo, {NONSENSE: Nonsense()}
+        settings = self.settings({})
+        self.place = Placer(settings, hub.fetch(settings.embed.model, Path())).placed
+
+    def settings(self, changes: Json) -> Settings:
+        about = "a customer's question to a bank"
+        params = {
+            "data": {"name": "banking", "private": "none", "labels": self.labels, "about": about},
+            "privacy": {"epsilon": 4, "delta": 1e-5},
+            "generators": MODELS,
+            "generate": {"batch": 100, "max_tokens": 32},
+            "prompts": {"per_label": 2},
+        }
+        for key, value in (changes | self.changes).items():
+            assign(params, key, value)
+        return validate(Settings, params)
+
+    def generator(self, name: str) -> Generator:
+        if name not in self.generators:
+            self.generators[name] = Local(name, hub.fetch(name, Path()), self.memo)
+        return self.generators[name]
+
+    def run(self, row: str, size: int, seed: int) -> list[float]:
+        """The accuracy, the distance, the number of texts, and each generator's last weight."""
+        settings, rounds = self.settings(ROWS[row]), []
+        generators, batch = [self.generator(g.model) for g in settings.generators], settings.generate.batch
+        if row == "no private data":
+            batch *= settings.votes.rounds + 1
+        else:
+            voters = self.place(random.Random(seed).sample(self.train, size))
+            if row == "noise-only votes":
+                voters = Points(*(array[:0] for array in voters))
+            allowance = Allowance(releases.events(settings)["votes"][0], Noise())
+            electorate = Central(voters, settings.votes, allowance)
+            rounds = evolved(settings, generators, self.place, electorate, UnstoredRounds(), seed)
+        last, weights = next_batch(settings, generators, rounds, batch, seed)
+        self.rounds, self.last = rounds, last
+        texts = pool_of(rounds) + last
+        distance = quality.frechet_distance(self.place(texts), self.place(self.test))
+        return [100 * quality.accuracy(texts, self.test, ["text"]), distance, len(texts), *weights]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("rows", nargs="*", type=int, help=", ".join(f"{n} {r}" for n, r in enumerate(ROWS)))
+    parser.add_argument("--private", type=int, default=1000, help="how many private texts")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--cache", type=Path, help="a folder that keeps texts and embeddings between runs")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--validate", action="store_true")
+    arguments = parser.parse_args()
+    memo = arguments.cache and Memo(arguments.cache)
+    with lending(replace(Means(), vectors=memo)):
+        study = Study(arguments.data, arguments.validate, memo, parse_overrides(arguments.set))
+    for row in [list(ROWS)[number] for number in arguments.rows] or ROWS:
+        runs = [study.run(row, arguments.private, seed) for seed in range(arguments.seeds)]
+        (_, distance, texts, *weights), scores = np.mean(runs, axis=0), [run[0] for run in runs]
+        print(
+            f"{row}: accuracy {np.mean(scores):.1f} {np.round(scores, 1)}, distance {distance:.3f}, "
+            f"{texts:.0f} texts, weights {np.round(weights, 2)}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Single lines of text from a local model: a chat model, a base model, or an encoder-decoder."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+from hushtune.models import chat, decoding
+from hushtune.models.device import best_device, keep_freed_memory, language_model_dtype
+from hushtune.models.generation import Writer
+from hushtune.models.replies import Sampling, whole_sentences
+
+_LINE_ENDS = '"”\n'
+
+
+class LineWriter(Writer):
+    """It writes inside a quotation, which keeps a small model from talking around the text."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.continues = self._tokenizer.chat_template == chat.PLAIN_TEMPLATE
+        """Whether a prompt is a text to go on with, which must end in the opening quotation mark."""
+        pieces = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
+        closing = (token for token, piece in enumerate(pieces) if any(end in piece for end in _LINE_ENDS))
+        self._ends = sorted({*self._ends, *closing})
+
+    def _question(self, prompt: str, room: int) -> list[int]:
+        if self.continues:
+            return list(self._tokenizer(prompt, verbose=False).input_ids[-room:])
+        fitted = chat.fit_prompt(self._tokenizer, prompt, room - 1)
+        return chat.tokens_of(self._tokenizer, f'{chat.as_question(self._tokenizer, fitted)}"')
+
+    def _text(self, tokens: list[int]) -> str:
+        text = str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+        for end in _LINE_ENDS:
+            text = text.partition(end)[0]
+        return text.strip() if set(tokens) & set(self._ends) else whole_sentences(text.strip())
+
+
+class _Seq2SeqWriter(LineWriter):
+    def __init__(self, folder: Path) -> None:
+        keep_freed_memory()
+        device, self.continues = best_device(), False
+        self._tokenizer = chat.load_tokenizer(folder)
+        options: dict[str, Any] = {"dtype": language_model_dtype(device), "use_safetensors": True}
+        self._model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options).to(device).eval()
+        self._ends = [self._tokenizer.eos_token_id]
+
+    def _question(self, prompt: str, room: int) -> list[int]:
+        return list(self._tokenizer(prompt, verbose=False).input_ids[-room:])
+
+    def _generate(self, questions: dict[str, list[int]], sampling: Sampling) -> list[list[int]]:
+        torch.manual_seed(sampling.seed_for(*questions))
+        batch = self._tokenizer.pad(
+            {"input_ids": list(questions.values())}, padding_side="right", return_tensors="pt"
+        )
+        output = self._model.generate(
+            **batch.to(self._model.device),
+            max_new_tokens=sampling.max_tokens,
+            num_return_sequences=sampling.per_prompt,
+            num_beams=1,
+            do_sample=True,
+            temperature=sampling.temperature,
+            top_k=decoding.TOP_K,
+        )
+        return list(output[:, 1:].tolist())
+
+    def _text(self, tokens: list[int]) -> str:
+        text = str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip().strip('"').strip()
+        return text if set(tokens) & set(self._ends) else whole_sentences(text)
+
+
+def line_writer(folder: Path) -> LineWriter:
+    return (
+        _Seq2SeqWriter(folder)
+        if AutoConfig.from_pretrained(folder).is_encoder_decoder
+        else LineWriter(folder)
+    )

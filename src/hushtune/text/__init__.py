@@ -1,0 +1,1 @@
+"""Synthetic texts from frozen language models, steered by noisy votes (WASP and Aug-PE)."""

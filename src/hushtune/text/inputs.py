@@ -1,0 +1,75 @@
+"""The private stages, and what is checked before anything is spent."""
+
+import warnings
+from pathlib import Path
+
+from hushtune.data import sources
+from hushtune.data.tables import Arrays
+from hushtune.errors import BadInput
+from hushtune.files import Json
+from hushtune.models import hub
+from hushtune.models.endpoints import api_key
+from hushtune.text.records import read_texts
+from hushtune.text.settings import Settings
+
+
+def ingest(settings: Settings, source: sources.Source) -> list[Json]:
+    data, by_user = settings.data, settings.privacy.unit == "user"
+    if by_user and data.user_column is None:
+        raise BadInput("privacy.unit is user, and that needs data.user_column.")
+    return read_texts(source, data, data.user_column if by_user else None)
+
+
+def embed(settings: Settings, records: list[Json], models: dict[str, Path]) -> Arrays:
+    """The votes get these numbers, and never the texts."""
+    from hushtune.text.points import Placer
+
+    return Placer(settings, models["embed.model"]).placed(records)._asdict()
+
+
+def vet(settings: Settings, records: list[Json], warn: bool) -> None:
+    """For the operator alone. It names only labels that the settings list."""
+    found = {record["label"] for record in records}
+    if found - set(settings.labels) and settings.data.other_labels == "refuse":
+        raise BadInput(
+            "A private text has a label that data.labels does not list. To see it: hushtune check FILE. To "
+            "leave such texts out, set data.other_labels to skip. This refusal is not private."
+        )
+    if found.isdisjoint(settings.labels) and not settings.federation.sites:
+        raise BadInput("No private text has a label of data.labels. This refusal is not private.")
+    if warn and (empty := sorted(set(settings.labels) - found)):
+        warnings.warn(
+            f"No private text on this machine has the label {', '.join(map(repr, empty))}. Such a label is "
+            "still written, with only noise to steer it. This warning is not private.",
+            stacklevel=2,
+        )
+
+
+def check_embedder(settings: Settings, root: Path) -> None:
+    model, tokens = settings.embed.model, settings.embed.max_tokens
+    hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", tokens)
+
+
+def check_generators(settings: Settings, root: Path) -> None:
+    for generator in settings.generators:
+        if generator.backend == "local":
+            hub.check_room_for_reply(
+                generator.model, root, "generate.max_tokens", settings.generate.max_tokens
+            )
+        else:
+            api_key(generator.role, generator.url)
+
+
+def check_models(settings: Settings, root: Path) -> None:
+    check_embedder(settings, root)
+    check_generators(settings, root)
+
+
+def test_texts(settings: Settings, root: Path) -> list[Json]:
+    """Those of the listed labels. Empty without `data.public_test`."""
+    if (name := settings.data.public_test) is None:
+        return []
+    texts = read_texts(sources.located(name, root), settings.data)
+    if not (listed := [text for text in texts if text["label"] in settings.labels]):
+        raise BadInput(f"No text of {name} (data.public_test) has a label of data.labels.")
+    return listed

@@ -1,0 +1,84 @@
+"""Texts as a snapshot holds them: the fields, a label and a user, each as text."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hushtune.data.cells import Label, column_among, is_blank, structured, value_in
+from hushtune.data.dialogue import text_of
+from hushtune.data.faults import BadRow, UnreadableFile
+from hushtune.data.pairs import user_of
+from hushtune.data.rows import read_rows
+from hushtune.data.sources import Source
+from hushtune.files import Json
+from hushtune.text.settings import UNLABELLED, Data
+
+
+def read_texts(
+    source: Source,
+    data: Data,
+    user_column: str | None = None,
+    on_file: Callable[[Path, str], None] = lambda file, kind: None,
+) -> list[Json]:
+    """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
+
+    def wanted(header: tuple[str, ...]) -> bool:
+        with suppress(BadRow):
+            return column_among(header, data.fields[0], data.fields[0].partition(".")[0]) is not None
+        return True
+
+    records, place = [], ""
+    try:
+        for place, row in read_rows(source, wanted, on_file):  # noqa: B007 (an error names the place)
+            records.append(_record(row, data) | ({"user": user_of(row, user_column)} if user_column else {}))
+    except BadRow as error:
+        raise UnreadableFile(source, str(error), place) from None
+    if not records:
+        raise UnreadableFile(source, "it holds no texts")
+    return records
+
+
+def joined(record: Json, fields: Sequence[str]) -> str:
+    """What is embedded and classified."""
+    return "\n".join(record[field] for field in fields)
+
+
+def _record(row: Json, data: Data) -> Json:
+    if absent := [f for f in data.fields if value_in(row, f) is None and not _has(row, f)]:
+        raise BadRow(f"a row has no column {absent[0]!r}. Name your columns in data.fields")
+    first, *others = data.fields
+    record = {first: _text(value_in(row, first), first)}
+    if not record[first]:
+        raise BadRow(f"a row has no text in {first!r}")
+    record |= {field: _text(_first_of(value_in(row, field)), field) for field in others}
+    return record | {"label": _label(row, data.label_column) if data.labels else UNLABELLED}
+
+
+def _has(row: Json, field: str) -> bool:
+    return column_among(row, field) is not None
+
+
+def _first_of(value: Any) -> Any:
+    """SQuAD and its like list the answers that are accepted."""
+    held = structured(value)
+    while isinstance(held, list) or (isinstance(held, dict) and "text" in held):
+        held = value = held["text"] if isinstance(held, dict) else next(iter(held), None)
+    return value
+
+
+def _text(value: Any, field: str) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return "" if value != value else str(value)
+    return "" if is_blank(value) else text_of(value, repr(field)).strip()
+
+
+def _label(row: Json, column: str) -> str:
+    label = value_in(row, column)
+    if isinstance(label, Label):
+        label = label.name
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    if not isinstance(label, str | int) or is_blank(label):
+        raise BadRow(f"a row has no label, as text or a whole number, in {column!r} (data.label_column)")
+    return str(label).lower() if isinstance(label, bool) else text_of(str(label), "label").strip()

@@ -1,0 +1,35 @@
+"""The public stage that writes the last batch, from the last votes, and gives out all the texts."""
+
+from hushtune.data.tables import jsonl_lines, parquet_bytes, read_arrays
+from hushtune.files import Json
+from hushtune.models import hub
+from hushtune.stages.public import Job
+from hushtune.text.batches import next_batch
+from hushtune.text.generators import generators_of
+from hushtune.text.history import Round, latest_tally, pool_of, rounds_in
+from hushtune.text.pipeline import local_models
+from hushtune.text.settings import Settings
+from hushtune.text.steering import best_voted
+
+
+def run(job: Job[Settings]) -> None:
+    settings, rounds = job.settings, rounds_in(read_arrays(job.inputs["releases/votes.safetensors"]))
+    size = settings.generate.batch if settings.texts.last_batch is None else settings.texts.last_batch
+    pool, last = pool_of(rounds), _last_batch(job, rounds, size) if size else []
+    if lacking := len(rounds) * settings.generate.batch + size - len(pool) - len(last):
+        job.notes.append(f"The batches lack {lacking:,} texts, since the generators repeated themselves.")
+    texts = best_voted(pool, latest_tally(rounds), settings.texts.keep) + last
+    names = [*settings.data.fields, *(["label"] if settings.data.labels else [])]
+    plain = [{name: text[name] for name in names} for text in texts]
+    (job.output / "texts.jsonl").write_text("".join(jsonl_lines(plain)), "utf-8")
+    sourced = [
+        row | {"generator": settings.generators[text["generator"]].model, "batch": text["batch"]}
+        for row, text in zip(plain, texts, strict=True)
+    ]
+    (job.output / "texts.parquet").write_bytes(parquet_bytes(sourced))
+
+
+def _last_batch(job: Job[Settings], rounds: list[Round], size: int) -> list[Json]:
+    folders = {key: hub.fetch(name, job.root) for key, name in local_models(job.settings).items()}
+    generators = generators_of(job.settings, folders, job.memo)
+    return next_batch(job.settings, generators, rounds, size, job.settings.seed)[0]

@@ -1,0 +1,63 @@
+# A change above seed can ask for a new charge: `hushtune plan` shows it first.
+pipeline: text
+
+data:
+  name: sample-text                         # the data set whose budget pays
+  private: data/sample_texts.jsonl          # keep real data in private/, or outside the workspace
+  about: a patient's message to a clinic    # public; it completes "Write ..."
+  labels: [appointments, billing, prescriptions, test_results]   # public; null for unlabelled text
+  label_column: label
+  other_labels: refuse                      # or skip the texts whose label is not listed
+  fields: [text]                            # the columns of a record, such as [question, answer]
+  user_column: user_id                      # whom privacy.unit: user protects
+  public_test: data/sample_texts_test.jsonl # public texts, or null; exact figures on them are published
+
+privacy:
+  epsilon: 4.0
+  delta: 1.0e-6
+  unit: record                              # record or user, as the budget was opened
+
+embed:
+  model: sentence-transformers/all-MiniLM-L6-v2
+  max_tokens: 256
+
+# Each is a local model, or {model: NAME, backend: openai | compatible, url: URL, cost: 1}.
+generators:
+  - HuggingFaceTB/SmolLM2-135M-Instruct
+  - google/flan-t5-small
+
+generate:
+  batch: 40                                 # texts before each vote; small here, so that the sample is quick
+  max_tokens: 32                            # of a text
+  temperature: 0.8
+
+votes:
+  rounds: 4
+  top: 8                                    # candidates that a private text votes for
+  furthest: true                            # also vote on the furthest, and show them as bad examples
+
+weights:
+  temperature: 0.25                         # lower favours the best generator more; null keeps them equal
+  thrift: 0                                 # a weight is divided by the generator's cost to this power
+
+prompts:
+  kind: examples                            # or rephrase one good text, as Aug-PE does
+  best: 8                                   # good and bad texts of each label, to draw examples from
+  shown: 4                                  # of each kind, in a prompt
+  per_label: 6                              # prompts for each generator, at most
+
+# Only for votes across sites. They are Ray actors if compute.ray is set, and else run in this process.
+federation:
+  sites: null                               # such as {north: {file: north.jsonl}, south: {file: south.csv}}
+  colluders: 0                              # sites in a sum whose noise is not relied on
+  timeout: 600                              # seconds until a site counts as dropped out
+
+seed: 0                                     # public stages only; no setting fixes a release's noise
+
+texts:
+  last_batch: null                          # texts written after the last vote, for free; null is generate.batch
+  keep: 1.0                                 # the share of each label's earlier texts that is kept, by their votes
+
+compute:
+  requests: 8                               # to a served generator, at once
+  ray: null                                 # auto, HOST:PORT or ray://HOST:PORT
