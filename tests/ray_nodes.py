@@ -52,8 +52,9 @@ def _two_nodes(port, folder, far_home):
     """`ray start` would look for the machine's outer address before it added a node."""
     from ray.cluster_utils import Cluster
 
+    os.environ["RAY_TMPDIR"] = folder
     cluster = Cluster()
-    cluster.add_node(gcs_server_port=int(port), temp_dir=folder, include_dashboard=False)
+    cluster.add_node(gcs_server_port=int(port), include_dashboard=False)
     os.environ |= {"HOME": far_home, "HUSHTUNE_HOME": f"{far_home}/vault"}
     cluster.add_node(resources={"far": 1})
     print("runtime started", flush=True)
