@@ -28,7 +28,7 @@ from hushtune.tables.coding import encoded
 from hushtune.tables.measurements import Findings
 from hushtune.tables.reading import read_table
 from hushtune.tables.schema import schema_from
-from hushtune.tables.settings import Settings
+from hushtune.tables.settings import Fit, Settings
 from hushtune.tables.values import text_of
 
 DOCUMENT = parse_yaml(Path(__file__).with_name("adult_schema.yaml").read_text(), "adult_schema.yaml")
@@ -50,6 +50,7 @@ FEDERATED = {
     "flaim, default workload": {"marginals.method": "flaim", "marginals.workload": None},
     "distaim": {"marginals.method": "distaim"},
 }
+ON_EVERY_SPLIT = ("naive-flaim, pickers", "flaim, pickers", "naive-flaim", "flaim")
 
 
 def workload(seed: int) -> list[tuple[int, ...]]:
@@ -85,10 +86,8 @@ def federated(settings: Settings, parts: list[list[Json]]) -> Arrays:
         return spending(shares.events(settings)["marginals"], Noise(), release)
 
 
-def synthetic(release: Findings, seed: int) -> list[Json]:
-    columns = synthesis.sampled(
-        synthesis.fitted(release, Settings.model_fields["fit"].default.steps), None, seed
-    )
+def synthetic(release: Findings, seed: int, count: int | None = None) -> list[Json]:
+    columns = synthesis.sampled(synthesis.fitted(release, Fit().steps), count, seed)
     return [dict(zip(columns, map(text_of, row), strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -113,6 +112,8 @@ def federated_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, l
     for by in ("clustered", "label", "iid"):
         dealt = [splitting.dealt(train, 100, by, TARGET, 0.1, np.random.default_rng(seed)) for seed in SEEDS]
         for name, changes in FEDERATED.items():
+            if by != "clustered" and name not in ON_EVERY_SPLIT:
+                continue
             with patch.dict(flaim.VARIANTS, flaim=flaim.Variant("not subtracted" not in name, True, True)):
                 released = [federated(settings_with(changes, seed), dealt[seed]) for seed in SEEDS]
             yield f"{by}: {name}", [scores(released[seed], train, test, seed) for seed in SEEDS]

@@ -60,6 +60,6 @@ def date_in(text: str, form: str | None = None) -> datetime.date | None:
 
 
 def loose_key(text: str) -> str | float:
-    """The same for 'Male' and 'male', and for '1' and '1.0'."""
+    """The same for 'Male' and 'male.', and for '1' and '1.0'."""
     number = finite_in(text)
-    return text.casefold() if number is None else number
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".") if number is None else number
