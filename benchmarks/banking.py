@@ -25,11 +25,12 @@ from hushtune.text.batches import next_batch
 from hushtune.text.electorates import Central
 from hushtune.text.evolution import evolved
 from hushtune.text.generators import Generator, Local
-from hushtune.text.history import pool_of
+from hushtune.text.history import latest_tally, pool_of
 from hushtune.text.points import Placer, Points
 from hushtune.text.prompts import Prompt
 from hushtune.text.records import read_texts
 from hushtune.text.settings import Data, Settings
+from hushtune.text.steering import best_voted
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
 NONSENSE = "nonsense"
@@ -102,7 +103,7 @@ class Study:
             rounds = evolved(settings, generators, self.place, electorate, UnstoredRounds(), seed)
         last, weights = next_batch(settings, generators, rounds, batch, seed)
         self.rounds, self.last = rounds, last
-        texts = pool_of(rounds) + last
+        texts = best_voted(pool_of(rounds), latest_tally(rounds), settings.texts.keep) + last
         distance = quality.frechet_distance(self.place(texts), self.place(self.test))
         return [100 * quality.accuracy(texts, self.test, ["text"]), distance, len(texts), *weights]
 

@@ -12,6 +12,7 @@ from hushtune.privacy.audit import audit, lower_bound
 from hushtune.privacy.gaussian import Gaussian
 from hushtune.privacy.noise import Noise
 from hushtune.tables import canaries as table_canaries
+from hushtune.text import canaries as text_canaries
 
 STAGES = ["pca", "cluster", "reward"]
 OTHERS = ["pca-raters", "cluster-raters", "reward-tuned", "holdout", "finetune"]
@@ -136,6 +137,23 @@ def test_the_tables_mechanisms_stand_and_a_tenth_of_their_noise_is_caught(monkey
     assert of_tables(name, 1500).refutes_claim
 
 
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_vote_stands_and_a_tenth_of_its_noise_or_a_missing_clip_is_caught(monkeypatch, number):
+    def found():
+        return audit(text_canaries.experiments()[number], 600, Noise(np.random.default_rng(0).bytes))
+
+    assert not found().refutes_claim
+    sigma = Allowance.sigma
+    if number:
+        monkeypatch.setattr(
+            "hushtune.text.votes._clipped_sum",
+            lambda cells, votes, size, _: np.bincount(cells % size, votes, size),
+        )
+    else:
+        monkeypatch.setattr(Allowance, "sigma", lambda *arguments: sigma(*arguments) / 10)
+    assert found().refutes_claim
+
+
 def test_a_value_published_without_its_threshold_is_caught(monkeypatch):
     monkeypatch.setattr("hushtune.privacy.allowance.ndtri", lambda chance: 0)
     assert of_tables("schema-values", 600).refutes_claim
@@ -145,7 +163,7 @@ def test_the_command_spends_nothing_and_fails_when_a_claim_does(command, monkeyp
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "vault"))
     findings = json.loads(command("audit", "--json", "--trials", "100"))
     expected = {f"preferences.{stage}" for stage in STAGES + OTHERS} | {f"tables.{name}" for name in TABLES}
-    assert {found["mechanism"] for found in findings} == expected
+    assert {found["mechanism"] for found in findings} == expected | {"text.votes"}
     assert all(0 <= found["epsilon_lower_bound"] <= found["epsilon_claimed"] for found in findings)
     assert not (tmp_path / "vault").exists()
     monkeypatch.setattr(cluster, "noisy_sizes", exact_sizes)

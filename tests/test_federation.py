@@ -103,8 +103,19 @@ def test_a_message_that_was_lost_is_neither_drawn_again_nor_refunded():
     assert federation.secure_sum("ages", ["a"], 0.1, AGES) is None
     assert "never drawn again" in messages.decode(group.heard[-1][1]).text
     federation.end_round()
+    with pytest.raises(HushtuneError, match="Site a: A message"):
+        federation.secure_sum("ages", ["a"], 0.6, AGES, essential=True)
+    federation.end_round()
     with pytest.raises(RuntimeError, match="more than was charged"):
         federation.secure_sum("more", ["a"], 0.6, AGES)
+
+
+def test_a_damaged_message_is_not_sent():
+    federation = (group := sitting(1)).begin()
+    assert federation.secure_sum("ages", federation.present(["a"]), 1, AGES)
+    name = next(name for name in group.shelves["a"] if name.endswith(".sent"))
+    group.shelves["a"][name] = group.shelves["a"][name][:-1] + bytes([group.shelves["a"][name][-1] ^ 1])
+    assert federation.secure_sum("ages", ["a"], 1, AGES) is None
 
 
 def test_of_two_actors_of_one_site_the_first_message_stands(tmp_path):

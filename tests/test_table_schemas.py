@@ -42,6 +42,7 @@ KINDS = {
         ("date", "01/12/2020", "2020-07-02 to 2020-12-31"),
         ("date", "1999-01-12T10:00", "2020-01-01 to 2020-07-01"),
         ("category", "male", "Male"),
+        ("category", "\uff4dale.", "Male"),
         ("category", "1.0", "1"),
         ("category", "TRUE", "true"),
         ("category", "250.1", "250.1"),

@@ -6,10 +6,20 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from hushtune.data.tables import Arrays
-from hushtune.errors import HushtuneError
+from hushtune.errors import HushtuneError, Refused
 from hushtune.federation import masking, messages
 from hushtune.federation.links import Link
-from hushtune.federation.messages import Answer, Ask, Contribute, Masked, Present, Request, RollCall, Terms
+from hushtune.federation.messages import (
+    Answer,
+    Ask,
+    Contribute,
+    Fault,
+    Masked,
+    Present,
+    Request,
+    RollCall,
+    Terms,
+)
 from hushtune.files import Json
 from hushtune.privacy.gaussian import Floats
 from hushtune.privacy.noise import SIGMA
@@ -38,6 +48,7 @@ class Federation:
         self.noise_multiplier = terms[self.names[0]].noise_multiplier
         self._terms, self._link = terms, link
         self._keys: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}
         self._traffic = _Traffic()
 
     def cohorts(self, rounds: int, rate: float) -> list[list[str]]:
@@ -82,7 +93,10 @@ class Federation:
         purpose = Contribute(self._terms[names[0]], label, share, roster, query).purpose
         is_stale = any(part.purpose != purpose for part in parts.values())
         if essential and len(parts) < len(names):
-            raise _stopped(f"Site {min(set(names) - set(parts))} dropped out of the first sum")
+            name = min(set(names) - set(parts))
+            if refusal := self._refusals.get(name):
+                raise Refused(f"Site {name}: {refusal}")
+            raise _stopped(f"Site {name} dropped out of the first sum")
         if is_stale or len(parts) < len(names):
             self._traffic.lost_sums += 1
             return None
@@ -107,6 +121,9 @@ class Federation:
         received = self._link.exchange(sent)
         replies = {name: messages.decode(received[name]) for name in names if name in received}
         fitting = {name: reply for name, reply in replies.items() if isinstance(reply, kind)}
+        self._refusals = {
+            n: r.text for n, r in replies.items() if isinstance(r, Fault) and r.kind == "refused"
+        }
         self._traffic.to_sites += sum(map(len, sent.values()))
         # A fault's length is not counted, since the counts are published.
         self._traffic.from_sites += sum(len(received[name]) for name in fitting)

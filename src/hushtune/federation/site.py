@@ -1,5 +1,6 @@
 """A site: the one place where its file is opened. It runs alike as a Ray actor and in process."""
 
+import hashlib
 import hmac
 import json
 import secrets
@@ -22,6 +23,7 @@ from hushtune.privacy.gaussian import Floats
 from hushtune.privacy.noise import Noise
 
 _EXACT_STEP = 2.0**-30
+_LOST = "A message that it has sent is lost or damaged, and is never drawn again. Put back its vault's copy."
 
 
 class Absent(BadInput):
@@ -99,11 +101,14 @@ class Site:
         name, journal = f"{run}-{digest_of(request.label)[:32]}.sent", self._journal(run)
         if (stored := self._shelf.get(name)) is None:
             if name in journal:
-                raise Refused("A message that the site has sent is lost, and it is never drawn again.")
+                raise Refused(_LOST)
             stored = self._shelf.setdefault(name, self._drawn(request))
+        head, _, message = stored.partition(b"\n")
+        if hashlib.sha256(message).hexdigest().encode() not in head:
+            raise Refused(_LOST)
         if name not in journal:
             self._shelf[f"{run}.journal"] = json.dumps(journal | {name: _share_of(stored)}).encode()
-        return stored.partition(b"\n")[2]
+        return message
 
     def _drawn(self, request: Ask | Contribute) -> bytes:
         allowance = self._allowance(request.terms)
@@ -112,8 +117,9 @@ class Site:
             reply: Reply = Answer(worker.answer(request.arrays, allowance, request.share))
         else:
             reply = self._part(request, worker, allowance)
-        head = json.dumps({"format": FORMAT, "share": allowance.spent - before})
-        return f"{head}\n".encode() + messages.encode(reply)
+        sha256 = hashlib.sha256(message := messages.encode(reply)).hexdigest()
+        head = json.dumps({"format": FORMAT, "share": allowance.spent - before, "sha256": sha256})
+        return f"{head}\n".encode() + message
 
     def _part(self, request: Contribute, worker: Worker, allowance: Allowance) -> Masked:
         terms, (total, l2_sensitivity) = request.terms, worker.total(request.arrays)

@@ -48,7 +48,7 @@ def purge(account: Account) -> None:
             remove(vault.folder_of(account) / name)
         # A site's message holds only a part of the noise. An unfinished release must resend its own.
         sent = [f"{r.id}-*" for r in account.releases() if r.sha256 and "round" not in r.description]
-        for pattern in (f"sites/*/{name}" for name in ("*.snapshot*", "private.log", *sent)):
+        for pattern in (f"sites/*/{name}" for name in ("*.snapshot*", "vectors", "private.log", *sent)):
             for path in vault.folder_of(account).glob(pattern):
                 remove(path)
         with database.transaction(account.path, write=True) as db:

@@ -1,6 +1,7 @@
 """What a workspace has seen of a ledger. A ledger that knows less is an old copy, and must not spend."""
 
 import json
+from collections import Counter
 from dataclasses import asdict
 
 from hushtune.errors import BadInput, Refused
@@ -13,7 +14,9 @@ from hushtune.privacy.ledger import Account, Release, log
 def testimony(account: Account) -> Json:
     """The public part of the ledger, for the workspace's lock file."""
     budget = account.budget()
+    rounds = _rounds_of(account)
     return {
+        **({"rounds": dict(rounds)} if rounds else {}),
         "budget": {
             key: value for key, value in asdict(budget).items() if key not in ("state", "releases", "log")
         },
@@ -60,11 +63,14 @@ def _unknown_charges(account: Account, seen: Json) -> list[Json]:
 
 
 def _drawn_since(account: Account, seen: Json) -> list[Release]:
-    return [
-        release
-        for release in account.releases()
-        if not release.sha256 and release.id in seen.get("stored", ())
-    ]
+    """A round leaves the vault before its release is whole: as prompts, or as questions to sites."""
+    known, stored, rounds = _rounds_of(account), seen.get("stored", ()), seen.get("rounds", {})
+    unfinished = (release for release in account.releases() if not release.sha256)
+    return [r for r in unfinished if r.id in stored or rounds.get(r.id, 0) > known[r.id]]
+
+
+def _rounds_of(account: Account) -> Counter[str]:
+    return Counter(part.description["of"] for part in account.releases() if "of" in part.description)
 
 
 def _is_about(account: Account, seen: Json) -> bool:

@@ -15,10 +15,13 @@ from hushtune.federation.shelf import Folder
 from hushtune.federation.site import Absent, Site, Worker, records_in
 from hushtune.federation.sites import Sites
 from hushtune.files import Json, digest_of
+from hushtune.means import Means, lending
+from hushtune.models import hub
 from hushtune.orchestration.ray_cluster import cluster_at
 from hushtune.privacy.ledger import Account
 from hushtune.stages import vault
 from hushtune.stages.guard import guarded_in
+from hushtune.stages.memo import Memo
 from hushtune.stages.stage import INGEST, Stage, imported
 from hushtune.stages.workspace import Workspace
 
@@ -33,15 +36,17 @@ class _Place:
 
 @contextmanager
 def sites_of(
-    workspace: Workspace, account: Account, stage: Stage | None = None, run: str = ""
+    workspace: Workspace,
+    account: Account,
+    stage: Stage | None = None,
+    run: str = "",
+    models: dict[str, Path] | None = None,
 ) -> Iterator[Sites]:
     """With `stage`, they are ready to work on it. Actors last no longer than this."""
     settings, ingest = workspace.settings, workspace.pipeline.stage(INGEST)
     assert isinstance(settings, FederatedSettings)
     read = partial(imported(ingest.function), workspace.settings_for(ingest))
-    worker = (
-        partial(imported(stage.at_sites), workspace.settings_for(stage)) if stage and stage.at_sites else None
-    )
+    worker = _worker_of(workspace, stage, models or {}) if stage else None
     places = _places(workspace, settings)
     makers = {p.name: partial(_site_at, p, vault.folder_of(account), read, worker) for p in places}
     link: Link
@@ -54,6 +59,18 @@ def sites_of(
         else:
             link = InProcess({name: make() for name, make in makers.items()})
         yield Sites(list(makers), link, run)
+
+
+def _worker_of(workspace: Workspace, stage: Stage, models: dict[str, Path]) -> Callable[[list[Json]], Worker]:
+    assert stage.at_sites is not None
+    make = partial(imported(stage.at_sites), workspace.settings_for(stage))
+    pinned = [(hub.portable_name(models[key]), hub.revision_in(models[key])) for key in stage.site_models]
+    return partial(_with_models, make, pinned)
+
+
+def _with_models(make: Callable[..., Worker], pinned: list[tuple[str, str]], records: list[Json]) -> Worker:
+    """Runs on the site's machine, which gets the very revisions that the coordinator has."""
+    return make(records, *(hub.fetch(name, Path(), revision) for name, revision in pinned))
 
 
 def read_here(workspace: Workspace) -> dict[str, list[Json]]:
@@ -120,7 +137,11 @@ def _site_at(
         _check_there(source := sources.located(place.file, place.root, fresh=True))
         return read(source)
 
-    return Site(records, worker, Folder(home), partial(guarded_in, home, "site's"))
+    def guard(work: Callable[[], bytes]) -> bytes:
+        with lending(Means(vectors=Memo(home / "vectors"))):
+            return guarded_in(home, "site's", work)
+
+    return Site(records, worker, Folder(home), guard)
 
 
 def _check_there(source: sources.Source) -> None:

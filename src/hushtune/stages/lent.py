@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 from hushtune.files import remove
 from hushtune.means import Means, OnProgress, lending
 from hushtune.orchestration.ray_cluster import cluster_at
 from hushtune.privacy.ledger import Account, Release
+from hushtune.privacy.witness import testimony
 from hushtune.stages import vault
 from hushtune.stages.federated import sites_of
 from hushtune.stages.memo import Memo
@@ -44,12 +46,15 @@ def for_private(workspace: Workspace, account: Account) -> Iterator[None]:
 
 
 @contextmanager
-def for_release(workspace: Workspace, account: Account, stage: Stage, release: Release) -> Iterator[None]:
+def for_release(
+    workspace: Workspace, account: Account, stage: Stage, release: Release, models: dict[str, Path]
+) -> Iterator[None]:
     """No cluster: noise is drawn on the vault's host, or by each site on its own."""
     checkpoints = vault.stored_path(account, "checkpoints", release.id)
+    rounds = StoredRounds(account, release, lambda: workspace.update_pin(**testimony(account)))
     with (
-        sites_of(workspace, account, stage, release.id) if stage.at_sites else nullcontext() as sites,
-        lending(Means(checkpoints=checkpoints, rounds=StoredRounds(account, release), sites=sites)),
+        sites_of(workspace, account, stage, release.id, models) if stage.at_sites else nullcontext() as sites,
+        lending(Means(checkpoints=checkpoints, rounds=rounds, sites=sites)),
     ):
         yield
     remove(checkpoints)

@@ -31,7 +31,7 @@ def finish(workspace: Workspace, account: Account, snapshot: Snapshot, stage: St
     inputs = {p.name: _input(workspace, account, snapshot, p) for p in workspace.pipeline.parents(stage)}
     if stage.models:
         inputs["models"] = intermediates.fetch_models(workspace, account, stage)
-    with lent.for_release(workspace, account, stage, release):
+    with lent.for_release(workspace, account, stage, release, inputs.get("models", {})):
         content = guarded(account, stage.name, lambda: _draw(workspace, stage, release, inputs))
         guarded(account, stage.name, lambda: vault.store(path_of(account, release), content))
         account.mark_stored(release, sha256 := hashlib.sha256(content).hexdigest())

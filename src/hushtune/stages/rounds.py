@@ -12,8 +12,9 @@ from hushtune.stages import vault
 
 
 class StoredRounds:
-    def __init__(self, account: Account, whole: Release) -> None:
+    def __init__(self, account: Account, whole: Release, on_stored: Callable[[], None]) -> None:
         self._account, self._whole, self._number = account, whole, 0
+        self._on_stored = on_stored
         self._stored = {release.key: release for release in account.releases()}
 
     def next(self, draw: Callable[[], Arrays]) -> Arrays:
@@ -24,6 +25,7 @@ class StoredRounds:
             content = arrays_bytes(draw())
             vault.store(path, content)
             self._account.add_round(self._release(key, content))
+            self._on_stored()
             return arrays_from(content)
         content = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(content).hexdigest() != self._stored[key].sha256:

@@ -210,6 +210,7 @@ def _charge(workspace: Workspace, account: Account, snapshot: Snapshot, whole_ru
     for release in bill.releases:
         _prepare(workspace, account, snapshot, workspace.pipeline.stage(release.description["stage"]))
     account.charge(bill)
+    releases.publish_budget(workspace, account)
     return bill
 
 
@@ -223,7 +224,7 @@ def _prepare(workspace: Workspace, account: Account, snapshot: Snapshot, stage: 
         if parent.name == INGEST:
             records = snapshots.records_of(workspace, account, snapshot)
             if stage.at_sites:
-                with sites_of(workspace, account, stage) as sites:
+                with sites_of(workspace, account, stage, models=models) as sites:
                     sites.hold(records)
         elif parent.kind is Kind.PRIVATE:
             intermediates.remember_revisions(workspace, account, parent)

@@ -59,6 +59,8 @@ class Stage:
     at_sites: str | None = None
     """If federated, 'module:name' of a function from settings and a site's rows to its worker.
     Each site then runs ingest's function on its own file."""
+    site_models: tuple[str, ...] = ()
+    """Those of `models` whose folders that function gets too."""
     form: str | None = None
     """For ingest, tells apart the kinds of snapshot that settings select. One cannot serve for another."""
 

@@ -27,7 +27,7 @@ AMONG_SITES = (
     "Sites that pool what they know with the coordinator, beyond federation.colluders: they can take away "
     "their own part of the noise. That includes a site that reads the results.",
     "One person at two sites, who is two units.",
-    "The sites' names, which of them failed to answer, and that a site's file changed, is empty or faulty.",
+    "The sites' names, which failed or were too slow, and that a site's file changed, is empty or faulty.",
     "How rows were dealt to the sites. The claim is about their files, and not a table that was split.",
 )
 

@@ -19,9 +19,12 @@ from hushtune.stages.workspace import Workspace
 
 
 def vet(workspace: Workspace, account: Account, snapshot: Snapshot, warn: bool = True) -> None:
-    if account.is_sample or (records := snapshot.records) is None:
+    pipeline, records = workspace.pipeline, snapshot.records
+    if records is None and pipeline.vetting and not pipeline.is_federated:
+        # The file has changed or is gone, and the run stays on the vault's copy.
+        records = snapshots.stored_records(account, snapshot)
+    if account.is_sample or records is None:
         return
-    pipeline = workspace.pipeline
     if pipeline.is_federated:
         parts = guarded(account, INGEST, lambda: federated.read_here(workspace))
         if workspace.user_column:

@@ -63,7 +63,7 @@ class _Batch:
             for label, lines in self._lines(
                 generator, {n: count for n, count in lacking.items() if count}
             ).items():
-                has_spoken |= any(lines)
+                has_spoken |= bool(lines := list(filter(_is_usable, lines)))
                 new = list(islice(filter(self._is_new, lines), lacking[label]))
                 texts += [{self._fields[0]: line, "label": label} for line in new]
                 lacking[label] -= len(new)
@@ -107,10 +107,14 @@ class _Batch:
         return replace(self._sampling, per_prompt=per_prompt, seed=self._rng.getrandbits(48))
 
     def _is_new(self, line: str) -> bool:
-        # A line that ends so is a greeting or a heading.
-        is_new = bool(key := _key_of(line)) and key not in self._seen and key[-1] not in ",:"
+        is_new = (key := _key_of(line)) not in self._seen
         self._seen.add(key)
         return is_new
+
+
+def _is_usable(line: str) -> bool:
+    """One that ends in a comma or a colon is a greeting or a lead-in."""
+    return bool(line.strip()) and not line.rstrip().endswith((",", ":"))
 
 
 def _key_of(line: str) -> str:

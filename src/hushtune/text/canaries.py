@@ -34,7 +34,7 @@ _POOL = _points([0, 1, 2, 3], [0, 1, 2, 3])
 
 def _observe(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
     """The canary lies at one end of the pool, and the only other voter at the other."""
-    voters = _points([3] + [0] * texts * present, [0] + [1] * texts * present)
+    voters = _points([3.0] + [0.0] * texts * present, [0] + [1] * texts * present)
     electorate = Central(voters, _RULE, Allowance.of(noise["votes"]))
     summed = sum(electorate.vote(number, _POOL)[0].votes for number in range(_RULE.rounds))
     return np.array([np.sum(summed * np.array([[1, 0.5, 0, 0], [0, 0, 0.5, 1]]))])

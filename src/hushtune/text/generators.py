@@ -71,7 +71,7 @@ class Served:
             return (some for some in writer.written(lacking) if any(map(any, some.values())))
 
         asked = [f"{prompt.instruction} Reply with that text alone, on one line." for prompt in prompts]
-        replies = _recalled(self._memo, [writer.endpoint.identity, asdict(sampling)], asked, write)
+        replies = _recalled(self._memo, [self.name, asdict(sampling)], asked, write)
         if writer.failures and not any(replies):
             reasons = ", ".join(sorted(set(writer.failures.values())))
             raise HushtuneError(f"The generator {self.name} answered no prompt ({reasons}).")

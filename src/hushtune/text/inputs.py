@@ -32,15 +32,17 @@ def vet(settings: Settings, records: list[Json], warn: bool) -> None:
     found = {record["label"] for record in records}
     if found - set(settings.labels) and settings.data.other_labels == "refuse":
         raise BadInput(
-            "A private text has a label that data.labels does not list. To see it: hushtune check FILE. To "
-            "leave such texts out, set data.other_labels to skip. This refusal is not private."
+            "A private text has a label that data.labels does not list. To see it: hushtune check FILE. "
+            "Labels are published, so add it only if it is public. To leave such texts out, set "
+            "data.other_labels to skip. This refusal is not private."
         )
     if found.isdisjoint(settings.labels) and not settings.federation.sites:
         raise BadInput("No private text has a label of data.labels. This refusal is not private.")
     if warn and (empty := sorted(set(settings.labels) - found)):
         warnings.warn(
             f"No private text on this machine has the label {', '.join(map(repr, empty))}. Such a label is "
-            "still written, with only noise to steer it. This warning is not private.",
+            "still written, with only noise to steer it; dropping it would publish this fact. "
+            "This warning is not private.",
             stacklevel=2,
         )
 

@@ -105,7 +105,10 @@ def stages_for(settings: Settings) -> tuple[Stage, ...]:
     ingest, embed, votes, texts, report = STAGES
     is_federated = settings.federation.sites is not None
     ingest = replace(
-        ingest, form=digest_of([settings.data.fields, bool(settings.data.labels), is_federated])[:16]
+        ingest,
+        form=digest_of(
+            [settings.data.fields, settings.data.labels and settings.data.label_column, is_federated]
+        )[:16],
     )
     # A server's address and key are in no key, so that it can move without a new charge.
     parts = ("model", "cost") if settings.weights.thrift else ("model",)
@@ -119,6 +122,7 @@ def stages_for(settings: Settings) -> tuple[Stage, ...]:
             variant="sites",
             function=f"{_HERE}.releases:federated",
             at_sites=f"{_HERE}.electorates:Party",
+            site_models=("embed.model",),
             after=("ingest",),
             reads=(*votes.reads, "federation.colluders"),
         )

@@ -29,5 +29,5 @@ def frechet_distance(one: Points, other: Points) -> float:
     a, b = (points.vectors / RADIUS for points in (one, other))
     shift = np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2)
     # The triangular factors have the covariances of the rows, in at most as many rows as there are columns.
-    a, b = (np.linalg.qr((x - x.mean(axis=0)) / np.sqrt(len(x)), mode="r") for x in (a, b))
+    a, b = (np.asarray(np.linalg.qr((x - x.mean(axis=0)) / np.sqrt(len(x)), "r")) for x in (a, b))
     return max(0.0, float(shift + np.sum(a**2) + np.sum(b**2) - 2 * np.linalg.norm(a @ b.T, "nuc")))

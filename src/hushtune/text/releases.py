@@ -44,12 +44,12 @@ def federated(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gauss
     sites, models = means.current().sites, inputs["models"]
     assert sites is not None
     federation = sites.begin(inputs["ingest"], Allowance.of(noise["votes"]), settings.federation.colluders)
-    return _evolved(settings, models, AcrossSites(federation, settings.votes, models["embed.model"]))
+    return _evolved(settings, models, AcrossSites(federation, settings.votes))
 
 
 def _evolved(settings: Settings, models: dict[str, Path], electorate: Electorate) -> Arrays:
     lent = means.current()
     # A resumed round gets the same batch, which the sites' stored votes are about.
-    generators = generators_of(settings, models, lent.checkpoints and Memo(lent.checkpoints))
+    generators = generators_of(settings, models, Memo(lent.checkpoints) if lent.checkpoints else None)
     place = Placer(settings, models["embed.model"]).placed
     return arrays_of(evolved(settings, generators, place, electorate, lent.rounds))

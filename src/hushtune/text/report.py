@@ -19,8 +19,8 @@ from hushtune.text.records import joined
 from hushtune.text.settings import UNLABELLED, Settings
 
 _PUBLIC = (
-    "The labels, their quotas and data.about, which are settings. What a generator or the embedder learnt "
-    "in its own training."
+    "The labels, their quotas and data.about, which are settings. Unless data.other_labels is skip, that no "
+    "text has another label. What a generator or the embedder learnt in its own training."
 )
 _EXAMPLES = 3
 # How far out of the noise a spread of votes must stand, in its standard errors.

@@ -31,5 +31,5 @@ def _findings(metrics: Json) -> list[str]:
         found.append(f"Against the public test texts: {accuracy}distance {metrics['distance']:.3f}.")
     if sites := metrics.get("federation"):
         dropped = f" Dropped out: {', '.join(sites['dropped'])}." if sites["dropped"] else ""
-        found.append(f"Sites: {sites['sites']}.{dropped}")
+        found.append(f"Sites: {sites['sites']}. Rounds whose votes were lost: {sites['lost_sums']}.{dropped}")
     return found
