@@ -50,7 +50,12 @@ FEDERATED = {
     "flaim, default workload": {"marginals.method": "flaim", "marginals.workload": None},
     "distaim": {"marginals.method": "distaim"},
 }
-ON_EVERY_SPLIT = ("naive-flaim, pickers", "flaim, pickers", "naive-flaim", "flaim")
+AS_IN_THE_PAPER = ["naive-flaim, pickers", "flaim, pickers"]
+SPLITS = {
+    "clustered": list(FEDERATED),
+    "label": [*AS_IN_THE_PAPER, "naive-flaim", "flaim"],
+    "iid": AS_IN_THE_PAPER,
+}
 
 
 def workload(seed: int) -> list[tuple[int, ...]]:
@@ -109,11 +114,10 @@ def central_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, lis
 
 
 def federated_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, list[list[float]]]]:
-    for by in ("clustered", "label", "iid"):
+    for by, names in SPLITS.items():
         dealt = [splitting.dealt(train, 100, by, TARGET, 0.1, np.random.default_rng(seed)) for seed in SEEDS]
-        for name, changes in FEDERATED.items():
-            if by != "clustered" and name not in ON_EVERY_SPLIT:
-                continue
+        for name in names:
+            changes = FEDERATED[name]
             with patch.dict(flaim.VARIANTS, flaim=flaim.Variant("not subtracted" not in name, True, True)):
                 released = [federated(settings_with(changes, seed), dealt[seed]) for seed in SEEDS]
             yield f"{by}: {name}", [scores(released[seed], train, test, seed) for seed in SEEDS]
