@@ -34,7 +34,8 @@ def writer():
     def answer(prompt):
         shown = re.findall(r'"My (\w+) ', prompt)
         topic = WORDS["pets" if "pets" in prompt else "money"]
-        return f'Here is one:\n"My {shown[-1] if shown else rng.choice(topic + OTHERS * 2)} {rng.randrange(10**4)}"'
+        word = shown[-1] if shown else rng.choice(topic + OTHERS * 2)
+        return f'Here is one:\n"My {word} {rng.randrange(10**4)}"'
 
     return answer
 
