@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any
 from hushtune import scaffold
 from hushtune.data.layouts import checked_columns
 from hushtune.data.sources import located
+from hushtune.datastore.results import Answer as Answer
+from hushtune.datastore.results import Change as Change
+from hushtune.datastore.results import Credit as Credit
+from hushtune.datastore.results import Listed as Listed
+from hushtune.datastore.verbs import add_documents as add_documents
+from hushtune.datastore.verbs import ask as ask
+from hushtune.datastore.verbs import list_documents as list_documents
+from hushtune.datastore.verbs import remove_documents as remove_documents
 from hushtune.errors import BadInput
 from hushtune.means import OnProgress
 from hushtune.pipelines import PIPELINES, pipeline_named
 from hushtune.preferences.agreement import Score as Score
 from hushtune.privacy import amendments, ledger, witness
 from hushtune.privacy.ledger import Budget as Budget
-from hushtune.stages import runner, vault, versioning
+from hushtune.stages import runner, unprotected, vault, versioning
 from hushtune.stages.plans import Plan as Plan
 from hushtune.stages.plans import make_plan
 from hushtune.stages.stage import StageResult as StageResult
@@ -43,6 +51,12 @@ def open_budget(name: str, *, epsilon: float, delta: float, unit: str | None = N
     unit = unit or _default_unit(name)
     ledger.check_terms(name, epsilon, delta, unit)
     vault.create_vault()
+    if unprotected.folders_of(name):
+        warnings.warn(
+            f"{name} has been used with no differential privacy, and a budget does not cover what came out "
+            f"then. That use is refused from now on. To delete what it stored: hushtune vault purge {name}",
+            stacklevel=2,
+        )
     return ledger.open_account(vault.ledger_path(), name, float(epsilon), float(delta), unit).budget()
 
 
@@ -175,13 +189,18 @@ def audit(*, trials: int = 15_000) -> list["Finding"]:
 
     if trials < 100:
         raise BadInput("An audit needs at least 100 trials.")
-    experiments = [e for name in PIPELINES for e in imported(pipeline_named(name).experiments)()]
+    makers = filter(None, (pipeline_named(name).experiments for name in PIPELINES))
+    experiments = [experiment for maker in makers for experiment in imported(maker)()]
     return [empirical.audit(experiment, trials, Noise()) for experiment in experiments]
 
 
 def _of_preferences(command: str, workspace: PathName, overrides: Overrides) -> Workspace:
-    if (name := (loaded := Workspace.load(workspace, overrides)).pipeline.name) != "preferences":
-        raise BadInput(f"{command} is for preference pairs. The {name} pipeline has all its results in out/.")
+    loaded = Workspace.load(workspace, overrides)
+    if (name := loaded.pipeline.name) != "preferences":
+        folder = loaded.pipeline.results
+        raise BadInput(
+            f"{command} is for preference pairs. The {name} pipeline has all its results in {folder}/."
+        )
     return loaded
 
 

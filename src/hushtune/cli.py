@@ -60,6 +60,7 @@ def parser() -> argparse.ArgumentParser:
     _add_files(commands)
     _add_looking(commands)
     _add_benchmark(commands)
+    _add_datastore(commands)
     _add_vault(commands)
     return top
 
@@ -68,7 +69,10 @@ def _add_setup(commands: Any) -> None:
     init = _command(commands, "init", "make a workspace with a sample, and set up Git and DVC")
     init.add_argument("folder", metavar="DIR")
     init.add_argument(
-        "--pipeline", default="preferences", metavar="NAME", help="preferences (the default) or tables"
+        "--pipeline",
+        default="preferences",
+        metavar="NAME",
+        help="preferences (the default), text, tables or datastore",
     )
     init.add_argument(
         "--profile", default="laptop", help="laptop (the default), or server: the paper's models"
@@ -136,7 +140,7 @@ def _add_files(commands: Any) -> None:
         command.add_argument("--as-prompts", action="store_true", help="read it as data.prompts is read")
         return command
 
-    check = reader("check", "show how a file of pairs, or a table, is read (not private)")
+    check = reader("check", "show how a file is read (not private)")
     check.add_argument("--user-column", metavar="NAME", help="default: this workspace's, else user_id")
     check.add_argument(
         "--prompts", metavar="FILE", help="public prompts to compare; default: this workspace's"
@@ -197,6 +201,33 @@ def _add_benchmark(commands: Any) -> None:
     benchmark.add_argument("--draws", type=int, default=3, metavar="N", help="of the noise; default: 3")
     benchmark.add_argument("--model", metavar="NAME", help="the embedder; default: all-MiniLM-L6-v2")
     benchmark.add_argument("--plot", metavar="FILE", help="png, svg or pdf; default: benchmark.png")
+
+
+def _add_datastore(commands: Any) -> None:
+    summary = "ask a datastore, or change its documents (no differential privacy)"
+    verbs = commands.add_parser("datastore", help=summary).add_subparsers(required=True, metavar="VERB")
+
+    def verb(name: str, summary: str, handler: str = "") -> argparse.ArgumentParser:
+        return _command(verbs, name, summary, "set", "json", handler=f"datastore.commands:{handler or name}")
+
+    ask = verb("ask", "go on with a text, or classify it, and name the documents behind the output")
+    ask.add_argument("prompt", metavar="TEXT")
+    ask.add_argument("--method", default="knn", help="knn (the default), context, or none: the model alone")
+    ask.add_argument("--max-tokens", type=int, default=40, metavar="N", help="default: 40")
+    ask.add_argument("--temperature", type=float, default=0.0, metavar="T", help="default: 0, the likeliest")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    ask.add_argument(
+        "--label", metavar="NAME[=WORD,...]", help="classify among these; repeatable", **repeated
+    )
+    ask.add_argument("--neutral", metavar="TEXT", help="the prompt's fixed part, to even out the labels")
+    add = verb("add", "put a file's documents in the store")
+    add.add_argument("file", metavar="FILE", help="a file, a folder, a quoted glob or hf://OWNER/NAME")
+    remove = verb("remove", "take documents out, with all that was computed from them")
+    remove.add_argument("ids", nargs="*", metavar="ID")
+    remove.add_argument("--id", metavar="ID", help="the same as ID; repeatable", **repeated)
+    remove.add_argument("--source", metavar="NAME", help="all documents of a source; repeatable", **repeated)
+    remove.add_argument("--retrain", action="store_true", help="delete the model if it was trained on them")
+    verb("list", "each document's id, source and licence", "listing")
 
 
 def _add_vault(commands: Any) -> None:

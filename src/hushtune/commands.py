@@ -12,6 +12,7 @@ from typing import Any
 from hushtune import api, display, extras
 from hushtune.errors import BadInput, HushtuneError
 from hushtune.file_commands import NOT_PRIVATE, columns_in, workspace_here
+from hushtune.pipelines import pipeline_named
 from hushtune.preferences import summary
 from hushtune.settings import parse_overrides
 from hushtune.stages import vault
@@ -22,11 +23,12 @@ from hushtune.terminal import say, warn
 
 def init(arguments: Namespace) -> None:
     folder = api.init(arguments.folder, pipeline=arguments.pipeline, profile=arguments.profile)
+    opening = f"  hushtune budget open sample-{arguments.pipeline} --epsilon 8 --delta 1e-5"
     say(
         f"Made a workspace in {folder}. To run its sample:",
         "",
         f"  cd {shlex.quote(arguments.folder)}",
-        f"  hushtune budget open sample-{arguments.pipeline} --epsilon 8 --delta 1e-5",
+        *([] if pipeline_named(arguments.pipeline).is_unprotected else [opening]),
         "  hushtune run",
     )
 
@@ -79,11 +81,12 @@ def run(arguments: Namespace) -> None:
     results = api.run(
         overrides=overrides, until=arguments.until, spend=arguments.spend, on_stage=clock.report
     )
-    say("", f"This run spent epsilon {sum(result.epsilon_charged for result in results):g}.")
+    if not workspace.pipeline.is_unprotected:
+        say("", f"This run spent epsilon {sum(result.epsilon_charged for result in results):g}.")
     if account := vault.account_for(workspace):
         say(display.budget_line(account.budget()))
     if len(results) == len(workspace.pipeline.stages):
-        say("", *imported(workspace.pipeline.summary)(workspace.root / "out"))
+        say("", *imported(workspace.pipeline.summary)(workspace.root / workspace.pipeline.results))
 
 
 def stage(arguments: Namespace) -> None:

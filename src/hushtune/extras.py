@@ -4,7 +4,13 @@ from importlib.util import find_spec
 
 from hushtune.errors import BadInput
 
-MODULES = {"finetune": "opacus", "plot": "matplotlib", "ray": "prefect_ray", "tables": "mbi"}
+MODULES = {
+    "datastore": "faiss",
+    "finetune": "opacus",
+    "plot": "matplotlib",
+    "ray": "prefect_ray",
+    "tables": "mbi",
+}
 
 
 def is_installed(extra: str) -> bool:

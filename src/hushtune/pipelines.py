@@ -5,7 +5,8 @@ import pkgutil
 from hushtune.errors import BadInput
 from hushtune.stages.stage import Pipeline
 
-PIPELINES = {name: f"hushtune.{name}.pipeline:PIPELINE" for name in ("preferences", "tables", "text")}
+_NAMES = ("preferences", "tables", "text", "datastore")
+PIPELINES = {name: f"hushtune.{name}.pipeline:PIPELINE" for name in _NAMES}
 
 
 def pipeline_named(name: object) -> Pipeline:

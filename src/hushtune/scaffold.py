@@ -23,7 +23,7 @@ _OWN = {
     "data/README.md": "data.md",
 }
 
-IGNORED = ("/out/", "/private/", "/.hushtune/", "/dvc_plots/", "__pycache__/")
+IGNORED = ("/out/", "/private/", "/restricted/", "/.hushtune/", "/dvc_plots/", "__pycache__/")
 DVC_SWITCHES = {"core.analytics": "false", "core.check_update": "false", "studio.offline": "true"}
 
 _PACKAGE = Path(__file__).parent

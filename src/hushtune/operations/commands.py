@@ -7,7 +7,8 @@ from hushtune.display import budget_line
 from hushtune.errors import Refused
 from hushtune.operations import backups, moves, upkeep
 from hushtune.privacy import database
-from hushtune.stages import vault
+from hushtune.privacy.ledger import find_account
+from hushtune.stages import unprotected, vault
 from hushtune.terminal import say
 
 _HOLDS_PRIVATE_DATA = "It holds private data and is not encrypted: keep it as you keep the private file."
@@ -64,6 +65,10 @@ def vault_import(arguments: Namespace) -> None:
 
 
 def vault_purge(arguments: Namespace) -> None:
+    if unprotected.purge(arguments.name):
+        say(f"Deleted the store of {arguments.name}. Its record of removals stays, and so does restricted/.")
+        if not find_account(vault.ledger_path(), arguments.name):
+            return
     upkeep.purge(vault.account_named(arguments.name))
     say(
         f"Deleted the snapshots, embeddings and log of {arguments.name}. Its ledger and releases stay.",

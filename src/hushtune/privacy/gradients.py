@@ -5,17 +5,13 @@ compiled. It sums in float64.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
 
-import numba
 import numpy as np
 
+from hushtune.compiled import compiled
 from hushtune.privacy import blocks
 from hushtune.privacy.gaussian import Floats
 from hushtune.privacy.noise import Flags, Integers
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _BLOCK_ROWS = 4096
 # So that a unit's sum, and its square, stay finite.
@@ -56,17 +52,7 @@ class ClippedGradients:
         return total.reshape(weights.shape)
 
 
-def _compiled(function: F) -> F:
-    # Sums may be reordered, for vector instructions. NaN and infinity keep their meaning.
-    options: Any = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        # There is no folder to keep the machine code in.
-        return numba.njit(**options)(function)
-
-
-@_compiled
+@compiled
 def _sum(
     votes: Votes,
     slots: Integers,
@@ -90,7 +76,7 @@ def _sum(
     return total
 
 
-@_compiled
+@compiled
 def _add_votes(total: Floats, votes: Votes, chosen: Integers, weights: Floats, longest: float) -> None:
     """Adds each chosen vote's gradient, shortened to `longest`.
 
@@ -117,7 +103,7 @@ def _add_votes(total: Floats, votes: Votes, chosen: Integers, weights: Floats, l
                 into[j] += fa * a[j] + fb * b[j] + fc * c[j] + fd * d[j]
 
 
-@_compiled
+@compiled
 def _products(a: Floats, b: Floats, c: Floats, d: Floats, u: Floats, v: Floats) -> tuple[float, ...]:
     au = bu = cu = du = av = bv = cv = dv = 0.0
     for j in range(len(u)):
@@ -126,7 +112,7 @@ def _products(a: Floats, b: Floats, c: Floats, d: Floats, u: Floats, v: Floats) 
     return au, bu, cu, du, av, bv, cv, dv
 
 
-@_compiled
+@compiled
 def _add_clipped(total: Floats, vector: Floats, l2_clip_norm: float) -> None:
     square = 0.0
     for j in range(len(vector)):

@@ -7,6 +7,7 @@ and no stage, file or ledger entry carries it.
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from hushtune.data.faults import UnreadableFile
@@ -20,6 +21,9 @@ from hushtune.stages import federated, snapshots
 from hushtune.stages.guard import guarded
 from hushtune.stages.stage import INGEST
 from hushtune.stages.vault import ledger_path
+
+# A shorter text, such as a label, says nothing about whose record it is.
+_TELLING = 20
 
 Read = Callable[[Source, str | None, Columns | None], list[Json]]
 """From a source, a user column and a mapping to records, as a snapshot would hold them."""
@@ -59,6 +63,30 @@ def refuse_private(source: Source, readings: Sequence[Read], columns: Columns | 
         for records in (records_by(read, account.budget().user_column) for read in readings):
             if guarded(account, INGEST, partial(_overlaps, account, records)):
                 raise _refusal(source, account.name)
+
+
+def budget_over(source: Source) -> str | None:
+    """The data set with a budget whose workspace lies around the source, and declares it private."""
+    names = {account.name for account in accounts_in(ledger_path())}
+    for root, data in _declared_private([file.resolve() for file in local_files(source)]):
+        if (name := str(data.get("name"))) in names and overlap(source, located(data["private"], root)):
+            return name
+    return None
+
+
+def budgeted_texts() -> dict[int, str]:
+    """The data set that each longer text in the vault's snapshots belongs to, by the text's `mark_of`."""
+    owners = {}
+    for account in (account for account in accounts_in(ledger_path()) if not account.is_sample):
+        stored = (snapshots.stored_records(account, each) or () for each in snapshots.all_of(account))
+        for record in chain(federated.held_here(account), chain.from_iterable(stored)):
+            texts = (text for text in record.values() if isinstance(text, str) and len(text) >= _TELLING)
+            owners |= dict.fromkeys(map(mark_of, texts), account.name)
+    return owners
+
+
+def mark_of(text: str) -> int:
+    return hash(" ".join(text.split()))
 
 
 def _declared_private(files: list[Path]) -> Iterator[tuple[Path, Json]]:

@@ -8,7 +8,7 @@ from hushtune.files import Json, read_document
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import Account, Budget
 from hushtune.settings import value_of
-from hushtune.stages import billing, intermediates, public, pulled, releases, snapshots, vault
+from hushtune.stages import billing, intermediates, public, pulled, releases, snapshots, unprotected, vault
 from hushtune.stages.receipts import is_done, read_receipt
 from hushtune.stages.stage import INGEST, Kind, Stage
 from hushtune.stages.vetting import vet
@@ -43,6 +43,8 @@ class Plan:
 
 def make_plan(workspace: Workspace, refresh: bool = False) -> Plan:
     workspace.check_inputs(workspace.pipeline.stages)
+    if workspace.pipeline.is_unprotected:
+        return _unprotected_plan(workspace)
     account = vault.account_for(workspace)
     return _plan_with_vault(workspace, account, refresh) if account else _plan_without_vault(workspace)
 
@@ -105,6 +107,19 @@ def _plan_without_vault(workspace: Workspace) -> Plan:
     return Plan(
         workspace.settings.data.name, privacy.unit, *cost, stages, None, refusal, [*notes, *workspace.remarks]
     )
+
+
+def _unprotected_plan(workspace: Workspace) -> Plan:
+    current, refusal = unprotected.current_stages(workspace), None
+    try:
+        unprotected.check_no_budget(workspace)
+    except Refused as error:
+        refusal = str(error)
+    stages = [
+        PlannedStage(stage.name, stage.kind, "cached" if stage.name in current else "run")
+        for stage in workspace.pipeline.stages
+    ]
+    return Plan(workspace.settings.data.name, "none", 0.0, 0.0, stages, None, refusal, [*workspace.remarks])
 
 
 def _pulled_events(workspace: Workspace, stage: Stage) -> list[GaussianEvent]:

@@ -10,7 +10,17 @@ from hushtune.errors import Refused
 from hushtune.files import Json
 from hushtune.means import OnProgress
 from hushtune.privacy.ledger import Account, Bill
-from hushtune.stages import billing, intermediates, public, pulled, releases, snapshots, vault, versioning
+from hushtune.stages import (
+    billing,
+    intermediates,
+    public,
+    pulled,
+    releases,
+    snapshots,
+    unprotected,
+    vault,
+    versioning,
+)
 from hushtune.stages.federated import sites_of
 from hushtune.stages.receipts import read_receipt, stage_key, write_receipt
 from hushtune.stages.snapshots import Snapshot
@@ -53,6 +63,9 @@ def run(
 
 def approve(workspace: Workspace, refresh: bool) -> None:
     """Approves the plan once, and pins the workspace to the snapshot that the plan is for."""
+    if workspace.pipeline.is_unprotected:
+        unprotected.check_no_budget(workspace)
+        return
     with _sole_access(workspace):
         account = vault.account_for(workspace)
         if account is None:
@@ -90,6 +103,10 @@ def _sole_access(workspace: Workspace) -> AbstractContextManager[None]:
 
 def _settle(workspace: Workspace, stages: Sequence[Stage], spend: bool) -> _Run:
     """Approves or refuses before the long private stages, and not after them."""
+    if workspace.pipeline.is_unprotected:
+        unprotected.check_no_budget(workspace)
+        workspace.check_inputs(stages)
+        return _Run(stages)
     account = vault.account_for(workspace)
     if account is None or not any(stage.kind is Kind.RELEASE for stage in stages):
         return _Run(stages)
@@ -107,13 +124,17 @@ def _settle(workspace: Workspace, stages: Sequence[Stage], spend: bool) -> _Run:
 def _run(workspace: Workspace, stage: Stage, whole_run: _Run) -> StageResult:
     if stage.kind is Kind.PUBLIC:
         result = public.run(workspace, stage, whole_run.on_progress)
+    elif stage.kind is Kind.UNPROTECTED:
+        result = unprotected.run(workspace, stage)
     else:
         result = _on_vault(workspace, stage, whole_run)
     clear_switched_off(workspace)
     if stage.name != INGEST:
         return result
     for_dvc = versioning.gaps_in_dvc_yaml(workspace) + versioning.beyond_dvc(workspace)
-    return replace(result, notes=result.notes + workspace.remarks + for_dvc)
+    is_real = not workspace.settings.data.private.startswith("data/sample_")
+    exposed = versioning.exposure_warnings(workspace) if stage.kind is Kind.UNPROTECTED and is_real else ()
+    return replace(result, notes=result.notes + exposed + workspace.remarks + for_dvc)
 
 
 def _on_vault(workspace: Workspace, stage: Stage, whole_run: _Run) -> StageResult:

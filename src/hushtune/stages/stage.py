@@ -21,6 +21,8 @@ class Kind(StrEnum):
     """Reads private data through a charged mechanism. A rerun replays the stored bytes."""
     PUBLIC = "public"
     """Is handed public files and releases, and nothing else."""
+    UNPROTECTED = "unprotected"
+    """Reads restricted data with no noise. Its results stay in the vault, or under restricted/."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Stage:
     """Those of `models` whose folders that function gets too."""
     form: str | None = None
     """For ingest, tells apart the kinds of snapshot that settings select. One cannot serve for another."""
+    restricted_files: tuple[str, ...] = ()
+    """Those of an unprotected stage's `reads` that name a file whose digest must stay in the vault."""
+    restricted_writes: tuple[str, ...] = ()
+    """An unprotected stage's files under restricted/."""
 
     def is_on(self, settings: CoreSettings) -> bool:
         return self.switch is None or bool(value_of(settings, self.switch)) != self.on_when_null
@@ -102,15 +108,15 @@ class Pipeline:
     schema: type[CoreSettings]
     stages: tuple[Stage, ...]
     """Parents come first, and ingest before all."""
-    events: str
-    """'module:name' of a function from settings to each release's events. They must cost at most
-    what their stages' `epsilon` allows."""
     summary: str
-    """'module:name' of a function from the out/ folder to the lines that end a run."""
-    experiments: str
+    """'module:name' of a function from the `results` folder to the lines that end a run."""
+    events: str = ""
+    """'module:name' of a function from settings to each release's events. They must cost at most
+    what their stages' `epsilon` allows. Without releases, this and the next three are left out."""
+    experiments: str = ""
     """'module:name' of a function that gives `hushtune audit` an experiment or more for each release."""
-    sample_unit: str
-    sample_digests: frozenset[str]
+    sample_unit: str = "record"
+    sample_digests: frozenset[str] = frozenset()
     """What a sample's budget accepts. They are constants because the sample's file can be edited."""
     select: str | None = None
     """'module:name' of a function from settings to `stages`, with the variants that they select."""
@@ -131,6 +137,16 @@ class Pipeline:
     """Where a snapshot's record keeps its user."""
     samples: tuple[str, ...] = ()
     """The files of data/ that a new workspace gets."""
+    purge: str = ""
+    """If unprotected, 'module:name' of a function that deletes the data in its folder of the vault."""
+
+    @property
+    def is_unprotected(self) -> bool:
+        return bool(self.of_kind(Kind.UNPROTECTED))
+
+    @property
+    def results(self) -> str:
+        return "restricted" if self.is_unprotected else "out"
 
     @property
     def is_federated(self) -> bool:

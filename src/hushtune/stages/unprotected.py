@@ -1,0 +1,160 @@
+"""Stages that read restricted data with no noise. Their results stay in the vault, or under restricted/.
+
+The vault alone knows which of them are done, since a key here covers the data's digest. The workspace gets
+receipts that follow from its settings and from nothing else.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from hushtune.data.sources import digest_of_source, located
+from hushtune.errors import Refused
+from hushtune.files import digest_of, make_folder, remove, write_durably
+from hushtune.models import hub
+from hushtune.pipelines import PIPELINES, pipeline_named
+from hushtune.privacy.ledger import find_account
+from hushtune.settings import CoreSettings, value_of
+from hushtune.stages import vault
+from hushtune.stages.guard import guarded_in
+from hushtune.stages.receipts import stage_key, write_receipt
+from hushtune.stages.stage import Stage, StageResult, imported
+from hushtune.stages.workspace import Workspace, exclusive
+
+S = TypeVar("S", bound=CoreSettings)
+
+RESULTS = "restricted"
+
+
+@dataclass(frozen=True)
+class Job(Generic[S]):
+    settings: S
+    root: Path
+    folder: Path
+    """The data set's own, in the vault."""
+    notes: list[str] = field(default_factory=list)
+    """They reach logs, so they hold nothing of the data."""
+
+    def write(self, name: str, content: str) -> None:
+        write_durably(self.root / RESULTS / ".gitignore", b"*\n")
+        write_durably(self.root / RESULTS / name, content.encode(), mode=0o600)
+
+
+def check_no_budget(workspace: Workspace) -> None:
+    if find_account(vault.ledger_path(), name := workspace.settings.data.name):
+        raise refusal(f"The data set {name} has")
+
+
+def refusal(subject: str) -> Refused:
+    return Refused(
+        f"{subject} a privacy budget, and this pipeline would use it with no differential privacy. To get "
+        "shareable texts within the budget: hushtune init DIR --pipeline text"
+    )
+
+
+def folder_of(workspace: Workspace) -> Path:
+    return _folder(workspace.pipeline.name, workspace.settings.data.name)
+
+
+def folders_of(name: str) -> dict[str, Path]:
+    """Those that exist, by pipeline."""
+    shelves = (shelf for pipeline in PIPELINES for shelf in _folder(pipeline, "x").parent.glob("*"))
+    return {shelf.parent.name: shelf for shelf in shelves if shelf.name == name}
+
+
+@contextmanager
+def sole_access(folder: Path) -> Iterator[Path]:
+    vault.create_vault()
+    make_folder(folder)
+    with exclusive(folder / "lock", f"the data set {folder.name}"):
+        yield folder
+
+
+def run(workspace: Workspace, stage: Stage) -> StageResult:
+    """Ancestors that are out of date run first."""
+    check_no_budget(workspace)
+    with sole_access(folder_of(workspace)):
+        *_, result = bring_up(workspace, workspace.pipeline.until(stage.name))
+    write_receipt(workspace, stage, stage_key(workspace, stage), differential_privacy=False)
+    return result
+
+
+def bring_up(workspace: Workspace, stages: Iterable[Stage]) -> list[StageResult]:
+    """The caller has sole access."""
+    return [_brought_up(workspace, stage) for stage in stages]
+
+
+def current_stages(workspace: Workspace) -> list[str]:
+    current: list[str] = []
+    for stage in workspace.pipeline.stages:
+        if set(stage.after) <= set(current) and _is_done(workspace, stage, _key(workspace, stage)):
+            current.append(stage.name)
+    return current
+
+
+def outdate_after(workspace: Workspace, stage: Stage) -> None:
+    """Comes before any change to what the stage made, so that a kill leaves nothing falsely done."""
+    for later in reversed(workspace.pipeline.stages):
+        if later != stage and stage in workspace.pipeline.until(later.name):
+            _outdate(workspace, later)
+
+
+def purge(name: str) -> bool:
+    """Whether the vault held anything of that name."""
+    for pipeline, folder in (folders := folders_of(name)).items():
+        with sole_access(folder):
+            remove(folder / "done")
+            imported(pipeline_named(pipeline).purge)(folder)
+    return bool(folders)
+
+
+def _brought_up(workspace: Workspace, stage: Stage) -> StageResult:
+    if _is_done(workspace, stage, key := _key(workspace, stage)):
+        return StageResult(stage.name, cached=True)
+    workspace.check_inputs([stage])
+    outdate_after(workspace, stage)
+    _outdate(workspace, stage)
+    job = Job(workspace.settings_for(stage), workspace.root, folder_of(workspace))
+    guarded_in(job.folder, stage.name, lambda: imported(stage.function)(job))
+    vault.store(_marker(workspace, stage), _seal(workspace, stage, key))
+    return StageResult(stage.name, cached=False, notes=tuple(job.notes))
+
+
+def _outdate(workspace: Workspace, stage: Stage) -> None:
+    if (marker := _marker(workspace, stage)).exists():
+        vault.store(marker, b"")
+    for name in stage.restricted_writes:
+        remove(workspace.root / RESULTS / name)
+
+
+def _is_done(workspace: Workspace, stage: Stage, key: str) -> bool:
+    marker = _marker(workspace, stage)
+    return marker.exists() and marker.read_bytes() == _seal(workspace, stage, key)
+
+
+def _key(workspace: Workspace, stage: Stage) -> str:
+    settings, root = workspace.settings, workspace.root
+    files = filter(None, (value_of(settings, key) for key in stage.restricted_files))
+    return digest_of(
+        [
+            stage.mechanism,
+            stage.keyed_settings(settings),
+            [digest_of_source(located(name, root, fresh=True)) for name in files],
+            [hub.revision_of(value_of(settings, key), root) for key in stage.models],
+        ]
+    )
+
+
+def _seal(workspace: Workspace, stage: Stage, key: str) -> bytes:
+    written = [digest_of_source(workspace.root / RESULTS / name) for name in stage.restricted_writes]
+    return digest_of([key, written]).encode()
+
+
+def _marker(workspace: Workspace, stage: Stage) -> Path:
+    return folder_of(workspace) / "done" / stage.name
+
+
+def _folder(pipeline: str, name: str) -> Path:
+    return vault.vault_home() / "unprotected" / pipeline / name
