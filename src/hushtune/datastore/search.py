@@ -45,7 +45,7 @@ class Searcher:
         threads = min(faiss.omp_get_max_threads(), len(queries))
         with ThreadPoolExecutor(threads) as pool:
             parts = pool.map(self._nearest, np.array_split(queries, threads), [k] * threads)
-            return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
+            return Neighbours._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def located(self, places: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each one's number among `entries`, and its offset there, in tokens."""

@@ -76,7 +76,7 @@ def budget_over(source: Source) -> str | None:
 
 def budgeted_texts() -> dict[int, str]:
     """The data set that each longer text in the vault's snapshots belongs to, by the text's `mark_of`."""
-    owners = {}
+    owners: dict[int, str] = {}
     for account in (account for account in accounts_in(ledger_path()) if not account.is_sample):
         stored = (snapshots.stored_records(account, each) or () for each in snapshots.all_of(account))
         for record in chain(federated.held_here(account), chain.from_iterable(stored)):

@@ -1,0 +1,151 @@
+"""The datastore on a real corpus: python benchmarks/silo.py DATA CORPUS WORK [PART ...]
+
+It runs the real pipeline in the folder WORK, with a vault of its own there, so a rerun encodes nothing again.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+import hushtune
+from hushtune.data.rows import read_rows
+from hushtune.data.tables import jsonl_lines
+from hushtune.datastore import scoring
+from hushtune.datastore.encoding import language_of
+from hushtune.datastore.search import Searcher
+from hushtune.datastore.settings import Index
+from hushtune.datastore.store import Store, opened
+from hushtune.datastore.tuning import mix_of
+from hushtune.stages import unprotected
+from hushtune.stages.workspace import Workspace
+
+# How many documents are for validation, and how many for the test.
+CORPORA = {"medical_abstracts": (40, 60), "state_of_the_union": (4, 3)}
+SETTINGS = {
+    "data.name": "corpus",
+    "data.private": "private/stored.jsonl",
+    "data.validation": "private/validation.jsonl",
+    "data.public_test": "private/test.jsonl",
+}
+
+
+class Study:
+    def __init__(self, data: Path, corpus: str, work: Path) -> None:
+        os.environ["HUSHTUNE_HOME"] = str(work / "vault")
+        self.root = work / "workspace"
+        if not self.root.exists():
+            (hushtune.init(self.root, pipeline="datastore") / "private").mkdir()
+        # The abstracts repeat some texts under several labels.
+        rows = read_rows(data / f"corpora/{corpus}.jsonl.gz")
+        texts = list(dict.fromkeys(row["text"].strip() for _, row in rows))
+        random.Random(0).shuffle(texts)
+        tuning, testing = CORPORA[corpus]
+        self.validation, self.test = texts[:tuning], texts[tuning : tuning + testing]
+        self.stored = texts[tuning + testing :]
+        self.write("validation", self.validation)
+        self.write("test", self.test)
+        self.workspace = Workspace.load(self.root, SETTINGS)
+
+    def write(self, name: str, texts: list[str]) -> None:
+        rows = ({"id": f"{name}-{number}", "text": text} for number, text in enumerate(texts))
+        (self.root / f"private/{name}.jsonl").write_text("".join(jsonl_lines(rows)))
+
+    @contextmanager
+    def store(self) -> Iterator[Store]:
+        with opened(unprotected.folder_of(self.workspace)) as store:
+            yield store
+
+    def perplexities(self, texts: list[str], *rules: Index, tokens: int | None = None) -> str:
+        with self.store() as store:
+            language = language_of(store, self.workspace.settings, self.root)
+            searchers = [Searcher(store, store.stored(), rule) for rule in rules]
+            logs = [
+                scoring.with_knn(language, language.tokens(t)[:tokens], searchers, mix_of(store))
+                for t in texts
+            ]
+        return ", ".join(
+            f"{scoring.perplexity(own[row] for own in logs):.2f}" for row in range(1 + len(rules))
+        )
+
+    def build(self) -> None:
+        """A quarter first, and then the rest: the peak memory of each."""
+        for texts in (self.stored[: len(self.stored) // 4], self.stored):
+            self.write("stored", texts)
+            command = [
+                "hushtune",
+                "run",
+                "--until",
+                "index",
+                *(f"--set={k}={v}" for k, v in SETTINGS.items()),
+            ]
+            with subprocess.Popen(command, cwd=self.root, stdout=subprocess.DEVNULL) as process:
+                _, status, usage = os.wait4(process.pid, 0)
+            assert status == 0
+            print(
+                f"built with {len(texts)} documents: {usage.ru_maxrss / 2**20:.2f} GB at the peak", flush=True
+            )
+
+    def report(self) -> None:
+        hushtune.run(self.root, overrides=SETTINGS)
+        print(json.loads((self.root / "restricted/metrics.json").read_text()))
+
+    def exact(self) -> None:
+        found = self.perplexities(self.test, Index(), Index(exact_up_to=None))
+        print(f"perplexity alone, with IVF-PQ, with exact search: {found}")
+
+    def speed(self) -> None:
+        with self.store() as store:
+            language, mix = language_of(store, self.workspace.settings, self.root), mix_of(store)
+            searcher = Searcher(store, store.stored(), Index())
+        texts = [language.tokens(text)[:1024] for text in self.validation[:8]]
+
+        def seconds(*searchers: Searcher) -> float:
+            return _timed(lambda: [scoring.with_knn(language, tokens, searchers, mix) for tokens in texts])
+
+        seconds(searcher)
+        bare, mixed = (
+            median(runs) for runs in zip(*((seconds(), seconds(searcher)) for _ in range(3)), strict=True)
+        )
+        count = sum(map(len, texts))
+        print(
+            f"tokens a second: {count / bare:.0f} bare, {count / mixed:.0f} with kNN, ratio {bare / mixed:.2f}"
+        )
+
+    def optout(self) -> None:
+        """Stored documents are scored before and after their removal. It changes the store, so it is last."""
+        leaving = self.stored[: len(self.validation)]
+        print(f"before, alone and with kNN: {self.perplexities(leaving, Index(), tokens=2048)}")
+        ids = [f"stored-{number}" for number in range(len(leaving))]
+        took = _timed(lambda: hushtune.remove_documents(ids, self.root, overrides=SETTINGS))
+        hushtune.run(self.root, overrides=SETTINGS, until="tune")
+        print(f"after a removal of {took:.1f} s: {self.perplexities(leaving, Index(), tokens=2048)}")
+
+
+def _timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    parts = ["build", "report", "exact", "speed", "optout"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("corpus", choices=CORPORA)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(parts)}; default: all")
+    arguments = parser.parse_args()
+    study = Study(arguments.data, arguments.corpus, arguments.work.resolve())
+    for part in arguments.parts or parts:
+        getattr(study, part)()
+
+
+if __name__ == "__main__":
+    main()
