@@ -114,9 +114,7 @@ class Study:
             median(runs) for runs in zip(*((seconds(), seconds(searcher)) for _ in range(3)), strict=True)
         )
         count = sum(map(len, texts))
-        print(
-            f"tokens a second: {count / bare:.0f} bare, {count / mixed:.0f} with kNN, ratio {bare / mixed:.2f}"
-        )
+        print(f"tokens a second: {count / bare:.0f} bare, {count / mixed:.0f} with kNN: {bare / mixed:.2f}")
 
     def optout(self) -> None:
         """Stored documents are scored before and after their removal. It changes the store, so it is last."""
