@@ -76,8 +76,8 @@ class Study:
             "data": {"name": "banking", "private": "none", "labels": self.labels, "about": about},
             "privacy": {"epsilon": 4, "delta": 1e-5},
             "generators": MODELS,
-            "generate": {"batch": 100, "max_tokens": 32},
-            "prompts": {"per_label": 2},
+            "generate": {"batch": 200, "max_tokens": 20},
+            "prompts": {"best": 12, "shown": 2, "per_label": 3},
         }
         for key, value in (changes | self.changes).items():
             assign(params, key, value)
@@ -89,7 +89,7 @@ class Study:
         return self.generators[name]
 
     def run(self, row: str, size: int, seed: int) -> list[float]:
-        """The accuracy, the distance, the number of texts, and each generator's last weight."""
+        """The accuracy, that with `texts.keep: 0.25`, the distance, the number of texts, and the last weights."""
         settings, rounds = self.settings(ROWS[row]), []
         generators, batch = [self.generator(g.model) for g in settings.generators], settings.generate.batch
         if row == "no private data":
@@ -102,10 +102,10 @@ class Study:
             electorate = Central(voters, settings.votes, allowance)
             rounds = evolved(settings, generators, self.place, electorate, UnstoredRounds(), seed)
         last, weights = next_batch(settings, generators, rounds, batch, seed)
-        self.rounds, self.last = rounds, last
-        texts = best_voted(pool_of(rounds), latest_tally(rounds), settings.texts.keep) + last
+        texts, kept = (best_voted(pool_of(rounds), latest_tally(rounds), share) + last for share in (1, 0.25))
         distance = quality.frechet_distance(self.place(texts), self.place(self.test))
-        return [100 * quality.accuracy(texts, self.test, ["text"]), distance, len(texts), *weights]
+        scores = [100 * quality.accuracy(some, self.test, ["text"]) for some in (texts, kept)]
+        return [*scores, distance, len(texts), *weights]
 
 
 def main() -> None:
@@ -123,10 +123,10 @@ def main() -> None:
         study = Study(arguments.data, arguments.validate, memo, parse_overrides(arguments.set))
     for row in [list(ROWS)[number] for number in arguments.rows] or ROWS:
         runs = [study.run(row, arguments.private, seed) for seed in range(arguments.seeds)]
-        (_, distance, texts, *weights), scores = np.mean(runs, axis=0), [run[0] for run in runs]
+        (_, kept, distance, texts, *weights), scores = np.mean(runs, axis=0), [run[0] for run in runs]
         print(
-            f"{row}: accuracy {np.mean(scores):.1f} {np.round(scores, 1)}, distance {distance:.3f}, "
-            f"{texts:.0f} texts, weights {np.round(weights, 2)}",
+            f"{row}: accuracy {np.mean(scores):.1f} {np.round(scores, 1)}, a quarter kept {kept:.1f}, "
+            f"distance {distance:.3f}, {texts:.0f} texts, weights {np.round(weights, 2)}",
             flush=True,
         )
 

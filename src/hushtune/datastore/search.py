@@ -64,7 +64,7 @@ class Searcher:
         distances = _distances(self._keys, rows, np.ascontiguousarray(queries))
         order = np.argsort(distances, axis=1)
         values = np.where(rows < 0, np.int32(-1), self._values[rows])
-        return Neighbours(*(np.take_along_axis(part, order, 1) for part in (distances, values, places)))
+        return Neighbours._make(np.take_along_axis(part, order, 1) for part in (distances, values, places))
 
     def _exact(self, store: Store) -> Any:
         index = faiss.IndexFlatL2(self._keys.shape[1])

@@ -4,7 +4,7 @@ pipeline: text
 data:
   name: sample-text                         # the data set whose budget pays
   private: data/sample_texts.jsonl          # keep real data in private/, or outside the workspace
-  about: a patient's message to a clinic    # public; it completes "Write ..."
+  about: a patient's question to a clinic   # public; it completes "Write ..."
   labels: [appointments, billing, prescriptions, test_results]   # public; null for unlabelled text
   label_column: label
   other_labels: refuse                      # or skip the texts whose label is not listed
@@ -28,7 +28,7 @@ generators:
 
 generate:
   batch: 40                                 # texts before each vote; small here, so that the sample is quick
-  max_tokens: 32                            # of a text
+  max_tokens: 24                            # of a text
   temperature: 0.8
 
 votes:
@@ -43,8 +43,8 @@ weights:
 prompts:
   kind: examples                            # or rephrase one good text, as Aug-PE does
   best: 8                                   # good and bad texts of each label, to draw examples from
-  shown: 4                                  # of each kind, in a prompt
-  per_label: 6                              # prompts for each generator, at most
+  shown: 2                                  # of each kind, in a prompt
+  per_label: 2                              # prompts for each generator, at most
 
 # Only for votes across sites. They are Ray actors if compute.ray is set, and else run in this process.
 federation:
