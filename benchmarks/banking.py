@@ -89,7 +89,7 @@ class Study:
         return self.generators[name]
 
     def run(self, row: str, size: int, seed: int) -> list[float]:
-        """The accuracy, that with `texts.keep: 0.25`, the distance, the number of texts, and the last weights."""
+        """The accuracy, that at `texts.keep: 0.25`, the distance, the count of texts, the last weights."""
         settings, rounds = self.settings(ROWS[row]), []
         generators, batch = [self.generator(g.model) for g in settings.generators], settings.generate.batch
         if row == "no private data":
