@@ -10,9 +10,10 @@ from ruamel.yaml import YAML
 from store_helpers import FILE, NAME, QUESTION, SECRET, built_site, documents, folder_of, holders
 
 import hushtune
-from hushtune.datastore import training
+from hushtune.datastore import held_out, training
 from hushtune.datastore.pipeline import PIPELINE
-from hushtune.datastore.settings import NOTICE, Settings
+from hushtune.datastore.settings import NOTICE, Data, Settings
+from hushtune.datastore.store import opened
 from hushtune.files import digest_of_path
 from hushtune.settings import keys_of
 
@@ -147,13 +148,49 @@ def test_a_budgets_file_or_text_is_refused_under_another_name(built, command, tm
     assert "private file of clinic" in command("datastore", "add", private, status=3)
     hushtune.run_stage("ingest", other)
     copy = write_jsonl(built.root / "private/copy.jsonl", [*documents(1, seed=3), *rows])
-    for verb in (
-        ("datastore", "add", copy),
-        *(("run", f"--set=data.{k}={copy}") for k in ("private", "validation")),
-    ):
+    for verb in (("datastore", "add", copy), ("check", copy)):
         assert "holds text of clinic" in command(*verb, status=3)
+    for key in ("private", "validation"):
+        error = command("run", f"--set=data.{key}={copy}", status=3)
+        assert "hushtune check" in error and "clinic" not in error
     assert b"Planted" not in (folder_of(built) / "texts.bin").read_bytes()
     assert len(hushtune.list_documents()) == 17
+
+
+def test_a_stored_text_that_later_gets_a_budget_is_refused(built, command, tmp_path):
+    hushtune.ask(QUESTION, max_tokens=1)
+    other = hushtune.init(tmp_path / "other", pipeline="text")
+    write_jsonl(other / "private/texts.jsonl", [{"text": SECRET["text"], "label": "billing"}])
+    type(built)(other, built.vault).set({"data.name": "clinic", "data.private": "private/texts.jsonl"})
+    hushtune.open_budget("clinic", epsilon=8, delta=1e-5)
+    hushtune.run_stage("ingest", other)
+    assert "'secret' is a text of clinic" in command("datastore", "ask", QUESTION, status=3)
+    assert "may not be used" in command("run", status=3)
+    assert "record of removals" in command("vault", "backup", tmp_path / "backup.zip")
+
+
+def test_tuning_never_meets_a_test_document(built):
+    stranger = {"text": "Rain fell on the hills all day, and the river rose by night."}
+    write_jsonl(built.root / "private/tune.jsonl", [stranger, {"text": f"See: {SECRET['text']}"}])
+    write_jsonl(built.root / "private/test.jsonl", [SECRET])
+    data = Data(name=NAME, private=FILE, validation="private/tune.jsonl", public_test="private/test.jsonl")
+    with opened(folder_of(built)) as store:
+        assert [d.text for d in held_out.for_tuning(store, data, built.root).documents] == [stranger["text"]]
+        data = Data(name=NAME, private=FILE)
+        test, tuning = (
+            choose(store, data, built.root) for choose in (held_out.for_test, held_out.for_tuning)
+        )
+    assert test.documents and tuning.documents
+    assert {d.id for d in test.documents}.isdisjoint(d.id for d in (*tuning.documents, *tuning.rest))
+
+
+def test_a_repeated_row_is_bound_by_all_its_terms(built, command):
+    write_jsonl(built.root / FILE, [SECRET | {"licence": "MIT"}, SECRET])
+    assert "restricted" in command("check", FILE)
+    command("run", "--until", "ingest")
+    assert [d.tier for d in hushtune.list_documents()] == ["restricted"]
+    write_jsonl(built.root / FILE, [SECRET, SECRET | {"source": "other"}])
+    assert "share an id" in command("run", status=2)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +228,13 @@ def test_a_damaged_store_says_so_and_a_purge_mends_it(built, command, name):
     command("vault", "purge", NAME)
     command("run", "--until", "encode")
     assert len(hushtune.list_documents()) == 16
+
+
+def test_a_purge_clears_a_store_whose_catalogue_is_damaged(built, command):
+    (folder_of(built) / "catalogue.sqlite").write_bytes(b"noise" * 999)
+    assert "vault purge" in command("datastore", "remove", "secret", status=1)
+    command("vault", "purge", NAME)
+    assert holders(built, b"Zxqvplume") == []
 
 
 @pytest.mark.xdist_group("prefect")

@@ -56,6 +56,11 @@ def test_licences_fall_into_tiers(tier, names):
     assert [tier_of(name, {"ours": "permissive"}) for name in names] == [tier] * len(names)
 
 
+def test_a_ruling_without_a_version_covers_every_version():
+    own = {"Apache": "restricted", "Apache 1.1": "attribution"}
+    assert [tier_of(name, own) for name in ("Apache-2.0", "Apache v1.1")] == ["restricted", "attribution"]
+
+
 def test_tables_and_text_files_are_read_together(tmp_path):
     (tmp_path / "a.csv").write_text("ID,Text,License\n7,One.,MIT\n,Two.,\n")
     (tmp_path / "b.txt").write_text("Three,\r\nfour.", "utf-16")

@@ -68,6 +68,7 @@ def test_a_removed_document_stays_out_until_it_is_added(built, command):
     assert "Documents removed: 1" in command("datastore", "remove", "--source", "legal")
     assert "Documents removed: 0" in command("datastore", "remove", "--id", "secret")
     write_jsonl(built.root / FILE, documents(1, seed=6, source="legal"), "a")
+    write_jsonl(built.root / FILE, [SECRET | {"id": "renamed", "source": "moved"}], "a")
     assert "stay out of the store" in command("run", "--until", "ingest")
     assert len(hushtune.list_documents()) == 16 and "legal" not in command("datastore", "list")
     assert "are back: secret" in command(
@@ -93,7 +94,11 @@ def test_add_encodes_only_the_new_and_is_all_or_nothing(built, command, monkeypa
     assert (
         digest_of_path(folder_of(built) / "texts.bin") == before and hushtune.add_documents(notes).ids == []
     )
-    assert "other documents: copy.txt" in command("datastore", "remove", "secret")
+    moved = write_jsonl(built.root / "private/m.jsonl", [SECRET | {"source": "elsewhere"}])
+    assert "source or licence" in command("datastore", "add", moved, status=2)
+    command("run", "--until", "ingest", "--set", "data.name=twin")
+    printed = command("datastore", "remove", "secret")
+    assert "other documents: copy.txt" in printed and "other data sets: twin" in printed
 
 
 def killed_at(step, work):

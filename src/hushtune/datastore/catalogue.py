@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hushtune.datastore.columns import damaged
 from hushtune.errors import HushtuneError
 from hushtune.files import FORMAT, check_format, digest_of
 
@@ -27,6 +28,10 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _PAGE = 256
+
+
+class Damaged(HushtuneError):
+    pass
 
 
 class Entry(NamedTuple):
@@ -61,7 +66,9 @@ def opened(path: Path) -> Iterator["Catalogue"]:
                 db.executescript(_TABLES)
             yield Catalogue(db)
     except sqlite3.DatabaseError as error:
-        raise HushtuneError(f"{path} cannot be used: {error}. Is it damaged, or is the disk full?") from None
+        if getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise Damaged(str(damaged(path))) from None
+        raise HushtuneError(f"{path} cannot be used: {error}.") from None
 
 
 class Catalogue:
@@ -101,9 +108,12 @@ class Catalogue:
         self.db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
 
     def bar(self, kind: str, name: str) -> None:
-        """Keeps a digest of an id or a source, so that data.private cannot bring it back."""
+        """Keeps a digest of an id, a source or a text, so that data.private cannot bring it back."""
         self.db.execute("INSERT OR IGNORE INTO removed VALUES (?)", (digest_of([kind, name]),))
 
     def is_barred(self, kind: str, name: str) -> bool:
         found = self.db.execute("SELECT 1 FROM removed WHERE mark = ?", (digest_of([kind, name]),))
         return found.fetchone() is not None
+
+    def has_removals(self) -> bool:
+        return self.db.execute("SELECT 1 FROM removed").fetchone() is not None

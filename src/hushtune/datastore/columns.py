@@ -12,7 +12,8 @@ _ZEROS = bytes(2**20)
 def damaged(path: Path) -> HushtuneError:
     name = path.parent.name
     return HushtuneError(
-        f"{path} is damaged. To build the store anew: hushtune vault purge {name}, then run."
+        f"{path} is damaged. To build the store anew: hushtune vault purge {name}, then run, and add "
+        "again what you had added."
     )
 
 

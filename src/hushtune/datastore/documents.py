@@ -13,7 +13,9 @@ from hushtune.data.dialogue import text_of
 from hushtune.data.faults import BadFile, BadRow, UnreadableFile
 from hushtune.data.rows import read_rows
 from hushtune.data.sources import Source, files_of
+from hushtune.datastore.licences import joined
 from hushtune.datastore.settings import Data
+from hushtune.errors import Refused
 from hushtune.files import Json, digest_of
 from hushtune.stages import overlap, unprotected
 
@@ -32,15 +34,26 @@ class Document:
         return hashlib.sha256(self.text.encode()).hexdigest()
 
 
-def unbudgeted(source: Source, data: Data) -> Iterator[Document]:
-    """Refuses a file or a text that belongs to a data set with a privacy budget."""
+def unbudgeted(source: Source, data: Data, on_screen: bool = False) -> Iterator[Document]:
+    """Refuses a file or a text that belongs to a data set with a privacy budget.
+
+    Whose text it is tells of that data set's records, so a stage's error, which reaches logs, does not say.
+    """
     if name := overlap.budget_over(source):
         raise unprotected.refusal(f"{source} is the private file of {name}, which has")
     owners = overlap.budgeted_texts()
     for document in read_documents(source, data):
         if name := owners.get(overlap.mark_of(document.text)):
-            raise unprotected.refusal(f"{source} holds text of {name}, which has")
+            raise (
+                unprotected.refusal(f"{source} holds text of {name}, which has")
+                if on_screen
+                else _vague(source)
+            )
         yield document
+
+
+def _vague(source: Source) -> Refused:
+    return Refused(f"{source} may not be used here. To see why, on your own screen: hushtune check FILE")
 
 
 def read_documents(
@@ -106,7 +119,7 @@ def _document(row: Json, file: str, data: Data) -> Document:
         _word(value_in(row, data.id_column), "id") or digest_of([text, source])[:16],
         text,
         source or file,
-        ", ".join(_word(name, "licence") for name in names),
+        joined([_word(name, "licence") for name in names]),
     )
 
 

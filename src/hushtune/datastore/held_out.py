@@ -6,6 +6,7 @@ from pathlib import Path
 from hushtune.data.sources import is_there, located
 from hushtune.datastore.catalogue import Entry
 from hushtune.datastore.documents import Document, unbudgeted
+from hushtune.datastore.duplicates import copies_of
 from hushtune.datastore.settings import Data, Settings
 from hushtune.datastore.store import Store
 from hushtune.errors import BadInput
@@ -32,25 +33,30 @@ def check(settings: Settings, root: Path) -> None:
 def for_test(store: Store, data: Data, root: Path) -> HeldOut:
     stored = store.stored()
     if data.public_test:
-        return HeldOut(list(unbudgeted(located(data.public_test, root), data)), stored, None)
-    tuned_on = {d.digest for d in _read(data.validation, data, root)}
-    return _borrowed(store, stored, tuned_on)
+        return HeldOut(_read(store, data.public_test, data, root), stored, None)
+    return _borrowed(store, stored, {d.digest for d in _read(store, data.validation, data, root)})
 
 
 def for_tuning(store: Store, data: Data, root: Path) -> HeldOut:
-    stored, tested = store.stored(), {document.digest for document in for_test(store, data, root).documents}
+    """Neither a test document nor a near-duplicate of one is tuned on, and a borrowed one is not searched."""
+    test, given = for_test(store, data, root), _read(store, data.validation, data, root)
     if not data.validation:
-        return _borrowed(store, stored, tested)
-    documents = [document for document in _read(data.validation, data, root) if document.digest not in tested]
-    if not documents:
-        raise BadInput("Every document of data.validation is also in data.public_test. They must differ.")
+        copies = {copy.stored for copy in copies_of(test.documents, map(store.document, test.rest))}
+        return _borrowed(store, test.rest, {entry.digest for entry in test.rest if entry.id in copies})
+    copies = {copy.stored for copy in copies_of(test.documents, given)}
+    documents = [document for document in given if document.id not in copies]
+    if given and not documents:
+        raise BadInput(
+            "Every document of data.validation is, or nearly is, a test document. They must differ."
+        )
     # A copy in the store would make the store look perfect, and take all the weight.
     own = {document.digest for document in documents}
-    return HeldOut(documents, [entry for entry in stored if entry.digest not in own], None)
+    return HeldOut(documents, [entry for entry in test.rest if entry.digest not in own], None)
 
 
-def _read(name: str | None, data: Data, root: Path) -> list[Document]:
-    return list(unbudgeted(located(name, root), data)) if name else []
+def _read(store: Store, name: str | None, data: Data, root: Path) -> list[Document]:
+    documents = unbudgeted(located(name, root), data) if name else ()
+    return [document for document in documents if not store.catalogue.is_barred("text", document.digest)]
 
 
 def _borrowed(store: Store, stored: list[Entry], taken: set[str]) -> HeldOut:

@@ -1,12 +1,12 @@
 """`hushtune check` in a datastore workspace: a file's documents, and the tier of each licence."""
 
-from collections import Counter
+from collections import Counter, deque
 
 from hushtune.data.faults import UnreadableFile
 from hushtune.data.sources import Source
-from hushtune.datastore.documents import read_documents
+from hushtune.datastore.documents import read_documents, unbudgeted
 from hushtune.datastore.intake import SHARED_ID
-from hushtune.datastore.licences import tier_of
+from hushtune.datastore.licences import joined, tier_of
 from hushtune.datastore.settings import Settings
 from hushtune.stages.workspace import Workspace
 from hushtune.terminal import table
@@ -15,15 +15,17 @@ _MOST_LICENCES = 30
 
 
 def lines(source: Source, workspace: Workspace) -> list[str]:
-    settings, kinds, licences, words = workspace.settings, Counter[str](), Counter[str](), 0
+    settings, kinds, words = workspace.settings, Counter[str](), 0
     assert isinstance(settings, Settings)
-    digests: dict[str, str] = {}
+    found: dict[str, tuple[str, str]] = {}
+    terms: dict[str, list[str]] = {}
     for document in read_documents(source, settings.data, lambda _, kind: kinds.update([kind])):
-        if document.id not in digests:
-            licences[document.licence] += 1
-            words += len(document.text.split())
-        if digests.setdefault(document.id, document.digest) != document.digest:
+        words += 0 if document.id in found else len(document.text.split())
+        if found.setdefault(document.id, mark := (document.digest, document.source)) != mark:
             raise UnreadableFile(source, SHARED_ID, document.id)
+        terms[document.id] = list(dict.fromkeys([*terms.get(document.id, ()), document.licence]))
+    deque(unbudgeted(source, settings.data, on_screen=True), maxlen=0)
+    licences = Counter(map(joined, terms.values()))
     rows = [("licence", "documents", "tier", "goes to")]
     for licence, count in licences.most_common(_MOST_LICENCES):
         tier = tier_of(licence, settings.licences.tiers)
@@ -31,7 +33,7 @@ def lines(source: Source, workspace: Workspace) -> list[str]:
         rows.append((licence[:60] or "(none)", f"{count:,}", tier, route))
     more = [f"and {len(licences) - _MOST_LICENCES:,} more"] * (len(licences) > _MOST_LICENCES)
     return [
-        f"{len(digests):,} documents of {words:,} words, read as {'; '.join(kinds)}.",
+        f"{len(found):,} documents of {words:,} words, read as {'; '.join(kinds)}.",
         "",
         *table(rows),
         *more,

@@ -6,12 +6,15 @@ from hushtune.data.faults import UnreadableFile
 from hushtune.data.sources import Source, located
 from hushtune.datastore.catalogue import Entry
 from hushtune.datastore.documents import Document, unbudgeted
+from hushtune.datastore.licences import joined
 from hushtune.datastore.settings import Data, Settings
 from hushtune.datastore.store import Store, opened
 from hushtune.errors import BadInput
+from hushtune.stages import overlap, unprotected
 from hushtune.stages.unprotected import Job
 
 SHARED_ID = "two different documents share an id"
+_ADDED_ID = "a row has the id of an added document, and another text, source or licence. Give it a new id"
 
 
 def ingest(job: Job[Settings]) -> None:
@@ -19,15 +22,24 @@ def ingest(job: Job[Settings]) -> None:
     source = located(job.settings.data.private, job.root, fresh=True)
     with opened(job.folder) as store, store.changing():
         store.catalogue.update(None, is_seen=False)
-        has_barred = False
         for document in unbudgeted(source, job.settings.data):
-            if is_barred(store, document):
-                has_barred = True
-            else:
+            if not is_barred(store, document):
                 _follow(store, document, source)
         store.drop(store.catalogue.entries("NOT is_seen AND NOT is_added"))
-    if has_barred:
-        job.notes.append("data.private still holds documents that were removed. They stay out of the store.")
+        if store.catalogue.has_removals():
+            job.notes.append("Documents that were removed by command stay out of the store.")
+
+
+def check_unbudgeted(store: Store) -> None:
+    """A budget may have been opened, on the same texts, after they were stored."""
+    if store.catalogue.fact("budgets") == (budgets := overlap.state_of_budgets()):
+        return
+    owners = overlap.budgeted_texts()
+    for entry in store.catalogue.entries() if owners else ():
+        if name := owners.get(overlap.mark_of(store.text_of(entry))):
+            raise unprotected.refusal(f"The stored document {entry.id!r} is a text of {name}, which has")
+    store.catalogue.note(budgets=budgets)
+    store.commit()
 
 
 def add(
@@ -36,15 +48,15 @@ def add(
     """The ids that are new, and those of them that were removed before. `on_change` precedes the commit."""
     new, returned = [], []
     with store.changing():
-        for document in unbudgeted(source, data):
+        for document in unbudgeted(source, data, on_screen=True):
             if (known := store.catalogue.entry(document.id)) is None:
+                returned += [document.id] * is_barred(store, document)
                 store.put(document, is_added=True)
                 new.append(document.id)
-                returned += [document.id] * is_barred(store, document)
-            elif known.digest != document.digest:
+            elif _differs(known, document):
                 raise BadInput(
-                    f"Nothing was added: the id {document.id!r} belongs to another text. To replace a stored "
-                    "one, remove it first."
+                    f"Nothing was added: the id {document.id!r} belongs to another text, source or licence. "
+                    "To replace a stored document, remove it first."
                 )
         if new:
             on_change()
@@ -68,28 +80,37 @@ def remove(store: Store, entries: Sequence[Entry], sources: Sequence[str]) -> No
     with store.changing():
         for entry in entries:
             store.catalogue.bar("id", entry.id)
+            store.catalogue.bar("text", entry.digest)
         for source in sources:
             store.catalogue.bar("source", source)
         store.drop(entries)
 
 
 def is_barred(store: Store, document: Document) -> bool:
-    return store.catalogue.is_barred("id", document.id) or store.catalogue.is_barred(
-        "source", document.source
-    )
+    """Under a new id or path it is the same document. A copy that the store kept at the time may stay."""
+    barred, known = store.catalogue.is_barred, store.catalogue.entry(document.id)
+    is_kept = known is not None and known.digest == document.digest
+    by_name = barred("id", document.id) or barred("source", document.source)
+    return by_name or (barred("text", document.digest) and not is_kept)
+
+
+def _differs(known: Entry, document: Document) -> bool:
+    return (known.digest, known.source, known.licence) != (document.digest, document.source, document.licence)
 
 
 def _follow(store: Store, document: Document, source: Source) -> None:
     known = store.catalogue.entry(document.id)
-    if known and known.digest != document.digest:
-        if known.is_seen or known.is_added:
+    if known and known.is_added:
+        if _differs(known, document):
+            raise UnreadableFile(source, _ADDED_ID, document.id)
+    elif known and known.is_seen:
+        # With two sources, a removal by the second would miss it.
+        if (known.digest, known.source) != (document.digest, document.source):
             raise UnreadableFile(source, SHARED_ID, document.id)
-        store.drop([known])
-        known = None
-    if known is None:
-        store.put(document, is_added=False)
-    elif not known.is_seen:
+        if known.licence != document.licence:
+            store.catalogue.update(document.id, licence=joined([known.licence, document.licence]))
+    elif known and known.digest == document.digest:
         store.catalogue.update(document.id, is_seen=True, source=document.source, licence=document.licence)
-    elif known.licence != document.licence:
-        # A row that is repeated under other terms is bound by both.
-        store.catalogue.update(document.id, licence=f"{known.licence}, {document.licence}")
+    else:
+        store.drop([known] if known else [])
+        store.put(document, is_added=False)

@@ -1,7 +1,7 @@
 """From a licence's name to its tier. What is not recognised is restricted."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, get_args
 
 Trainable = Literal["public_domain", "permissive", "attribution"]
@@ -9,7 +9,7 @@ Tier = Literal[Trainable, "restricted"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 """From the freest to the strictest."""
 
-_VERSION = r"( v?\d( \d)?)?( universal| international| unported)?"
+_VERSION = r"( \d( \d)?)?( universal| international| unported)?"
 _NAMES: dict[Tier, str] = {
     "public_domain": r"public domain( mark)?|pd|cc0|cc zero|cc pdm|cc pddc|(odc )?pddl|unlicense"
     r"|creativecommons org publicdomain (zero|mark)",
@@ -29,11 +29,19 @@ def tier_of(licence: str, own: Mapping[str, Tier]) -> Tier:
 
 
 def _named(licence: str, own: Mapping[str, Tier]) -> Tier | None:
-    name = _plain(licence)
-    tiers = [tier for other, tier in own.items() if _plain(other) == name]
-    tiers += [tier for tier, names in _NAMES.items() if re.fullmatch(f"({names}){_VERSION}", name)]
+    """A ruling on a name without a version covers all its versions."""
+    name, rulings = _plain(licence), {re.escape(_plain(other)): tier for other, tier in own.items()}
+    tiers = [tier for ruled, tier in rulings.items() if re.fullmatch(ruled, name)]
+    general = [*rulings.items(), *((names, tier) for tier, names in _NAMES.items())]
+    tiers += [tier for names, tier in general if re.fullmatch(f"({names}){_VERSION}", name)]
     return tiers[0] if tiers else None
 
 
+def joined(licences: Sequence[str]) -> str:
+    """All of them at once. A blank among several must not vanish, since it is the strictest."""
+    return ", ".join(name or "unknown" for name in licences) if any(licences) else ""
+
+
 def _plain(licence: str) -> str:
-    return " ".join(word for word in re.findall(r"[^\W_]+|[?!]", licence.casefold()) if word not in _FILLER)
+    words = re.findall(r"[^\W_]+|[?!]", re.sub(r"\bv(?=\d)", "", licence.casefold()))
+    return " ".join(word for word in words if word not in _FILLER)

@@ -44,12 +44,12 @@ def _overview(store: Store, settings: Settings) -> Json:
         "index": "exact" if is_exact(keys, settings.index) else "IVF-PQ",
         "tiers": {tier: {"trained": routes[tier, True], "stored": routes[tier, False]} for tier in TIERS},
         "knn": asdict(mix_of(store)),
+        "knn_is_untuned": store.catalogue.fact("is_guess"),
     }
 
 
 def _on_test(job: Job[Settings], store: Store, test: held_out.HeldOut) -> Json:
     if not test.documents:
-        job.notes.append("There is nothing to test on, so no perplexity is given. Set data.public_test.")
         return dict.fromkeys(("perplexity_base", "perplexity_knn", "perplexity_context"))
     settings, mix, count = job.settings, mix_of(store), len(test.rest)
     language, passages = (

@@ -13,6 +13,7 @@ class Listed:
     tier: str
     is_trained: bool
     """It is in the model's weights, and not in the store."""
+    notice: str = field(default=NOTICE, repr=False)
 
 
 @dataclass(frozen=True)

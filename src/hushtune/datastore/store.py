@@ -5,6 +5,7 @@ with a sweep that clears all the rest. After a kill, the next to open the store 
 """
 
 import hashlib
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,9 +31,14 @@ def opened(folder: Path) -> Iterator["Store"]:
 
 
 def purge(folder: Path) -> None:
-    """The record of removals stays."""
-    with opened(folder) as store, store.changing():
-        store.drop(store.catalogue.entries())
+    """The record of removals stays, unless the catalogue that holds it is damaged."""
+    try:
+        with opened(folder) as store, store.changing():
+            store.drop(store.catalogue.entries())
+    except catalogue.Damaged:
+        warnings.warn("The catalogue was damaged, so its record of removals is gone too.", stacklevel=2)
+        for path in (path for path in folder.iterdir() if path.name != "lock"):
+            remove(path)
 
 
 class Store:

@@ -18,6 +18,10 @@ def lines(results: Path) -> list[str]:
             for value in (metrics["perplexity_knn"], metrics["perplexity_context"])
         )
         found.append(f"Perplexity: {base:.4g} alone, {knn} with kNN, {context} with retrieval in context.")
+    else:
+        found.append("There is nothing to test on, so no perplexity is given. Set data.public_test.")
+    if metrics["knn_is_untuned"]:
+        found.append("There is nothing to tune on, so kNN uses fixed values. Set data.validation.")
     if copied := {copy["test"] for copy in metrics.get("near_duplicates", ())}:
         found.append(f"Test documents with a near-duplicate, which flatters these figures: {len(copied)}.")
     return [

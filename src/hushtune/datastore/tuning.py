@@ -24,16 +24,12 @@ def run(job: Job[Settings]) -> None:
     settings, given = job.settings, job.settings.knn.model_dump(exclude_none=True)
     with opened(job.folder) as store:
         mix = Mix(**asdict(_UNTUNED) | given)
-        if len(given) < len(Knn.model_fields):
-            held = held_out.for_tuning(store, settings.data, job.root)
-            if held.documents and held.rest:
-                language = language_of(store, settings, job.root)
-                mix = tuned(language, Searcher(store, held.rest, settings.index), held, settings.knn)
-            else:
-                job.notes.append(
-                    "There is nothing to tune on, so kNN uses fixed values. Set data.validation."
-                )
-        store.catalogue.note(tuned=asdict(mix))
+        is_guess = len(given) < len(Knn.model_fields)
+        held = held_out.for_tuning(store, settings.data, job.root) if is_guess else None
+        if held and held.documents and held.rest:
+            language, is_guess = language_of(store, settings, job.root), False
+            mix = tuned(language, Searcher(store, held.rest, settings.index), held, settings.knn)
+        store.catalogue.note(tuned=asdict(mix), is_guess=is_guess)
         store.commit()
 
 

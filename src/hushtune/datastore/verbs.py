@@ -3,12 +3,13 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from hushtune.data.sources import located
-from hushtune.datastore import duplicates, intake
+from hushtune.datastore import catalogue, duplicates, intake
 from hushtune.datastore.catalogue import Entry
 from hushtune.datastore.licences import tier_of
 from hushtune.datastore.results import Answer, Change, Listed
@@ -55,6 +56,7 @@ def ask(
         return reader.generated(prompt, max_tokens, temperature, here.settings.seed)
 
     with unprotected.sole_access(here.folder):
+        here.on_store("ask", intake.check_unbudgeted)
         here.bring_up("tune" if method == "knn" else "train")
         return here.on_store("ask", answer)
 
@@ -91,14 +93,14 @@ def remove_documents(
 
     def remove(store: Store) -> Change:
         entries = intake.named(store, ids, sources)
-        if (trained := [entry.id for entry in entries if entry.is_trained]) and not retrain:
+        trained = [entry.id for entry in entries if entry.is_trained and store.catalogue.fact("model")]
+        if trained and not retrain:
             raise BadInput(
                 f"Nothing was removed: the model was trained on {_some(trained)}. To delete the model and "
                 "all keys as well, so that the next run makes them anew, add --retrain."
             )
-        notes = _copies(store, entries) + ["The model is deleted. To train it again: hushtune run"] * bool(
-            trained
-        )
+        notes = _copies(store, entries) + _in_other_stores(here.folder, entries)
+        notes += ["The model is deleted. To train it again: hushtune run"] if trained else []
         if entries:
             here.outdate()
         intake.remove(store, entries, sources)
@@ -167,6 +169,15 @@ def _copies(store: Store, entries: list[Entry]) -> list[str]:
         return [f"Copies in other documents were not looked for: {error}"]
     names = sorted({copy.stored for copy in copies})
     return [f"Much of the same text stays, in other documents: {_some(names)}."] if names else []
+
+
+def _in_other_stores(folder: Path, entries: list[Entry]) -> list[str]:
+    digests, names = {entry.digest for entry in entries}, []
+    for path in sorted(folder.parent.glob(f"*/{CATALOGUE}")):
+        if path.parent != folder:
+            with suppress(HushtuneError), catalogue.opened(path) as other:
+                names += [path.parent.name] * any(entry.digest in digests for entry in other.entries())
+    return [f"The same text stays in the stores of other data sets: {_some(names)}."] if names else []
 
 
 def _some(names: list[str]) -> str:

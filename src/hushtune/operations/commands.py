@@ -27,6 +27,8 @@ def vault_verify(arguments: Namespace) -> None:
 def vault_backup(arguments: Namespace) -> None:
     backups.back_up(Path(arguments.file).resolve())
     say(f"Wrote {arguments.file}. {_HOLDS_PRIVATE_DATA}")
+    if unprotected.any_held():
+        say("It leaves out data without a budget, such as a datastore with its record of removals.")
 
 
 def vault_restore(arguments: Namespace) -> None:

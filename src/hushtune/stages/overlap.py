@@ -14,13 +14,13 @@ from hushtune.data.faults import UnreadableFile
 from hushtune.data.layouts import Columns, checked_columns
 from hushtune.data.sources import Source, is_there, local_files, located, overlap
 from hushtune.errors import BadInput, Refused
-from hushtune.files import Json
+from hushtune.files import Json, digest_of
 from hushtune.privacy.ledger import Account, accounts_in
 from hushtune.settings import read_params
 from hushtune.stages import federated, snapshots
 from hushtune.stages.guard import guarded
 from hushtune.stages.stage import INGEST
-from hushtune.stages.vault import ledger_path
+from hushtune.stages.vault import folder_of, ledger_path
 
 # A shorter text, such as a label, says nothing about whose record it is.
 _TELLING = 20
@@ -83,6 +83,15 @@ def budgeted_texts() -> dict[int, str]:
             texts = (text for text in record.values() if isinstance(text, str) and len(text) >= _TELLING)
             owners |= dict.fromkeys(map(mark_of, texts), account.name)
     return owners
+
+
+def state_of_budgets() -> str:
+    """It changes whenever `budgeted_texts` may have grown."""
+    accounts = [account for account in accounts_in(ledger_path()) if not account.is_sample]
+    held = (path for account in accounts for path in folder_of(account).glob("sites/*/*.snapshot"))
+    return digest_of(
+        [[each.id for a in accounts for each in snapshots.all_of(a)], sorted(p.name for p in held)]
+    )
 
 
 def mark_of(text: str) -> int:

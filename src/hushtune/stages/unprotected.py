@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from hushtune.data.sources import digest_of_source, located
+from hushtune.data.faults import BadFile
+from hushtune.data.sources import Source, digest_of_source, files_of, located
 from hushtune.errors import Refused
-from hushtune.files import digest_of, make_folder, remove, write_durably
+from hushtune.files import digest_of, digest_of_path, make_folder, remove, write_durably
 from hushtune.models import hub
 from hushtune.pipelines import PIPELINES, pipeline_named
 from hushtune.privacy.ledger import find_account
 from hushtune.settings import CoreSettings, value_of
-from hushtune.stages import vault
+from hushtune.stages import overlap, vault
 from hushtune.stages.guard import guarded_in
 from hushtune.stages.receipts import stage_key, write_receipt
 from hushtune.stages.stage import Stage, StageResult, imported
@@ -62,6 +63,10 @@ def folders_of(name: str) -> dict[str, Path]:
     """Those that exist, by pipeline."""
     shelves = (shelf for pipeline in PIPELINES for shelf in _folder(pipeline, "x").parent.glob("*"))
     return {shelf.parent.name: shelf for shelf in shelves if shelf.name == name}
+
+
+def any_held() -> bool:
+    return any(_folder("*", "*").parents[1].glob("*/*"))
 
 
 @contextmanager
@@ -141,10 +146,19 @@ def _key(workspace: Workspace, stage: Stage) -> str:
         [
             stage.mechanism,
             stage.keyed_settings(settings),
-            [digest_of_source(located(name, root, fresh=True)) for name in files],
+            [_content(located(name, root, fresh=True), root) for name in files],
+            overlap.state_of_budgets() if stage.restricted_files else None,
             [hub.revision_of(value_of(settings, key), root) for key in stage.models],
         ]
     )
+
+
+def _content(source: Source, root: Path) -> list[tuple[str, str]] | None:
+    """Of just the files that are read. Their names count, since a name may be a document's id."""
+    try:
+        return [(str(file).removeprefix(str(root)), digest_of_path(file)) for file in files_of(source)]
+    except (BadFile, OSError):
+        return None
 
 
 def _seal(workspace: Workspace, stage: Stage, key: str) -> bytes:
