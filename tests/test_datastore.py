@@ -136,7 +136,7 @@ def test_a_data_set_with_a_budget_is_refused_and_can_still_be_removed(built, com
     )
     command("datastore", "remove", "secret")
     command("vault", "purge", NAME)
-    assert holders(built, b"Zxqvplume", b"Ashquay") == []
+    assert holders(built, b"Zxqvplume", b"Log 03") == []
 
 
 def test_a_budgets_file_or_text_is_refused_under_another_name(built, command, tmp_path):

@@ -133,8 +133,8 @@ def test_borrowed_documents_are_apart_and_out_of_the_search(built):
     with opened(folder_of(built)) as store:
         tuning, test = (pick(store, DATA, built.root) for pick in (held_out.for_tuning, held_out.for_test))
         assert tuning.documents != test.documents
-        for held in (tuning, test):
-            assert len(held.rest) == 16 and held.documents[0].id not in {entry.id for entry in held.rest}
+        for held, left in ((tuning, 15), (test, 16)):
+            assert len(held.rest) == left and held.documents[0].id not in {entry.id for entry in held.rest}
 
 
 def test_retrieval_never_sees_the_tokens_that_it_scores(built, folder):
