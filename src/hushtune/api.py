@@ -18,6 +18,8 @@ from hushtune.datastore.verbs import ask as ask
 from hushtune.datastore.verbs import list_documents as list_documents
 from hushtune.datastore.verbs import remove_documents as remove_documents
 from hushtune.errors import BadInput
+from hushtune.federate.verbs import Predictions as Predictions
+from hushtune.federate.verbs import predict as predict
 from hushtune.means import OnProgress
 from hushtune.pipelines import PIPELINES, pipeline_named
 from hushtune.preferences.agreement import Score as Score

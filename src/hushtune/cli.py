@@ -61,6 +61,7 @@ def parser() -> argparse.ArgumentParser:
     _add_looking(commands)
     _add_benchmark(commands)
     _add_datastore(commands)
+    _add_predict(commands)
     _add_vault(commands)
     return top
 
@@ -72,7 +73,7 @@ def _add_setup(commands: Any) -> None:
         "--pipeline",
         default="preferences",
         metavar="NAME",
-        help="preferences (the default), text, tables or datastore",
+        help="preferences (the default), text, tables, datastore or federate",
     )
     init.add_argument(
         "--profile", default="laptop", help="laptop (the default), or server: the paper's models"
@@ -228,6 +229,14 @@ def _add_datastore(commands: Any) -> None:
     remove.add_argument("--source", metavar="NAME", help="all documents of a source; repeatable", **repeated)
     remove.add_argument("--retrain", action="store_true", help="delete the model if it was trained on them")
     verb("list", "each document's id, source and licence", "listing")
+
+
+def _add_predict(commands: Any) -> None:
+    summary = "run a site's model from the federate pipeline"
+    predict = _command(commands, "predict", summary, "json", handler="federate.commands:predict")
+    predict.add_argument("model", metavar="MODEL", help="its folder, such as restricted/models/SITE")
+    predict.add_argument("texts", nargs="+", metavar="TEXT")
+    predict.add_argument("--question", metavar="TEXT", help="for a model that answers from the text")
 
 
 def _add_vault(commands: Any) -> None:

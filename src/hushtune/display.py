@@ -26,6 +26,7 @@ def budget_lines(budget: Budget) -> list[str]:
         cost = (charge["charged_at"], f"{charge['epsilon']:g}", f"{charge['delta']:g}")
         for release in (r for r in budget.releases if r["charge"] == charge["id"] and "round" not in r):
             state = "stored" if release["sha256"] else "unfinished"
+            state = f"kept by {release['kept_by']}" if "kept_by" in release else state
             if rounds := sum(part.get("of") == release["id"] for part in budget.releases):
                 state += f", {rounds} round{'s' * (rounds > 1)}"
             rows.append((*cost, release["stage"], release["id"][:8], state, _own_settings(release)))

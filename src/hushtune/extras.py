@@ -6,6 +6,7 @@ from hushtune.errors import BadInput
 
 MODULES = {
     "datastore": "faiss",
+    "federate": "rouge_score",
     "finetune": "opacus",
     "plot": "matplotlib",
     "ray": "prefect_ray",

@@ -5,7 +5,7 @@ import pkgutil
 from hushtune.errors import BadInput
 from hushtune.stages.stage import Pipeline
 
-_NAMES = ("preferences", "tables", "text", "datastore")
+_NAMES = ("preferences", "tables", "text", "datastore", "federate")
 PIPELINES = {name: f"hushtune.{name}.pipeline:PIPELINE" for name in _NAMES}
 
 

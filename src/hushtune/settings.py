@@ -158,7 +158,10 @@ def keys_of(schema: type[Section]) -> list[str]:
 def value_of(settings: Section, key: str) -> Any:
     value: Any = settings
     for part in key.split("."):
-        value = value[int(part)] if isinstance(value, list) else getattr(value, part)
+        if isinstance(value, dict):
+            value = value.get(part)
+        else:
+            value = value[int(part)] if isinstance(value, list) else getattr(value, part)
     return value
 
 
@@ -174,10 +177,12 @@ def values_of(settings: Section, keys: Iterable[str]) -> Json:
 def restricted(settings: S, keys: Iterable[str]) -> S:
     """A copy that holds only `keys`, so that a stage cannot read a setting that its cache key misses.
 
-    A list stays whole if a key names a part of one of its items.
+    A list or a mapping stays whole if a key names a part of it.
     """
-    view, kept = copy.deepcopy(settings), {re.sub(r"\.\d+\..*", "", key) for key in keys}
-    for key in set(keys_of(type(settings))) - kept:
+    view, wanted = copy.deepcopy(settings), [f"{key}." for key in keys]
+    for key in keys_of(type(settings)):
+        if any(name.startswith(f"{key}.") for name in wanted):
+            continue
         section, _, leaf = key.rpartition(".")
         del vars(value_of(view, section) if section else view)[leaf]
     return view

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from hushtune.data.cells import Cell, is_blank, parsed
+from hushtune.data.cells import Cell, Label, is_blank, parsed
 from hushtune.data.faults import BadRow as BadRow
 from hushtune.files import Json
 
@@ -117,3 +117,12 @@ def _turn(message: Any, field: str) -> tuple[str, str]:
             raise BadRow(f"a row's {field} has a message with an image, or another part that is not text")
         content = "\n".join(text_of(part.get("text"), "message content") for part in content)
     return speaker, text_of(content, "message content")
+
+
+def label_in(value: Any, cause_if_lacking: str) -> str:
+    label = value.name if isinstance(value, Label) else value
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    if not isinstance(label, str | int) or is_blank(label):
+        raise BadRow(cause_if_lacking)
+    return str(label).lower() if isinstance(label, bool) else text_of(str(label), "label").strip()

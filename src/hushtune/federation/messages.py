@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, NamedTuple, get_args
 
 from hushtune.data.tables import Arrays, arrays_bytes, arrays_from, json_array, json_in
-from hushtune.files import digest_of
+from hushtune.files import Json, digest_of
 
 _ENVELOPE = "__message__"
 
@@ -19,6 +19,11 @@ class Terms(NamedTuple):
     colluders: int = 0
     trusted: bool = False
     """Whether the coordinator may have sums without noise."""
+    steps: int = 0
+    """Of training, in all. With a noise multiplier of 0 they have no noise, and nothing was charged."""
+    sampling_rate: float = 1.0
+    charge: Json | None = None
+    """As the ledger has it, for a site that has a budget of its own."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Identify:
 @dataclass(frozen=True)
 class Hold:
     snapshot: str
+    cost: Json | None = None
+    """The epsilon and delta that are about to be charged."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,16 @@ class Ask:
     terms: Terms
     label: str
     share: float
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Train:
+    """For what `steps` of training on the site's rows give. Under a charge, each is a noisy sum."""
+
+    terms: Terms
+    label: str
+    steps: int
     arrays: Arrays
 
 
@@ -95,7 +112,7 @@ class Fault:
     """Holds nothing of the site's data."""
 
 
-Request = Identify | Hold | RollCall | Ask | Contribute
+Request = Identify | Hold | RollCall | Ask | Contribute | Train
 Reply = Snapshot | Present | Answer | Masked | Fault
 _BY_NAME = {kind.__name__: kind for kind in get_args(Request | Reply)}
 

@@ -1,7 +1,7 @@
 """The keys of `params.yaml` that every federated pipeline has."""
 
 import re
-from typing import NotRequired, Self
+from typing import ClassVar, NotRequired, Self
 
 from pydantic import Field, model_validator
 from typing_extensions import TypedDict
@@ -23,6 +23,9 @@ class Federation(Section):
 
 
 class FederatedSettings(CoreSettings):
+    shares_noise: ClassVar[bool] = True
+    """Whether each site adds only a part of a sum's noise."""
+
     federation: Federation = Federation()
 
     @model_validator(mode="after")
@@ -39,8 +42,12 @@ class FederatedSettings(CoreSettings):
                 raise ValueError(
                     f"Site {name} needs a node, since with ray:// this machine is not in the cluster."
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _check_colluders(self) -> Self:
         here = sum(not site.get("node") for site in (self.federation.sites or {}).values())
-        if self._has_nodes and self.federation.colluders < here:
+        if self.shares_noise and self._has_nodes and self.federation.colluders < here:
             raise ValueError(
                 "A site without a node keeps its noise in the coordinator's vault, where it protects no "
                 f"other site. Set federation.colluders to at least {here}, or give every site a node."
@@ -59,5 +66,7 @@ class FederatedSettings(CoreSettings):
         return self.data.private, *map(self.file_of, (self.federation.sites or {}).values())
 
     def file_of(self, site: Listed) -> str:
-        is_whole = site["file"].startswith(("/", "~", "hf://"))
-        return site["file"] if is_whole else f"{self.data.private}/{site['file']}"
+        return self.below_private(site["file"])
+
+    def below_private(self, name: str) -> str:
+        return name if name.startswith(("/", "~", "hf://")) else f"{self.data.private}/{name}"

@@ -5,8 +5,8 @@ import hmac
 import json
 import secrets
 from collections.abc import Callable
-from functools import cache, cached_property
-from typing import Protocol
+from functools import cache, cached_property, partial
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from hushtune.data.tables import Arrays, content_digest, row_digest
 from hushtune.errors import BadInput, HushtuneError, Refused
 from hushtune.federation import messages
 from hushtune.federation.masking import Masker
-from hushtune.federation.messages import Answer, Ask, Contribute, Fault, Masked, Reply, Terms
+from hushtune.federation.messages import Answer, Ask, Contribute, Fault, Masked, Reply, Terms, Train
 from hushtune.federation.shelf import Shelf
 from hushtune.files import FORMAT, Json, digest_of
 from hushtune.privacy.allowance import Allowance
-from hushtune.privacy.events import AllowanceEvent
-from hushtune.privacy.gaussian import Floats
+from hushtune.privacy.events import AllowanceEvent, GaussianEvent
+from hushtune.privacy.gaussian import Floats, Gaussian, spending
 from hushtune.privacy.noise import Noise
 
 _EXACT_STEP = 2.0**-30
@@ -40,6 +40,20 @@ class Worker(Protocol):
         """It is sent as it is, so it must come through `allowance`."""
 
 
+class Trainer(Protocol):
+    def train(self, query: Arrays, steps: int, mechanism: Gaussian | None) -> Arrays:
+        """It is sent as it is. Under a charge, the rows may reach it only through `mechanism`."""
+
+
+class Purse(Protocol):
+    """A budget in the site's own ledger."""
+
+    def check(self, cost: Json) -> None: ...
+
+    def pay(self, charge: Json) -> None:
+        """Once for each charge, however often it is called."""
+
+
 Guard = Callable[[Callable[[], bytes]], bytes]
 
 
@@ -47,15 +61,16 @@ class Site:
     def __init__(
         self,
         read: Callable[[], list[Json]],
-        make_worker: Callable[[list[Json]], Worker] | None,
+        make_worker: Callable[[list[Json]], Any] | None,
         shelf: Shelf,
         guard: Guard = lambda work: work(),
         noise: Noise | None = None,
+        purse: Purse | None = None,
     ) -> None:
         """`guard` must turn every error into a `HushtuneError` that holds nothing of the data."""
         self._read, self._make_worker, self._shelf, self._guard = read, make_worker, shelf, guard
-        self._noise = noise or Noise()
-        self._workers: dict[str, Worker] = {}
+        self._noise, self._purse = noise or Noise(), purse
+        self._workers: dict[str, Any] = {}
         self._masker = cache(lambda run: Masker(self._secret, run))
 
     def handle(self, request: bytes) -> bytes:
@@ -74,11 +89,14 @@ class Site:
             case messages.Identify():
                 return messages.encode(self._identify(request.accepted))
             case messages.Hold():
-                return messages.encode(self._hold(request.snapshot))
+                return messages.encode(self._hold(request))
             case messages.RollCall():
                 self._worker(request.terms.snapshot)
                 return messages.encode(messages.Present(self._masker(request.terms.run).public_key))
-            case Ask() | Contribute():
+            case Train() if not request.terms.noise_multiplier:
+                trainer: Trainer = self._worker(request.terms.snapshot)
+                return messages.encode(Answer(trainer.train(request.arrays, request.steps, None)))
+            case Ask() | Contribute() | Train():
                 return self._once(request)
         raise HushtuneError("A site was sent a reply, and takes only requests.")
 
@@ -88,14 +106,16 @@ class Site:
             raise Refused("The budget is a sample's, and the file is not the bundled sample. Set data.name.")
         return messages.Snapshot(self._id_of(records))
 
-    def _hold(self, snapshot: str) -> Reply:
+    def _hold(self, request: messages.Hold) -> Reply:
+        if self._purse and request.cost:
+            self._purse.check(request.cost)
         if self._make_worker:
-            self._worker(snapshot)
+            self._worker(request.snapshot)
         else:
-            self._records(snapshot)
-        return messages.Snapshot(snapshot)
+            self._records(request.snapshot)
+        return messages.Snapshot(request.snapshot)
 
-    def _once(self, request: Ask | Contribute) -> bytes:
+    def _once(self, request: Ask | Contribute | Train) -> bytes:
         """A message is stored before it is sent. Whatever comes again under its label gets the same bytes."""
         run = request.terms.run
         name, journal = f"{run}-{digest_of(request.label)[:32]}.sent", self._journal(run)
@@ -110,16 +130,30 @@ class Site:
             self._shelf[f"{run}.journal"] = json.dumps(journal | {name: _share_of(stored)}).encode()
         return message
 
-    def _drawn(self, request: Ask | Contribute) -> bytes:
+    def _drawn(self, request: Ask | Contribute | Train) -> bytes:
         allowance = self._allowance(request.terms)
         before, worker = allowance.spent, self._worker(request.terms.snapshot)
         if isinstance(request, Ask):
             reply: Reply = Answer(worker.answer(request.arrays, allowance, request.share))
+        elif isinstance(request, Train):
+            reply = self._trained(request, worker, allowance)
         else:
             reply = self._part(request, worker, allowance)
         sha256 = hashlib.sha256(message := messages.encode(reply)).hexdigest()
         head = json.dumps({"format": FORMAT, "share": allowance.spent - before, "sha256": sha256})
         return f"{head}\n".encode() + message
+
+    def _trained(self, request: Train, trainer: Trainer, allowance: Allowance) -> Answer:
+        """Here the allowance only keeps count: a share is a part of the steps that were charged."""
+        terms, train = request.terms, partial(trainer.train, request.arrays, request.steps)
+        if not request.steps:
+            return Answer(train(None))
+        allowance.debit(request.steps / terms.steps)
+        if self._purse:
+            assert terms.charge is not None
+            self._purse.pay(terms.charge)
+        event = GaussianEvent("steps", terms.noise_multiplier, request.steps, terms.sampling_rate)
+        return Answer(spending([event], self._noise, lambda mechanisms: train(mechanisms[event.name])))
 
     def _part(self, request: Contribute, worker: Worker, allowance: Allowance) -> Masked:
         terms, (total, l2_sensitivity) = request.terms, worker.total(request.arrays)
@@ -147,7 +181,7 @@ class Site:
         journal: dict[str, float] = json.loads(self._shelf.get(f"{run}.journal") or b"{}")
         return journal
 
-    def _worker(self, snapshot: str) -> Worker:
+    def _worker(self, snapshot: str) -> Any:
         if snapshot not in self._workers:
             assert self._make_worker is not None
             self._workers[snapshot] = self._make_worker(self._records(snapshot))
@@ -172,6 +206,11 @@ class Site:
     @cached_property
     def _secret(self) -> bytes:
         return self._shelf.setdefault("secret", secrets.token_bytes(32))
+
+
+def error_of(site: str, fault: Fault) -> HushtuneError:
+    kinds = {"absent": Absent, "input": BadInput, "refused": Refused, "failed": HushtuneError}
+    return kinds[fault.kind](f"Site {site}: {fault.text}")
 
 
 def records_in(snapshot: bytes) -> list[Json]:

@@ -68,7 +68,7 @@ def vault_import(arguments: Namespace) -> None:
 
 def vault_purge(arguments: Namespace) -> None:
     if unprotected.purge(arguments.name):
-        say(f"Deleted the store of {arguments.name}. Its record of removals stays, and so does restricted/.")
+        say(f"Deleted the unprotected data of {arguments.name}. Any record of removals and restricted/ stay.")
         if not find_account(vault.ledger_path(), arguments.name):
             return
     upkeep.purge(vault.account_named(arguments.name))

@@ -47,7 +47,8 @@ def purge(account: Account) -> None:
         for name in ("snapshots", "intermediates", "vectors", "checkpoints", "private.log"):
             remove(vault.folder_of(account) / name)
         # A site's message holds only a part of the noise. An unfinished release must resend its own.
-        sent = [f"{r.id}-*" for r in account.releases() if r.sha256 and "round" not in r.description]
+        done = [r.id for r in account.releases() if r.sha256 and "round" not in r.description]
+        sent = [pattern for run in done for pattern in (f"{run}-*", f"checkpoints/{run}")]
         for pattern in (f"sites/*/{name}" for name in ("*.snapshot*", "vectors", "private.log", *sent)):
             for path in vault.folder_of(account).glob(pattern):
                 remove(path)

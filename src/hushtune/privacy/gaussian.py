@@ -43,6 +43,13 @@ class Gaussian:
         self._count_use()
         return self._noise
 
+    def delegate(self) -> GaussianEvent:
+        """Gives all of it to sites. No unit is at two of them, so each may draw every sum."""
+        if self.used:
+            raise RuntimeError(f"{self.event.name} is partly used")
+        self.used = self.event.count
+        return self.event
+
     def resume_after(self, sums: int) -> None:
         """For a result that goes on from a checkpoint, in the vault, that took `sums` of this very event."""
         if self.used or not 0 <= sums <= self.event.count:

@@ -40,7 +40,8 @@ class Bill:
     """What a plan asks of the ledger. An approval covers one `digest`, once."""
 
     digest: str
-    snapshot: str
+    snapshot: str | None
+    """None for a site that pays for its part in the run of another data set."""
     user_column: str | None
     epsilon: float
     delta: float

@@ -1,10 +1,11 @@
 """A workspace's sites: where each runs, which file it opens, and where it keeps what it has sent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hushtune.data import sources
 from hushtune.data.faults import BadFile, UnreadableFile
@@ -22,6 +23,7 @@ from hushtune.privacy.ledger import Account
 from hushtune.stages import vault
 from hushtune.stages.guard import guarded_in
 from hushtune.stages.memo import Memo
+from hushtune.stages.own_budget import OwnBudget
 from hushtune.stages.stage import INGEST, Stage, imported
 from hushtune.stages.workspace import Workspace
 
@@ -32,23 +34,29 @@ class _Place:
     file: str
     root: Path
     node: str | None
+    purse: OwnBudget | None = None
 
 
 @contextmanager
 def sites_of(
     workspace: Workspace,
-    account: Account,
+    folder: Path,
     stage: Stage | None = None,
     run: str = "",
     models: dict[str, Path] | None = None,
+    charge: Json | None = None,
 ) -> Iterator[Sites]:
-    """With `stage`, they are ready to work on it. Actors last no longer than this."""
-    settings, ingest = workspace.settings, workspace.pipeline.stage(INGEST)
+    """`folder` is the data set's, in the vault. With `stage`, they are ready to work on it.
+
+    Actors last no longer than this.
+    """
+    settings, shelf = workspace.settings, folder.relative_to(vault.vault_home())
     assert isinstance(settings, FederatedSettings)
-    read = partial(imported(ingest.function), workspace.settings_for(ingest))
-    worker = _worker_of(workspace, stage, models or {}) if stage else None
-    places = _places(workspace, settings)
-    makers = {p.name: partial(_site_at, p, vault.folder_of(account), read, worker) for p in places}
+    places, makers = _places(workspace, settings), {}
+    pinned = [_pinned((models or {})[key]) for key in stage.site_models] if stage else []
+    for place in places:
+        worker = _worker_at(workspace, place, stage, pinned) if stage else None
+        makers[place.name] = partial(_site_at, place, folder, shelf, _reader_at(workspace, place), worker)
     link: Link
     with cluster_at(settings.compute.ray, public=False) as cluster, ExitStack() as stack:
         if cluster:
@@ -58,14 +66,29 @@ def sites_of(
             stack.callback(actors.close)
         else:
             link = InProcess({name: make() for name, make in makers.items()})
-        yield Sites(list(makers), link, run)
+        yield Sites(list(makers), link, run, charge)
 
 
-def _worker_of(workspace: Workspace, stage: Stage, models: dict[str, Path]) -> Callable[[list[Json]], Worker]:
+def _reader_at(workspace: Workspace, place: _Place) -> Callable[[sources.Source], list[Json]]:
+    ingest = workspace.pipeline.stage(INGEST)
+    settings = workspace.settings_for(ingest)
+    if ingest.site_reader:
+        return partial(imported(ingest.site_reader), settings, site=place.name, root=place.root)
+    return partial(imported(ingest.function), settings)
+
+
+def _worker_at(
+    workspace: Workspace, place: _Place, stage: Stage, pinned: list[tuple[str, str]]
+) -> Callable[[list[Json]], Worker]:
     assert stage.at_sites is not None
-    make = partial(imported(stage.at_sites), workspace.settings_for(stage))
-    pinned = [(hub.portable_name(models[key]), hub.revision_in(models[key])) for key in stage.site_models]
-    return partial(_with_models, make, pinned)
+    named = {"site": place.name} if workspace.pipeline.stage(INGEST).site_reader else {}
+    return partial(
+        _with_models, partial(imported(stage.at_sites), workspace.settings_for(stage), **named), pinned
+    )
+
+
+def _pinned(model: Path) -> tuple[str, str]:
+    return hub.portable_name(model), hub.revision_in(model)
 
 
 def _with_models(make: Callable[..., Worker], pinned: list[tuple[str, str]], records: list[Json]) -> Worker:
@@ -75,10 +98,9 @@ def _with_models(make: Callable[..., Worker], pinned: list[tuple[str, str]], rec
 
 def read_here(workspace: Workspace) -> dict[str, list[Json]]:
     """The records of the sites on this machine. For the operator's eyes, and never for a run."""
-    settings, ingest = workspace.settings, workspace.pipeline.stage(INGEST)
-    assert isinstance(settings, FederatedSettings)
-    read = partial(imported(ingest.function), workspace.settings_for(ingest))
-    return {p.name: read(sources.located(p.file, p.root)) for p in _places(workspace, settings) if not p.node}
+    assert isinstance(workspace.settings, FederatedSettings)
+    here = (place for place in _places(workspace, workspace.settings) if not place.node)
+    return {p.name: _reader_at(workspace, p)(sources.located(p.file, p.root)) for p in here}
 
 
 def held_here(account: Account) -> Iterator[Json]:
@@ -92,7 +114,8 @@ def _places(workspace: Workspace, settings: FederatedSettings) -> list[_Place]:
         places = _one_a_file(workspace, settings)
     else:
         places = [
-            _Place(n, settings.file_of(site), workspace.root, site.get("node")) for n, site in listed.items()
+            _Place(name, settings.file_of(site), workspace.root, site.get("node"), _purse_of(workspace, site))
+            for name, site in listed.items()
         ]
     owners: dict[object, str] = {}
     for place in places:
@@ -101,6 +124,14 @@ def _places(workspace: Workspace, settings: FederatedSettings) -> list[_Place]:
             if (other := owners.setdefault((place.node, mark), place.name)) != place.name:
                 raise BadInput(f"Sites {other} and {place.name} share a file, whose rows would count twice.")
     return places
+
+
+def _purse_of(workspace: Workspace, site: Mapping[str, Any]) -> OwnBudget | None:
+    if (name := site.get("budget")) is None:
+        return None
+    return OwnBudget(
+        name, workspace.settings.privacy.unit, workspace.user_column, workspace.settings.data.name
+    )
 
 
 def _one_a_file(workspace: Workspace, settings: FederatedSettings) -> list[_Place]:
@@ -124,13 +155,14 @@ def _one_a_file(workspace: Workspace, settings: FederatedSettings) -> list[_Plac
 def _site_at(
     place: _Place,
     folder: Path,
+    shelf: Path,
     read: Callable[[sources.Source], list[Json]],
     worker: Callable[[list[Json]], Worker] | None,
 ) -> Site:
     """Runs on the site's machine. A site with a node keeps its things in the vault of that machine."""
     if place.node:
         vault.create_vault()
-        folder = vault.vault_home() / "data_sets" / folder.name
+        folder = vault.vault_home() / shelf
     home = folder / "sites" / digest_of(place.name)[:32]
 
     def records() -> list[Json]:
@@ -138,10 +170,10 @@ def _site_at(
         return read(source)
 
     def guard(work: Callable[[], bytes]) -> bytes:
-        with lending(Means(vectors=Memo(home / "vectors"))):
+        with lending(Means(vectors=Memo(home / "vectors"), checkpoints=home / "checkpoints")):
             return guarded_in(home, "site's", work)
 
-    return Site(records, worker, Folder(home), guard)
+    return Site(records, worker, Folder(home), guard, purse=place.purse)
 
 
 def _check_there(source: sources.Source) -> None:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from hushtune.files import remove
 from hushtune.means import Means, OnProgress, lending
+from hushtune.models import hub
 from hushtune.orchestration.ray_cluster import cluster_at
 from hushtune.privacy.ledger import Account, Release
 from hushtune.privacy.witness import testimony
+from hushtune.settings import value_of
 from hushtune.stages import vault
 from hushtune.stages.federated import sites_of
 from hushtune.stages.memo import Memo
@@ -52,9 +54,25 @@ def for_release(
     """No cluster: noise is drawn on the vault's host, or by each site on its own."""
     checkpoints = vault.stored_path(account, "checkpoints", release.id)
     rounds = StoredRounds(account, release, lambda: workspace.update_pin(**testimony(account)))
+    charge = next(charge for charge in account.budget().charges if charge["id"] == release.charge)
     with (
-        sites_of(workspace, account, stage, release.id, models) if stage.at_sites else nullcontext() as sites,
+        sites_of(workspace, vault.folder_of(account), stage, release.id, models, charge)
+        if stage.at_sites
+        else nullcontext() as sites,
         lending(Means(checkpoints=checkpoints, rounds=rounds, sites=sites)),
     ):
         yield
     remove(checkpoints)
+
+
+@contextmanager
+def for_unprotected(workspace: Workspace, folder: Path, stage: Stage, checkpoints: Path) -> Iterator[None]:
+    if not workspace.pipeline.is_federated:
+        yield
+        return
+    models = {k: hub.fetch(value_of(workspace.settings, k), workspace.root) for k in stage.site_models}
+    with (
+        sites_of(workspace, folder, stage if stage.at_sites else None, stage.name, models) as sites,
+        lending(Means(checkpoints=checkpoints, sites=sites)),
+    ):
+        yield

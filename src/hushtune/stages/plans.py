@@ -110,9 +110,10 @@ def _plan_without_vault(workspace: Workspace) -> Plan:
 
 
 def _unprotected_plan(workspace: Workspace) -> Plan:
-    current, refusal = unprotected.current_stages(workspace), None
+    current, refusal = [], None
     try:
         unprotected.check_no_budget(workspace)
+        current = unprotected.current_stages(workspace)
     except Refused as error:
         refusal = str(error)
     stages = [

@@ -229,13 +229,13 @@ def _charge(workspace: Workspace, account: Account, snapshot: Snapshot, whole_ru
         if release.sha256:
             releases.stored_bytes(account, release)
     for release in bill.releases:
-        _prepare(workspace, account, snapshot, workspace.pipeline.stage(release.description["stage"]))
+        _prepare(workspace, account, snapshot, workspace.pipeline.stage(release.description["stage"]), bill)
     account.charge(bill)
     releases.publish_budget(workspace, account)
     return bill
 
 
-def _prepare(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> None:
+def _prepare(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage, bill: Bill) -> None:
     """Gets all that the release will read, so that whatever fails does so before the charge."""
     workspace.check_inputs([stage])
     models = intermediates.fetch_models(workspace, account, stage)
@@ -245,8 +245,8 @@ def _prepare(workspace: Workspace, account: Account, snapshot: Snapshot, stage: 
         if parent.name == INGEST:
             records = snapshots.records_of(workspace, account, snapshot)
             if stage.at_sites:
-                with sites_of(workspace, account, stage, models=models) as sites:
-                    sites.hold(records)
+                with sites_of(workspace, vault.folder_of(account), stage, models=models) as sites:
+                    sites.hold(records, {"epsilon": bill.epsilon, "delta": bill.delta})
         elif parent.kind is Kind.PRIVATE:
             intermediates.remember_revisions(workspace, account, parent)
             intermediates.ensure(workspace, account, snapshot, parent)

@@ -73,7 +73,7 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
             pin["form"] = workspace.pipeline.form
         if not known:
             if workspace.pipeline.is_federated:
-                with federated.sites_of(workspace, account) as sites:
+                with federated.sites_of(workspace, vault.folder_of(account)) as sites:
                     sites.hold(snapshot.records)
             with database.transaction(account.path, write=True) as db:
                 row = (snapshot.id, account.id, snapshot.fingerprint)
@@ -185,7 +185,7 @@ def _read(workspace: Workspace, account: Account, function: str) -> Snapshot:
 
 def _of_sites(workspace: Workspace, account: Account) -> Snapshot:
     """The sites keep their rows. Here, each is one record: its name, and the id of its own snapshot."""
-    with federated.sites_of(workspace, account) as sites:
+    with federated.sites_of(workspace, vault.folder_of(account)) as sites:
         records = sites.identify(workspace.pipeline.sample_digests if account.is_sample else None)
     return as_known(account, Snapshot(random_id(), fingerprint_of(account, records), records))
 

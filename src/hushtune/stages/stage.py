@@ -68,7 +68,12 @@ class Stage:
     restricted_files: tuple[str, ...] = ()
     """Those of an unprotected stage's `reads` that name a file whose digest must stay in the vault."""
     restricted_writes: tuple[str, ...] = ()
-    """An unprotected stage's files under restricted/."""
+    """An unprotected stage's files and folders under restricted/."""
+    own_folder: bool = False
+    """Whether it keeps all under out/NAME, so that DVC sees one output whatever kind the settings select."""
+    site_reader: str | None = None
+    """For ingest, 'module:name' of a function from settings, a source, a site's name and the workspace's
+    folder to that site's records. Workers then get the name too, as `site`."""
 
     def is_on(self, settings: CoreSettings) -> bool:
         return self.switch is None or bool(value_of(settings, self.switch)) != self.on_when_null
@@ -78,13 +83,17 @@ class Stage:
         return f"{self.name}{f'-{self.variant}' if self.variant else ''}/{self.version}"
 
     @property
+    def has_folder(self) -> bool:
+        return self.own_folder or self.switch is not None
+
+    @property
     def receipt(self) -> str:
-        return f"out/{self.name}/receipt.json" if self.switch else f"out/receipts/{self.name}.json"
+        return f"out/{self.name}/receipt.json" if self.has_folder else f"out/receipts/{self.name}.json"
 
     @property
     def outputs(self) -> tuple[str, ...]:
         if self.kind is Kind.RELEASE:
-            stem = f"out/{self.name if self.switch else 'releases'}/{self.name}"
+            stem = f"out/{self.name if self.has_folder else 'releases'}/{self.name}"
             return f"{stem}.safetensors", f"{stem}.json"
         return tuple(f"out/{name}" for name in self.writes)
 
@@ -132,7 +141,8 @@ class Pipeline:
     inspection: str | None = None
     """'module:name' of a function from a source and the workspace to what `hushtune check` prints."""
     vetting: str | None = None
-    """'module:name' of a function of settings, records and whether to warn, for `stages.vetting`."""
+    """'module:name' of a function of settings, records and whether to warn, for `stages.vetting`. With a
+    `site_reader`, it gets the records by site."""
     user_field: str = "user"
     """Where a snapshot's record keeps its user."""
     samples: tuple[str, ...] = ()

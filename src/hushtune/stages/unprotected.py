@@ -13,12 +13,13 @@ from typing import Generic, TypeVar
 from hushtune.data.faults import BadFile
 from hushtune.data.sources import Source, digest_of_source, files_of, located
 from hushtune.errors import Refused
-from hushtune.files import digest_of, digest_of_path, make_folder, remove, write_durably
+from hushtune.files import Json, digest_of, digest_of_path, make_folder, remove, write_durably
 from hushtune.models import hub
 from hushtune.pipelines import PIPELINES, pipeline_named
 from hushtune.privacy.ledger import find_account
 from hushtune.settings import CoreSettings, value_of
-from hushtune.stages import overlap, vault
+from hushtune.stages import lent, overlap, vault
+from hushtune.stages.federated import sites_of
 from hushtune.stages.guard import guarded_in
 from hushtune.stages.receipts import stage_key, write_receipt
 from hushtune.stages.stage import Stage, StageResult, imported
@@ -39,8 +40,11 @@ class Job(Generic[S]):
     """They reach logs, so they hold nothing of the data."""
 
     def write(self, name: str, content: str) -> None:
+        write_durably(self.result(name), content.encode(), mode=0o600)
+
+    def result(self, name: str) -> Path:
         write_durably(self.root / RESULTS / ".gitignore", b"*\n")
-        write_durably(self.root / RESULTS / name, content.encode(), mode=0o600)
+        return self.root / RESULTS / name
 
 
 def check_no_budget(workspace: Workspace) -> None:
@@ -50,8 +54,8 @@ def check_no_budget(workspace: Workspace) -> None:
 
 def refusal(subject: str) -> Refused:
     return Refused(
-        f"{subject} a privacy budget, and this pipeline would use it with no differential privacy. To get "
-        "shareable texts within the budget: hushtune init DIR --pipeline text"
+        f"{subject} a privacy budget, and this run would use it with no differential privacy. Within a "
+        "budget, the text pipeline gives shareable texts, and federate trains once privacy.epsilon is set."
     )
 
 
@@ -82,6 +86,9 @@ def run(workspace: Workspace, stage: Stage) -> StageResult:
     check_no_budget(workspace)
     with sole_access(folder_of(workspace)):
         *_, result = bring_up(workspace, workspace.pipeline.until(stage.name))
+    if stage.own_folder:
+        # It may hold a release from a run under a budget.
+        remove(workspace.root / "out" / stage.name)
     write_receipt(workspace, stage, stage_key(workspace, stage), differential_privacy=False)
     return result
 
@@ -94,7 +101,8 @@ def bring_up(workspace: Workspace, stages: Iterable[Stage]) -> list[StageResult]
 def current_stages(workspace: Workspace) -> list[str]:
     current: list[str] = []
     for stage in workspace.pipeline.stages:
-        if set(stage.after) <= set(current) and _is_done(workspace, stage, _key(workspace, stage)):
+        is_ready = set(stage.after) <= set(current) and _marker(workspace, stage).exists()
+        if is_ready and _is_done(workspace, stage, _key(workspace, stage)):
             current.append(stage.name)
     return current
 
@@ -104,6 +112,7 @@ def outdate_after(workspace: Workspace, stage: Stage) -> None:
     for later in reversed(workspace.pipeline.stages):
         if later != stage and stage in workspace.pipeline.until(later.name):
             _outdate(workspace, later)
+            remove(_checkpoints(workspace, later))
 
 
 def purge(name: str) -> bool:
@@ -122,8 +131,10 @@ def _brought_up(workspace: Workspace, stage: Stage) -> StageResult:
     outdate_after(workspace, stage)
     _outdate(workspace, stage)
     job = Job(workspace.settings_for(stage), workspace.root, folder_of(workspace))
-    guarded_in(job.folder, stage.name, lambda: imported(stage.function)(job))
+    with lent.for_unprotected(workspace, job.folder, stage, _checkpoints(workspace, stage) / key):
+        guarded_in(job.folder, stage.name, lambda: imported(stage.function)(job))
     vault.store(_marker(workspace, stage), _seal(workspace, stage, key))
+    remove(_checkpoints(workspace, stage))
     return StageResult(stage.name, cached=False, notes=tuple(job.notes))
 
 
@@ -148,9 +159,15 @@ def _key(workspace: Workspace, stage: Stage) -> str:
             stage.keyed_settings(settings),
             [_content(located(name, root, fresh=True), root) for name in files],
             overlap.state_of_budgets() if stage.restricted_files else None,
+            _at_sites(workspace) if stage.site_reader else None,
             [hub.revision_of(value_of(settings, key), root) for key in stage.models],
         ]
     )
+
+
+def _at_sites(workspace: Workspace) -> list[Json]:
+    with sites_of(workspace, folder_of(workspace)) as sites:
+        return sites.identify()
 
 
 def _content(source: Source, root: Path) -> list[tuple[str, str]] | None:
@@ -168,6 +185,10 @@ def _seal(workspace: Workspace, stage: Stage, key: str) -> bytes:
 
 def _marker(workspace: Workspace, stage: Stage) -> Path:
     return folder_of(workspace) / "done" / stage.name
+
+
+def _checkpoints(workspace: Workspace, stage: Stage) -> Path:
+    return folder_of(workspace) / "checkpoints" / stage.name
 
 
 def _folder(pipeline: str, name: str) -> Path:

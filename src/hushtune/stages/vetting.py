@@ -31,7 +31,7 @@ def vet(workspace: Workspace, account: Account, snapshot: Snapshot, warn: bool =
             _refuse_shared_users(parts, pipeline.user_field)
         records = list(chain.from_iterable(parts.values()))
     if records and (check := pipeline.vetting):
-        imported(check)(workspace.settings, records, warn)
+        imported(check)(workspace.settings, parts if pipeline.stage(INGEST).site_reader else records, warn)
     if warn and not snapshots.is_paid(account, snapshot):
         warn_of_overlap(account, records)
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hushtune.data.cells import Label, column_among, is_blank, structured, value_in
-from hushtune.data.dialogue import text_of
+from hushtune.data.cells import column_among, is_blank, structured, value_in
+from hushtune.data.dialogue import label_in, text_of
 from hushtune.data.faults import BadRow, UnreadableFile
 from hushtune.data.pairs import user_of
 from hushtune.data.rows import read_rows
@@ -52,7 +52,10 @@ def _record(row: Json, data: Data) -> Json:
     if not record[first]:
         raise BadRow(f"a row has no text in {first!r}")
     record |= {field: _text(_first_of(value_in(row, field)), field) for field in others}
-    return record | {"label": _label(row, data.label_column) if data.labels else UNLABELLED}
+    lacking = f"a row has no label, as text or a whole number, in {data.label_column!r} (data.label_column)"
+    return record | {
+        "label": label_in(value_in(row, data.label_column), lacking) if data.labels else UNLABELLED
+    }
 
 
 def _has(row: Json, field: str) -> bool:
@@ -71,14 +74,3 @@ def _text(value: Any, field: str) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return "" if value != value else str(value)
     return "" if is_blank(value) else text_of(value, repr(field)).strip()
-
-
-def _label(row: Json, column: str) -> str:
-    label = value_in(row, column)
-    if isinstance(label, Label):
-        label = label.name
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    if not isinstance(label, str | int) or is_blank(label):
-        raise BadRow(f"a row has no label, as text or a whole number, in {column!r} (data.label_column)")
-    return str(label).lower() if isinstance(label, bool) else text_of(str(label), "label").strip()

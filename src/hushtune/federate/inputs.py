@@ -1,0 +1,95 @@
+"""What the stages read besides each other: the sites' files, the probes, public tests and the model."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from hushtune import extras
+from hushtune.data import sources
+from hushtune.data.prompts import each_prompt
+from hushtune.data.sources import Source, located
+from hushtune.errors import BadInput, Refused
+from hushtune.federate.records import read_records, targets_of
+from hushtune.federate.settings import Settings, labels_of
+from hushtune.files import Json, digest_of
+from hushtune.models import hub
+from hushtune.stages import overlap, unprotected
+from hushtune.stages.workspace import Workspace
+
+_PROBE_LETTERS = 200
+_HELD_OUT = 10
+
+
+def at_site(settings: Settings, source: Source, site: str, root: Path) -> list[Json]:
+    """Runs on the site's machine. Without a budget, test rows come too, and are marked."""
+    member = settings.sites[site]
+    if settings.is_private:
+        by_user = settings.privacy.unit == "user"
+        return read_records(source, member, settings.data.user_column if by_user else None)
+    records = _unbudgeted(source, read_records(source, member))
+    if name := member.get("test"):
+        file = located(settings.below_private(name), root, fresh=True)
+        return records + [row | {"is_test": True} for row in _unbudgeted(file, read_records(file, member))]
+    if member.get("public_test"):
+        return records
+    # By text, so that two questions on one passage stay together.
+    return [row | {"is_test": int(digest_of(row["text"]), 16) % _HELD_OUT == 0} for row in records]
+
+
+def _unbudgeted(source: Source, records: list[Json]) -> list[Json]:
+    if name := overlap.budget_over(source):
+        raise unprotected.refusal(f"{source} is the private file of {name}, which has")
+    owners = overlap.budgeted_texts()
+    if any(overlap.mark_of(record["text"]) in owners for record in records):
+        raise Refused(f"{source} may not be used here. To see why, on your own screen: hushtune check FILE")
+    return records
+
+
+def completed(workspace: Workspace) -> Settings:
+    """With the method's values, and the probes in place of their file, so that keys follow the content."""
+    assert isinstance(workspace.settings, Settings)
+    settings = workspace.settings.with_method()
+    probes = _probes(workspace, settings) if settings.contrast.weight else None
+    return settings.model_copy(update={"data": settings.data.model_copy(update={"probes": probes})})
+
+
+def _probes(workspace: Workspace, settings: Settings) -> list[str]:
+    if (given := settings.data.probes) is None:
+        raise BadInput("The contrastive loss needs data.probes: a file of public or generated texts.")
+    if isinstance(given, str):
+        source = located(given, workspace.root)
+        if any(sources.overlap(source, private) for private in workspace.all_private):
+            raise BadInput("data.probes is a site's private file, and every site would be sent its texts.")
+        given = list(each_prompt(source, None))
+    if not (texts := sorted({text[:_PROBE_LETTERS] for text in given if text.strip()}, key=digest_of)):
+        raise BadInput("data.probes holds no text.")
+    return texts[: settings.contrast.probes]
+
+
+def public_tests(settings: Settings, root: Path) -> dict[str, list[Json]]:
+    files = {name: site.get("public_test") for name, site in settings.sites.items()}
+    return {name: read_records(located(f, root), settings.sites[name]) for name, f in files.items() if f}
+
+
+def check(settings: Settings, root: Path) -> None:
+    extras.require("federate", "The federate pipeline")
+    name = settings.model.name
+    if hub.config_of(name, root).get("model_type", "bert") != "bert":
+        raise BadInput(f"model.name must be a BERT, which can be both encoder and decoder. {name} is none.")
+    for key in ("max_tokens", "max_output"):
+        hub.check_within(name, root, "max_position_embeddings", f"model.{key}", getattr(settings.model, key))
+    public_tests(settings, root)
+
+
+def vet(settings: Settings, parts: Mapping[str, list[Json]], warn: bool) -> None:
+    for name, records in parts.items():
+        labels = labels_of(settings.sites[name])
+        unlisted = [targets_of(record)[0] not in labels for record in records] if labels else []
+        if unlisted and all(unlisted):
+            raise BadInput(f"No row of site {name} has a listed label. This refusal is not private.")
+        if warn and any(unlisted):
+            warnings.warn(
+                f"Site {name} has labels that are not listed, and those rows will serve only for the "
+                "warm-up. This warning is not private.",
+                stacklevel=2,
+            )

@@ -1,0 +1,53 @@
+"""The report stage under a budget: models, scores and the statement, from the releases and public tests."""
+
+from transformers import AutoTokenizer
+
+from hushtune.data.tables import read_arrays
+from hushtune.federate import findings
+from hushtune.federate.inputs import public_tests
+from hushtune.federate.models import SiteModel
+from hushtune.federate.network import Network
+from hushtune.federate.scores import scored
+from hushtune.federate.settings import Settings, labels_of
+from hushtune.federate.standing import Standing
+from hushtune.files import read_document, write_document
+from hushtune.models import hub
+from hushtune.stages.public import Job
+from hushtune.stages.statement import statement
+
+_LIMITS = (
+    "Whoever controls the Ray cluster, or the coordinator's code: they can run code at every site.",
+    "One person at two sites, who is two units.",
+    "The sites' names, tasks and labels, and the probes, which are settings.",
+    "Which sites failed or were too slow, and that a site's file changed, is empty or faulty.",
+    "What the pretrained model learnt in its own training.",
+)
+_STAGES = ("assign", "contrast")
+
+
+def run(job: Job[Settings]) -> None:
+    settings, out, tests, sites = (
+        job.settings,
+        job.output / "report",
+        public_tests(job.settings, job.root),
+        {},
+    )
+    warmed, done = (Standing.of(read_arrays(job.inputs[f"{n}/{n}.safetensors"])) for n in _STAGES)
+    excerpts = [read_document(job.inputs[f"{name}/{name}.json"]) for name in _STAGES]
+    privacy = statement(excerpts, job.budget, _LIMITS)
+    notice = (
+        f"Differentially private for each {privacy['unit']}, with epsilon {privacy['epsilon']:g} and delta "
+        f"{privacy['delta']:g}."
+    )
+    folder = hub.fetch(settings.model.name, job.root, excerpts[-1]["settings"]["model.name"])
+    for name, site in settings.sites.items():
+        network = Network(folder, settings.public_seed, site["task"], len(labels := labels_of(site)))
+        network.load(done.models[name])
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+        model = SiteModel.of(network, tokenizer, site["task"], labels, settings.model, notice)
+        model.save(out / "models" / name)
+        sites[name] = scored(model, tests.get(name, [])) | {"model": f"models/{name}"}
+    metrics = findings.metrics(settings, sites, warmed, done, notice)
+    write_document(out / "metrics.json", metrics)
+    write_document(out / "privacy.json", privacy)
+    (out / "report.html").write_text(findings.page(settings, metrics, privacy), "utf-8")

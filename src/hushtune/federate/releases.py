@@ -1,0 +1,58 @@
+"""The stages under a budget, and their price. The coordinator only ever sees what DP-SGD gave."""
+
+from pathlib import Path
+from typing import Any
+
+from hushtune import means
+from hushtune.data.tables import Arrays, json_in
+from hushtune.federate.settings import Settings
+from hushtune.federate.standing import Standing
+from hushtune.federation.trainers import Trainers
+from hushtune.privacy.accounting import calibrate
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.gaussian import Gaussian
+
+
+def events(settings: Settings) -> dict[str, list[GaussianEvent]]:
+    """One site's steps. No unit is at two sites, so all of them together cost no more."""
+    privacy, stages = settings.privacy, {"assign": settings.assign, "contrast": settings.contrast}
+    steps = {name: rule.rounds * rule.steps for name, rule in stages.items() if rule.rounds}
+
+    def at(multiplier: float) -> list[GaussianEvent]:
+        return [
+            GaussianEvent(name, multiplier, count, privacy.sampling_rate) for name, count in steps.items()
+        ]
+
+    assert privacy.epsilon is not None
+    priced = at(calibrate(at, privacy.epsilon, privacy.delta))
+    return {name: [event for event in priced if event.name == name] for name in stages}
+
+
+def assign(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    from hushtune.federate import rounds
+
+    # With no rounds there is no mechanism, and no site is asked for anything.
+    return rounds.assign(settings, _model(inputs), _trainers(inputs, noise.get("assign"))).arrays()
+
+
+def contrast(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    """At the end each site hands over its own parts too, so that the release is whole without the sites."""
+    from hushtune.federate import rounds
+
+    trainers, warmed = _trainers(inputs, noise["contrast"]), Standing.of(inputs["assign"])
+    done = rounds.contrast(settings, _model(inputs), trainers, warmed)
+    queries = {site: rounds.order_for(site, done, trainers.run) for site in done.models}
+    for site, answer in rounds.from_every_site(trainers, "finish", queries).answers.items():
+        done.rounds[-1]["restarted"] += [site] * json_in(answer.pop("facts"))["restarted"]
+        done.models[site] |= answer
+    return Standing(done.models, {}, done.rounds).arrays()
+
+
+def _trainers(inputs: dict[str, Any], mechanism: Gaussian | None) -> Trainers:
+    sites = means.current().sites
+    assert sites is not None
+    return sites.begin_training(inputs["ingest"], mechanism)
+
+
+def _model(inputs: dict[str, Any]) -> Path:
+    return Path(inputs["models"]["model.name"])

@@ -1,0 +1,8 @@
+"""The stages of the federate pipeline. They are differentially private only if privacy.epsilon is set."""
+
+from tasks.common import stage_task
+
+ingest = stage_task("ingest", "Each site reads its own file, and keeps a snapshot.")
+assign = stage_task("assign", "The warm-up without labels, averaged within clusters of like updates.")
+contrast = stage_task("contrast", "Each site's own task, averaged with its nearest sites.")
+report = stage_task("report", "A model for each site, its score, and who was grouped with whom.")
