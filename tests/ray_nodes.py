@@ -48,6 +48,15 @@ def ray_cluster(far_home=None):
             yield f"127.0.0.1:{port}", psutil.Process(head.pid)
 
 
+def is_site(process, home):
+    try:
+        return process.cmdline()[0].startswith("ray::SiteActor") and process.parent().environ()[
+            "HOME"
+        ] == str(home)
+    except (psutil.Error, IndexError):
+        return False
+
+
 def _two_nodes(port, folder, far_home):
     """`ray start` would look for the machine's outer address before it added a node."""
     from ray.cluster_utils import Cluster

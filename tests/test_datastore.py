@@ -240,11 +240,7 @@ def test_a_purge_clears_a_store_whose_catalogue_is_damaged(built, command):
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_has_the_pipelines_graph(built, prefect):
     built.sh("python", "flows/datastore.py")
-    runs = prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1)
-    name_of = {run["id"]: name for name, run in runs.items()}
-    for stage in PIPELINE.stages:
-        waited = {name_of[i["id"]] for i in runs[stage.name]["task_inputs"].get("wait_for", [])}
-        assert runs[stage.name]["state_name"] == "Cached" and waited == set(stage.after)
+    prefect.check_graph(PIPELINE)
 
 
 def test_dvc_and_params_restate_the_pipeline(built):

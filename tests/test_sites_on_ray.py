@@ -1,9 +1,8 @@
 """Sites as actors on a real Ray cluster of two nodes."""
 
-import psutil
 import pytest
 from helpers import NAME, spent
-from ray_nodes import ray_cluster
+from ray_nodes import is_site, ray_cluster
 from table_helpers import ACROSS_SITES, released, stays, write_csv
 
 from hushtune.federation.coordinator import Federation
@@ -51,15 +50,6 @@ def test_a_site_keeps_to_its_node_and_outlives_a_kill(table, cluster, command, m
     table.set({"compute.ray": "127.0.0.1:1"})
     assert "No Ray cluster answers" in command(*UNTIL) and spent() == 2
     assert "3 rounds" in command("budget", "show", NAME)
-
-
-def is_site(process, home):
-    try:
-        return process.cmdline()[0].startswith("ray::SiteActor") and process.parent().environ()[
-            "HOME"
-        ] == str(home)
-    except (psutil.Error, IndexError):
-        return False
 
 
 def test_a_site_whose_node_is_missing_is_named_before_the_charge(table, cluster, command):

@@ -72,11 +72,7 @@ def test_a_colleague_without_the_vault_changes_the_public_stages(sample, tmp_pat
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
     sample.sh("python", "flows/text.py")
-    runs = prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1)
-    name_of = {run["id"]: name for name, run in runs.items()}
-    for stage in PIPELINE.stages:
-        waited = {name_of[i["id"]] for i in runs[stage.name]["task_inputs"].get("wait_for", [])}
-        assert runs[stage.name]["state_name"] == "Cached" and waited == set(stage.after)
+    prefect.check_graph(PIPELINE)
     assert sample.sh("git", "status", "--porcelain") == ""
 
 

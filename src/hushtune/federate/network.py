@@ -17,6 +17,7 @@ from hushtune.data.tables import Arrays
 from hushtune.errors import BadInput
 from hushtune.federate.examples import DENOISE, FILL, IGNORED, Example
 from hushtune.models.device import best_device, keep_freed_memory, language_model_dtype
+from hushtune.models.quiet import quietly
 
 TRAINED = {
     FILL: ("encoder", "filler"),
@@ -35,7 +36,7 @@ class Network(nn.Module):
         super().__init__()
         keep_freed_memory()
         # Every site starts from the same weights, even in the layers that BERT lacks.
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), quietly():
             torch.manual_seed(seed)
             base = _loaded(BertForPreTraining, folder)
             self.writer = _loaded(BertLMHeadModel, folder, is_decoder=True, add_cross_attention=True)

@@ -33,7 +33,7 @@ def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
 def _findings(metrics: Json) -> list[str]:
     rows = [
         (name, METRICS[site["metric"]], percent(site["value"]), span(site["interval"]))
-        for name, site in metrics["sites"].items()
+        for name, site in sorted(metrics["sites"].items())
     ]
     found = table([("site", "measure", "score", "95% interval"), *rows])
     if cases := sorted({f"{case['site']} ({case['why']})" for case in metrics["left_out"]}):

@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 from hushtune.models import chat, decoding
 from hushtune.models.device import best_device, keep_freed_memory, language_model_dtype
 from hushtune.models.generation import Writer
+from hushtune.models.quiet import quietly
 from hushtune.models.replies import Sampling, whole_sentences
 
 _LINE_ENDS = '"”\n'
@@ -44,7 +45,8 @@ class _Seq2SeqWriter(LineWriter):
         device, self.continues = best_device(), False
         self._tokenizer = chat.load_tokenizer(folder)
         options: dict[str, Any] = {"dtype": language_model_dtype(device), "use_safetensors": True}
-        self._model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options).to(device).eval()
+        with quietly():
+            self._model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options).to(device).eval()
         self._ends = [self._tokenizer.eos_token_id]
 
     def _question(self, prompt: str, room: int) -> list[int]:

@@ -1,0 +1,171 @@
+"""The federate pipeline under a budget: what is charged, what sites send, and a site on another node."""
+
+import shutil
+
+import numpy as np
+import pytest
+from federate_helpers import NAME, PRIVATE, SITES, small_site
+from ray_nodes import is_site, ray_cluster
+
+import hushtune
+from hushtune.federate import canaries, rounds
+from hushtune.federate.unit_gradients import UnitGradients
+from hushtune.federation import messages
+from hushtune.federation.links import InProcess
+from hushtune.federation.trainers import Trainers
+from hushtune.privacy import gaussian
+from hushtune.privacy.audit import audit
+from hushtune.privacy.noise import Noise
+
+
+@pytest.fixture
+def small(built_once, tmp_path, monkeypatch):
+    return small_site(built_once).copy(tmp_path).enter(monkeypatch)
+
+
+@pytest.fixture
+def budgeted(small):
+    small.set(PRIVATE)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    return small
+
+
+@pytest.fixture
+def sums(monkeypatch):
+    """The sampling rate and the multiplier of each noisy sum."""
+    add_noise, seen = gaussian.Gaussian.add_noise, []
+
+    def counted(self, *given):
+        seen.append((self.event.sampling_rate, self.event.noise_multiplier))
+        return add_noise(self, *given)
+
+    monkeypatch.setattr(gaussian.Gaussian, "add_noise", counted)
+    return seen
+
+
+def spent(name=NAME):
+    return hushtune.show_budget(name).epsilon_spent
+
+
+def test_a_run_is_charged_once_to_each_budget_and_its_models_are_shared(budgeted, command, sums):
+    budgeted.set({"federation.sites.ward.budget": "ward-notes"})
+    hushtune.open_budget("ward-notes", epsilon=1, delta=1e-5)
+    assert "not approved" in command("run", status=3)
+    assert "Site ward: This plan costs epsilon 2" in command("run", "--spend", status=3) and spent() == 0
+    hushtune.raise_budget("ward-notes", epsilon=3, reason="agreed")
+    assert "with epsilon 2" in command("run", "--spend") and spent() == spent("ward-notes") == 2
+    (charge,) = budgeted.json("out/report/privacy.json")["charges"]
+    assert sums == [(0.02, charge["events"][0]["noise_multiplier"])] * 3 * len(SITES)
+    assert sum(event["count"] for event in charge["events"]) == 3
+    scores = budgeted.json("out/report/metrics.json")["sites"]
+    assert scores["desk"]["test_rows"] == 40 and scores["ward"]["value"] is None
+    assert "epsilon 2" in hushtune.predict("out/report/models/quay", "Fog.").notice
+    assert f"kept by {NAME}" in command("budget", "show", "ward-notes")
+    assert "is sound" in command("vault", "verify") and not (budgeted.root / "restricted").exists()
+
+    shutil.rmtree(budgeted.root / "private")
+    command("vault", "purge", NAME)
+    command("run", "--set", "model.beams=1", "--set", "seed=3")
+    assert spent() == 2 and len(sums) == 3 * len(SITES)
+    for change in ({"contrast.weight": 2}, {"privacy.clip": 2}, {"contrast.probes": 7}):
+        assert hushtune.plan(overrides=change).epsilon > 0
+
+
+def test_the_rows_reach_no_message_but_through_the_noisy_sum(budgeted, monkeypatch, tmp_path):
+    """With each noisy sum replaced by a constant, other rows must give the very same bytes."""
+    monkeypatch.setattr(
+        gaussian.Gaussian, "add_noise", lambda self, total, _: self._count_use() or np.ones_like(total)
+    )
+    other, releases = budgeted.copy(tmp_path / "other"), []
+    for file in (other.root / "private").iterdir():
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:30]))
+    for site in (budgeted, other):
+        site.enter(monkeypatch)
+        hushtune.run(spend=True, until="contrast")
+        releases.append(
+            [(site.root / f"out/{n}/{n}.safetensors").read_bytes() for n in ("assign", "contrast")]
+        )
+    assert releases[0] == releases[1]
+
+
+def test_a_site_resends_its_round_and_takes_no_step_beyond_the_charge(budgeted, command, sums, monkeypatch):
+    exchange, last = InProcess.exchange, {}
+    monkeypatch.setattr(InProcess, "exchange", lambda *given: last.update(given=given) or exchange(*given))
+    with monkeypatch.context() as patch:
+        played = rounds._play
+        patch.setattr(rounds, "_play", lambda *g: (played(*g), 1 / (len(sums) < 3 * len(SITES))))
+        command("run", "--spend", status=1)
+    link, requests = last["given"]
+    again = messages.decode(requests["desk"])
+    more = messages.Train(again.terms, "one more", 1, again.arrays)
+    plain = messages.Train(again.terms._replace(noise_multiplier=0), "round 1", 1, again.arrays)
+    for request in (more, plain):
+        assert isinstance(
+            messages.decode(exchange(link, {"desk": messages.encode(request)})["desk"]), messages.Fault
+        )
+    for folder in budgeted.vault.glob("data_sets/*/checkpoints"):
+        shutil.rmtree(folder)
+    command("run")
+    assert len(sums) == 3 * len(SITES) and spent() == 2
+    assert not budgeted.json("out/report/metrics.json")["restarted"]
+
+
+def test_a_user_is_one_unit(budgeted, monkeypatch):
+    hushtune.open_budget("users", epsilon=8, delta=1e-5, unit="user")
+    file = budgeted.root / "private/clinic-topics.jsonl"
+    file.write_text("".join(f'{{"user_id": {n % 2}, {row[1:]}' for n, row in enumerate(file.open())))
+    changes = {"data.name": "users", "privacy.unit": "user", "privacy.sampling_rate": 1.0, "assign.rounds": 0}
+    budgeted.set(changes | {"federation.sites": {"desk": SITES["desk"]}})
+    of, seen = UnitGradients.of, []
+    monkeypatch.setattr(UnitGradients, "of", lambda *given: seen.append(len(given[-1])) or of(*given))
+    hushtune.run(spend=True)
+    assert seen == [2, 2] and spent("users") == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("federation.sites.desk.labels=null", "needs its labels"),
+        ("federation.sites.desk.labels=[a,b]", "No row of site desk"),
+        ("federation.sites.ward.test=ferry-answers.jsonl", "Use public_test"),
+        ("federation.sites.desk.public_test=nowhere", "no such file"),
+        (f"federation.sites.desk.budget={NAME}", "must differ"),
+    ],
+)
+def test_bad_input_spends_nothing(budgeted, command, change, cause):
+    assert cause in command("run", "--spend", "--set", change, status=2) and spent() == 0
+
+
+def test_the_audit_passes_the_steps_and_catches_a_lack_of_clipping(monkeypatch):
+    (experiment,), noise = canaries.experiments(), Noise(np.random.default_rng(0).bytes)
+    assert not audit(experiment, 600, noise).refutes_claim
+    monkeypatch.setattr(
+        "hushtune.federate.noisy_steps.clipped_total", lambda rows, *_: sum(rows, np.zeros(2))
+    )
+    assert audit(experiment, 600, noise).refutes_claim
+
+
+@pytest.mark.xdist_group("prefect")
+def test_a_site_on_its_own_node_outlives_a_kill_and_keeps_its_model(small, command, monkeypatch, tmp_path):
+    (home := tmp_path / "far").mkdir()
+    (small.root / "private/clinic-answers.jsonl").rename(home / "rows.jsonl")
+    far = {"file": "~/rows.jsonl", "task": "answer", "node": "far"}
+    train, killed = Trainers.train, []
+    with ray_cluster(home) as (address, node):
+
+        def killing(self, label, *given):
+            if label == "round 2":
+                killed.extend(p for p in node.children(recursive=True) if is_site(p, home))
+                killed[0].kill()
+            return train(self, label, *given)
+
+        small.set({"compute.ray": address, "federation.sites": {"desk": SITES["desk"], "far": far}})
+        monkeypatch.setattr(Trainers, "train", killing)
+        command("run")
+    metrics = small.json("restricted/metrics.json")
+    assert len(killed) == 1 and metrics["left_out"] == metrics["restarted"] == []
+    assert [path.name for path in (small.root / "restricted/models").iterdir()] == ["desk"]
+    (model,) = home.glob(f"vault/unprotected/federate/{NAME}/sites/*/model")
+    assert metrics["sites"]["far"]["model"] == f"{model} on far" and hushtune.predict(
+        model, "A", question="Q"
+    )
