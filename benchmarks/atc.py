@@ -22,7 +22,7 @@ from hushtune.settings import parse_overrides
 # Each domain's task, its files, and the column that keeps related rows together.
 DOMAINS = {
     "banking": ("classify", "banking77_train", "banking77_test", "text"),
-    "squad": ("answer", "squad2_train", "squad2_dev", "context"),
+    "squad": ("answer", "squad2_train", "squad2_test", "context"),
     "scitldr": ("summarise", "scitldr_train", "scitldr_test", "source"),
 }
 # Those with one warm-up follow each other, so that it is cached.

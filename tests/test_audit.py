@@ -163,7 +163,7 @@ def test_the_command_spends_nothing_and_fails_when_a_claim_does(command, monkeyp
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "vault"))
     findings = json.loads(command("audit", "--json", "--trials", "100"))
     expected = {f"preferences.{stage}" for stage in STAGES + OTHERS} | {f"tables.{name}" for name in TABLES}
-    assert {found["mechanism"] for found in findings} == expected | {"text.votes"}
+    assert {found["mechanism"] for found in findings} == expected | {"text.votes", "federate.steps"}
     assert all(0 <= found["epsilon_lower_bound"] <= found["epsilon_claimed"] for found in findings)
     assert not (tmp_path / "vault").exists()
     monkeypatch.setattr(cluster, "noisy_sizes", exact_sizes)
