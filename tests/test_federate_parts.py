@@ -68,7 +68,10 @@ def test_the_contrastive_loss_is_the_papers_and_trains_the_shared_encoder(folder
 def test_a_units_gradient_is_autograds_whoever_else_is_sampled(folder, framer, objective):
     network, examples = Network(folder, 0, objective, 2), examples_for(objective, framer)
     weights, apart = network.weights(TRAINED[objective]), UnitGradients(network)
+    with pytest.raises((IndexError, RuntimeError)):
+        list(apart.of(objective, [[examples[0]._replace(targets=[10**6] * len(examples[0].targets))]]))
     (alone,) = apart.of(objective, [examples[:2]])
+    assert not any(getattr(module, "activations", None) for module in network.modules())
     assert all(weight.grad is None for weight in network.parameters())
     among = list(apart.of(objective, [examples[1:], examples[2:], examples[:2]]))
     assert min(np.linalg.norm(alone - other) for other in among) < 1e-5 * np.linalg.norm(alone)

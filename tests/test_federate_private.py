@@ -9,6 +9,7 @@ from ray_nodes import is_site, ray_cluster
 
 import hushtune
 from hushtune.federate import canaries, rounds
+from hushtune.federate.party import Contrasting
 from hushtune.federate.unit_gradients import UnitGradients
 from hushtune.federation import messages
 from hushtune.federation.links import InProcess
@@ -63,12 +64,34 @@ def test_a_run_is_charged_once_to_each_budget_and_its_models_are_shared(budgeted
     assert f"kept by {NAME}" in command("budget", "show", "ward-notes")
     assert "is sound" in command("vault", "verify") and not (budgeted.root / "restricted").exists()
 
+    command("vault", "purge", "ward-notes")
+    assert len(list(budgeted.vault.glob("data_sets/*/sites/*/*.snapshot"))) == len(SITES) - 1
     shutil.rmtree(budgeted.root / "private")
     command("vault", "purge", NAME)
     command("run", "--set", "model.beams=1", "--set", "seed=3")
     assert spent() == 2 and len(sums) == 3 * len(SITES)
     for change in ({"contrast.weight": 2}, {"privacy.clip": 2}, {"contrast.probes": 7}):
         assert hushtune.plan(overrides=change).epsilon > 0
+
+
+def test_a_restored_ledger_catches_up_for_the_site_too(budgeted, command, monkeypatch, tmp_path):
+    budgeted.set({"federation.sites": {"desk": SITES["desk"] | {"budget": "own"}}, "method": "isolated"})
+    hushtune.open_budget("own", epsilon=8, delta=1e-5)
+    command("vault", "backup", tmp_path / "backup.zip")
+    train = Contrasting.train
+    monkeypatch.setattr(
+        Contrasting,
+        "train",
+        lambda self, *given: train(self, *given) | ({} if given[1] else {"head": np.zeros(1)}),
+    )
+    assert "desk (a wrong shape)" in command("run", "--spend")
+    assert hushtune.plan(overrides={"assign.clusters": 5, "contrast.temperature": 3}).epsilon == 0
+    monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "new"))
+    plain = ("--set", "privacy.epsilon=null", "--set", "federation.sites.desk.budget=null")
+    assert "has a privacy budget" in command("run", *plain, status=3)
+    command("vault", "restore", tmp_path / "backup.zip")
+    command("budget", "reconcile")
+    assert spent() == spent("own") == 2
 
 
 def test_the_rows_reach_no_message_but_through_the_noisy_sum(budgeted, monkeypatch, tmp_path):

@@ -25,7 +25,7 @@ from hushtune.pipelines import PIPELINES, pipeline_named
 from hushtune.preferences.agreement import Score as Score
 from hushtune.privacy import amendments, ledger, witness
 from hushtune.privacy.ledger import Budget as Budget
-from hushtune.stages import runner, unprotected, vault, versioning
+from hushtune.stages import own_budget, runner, unprotected, vault, versioning
 from hushtune.stages.plans import Plan as Plan
 from hushtune.stages.plans import make_plan
 from hushtune.stages.stage import StageResult as StageResult
@@ -86,6 +86,7 @@ def reconcile_budget(workspace: PathName = ".") -> Budget:
     account = vault.account_named(loaded.settings.data.name)
     with vault.sole_access(account):
         witness.catch_up(account, loaded.pin())
+    own_budget.catch_up(loaded, account)
     return account.budget()
 
 

@@ -147,7 +147,8 @@ class Contrasting(_Party):
         order = json_in(query["order"])
         state = self.states(order["run"]).load(order["after"])
         self.network.load(self._fresh | query | (state or {}))
-        return self.network.vectors(self.own()[:1]) | {"facts": json_array({"restarted": int(state is None)})}
+        facts = json_array({"state": order["after"], "restarted": int(state is None)})
+        return self.network.vectors(self.own()[:1]) | {"facts": facts}
 
     def public_loss(self, query: Arrays, step: int) -> torch.Tensor | None:
         rule, device, losses = self.settings.contrast, self.network.device, []

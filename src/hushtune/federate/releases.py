@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hushtune import means
-from hushtune.data.tables import Arrays, json_in
+from hushtune.data.tables import Arrays
 from hushtune.federate.settings import Settings
 from hushtune.federate.standing import Standing
 from hushtune.federation.trainers import Trainers
@@ -41,11 +41,7 @@ def contrast(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussi
 
     trainers, warmed = _trainers(inputs, noise["contrast"]), Standing.of(inputs["assign"])
     done = rounds.contrast(settings, _model(inputs), trainers, warmed)
-    queries = {site: rounds.order_for(site, done, trainers.run) for site in done.models}
-    for site, answer in rounds.from_every_site(trainers, "finish", queries).answers.items():
-        done.rounds[-1]["restarted"] += [site] * json_in(answer.pop("facts"))["restarted"]
-        done.models[site] |= answer
-    return Standing(done.models, {}, done.rounds).arrays()
+    return rounds.with_own_parts(settings, _model(inputs), trainers, done).arrays()
 
 
 def _trainers(inputs: dict[str, Any], mechanism: Gaussian | None) -> Trainers:

@@ -14,7 +14,7 @@ from hushtune.errors import BadInput, HushtuneError
 from hushtune.federate import groups, states
 from hushtune.federate.examples import DENOISE, FILL
 from hushtune.federate.network import TRAINED, Network
-from hushtune.federate.settings import Assign, Contrast, Settings
+from hushtune.federate.settings import Assign, Contrast, Settings, labels_of
 from hushtune.federate.standing import Standing
 from hushtune.federation.trainers import Replies, Trainers
 from hushtune.files import Json, write_durably
@@ -70,6 +70,20 @@ def contrast(settings: Settings, folder: Path, trainers: Trainers, warmed: Stand
     standing = Standing({site: _only(model, "encoder") for site, model in warmed.models.items()})
     done = _played("Contrast", settings, settings.contrast, trainers, standing, plan)
     return Standing({site: _only(m, "encoder") for site, m in done.models.items()}, done.states, done.rounds)
+
+
+def with_own_parts(settings: Settings, folder: Path, trainers: Trainers, done: Standing) -> Standing:
+    """A site whose part is unfit gets an untrained one, since the paid release must not be lost for all."""
+    queries, last = {site: order_for(site, done, trainers.run) for site in done.models}, done.rounds[-1]
+    for name, answer in from_every_site(trainers, "finish", queries).answers.items():
+        task, labels = settings.sites[name]["task"], labels_of(settings.sites[name])
+        fresh = Network(folder, settings.public_seed, task, len(labels)).vectors(TRAINED[task][1:])
+        if why := _unfit(answer, {part: vector.shape for part, vector in fresh.items()}):
+            last["left_out"][name] = why
+        if why or json_in(answer["facts"]).get("restarted"):
+            last["restarted"].append(name)
+        done.models[name] |= fresh if why else _only(answer, *fresh)
+    return Standing(done.models, {}, done.rounds)
 
 
 def from_every_site(trainers: Trainers, label: str, queries: Mapping[str, Arrays]) -> Replies:

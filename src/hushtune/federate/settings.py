@@ -128,7 +128,7 @@ class Settings(shared.FederatedSettings):
             section, leaf = key.split(".")
             if values[section][leaf] is None:
                 values[section][leaf] = value
-        return self.model_validate(values)
+        return self.model_validate(values | _without_idle(values["assign"], values["contrast"]))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -156,6 +156,15 @@ class Settings(shared.FederatedSettings):
         if site["task"] == "classify" and not site.get("labels"):
             return "needs its labels listed, since under a budget they may not be read from its file"
         return None
+
+
+def _without_idle(assign: dict[str, Any], contrast: dict[str, Any]) -> dict[str, Any]:
+    """A setting that has no effect gets a fixed value, so that a change to it asks for no charge."""
+    if not assign["rounds"]:
+        assign |= {"steps": 1, "group": "alone"}
+    assign |= {} if assign["group"] == "clusters" else {"clusters": None}
+    contrast |= {} if contrast["group"] == "nearest" else {"neighbours": None}
+    return {"assign": assign, "contrast": contrast | ({} if contrast["weight"] else {"temperature": 1.0})}
 
 
 def labels_of(site: Member) -> list[str]:

@@ -52,5 +52,15 @@ class UnitGradients:
             finally:
                 # The plain gradient has no noise, and must never reach the optimiser.
                 self._hooks.disable_hooks()
-                self._hooks.zero_grad(set_to_none=True)
+                self._forget()
             yield from gradients[: len(some)]
+
+    def _forget(self) -> None:
+        """Opacus keeps what a layer saw until its backward pass, which an unused layer or an error skips."""
+        self._hooks.zero_grad(set_to_none=True)
+        for module in self._network.modules():
+            vars(module).pop("activations", None)
+            vars(module).pop("max_batch_len", None)
+        for weight in self._network.weights(self._network.parts):
+            vars(weight).pop("_current_grad_sample", None)
+            weight._forward_counter = 0

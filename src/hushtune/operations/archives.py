@@ -26,11 +26,12 @@ _KEPT = (
     "sites/*/*.snapshot",
     "sites/*/*.sent",
     "sites/*/*.journal",
+    "sites/*/checkpoints/*/" + "?" * 38,
+    "shelves/" + "?" * 64,
 )
 _ID = "[0-9a-f]{32}"
-_STORED = (
-    rf"(releases|snapshots)/{_ID}\.[a-z]+|sites/{_ID}/(secret|{_ID}\.(snapshot|journal)|{_ID}-{_ID}\.sent)"
-)
+_AT_A_SITE = rf"secret|{_ID}\.(snapshot|journal)|{_ID}-{_ID}\.sent|checkpoints/{_ID}/\d{{5}}-{_ID}"
+_STORED = rf"(releases|snapshots)/{_ID}\.[a-z]+|sites/{_ID}/({_AT_A_SITE})|shelves/{_ID}{_ID}"
 _MEMBER = re.compile(rf"ledger\.sqlite|data_sets/{_ID}/({_STORED})")
 
 

@@ -1,5 +1,6 @@
 """Checking the vault, and deleting the private data in it."""
 
+from itertools import product
 from pathlib import Path
 
 from hushtune.errors import Refused
@@ -49,8 +50,10 @@ def purge(account: Account) -> None:
         # A site's message holds only a part of the noise. An unfinished release must resend its own.
         done = [r.id for r in account.releases() if r.sha256 and "round" not in r.description]
         sent = [pattern for run in done for pattern in (f"{run}-*", f"checkpoints/{run}")]
-        for pattern in (f"sites/*/{name}" for name in ("*.snapshot*", "vectors", "private.log", *sent)):
-            for path in vault.folder_of(account).glob(pattern):
+        for shelf, pattern in product(
+            vault.shelves_of(account), ("*.snapshot*", "vectors", "private.log", *sent)
+        ):
+            for path in shelf.glob(pattern):
                 remove(path)
         with database.transaction(account.path, write=True) as db:
             log(db, account.id, "purge", "snapshots, intermediates and the private log")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -105,8 +105,12 @@ def read_here(workspace: Workspace) -> dict[str, list[Json]]:
 
 def held_here(account: Account) -> Iterator[Json]:
     """The records in the snapshots of the sites on this machine."""
-    for path in vault.folder_of(account).glob("sites/*/*.snapshot"):
+    for path in snapshots_here(account):
         yield from records_in(path.read_bytes())
+
+
+def snapshots_here(account: Account) -> list[Path]:
+    return [path for shelf in vault.shelves_of(account) for path in shelf.glob("*.snapshot")]
 
 
 def _places(workspace: Workspace, settings: FederatedSettings) -> list[_Place]:
@@ -173,7 +177,7 @@ def _site_at(
         with lending(Means(vectors=Memo(home / "vectors"), checkpoints=home / "checkpoints")):
             return guarded_in(home, "site's", work)
 
-    return Site(records, worker, Folder(home), guard, purse=place.purse)
+    return Site(records, worker, Folder(home), guard, purse=place.purse and replace(place.purse, shelf=home))
 
 
 def _check_there(source: sources.Source) -> None:

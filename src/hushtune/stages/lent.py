@@ -12,7 +12,7 @@ from hushtune.orchestration.ray_cluster import cluster_at
 from hushtune.privacy.ledger import Account, Release
 from hushtune.privacy.witness import testimony
 from hushtune.settings import value_of
-from hushtune.stages import vault
+from hushtune.stages import own_budget, vault
 from hushtune.stages.federated import sites_of
 from hushtune.stages.memo import Memo
 from hushtune.stages.rounds import StoredRounds
@@ -55,6 +55,8 @@ def for_release(
     checkpoints = vault.stored_path(account, "checkpoints", release.id)
     rounds = StoredRounds(account, release, lambda: workspace.update_pin(**testimony(account)))
     charge = next(charge for charge in account.budget().charges if charge["id"] == release.charge)
+    if stage.at_sites:
+        own_budget.note_payers(workspace, charge)
     with (
         sites_of(workspace, vault.folder_of(account), stage, release.id, models, charge)
         if stage.at_sites

@@ -20,7 +20,7 @@ from hushtune.settings import read_params
 from hushtune.stages import federated, snapshots
 from hushtune.stages.guard import guarded
 from hushtune.stages.stage import INGEST
-from hushtune.stages.vault import folder_of, ledger_path
+from hushtune.stages.vault import ledger_path
 
 # A shorter text, such as a label, says nothing about whose record it is.
 _TELLING = 20
@@ -88,7 +88,7 @@ def budgeted_texts() -> dict[int, str]:
 def state_of_budgets() -> str:
     """It changes whenever `budgeted_texts` may have grown."""
     accounts = [account for account in accounts_in(ledger_path()) if not account.is_sample]
-    held = (path for account in accounts for path in folder_of(account).glob("sites/*/*.snapshot"))
+    held = (path for account in accounts for path in federated.snapshots_here(account))
     return digest_of(
         [[each.id for a in accounts for each in snapshots.all_of(a)], sorted(p.name for p in held)]
     )

@@ -1,10 +1,13 @@
 """A site's own budget, in the ledger of the site's machine. It pays as much as the federation's does."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from hushtune.files import Json, digest_of, random_id
+from hushtune.federation.settings import FederatedSettings
+from hushtune.files import Json, digest_of, make_folder, random_id
 from hushtune.privacy.ledger import Account, Bill, Release
 from hushtune.stages import vault
+from hushtune.stages.workspace import Workspace, exclusive
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,8 @@ class OwnBudget:
     user_column: str | None
     federation: str
     """The coordinator's data set, whose approval covers this charge too."""
+    shelf: Path | None = None
+    """Where the site keeps its snapshots."""
 
     def check(self, cost: Json) -> None:
         self._account().check_cap(self._bill(cost))
@@ -21,7 +26,8 @@ class OwnBudget:
     def pay(self, charge: Json) -> None:
         account = self._account()
         key = digest_of([account.id, charge["id"]])
-        with vault.sole_access(account):
+        # Not the data set's own lock: a backup that holds it may be waiting for the federation's.
+        with exclusive(vault.folder_of(account) / "payments.lock", f"the budget of {self.name}"):
             if all(release.key != key for release in account.releases()):
                 facts = {"stage": "site", "mechanism": "federate.site/1", "settings": {}, "parents": {}}
                 facts |= {"events": charge["events"], "kept_by": self.federation}
@@ -30,7 +36,29 @@ class OwnBudget:
     def _account(self) -> Account:
         account = vault.account_named(self.name)
         account.check_unit(self.unit, self.user_column)
+        make_folder(vault.folder_of(account))
+        if self.shelf:
+            vault.note_shelf(account, self.shelf)
         return account
 
     def _bill(self, cost: Json) -> Bill:
         return Bill("", None, self.user_column, cost["epsilon"], cost["delta"], [], granted=True)
+
+
+def note_payers(workspace: Workspace, charge: Json) -> None:
+    """Has the lock file witness which budgets of this ledger pay for the charge too."""
+    assert isinstance(workspace.settings, FederatedSettings)
+    sites: list[Json] = [dict(site) for site in (workspace.settings.federation.sites or {}).values()]
+    if names := {site["budget"] for site in sites if site.get("budget") and not site.get("node")}:
+        noted = workspace.pin().get("also_paid_by", {})
+        workspace.update_pin(
+            also_paid_by=noted | {charge["id"]: sorted({*names, *noted.get(charge["id"], ())})}
+        )
+
+
+def catch_up(workspace: Workspace, account: Account) -> None:
+    """After a restore, and once the federation's own charges are back."""
+    budget = account.budget()
+    for charge in budget.charges:
+        for name in workspace.pin().get("also_paid_by", {}).get(charge["id"], ()):
+            OwnBudget(name, budget.unit, budget.user_column, account.name).pay(charge)

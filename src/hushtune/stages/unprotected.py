@@ -48,7 +48,11 @@ class Job(Generic[S]):
 
 
 def check_no_budget(workspace: Workspace) -> None:
-    if find_account(vault.ledger_path(), name := workspace.settings.data.name):
+    """The lock file knows of a budget that another vault holds."""
+    name = workspace.settings.data.name
+    if find_account(vault.ledger_path(), name) or (
+        workspace.pin().get("budget_id") and not name.startswith("sample-")
+    ):
         raise refusal(f"The data set {name} has")
 
 
@@ -130,6 +134,10 @@ def _brought_up(workspace: Workspace, stage: Stage) -> StageResult:
     workspace.check_inputs([stage])
     outdate_after(workspace, stage)
     _outdate(workspace, stage)
+    for abandoned in _checkpoints(workspace, stage).glob("*"):
+        # Sites keep the states of one run alone.
+        if abandoned.name != key:
+            remove(abandoned)
     job = Job(workspace.settings_for(stage), workspace.root, folder_of(workspace))
     with lent.for_unprotected(workspace, job.folder, stage, _checkpoints(workspace, stage) / key):
         guarded_in(job.folder, stage.name, lambda: imported(stage.function)(job))

@@ -8,7 +8,7 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from hushtune.errors import BadInput, Refused
-from hushtune.files import make_folder, remove, write_durably
+from hushtune.files import digest_of, make_folder, remove, write_durably
 from hushtune.privacy import database
 from hushtune.privacy.ledger import OPEN, Account, find_account
 from hushtune.privacy.witness import check_not_behind, has_moved_on
@@ -77,6 +77,23 @@ def account_for(workspace: Workspace) -> Account | None:
 
 def folder_of(account: Account) -> Path:
     return account.path.parent / "data_sets" / account.id
+
+
+def note_shelf(account: Account, shelf: Path) -> None:
+    """For a site's own budget, whose rows lie in the folder of another data set."""
+    if not (note := folder_of(account) / "shelves" / _mark_of(shelf)).exists():
+        store(note, b"")
+
+
+def shelves_of(account: Account) -> list[Path]:
+    """The folders of the sites on this machine that hold the data set's rows."""
+    home, noted = account.path.parent, {note.name for note in folder_of(account).glob("shelves/*")}
+    shelves = home.glob("data_sets/*/sites/*")
+    return [s for s in shelves if s.parents[1].name == account.id or _mark_of(s) in noted]
+
+
+def _mark_of(shelf: Path) -> str:
+    return digest_of(shelf.parts[-3:])
 
 
 def stored_path(account: Account, shelf: str, name: str) -> Path:
