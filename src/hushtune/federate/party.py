@@ -154,11 +154,11 @@ class Contrasting(_Party):
         rule, device, losses = self.settings.contrast, self.network.device, []
         if rule.weight and "positive" in query:
             rows = [(step * _PROBES_A_STEP + n) % len(self._probes) for n in range(_PROBES_A_STEP)]
-            peers = (
+            near, far = (
                 torch.tensor(query[name][..., rows, :], device=device) for name in ("positive", "negatives")
             )
             views = self.network.views([self._probes[row] for row in rows])
-            losses.append(rule.weight * learner.contrastive_loss(views, *peers, temperature=rule.temperature))
+            losses.append(rule.weight * learner.contrastive_loss(views, near, far, rule.temperature))
         if rule.proximal:
             start = torch.tensor(query["encoder"], device=device)
             losses.append(rule.proximal * learner.proximal_loss(self.network.parts["encoder"], start))

@@ -5,7 +5,7 @@ from typing import Any
 
 from hushtune import means
 from hushtune.data.tables import Arrays
-from hushtune.federate.settings import Settings
+from hushtune.federate.settings import Assign, Contrast, Settings
 from hushtune.federate.standing import Standing
 from hushtune.federation.trainers import Trainers
 from hushtune.privacy.accounting import calibrate
@@ -15,7 +15,8 @@ from hushtune.privacy.gaussian import Gaussian
 
 def events(settings: Settings) -> dict[str, list[GaussianEvent]]:
     """One site's steps. No unit is at two sites, so all of them together cost no more."""
-    privacy, stages = settings.privacy, {"assign": settings.assign, "contrast": settings.contrast}
+    privacy = settings.privacy
+    stages: dict[str, Assign | Contrast] = {"assign": settings.assign, "contrast": settings.contrast}
     steps = {name: rule.rounds * rule.steps for name, rule in stages.items() if rule.rounds}
 
     def at(multiplier: float) -> list[GaussianEvent]:

@@ -164,7 +164,7 @@ def _grouped(rule: Assign | Contrast, updates: Arrays) -> groups.Groups:
 def _unfit(answer: Arrays, shapes: Shapes) -> str | None:
     arrays = {name: array for name, array in answer.items() if name != "facts"}
     if {name: (a.shape, a.dtype) for name, a in arrays.items()} != {
-        n: (s, np.float32) for n, s in shapes.items()
+        n: (s, np.dtype(np.float32)) for n, s in shapes.items()
     }:
         return "a wrong shape"
     if not all((np.abs(array) < _LARGEST).all() for array in arrays.values()):

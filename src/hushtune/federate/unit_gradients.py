@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -47,7 +48,9 @@ class UnitGradients:
             self._hooks.enable_hooks()
             try:
                 filled = [some[row % len(some)] for row in range(_ROWS)]
-                self._network.losses(objective, filled, shape).sum().backward()
+                # torch remarks on hooks in a first layer whose input is frozen.
+                with warnings.catch_warnings(action="ignore", category=UserWarning):
+                    self._network.losses(objective, filled, shape).sum().backward()
                 gradients = torch.cat([weight.grad_sample.reshape(_ROWS, -1) for weight in weights], dim=1)
             finally:
                 # The plain gradient has no noise, and must never reach the optimiser.
