@@ -180,7 +180,7 @@ def test_data_with_a_budget_is_refused_by_name_and_by_text(small, command):
         ("federation.sites.desk.budget=own", "privacy.epsilon"),
         ("federation.sites.desk.public_test=private/clinic-topics.jsonl", "is the private file"),
         ("federation.sites.ward.file=clinic-topics.jsonl", "share a file"),
-        ("federation.sites.ward.file=ferry-topics.jsonl", "no column 'question'"),
+        ("federation.sites.ward.file=ferry-topics.jsonl", "no column 'answers'"),
         ("federation.sites.ward.file=nowhere", "no such file"),
         ("federation.sites.ward.columns={answer: question}", "not a part of its text"),
         ("data.probes=private/clinic-topics.jsonl", "private file"),
