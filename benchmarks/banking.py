@@ -8,6 +8,7 @@ import argparse
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ from hushtune.text.points import Placer, Points
 from hushtune.text.prompts import Prompt
 from hushtune.text.records import read_texts
 from hushtune.text.settings import Data, Settings
-from hushtune.text.steering import best_voted
+from hushtune.text.steering import strays
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
 NONSENSE = "nonsense"
@@ -89,7 +90,7 @@ class Study:
         return self.generators[name]
 
     def run(self, row: str, size: int, seed: int) -> list[float]:
-        """The accuracy, that at `texts.keep: 0.25`, the distance, the count of texts, the last weights."""
+        """The accuracy, that with the strays too, the distance, the count of texts, the last weights."""
         settings, rounds = self.settings(ROWS[row]), []
         generators, batch = [self.generator(g.model) for g in settings.generators], settings.generate.batch
         if row == "no private data":
@@ -102,9 +103,10 @@ class Study:
             electorate = Central(voters, settings.votes, allowance)
             rounds = evolved(settings, generators, self.place, electorate, UnstoredRounds(), seed)
         last, weights = next_batch(settings, generators, rounds, batch, seed)
-        texts, kept = (best_voted(pool_of(rounds), latest_tally(rounds), share) + last for share in (1, 0.25))
+        written = pool_of(rounds) + last
+        texts = list(compress(written, ~strays(self.place(written), latest_tally(rounds))))
         distance = quality.frechet_distance(self.place(texts), self.place(self.test))
-        scores = [100 * quality.accuracy(some, self.test, ["text"]) for some in (texts, kept)]
+        scores = [100 * quality.accuracy(some, self.test, ["text"]) for some in (texts, written)]
         return [*scores, distance, len(texts), *weights]
 
 
@@ -123,9 +125,9 @@ def main() -> None:
         study = Study(arguments.data, arguments.validate, memo, parse_overrides(arguments.set))
     for row in [list(ROWS)[number] for number in arguments.rows] or ROWS:
         runs = [study.run(row, arguments.private, seed) for seed in range(arguments.seeds)]
-        (_, kept, distance, texts, *weights), scores = np.mean(runs, axis=0), [run[0] for run in runs]
+        (_, whole, distance, texts, *weights), scores = np.mean(runs, axis=0), [run[0] for run in runs]
         print(
-            f"{row}: accuracy {np.mean(scores):.1f} {np.round(scores, 1)}, a quarter kept {kept:.1f}, "
+            f"{row}: accuracy {np.mean(scores):.1f} {np.round(scores, 1)}, with strays {whole:.1f}, "
             f"distance {distance:.3f}, {texts:.0f} texts, weights {np.round(weights, 2)}",
             flush=True,
         )

@@ -57,6 +57,7 @@ def new_texts(built_once):
         site = Site(hushtune.init(folder / "workspace", pipeline="text"), folder / "vault")
         site.set({"data.name": NAME, "data.private": "private/a.jsonl", "data.labels": list(WORDS)})
         site.set({"data.about": "a note", "data.public_test": None, "generate.batch": 24, "prompts.best": 2})
+        site.set({"texts.drop_strays": False})
         for seed, name in enumerate("ab"):
             write_jsonl(site.root / f"private/{name}.jsonl", notes(300, seed))
 
@@ -124,6 +125,11 @@ def test_more_texts_and_another_address_are_free_and_another_model_is_not(texts,
             "report",
         ]
     assert len(written(texts)) == 48 + 50 and spent() == 4
+    texts.set({"generators": [served(server)]})
+    command("run", "--until", "texts")
+    before = written(texts)
+    assert "were dropped" in command("run", "--until", "texts", "--set", "texts.drop_strays=true")
+    assert len(written(texts)) < len(before) and on_topic(written(texts)) > on_topic(before)
     for changes in ({"generators": [served(server, "new")]}, {"votes.top": 2}, {"data.about": "a memo"}):
         assert hushtune.plan(overrides=changes).epsilon == 4
 

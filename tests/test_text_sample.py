@@ -20,6 +20,7 @@ from hushtune.text.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"generate.batch": 8, "generate.max_tokens": 8, "votes.rounds": 2, "prompts.shown": 1}
+SMALL["texts.drop_strays"] = False
 
 
 @pytest.fixture(scope="session")

@@ -146,3 +146,13 @@ def test_accuracy_is_that_of_a_classifier_that_learnt_from_the_first_texts():
     train = [{"text": "my dog", "label": "pets"}, {"text": "my loan", "label": "money"}]
     test = [*train, {"text": "two dogs", "label": "pets"}, {"text": "loans", "label": "pets"}]
     assert quality.accuracy(train, test, ["text"]) == 0.75 == quality.accuracy(train[:1], test, ["text"])
+
+
+def test_the_votes_decide_which_texts_are_strays():
+    angles = np.array([0.0, 0.1, 1.4, 1.5, 3.0])
+    vectors = on_sphere(np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32))
+    points = Points(vectors, np.array([0, 0, 0, 1, 1]), np.arange(5))
+    for voted, expected in ((3, [2]), (4, [3])):
+        votes = np.zeros((1, 5))
+        votes[0, [0, voted]] = 50
+        assert np.flatnonzero(steering.strays(points, Tally(votes, 1.0))).tolist() == expected

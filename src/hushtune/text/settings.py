@@ -104,6 +104,7 @@ class Prompts(Section):
 class Texts(Section):
     last_batch: int | None = Field(default=None, ge=0, le=10**6)
     keep: float = Field(default=1.0, gt=0, le=1)
+    drop_strays: bool = True
 
 
 class Settings(FederatedSettings):

@@ -10,8 +10,9 @@ from scipy.special import softmax
 
 from hushtune.files import Json
 from hushtune.privacy.gaussian import Floats
-from hushtune.privacy.noise import Integers
+from hushtune.privacy.noise import Flags, Integers
 from hushtune.text.history import Tally
+from hushtune.text.points import Points
 from hushtune.text.settings import Settings
 
 
@@ -63,6 +64,20 @@ def best_voted(pool: Sequence[Json], tally: Tally | None, share: float) -> list[
         by_label[pool[number]["label"]].append(number)
     dropped = {number for own in by_label.values() for number in own[math.ceil(share * len(own)) :]}
     return [text for number, text in enumerate(pool) if number not in dropped]
+
+
+def strays(points: Points, tally: Tally | None) -> Flags:
+    """The texts that lie nearer to another label's centre than to their own. The pool's come first.
+
+    A centre weighs its label's texts by the near votes that stand out of the noise, and equally if none do.
+    So it estimates where the private texts lie, and some text of each label always stays.
+    """
+    weights, labels = np.full(len(points.labels), 1e-9), np.unique(points.labels)
+    if tally is not None:
+        weights[: tally.votes.shape[1]] += np.maximum(tally.votes[0] - tally.sigma, 0)
+    centres = ((points.labels == labels[:, None]) * weights) @ points.vectors
+    likeness = points.vectors @ centres.T / np.maximum(np.linalg.norm(centres, axis=1), 1e-300)
+    return likeness[np.arange(len(weights)), np.searchsorted(labels, points.labels)] < likeness.max(axis=1)
 
 
 def apportioned(total: int, shares: Floats) -> Integers:

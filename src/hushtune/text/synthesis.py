@@ -1,5 +1,7 @@
 """The public stage that writes the last batch, from the last votes, and gives out all the texts."""
 
+from itertools import compress
+
 from hushtune.data.tables import jsonl_lines, parquet_bytes, read_arrays
 from hushtune.files import Json
 from hushtune.models import hub
@@ -8,8 +10,9 @@ from hushtune.text.batches import next_batch
 from hushtune.text.generators import generators_of
 from hushtune.text.history import Round, latest_tally, pool_of, rounds_in
 from hushtune.text.pipeline import local_models
+from hushtune.text.points import Placer
 from hushtune.text.settings import Settings
-from hushtune.text.steering import best_voted
+from hushtune.text.steering import best_voted, strays
 
 
 def run(job: Job[Settings]) -> None:
@@ -19,6 +22,8 @@ def run(job: Job[Settings]) -> None:
     if lacking := len(rounds) * settings.generate.batch + size - len(pool) - len(last):
         job.notes.append(f"The batches lack {lacking:,} texts, since the generators repeated themselves.")
     texts = best_voted(pool, latest_tally(rounds), settings.texts.keep) + last
+    if settings.texts.drop_strays and len(settings.labels) > 1:
+        texts = _without_strays(job, rounds, pool + last, texts)
     names = [*settings.data.fields, *(["label"] if settings.data.labels else [])]
     plain = [{name: text[name] for name in names} for text in texts]
     (job.output / "texts.jsonl").write_text("".join(jsonl_lines(plain)), "utf-8")
@@ -27,6 +32,18 @@ def run(job: Job[Settings]) -> None:
         for row, text in zip(plain, texts, strict=True)
     ]
     (job.output / "texts.parquet").write_bytes(parquet_bytes(sourced))
+
+
+def _without_strays(
+    job: Job[Settings], rounds: list[Round], written: list[Json], texts: list[Json]
+) -> list[Json]:
+    points = Placer(job.settings, hub.fetch(job.settings.embed.model, job.root)).placed(written)
+    astray = {id(text) for text in compress(written, strays(points, latest_tally(rounds)))}
+    kept = [text for text in texts if id(text) not in astray]
+    job.notes.append(
+        f"Texts that were more like another label's, and were dropped: {len(texts) - len(kept):,}."
+    )
+    return kept
 
 
 def _last_batch(job: Job[Settings], rounds: list[Round], size: int) -> list[Json]:

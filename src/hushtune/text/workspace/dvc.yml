@@ -66,6 +66,7 @@ stages:
       - data.about
       - data.fields
       - data.labels
+      - embed
       - generators
       - generate
       - weights

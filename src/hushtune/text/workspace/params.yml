@@ -57,6 +57,7 @@ seed: 0                                     # public stages only; no setting fix
 texts:
   last_batch: null                          # texts written after the last vote, for free; null is generate.batch
   keep: 1.0                                 # the share of each label's earlier texts that is kept, by their votes
+  drop_strays: true                         # drop a text that is more like another label's well-voted texts
 
 compute:
   requests: 8                               # to a served generator, at once
