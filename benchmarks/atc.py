@@ -28,7 +28,6 @@ DOMAINS = {
 # Those with one warm-up follow each other, so that it is cached.
 METHODS = {
     "atc": {},
-    "atc, no loss": {"contrast.weight": 0},
     **{name: {"method": name} for name in ("no-contrast", "isolated", "no-assign", "fedavg", "fedprox")},
     "fedavg-tasks": {"method": "fedavg-tasks"},
 }

@@ -76,7 +76,7 @@ def test_a_units_gradient_is_autograds_whoever_else_is_sampled(folder, framer, o
     among = list(apart.of(objective, [examples[1:], examples[2:], examples[:2]]))
     assert min(np.linalg.norm(alone - other) for other in among) < 1e-5 * np.linalg.norm(alone)
     plain = torch.autograd.grad(network.losses(objective, examples[:2]).mean(), weights)
-    assert np.linalg.norm(alone - torch.cat([g.flatten() for g in plain]).numpy()) < 0.05 * np.linalg.norm(
+    assert np.linalg.norm(alone - torch.cat([g.flatten() for g in plain]).numpy()) < 1e-4 * np.linalg.norm(
         alone
     )
 

@@ -16,7 +16,7 @@ from transformers import AutoConfig, BertForPreTraining, BertLMHeadModel
 from hushtune.data.tables import Arrays
 from hushtune.errors import BadInput
 from hushtune.federate.examples import DENOISE, FILL, IGNORED, Example
-from hushtune.models.device import best_device, keep_freed_memory, language_model_dtype
+from hushtune.models.device import best_device, keep_freed_memory
 from hushtune.models.quiet import quietly
 
 TRAINED = {
@@ -57,9 +57,6 @@ class Network(nn.Module):
         }
         for weight in self.weights(self.parts):
             weight.requires_grad_(True)
-        # The widest product by far, so it runs in half precision where that is native.
-        self._vocabulary = self.filler.decoder.weight.to(language_model_dtype(self.device))
-        self._bias = self.filler.decoder.bias.to(self._vocabulary)
 
     def weights(self, parts: Iterable[str]) -> list[Any]:
         return [weight for part in parts for weight in self.parts[part]]
@@ -109,7 +106,7 @@ class Network(nn.Module):
             rows = zip(states.split(1), targets.split(1), strict=True)
             return torch.cat([self._word_losses(*row, smoothing, apart=False) for row in rows])
         counted = targets != IGNORED
-        logits = functional.linear(states[counted].to(self._vocabulary), self._vocabulary, self._bias).float()
+        logits = self.filler.decoder(states[counted])
         each = functional.cross_entropy(logits, targets[counted], reduction="none", label_smoothing=smoothing)
         return each.new_zeros(targets.shape).masked_scatter(counted, each).sum(1) / counted.sum(1).clamp(
             min=1
