@@ -15,6 +15,7 @@ from hushtune.models import chat
 States = NDArray[np.float32]
 
 _FEED_FORWARD = re.compile(r".*\.\d+\.(mlp|feed_forward|ffn|fc1|block_sparse_moe)")
+_LENGTH_STEP = 16
 
 
 class _Tapped(Exception):
@@ -62,11 +63,12 @@ class Language:
 
     def keys(self, tokens: list[int], new: int) -> torch.Tensor:
         """The states that predict the last `new` tokens."""
-        self._stops = True
+        self._stops, count = True, len(tokens) - 1
         with suppress(_Tapped):
-            self._forward(tokens)
+            # torch keeps memory for each length that it has met. No state depends on what follows it.
+            self._forward(tokens + [0] * min(-count % _LENGTH_STEP, max(0, self.window - len(tokens))))
         self._stops = False
-        return self._states[-new:]
+        return self._states[count - new : count]
 
     def scored(self, tokens: list[int], new: int) -> tuple[NDArray[np.float64], States]:
         """The log-probabilities of the last `new` tokens, and the states that predict them."""
