@@ -16,6 +16,9 @@ from prefect_server import free_port
 
 from hushtune.orchestration.processes import started
 
+# Ray reads the token once in a process, so all the clusters that it meets share one.
+_TOKEN = secrets.token_hex(32)
+
 
 @contextmanager
 def ray_cluster(far_home=None):
@@ -29,7 +32,7 @@ def ray_cluster(far_home=None):
         tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder,
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        patch.setenv("RAY_AUTH_TOKEN", _TOKEN)
         # Ray then binds to loopback, and does not look for a route to the outside.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         # Without this file Ray asks the clouds' metadata addresses where it runs, even with its reports off.

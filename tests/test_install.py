@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 from pathlib import Path
 
 import pytest
 from helpers import NAME, PROMPTS, SMALL, Site, computed, spent, votes, write_jsonl
 from savers import CONTAINERS, saved
-
-from hushtune.scaffold import FILES
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,7 +21,8 @@ def installed(folder, monkeypatch, by_git):
     """The dependencies are borrowed from this environment, which saves minutes. hushtune is not."""
     source, env = folder / "source", folder / "env"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in (*FILES, "pyproject.toml", "README.md", "LICENSE"):
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    for name in (*wheel["force-include"], "pyproject.toml", "README.md", "LICENSE"):
         saved(source, (ROOT / name).read_bytes(), name)
     venv.create(env)
     saved(next(env.glob("lib/python*/site-packages")), sysconfig.get_path("purelib"), "borrowed.pth")

@@ -9,7 +9,7 @@ from helpers import STAGES, votes, write_jsonl
 from prefect_server import Server, free_port, wait_for
 
 from hushtune.orchestration.processes import is_listening, started
-from hushtune.preferences.highlights import _as_text
+from hushtune.pages.markdown import as_text
 
 
 def test_a_scheduled_run_fires_and_spends_nothing(finished, tmp_path):
@@ -56,5 +56,5 @@ def test_what_is_unsafe_or_wrong_starts_nothing(unopened, command, arguments, ca
 
 
 def test_a_models_text_cannot_leave_its_fence():
-    fence, *text, closing = _as_text(["```", "![x](http://other.invalid) ````"]).splitlines()
+    fence, *text, closing = as_text(["```", "![x](http://other.invalid) ````"]).splitlines()
     assert fence == f"{closing}text" and not any(closing in line for line in text)
