@@ -46,7 +46,7 @@ def check(arguments: Namespace) -> None:
 
 
 def convert(arguments: Namespace) -> None:
-    source, here = located(arguments.file, fresh=True), _preferences_in(workspace_here())
+    source, here = located(arguments.file, fresh=True), settings_here()
 
     def records() -> Iterator[list[Json]]:
         if arguments.as_prompts:
@@ -80,6 +80,10 @@ def workspace_here() -> Workspace | None:
         if Path("params.yaml").exists():
             warn(f"params.yaml is not used: {error}")
         return None
+
+
+def settings_here() -> Settings | None:
+    return _preferences_in(workspace_here())
 
 
 def _preferences_in(workspace: Workspace | None) -> Settings | None:
