@@ -15,9 +15,8 @@ from hushtune.data.rows import read_rows
 from hushtune.data.sources import Source, files_of
 from hushtune.datastore.licences import joined
 from hushtune.datastore.settings import Data
-from hushtune.errors import Refused
 from hushtune.files import Json, digest_of
-from hushtune.stages import overlap, unprotected
+from hushtune.stages import unprotected
 
 OnFile = Callable[[Path, str], None]
 
@@ -35,25 +34,11 @@ class Document:
 
 
 def unbudgeted(source: Source, data: Data, on_screen: bool = False) -> Iterator[Document]:
-    """Refuses a file or a text that belongs to a data set with a privacy budget.
-
-    Whose text it is tells of that data set's records, so a stage's error, which reaches logs, does not say.
-    """
-    if name := overlap.budget_over(source):
-        raise unprotected.refusal(f"{source} is the private file of {name}, which has")
-    owners = overlap.budgeted_texts()
+    """Refuses a file or a text that belongs to a data set with a privacy budget."""
+    check = unprotected.text_guard(source, on_screen)
     for document in read_documents(source, data):
-        if name := owners.get(overlap.mark_of(document.text)):
-            raise (
-                unprotected.refusal(f"{source} holds text of {name}, which has")
-                if on_screen
-                else _vague(source)
-            )
+        check(document.text)
         yield document
-
-
-def _vague(source: Source) -> Refused:
-    return Refused(f"{source} may not be used here. To see why, on your own screen: hushtune check FILE")
 
 
 def read_documents(

@@ -8,12 +8,12 @@ from hushtune import extras
 from hushtune.data import sources
 from hushtune.data.prompts import each_prompt
 from hushtune.data.sources import Source, located
-from hushtune.errors import BadInput, Refused
+from hushtune.errors import BadInput
 from hushtune.federate.records import read_records, targets_of
 from hushtune.federate.settings import Settings, labels_of
 from hushtune.files import Json, digest_of
 from hushtune.models import hub
-from hushtune.stages import overlap, unprotected
+from hushtune.stages import unprotected
 from hushtune.stages.workspace import Workspace
 
 _PROBE_LETTERS = 200
@@ -37,11 +37,9 @@ def at_site(settings: Settings, source: Source, site: str, root: Path) -> list[J
 
 
 def _unbudgeted(source: Source, records: list[Json]) -> list[Json]:
-    if name := overlap.budget_over(source):
-        raise unprotected.refusal(f"{source} is the private file of {name}, which has")
-    owners = overlap.budgeted_texts()
-    if any(overlap.mark_of(record["text"]) in owners for record in records):
-        raise Refused(f"{source} may not be used here. To see why, on your own screen: hushtune check FILE")
+    check_text = unprotected.text_guard(source)
+    for record in records:
+        check_text(record["text"])
     return records
 
 

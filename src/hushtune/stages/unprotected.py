@@ -4,7 +4,7 @@ The vault alone knows which of them are done, since a key here covers the data's
 receipts that follow from its settings and from nothing else.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,6 +54,25 @@ def check_no_budget(workspace: Workspace) -> None:
         workspace.pin().get("budget_id") and not name.startswith("sample-")
     ):
         raise refusal(f"The data set {name} has")
+
+
+def text_guard(source: Source, on_screen: bool = False) -> Callable[[str], None]:
+    """Refuses a file that belongs to a data set with a budget, and gives the same check for its texts.
+
+    Whose text it is tells of that data set's records, so a stage's error, which reaches logs, does not say.
+    """
+    if name := overlap.budget_over(source):
+        raise refusal(f"{source} is the private file of {name}, which has")
+    owners = overlap.budgeted_texts()
+
+    def check(text: str) -> None:
+        if (owner := owners.get(overlap.mark_of(text))) is None:
+            return
+        if on_screen:
+            raise refusal(f"{source} holds text of {owner}, which has")
+        raise Refused(f"{source} may not be used here. To see why, on your own screen: hushtune check FILE")
+
+    return check
 
 
 def refusal(subject: str) -> Refused:
