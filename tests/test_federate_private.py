@@ -8,8 +8,10 @@ from federate_helpers import NAME, PRIVATE, SITES, small_site
 from ray_nodes import is_site, ray_cluster
 
 import hushtune
+from hushtune.data.tables import read_arrays
 from hushtune.federate import canaries, rounds
 from hushtune.federate.party import Contrasting
+from hushtune.federate.states import States
 from hushtune.federate.unit_gradients import UnitGradients
 from hushtune.federation import messages
 from hushtune.federation.links import InProcess
@@ -78,13 +80,7 @@ def test_a_restored_ledger_catches_up_for_the_site_too(budgeted, command, monkey
     budgeted.set({"federation.sites": {"desk": SITES["desk"] | {"budget": "own"}}, "method": "isolated"})
     hushtune.open_budget("own", epsilon=8, delta=1e-5)
     command("vault", "backup", tmp_path / "backup.zip")
-    train = Contrasting.train
-    monkeypatch.setattr(
-        Contrasting,
-        "train",
-        lambda self, *given: train(self, *given) | ({} if given[1] else {"head": np.zeros(1)}),
-    )
-    assert "desk (a wrong shape)" in command("run", "--spend")
+    command("run", "--spend")
     assert hushtune.plan(overrides={"assign.clusters": 5, "contrast.temperature": 3}).epsilon == 0
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "new"))
     plain = ("--set", "privacy.epsilon=null", "--set", "federation.sites.desk.budget=null")
@@ -122,7 +118,7 @@ def test_a_site_resends_its_round_and_takes_no_step_beyond_the_charge(budgeted, 
     again = messages.decode(requests["desk"])
     more = messages.Train(again.terms, "one more", 1, again.arrays)
     plain = messages.Train(again.terms._replace(noise_multiplier=0), "round 1", 1, again.arrays)
-    for request in (more, plain):
+    for request in (more, plain, messages.Train(again.terms, "no step", 0, again.arrays)):
         assert isinstance(
             messages.decode(exchange(link, {"desk": messages.encode(request)})["desk"]), messages.Fault
         )
@@ -131,6 +127,61 @@ def test_a_site_resends_its_round_and_takes_no_step_beyond_the_charge(budgeted, 
     command("run")
     assert len(sums) == 3 * len(SITES) and spent() == 2
     assert not budgeted.json("out/report/metrics.json")["restarted"]
+
+
+def released(site):
+    return read_arrays(site.root / "out/contrast/contrast.safetensors")
+
+
+@pytest.mark.parametrize("answered", [0, 1, 2])
+def test_a_site_that_stops_answering_does_not_block_the_paid_release(
+    budgeted, command, monkeypatch, answered
+):
+    exchange, sent, replies = InProcess.exchange, [], []
+
+    def without_the_desk(link, requests):
+        if isinstance(request := messages.decode(requests["desk"]), messages.Train):
+            sent.append(request.arrays)
+        is_gone = len(sent) > answered
+        received = exchange(
+            link, {name: r for name, r in requests.items() if not (is_gone and name == "desk")}
+        )
+        replies.append({name: messages.decode(reply) for name, reply in received.items()})
+        return received
+
+    monkeypatch.setattr(InProcess, "exchange", without_the_desk)
+    printed = command("run", "--spend", "--set", "method=fedavg")
+    assert "desk (no answer)" in printed and spent() == 2
+    assert ("do not use their models: desk." in printed) == (answered < 2)
+    assert (released(budgeted)["quay/decoder"] == replies[-1]["quay"].arrays["decoder"]).all()
+    if answered == 2:
+        assert (released(budgeted)["desk/head"] == replies[-2]["desk"].arrays["head"]).all()
+        assert (released(budgeted)["desk/encoder"] == sent[-1]["encoder"]).all()
+
+
+def test_a_site_that_lost_its_state_goes_on_from_the_part_that_it_sent(budgeted, command, monkeypatch):
+    starts, ends, step, extras = [], [], Contrasting._noisy_gradient, Contrasting.extras
+
+    def noted(self, *given):
+        starts.append(self.network.vectors(["head"])["head"])
+        step(self, *given)
+
+    monkeypatch.setattr(States, "load", lambda self, name: None if name else {})
+    monkeypatch.setattr(Contrasting, "_noisy_gradient", noted)
+    monkeypatch.setattr(Contrasting, "extras", lambda self: ends.append(extras(self)) or ends[-1])
+    budgeted.set({"federation.sites": {"desk": SITES["desk"]}})
+    assert "began them anew" not in command("run", "--spend")
+    assert (starts[1] == ends[0]["head"]).all() and (starts[1] != starts[0]).any()
+
+
+def test_a_head_of_the_wrong_shape_is_left_out(budgeted, command, monkeypatch):
+    extras = Contrasting.extras
+    monkeypatch.setattr(
+        Contrasting,
+        "extras",
+        lambda self: extras(self) | ({"head": np.zeros(1)} if self.name == "desk" else {}),
+    )
+    assert "desk (a wrong shape)" in command("run", "--spend")
 
 
 def test_a_user_is_one_unit(budgeted, monkeypatch):

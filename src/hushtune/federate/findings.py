@@ -34,6 +34,7 @@ def metrics(
             for site, why in r["left_out"].items()
         ],
         "restarted": sorted({site for r in played for site in r["restarted"]}),
+        "untrained": [site for site in sites if all(site in r["left_out"] for r in done.rounds)],
     }
 
 

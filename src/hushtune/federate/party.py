@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import AutoTokenizer
 
 from hushtune import means
@@ -98,7 +99,8 @@ class _Party(Member):
             order["number"], optimiser.state() | self.network.vectors(self.own()), order["after"]
         )
         shared = self.network.vectors(part for part in TRAINED[objective] if part not in self.own())
-        facts = json_array({"state": name, "restarted": int(state is None)})
+        # Under a budget the request brings the site's own part, so a lost state costs only the moments.
+        facts = json_array({"state": name, "restarted": int(state is None and not mechanism)})
         return {part: now - query[part] for part, now in shared.items()} | self.extras() | {"facts": facts}
 
     def _plain_gradient(self, objective: str, step: int) -> None:
@@ -139,17 +141,6 @@ class Contrasting(_Party):
     def own(self) -> tuple[str, ...]:
         return TRAINED[self.task][1], "projection"
 
-    def train(self, query: Arrays, steps: int, mechanism: Gaussian | None) -> Arrays:
-        if steps:
-            return super().train(query, steps, mechanism)
-        if not self.settings.is_private:
-            raise Refused("It was asked for its own parts, which it hands over only under a budget.")
-        order = json_in(query["order"])
-        state = self.states(order["run"]).load(order["after"])
-        self.network.load(self._fresh | query | (state or {}))
-        facts = json_array({"state": order["after"], "restarted": int(state is None)})
-        return self.network.vectors(self.own()[:1]) | {"facts": facts}
-
     def public_loss(self, query: Arrays, step: int) -> torch.Tensor | None:
         rule, device, losses = self.settings.contrast, self.network.device, []
         if rule.weight and "positive" in query:
@@ -165,12 +156,15 @@ class Contrasting(_Party):
         return torch.stack(losses).sum() if losses else None
 
     def extras(self) -> Arrays:
-        if not self.settings.contrast.weight:
-            return {}
+        """Its head or decoder goes out only under a budget, where it is part of the release."""
+        own = self.network.vectors(TRAINED[self.task][1:]) if self.settings.is_private else {}
+        return own | ({"views": self._views()} if self.settings.contrast.weight else {})
+
+    def _views(self) -> NDArray[np.float32]:
         with torch.no_grad():
             starts = range(0, len(self._probes), _PROBES_AT_ONCE)
             views = [self.network.views(self._probes[n : n + _PROBES_AT_ONCE]) for n in starts]
-        return {"views": torch.cat(views).cpu().numpy()}
+        return torch.cat(views).cpu().numpy()
 
     @cached_property
     def _probes(self) -> list[Example]:

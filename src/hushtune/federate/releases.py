@@ -37,12 +37,10 @@ def assign(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian
 
 
 def contrast(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
-    """At the end each site hands over its own parts too, so that the release is whole without the sites."""
     from hushtune.federate import rounds
 
     trainers, warmed = _trainers(inputs, noise["contrast"]), Standing.of(inputs["assign"])
-    done = rounds.contrast(settings, _model(inputs), trainers, warmed)
-    return rounds.with_own_parts(settings, _model(inputs), trainers, done).arrays()
+    return rounds.contrast(settings, _model(inputs), trainers, warmed).arrays()
 
 
 def _trainers(inputs: dict[str, Any], mechanism: Gaussian | None) -> Trainers:

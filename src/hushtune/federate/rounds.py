@@ -24,6 +24,8 @@ from hushtune.progress import progress_bar
 _MOST_PEERS = 20
 # Adam moves a weight by about the learning rate in a step. Anything near this is a fault, and could overflow.
 _LARGEST = 1e6
+# The encoder that a site's head was last trained with, kept while the site is left out.
+_FITTING = "fitting encoder"
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -33,8 +35,9 @@ class _Round:
     objective: str | None
     """None is each site's own task."""
     queries: dict[str, Arrays]
-    shapes: Shapes
-    """Of what each site must send back."""
+    averaged: tuple[str, ...]
+    shapes: dict[str, Shapes]
+    """By site, of what it must send back. What is not averaged replaces the last that it sent."""
 
 
 def assign(settings: Settings, folder: Path, trainers: Trainers) -> Standing:
@@ -45,7 +48,7 @@ def assign(settings: Settings, folder: Path, trainers: Trainers) -> Standing:
         coin = random.Random(f"{settings.public_seed} {number}").random() < 0.5
         parts = TRAINED[objective := DENOISE if number and coin else FILL]
         queries = {site: {part: model[part] for part in parts} for site, model in standing.models.items()}
-        return _Round(objective, queries, {part: start[part].shape for part in parts})
+        return _Round(objective, queries, parts, {site: _shapes(query) for site, query in queries.items()})
 
     standing = Standing({site: dict(start) for site in trainers.names})
     done = _played("Assign", settings, settings.assign, trainers, standing, plan)
@@ -55,35 +58,34 @@ def assign(settings: Settings, folder: Path, trainers: Trainers) -> Standing:
 
 
 def contrast(settings: Settings, folder: Path, trainers: Trainers, warmed: Standing) -> Standing:
-    shapes: Shapes = {"encoder": warmed.models[trainers.names[0]]["encoder"].shape}
-    if settings.contrast.weight:
-        width = hub.config_of(str(folder), Path())["hidden_size"]
-        shapes["views"] = (len(settings.data.probes or ()), width)
+    start = {site: _held_parts(settings, folder, site, model) for site, model in warmed.models.items()}
+    view = len(settings.data.probes or ()), hub.config_of(str(folder), Path())["hidden_size"]
+    views: Shapes = {"views": view} if settings.contrast.weight else {}
+    shapes = {site: _shapes(model) | views for site, model in start.items()}
 
     def plan(standing: Standing) -> _Round:
-        queries = {site: _only(m, "encoder") | _peers(site, standing) for site, m in standing.models.items()}
+        queries = {s: _only(m, *start[s]) | _peers(s, standing) for s, m in standing.models.items()}
         for site in queries.keys() - standing.states.keys():
             if settings.sites[site]["task"] == "summarise":
                 queries[site] |= _only(warmed.models[site], "decoder")
-        return _Round(None, queries, shapes)
+        return _Round(None, queries, ("encoder",), shapes)
 
-    standing = Standing({site: _only(model, "encoder") for site, model in warmed.models.items()})
+    standing = Standing({site: dict(model) for site, model in start.items()})
     done = _played("Contrast", settings, settings.contrast, trainers, standing, plan)
-    return Standing({site: _only(m, "encoder") for site, m in done.models.items()}, done.states, done.rounds)
+    models = {
+        site: {part: model[part] for part in start[site]} | {"encoder": model.get(_FITTING, model["encoder"])}
+        for site, model in done.models.items()
+    }
+    return Standing(models, {} if settings.is_private else done.states, done.rounds)
 
 
-def with_own_parts(settings: Settings, folder: Path, trainers: Trainers, done: Standing) -> Standing:
-    """A site whose part is unfit gets an untrained one, since the paid release must not be lost for all."""
-    queries, last = {site: order_for(site, done, trainers.run) for site in done.models}, done.rounds[-1]
-    for name, answer in from_every_site(trainers, "finish", queries).answers.items():
-        task, labels = settings.sites[name]["task"], labels_of(settings.sites[name])
-        fresh = Network(folder, settings.public_seed, task, len(labels)).vectors(TRAINED[task][1:])
-        if why := _unfit(answer, {part: vector.shape for part, vector in fresh.items()}):
-            last["left_out"][name] = why
-        if why or json_in(answer["facts"]).get("restarted"):
-            last["restarted"].append(name)
-        done.models[name] |= fresh if why else _only(answer, *fresh)
-    return Standing(done.models, {}, done.rounds)
+def _held_parts(settings: Settings, folder: Path, name: str, warmed: Arrays) -> Arrays:
+    """Under a budget the site's own part too, so that a paid release outlives the site and its state."""
+    if not settings.is_private:
+        return _only(warmed, "encoder")
+    task, labels = settings.sites[name]["task"], labels_of(settings.sites[name])
+    fresh = Network(folder, settings.public_seed, task, len(labels)).vectors(TRAINED[task])
+    return fresh | _only(warmed, *fresh)
 
 
 def from_every_site(trainers: Trainers, label: str, queries: Mapping[str, Arrays]) -> Replies:
@@ -129,18 +131,21 @@ def _play(
         s: query | order_for(s, standing, trainers.run, **order) for s, query in planned.queries.items()
     }
     replies = trainers.train(f"round {number}", rule.steps, queries)
-    unfit = {site: why for site, answer in replies.answers.items() if (why := _unfit(answer, planned.shapes))}
+    unfit = {s: why for s, answer in replies.answers.items() if (why := _unfit(answer, planned.shapes[s]))}
     if not (answers := {site: a for site, a in replies.answers.items() if site not in unfit}):
         raise _stopped(replies.faults | unfit)
-    parts = [part for part in planned.shapes if part != "views"]
+    parts = planned.averaged
     last = standing.rounds[-1]["groups"] if standing.rounds else groups.fixed(rule.group or "", tasks)
     grouped = last | _grouped(rule, {s: np.concatenate([a[p] for p in parts]) for s, a in answers.items()})
     facts = {site: json_in(answer["facts"]) for site, answer in answers.items()}
     for site, model in standing.models.items():
+        if site not in answers:
+            model.setdefault(_FITTING, model["encoder"])
         if givers := [answers[other] for other in grouped[site] if other in answers]:
             model |= {p: model[p] + np.mean([giver[p] for giver in givers], axis=0) for p in parts}
         if site in answers:
-            model |= _only(answers[site], "views")
+            model.pop(_FITTING, None)
+            model |= _only(answers[site], *(p for p in planned.shapes[site] if p not in parts))
             standing.states[site] = facts[site]["state"]
     standing.rounds.append(
         {
@@ -184,6 +189,10 @@ def _peers(site: str, standing: Standing) -> Arrays:
     names = random.Random(f"{site} {len(standing.rounds)}").sample(sorted(views), len(views))
     near, far = ([views[n] for n in names if (n in group) == side][:_MOST_PEERS] for side in (True, False))
     return {"positive": np.mean(near, axis=0), "negatives": np.stack(far)} if near and far else {}
+
+
+def _shapes(arrays: Arrays) -> Shapes:
+    return {name: array.shape for name, array in arrays.items()}
 
 
 def _only(arrays: Arrays, *names: str) -> Arrays:

@@ -40,4 +40,6 @@ def _findings(metrics: Json) -> list[str]:
         found.append(f"Left out of a round or more: {', '.join(cases)}.")
     if metrics["restarted"]:
         found.append(f"Lost their own parts, and began them anew: {', '.join(metrics['restarted'])}.")
+    if untrained := metrics.get("untrained"):
+        found.append(f"Missed every round of their task, so do not use their models: {', '.join(untrained)}.")
     return found

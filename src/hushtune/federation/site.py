@@ -146,8 +146,6 @@ class Site:
     def _trained(self, request: Train, trainer: Trainer, allowance: Allowance) -> Answer:
         """Here the allowance only keeps count: a share is a part of the steps that were charged."""
         terms, train = request.terms, partial(trainer.train, request.arrays, request.steps)
-        if not request.steps:
-            return Answer(train(None))
         allowance.debit(request.steps / terms.steps)
         if self._purse:
             assert terms.charge is not None
