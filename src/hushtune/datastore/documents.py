@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hushtune.data import streams
-from hushtune.data.cells import Label, column_among, is_blank, structured, value_in
+from hushtune.data.cells import Label, is_blank, structured, value_in
 from hushtune.data.dialogue import text_of
 from hushtune.data.faults import BadFile, BadRow, UnreadableFile
+from hushtune.data.flat_records import header_with
 from hushtune.data.rows import read_rows
 from hushtune.data.sources import Source, files_of
 from hushtune.datastore.licences import joined
@@ -80,12 +80,7 @@ def _whole(file: Path, name: str, on_file: OnFile) -> Iterator[Document]:
 
 
 def _rows(file: Path, name: str, data: Data, on_file: OnFile) -> Iterator[Document]:
-    def wanted(header: tuple[str, ...]) -> bool:
-        with suppress(BadRow):
-            return column_among(header, data.text_column, data.text_column.partition(".")[0]) is not None
-        return True
-
-    for place, row in read_rows(file, wanted, on_file):
+    for place, row in read_rows(file, header_with(data.text_column), on_file):
         try:
             yield _document(row, name, data)
         except BadRow as error:

@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hushtune.data.cells import column_among, is_blank, structured, value_in
 from hushtune.data.dialogue import label_in, text_of
 from hushtune.data.faults import BadRow, UnreadableFile
-from hushtune.data.pairs import user_of
-from hushtune.data.rows import read_rows
+from hushtune.data.flat_records import flat_records, header_with
 from hushtune.data.sources import Source
 from hushtune.federate.settings import Member, Role
 from hushtune.files import Json
@@ -32,21 +30,8 @@ def read_records(
     on_file: Callable[[Path, str], None] = lambda file, kind: None,
 ) -> list[Json]:
     """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
-
-    def wanted(header: tuple[str, ...]) -> bool:
-        with suppress(BadRow):
-            return (
-                column_among(header, *(name.partition(".")[0] for name in _names(site, "text"))) is not None
-            )
-        return True
-
-    records, place = [], ""
-    try:
-        for place, row in read_rows(source, wanted, on_file):  # noqa: B007 (an error names the place)
-            records.append(_record(row, site) | ({"user": user_of(row, user_column)} if user_column else {}))
-    except BadRow as error:
-        raise UnreadableFile(source, str(error), place) from None
-    if not records:
+    wanted = header_with(*_names(site, "text"))
+    if not (records := flat_records(source, wanted, lambda row: _record(row, site), user_column, on_file)):
         raise UnreadableFile(source, "it holds no rows")
     return records
 

@@ -1,15 +1,13 @@
 """Texts as a snapshot holds them: the fields, a label and a user, each as text."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hushtune.data.cells import column_among, is_blank, structured, value_in
 from hushtune.data.dialogue import label_in, text_of
 from hushtune.data.faults import BadRow, UnreadableFile
-from hushtune.data.pairs import user_of
-from hushtune.data.rows import read_rows
+from hushtune.data.flat_records import flat_records, header_with
 from hushtune.data.sources import Source
 from hushtune.files import Json
 from hushtune.text.settings import UNLABELLED, Data
@@ -22,19 +20,8 @@ def read_texts(
     on_file: Callable[[Path, str], None] = lambda file, kind: None,
 ) -> list[Json]:
     """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
-
-    def wanted(header: tuple[str, ...]) -> bool:
-        with suppress(BadRow):
-            return column_among(header, data.fields[0], data.fields[0].partition(".")[0]) is not None
-        return True
-
-    records, place = [], ""
-    try:
-        for place, row in read_rows(source, wanted, on_file):  # noqa: B007 (an error names the place)
-            records.append(_record(row, data) | ({"user": user_of(row, user_column)} if user_column else {}))
-    except BadRow as error:
-        raise UnreadableFile(source, str(error), place) from None
-    if not records:
+    wanted = header_with(data.fields[0])
+    if not (records := flat_records(source, wanted, lambda row: _record(row, data), user_column, on_file)):
         raise UnreadableFile(source, "it holds no texts")
     return records
 
