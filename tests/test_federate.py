@@ -93,6 +93,7 @@ def test_a_change_reruns_only_what_reads_it_and_out_ignores_the_data(small, comm
     write_jsonl(small.root / "private/clinic-topics.jsonl", [{"text": "Zxqv", "label": "billing"}], "a")
     assert len(computed(command("run"))) == 4 and digest_of_path(small.root / "out") == before
     assert "161 rows of site desk" in command("check", "private/clinic-topics.jsonl")
+    assert "are for preferences" in command("check", "private/clinic-topics.jsonl", "--user-column", "who")
     assert "no site's file" in command("check", "data/sample_prompts.jsonl", status=2)
     command("vault", "purge", NAME)
     assert [path.name for path in small.vault.glob("unprotected/*/*/*")] == ["lock"]

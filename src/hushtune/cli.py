@@ -76,7 +76,9 @@ def _add_setup(commands: Any) -> None:
         help="preferences (the default), text, tables, datastore or federate",
     )
     init.add_argument(
-        "--profile", default="laptop", help="laptop (the default), or server: the paper's models"
+        "--profile",
+        default="laptop",
+        help="laptop (the default), or server: larger models, for preferences only",
     )
 
     budget = commands.add_parser("budget", help="open, show or raise a data set's budget")
@@ -258,7 +260,12 @@ def _add_vault(commands: Any) -> None:
         "--to", required=True, metavar="ID", help="what `hushtune vault id` prints on that host"
     )
     verb("import", "open a data set that was exported to this vault", "file")
-    verb("purge", "delete a data set's snapshots, embeddings and log; keep its ledger and releases", "name")
+    verb(
+        "purge",
+        "delete a data set's snapshots, embeddings and log, and any datastore or models that have no budget; "
+        "keep its ledger and releases",
+        "name",
+    )
 
 
 _FLAGS: dict[str, dict[str, Any]] = {

@@ -63,7 +63,8 @@ def serve(arguments: Namespace) -> None:
 def _check(host: str, port: int, cron: str | None, name: str) -> None:
     if not Path(f"flows/{name}.py").is_file():
         raise BadInput(
-            f"This workspace has no flows/{name}.py. Take flows/ and tasks/ from a fresh hushtune init."
+            f"This workspace has no flows/{name}.py. Take flows/ and tasks/ from a fresh "
+            f"hushtune init DIR --pipeline {name}"
         )
     if not 0 < port < 2**16:
         raise BadInput("--port must be from 1 to 65535.")
