@@ -13,11 +13,13 @@ import random
 from pathlib import Path
 
 import numpy as np
+from rouge_score.rouge_scorer import RougeScorer
 from scipy import stats
 
 import hushtune
 from hushtune.data.rows import read_rows
 from hushtune.data.tables import jsonl_lines
+from hushtune.federate.records import read_records, targets_of
 from hushtune.files import Json, digest_of
 from hushtune.settings import parse_overrides
 
@@ -110,6 +112,14 @@ def show(found: dict[str, list[Json]]) -> None:
             print(f"  {stage}: grouped {within:.0%} of the time within a domain, {across:.0%} across")
 
 
+def first_sentences(root: Path, site: str) -> float:
+    """The ROUGE-L of a summariser that only copies."""
+    rouge = RougeScorer(["rougeL"], use_stemmer=True)
+    tests = read_records(root / f"private/{site}-test.jsonl", {"task": "summarise"})
+    copies = [(test["text"].partition(". ")[0], targets_of(test)) for test in tests]
+    return np.mean([rouge.score_multi(targets, copied)["rougeL"].fmeasure for copied, targets in copies])
+
+
 def plot(runs: list[Json], path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -160,6 +170,8 @@ def main() -> None:
                 kept.write_bytes((results / "metrics.json").read_bytes())
             found.setdefault(method, []).append(json.loads(kept.read_text()))
     show(found)
+    for site in (name for name in NAMES if sites[name]["task"] == "summarise"):
+        print(f"{site}: the first sentence scores {100 * first_sentences(root, site):.1f}")
     if arguments.plot:
         plot(found["atc"], arguments.plot)
 
