@@ -29,9 +29,9 @@ NOT_PRIVATE = (
 def check(arguments: Namespace) -> None:
     source, workspace = located(arguments.file, fresh=True), workspace_here()
     if workspace and workspace.pipeline.inspection:
-        if arguments.column or arguments.as_prompts or arguments.user_column or arguments.prompts:
-            warn(f"The options of check are for preferences. Here params.yaml says how {source} is read.")
         say(NOT_PRIVATE, *imported(workspace.pipeline.inspection)(source, workspace))
+        if arguments.column or arguments.as_prompts or arguments.user_column or arguments.prompts:
+            say("", "The options of check are for preferences, and were not used. Here params.yaml decides.")
         return
     here = _preferences_in(workspace)
     if _is_prompts(arguments, here):
