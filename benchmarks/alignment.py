@@ -23,6 +23,7 @@ from hushtune.data.tables import read_parquet
 from hushtune.pages.figures import percent, span
 from hushtune.preferences import contests
 from hushtune.preferences.agreement import interval_of, wins
+from hushtune.preferences.evaluation import evaluate
 from hushtune.preferences.guards import repeats_in
 from hushtune.preferences.scoring import Rewards
 from hushtune.preferences.settings import Embed
@@ -53,10 +54,14 @@ def judged(study: Study, arm: str, label: str, judge: tastes.Taste) -> tuple[str
     return arm, label, *(rate(wins(margins_by(judge, study, *names))) for names in contests_of(arm))
 
 
+def rewards_in(folder: Path) -> Rewards:
+    return Rewards.from_files({f"releases/{path.name}": path for path in (folder / "releases").iterdir()})
+
+
 def by_reward(study: Study, arm: str) -> list[tuple[str, ...]]:
     """Raw, with the reward's slope in length taken out, and with the longer reply cut to the shorter."""
     folder = study.arm(arm)
-    rewards = Rewards.from_files({f"releases/{path.name}": path for path in (folder / "releases").iterdir()})
+    rewards = rewards_in(folder)
     score = Taste(rewards, slot_of(rewards, None), embedder=Embed().model).scores
     candidates = read_parquet(folder / "candidates.parquet")
     texts = [(row["prompt"], reply) for row in candidates for reply in row["replies"]]
@@ -107,6 +112,18 @@ def rows_for(study: Study, arm: str) -> list[tuple[str, ...]]:
     return [*by_reward(study, arm), judged(study, arm, f"words, which agree {agreement}", judge)]
 
 
+def transfer(study: Study, arm: str) -> str:
+    """Whether the synthetic pairs can teach another model: a new reward sees them alone."""
+    folder, others = study.arm(arm), study.halves[1]
+    pairs = read_parquet(folder / "pairs.parquet")
+    score = evaluate(rewards_in(folder), others, pairs, Embed().model, Path())
+    return (
+        f"{arm}, on {len(others)} real pairs: the released reward agrees {percent(score.agreement)} "
+        f"{span(score.interval)}, and one from {len(pairs)} synthetic pairs "
+        f"{percent(score.synthetic_accuracy)} {span(score.synthetic_interval)}"
+    )
+
+
 def writing(study: Study, arm: str) -> tuple[str, ...]:
     replies, seconds = replies_of(study, arm), json.loads((study.arm(arm) / "seconds.json").read_text())
     return (
@@ -122,7 +139,8 @@ def results(study: Study, arms: list[str]) -> list[str]:
     wins_table += [row for arm in arms for row in rows_for(study, arm)]
     guards = [("arm", "repeated triples", "words", "seconds")]
     guards += [writing(study, arm) for arm in ("base", "control", *arms)]
-    return [*table(wins_table), "", *table(guards)]
+    transfers = [transfer(study, arm) for arm in arms if arm in ("helpful", "helpful-paper")]
+    return [*table(wins_table), "", *table(guards), "", *transfers]
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from hushtune.preferences.settings import Align, Judge
 # A fifth of them is held out, which leaves 200 to tune on.
 PROMPTS, TEST_PROMPTS = 250, 200
 # Where in Dolly the two sets of prompts start. Defaults are chosen on the trial's alone.
-FINAL, TRIAL = (0, 1000), (5000, 6000)
+FINAL, TRIAL = (0, 2000), (5000, 6000)
 
 
 @dataclass
@@ -111,7 +111,8 @@ def aligned(study: Study, taste: str, folder: Path, changes: dict) -> dict:
     seconds = study.run(taste, "align", changes)
     for name in ("model", "releases"):
         shutil.copytree(study.workspace / "out" / name, folder / name, dirs_exist_ok=True)
-    shutil.copy(study.workspace / "out/candidates.parquet", folder)
+    for name in ("candidates.parquet", "pairs.parquet"):
+        shutil.copy(study.workspace / "out" / name, folder)
     return seconds
 
 

@@ -76,6 +76,18 @@ def test_it_stops_at_the_drift_limit_however_many_rounds_are_allowed():
     assert 0.1 < model.place**2 <= 0.2 and log[-1]["round"] < 6
 
 
+@pytest.mark.parametrize(("cliff", "failures"), [(0.6, [0, 1, 0, 1, 0]), (0.4, [0, 1, 1])])
+def test_too_much_drift_ends_the_rounds_only_if_half_a_step_has_it_too(cliff, failures, monkeypatch):
+    def drift_from(self, reference, replies):
+        beyond = reference.place == 0 and self.place > cliff
+        return {"kl": (self.place - reference.place) ** 2 + beyond, "perplexity": 2.0}
+
+    monkeypatch.setattr(Model, "drift_from", drift_from)
+    model, log = aligned(rate=0.2)
+    assert [check["failed"] for check in log] == [["drift"] * count for count in failures]
+    assert 0.3 < model.place <= cliff
+
+
 @pytest.mark.parametrize(
     ("gamed", "guard"),
     [

@@ -29,7 +29,10 @@ class Sampling:
 
 @dataclass(frozen=True)
 class GreedyFirst(Sampling):
-    """A prompt's first reply takes the likeliest tokens, where the model can be decoded row by row."""
+    """A prompt's first `greedy` replies take the likeliest tokens, where the model can be decoded row by row.
+
+    A field on `Sampling` itself would change the cache keys of replies that an API was paid for.
+    """
 
     greedy: int = 1
 

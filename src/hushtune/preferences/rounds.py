@@ -59,7 +59,7 @@ class Rounds:
                 continue
             model, checks = self._step(model, trained, settings.max_drift)
             self.log += [{"round": number, "pairs": len(pairs), **check} for check in checks]
-            if any("drift" in check["failed"] for check in checks):
+            if "drift" in checks[-1]["failed"]:
                 break
         return model
 
@@ -112,7 +112,7 @@ class Rounds:
 
     def _check(self, model: Contestant, before: Contestant, max_drift: float) -> Json:
         figures = guards.measure(model, self.start, self._replies(model), self._replies(self.start))
-        new, old, first = (self._scores(each) for each in (model, before, self.start))
+        new, old, first = self._scores([model, before, self.start])
         failed = guards.failed(figures, _MOST_MORE_REPEATS)
         failed += ["drift"] * (not figures["drift"] <= max_drift) + ["reward"] * _is_clearly_lower(new - old)
         return {
@@ -125,8 +125,10 @@ class Rounds:
     def _replies(self, model: Contestant) -> dict[str, str]:
         return model.replies(self.held_out, model.job.settings.candidates.max_tokens)
 
-    def _scores(self, model: Contestant) -> Floats:
-        return self.score(self.held_out, list(self._replies(model).values()))
+    def _scores(self, models: list[Contestant]) -> Floats:
+        """A row for each model. One call loads the embedder once."""
+        replies = [reply for model in models for reply in self._replies(model).values()]
+        return self.score(self.held_out * len(models), replies).reshape(len(models), -1)
 
 
 def split(prompts: list[str]) -> tuple[list[str], list[str]]:
