@@ -1,6 +1,6 @@
 """How often a tuned model's own writing beats its base's, always beside a model tuned on random labels.
 
-    python benchmarks/alignment.py DATA FOLDER ARM... [--trial] [--set KEY=VALUE]
+    python benchmarks/alignment.py DATA FOLDER ARM... [--pairs N] [--trial] [--set KEY=VALUE]
 
 An ARM is helpful, for people's votes, or a hidden taste from tastes.py. It may end in -paper for that recipe,
 -once for SFT and one plain round of DPO, -finetune for DP fine-tuning, or -open for DPO on the private pairs
@@ -148,10 +148,12 @@ if __name__ == "__main__":
     for path in ("data", "folder"):
         parser.add_argument(path, type=lambda text: Path(text).resolve())
     parser.add_argument("arms", nargs="+")
+    parser.add_argument("--pairs", type=int, help="use only so many private pairs; it needs its own FOLDER")
     parser.add_argument("--trial", action="store_true", help="use the prompts that are for choosing defaults")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=JSON")
     arguments = parser.parse_args()
     changes = {key: json.loads(value) for key, value in (item.split("=", 1) for item in arguments.set)}
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    study = Study(arguments.data, arguments.folder, TRIAL if arguments.trial else FINAL, changes)
+    starts = TRIAL if arguments.trial else FINAL
+    study = Study(arguments.data, arguments.folder, starts, changes, arguments.pairs)
     print("\n".join(results(study, arguments.arms)))

@@ -33,6 +33,7 @@ class Study:
     starts: tuple[int, int] = FINAL
     changes: dict = field(default_factory=dict)
     """To the default settings."""
+    most_pairs: int | None = None
 
     @cached_property
     def halves(self) -> tuple[list, list]:
@@ -40,7 +41,7 @@ class Study:
         data = conversations(self.data / "preferences/hh_helpful.jsonl.gz")
         sides = [int(digest_of(group), 16) % 2 for group in data.groups]
         first, second = ([p for p, side in zip(data.pairs, sides, strict=True) if side == n] for n in (0, 1))
-        return first, second
+        return first[: self.most_pairs], second
 
     def prompts(self, start: int, count: int) -> list[str]:
         rows = read_rows(self.data / "prompts/dolly_short.jsonl.gz")
