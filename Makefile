@@ -21,6 +21,7 @@ bench: install
 lint: install
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/mypy"
 
 install: $(VENV)/installed

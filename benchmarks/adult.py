@@ -14,22 +14,22 @@ from unittest.mock import patch
 
 import numpy as np
 
-from hushtune.data.tables import Arrays
-from hushtune.federation.links import InProcess
-from hushtune.federation.site import Site
-from hushtune.federation.sites import Sites
-from hushtune.files import Json, random_id
-from hushtune.means import Means, lending
-from hushtune.privacy.gaussian import spending
+from hushtune.base.arrays import Arrays
+from hushtune.base.context import Context, using
+from hushtune.base.files import Json, random_id
+from hushtune.base.settings import assign, parse_yaml, validate
+from hushtune.pipelines.tables import budget, flaim, private, quality, splitting, synthesis
+from hushtune.pipelines.tables.coding import encoded
+from hushtune.pipelines.tables.measurements import Findings
+from hushtune.pipelines.tables.reading import read_table
+from hushtune.pipelines.tables.schema import schema_from
+from hushtune.pipelines.tables.settings import Fit, Settings
+from hushtune.pipelines.tables.values import text_of
+from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
-from hushtune.settings import assign, parse_yaml, validate
-from hushtune.tables import client, flaim, quality, releases, shares, splitting, synthesis
-from hushtune.tables.coding import encoded
-from hushtune.tables.measurements import Findings
-from hushtune.tables.reading import read_table
-from hushtune.tables.schema import schema_from
-from hushtune.tables.settings import Fit, Settings
-from hushtune.tables.values import text_of
+from hushtune.sites.links import InProcess
+from hushtune.sites.roster import Sites
+from hushtune.sites.site import Site
 
 DOCUMENT = parse_yaml(Path(__file__).with_name("adult_schema.yaml").read_text(), "adult_schema.yaml")
 SCHEMA, TARGET, SEEDS = schema_from(DOCUMENT), "income", range(3)
@@ -77,19 +77,19 @@ def settings_with(changes: Json, seed: int) -> Settings:
 
 
 def central(settings: Settings, rows: list[Json]) -> Arrays:
-    events, inputs = shares.events(settings), {"ingest": rows}
+    events, inputs = budget.events(settings), {"ingest": rows}
     if "schema" in events:
-        inputs["schema"] = spending(events["schema"], Noise(), partial(releases.schema, settings, inputs))
-    return spending(events["marginals"], Noise(), partial(releases.central, settings, inputs))
+        inputs["schema"] = spending(events["schema"], Noise(), partial(private.schema, settings, inputs))
+    return spending(events["marginals"], Noise(), partial(private.central, settings, inputs))
 
 
 def federated(settings: Settings, parts: list[list[Json]]) -> Arrays:
-    worker = partial(client.opened, settings)
+    worker = partial(private.Client, settings)
     each = {f"site-{number}": Site(part.copy, worker, {}) for number, part in enumerate(parts)}
     sites = Sites(list(each), InProcess(each), random_id())
-    with lending(Means(sites=sites)):
-        release = partial(releases.federated, settings, {"ingest": sites.identify()})
-        return spending(shares.events(settings)["marginals"], Noise(), release)
+    with using(Context(sites=sites)):
+        release = partial(private.across_sites, settings, {"ingest": sites.identify()})
+        return spending(budget.events(settings)["marginals"], Noise(), release)
 
 
 def synthetic(release: Findings, seed: int, count: int | None = None) -> list[Json]:

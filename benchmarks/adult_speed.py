@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 from adult import SCHEMA, central, settings_with, synthetic, workload
 
-from hushtune.tables import aim, quality  # noqa: F401 (so that its import is not timed)
-from hushtune.tables.coding import encoded
-from hushtune.tables.counts import counts_of
-from hushtune.tables.measurements import Findings
-from hushtune.tables.reading import read_table
-from hushtune.tables.schema import sizes_of
-from hushtune.tables.workload import candidates_of
+from hushtune.pipelines.tables import aim, quality  # noqa: F401 (so that its import is not timed)
+from hushtune.pipelines.tables.coding import encoded
+from hushtune.pipelines.tables.measurements import Findings
+from hushtune.pipelines.tables.private import counts_of
+from hushtune.pipelines.tables.reading import read_table
+from hushtune.pipelines.tables.schema import sizes_of
+from hushtune.pipelines.tables.workload import candidates_of
 
 # Its defaults, 1000 steps and 80 MB, are slower than either. It gets our cap on the model's size.
 PEER_OPTIONS = [{"n_iters": steps, "max_model_size": 8, "n_jobs": 1} for steps in (100, 1000)]

@@ -15,19 +15,19 @@ import numpy as np
 from scipy.special import expit
 from splits import Labelled, conversations, debates
 
-from hushtune.data.pairs import both_sides
-from hushtune.data.tables import arrays_bytes, read_arrays
+from hushtune.base.formats import arrays_bytes, read_arrays
+from hushtune.base.terminal import table
 from hushtune.models import hub
-from hushtune.preferences import trials
-from hushtune.preferences.agreement import points_of
-from hushtune.preferences.settings import Embed
-from hushtune.preferences.sweep import features_of
+from hushtune.pipelines.preferences.benchmark import trials
+from hushtune.pipelines.preferences.benchmark.sweep import features_of
+from hushtune.pipelines.preferences.rewards.agreement import points_of
+from hushtune.pipelines.preferences.settings import Embed
 from hushtune.privacy.accounting import calibrate
-from hushtune.privacy.clipping import clipped_sums
 from hushtune.privacy.events import GaussianEvent
-from hushtune.privacy.gaussian import Gaussian
+from hushtune.privacy.mechanisms.gaussian import Gaussian
+from hushtune.privacy.mechanisms.sums import noisy_sums
 from hushtune.privacy.noise import Noise
-from hushtune.terminal import table
+from hushtune.readers.layouts.pairs import both_sides
 
 EPSILON, DELTA = 2.0, 1e-5
 # Step sizes of 10, 30 and 100 do no better on the folds.
@@ -75,8 +75,8 @@ def plain_points(features: dict, test: np.ndarray) -> np.ndarray:
     # The baseline is given the exact count, which a release could not use.
     step_size = PLAIN_STEP_SIZE / len(np.unique(units))
     for _ in range(PLAIN_STEPS):
-        total = clipped_sums(expit(-rows @ weights)[:, None] * rows, slots, units, 1, 0.5)
-        weights += step_size * mechanism.add_noise(total, 0.5)[0]
+        gradients = expit(-rows @ weights)[:, None] * rows
+        weights += step_size * noisy_sums(gradients, slots, units, 1, 0.5, mechanism)[0]
     return points_of((features["plain"][test] @ weights)[:, None], np.ones(1), features["lengths"][test])
 
 

@@ -18,17 +18,17 @@ import tastes
 from arms import FINAL, TRIAL, Study
 from scipy.sparse import csr_matrix, hstack, vstack
 
-from hushtune.data.pairs import both_sides
-from hushtune.data.tables import read_parquet
-from hushtune.pages.figures import percent, span
-from hushtune.preferences import contests
-from hushtune.preferences.agreement import interval_of, wins
-from hushtune.preferences.evaluation import evaluate
-from hushtune.preferences.guards import repeats_in
-from hushtune.preferences.scoring import Rewards
-from hushtune.preferences.settings import Embed
-from hushtune.preferences.taste import Taste, slot_of
-from hushtune.terminal import table
+from hushtune.base.formats import read_parquet
+from hushtune.base.terminal import table
+from hushtune.engine.reports.figures import percent, span
+from hushtune.pipelines.preferences.alignment.guards import repeats_in
+from hushtune.pipelines.preferences.report import reward_wins
+from hushtune.pipelines.preferences.rewards.agreement import interval_of, wins
+from hushtune.pipelines.preferences.rewards.evaluation import evaluate
+from hushtune.pipelines.preferences.rewards.scoring import Rewards
+from hushtune.pipelines.preferences.rewards.taste import Taste, slot_of
+from hushtune.pipelines.preferences.settings import Embed
+from hushtune.readers.layouts.pairs import both_sides
 
 
 def replies_of(study: Study, arm: str) -> list[str]:
@@ -65,11 +65,13 @@ def by_reward(study: Study, arm: str) -> list[tuple[str, ...]]:
     score = Taste(rewards, slot_of(rewards, None), embedder=Embed().model).scores
     candidates = read_parquet(folder / "candidates.parquet")
     texts = [(row["prompt"], reply) for row in candidates for reply in row["replies"]]
-    slope = contests.length_slope(candidates, score(*zip(*texts, strict=True)).reshape(len(candidates), -1))
+    slope = reward_wins.length_slope(
+        candidates, score(*zip(*texts, strict=True)).reshape(len(candidates), -1)
+    )
     adjusted, cut = [], []
     for names in contests_of(arm):
         sides = [replies_of(study, name) for name in names]
-        tally = contests.tally(margins_by(score, study, *names), *sides, slope)
+        tally = reward_wins.tally(margins_by(score, study, *names), *sides, slope)
         adjusted.append(f"{percent(tally['equal_length_win_rate'])} {span(tally['equal_length_interval'])}")
         ours, theirs = map(list, zip(*map(equally_long, *sides), strict=True))
         margins = np.subtract(*np.split(score(study.test_prompts * 2, ours + theirs), 2))

@@ -14,11 +14,11 @@ import tastes
 from splits import conversations
 
 import hushtune
-from hushtune.data.rows import read_rows
-from hushtune.data.tables import jsonl_lines
-from hushtune.files import digest_of
+from hushtune.base.files import digest_of
+from hushtune.base.formats import jsonl_lines
 from hushtune.models import hub
-from hushtune.preferences.settings import Align, Judge
+from hushtune.pipelines.preferences.settings import Align, Judge
+from hushtune.readers.rows import read_rows
 
 # A fifth of them is held out, which leaves 200 to tune on.
 PROMPTS, TEST_PROMPTS = 250, 200
@@ -126,7 +126,7 @@ def control(study: Study, taste: str, folder: Path) -> dict:
 def fine_tuned(study: Study, taste: str, folder: Path) -> dict:
     """DP-SGD on the private pairs themselves, for the default number of steps and epochs."""
     from hushtune.models.adapters import WEIGHTS, lora_config
-    from hushtune.preferences.settings import Finetune
+    from hushtune.pipelines.preferences.settings import Finetune
 
     seconds = study.run(taste, "finetune", {"finetune.epsilon": 2})
     lora_config(Finetune().lora_rank).save_pretrained(folder / "model")
@@ -137,7 +137,7 @@ def fine_tuned(study: Study, taste: str, folder: Path) -> dict:
 def without_dp(study: Study, taste: str, folder: Path) -> dict:
     """One epoch of DPO on the private pairs themselves, cut to the length that DP fine-tuning sees."""
     from hushtune.models.tuning import Phase, Tuner
-    from hushtune.preferences.settings import Finetune
+    from hushtune.pipelines.preferences.settings import Finetune
 
     align, start = Align(), time.monotonic()
     pairs = [row for _, row in read_rows(study.votes(taste))]

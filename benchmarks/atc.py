@@ -17,11 +17,11 @@ from rouge_score.rouge_scorer import RougeScorer
 from scipy import stats
 
 import hushtune
-from hushtune.data.rows import read_rows
-from hushtune.data.tables import jsonl_lines
-from hushtune.federate.records import read_records, targets_of
-from hushtune.files import Json, digest_of
-from hushtune.settings import parse_overrides
+from hushtune.base.files import Json, digest_of
+from hushtune.base.formats import jsonl_lines
+from hushtune.base.settings import parse_overrides
+from hushtune.pipelines.federate.records import read_records, targets_of
+from hushtune.readers.rows import read_rows
 
 # Each domain's task, its files, and the column that keeps related rows together.
 DOMAINS = {

@@ -13,25 +13,25 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune.files import Json
-from hushtune.means import Means, UnstoredRounds, lending
+from hushtune.base.cache import Cache
+from hushtune.base.context import Context, UnstoredRounds, using
+from hushtune.base.files import Json
+from hushtune.base.settings import assign, parse_overrides, validate
 from hushtune.models import hub
 from hushtune.models.replies import Sampling
-from hushtune.privacy.allowance import Allowance
+from hushtune.pipelines.text import budget, quality
+from hushtune.pipelines.text.batches import next_batch
+from hushtune.pipelines.text.evolution import evolved
+from hushtune.pipelines.text.generators import Generator, Local
+from hushtune.pipelines.text.history import latest_tally, pool_of
+from hushtune.pipelines.text.points import Placer, Points
+from hushtune.pipelines.text.private import Central
+from hushtune.pipelines.text.prompts import Prompt
+from hushtune.pipelines.text.records import read_texts
+from hushtune.pipelines.text.settings import Data, Settings
+from hushtune.pipelines.text.steering import strays
+from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
-from hushtune.settings import assign, parse_overrides, validate
-from hushtune.stages.memo import Memo
-from hushtune.text import quality, releases
-from hushtune.text.batches import next_batch
-from hushtune.text.electorates import Central
-from hushtune.text.evolution import evolved
-from hushtune.text.generators import Generator, Local
-from hushtune.text.history import latest_tally, pool_of
-from hushtune.text.points import Placer, Points
-from hushtune.text.prompts import Prompt
-from hushtune.text.records import read_texts
-from hushtune.text.settings import Data, Settings
-from hushtune.text.steering import strays
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
 NONSENSE = "nonsense"
@@ -57,7 +57,7 @@ class Nonsense:
 
 
 class Study:
-    def __init__(self, data: Path, validating: bool, memo: Memo | None, changes: Json) -> None:
+    def __init__(self, data: Path, validating: bool, cache: Cache | None, changes: Json) -> None:
         reading = Data(name="banking", private="none", labels=["any"])
         train, test = (read_texts(data / f"text/banking77_{p}.jsonl.gz", reading) for p in ("train", "test"))
         # Drawn once, among the intents that have enough texts.
@@ -67,7 +67,7 @@ class Study:
         self.train, self.test = ([t for t in texts if t["label"] in self.labels] for texts in (train, test))
         if validating:
             self.train, self.test = [t for n, t in enumerate(self.train) if n % 4], self.train[::4]
-        self.changes, self.memo, self.generators = changes, memo, {NONSENSE: Nonsense()}
+        self.changes, self.cache, self.generators = changes, cache, {NONSENSE: Nonsense()}
         settings = self.settings({})
         self.place = Placer(settings, hub.fetch(settings.embed.model, Path())).placed
 
@@ -86,7 +86,7 @@ class Study:
 
     def generator(self, name: str) -> Generator:
         if name not in self.generators:
-            self.generators[name] = Local(name, hub.fetch(name, Path()), self.memo)
+            self.generators[name] = Local(name, hub.fetch(name, Path()), self.cache)
         return self.generators[name]
 
     def run(self, row: str, size: int, seed: int) -> list[float]:
@@ -99,9 +99,9 @@ class Study:
             voters = self.place(random.Random(seed).sample(self.train, size))
             if row == "noise-only votes":
                 voters = Points(*(array[:0] for array in voters))
-            allowance = Allowance(releases.events(settings)["votes"][0], Noise())
-            electorate = Central(voters, settings.votes, allowance)
-            rounds = evolved(settings, generators, self.place, electorate, UnstoredRounds(), seed)
+            allowance = Allowance(budget.events(settings)["votes"][0], Noise())
+            voting = Central(voters, settings.votes, allowance)
+            rounds = evolved(settings, generators, self.place, voting, UnstoredRounds(), seed)
         last, weights = next_batch(settings, generators, rounds, batch, seed)
         written = pool_of(rounds) + last
         texts = list(compress(written, ~strays(self.place(written), latest_tally(rounds))))
@@ -120,9 +120,9 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--validate", action="store_true")
     arguments = parser.parse_args()
-    memo = arguments.cache and Memo(arguments.cache)
-    with lending(replace(Means(), vectors=memo)):
-        study = Study(arguments.data, arguments.validate, memo, parse_overrides(arguments.set))
+    cache = arguments.cache and Cache(arguments.cache)
+    with using(replace(Context(), vectors=cache)):
+        study = Study(arguments.data, arguments.validate, cache, parse_overrides(arguments.set))
     for row in [list(ROWS)[number] for number in arguments.rows] or ROWS:
         runs = [study.run(row, arguments.private, seed) for seed in range(arguments.seeds)]
         (_, whole, distance, texts, *weights), scores = np.mean(runs, axis=0), [run[0] for run in runs]

@@ -14,12 +14,12 @@ import numpy as np
 from agreement import DELTA, EPSILON
 from splits import Labelled, conversations
 
-from hushtune.data.tables import arrays_bytes, read_arrays
+from hushtune.base.formats import arrays_bytes, read_arrays
+from hushtune.base.terminal import table
 from hushtune.models import hub
-from hushtune.preferences import trials
-from hushtune.preferences.settings import Embed
-from hushtune.preferences.sweep import features_of
-from hushtune.terminal import table
+from hushtune.pipelines.preferences.benchmark import trials
+from hushtune.pipelines.preferences.benchmark.sweep import features_of
+from hushtune.pipelines.preferences.settings import Embed
 
 DRAWS = 5
 

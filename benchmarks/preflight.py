@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from hushtune.data.pairs import read_pairs
-from hushtune.data.prompts import each_prompt
-from hushtune.data.rows import read_rows
-from hushtune.files import Json
-from hushtune.preflight.likeness import shares_rows, shares_texts, texts_in
+from hushtune.base.files import Json
+from hushtune.engine.preflight.likeness import shares_rows, shares_texts, texts_in
+from hushtune.readers.layouts.pairs import read_pairs
+from hushtune.readers.layouts.prompts import each_prompt
+from hushtune.readers.rows import read_rows
 
 TRIALS = 3000
 

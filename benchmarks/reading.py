@@ -17,9 +17,9 @@ from pathlib import Path
 import openpyxl
 
 import hushtune
-from hushtune.data.pairs import read_pairs
-from hushtune.data.tables import jsonl_lines
-from hushtune.files import Json
+from hushtune.base.files import Json
+from hushtune.base.formats import jsonl_lines
+from hushtune.readers.layouts.pairs import read_pairs
 
 PAIR = {"prompt": "Name a fruit.", "chosen": "A pear.", "rejected": "A shoe."}
 OURS = ["data.name=study", "data.private=private/file", "data.public_test=null", "privacy.unit=record"]

@@ -15,16 +15,16 @@ from pathlib import Path
 from statistics import median
 
 import hushtune
-from hushtune.data.rows import read_rows
-from hushtune.data.tables import jsonl_lines
-from hushtune.datastore import scoring
-from hushtune.datastore.encoding import language_of
-from hushtune.datastore.search import Searcher
-from hushtune.datastore.settings import Index
-from hushtune.datastore.store import Store, opened
-from hushtune.datastore.tuning import mix_of
-from hushtune.stages import unprotected
-from hushtune.stages.workspace import Workspace
+from hushtune.base.formats import jsonl_lines
+from hushtune.engine import unprotected
+from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.datastore import scoring
+from hushtune.pipelines.datastore.encoding import language_of
+from hushtune.pipelines.datastore.search import Searcher
+from hushtune.pipelines.datastore.settings import Index
+from hushtune.pipelines.datastore.store import Store, opened
+from hushtune.pipelines.datastore.tuning import mix_of
+from hushtune.readers.rows import read_rows
 
 # How many documents are for validation, and how many for the test.
 CORPORA = {"medical_abstracts": (40, 60), "state_of_the_union": (4, 3)}

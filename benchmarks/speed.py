@@ -22,8 +22,8 @@ import numpy as np
 import speed_models as models
 import speed_releases as releases
 
-from hushtune.data.pairs import both_sides, read_pairs
-from hushtune.data.prompts import read_prompts
+from hushtune.readers.layouts.pairs import both_sides, read_pairs
+from hushtune.readers.layouts.prompts import read_prompts
 
 ROOT = Path(__file__).parents[1]
 PAIRS, TEXTS, PROMPTS, DPO_PAIRS = 160_800, 1500, 48, 24

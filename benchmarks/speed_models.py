@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hushtune.models import hub
-from hushtune.preferences.settings import Align, Candidates, Embed
+from hushtune.pipelines.preferences.settings import Align, Candidates, Embed
 
 SAMPLING, ALIGN = Candidates(), Align()
 # TRL's default, which hushtune is given too, so that the losses can be compared.
@@ -85,8 +85,8 @@ def trl_dpo(pairs: list[dict]) -> tuple[float, float]:
     from transformers import AutoModelForCausalLM, PrinterCallback
     from trl import DPOConfig, DPOTrainer
 
-    from hushtune.data.exports import conversational
     from hushtune.models.adapters import lora_config
+    from hushtune.readers.layouts.exports import conversational
 
     def epoch(rows: list[dict]) -> tuple[float, float]:
         model = AutoModelForCausalLM.from_pretrained(hub.fetch(ALIGN.model, Path()))

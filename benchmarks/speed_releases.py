@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune.data.tables import mapped_arrays
-from hushtune.preferences import trials
+from hushtune.base.formats import mapped_arrays
+from hushtune.pipelines.preferences.benchmark import trials
 from hushtune.privacy.blocks import slices
 from hushtune.privacy.noise import Noise
 
@@ -19,7 +19,7 @@ OPACUS_STEPS = 10_000
 
 
 def write_embeddings(path: Path, count: int) -> None:
-    """As the vault stores them, and too many to hold. The raters are of two camps."""
+    """As the vault stores them, and too many to hold. The raters are of two clusters."""
     rng, size = np.random.default_rng(0), count * WIDTH * 4
     entry = {"dtype": "F32", "shape": [count, WIDTH], "data_offsets": [0, size]}
     header, raters = json.dumps({"differences": entry}).encode().ljust(128), _raters(count)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune.data.pairs import read_pairs
-from hushtune.files import digest_of
-from hushtune.preferences.sweep import groups_of
+from hushtune.base.files import digest_of
+from hushtune.pipelines.preferences.benchmark.sweep import groups_of
+from hushtune.readers.layouts.pairs import read_pairs
 
 
 @dataclass

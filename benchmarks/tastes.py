@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune.data.pairs import both_sides
 from hushtune.models import hub
+from hushtune.readers.layouts.pairs import both_sides
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SLIP_RATE = 0.1

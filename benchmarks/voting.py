@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hushtune.text import votes
-from hushtune.text.points import Points, on_sphere
-from hushtune.text.settings import Votes
+from hushtune.pipelines.text import private
+from hushtune.pipelines.text.points import Points, on_sphere
+from hushtune.pipelines.text.settings import Votes
 
 
 def points(count: int, rows_of_user: int = 1) -> Points:
@@ -35,7 +35,7 @@ def product(voters: np.ndarray, pool: np.ndarray) -> None:
 
 if __name__ == "__main__":
     voters, pool = points(100_000, rows_of_user=4), points(10_000)
-    ours = min(seconds(lambda: votes.tally(voters, pool, Votes())) for _ in range(2))
+    ours = min(seconds(lambda: private.tally(voters, pool, Votes())) for _ in range(2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     a, b = voters.vectors.astype(np.float32), pool.vectors.astype(np.float32)
     bare = min(seconds(lambda: product(a, b)) for _ in range(2))

@@ -1,7 +1,7 @@
 """Writes the simulated sample beside this file. Run it from anywhere: python data/make_sample.py
 
-A sample's budget accepts only the digests in `hushtune.preferences.pipeline`. After a change here, add
-the new digests there and keep the old ones: workspaces that hold the old sample must go on working.
+A sample's budget accepts only the digests in `hushtune.pipelines.preferences.pipeline`. After a change here,
+add the new digests there and keep the old ones: workspaces that hold the old sample must go on working.
 """
 
 import json

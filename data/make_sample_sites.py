@@ -1,7 +1,7 @@
 """Writes the simulated sites beside this file. Run it from anywhere: python data/make_sample_sites.py
 
-A sample's budget accepts only the digests in `hushtune.federate.pipeline`. After a change here, add the new
-digests there and keep the old ones.
+A sample's budget accepts only the digests in `hushtune.pipelines.federate.pipeline`. After a change here, add
+the new digests there and keep the old ones.
 """
 
 import json

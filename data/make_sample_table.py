@@ -1,7 +1,7 @@
 """Writes the simulated table beside this file. Run it from anywhere: python data/make_sample_table.py
 
-A sample's budget accepts only the digests in `hushtune.tables.pipeline`. After a change here, add the new
-digest there and keep the old ones.
+A sample's budget accepts only the digests in `hushtune.pipelines.tables.pipeline`. After a change here, add
+the new digest there and keep the old ones.
 """
 
 import datetime

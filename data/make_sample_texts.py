@@ -1,7 +1,7 @@
 """Writes the simulated messages beside this file. Run it from anywhere: python data/make_sample_texts.py
 
-A sample's budget accepts only the digests in `hushtune.text.pipeline`. After a change here, add the new
-digests there and keep the old ones.
+A sample's budget accepts only the digests in `hushtune.pipelines.text.pipeline`. After a change here, add the
+new digests there and keep the old ones.
 """
 
 import json

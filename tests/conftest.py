@@ -113,7 +113,7 @@ def command(capsys):
 @pytest.fixture
 def no_noise(monkeypatch):
     """Fails the test if a release is started."""
-    monkeypatch.setattr("hushtune.stages.releases.Noise", lambda: pytest.fail("noise was drawn"))
+    monkeypatch.setattr("hushtune.privacy.boundary.releases.Noise", lambda: pytest.fail("noise was drawn"))
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ import shutil
 from helpers import Site
 
 import hushtune
-from hushtune.data.tables import read_arrays
-from hushtune.federate.standing import Standing
+from hushtune.base.formats import read_arrays
+from hushtune.pipelines.federate.global_state import GlobalState
 
 NAME = "alliance"
 SITES = {
@@ -49,8 +49,8 @@ def small_site(built_once):
     return built_once("federate-small", build)
 
 
-def standing(site, stage="contrast"):
-    return Standing.of(read_arrays(site.vault / f"unprotected/federate/{NAME}/{stage}.safetensors"))
+def global_state(site, stage="contrast"):
+    return GlobalState.of(read_arrays(site.vault / f"unprotected/federate/{NAME}/{stage}.safetensors"))
 
 
 def same_models(one, other):

@@ -11,8 +11,9 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 import hushtune
-from hushtune.settings import assign
+from hushtune.base.settings import assign
 
+ROOT = Path(__file__).parents[1]
 NAME = "clinic"
 RELEASES = ["pca", "cluster", "reward"]
 STAGES = ["ingest", "embed", *RELEASES, "candidates", "pairs", "align", "judge", "report"]

@@ -14,7 +14,7 @@ import pytest
 from huggingface_hub import constants
 from prefect_server import free_port
 
-from hushtune.orchestration.processes import started
+from hushtune.base.processes import started
 
 # Ray reads the token once in a process, so all the clusters that it meets share one.
 _TOKEN = secrets.token_hex(32)

@@ -8,7 +8,7 @@ import json
 import openpyxl
 import pyarrow as pa
 
-from hushtune.data.tables import parquet_bytes
+from hushtune.base.formats import parquet_bytes
 
 
 def grid(rows):

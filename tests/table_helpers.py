@@ -8,17 +8,17 @@ import numpy as np
 from helpers import NAME, Site
 
 import hushtune
-from hushtune.data.tables import read_arrays
-from hushtune.federation.links import InProcess
-from hushtune.federation.site import Site as FederatedSite
-from hushtune.federation.sites import Sites
-from hushtune.privacy.allowance import Allowance
+from hushtune.base.formats import read_arrays
+from hushtune.base.settings import assign, validate
+from hushtune.pipelines.tables import private
+from hushtune.pipelines.tables.measurements import Findings
+from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.events import AllowanceEvent
+from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
-from hushtune.settings import assign, validate
-from hushtune.tables import client
-from hushtune.tables.measurements import Findings
-from hushtune.tables.settings import Settings
+from hushtune.sites.links import InProcess
+from hushtune.sites.roster import Sites
+from hushtune.sites.site import Site as LocalSite
 
 SCHEMA = {
     "age": {"type": "integer", "min": 20, "max": 79, "bins": 3},
@@ -92,16 +92,16 @@ class Sitting:
     def __init__(self, parts, changes=None):
         settings = settings_with(ACROSS_SITES | (changes or {}))
         self.settings, self.parts = settings.with_sorted(settings.data.schema), parts
-        self.shelves = {name: {"secret": name.encode() * 32} for name in parts}
+        self.stores = {name: {"secret": name.encode() * 32} for name in parts}
         self.is_lost = lambda name, request: False
         self.heard, self._starts = [], 0
         self.restart()
 
     def restart(self):
         self._starts += 1
-        worker = partial(client.opened, self.settings)
+        worker = partial(private.Client, self.settings)
         self.sites = {
-            name: FederatedSite(rows.copy, worker, self.shelves[name], noise=seeded([self._starts, number]))
+            name: LocalSite(rows.copy, worker, self.stores[name], noise=seeded([self._starts, number]))
             for number, (name, rows) in enumerate(self.parts.items())
         }
 

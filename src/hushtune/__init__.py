@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from hushtune import telemetry
-from hushtune.errors import BadInput, HushtuneError, Refused
+from hushtune.base import telemetry
+from hushtune.base.errors import BadInput, HushtuneError, Refused
 
 telemetry.switch_off()
 

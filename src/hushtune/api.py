@@ -7,38 +7,38 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hushtune import scaffold
-from hushtune.checking import Given
-from hushtune.data.mapping import checked_columns
-from hushtune.data.sources import FileOrFrame, located
-from hushtune.datastore.results import Answer as Answer
-from hushtune.datastore.results import Change as Change
-from hushtune.datastore.results import Credit as Credit
-from hushtune.datastore.results import Listed as Listed
-from hushtune.datastore.verbs import add_documents as add_documents
-from hushtune.datastore.verbs import ask as ask
-from hushtune.datastore.verbs import list_documents as list_documents
-from hushtune.datastore.verbs import remove_documents as remove_documents
-from hushtune.errors import BadInput
-from hushtune.federate.verbs import Predictions as Predictions
-from hushtune.federate.verbs import predict as predict
-from hushtune.home import create_vault
-from hushtune.means import OnProgress
-from hushtune.pipelines import PIPELINES, pipeline_named
-from hushtune.preferences.agreement import Score as Score
-from hushtune.preflight import exposure
-from hushtune.preflight.waivers import Allowed
-from hushtune.privacy import amendments, ledger, witness
-from hushtune.privacy.ledger import Budget as Budget
-from hushtune.stages import own_budget, runner, unprotected, vault, versioning
-from hushtune.stages.plans import Plan as Plan
-from hushtune.stages.plans import make_plan
-from hushtune.stages.stage import StageResult as StageResult
-from hushtune.stages.stage import imported
-from hushtune.stages.workspace import Workspace
+from hushtune.base.context import OnProgress
+from hushtune.base.errors import BadInput
+from hushtune.engine import runner, scaffold, site_budget, unprotected, versioning
+from hushtune.engine.plans import Plan as Plan
+from hushtune.engine.plans import make_plan
+from hushtune.engine.preflight import exposure
+from hushtune.engine.preflight.waivers import Allowed
+from hushtune.engine.registry import PIPELINES, pipeline_named
+from hushtune.engine.stage import StageResult as StageResult
+from hushtune.engine.stage import imported
+from hushtune.engine.workspace import Workspace
+from hushtune.operations.inspection import Given
+from hushtune.pipelines.datastore.api import add_documents as add_documents
+from hushtune.pipelines.datastore.api import ask as ask
+from hushtune.pipelines.datastore.api import list_documents as list_documents
+from hushtune.pipelines.datastore.api import remove_documents as remove_documents
+from hushtune.pipelines.datastore.results import Answer as Answer
+from hushtune.pipelines.datastore.results import Change as Change
+from hushtune.pipelines.datastore.results import Credit as Credit
+from hushtune.pipelines.datastore.results import Listed as Listed
+from hushtune.pipelines.federate.api import Predictions as Predictions
+from hushtune.pipelines.federate.api import predict as predict
+from hushtune.pipelines.preferences.rewards.agreement import Score as Score
+from hushtune.privacy.boundary import vault
+from hushtune.privacy.boundary.vault import create_vault
+from hushtune.privacy.ledger import accounts, amendments, reconciliation
+from hushtune.privacy.ledger.accounts import Budget as Budget
+from hushtune.readers.layouts.mapping import checked_columns
+from hushtune.readers.sources import FileOrFrame, located
 
 if TYPE_CHECKING:
-    from hushtune.preferences.sweep import Point
+    from hushtune.pipelines.preferences.benchmark.sweep import Point
     from hushtune.privacy.audit import Finding
 
 PathName = str | os.PathLike[str]
@@ -57,7 +57,7 @@ def open_budget(
 
     `unit` may be left out for a sample, a budget that exists, or the data set that `workspace` names.
     """
-    ledger.check_terms(name, epsilon, delta, unit or "record")
+    accounts.check_terms(name, epsilon, delta, unit or "record")
     is_asked_for, unit = unit is not None, unit or _unit_for(name, workspace)
     create_vault()
     if unprotected.folders_of(name):
@@ -66,7 +66,7 @@ def open_budget(
             f"then. That use is refused from now on. To delete what it stored: hushtune vault purge {name}",
             stacklevel=2,
         )
-    account = ledger.open_account(vault.ledger_path(), name, float(epsilon), float(delta), unit)
+    account = accounts.open_account(vault.ledger_path(), name, float(epsilon), float(delta), unit)
     with suppress(BadInput):
         # A workspace is often committed right after this step.
         exposure.hide_from_git((loaded := Workspace.load(workspace)).all_private, loaded.root)
@@ -96,8 +96,8 @@ def reconcile_budget(workspace: PathName = ".") -> Budget:
     loaded = Workspace.load(workspace)
     account = vault.account_named(loaded.settings.data.name)
     with vault.sole_access(account):
-        witness.catch_up(account, loaded.pin())
-    own_budget.catch_up(loaded, account)
+        reconciliation.catch_up(account, loaded.pin())
+    site_budget.catch_up(loaded, account)
     return account.budget()
 
 
@@ -190,7 +190,7 @@ def score(
 ) -> Score:
     """The released rewards, and the synthetic pairs if they are made, against labelled pairs. It spends
     nothing, and stores nothing."""
-    from hushtune.preferences.evaluation import score_file
+    from hushtune.pipelines.preferences.rewards.evaluation import score_file
 
     loaded = _of_preferences("score", workspace, overrides)
     return score_file(loaded.given(file, encoding), loaded)
@@ -203,7 +203,7 @@ def export(
 
     `formats` are among trl, trl-conversational, openai and csv; the default is all. It spends nothing.
     """
-    from hushtune.preferences.export import export_pairs
+    from hushtune.pipelines.preferences.export import export_pairs
 
     return export_pairs(_of_preferences("export", workspace, overrides), Path(folder), formats)
 
@@ -221,8 +221,8 @@ def benchmark(
 ) -> list["Point"]:
     """Cross-validated agreement across epsilons, recipes and ablations. `public` declares that the file is:
     the figures are exact, and nothing is charged. `user_column` makes the user the unit."""
-    from hushtune.preferences import sweep
-    from hushtune.preferences.settings import Embed
+    from hushtune.pipelines.preferences.benchmark import sweep
+    from hushtune.pipelines.preferences.settings import Embed
 
     if not public:
         raise BadInput("A benchmark's figures are not private. If the file is public, say so with --public.")
@@ -253,7 +253,10 @@ def _of_preferences(command: str, workspace: PathName, overrides: Overrides) -> 
 
 
 def _unit_for(name: str, workspace: PathName) -> str:
-    account, problem = ledger.find_account(vault.ledger_path(), name), "no workspace here has that data.name"
+    account, problem = (
+        accounts.find_account(vault.ledger_path(), name),
+        "no workspace here has that data.name",
+    )
     if account and account.unit == "user" and account.is_unit_asked_for:
         return account.unit
     try:

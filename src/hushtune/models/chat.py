@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-from hushtune.errors import BadInput
+from hushtune.base.errors import BadInput
 from hushtune.models import cutting
 from hushtune.models.device import best_device, keep_freed_memory, language_model_dtype
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from hushtune.errors import BadInput
+from hushtune.base.errors import BadInput
 from hushtune.models.encoder import LEAST_COSINE, Encoder, Frame, Tokens, Vectors
 
 _PLACE = "\0"

@@ -8,7 +8,7 @@ from functools import cache
 import torch
 import transformers
 
-from hushtune.errors import BadInput
+from hushtune.base.errors import BadInput
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune import means
-from hushtune.errors import HushtuneError
-from hushtune.files import digest_of
+from hushtune.base import context
+from hushtune.base.errors import HushtuneError
+from hushtune.base.files import digest_of
+from hushtune.base.progress import progress_bar
 from hushtune.models import hub
 from hushtune.models.encoder import Encoder, Tokens, Vectors
-from hushtune.progress import progress_bar
 
 # Texts are tokenized and sorted by length this many at a time, which bounds the memory for their tokens.
 _WINDOW = 2**16
@@ -25,8 +25,8 @@ Kind = Callable[[Path, int], Encoder]
 
 class Embedder:
     def __init__(self, folder: Path, max_tokens: int, kind: Kind = Encoder) -> None:
-        self._folder, self._max_tokens, self._means = folder, max_tokens, means.current()
-        self._cluster = self._means.cluster if self._means.embeds_on_cluster else None
+        self._folder, self._max_tokens, self._context = folder, max_tokens, context.current()
+        self._cluster = self._context.cluster if self._context.embeds_on_cluster else None
         self._encoder = kind(folder, max_tokens)
 
     def embed(self, prompts: Sequence[str], replies: Sequence[str]) -> Vectors:
@@ -54,16 +54,16 @@ class Embedder:
         return vectors
 
     def _kept_or_new(self, texts: list[Text], middle: bool) -> Iterator[tuple[Text, Vectors]]:
-        if (memo := self._means.vectors) is None:
+        if (cache := self._context.vectors) is None:
             for some, vectors in self._new(texts, middle):
                 yield from zip(some, vectors, strict=True)
             return
         keys = {text: digest_of([self._identity, middle, *text]) for text in texts}
         lacking = {key: text for text, key in keys.items()}
-        for key, kept in memo.found(keys.values()):
+        for key, kept in cache.found(keys.values()):
             yield lacking.pop(key), np.frombuffer(kept, np.float32)
         for some, vectors in self._new(list(lacking.values()), middle):
-            memo.keep((keys[text], vector.tobytes()) for text, vector in zip(some, vectors, strict=True))
+            cache.keep((keys[text], vector.tobytes()) for text, vector in zip(some, vectors, strict=True))
             yield from zip(some, vectors, strict=True)
 
     def _new(self, texts: list[Text], middle: bool) -> Iterator[tuple[list[Text], Vectors]]:

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
-from hushtune.errors import BadInput
+from hushtune.base.errors import BadInput
 from hushtune.models import cutting, hub
 from hushtune.models.device import best_device, hardware_of, keep_freed_memory, language_model_dtype
 from hushtune.models.quiet import quietly

@@ -16,7 +16,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from hushtune.errors import BadInput, HushtuneError
+from hushtune.base.errors import BadInput, HushtuneError
 
 T = TypeVar("T")
 R = TypeVar("R")

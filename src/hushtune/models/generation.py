@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from hushtune import means
+from hushtune.base import context
+from hushtune.base.progress import progress_bar
 from hushtune.models import chat, decoding, hub
 from hushtune.models.replies import Drafts, GreedyFirst, Replies, Sampling, whole_sentences
-from hushtune.progress import progress_bar
 
 _LONGEST_PROMPT = 1024
 # A killed run loses one batch, and a CPU is slow to write it again.
@@ -26,7 +26,7 @@ def written(
     folder: Path, adapter: Path | None, prompts: Sequence[str], sampling: Sampling
 ) -> Iterator[Drafts]:
     """Some prompts' replies at a time. An adapter is a local file, so it is not sent to a cluster."""
-    cluster = None if adapter else means.current().cluster
+    cluster = None if adapter else context.current().cluster
     with progress_bar("Writing replies", len(prompts)) as advance:
         if cluster is None:
             parts = Writer(folder, adapter).drafts(prompts, sampling)

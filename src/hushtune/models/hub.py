@@ -6,8 +6,8 @@ The local cache is asked first, so that a run with cached models opens no connec
 import json
 from pathlib import Path
 
-from hushtune.errors import BadInput
-from hushtune.files import Json, digest_of_path
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json, digest_of_path
 from hushtune.models.downloads import download
 
 

@@ -11,11 +11,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from hushtune import means
-from hushtune.errors import BadInput, HushtuneError
-from hushtune.files import Json
-from hushtune.orchestration.processes import free_port, started
-from hushtune.progress import progress_bar
+from hushtune.base import context
+from hushtune.base.errors import BadInput, HushtuneError
+from hushtune.base.files import Json
+from hushtune.base.processes import free_port, started
+from hushtune.base.progress import progress_bar
 
 Losses = list[Json]
 
@@ -41,7 +41,7 @@ class Tuning:
 
 def tune(tuning: Tuning) -> Losses:
     """Saves the adapter, and returns the loss by step."""
-    return _here(tuning, 1) if means.current().devices == 1 else _launched(tuning, means.current())
+    return _here(tuning, 1) if context.current().devices == 1 else _launched(tuning, context.current())
 
 
 def _here(tuning: Tuning, devices: int) -> Losses:
@@ -62,16 +62,16 @@ def _here(tuning: Tuning, devices: int) -> Losses:
     return losses
 
 
-def _launched(tuning: Tuning, lent: means.Means) -> Losses:
+def _launched(tuning: Tuning, given: context.Context) -> Losses:
     with tempfile.TemporaryDirectory() as scratch:
         (order := Path(scratch) / "order.json").write_text(
             json.dumps(
-                {"tuning": asdict(tuning), "checkpoints": str(lent.checkpoints or Path(scratch) / "steps")}
+                {"tuning": asdict(tuning), "checkpoints": str(given.checkpoints or Path(scratch) / "steps")}
             )
         )
         with started(
-            [*_launcher(lent.devices), "--module", __name__, str(order)],
-            env=_environment(lent.devices),
+            [*_launcher(given.devices), "--module", __name__, str(order)],
+            env=_environment(given.devices),
             stdout=subprocess.PIPE,
             text=True,
         ) as process:
@@ -132,12 +132,12 @@ def _work(order: Json, tell: Callable[[Json], None]) -> None:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(_rank())
-    lent = means.Means(
+    given = context.Context(
         checkpoints=Path(order["checkpoints"]),
         on_progress=lambda label, done, total: tell({"done": done}),
     )
     try:
-        with means.lending(lent):
+        with context.using(given):
             tell({"losses": _here(Tuning(**order["tuning"]), int(os.environ["WORLD_SIZE"]))})
     except BadInput as error:
         tell({"error": str(error)})

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from hushtune.base.progress import progress_bar
 from hushtune.models import chat, cutting
-from hushtune.progress import progress_bar
 
 _BATCH_TOKENS = 1024
 

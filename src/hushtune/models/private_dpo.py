@@ -11,13 +11,12 @@ import torch
 from opacus import GradSampleModule
 from peft import get_peft_model, get_peft_model_state_dict
 
-from hushtune.data.tables import Arrays
-from hushtune.files import Json
+from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.files import Json
 from hushtune.models import chat
 from hushtune.models.adapters import lora_config
 from hushtune.models.device import best_device
 from hushtune.models.likelihood import Exchange, exchange_of, log_likelihoods
-from hushtune.privacy.gaussian import Floats
 
 BETA = 0.1
 _LENGTH_STEP = 16

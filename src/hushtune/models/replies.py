@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hushtune.files import digest_of
+from hushtune.base.files import digest_of
 
 # A digit before the stop is taken for a list's numbering.
 _SENTENCE_END = re.compile(r"[^\d\s][.!?][\"')\]]*(?=\s|$)")

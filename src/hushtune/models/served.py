@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from hushtune import means
-from hushtune.data.dialogue import messages_of, text_of
-from hushtune.files import Json
+from hushtune.base import context
+from hushtune.base.files import Json
+from hushtune.base.progress import progress_bar
 from hushtune.models.endpoints import GENERATOR, Answer, Down, Endpoint, Rejected, Role, Unanswered
 from hushtune.models.replies import Sampling, whole_sentences
-from hushtune.progress import progress_bar
+from hushtune.readers.dialogue import messages_of, text_of
 
 _DO_SAMPLE: Json = {"extra_body": {"generation_config": '{"do_sample": true}'}}
 
@@ -28,7 +28,7 @@ class ServedWriter:
         waiting = set(prompts)
         with progress_bar("Writing replies", len(prompts)) as advance:
             try:
-                for prompt, answers in self.endpoint.each(self._varied, prompts, means.current().requests):
+                for prompt, answers in self.endpoint.each(self._varied, prompts, context.current().requests):
                     self.refused += sum(not answer.text for answer in answers)
                     self.cut_off += sum(answer.cut_off for answer in answers)
                     if answers:

@@ -11,15 +11,15 @@ from peft import PeftModel, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
-from hushtune import means
-from hushtune.errors import BadInput
-from hushtune.files import Json
+from hushtune.base import context
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.base.progress import progress_bar
 from hushtune.models import chat
 from hushtune.models.adapters import lora_config, name_base_model
 from hushtune.models.checkpoints import Checkpoints, last_checkpoint
 from hushtune.models.device import best_device, language_model_dtype
 from hushtune.models.shared_prompt import SharedPromptTrainer
-from hushtune.progress import progress_bar
 
 datasets.disable_progress_bars()
 
@@ -110,7 +110,7 @@ class Tuner:
         if phase.epochs == 0:
             return []
         with tempfile.TemporaryDirectory() as scratch:
-            kept = means.current().checkpoints
+            kept = context.current().checkpoints
             folder = (kept or Path(scratch)) / label
             config = config_type(output_dir=str(folder), **self._options(phase), **options)
             data = datasets.Dataset.from_list(rows)

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hushtune.errors import BadInput
-from hushtune.files import FORMAT, Json, check_format, make_folder, replacing
-from hushtune.home import shared_tree_around, vault_home
+from hushtune.base.errors import BadInput
+from hushtune.base.files import FORMAT, Json, check_format, make_folder, replacing
 from hushtune.operations import upkeep
-from hushtune.privacy import database
-from hushtune.privacy.ledger import NAME_PATTERN, Account, accounts_in
-from hushtune.stages import vault
+from hushtune.privacy.boundary import vault
+from hushtune.privacy.boundary.vault import shared_tree_around, vault_home
+from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger.accounts import NAME_PATTERN, Account, accounts_in
 
 Removals = dict[str, list[str]]
 

@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from hushtune.datastore import removals
-from hushtune.errors import Refused
-from hushtune.files import replacing
+from hushtune.base.errors import Refused
+from hushtune.base.files import replacing
 from hushtune.operations import archives, upkeep
-from hushtune.privacy import database
-from hushtune.privacy.amendments import forfeit, revoke_approvals
-from hushtune.privacy.ledger import Account, accounts_in, log
-from hushtune.stages import vault
+from hushtune.pipelines.datastore import removals
+from hushtune.privacy.boundary import vault
+from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger.accounts import Account, accounts_in
+from hushtune.privacy.ledger.amendments import mark_restored
 
 _POLL_SECONDS = 0.5
 # Under DVC or Prefect no lock is held between two stages. After so long, no stage is coming.
@@ -81,21 +81,10 @@ def restore(archive: Path) -> int | None:
             return sum(_repair(account, saved.parent) for account in accounts_in(ledger))
         for account in accounts_in(saved):
             copy_files(account, ledger.parent)
-            _distrust(account)
-        with database.transaction(saved, write=True) as db:
-            db.execute("UPDATE vault SET restored = 1")
+        mark_restored(saved)
         # The ledger comes last: until it is there, a restore that was cut short can simply be repeated.
         _copy(saved, ledger)
     return None
-
-
-def _distrust(account: Account) -> None:
-    """Since the backup, approvals may have been used and unfinished releases drawn."""
-    revoke_approvals(account)
-    releases = account.releases()
-    with database.transaction(account.path, write=True) as db:
-        forfeit(db, account.id, releases)
-        log(db, account.id, "restore", "from a backup; later charges are not in this ledger")
 
 
 def _check_nothing_ignored(saved: Path, ledger: Path) -> None:

@@ -3,14 +3,14 @@
 from itertools import product
 from pathlib import Path
 
-from hushtune.errors import Refused
-from hushtune.files import remove
-from hushtune.privacy import database
+from hushtune.base.errors import Refused
+from hushtune.base.files import remove
 from hushtune.privacy.accounting import epsilon_of
-from hushtune.privacy.amendments import revoke_approvals
+from hushtune.privacy.boundary import releases, snapshots, vault
 from hushtune.privacy.events import GaussianEvent
-from hushtune.privacy.ledger import Account, Release, accounts_in, log
-from hushtune.stages import releases, snapshots, vault
+from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger.accounts import Account, Release, accounts_in
+from hushtune.privacy.ledger.amendments import note, revoke_approvals
 
 
 def verify() -> list[str]:
@@ -58,13 +58,12 @@ def purge(account: Account) -> None:
         # A site's message holds only a part of the noise. An unfinished release must resend its own.
         done = [r.id for r in account.releases() if r.sha256 and "round" not in r.description]
         sent = [pattern for run in done for pattern in (f"{run}-*", f"checkpoints/{run}")]
-        for shelf, pattern in product(
-            vault.shelves_of(account), ("*.snapshot*", "*.stamp", "vectors", "private.log", *sent)
+        for site_folder, pattern in product(
+            vault.site_folders_of(account), ("*.snapshot*", "*.stamp", "vectors", "private.log", *sent)
         ):
-            for path in shelf.glob(pattern):
+            for path in site_folder.glob(pattern):
                 remove(path)
-        with database.transaction(account.path, write=True) as db:
-            log(db, account.id, "purge", "snapshots, intermediates and the private log")
+        note(account, "purge", "snapshots, intermediates and the private log")
 
 
 def _overspending(account: Account) -> list[str]:

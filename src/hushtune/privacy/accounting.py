@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
 
-from hushtune.errors import BadInput
+from hushtune.base.errors import BadInput
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 
 LEAST_NOISE, MOST_NOISE = 0.05, 1e7

@@ -12,11 +12,12 @@ from functools import partial
 import numpy as np
 from scipy.stats import beta
 
+from hushtune.base.arrays import Floats
+from hushtune.base.progress import progress_bar
 from hushtune.privacy.accounting import epsilon_of, round_up
 from hushtune.privacy.events import GaussianEvent
-from hushtune.privacy.gaussian import Floats, Gaussian, spending
+from hushtune.privacy.mechanisms.gaussian import Gaussian, spending
 from hushtune.privacy.noise import Noise
-from hushtune.progress import progress_bar
 
 CONFIDENCE = 0.95
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from hushtune.privacy.gaussian import Floats
-from hushtune.privacy.noise import Integers
+from hushtune.base.arrays import Floats, Integers
 
 B = TypeVar("B")
 R = TypeVar("R")

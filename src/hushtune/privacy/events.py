@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, fields
 from typing import ClassVar
 
-from hushtune.errors import Refused
-from hushtune.files import Json
+from hushtune.base.errors import Refused
+from hushtune.base.files import Json
 
 KIND = "poisson-gaussian/1"
 

@@ -12,8 +12,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+from hushtune.base.arrays import Flags, Integers
 
 SIGMA = 2**24
 # Beyond this the Gaussian's mass is under 1e-3500, and a square would overflow 64 bits.

@@ -1,0 +1,128 @@
+"""Durable writes, digests, and JSON documents that carry a format version."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hushtune.base.errors import BadInput, Refused
+
+FORMAT = 1
+
+Json = dict[str, Any]
+
+
+def random_id() -> str:
+    return secrets.token_hex(16)
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """After a crash, `path` holds all of its old content or all of the new. The caller holds a lock."""
+    make_folder(path.parent)
+    # A fixed name, so that the next write clears away what a killed one left.
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        partial.unlink(missing_ok=True)
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync(path.parent)
+
+
+def write_durably(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as file:
+        file.write(content)
+
+
+def make_folder(folder: Path) -> None:
+    """With its parents, so that a power cut loses none of them."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sync_tree(folder: Path) -> None:
+    """For what a library wrote."""
+    for path in (*folder.rglob("*"), folder, folder.parent):
+        _sync(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_if_changed(path: Path, content: bytes) -> None:
+    if not (path.is_file() and path.read_bytes() == content):
+        write_durably(path, content)
+
+
+def write_document(path: Path, document: Json) -> None:
+    text = json.dumps({"format": FORMAT, **document}, indent=2, ensure_ascii=False, allow_nan=False)
+    write_if_changed(path, f"{text}\n".encode())
+
+
+def read_document(path: Path) -> Json:
+    try:
+        document = json.loads(path.read_bytes())
+    except ValueError:
+        document = None
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        raise BadInput(f"{path} is damaged: it is not a JSON document with a format version.")
+    check_format(document.pop("format"), path)
+    return document
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT:
+        raise Refused(
+            f"{path} has format {version}, and this hushtune reads up to {FORMAT}. Upgrade hushtune."
+        )
+
+
+def digest_of(value: Any) -> str:
+    """The same for equal JSON values, in whatever order their keys were written."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def digest_of_path(path: Path) -> str:
+    """The content of a file, or of every visible file under a folder."""
+    if path.is_dir():
+        names = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
+        visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+        return digest_of({name.as_posix(): digest_of_path(path / name) for name in visible})
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def put_in_place(new: Path, path: Path) -> None:
+    """Replaces a file or a folder by one that is whole, on the same file system."""
+    if new.is_dir() or path.is_dir():
+        remove(old := path.with_name(f".{path.name}.old"))
+        if path.exists():
+            path.rename(old)
+        new.rename(path)
+        remove(old)
+    else:
+        new.replace(path)

@@ -1,0 +1,182 @@
+"""Reading `params.yaml`: YAML 1.2, strict types and `--set` overrides."""
+
+import copy
+import difflib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, SequenceNode
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+
+_LONGEST_SHOWN = 80
+
+
+class Section(BaseModel):
+    """Settings are public: always safe to log or hash."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
+
+
+S = TypeVar("S", bound=Section)
+
+
+def read_params(path: Path, overrides: Mapping[str, Any]) -> Json:
+    try:
+        params = parse_yaml(path.read_text("utf-8"), path.name)
+    except FileNotFoundError:
+        raise BadInput(f"{path.parent} has no params.yaml. To make a workspace: hushtune init DIR") from None
+    except (OSError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path} cannot be read: {error}") from None
+    if not isinstance(params, dict):
+        raise BadInput(f"{path.name} must hold keys and values.")
+    for key, value in overrides.items():
+        assign(params, key, copy.deepcopy(value))
+    return params
+
+
+def shown(value: Any) -> str:
+    """For a message. A list, a mapping or a long text may be data that was passed by mistake."""
+    if isinstance(value, str) and (len(value) > _LONGEST_SHOWN or "\n" in value):
+        return "a long text"
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a mapping"
+    return repr(value)
+
+
+def typed(value: Any) -> str:
+    """As `--set` takes it, but for what `shown` would not show."""
+    if isinstance(value, str) and re.fullmatch(r"[\w./~-]+", value) and parse_yaml(value, "--set") == value:
+        return value
+    text = json.dumps(value, default=str)
+    return text if len(text) <= _LONGEST_SHOWN else "..."
+
+
+class Unquoted(str):
+    """A category that YAML would take for a number, and then spell in another way, as with 02116 or 3.10."""
+
+
+class _Constructor(SafeConstructor):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        for key, values in node.value if isinstance(node, MappingNode) else ():
+            for item in values.value if key.value == "values" and isinstance(values, SequenceNode) else ():
+                if type(number := self.construct_object(item)) in (int, float) and str(number) != item.value:
+                    self.constructed_objects[item] = Unquoted(item.value)
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        return yaml.load(text)
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        problem = " ".join(str(getattr(error, "problem", None) or error).split())
+        raise BadInput(f"{source}{place} is not valid YAML: {problem}") from None
+
+
+def parse_overrides(assignments: Iterable[str]) -> Json:
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (key and equals):
+            raise BadInput(f"--set takes key=value, not {assignment!r}.")
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}")
+    return overrides
+
+
+def assign(params: Json, key: str, value: Any) -> None:
+    *sections, leaf = key.split(".")
+    for section in sections:
+        if params.get(section) is None:
+            params[section] = {}
+        params = params[section]
+        if not isinstance(params, dict):
+            raise BadInput(f"{key} cannot be set: {section} is not a section.")
+    params[leaf] = value
+
+
+def validate(schema: type[S], params: Json) -> S:
+    try:
+        return schema.model_validate(params)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one, and is the better clue.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    key = ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        raise BadInput(_unknown_key(schema, key, first["input"]))
+    if first["type"] == "missing":
+        raise BadInput(f"The setting {key} is missing.")
+    if first["type"] == "value_error":
+        raise BadInput(str(first["ctx"]["error"]))
+    reason = "should hold keys and values" if first["type"] == "model_type" else first["msg"]
+    if first["type"] == "too_long":
+        raise BadInput(
+            f"{key} lists {len(first['input']):,}, and the limit is {first['ctx']['max_length']:,}."
+        )
+    raise BadInput(
+        f"{key} is {shown(first['input'])}, but it {reason.removeprefix('Input ').removeprefix('String ')}."
+    )
+
+
+def _unknown_key(schema: type[Section], key: str, value: Any) -> str:
+    while isinstance(value, dict) and value:
+        inner, value = next(iter(value.items()))
+        key = f"{key}.{inner}"
+    known = keys_of(schema)
+    same_leaf = [name for name in known if name.endswith(f".{key}")]
+    nearest = (same_leaf or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
+    return f"There is no setting {key!r}. Did you mean {nearest}?"
+
+
+def keys_of(schema: type[Section]) -> list[str]:
+    keys = []
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            keys += [f"{name}.{key}" for key in keys_of(field.annotation)]
+        else:
+            keys.append(name)
+    return keys
+
+
+def value_of(settings: Section, key: str) -> Any:
+    value: Any = settings
+    for part in key.split("."):
+        if isinstance(value, dict):
+            value = value.get(part)
+        else:
+            value = value[int(part)] if isinstance(value, list) else getattr(value, part)
+    return value
+
+
+def default_of(settings: Section, key: str) -> Any:
+    section, _, leaf = key.rpartition(".")
+    return type(value_of(settings, section) if section else settings).model_fields[leaf].default
+
+
+def values_of(settings: Section, keys: Iterable[str]) -> Json:
+    return {key: value_of(settings, key) for key in keys}
+
+
+def restricted(settings: S, keys: Iterable[str]) -> S:
+    """A copy that holds only `keys`, so that a stage cannot read a setting that its cache key misses.
+
+    A list or a mapping stays whole if a key names a part of it.
+    """
+    view, wanted = copy.deepcopy(settings), [f"{key}." for key in keys]
+    for key in keys_of(type(settings)):
+        if any(name.startswith(f"{key}.") for name in wanted):
+            continue
+        section, _, leaf = key.rpartition(".")
+        del vars(value_of(view, section) if section else view)[leaf]
+    return view

@@ -1,1 +1,0 @@
-"""Readers, schemas and exports."""

@@ -1,0 +1,1 @@
+"""What runs any pipeline: stages, workspaces, plans, the preflight and DVC."""

@@ -1,0 +1,68 @@
+"""Which snapshot a workspace runs on."""
+
+from dataclasses import replace
+
+from hushtune.base.errors import BadInput
+from hushtune.engine import billing, ingest
+from hushtune.engine.workspace import Workspace
+from hushtune.privacy.boundary import snapshots
+from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.ledger.accounts import Account
+from hushtune.readers.sources import is_there
+
+CHANGED = (
+    "The private file has changed. The run stays on the snapshot, which holds the records as they were. "
+    "To move to the new content, at a new charge: hushtune approve --refresh"
+)
+GONE = "The private file is not there. The run stays on this workspace's snapshot, which is in the vault."
+PAID_BEFORE = "The ledger has paid for these settings before, which hushtune.lock did not know."
+
+
+def choose(workspace: Workspace, account: Account, refresh: bool = False) -> Snapshot:
+    """The snapshot to run on. It stores nothing.
+
+    A workspace stays on the last snapshot that it paid for, or on a refreshed one whose approval still
+    waits. Until it has either, it follows the file.
+    """
+    if refresh:
+        return ingest.from_file(workspace, account)
+    if held := _held(workspace, account):
+        return _beside_the_file(workspace, account, held)
+    present = ingest.from_file(workspace, account)
+    paid = None if snapshots.is_paid(account, present) else _paid_unseen(workspace, account)
+    return replace(paid, notes=(PAID_BEFORE, CHANGED)) if paid else present
+
+
+def _held(workspace: Workspace, account: Account) -> Snapshot | None:
+    current, previous = (ingest.pinned(workspace, account, role) for role in ("snapshot", "previous"))
+    if current and workspace.pin().get("refreshed") == current.id and snapshots.is_approved(account, current):
+        return current
+    return next((each for each in (current, previous) if each and snapshots.is_paid(account, each)), None)
+
+
+def _beside_the_file(workspace: Workspace, account: Account, held: Snapshot) -> Snapshot:
+    is_same = workspace.pin().get("file") == workspace.settings.data.private
+    if is_same and not (workspace.pipeline.has_sites or is_there(workspace.private)):
+        return replace(held, notes=(GONE,))
+    if ingest.stamped(workspace, account) == held.fingerprint:
+        return held
+    try:
+        present = ingest.from_file(workspace, account)
+    except BadInput as error:
+        # It may be the very file that was paid for, which an earlier version read less strictly.
+        if not is_same:
+            raise
+        return replace(held, notes=(f"{error} The run stays on this workspace's snapshot.",))
+    return present if present.id == held.id else replace(held, notes=(CHANGED,))
+
+
+def _paid_unseen(workspace: Workspace, account: Account) -> Snapshot | None:
+    """The latest with a release for these settings, among the charges that the lock file has not seen."""
+    seen = {charge["id"] for charge in workspace.pin().get("budget", {}).get("charges", ())}
+    for snapshot in (
+        each for each in reversed(snapshots.all_of(account)) if snapshots.is_paid(account, each)
+    ):
+        needed = billing.needed_releases(workspace, account, snapshot).values()
+        if any(release.charge and release.charge not in seen for release in needed):
+            return snapshot
+    return None

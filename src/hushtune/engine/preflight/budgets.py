@@ -1,0 +1,130 @@
+"""Whether records that are about to be paid for have been paid for under another name."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.engine import site_setup
+from hushtune.engine.preflight.findings import Finding, PrivateData
+from hushtune.engine.preflight.likeness import NOT_TEXT, shares_table, shares_texts, texts_in
+from hushtune.engine.stage import INGEST, imported
+from hushtune.engine.workspace import Workspace
+from hushtune.privacy.boundary import snapshots, vault
+from hushtune.privacy.boundary.checks import SECOND_BUDGET
+from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
+from hushtune.readers.sources import located, overlap
+from hushtune.sites.site import records_in
+
+# A shorter record, such as a word of thanks, says nothing about whose it is.
+_TELLING = 35
+
+
+def with_copies(private: Sequence[PrivateData], is_table: bool, ours: Collection[str]) -> Iterator[Finding]:
+    """Against the copies in this machine's vault. `ours` names the budgets that pay for this plan."""
+    accounts = accounts_in(vault.ledger_path())
+    own_folders = {
+        site_folder for a in accounts if a.name in ours for site_folder in vault.site_folders_of(a)
+    }
+    parts = with_their_union([data.records for data in private])
+    for other in (account for account in accounts if account.name not in ours and _has_spent(account)):
+        are_tables = is_table and any(
+            r.description["mechanism"].startswith("tables.") for r in other.releases()
+        )
+        shares = shares_table if are_tables else _shares_text
+        if any(shares(part, copy) for copy in copies_of(other, own_folders) for part in parts):
+            yield _finding(other.name)
+
+
+def without_copies(
+    workspace: Workspace, private: Sequence[PrivateData], ours: Collection[str]
+) -> Iterator[Finding]:
+    """After a purge, a restore or a change of vault, there is only a fingerprint, or the file's name."""
+    for other in accounts_in(vault.ledger_path()):
+        if other.name not in ours and _has_spent(other) and not _has_copies(other):
+            prints = {snapshots.fingerprint_of(other, r) for r in _readings(workspace, private, other)}
+            if any(snapshot.fingerprint in prints for snapshot in _paid(other)):
+                yield _finding(other.name)
+    for name, pin in workspace.pins().items():
+        known = find_account(vault.ledger_path(), name)
+        if name in ours or name.startswith("sample-") or (known and _has_copies(known)):
+            continue
+        has_spent = pin.get("budget", {}).get("charges")
+        if has_spent and "file" in pin and overlap(located(pin["file"], workspace.root), workspace.private):
+            yield _finding(name)
+
+
+def _finding(name: str) -> Finding:
+    return Finding(
+        SECOND_BUDGET,
+        f"The budget of {name} has spent on the same records, and for people in both the epsilons add up. "
+        f"Set data.name to {name}. If its cap is reached: hushtune budget raise {name} --epsilon NEW "
+        "--reason TEXT.",
+    )
+
+
+def _has_spent(account: Account) -> bool:
+    return not account.is_sample and bool(account.budget().charges)
+
+
+def _paid(account: Account) -> list[Snapshot]:
+    return [snapshot for snapshot in snapshots.all_of(account) if snapshots.is_paid(account, snapshot)]
+
+
+def _has_copies(account: Account) -> bool:
+    paths = [snapshots.path_of(account, snapshot) for snapshot in _paid(account)]
+    return bool(paths) and all(path.exists() for path in paths)
+
+
+def copies_of(account: Account, but: Collection[Path] = ()) -> Iterator[list[Json]]:
+    """The records of each paid snapshot that the vault still has, but for those in the given folders."""
+    for snapshot in _paid(account):
+        # A federation's snapshot only names those of its sites.
+        if (records := snapshots.stored_records(account, snapshot)) and set(records[0]) != {
+            "site",
+            "snapshot",
+        }:
+            yield records
+    site_folders = (site_folder for site_folder in vault.site_folders_of(account) if site_folder not in but)
+    parts = [
+        records_in(path.read_bytes())
+        for site_folder in site_folders
+        for path in site_folder.glob("*.snapshot")
+    ]
+    yield from with_their_union(parts) if _has_spent(account) else ()
+
+
+def with_their_union(parts: list[list[Json]]) -> list[list[Json]]:
+    """A copy may be of one site's rows, or of the table that was dealt to them."""
+    return [*parts, list(chain.from_iterable(parts))] if len(parts) > 1 else parts
+
+
+def _shares_text(ours: list[Json], theirs: list[Json]) -> bool:
+    if not _wholes(ours).isdisjoint(_wholes(theirs)):
+        return True
+    return shares_texts(texts_in(ours).own, texts_in(theirs), one_is_enough=True)
+
+
+def _wholes(records: list[Json]) -> set[str]:
+    """Without the label or the unit: two exports of one table may number their users differently."""
+    wholes = ("\n".join(str(r[field]) for field in sorted(r) if field not in NOT_TEXT) for r in records)
+    return {whole for whole in wholes if len(whole) >= _TELLING}
+
+
+def _readings(workspace: Workspace, private: Sequence[PrivateData], other: Account) -> Iterator[list[Json]]:
+    """A fingerprint covers the users as the other budget reads them."""
+    if workspace.pipeline.has_sites:
+        yield site_setup.as_identified(other, {data.site: data.records for data in private})
+    yield from (data.records for data in private)
+    if (column := other.budget().user_column) != workspace.user_column and not workspace.pipeline.has_sites:
+        settings = workspace.settings
+        changes = {
+            "privacy": settings.privacy.model_copy(update={"unit": other.unit}),
+            "data": settings.data.model_copy(update={"user_column": column or settings.data.user_column}),
+        }
+        with suppress(BadInput):
+            read = imported(workspace.pipeline.stage(INGEST).function)
+            yield read(settings.model_copy(update=changes), workspace.private)

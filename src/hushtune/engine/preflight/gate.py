@@ -1,0 +1,171 @@
+"""The preflight's three gates: before a charge, before a public input is used, and with no budget."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import digest_of
+from hushtune.base.formats import holds_all
+from hushtune.engine import ingest, site_setup, unprotected
+from hushtune.engine.preflight import exposure, private_data, public_inputs, stores, waivers
+from hushtune.engine.preflight.findings import Finding, PrivateData
+from hushtune.engine.preflight.public_inputs import PublicInput
+from hushtune.engine.preflight.refusal import Asker
+from hushtune.engine.workspace import Workspace
+from hushtune.privacy.boundary import snapshots, vault
+from hushtune.privacy.boundary.checks import CHECKS, OUTDATED, PUBLIC_INPUT, REPEATED_IDS, STORE_OWNER
+from hushtune.privacy.boundary.guard import guarded_in
+from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.boundary.vault import create_vault, vault_home
+from hushtune.privacy.ledger.accounts import Account, Bill
+from hushtune.readers.sources import OnHub, is_there, place_of
+
+T = TypeVar("T")
+
+
+def before_charge(
+    workspace: Workspace, account: Account, snapshot: Snapshot, bill: Bill, asker: Asker, pays: bool = False
+) -> None:
+    """Raises unless the plan may be paid for. A run that `pays` needs its approval too."""
+    _check_writable(workspace)
+    account.check_cap(bill)
+    is_approved = account.has_approved(bill)
+    present = check_not_outdated(workspace, account, snapshot, is_approved)
+    if account.is_sample:
+        before_public_use(workspace, account, asker)
+        return
+    if pays:
+        # Or a run that nobody approved would tell its log whether the records pass.
+        account.check(bill)
+    plan, inputs = bill.digest[:16], public_inputs.read(workspace, account.secret)
+    findings = _guarded(account, lambda: list(_of_plan(workspace, account, present, inputs)))
+    if account.is_unit_asked_for or workspace.asks_for_unit:
+        findings = [finding for finding in findings if finding.check is not REPEATED_IDS]
+    # A plan's waiver goes with its approval, when that is used or revoked.
+    waived = {(check, scope) for check, scope in waivers.given(account) if scope != plan or is_approved}
+    asker.hear((f._replace(scope=f.scope or plan) for f in findings), waived, workspace.command)
+    if not asker.only_looks:
+        _record(account, asker, inputs, plan)
+        public_inputs.clear(workspace, account, inputs)
+
+
+def check_not_outdated(
+    workspace: Workspace, account: Account, snapshot: Snapshot, is_approved: bool
+) -> Snapshot:
+    """A new charge reads the present file, which it returns. Once approved, the file may go on growing."""
+    try:
+        present = snapshot if snapshot.records is not None else ingest.from_file(workspace, account)
+    except BadInput as error:
+        raise type(error)(f"{error} A new charge reads the present file.") from None
+    if present.fingerprint != snapshot.fingerprint and not (
+        is_approved and _has_only_grown(workspace, account, snapshot, present)
+    ):
+        text = (
+            "The private file has changed since this workspace's snapshot, which may hold people who have "
+            f"left it. A new charge reads the present file: {workspace.command('approve', refresh=True)}"
+        )
+        Asker().hear([Finding(OUTDATED, text)], (), workspace.command)
+    return present
+
+
+def before_public_use(workspace: Workspace, account: Account | None, asker: Asker) -> None:
+    """Public inputs are compared with the private data once for each content, and before each charge."""
+    if asker.allowed.checks and account is None:
+        raise BadInput("A waiver goes in the ledger, and this vault holds no budget for the data set.")
+    inputs = public_inputs.read(workspace, account.secret if account else "")
+    new = public_inputs.uncleared(workspace, account, inputs) if account else inputs
+    held = _readable(workspace, account) if new else []
+    found = public_inputs.findings(workspace, new, held)
+    # With nothing private on it, a colleague's machine gets no vault.
+    findings = _guarded(account, lambda: list(found)) if vault_home().exists() else list(found)
+    asker.hear(findings, waivers.given(account) if account else (), workspace.command)
+    if account and not asker.only_looks:
+        _record(account, asker, inputs, None)
+        public_inputs.clear(workspace, account, new if held else [])
+
+
+def before_unprotected(workspace: Workspace, asker: Asker) -> None:
+    unprotected.check_no_budget(workspace)
+    folder, files, name = (
+        unprotected.folder_of(workspace),
+        workspace.all_private,
+        workspace.settings.data.name,
+    )
+    if name.startswith("sample-"):
+        asker.hear(stores.beyond_sample(name, files), (), workspace.command)
+        return
+    asker.hear(
+        private_data.feed_of(workspace.pipeline.name).unprotected(workspace.params), (), workspace.command
+    )
+    inputs, scope = public_inputs.read(workspace, ""), digest_of(list(map(str, files)))[:16]
+    held = _guarded(None, lambda: private_data.here(workspace)) if inputs else []
+    findings = [
+        *(finding._replace(scope=scope) for finding in exposure.tracked(files, workspace.root)),
+        *stores.of_another_workspace(workspace),
+        *_guarded(None, lambda: list(public_inputs.findings(workspace, inputs, held))),
+    ]
+    asker.hear(findings, waivers.given(folder), workspace.command)
+    if not asker.only_looks:
+        with unprotected.sole_access(folder):
+            _record(folder, asker, inputs, scope)
+            stores.claim(workspace, by_force=STORE_OWNER in asker.allowed.checks)
+
+
+def _of_plan(
+    workspace: Workspace, account: Account, present: Snapshot, inputs: Sequence[PublicInput]
+) -> Iterator[Finding]:
+    yield from private_data.feed_of(workspace.pipeline.name).in_settings(workspace.settings)
+    yield from exposure.tracked(workspace.all_private, workspace.root)
+    if held := private_data.here(workspace, present.records):
+        yield from private_data.screened_here(workspace, held)
+    yield from public_inputs.findings(workspace, inputs, held)
+    if workspace.pipeline.has_sites and (nodes := site_setup.sites_with_nodes(workspace)):
+        screen = partial(private_data.screened_at_node, workspace.settings)
+        with site_setup.sites_of(workspace, vault.folder_of(account), screen=screen) as sites:
+            yield from (Finding(CHECKS[name], text) for name, text in sites.screen(nodes))
+
+
+def _has_only_grown(workspace: Workspace, account: Account, snapshot: Snapshot, present: Snapshot) -> bool:
+    if (before := snapshots.stored_records(account, snapshot)) is None:
+        return False
+    if not workspace.pipeline.has_sites:
+        return holds_all(present.records or [], before)
+    with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
+        return sites.still_have(before)
+
+
+def _readable(workspace: Workspace, account: Account | None) -> list[PrivateData]:
+    """A file that cannot be read stops the run, unless the vault has a copy to compare with."""
+    # A colleague's machine is not to fetch the private data.
+    is_remote = isinstance(place_of(workspace.private), OnHub)
+    if account is None and (is_remote or not any(map(is_there, workspace.all_private))):
+        return []
+    try:
+        return _guarded(account, lambda: private_data.here(workspace))
+    except BadInput:
+        if account and any(snapshots.is_paid(account, each) for each in snapshots.all_of(account)):
+            return []
+        raise
+
+
+def _guarded(account: Account | None, work: Callable[[], T]) -> T:
+    create_vault()
+    return guarded_in(vault.folder_of(account) if account else vault_home(), "preflight", work)
+
+
+def _record(holder: Account | Path, asker: Asker, inputs: Sequence[PublicInput], scope: str | None) -> None:
+    """Whether or not the check found anything: that would be a fact about the records."""
+    for check in asker.allowed.checks:
+        for each in [given.scope for given in inputs] if check is PUBLIC_INPUT else filter(None, [scope]):
+            waivers.record(holder, check, each, asker.allowed.reason)
+
+
+def _check_writable(workspace: Workspace) -> None:
+    out = workspace.root / "out"
+    folders = [workspace.root, workspace.root / ".hushtune", out, *filter(Path.is_dir, out.rglob("*"))]
+    for folder in folders:
+        if os.path.lexists(folder) and not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+            raise BadInput(f"{folder} is not a folder that can be written, so nothing was spent.")

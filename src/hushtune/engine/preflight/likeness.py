@@ -1,0 +1,120 @@
+"""Whether two sets of records share more than chance explains.
+
+Unrelated files share greetings, and unrelated tables share common rows. To refuse those would make the
+operator prune a public file by what the private one holds.
+"""
+
+import json
+import math
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from hushtune.base.files import Json
+from hushtune.base.formats import TYPE_NOTE
+from hushtune.readers.cells import key_of
+from hushtune.readers.dialogue import user_turns
+
+NOT_TEXT = ("user", "record", "", TYPE_NOTE, "label")
+_REPLIES = ("chosen", "rejected")
+
+PREFIX = 200
+"""A probe is so many characters of its text."""
+# In characters: a greeting, a phrase that many people type, and a text that only one would.
+_GREETING, _STOCK_PHRASE, _TELLING = 12, 40, 75
+_DEVIATIONS = 5
+# In characters. Texts that start alike for so long are the same.
+_COMPARED = 200_000
+
+
+class Texts(NamedTuple):
+    own: set[str]
+    """What people wrote."""
+    others: set[str]
+    """Replies and targets, and the starts of long texts."""
+
+
+def texts_in(records: Iterable[Json]) -> Texts:
+    own, others = set[str](), set[str]()
+    for record in records:
+        for field, value in record.items():
+            if field == "targets" and str(value).startswith('["'):
+                others.update(json.loads(value))
+            elif isinstance(value, str) and field not in NOT_TEXT:
+                (others if field in _REPLIES else own).update(
+                    user_turns(value) if field == "prompt" else [value]
+                )
+    others |= {text[:PREFIX] for text in own | others if len(text) > PREFIX}
+    return Texts(*({_gist(text) for text in texts} - {""} for texts in (own, others)))
+
+
+def shares_texts(ours: set[str], theirs: Texts, one_is_enough: bool) -> bool:
+    shared = ours & theirs.own | ours & theirs.others
+    if not shared:
+        return False
+    fewest, lengths = min(len(ours), len(theirs.own)), list(map(len, shared))
+    return (
+        (one_is_enough and max(lengths) >= _TELLING)
+        or shared == ours
+        or len(shared) > max(2, fewest / 2)
+        or sum(length > _GREETING for length in lengths) >= max(5, fewest / 10)
+        or sum(length > _STOCK_PHRASE for length in lengths) >= max(3, fewest / 100)
+    )
+
+
+def shares_table(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
+    """On the columns that both have, under one name or with the very same values."""
+    if not (ours and theirs and (columns := _common_columns(ours, theirs))):
+        return False
+    return shares_rows(
+        Counter(tuple(row.get(name) for name in columns) for row in ours),
+        Counter(tuple(row.get(name) for name in columns.values()) for row in theirs),
+    )
+
+
+def shares_rows(one: Counter[Hashable], other: Counter[Hashable]) -> bool:
+    fewer, more = sorted((one, other), key=Counter.total)
+    if not (shared := (fewer & more).total()):
+        return False
+    if fewer == more and (len(fewer) >= 4 or len(fewer) == fewer.total() > 1):
+        return True
+    # Good and Turing: a new row is among known ones about as often as a known one is among the rest.
+    by_chance = sum(count for count in more.values() if count > 1) / more.total()
+    if shared >= (8 if by_chance else 4) and shared / fewer.total() > by_chance + 0.5:
+        return True
+    return _excess_of_pairs(fewer, more)
+
+
+def _excess_of_pairs(one: Counter[Hashable], other: Counter[Hashable]) -> bool:
+    """Of two equal rows, copies put one on each side more often than samples of one population do.
+
+    In samples, the t copies of a row fall to the sides binomially, which gives the mean and the variance.
+    """
+    pq = one.total() * other.total() / (one.total() + other.total()) ** 2
+    excess = variance = 0.0
+    for row, t in (one + other).items():
+        if t > 1:
+            excess += one[row] * other[row] / (t - 1) - t * pq
+            variance += t * pq * (1 - 2 * pq + (t - 2) * (1 - 4 * pq)) / (t - 1)
+    # With a few pairs the normal law is no guide.
+    return excess > max(8, _DEVIATIONS * math.sqrt(variance))
+
+
+def _common_columns(ours: Sequence[Json], theirs: Sequence[Json]) -> dict[str, str]:
+    names = {key_of(name): name for name in theirs[0] if name.strip()}
+    common = {name: names.pop(key_of(name)) for name in ours[0] if name.strip() and key_of(name) in names}
+    if len(ours) == len(theirs):
+        renamed = {_values(theirs, name): name for name in names.values()}
+        for name in ours[0].keys() - common.keys() - {"", TYPE_NOTE}:
+            if other := renamed.pop(_values(ours, name), None):
+                common[name] = other
+    return common
+
+
+def _values(rows: Sequence[Json], name: str) -> frozenset[tuple[object, int]]:
+    return frozenset(Counter(row.get(name) for row in rows).items())
+
+
+def _gist(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text[:_COMPARED]).casefold().split())

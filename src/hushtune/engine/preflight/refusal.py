@@ -1,0 +1,55 @@
+"""From findings to one refusal, which says no more than its reader may know."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+
+from hushtune.base.errors import BadInput, Refused
+from hushtune.engine.preflight.findings import Finding
+from hushtune.engine.preflight.waivers import Allowed
+from hushtune.privacy.boundary.checks import WARNING, Check
+
+_WITHHELD = "The preflight refuses this run. To see why, on your own screen: hushtune plan"
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Who meets the preflight. By default DVC or Prefect, whose logs are kept and shared."""
+
+    is_operator: bool = False
+    allowed: Allowed = field(default_factory=Allowed)
+    only_looks: bool = False
+    """As `plan` does: nothing is noted in the vault."""
+    refresh: bool = False
+
+    def hear(
+        self, findings: Iterable[Finding], waived: Collection[tuple[str, str]], command: Callable[..., str]
+    ) -> None:
+        """Raises unless all of them are waived. `command` spells a command of the workspace."""
+        unwaived = []
+        for finding in dict.fromkeys(findings):
+            if finding.check is WARNING:
+                if self.is_operator:
+                    warnings.warn(f"{finding.text} This warning is not private.", stacklevel=2)
+            elif (
+                finding.check not in self.allowed.checks and (finding.check.name, finding.scope) not in waived
+            ):
+                unwaived.append(finding)
+        if not unwaived:
+            return
+        if not self.is_operator and not (unwaived := [f for f in unwaived if not f.check.is_private]):
+            raise Refused(_WITHHELD)
+        checks = list(dict.fromkeys(finding.check for finding in unwaived))
+        error = BadInput if any(check.is_bad_input for check in checks) else Refused
+        raise error(" ".join([*map(_named, unwaived), *self._ending(checks, command)]))
+
+    def _ending(self, checks: list[Check], command: Callable[..., str]) -> list[str]:
+        ending = ["This refusal is not private."] * any(check.is_private for check in checks)
+        if all(check.can_be_waived for check in checks):
+            names = [check.name for check in dict.fromkeys([*self.allowed.checks, *checks])]
+            ending.append(f"If you know better: {command('approve', self.refresh, names)}")
+        return ending
+
+
+def _named(finding: Finding) -> str:
+    return f"[{finding.check.name}] {finding.text}" if finding.check.can_be_waived else finding.text

@@ -1,0 +1,70 @@
+"""Data with no budget lies in the vault under its name, where any workspace with that name would meet it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hushtune.base.files import read_document, write_document
+from hushtune.engine import unprotected
+from hushtune.engine.preflight.findings import Finding
+from hushtune.engine.preflight.samples import is_sample
+from hushtune.engine.receipts import is_done, read_receipt
+from hushtune.engine.stage import INGEST
+from hushtune.engine.workspace import Workspace
+from hushtune.privacy.boundary.checks import SAMPLE, STORE_OWNER
+from hushtune.privacy.boundary.vault import vault_home
+from hushtune.readers.sources import OnHub, Source, place_of
+
+_OWNER = "owner.json"
+
+
+def beyond_sample(name: str, sources: Sequence[Source]) -> Iterator[Finding]:
+    if not all(map(is_sample, sources)):
+        yield Finding(
+            SAMPLE,
+            f"Every workspace with the sample shares {name}, so it takes only the bundled sample. Give your "
+            "data its own data.name.",
+        )
+
+
+def of_another_workspace(workspace: Workspace) -> Iterator[Finding]:
+    if not _is_ours(workspace) and not unprotected.is_current(workspace, workspace.pipeline.stage(INGEST)):
+        owner = _owner(workspace).get("workspace", "another workspace")
+        yield Finding(
+            STORE_OWNER,
+            f"The vault holds other data under the name {workspace.settings.data.name}, from {owner}, and "
+            "this run would replace it. Give this workspace its own data.name.",
+        )
+
+
+def claim(workspace: Workspace, by_force: bool) -> None:
+    """A clone with the same data shares the store, and becomes its owner only once the first is gone."""
+    if by_force or _is_ours(workspace) or _has_moved(_owner(workspace)):
+        write_document(unprotected.folder_of(workspace) / _OWNER, _claim_of(workspace))
+
+
+def _is_ours(workspace: Workspace) -> bool:
+    ingest, owner, ours = workspace.pipeline.stage(INGEST), _owner(workspace), _claim_of(workspace)
+    if not unprotected.has_data(workspace):
+        return True
+    if not owner:
+        return is_done(workspace, ingest)
+    if any(owner[key] == ours[key] for key in ("workspace", "private")):
+        return True
+    return _has_moved(owner) and bool(read_receipt(workspace, ingest))
+
+
+def _has_moved(owner: dict[str, str]) -> bool:
+    """The workspace or the vault. The paths then say nothing."""
+    return not owner or owner["vault"] != str(vault_home()) or not Path(owner["workspace"]).is_dir()
+
+
+def _claim_of(workspace: Workspace) -> dict[str, str]:
+    # Every frame has the same name, so only the workspace tells whose it is.
+    place = place_of(workspace.private)
+    private = place if isinstance(place, OnHub) else (workspace.root / place).resolve()
+    return {"workspace": str(workspace.root), "private": str(private), "vault": str(vault_home())}
+
+
+def _owner(workspace: Workspace) -> dict[str, str]:
+    path = unprotected.folder_of(workspace) / _OWNER
+    return read_document(path) if path.exists() else {}

@@ -1,0 +1,86 @@
+"""Receipts say what the files in out/ were made from. They hold only digests of public things."""
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json, digest_of, digest_of_path, read_document, remove, write_document
+from hushtune.base.settings import value_of
+from hushtune.engine.stage import Kind, Stage
+from hushtune.engine.workspace import Workspace
+from hushtune.models.hub import local_folder
+from hushtune.readers.sources import Source, digest_of_source
+
+
+def stage_key(workspace: Workspace, stage: Stage) -> str:
+    """Changes with any setting, parent or public file that the stage reads."""
+    parents = workspace.pipeline.parents(stage)
+    inputs: dict[str, Source] = {name: workspace.root / name for p in parents for name in p.products}
+    inputs |= workspace.public_files(stage)
+    if stage.kind is Kind.PUBLIC:
+        folders = {
+            key: local_folder(value_of(workspace.settings, key), workspace.root) for key in stage.models
+        }
+        inputs |= {key: folder for key, folder in folders.items() if folder}
+    return digest_of(
+        {
+            "stage": f"{workspace.pipeline.name}.{stage.mechanism}",
+            "settings": stage.keyed_settings(workspace.settings),
+            "inputs": {name: digest_of_source(source) for name, source in inputs.items()},
+            "budget": workspace.pin().get("budget") if stage.states_budget else None,
+        }
+    )
+
+
+def write_receipt(workspace: Workspace, stage: Stage, key: str, **facts: str | bool) -> None:
+    receipt = {"stage": stage.name, **facts, "key": key, "outputs": _output_digests(workspace, stage)}
+    write_document(workspace.root / stage.receipt, receipt)
+
+
+def read_receipt(workspace: Workspace, stage: Stage) -> Json:
+    """Empty if it is missing or damaged: the stage then simply writes it again."""
+    try:
+        return read_document(workspace.root / stage.receipt)
+    except (FileNotFoundError, BadInput):
+        return {}
+
+
+def is_done(workspace: Workspace, stage: Stage, or_incomplete: bool = False) -> bool:
+    """Whether out/ holds what the stage makes from the present settings and its parents' present files."""
+    receipt = read_receipt(workspace, stage)
+    if receipt.get("key") != stage_key(workspace, stage) or not (
+        or_incomplete or receipt.get("complete", True)
+    ):
+        return False
+    return receipt.get("outputs") == _output_digests(workspace, stage)
+
+
+def current_stages(workspace: Workspace, or_incomplete: bool = False) -> list[str]:
+    """The stages that are done, and whose ancestors are all done."""
+    current: list[str] = []
+    for stage in workspace.pipeline.stages:
+        if set(stage.after) <= set(current) and is_done(workspace, stage, or_incomplete):
+            current.append(stage.name)
+    return current
+
+
+def clear_later_releases(workspace: Workspace, stage: Stage) -> None:
+    """They make no sense beside another result of the stage, and the vault replays them."""
+    for later in workspace.pipeline.of_kind(Kind.RELEASE):
+        if later != stage and stage in workspace.pipeline.until(later.name):
+            for name in (later.receipt, *later.outputs):
+                remove(workspace.root / name)
+
+
+def _output_digests(workspace: Workspace, stage: Stage) -> Json:
+    paths = {name: workspace.root / name for name in stage.outputs}
+    return {name: digest_of_path(path) for name, path in paths.items() if path.exists()}
+
+
+def clear_switched_off(workspace: Workspace) -> None:
+    """Leaves only a receipt in each one's folder. DVC needs the folder, and a release that stayed in it
+    would be missing from the privacy statement."""
+    for stage in workspace.pipeline.switched_off:
+        receipt = {"stage": stage.name, "off": True}
+        if read_receipt(workspace, stage) != receipt or any(
+            (workspace.root / n).exists() for n in stage.outputs
+        ):
+            remove(workspace.root / "out" / stage.name)
+            write_document(workspace.root / stage.receipt, receipt)

@@ -1,0 +1,67 @@
+"""A site's own budget, in the ledger of the site's machine. It pays as much as the federation's does."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hushtune.base.files import Json, digest_of, make_folder, random_id
+from hushtune.base.locks import exclusive
+from hushtune.engine.site_settings import SiteSettings
+from hushtune.engine.workspace import Workspace
+from hushtune.privacy.boundary import vault
+from hushtune.privacy.ledger.accounts import Account, Bill, Release
+
+
+@dataclass(frozen=True)
+class SiteBudget:
+    name: str
+    unit: str
+    user_column: str | None
+    federation: str
+    """The coordinator's data set, whose approval covers this charge too."""
+    site_folder: Path | None = None
+    """Where the site keeps its snapshots."""
+    by_passage: bool = False
+
+    def check(self, cost: Json) -> None:
+        self._account().check_cap(self._bill(cost))
+
+    def pay(self, charge: Json) -> None:
+        account = self._account()
+        key = digest_of([account.id, charge["id"]])
+        # Not the data set's own lock: a backup that holds it may be waiting for the federation's.
+        with exclusive(vault.folder_of(account) / "payments.lock", f"the budget of {self.name}"):
+            if all(release.key != key for release in account.releases()):
+                facts = {"stage": "site", "mechanism": "federate.site/1", "parents": {}}
+                facts["settings"] = {"privacy.by_passage": True} if self.by_passage else {}
+                facts |= {"events": charge["events"], "kept_by": self.federation}
+                account.charge(replace(self._bill(charge), releases=[Release(random_id(), key, facts)]))
+
+    def _account(self) -> Account:
+        account = vault.account_named(self.name)
+        account.check_unit(self.unit, self.user_column)
+        make_folder(vault.folder_of(account))
+        if self.site_folder:
+            vault.note_site_folder(account, self.site_folder)
+        return account
+
+    def _bill(self, cost: Json) -> Bill:
+        return Bill("", None, self.user_column, cost["epsilon"], cost["delta"], [], granted=True)
+
+
+def note_payers(workspace: Workspace, charge: Json) -> None:
+    """Notes in the lock file which budgets of this ledger pay for the charge too."""
+    assert isinstance(workspace.settings, SiteSettings)
+    sites: list[Json] = [dict(site) for site in (workspace.settings.federation.sites or {}).values()]
+    if names := {site["budget"] for site in sites if site.get("budget") and not site.get("node")}:
+        noted = workspace.pin().get("also_paid_by", {})
+        workspace.update_pin(
+            also_paid_by=noted | {charge["id"]: sorted({*names, *noted.get(charge["id"], ())})}
+        )
+
+
+def catch_up(workspace: Workspace, account: Account) -> None:
+    """After a restore, and once the federation's own charges are back."""
+    budget = account.budget()
+    for charge in budget.charges:
+        for name in workspace.pin().get("also_paid_by", {}).get(charge["id"], ()):
+            SiteBudget(name, budget.unit, budget.user_column, account.name).pay(charge)

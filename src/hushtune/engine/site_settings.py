@@ -1,0 +1,84 @@
+"""The keys of `params.yaml` that every federated pipeline has."""
+
+import re
+from collections.abc import Callable
+from typing import ClassVar, NotRequired, Self
+
+from pydantic import Field, model_validator
+from typing_extensions import TypedDict
+
+from hushtune.base.files import Json
+from hushtune.base.settings import Section
+from hushtune.engine.settings import CoreSettings
+from hushtune.privacy.ledger.accounts import NAME_PATTERN
+
+
+class Listed(TypedDict):
+    file: str
+    """On the site's own machine. A relative path starts at data.private."""
+    node: NotRequired[str | None]
+
+
+class Federation(Section):
+    sites: dict[str, Listed] | None = Field(default=None, min_length=1)
+    colluders: int = Field(default=1, ge=0)
+    timeout: float = Field(default=600, gt=0, le=1e6)
+
+
+class SiteSettings(CoreSettings):
+    shares_noise: ClassVar[bool] = True
+    """Whether each site adds only a part of a sum's noise."""
+
+    federation: Federation = Federation()
+
+    @model_validator(mode="after")
+    def _check_sites(self) -> Self:
+        through_client = (self.compute.ray or "").startswith("ray://")
+        for name, site in (self.federation.sites or {}).items():
+            if not re.fullmatch(NAME_PATTERN, name):
+                raise ValueError(
+                    f"{name!r} cannot name a site: use up to 64 letters, digits, '.', '_' and '-'."
+                )
+            if site.get("node") and not self.compute.ray:
+                raise ValueError(f"Site {name} has a node, and that needs compute.ray.")
+            if through_client and not site.get("node"):
+                raise ValueError(
+                    f"Site {name} needs a node, since with ray:// this machine is not in the cluster."
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_colluders(self) -> Self:
+        here = sum(not site.get("node") for site in (self.federation.sites or {}).values())
+        if self.shares_noise and self._has_nodes and self.federation.colluders < here:
+            raise ValueError(
+                "A site without a node keeps its noise in the coordinator's vault, where it protects no "
+                f"other site. Set federation.colluders to at least {here}, or give every site a node."
+            )
+        return self
+
+    @property
+    def _has_nodes(self) -> bool:
+        return any(site.get("node") for site in (self.federation.sites or {}).values())
+
+    def with_colluders(self, paid: Callable[[], list[Json]]) -> Self:
+        """Where `params.yaml` does not say, releases that were made with none must go on replaying."""
+        if "colluders" in self.federation.model_fields_set:
+            return self
+        counts = [settings[key] for settings in paid() if (key := "federation.colluders") in settings]
+        if counts[-1:] != [0]:
+            return self
+        return self.model_copy(update={"federation": self.federation.model_copy(update={"colluders": 0})})
+
+    def remarks_on_sites(self) -> list[str]:
+        unchecked = "A user with rows at two sites counts twice, and that cannot be checked across nodes."
+        return [unchecked] if self._has_nodes and self.privacy.unit == "user" else []
+
+    def private_names(self) -> tuple[str, ...]:
+        return self.data.private, *map(self.file_of, (self.federation.sites or {}).values())
+
+    def file_of(self, site: Listed) -> str:
+        return self.below_private(site["file"])
+
+    def below_private(self, name: str) -> str:
+        return name if name.startswith(("/", "~", "hf://")) else f"{self.data.private}/{name}"

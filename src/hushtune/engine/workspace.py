@@ -1,0 +1,144 @@
+"""A workspace: a folder with `params.yaml`, and the lock file that ties it to a ledger."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json, read_document, write_document
+from hushtune.base.settings import read_params, restricted, typed, validate, value_of
+from hushtune.engine.registry import pipeline_named
+from hushtune.engine.settings import CoreSettings, plain_overrides
+from hushtune.engine.stage import Pipeline, Stage, imported
+from hushtune.readers import sources
+from hushtune.readers.frames import Frame
+from hushtune.readers.sources import Source
+
+LOCK_FILE = "hushtune.lock"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    pipeline: Pipeline
+    settings: CoreSettings
+    params: Json = field(default_factory=dict)
+    """As they were written, with the overrides and without defaults."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Workspace":
+        folder, overrides = Path(root).resolve(), plain_overrides(overrides)
+        params = read_params(folder / "params.yaml", overrides)
+        pipeline = pipeline_named(params.get("pipeline", "preferences"))
+        workspace = cls(folder, pipeline, validate(pipeline.schema, params), params, overrides)
+        settings = imported(pipeline.defaults)(workspace) if pipeline.defaults else workspace.settings
+        workspace = replace(workspace, pipeline=pipeline.for_settings(settings), settings=settings)
+        for private in workspace.all_private:
+            workspace._check_stays_private(private)
+        return workspace
+
+    @property
+    def scratch(self) -> Path:
+        """Caches of public results. Safe to delete."""
+        folder = self.root / ".hushtune"
+        if not (folder / ".gitignore").exists():
+            folder.mkdir(exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        return folder
+
+    @property
+    def user_column(self) -> str | None:
+        """None when the unit is the record."""
+        return self.settings.data.user_column if self.settings.privacy.unit == "user" else None
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        return tuple(imported(self.pipeline.remarks)(self.settings)) if self.pipeline.remarks else ()
+
+    @property
+    def private(self) -> Source:
+        return self.settings.data.private_source(self.root)
+
+    @property
+    def all_private(self) -> list[Source]:
+        """With the files of any sites, which may be on other machines."""
+        return [self.settings.data.private_source(self.root, name) for name in self.settings.private_names()]
+
+    @property
+    def asks_for_unit(self) -> bool:
+        """Whether someone chose the unit: a new workspace has its sample's."""
+        return (self.params.get("privacy") or {}).get("unit") not in (None, self.pipeline.sample_unit)
+
+    def command(self, verb: str, refresh: bool = False, allow: Sequence[str] = ()) -> str:
+        """As it must be typed to meet the same settings. Only Python can pass a frame."""
+        if any(isinstance(value, Frame) for value in vars(self.settings.data).values()):
+            waiver = f", allow={list(allow)}, reason=TEXT" * bool(allow)
+            return f"hushtune.{verb}(overrides=...{', refresh=True' * refresh}{waiver})"
+        flags = [word for key, value in self.overrides.items() for word in ("--set", f"{key}={typed(value)}")]
+        flags += [word for check in allow for word in ("--allow", check)] + ["--reason", "TEXT"] * bool(allow)
+        return shlex.join(["hushtune", verb, *["--refresh"] * refresh, *flags])
+
+    def given(self, file: Any, encoding: str | None) -> Source:
+        """A file that is named in a command. `data.encoding` holds if it is among the private ones."""
+        source = sources.located(file, private=True, encoding=encoding)
+        if encoding or not (ours := self.settings.data.encoding):
+            return source
+        is_ours = any(sources.overlap(source, private) for private in self.all_private)
+        return sources.Encoded(sources.place_of(source), ours) if is_ours else source
+
+    def path(self, name: str) -> Path:
+        return self.root / Path(name).expanduser()
+
+    def settings_for(self, stage: Stage) -> CoreSettings:
+        return restricted(self.settings, stage.reads)
+
+    def public_files(self, stage: Stage) -> dict[str, Source]:
+        named = {key: value_of(self.settings, key) for key in stage.files}
+        return {key: sources.located(name, self.root) for key, name in named.items() if name is not None}
+
+    def check_inputs(self, stages: Iterable[Stage]) -> None:
+        """Finds now what would stop one of `stages` later."""
+        for stage in stages:
+            if stage.check:
+                imported(stage.check)(self.settings, self.root)
+
+    def pin(self) -> Json:
+        """What the lock file holds on this data set: its budget's id, a snapshot's id and public totals."""
+        entry: Json = self.pins().get(self.settings.data.name, {})
+        return entry
+
+    def update_pin(self, **changes: Any) -> None:
+        data_sets = {**self.pins(), self.settings.data.name: {**self.pin(), **changes}}
+        write_document(self.root / LOCK_FILE, {"data_sets": data_sets})
+
+    def pins(self) -> Json:
+        path = self.root / LOCK_FILE
+        if path.exists() and re.search(rb"(?m)^(<{7}|>{7}) ", path.read_bytes()):
+            raise BadInput(
+                f"{path} has the markers of a merge. Keep the side that ran last, with git checkout --ours "
+                f"{LOCK_FILE} or --theirs. The next run beside the vault brings it up to date."
+            )
+        data_sets = read_document(path).get("data_sets") if path.exists() else {}
+        if not (isinstance(data_sets, dict) and all(isinstance(pin, dict) for pin in data_sets.values())):
+            raise BadInput(f"{path} is damaged. Restore it from Git.")
+        return data_sets
+
+    def _check_stays_private(self, private: Source) -> None:
+        out = (self.root / "out").resolve()
+        place = sources.place_of(private)
+        paths = [*sources.local_files(private), *([place] if isinstance(place, Path) else [])]
+        if any(path.resolve().is_relative_to(out) for path in paths) or sources.covers(private, out):
+            raise BadInput(
+                "data.private lies under out/, which is published, or holds it. Move it elsewhere."
+            )
+        publics = {key: s for stage in self.pipeline.stages for key, s in self.public_files(stage).items()}
+        for key, public in publics.items():
+            if sources.overlap(private, public):
+                raise BadInput(
+                    f"{key} is the private file, or a part of it, and whatever {key} holds is published."
+                )

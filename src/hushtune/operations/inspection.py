@@ -1,0 +1,103 @@
+"""How a file is read, for the operator alone: the work behind `check` and `convert`."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.engine.stage import imported
+from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.preferences import check
+from hushtune.pipelines.preferences.settings import Embed, Settings
+from hushtune.readers.layouts.mapping import Columns
+from hushtune.readers.layouts.pairs import pairs_by_record
+from hushtune.readers.layouts.prompts import each_prompt
+from hushtune.readers.layouts.records import Reading
+from hushtune.readers.sources import Source, is_there, located, overlap
+
+NOT_PRIVATE = (
+    "NOT PRIVATE: this comes straight from the file, with no noise. Share it only as you would the file."
+)
+_UNUSED = "These options of check are for preferences, and were not used. Here params.yaml decides."
+
+
+@dataclass(frozen=True)
+class Given:
+    """A file that the operator has named, and the workspace that says how to read it, if there is one."""
+
+    source: Source
+    workspace: Workspace | None
+    columns: Columns | None
+    as_prompts: bool
+
+    @classmethod
+    def of(
+        cls, file: Any, folder: Path, columns: Columns | None, as_prompts: bool, encoding: str | None
+    ) -> "Given":
+        try:
+            workspace = Workspace.load(folder)
+        except BadInput as error:
+            if (folder / "params.yaml").exists():
+                warnings.warn(f"params.yaml is not used: {error}", stacklevel=2)
+            workspace = None
+        source = (
+            workspace.given(file, encoding) if workspace else located(file, private=True, encoding=encoding)
+        )
+        return cls(source, workspace, columns, as_prompts)
+
+    def findings(self, user_column: str | None, prompts: Any) -> list[str]:
+        if self.workspace and self.workspace.pipeline.inspection:
+            lines = imported(self.workspace.pipeline.inspection)(self.source, self.workspace)
+            has_options = self.columns or self.as_prompts or user_column or prompts is not None
+            return [NOT_PRIVATE, *lines, *(["", _UNUSED] if has_options else [])]
+        if self.as_prompts or (self._prompts and overlap(self.source, self._prompts)):
+            return [
+                NOT_PRIVATE,
+                *check.prompt_lines(self.source, self._prompt_column, self._private_pairs()),
+            ]
+        here, reading = self._settings, self._reading
+        options = check.Options(
+            user_column=user_column or (here and here.data.user_column) or "user_id",
+            embed=here.embed if here else Embed(),
+            prompts=self._prompts if prompts is None else located(prompts),
+            prompt_column=here.data.prompt_column if here and prompts is None else None,
+        )
+        reading = replace(reading, user_column=user_column or reading.user_column)
+        return [NOT_PRIVATE, *check.pair_lines(self.source, reading, options)]
+
+    def records(self) -> Iterator[list[Json]]:
+        if self.as_prompts:
+            return ([{"prompt": prompt}] for prompt in each_prompt(self.source, self._prompt_column))
+        return pairs_by_record(self.source, self._reading)
+
+    @property
+    def _settings(self) -> Settings | None:
+        return (
+            settings if isinstance(settings := self.workspace and self.workspace.settings, Settings) else None
+        )
+
+    @property
+    def _prompts(self) -> Source | None:
+        here = self._settings
+        return located(here.data.prompts, self.workspace.root) if self.workspace and here else None
+
+    @property
+    def _reading(self) -> Reading:
+        if not (self.workspace and (here := self._settings)):
+            return Reading(self.columns)
+        strict = bool(self.columns) or overlap(self.source, self.workspace.private)
+        return Reading(self.columns or here.data.columns, strict, user_column=self.workspace.user_column)
+
+    @property
+    def _prompt_column(self) -> str | None:
+        here, ours = self._settings, self._prompts
+        is_ours = ours is not None and overlap(self.source, ours)
+        return (self.columns or {}).get("prompt") or (here.data.prompt_column if here and is_ours else None)
+
+    def _private_pairs(self) -> Iterator[Json]:
+        if self.workspace and (here := self._settings) and is_there(self.workspace.private):
+            for pairs in pairs_by_record(self.workspace.private, Reading(here.data.columns)):
+                yield from pairs

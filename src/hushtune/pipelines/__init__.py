@@ -1,0 +1,1 @@
+"""One package for each pipeline. None imports another."""

@@ -1,0 +1,50 @@
+"""`hushtune check` in a federate workspace: how a site's file is read."""
+
+from collections import Counter
+
+from hushtune.base.errors import BadInput
+from hushtune.base.terminal import table
+from hushtune.engine import overlap
+from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.federate.records import read_records, targets_of
+from hushtune.pipelines.federate.settings import Settings, labels_of
+from hushtune.readers import sources
+from hushtune.readers.sources import Source
+
+_MOST_LABELS = 30
+
+
+def lines(source: Source, workspace: Workspace) -> list[str]:
+    settings, kinds = workspace.settings, Counter[str]()
+    assert isinstance(settings, Settings)
+    site = settings.sites[name := _site_of(source, workspace, settings)]
+    records = read_records(source, site, None, lambda _, kind: kinds.update([kind]))
+    words = sum(len(record["text"].split()) for record in records) / len(records)
+    found = [
+        f"{len(records):,} rows of site {name}, to {site['task']}, read as {'; '.join(kinds)}.",
+        f"A text has {words:,.0f} words on average.",
+    ]
+    if empty := sum(not targets_of(record) for record in records):
+        found.append(f"Questions without an answer, which serve only for the warm-up: {empty:,}.")
+    owners = {} if settings.is_private else overlap.budgeted_texts()
+    if names := {owners[mark] for r in records if (mark := overlap.mark_of(r["text"])) in owners}:
+        found.append(f"It holds text of {', '.join(sorted(names))}, which has a budget, so a run is refused.")
+    if site["task"] == "classify":
+        counts, listed = Counter(targets_of(record)[0] for record in records), labels_of(site)
+        rows = [
+            (label[:60], f"{count:,}", "not listed" if listed and label not in listed else "")
+            for label, count in counts.most_common(_MOST_LABELS)
+        ]
+        found += ["", *table([(f"label, of {len(counts):,}", "rows", ""), *rows])]
+    return found
+
+
+def _site_of(source: Source, workspace: Workspace, settings: Settings) -> str:
+    for name, site in settings.sites.items():
+        own = (settings.below_private(file) for file in (site["file"], site.get("test")) if file)
+        files = (sources.located(f, workspace.root) for f in (*own, site.get("public_test")) if f)
+        if any(sources.overlap(source, file) for file in files):
+            return name
+    if not sources.is_there(source):
+        raise BadInput(f"{source} cannot be read: no such file or directory.")
+    raise BadInput(f"{source} is no site's file, so its task is unknown. Add it to federation.sites first.")

@@ -1,0 +1,57 @@
+"""What each stage adds to a site's training. It comes from the weights and public probes, and no row."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hushtune.base.arrays import Arrays
+from hushtune.pipelines.federate import learner
+from hushtune.pipelines.federate.examples import Example
+from hushtune.pipelines.federate.network import TRAINED
+from hushtune.pipelines.federate.private import Client
+
+_PROBES_A_STEP, _PROBE_TOKENS, _PROBES_AT_ONCE = 8, 32, 256
+
+
+class Assigned(Client):
+    """The warm-up, on the objective that the coordinator names."""
+
+
+class Contrasting(Client):
+    def supervised(self) -> str:
+        return self.task
+
+    def own(self) -> tuple[str, ...]:
+        return TRAINED[self.task][1], "projection"
+
+    def public_loss(self, query: Arrays, step: int) -> torch.Tensor | None:
+        rule, device, losses = self.settings.contrast, self.network.device, []
+        if rule.weight and "positive" in query:
+            rows = [(step * _PROBES_A_STEP + n) % len(self._probes) for n in range(_PROBES_A_STEP)]
+            near, far = (
+                torch.tensor(query[name][..., rows, :], device=device) for name in ("positive", "negatives")
+            )
+            views = self.network.views([self._probes[row] for row in rows])
+            losses.append(rule.weight * learner.contrastive_loss(views, near, far, rule.temperature))
+        if rule.proximal:
+            start = torch.tensor(query["encoder"], device=device)
+            losses.append(rule.proximal * learner.proximal_loss(self.network.parts["encoder"], start))
+        return torch.stack(losses).sum() if losses else None
+
+    def extras(self) -> Arrays:
+        """Its head or decoder goes out only under a budget, where it is part of the release."""
+        own = self.network.vectors(TRAINED[self.task][1:]) if self.settings.is_private else {}
+        return own | ({"views": self._views()} if self.settings.contrast.weight else {})
+
+    def _views(self) -> NDArray[np.float32]:
+        with torch.no_grad():
+            starts = range(0, len(self._probes), _PROBES_AT_ONCE)
+            views = [self.network.views(self._probes[n : n + _PROBES_AT_ONCE]) for n in starts]
+        return torch.cat(views).cpu().numpy()
+
+    @cached_property
+    def _probes(self) -> list[Example]:
+        texts = self.settings.data.probes or ()
+        return [Example(self.framer.framed(self.framer.tokens(text), _PROBE_TOKENS), []) for text in texts]

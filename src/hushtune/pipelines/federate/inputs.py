@@ -1,0 +1,101 @@
+"""What the stages read besides each other: the sites' files, the probes, public tests and the model."""
+
+from pathlib import Path
+
+from hushtune.base import extras
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json, digest_of
+from hushtune.engine import unprotected
+from hushtune.engine.paid_settings import paid_settings
+from hushtune.engine.preflight.likeness import PREFIX
+from hushtune.engine.workspace import Workspace
+from hushtune.models import hub
+from hushtune.pipelines.federate.records import read_records
+from hushtune.pipelines.federate.settings import Settings
+from hushtune.privacy.boundary import vault
+from hushtune.privacy.ledger.accounts import Account, find_account
+from hushtune.readers import sources
+from hushtune.readers.layouts.prompts import each_prompt
+from hushtune.readers.sources import Source, located
+
+_HELD_OUT = 10
+
+
+def at_site(settings: Settings, source: Source, site: str, root: Path) -> list[Json]:
+    """Runs on the site's machine. Without a budget, test rows come too, and are marked."""
+    member = settings.sites[site]
+    if settings.is_private:
+        by_user = settings.privacy.unit == "user"
+        return read_records(source, member, settings.data.user_column if by_user else None)
+    records = _unbudgeted(source, read_records(source, member))
+    if name := member.get("test"):
+        file = located(settings.below_private(name), root, private=True, encoding=sources.encoding_of(source))
+        return records + [row | {"is_test": True} for row in _unbudgeted(file, read_records(file, member))]
+    if member.get("public_test"):
+        return records
+    # By text, so that two questions on one passage stay together.
+    return [row | {"is_test": int(digest_of(row["text"]), 16) % _HELD_OUT == 0} for row in records]
+
+
+def _unbudgeted(source: Source, records: list[Json]) -> list[Json]:
+    check_text = unprotected.text_guard(source)
+    for record in records:
+        check_text(record["text"])
+    return records
+
+
+def completed(workspace: Workspace) -> Settings:
+    """With the method's values, and the probes in place of their file, so that keys follow the content."""
+    assert isinstance(workspace.settings, Settings)
+    settings = workspace.settings.with_method()
+    probes = _probes(workspace, settings) if settings.contrast.weight else None
+    data = settings.data.model_copy(update={"probes": probes})
+    privacy = settings.privacy.model_copy(update={"by_passage": _is_by_passage(workspace, settings)})
+    return settings.model_copy(update={"data": data, "privacy": privacy})
+
+
+def _is_by_passage(workspace: Workspace, settings: Settings) -> bool:
+    """The first charge fixes what a record is: epsilons for different kinds of record do not add up."""
+    if not (settings.is_private and settings.privacy.unit == "record"):
+        return False
+    if not any(site["task"] == "answer" for site in settings.sites.values()):
+        return False
+    if earlier := [paid for paid in paid_settings(workspace) if "answer" in paid.values()]:
+        return bool(earlier[0].get("privacy.by_passage"))
+    accounts = (find_account(vault.ledger_path(), name) for name in settings.payers())
+    return not any(account and _has_paid_by_row(account) for account in accounts)
+
+
+def _has_paid_by_row(account: Account) -> bool:
+    """Through another pipeline, say, or as a site's own budget."""
+    first = [charge["id"] for charge in account.budget().charges[:1]]
+    settings = (release.description["settings"] for release in account.releases() if release.charge in first)
+    return bool(first) and not any(each.get("privacy.by_passage") for each in settings)
+
+
+def _probes(workspace: Workspace, settings: Settings) -> list[str]:
+    if (given := settings.data.probes) is None:
+        raise BadInput("The contrastive loss needs data.probes: a file of public or generated texts.")
+    if isinstance(given, str):
+        source = located(given, workspace.root)
+        if any(sources.overlap(source, private) for private in workspace.all_private):
+            raise BadInput("data.probes is a site's private file, and every site would be sent its texts.")
+        given = list(each_prompt(source, None))
+    if not (texts := sorted({text[:PREFIX] for text in given if text.strip()}, key=digest_of)):
+        raise BadInput("data.probes holds no text.")
+    return texts[: settings.contrast.probes]
+
+
+def public_tests(settings: Settings, root: Path) -> dict[str, list[Json]]:
+    files = {name: site.get("public_test") for name, site in settings.sites.items()}
+    return {name: read_records(located(f, root), settings.sites[name]) for name, f in files.items() if f}
+
+
+def check(settings: Settings, root: Path) -> None:
+    extras.require("federate", "The federate pipeline")
+    name = settings.model.name
+    if hub.config_of(name, root).get("model_type", "bert") != "bert":
+        raise BadInput(f"model.name must be a BERT, which can be both encoder and decoder. {name} is none.")
+    for key in ("max_tokens", "max_output"):
+        hub.check_within(name, root, "max_position_embeddings", f"model.{key}", getattr(settings.model, key))
+    public_tests(settings, root)

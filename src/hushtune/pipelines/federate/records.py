@@ -1,0 +1,117 @@
+"""A site's rows as a snapshot holds them: a text, the accepted outputs, and for answering a question."""
+
+import json
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.pipelines.federate.settings import Member, Role
+from hushtune.readers.cells import column_among, is_blank, structured, value_in
+from hushtune.readers.dialogue import label_in, text_of
+from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.flat_records import flat_records, header_with
+from hushtune.readers.grids import Wanted
+from hushtune.readers.rows import OnFile
+from hushtune.readers.sources import Source
+
+_COLUMNS: dict[str, dict[Role, tuple[str, ...]]] = {
+    "classify": {"text": ("text", "sentence"), "label": ("label",)},
+    "answer": {"text": ("context", "text"), "question": ("question",), "answer": ("answers", "answer")},
+    "summarise": {
+        "text": ("document", "article", "source", "text"),
+        "summary": ("summary", "highlights", "target"),
+    },
+}
+
+
+def read_records(
+    source: Source,
+    site: Member,
+    user_column: str | None = None,
+    on_file: OnFile = lambda file, kind: None,
+) -> list[Json]:
+    """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
+    wanted = header_of(site)
+    if not (records := flat_records(source, wanted, lambda row: _record(row, site), user_column, on_file)):
+        raise UnreadableFile(source, "it holds no rows")
+    return records
+
+
+def header_of(site: Member) -> Wanted:
+    return header_with(*_names(site, "text"))
+
+
+def text_in(row: Json, site: Member) -> str:
+    return _text(row, site, "text")
+
+
+def targets_of(record: Json) -> list[str]:
+    """Training uses the first. A question without an answer has none."""
+    return list(json.loads(record["targets"]))
+
+
+def _record(row: Json, site: Member) -> Json:
+    record: Json = {"text": _text(row, site, "text")}
+    if site["task"] == "classify":
+        targets = [label_in(_cell(row, site, "label"), "a row has no label, as text or a whole number")]
+    elif site["task"] == "summarise":
+        if not (targets := _texts(_cell(row, site, "summary"), "summary")):
+            raise BadRow("a row has no summary")
+    else:
+        targets = _texts(answers := _cell(row, site, "answer"), "answer")
+        start = _start_of(targets[0], record["text"], answers) if targets else -1
+        record |= {"question": _text(row, site, "question"), "start": start}
+    return record | {"targets": json.dumps(targets, ensure_ascii=False)}
+
+
+def _names(site: Member, role: Role) -> tuple[str, ...]:
+    own = site.get("columns", {}).get(role)
+    return (own,) if own else _COLUMNS[site["task"]][role]
+
+
+def _cell(row: Json, site: Member, role: Role) -> Any:
+    names = _names(site, role)
+    column = column_among(row, *names)
+    if (value := value_in(row, column or names[0])) is None and column is None:
+        raise BadRow(
+            f"a row has no column {names[0]!r}. Name yours in the site's columns, as {{{role}: NAME}}"
+        )
+    return value
+
+
+def _text(row: Json, site: Member, role: Role) -> str:
+    """A list of sentences is one text."""
+    value = _cell(row, site, role)
+    sentences = isinstance(held := structured(value), list) and all(isinstance(part, str) for part in held)
+    if not (text := " ".join(_texts(held, role)) if sentences else _plain(value, role)):
+        raise BadRow(f"a row has no {role}")
+    return text
+
+
+def _texts(value: Any, role: str) -> list[str]:
+    """One text or a list, also in SQuAD's two shapes: a list of objects, or an object of lists."""
+    held = structured(value)
+    if isinstance(held, dict) and "text" in held:
+        return _texts(held["text"], role)
+    if isinstance(held, list) and all(isinstance(part, str | dict) for part in held):
+        return [text for part in held for text in _texts(part, role)]
+    return [text] if (text := _plain(value, role)) else []
+
+
+def _plain(value: Any, role: str) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return "" if value != value else str(value)
+    return "" if is_blank(value) else text_of(value, role).strip()
+
+
+def _start_of(answer: str, text: str, answers: Any) -> int:
+    """The occurrence nearest to the given place, which trimming the text may have moved."""
+    given = structured(answers)
+    while isinstance(given, list | dict):
+        given = given.get("answer_start") if isinstance(given, dict) else next(iter(given), None)
+    near = given if isinstance(given, int) and not isinstance(structured(answers), int) else 0
+    places = [
+        place for place in (text.find(answer, near), text.rfind(answer, 0, near + len(answer))) if place >= 0
+    ]
+    if not places:
+        raise BadRow("an answer is not a part of its text, word for word")
+    return min(places, key=lambda place: abs(place - near))

@@ -1,0 +1,45 @@
+"""A run's result in a few lines. Prefect's UI gets the figures only under a budget."""
+
+from pathlib import Path
+
+from hushtune.base.files import Json, read_document
+from hushtune.base.terminal import table
+from hushtune.engine.reports.figures import percent, span
+from hushtune.engine.reports.markdown import as_text, budget_page
+from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.federate.report import METRICS
+from hushtune.pipelines.federate.settings import NOTICE
+
+
+def lines(results: Path) -> list[str]:
+    folder = results / "report" if results.name == "out" else results
+    metrics = read_document(folder / "metrics.json")
+    places = [f"Models: {folder / 'models'}", f"Report: {folder / 'report.html'}"]
+    return [*_findings(metrics), "", *places, metrics["notice"]]
+
+
+def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
+    if workspace.pipeline.is_unprotected:
+        page = f"# The sites' models\n\n{NOTICE}\n\nSo the figures stay in `restricted/report.html`."
+        return {"federate": page} if stage == "report" else {}
+    if stage == "contrast" and (budget := workspace.pin().get("budget")):
+        return {"budget": budget_page(workspace.settings.data.name, budget)}
+    if stage == "report":
+        found = _findings(read_document(workspace.root / "out/report/metrics.json"))
+        return {"federate": f"# The sites' models\n\n{as_text(found)}"}
+    return {}
+
+
+def _findings(metrics: Json) -> list[str]:
+    rows = [
+        (name, METRICS[site["metric"]], percent(site["value"]), span(site["interval"]))
+        for name, site in sorted(metrics["sites"].items())
+    ]
+    found = table([("site", "measure", "score", "95% interval"), *rows])
+    if cases := sorted({f"{case['site']} ({case['why']})" for case in metrics["left_out"]}):
+        found.append(f"Left out of a round or more: {', '.join(cases)}.")
+    if metrics["restarted"]:
+        found.append(f"Lost their own parts, and began them anew: {', '.join(metrics['restarted'])}.")
+    if untrained := metrics.get("untrained"):
+        found.append(f"Missed every round of their task, so do not use their models: {', '.join(untrained)}.")
+    return found

@@ -1,0 +1,54 @@
+"""Tuning a model toward the served taste: SFT if it is called for, then rounds of DPO."""
+
+import json
+from pathlib import Path
+
+from hushtune.base import context
+from hushtune.base.files import Json, write_document
+from hushtune.base.formats import read_parquet
+from hushtune.engine.public_stage import Job
+from hushtune.models import hub
+from hushtune.pipelines.preferences.alignment import rounds
+from hushtune.pipelines.preferences.alignment.policies import Policy
+from hushtune.pipelines.preferences.alignment.training import Training
+from hushtune.pipelines.preferences.rewards.taste import Taste
+from hushtune.pipelines.preferences.settings import Settings
+
+RECORD = "rounds.json"
+
+
+def run(job: Job[Settings]) -> None:
+    pairs, taste = read_parquet(job.inputs["pairs.parquet"]), Taste.served_by(job)
+    losses = tune(job, pairs, taste.scores, job.output / "model")
+    (job.output / "plots").mkdir()
+    for phase, steps in losses.items():
+        (job.output / "plots" / f"{phase}.json").write_text(json.dumps(steps, indent=1))
+
+
+def tune(job: Job[Settings], pairs: list[Json], score: rounds.Scorer, adapter: Path) -> dict[str, list[Json]]:
+    """Saves the adapter with the record of its rounds, and returns each phase's loss by step."""
+    settings, candidates = job.settings.align, read_parquet(job.inputs["candidates.parquet"])
+    prompts = [row["prompt"] for row in candidates]
+    prompts, held_out = (prompts, []) if settings.max_drift is None else rounds.split(prompts)
+    pairs = [pair for pair in pairs if pair["prompt"] not in held_out] or pairs
+    training = Training(context.current().checkpoints or job.output / "rounds")
+    model = Policy(job, hub.revision_of(settings.model, job.root))
+    if epochs := sft_epochs(job.settings):
+        model = training.supervise(model, pairs, epochs)
+    else:
+        pairs = rounds.with_ends(pairs, candidates)
+    alignment = rounds.Rounds(training, score, model, held_out)
+    if settings.dpo_epochs:
+        model = alignment.run(pairs, prompts)
+    training.save(model, adapter)
+    write_document(
+        adapter / RECORD, {"sft_epochs": epochs, "held_out": len(held_out), "checks": alignment.log}
+    )
+    return training.losses
+
+
+def sft_epochs(settings: Settings) -> int:
+    """A model learns nothing from copying its own replies, and much from a better model's."""
+    if settings.align.sft_epochs is not None:
+        return settings.align.sft_epochs
+    return int(settings.candidates.backend != "local" or settings.candidates.model != settings.align.model)

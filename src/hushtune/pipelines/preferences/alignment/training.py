@@ -1,0 +1,76 @@
+"""The adapters that an alignment passes through. They lie among the stage's checkpoints, so that a killed
+run goes on from the last one."""
+
+import json
+import shutil
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from hushtune.base import context
+from hushtune.base.files import Json, write_durably
+from hushtune.models import hub, launch
+from hushtune.pipelines.preferences.alignment.policies import Policy
+
+
+@dataclass
+class Training:
+    folder: Path
+    losses: dict[str, list[Json]] = field(default_factory=lambda: {"sft": [], "dpo": []})
+
+    def supervise(self, model: Policy, pairs: list[Json], epochs: int) -> Policy:
+        return self._trained(model, pairs, "sft", 0, epochs, model.job.settings.align.sft_learning_rate)
+
+    def prefer(self, model: Policy, pairs: list[Json], number: int) -> Policy:
+        settings = model.job.settings.align
+        return self._trained(model, pairs, "dpo", number, settings.dpo_epochs, settings.dpo_learning_rate)
+
+    def stretched(self, before: Policy, trained: Policy, factor: float) -> Policy:
+        """As if training had gone `factor` times as far."""
+        from hushtune.models.adapters import stretch
+
+        assert trained.adapter
+        stretch(
+            before.adapter, trained.adapter, factor, folder := trained.adapter.with_name(f"times-{factor}")
+        )
+        return replace(trained, adapter=folder)
+
+    def save(self, model: Policy, folder: Path) -> None:
+        """A model that was never moved gets an adapter that does nothing."""
+        adapter = model.adapter or self._trained(model, [], "sft", 0, 0, 1.0).adapter
+        assert adapter
+        shutil.copytree(adapter, folder)
+
+    def _trained(
+        self,
+        model: Policy,
+        pairs: list[Json],
+        phase: Literal["sft", "dpo"],
+        number: int,
+        epochs: int,
+        rate: float,
+    ) -> Policy:
+        job, folder = model.job, self.folder / f"round-{number}"
+        settings, record = job.settings.align, folder / "losses.json"
+        if not record.exists():
+            tuning = launch.Tuning(
+                folder=str(hub.fetch(settings.model, job.root, model.revision)),
+                base_model=settings.model,
+                revision=model.revision,
+                start=str(model.adapter) if model.adapter else None,
+                adapter=str(folder / "adapter"),
+                pairs=pairs,
+                options={"seed": job.settings.seed}
+                | settings.model_dump(include={"lora_rank", "batch_size", "max_tokens"}),
+                phase=phase,
+                epochs=epochs,
+                learning_rate=rate,
+                beta=settings.beta,
+            )
+            with context.using(replace(context.current(), checkpoints=folder / "steps")):
+                write_durably(record, json.dumps(launch.tune(tuning)).encode())
+        done = len(self.losses[phase])
+        self.losses[phase] += [
+            step | {"step": done + step["step"]} for step in json.loads(record.read_bytes())
+        ]
+        return replace(model, adapter=folder / "adapter")

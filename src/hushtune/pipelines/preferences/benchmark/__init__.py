@@ -1,0 +1,1 @@
+"""`hushtune benchmark`: the real releases on public data, with no ledger."""

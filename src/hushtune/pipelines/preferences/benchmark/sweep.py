@@ -1,0 +1,132 @@
+"""`hushtune benchmark`: agreement across epsilons, recipes and ablations, on a file that is public.
+
+Its figures are exact and nothing is charged. So it refuses any file that it can tie to a real data set.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hushtune.base.arrays import Arrays
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.base.progress import progress_bar
+from hushtune.engine.overlap import refuse_private
+from hushtune.models import hub
+from hushtune.pipelines.preferences.benchmark import trials
+from hushtune.pipelines.preferences.rewards.agreement import agreement_of, lengths_of
+from hushtune.pipelines.preferences.rewards.scoring import FEATURES
+from hushtune.pipelines.preferences.settings import Embed
+from hushtune.readers.cells import is_blank, value_in
+from hushtune.readers.faults import UnreadableFile
+from hushtune.readers.layouts.mapping import Columns
+from hushtune.readers.layouts.pairs import protected_pairs
+from hushtune.readers.layouts.records import Reading, read_records
+from hushtune.readers.layouts.votes import pairs_of
+from hushtune.readers.sources import Source
+
+EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0, None)
+DELTA, FOLDS = 1e-5, 5
+ABLATION_EPSILON = 2.0
+
+
+@dataclass(frozen=True)
+class Point:
+    recipe: str
+    ablation: str | None
+    epsilon: float | None
+    """None is the same recipe with no noise."""
+    agreement: float
+    half_interval: float
+    longer_wins: float
+    equal_length_agreement: float | None
+
+
+def benchmark(
+    path: Source,
+    user_column: str | None,
+    group_column: str | None,
+    draws: int,
+    model: str,
+    columns: Columns | None = None,
+) -> list[Point]:
+    if draws < 1:
+        raise BadInput("A benchmark needs at least 1 draw.")
+    refuse_private(path, _records, columns)
+    pairs = protected_pairs(path, user_column, Reading(columns))
+    groups = groups_of(path, pairs, group_column, columns)
+    folder = hub.fetch(model, Path())
+    return sweep(
+        {recipe: features_of(recipe, pairs, folder) for recipe in FEATURES}, groups, bool(user_column), draws
+    )
+
+
+def features_of(recipe: str, pairs: Sequence[Json], folder: Path) -> Arrays:
+    return {**FEATURES[recipe].pair_features(pairs, folder, Embed().max_tokens), "lengths": lengths_of(pairs)}
+
+
+def groups_of(
+    path: Source, pairs: Sequence[Json], column: str | None, columns: Columns | None = None
+) -> list[str]:
+    """What must not be on both sides of a split: a value of `column`, or else a conversation."""
+    groups = trials.conversations(pairs)
+    if column is not None:
+        votes = (
+            vote for record in read_records(path, Reading(columns)) for vote, _ in pairs_of(record.votes)
+        )
+        values = [value_in(vote.row, column) for vote in votes]
+        if any(map(is_blank, values)):
+            raise BadInput(f"A row of {path} has no {column!r} to group by.")
+        groups = list(map(str, values))
+    if len(set(groups)) < FOLDS:
+        raise BadInput(f"{path} has fewer than {FOLDS} different {column or 'first turn'}s to split by.")
+    return groups
+
+
+def sweep(features: dict[str, Arrays], groups: Sequence[str], by_user: bool, draws: int) -> list[Point]:
+    folds, points = trials.folds_of(groups, FOLDS), []
+    runs = list(_runs(features["paper"]["differences"].shape[1], by_user))
+    with progress_bar("Benchmark", len(runs)) as advance:
+        for recipe, ablation, epsilon, changes in runs:
+            privacy = {"epsilon": epsilon or 2.0, "delta": DELTA, "unit": "user" if by_user else "record"}
+            settings = trials.settings_with({"reward.recipe": recipe, "privacy": privacy, **changes})
+            noisy = epsilon is not None
+            tables = np.array(
+                [
+                    trials.cross_validated(settings, features[recipe], folds, noisy)
+                    for _ in range(draws if noisy else 1)
+                ]
+            )
+            mean, beside = (
+                trials.mean_with_interval(tables[..., 0], groups),
+                agreement_of(tables.mean(axis=0)),
+            )
+            points.append(
+                Point(recipe, ablation, epsilon, *mean, beside.longer_wins, beside.equal_length_agreement)
+            )
+            advance(1)
+    return points
+
+
+def _records(source: Source, user_column: str | None, columns: Columns | None) -> list[Json]:
+    try:
+        return protected_pairs(source, user_column, Reading(columns))
+    except UnreadableFile:
+        return protected_pairs(source, None, Reading(columns))
+
+
+def _runs(width: int, by_user: bool) -> Iterator[tuple[str, str | None, float | None, Json]]:
+    for recipe in ("tuned", "paper"):
+        yield from ((recipe, None, epsilon, {}) for epsilon in EPSILONS)
+    # An ablated stage gives its share to the rewards. A full basis is a mere rotation.
+    yield "paper", "no PCA", ABLATION_EPSILON, {"pca.dimensions": width, "pca.share": 0.001}
+    yield (
+        "paper",
+        "no clustering",
+        ABLATION_EPSILON,
+        {"cluster.count": 1, "cluster.iterations": 1, "cluster.share": 0.03},
+    )
+    if by_user:
+        yield "tuned", "no clustering", ABLATION_EPSILON, {"cluster.count": 1}

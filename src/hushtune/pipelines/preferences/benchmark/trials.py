@@ -1,0 +1,88 @@
+"""The real releases with no ledger behind them, for measuring on public data. No weights are kept."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hushtune.base.arrays import Arrays, Flags, Floats, Integers
+from hushtune.base.files import Json, digest_of
+from hushtune.base.settings import assign, validate
+from hushtune.engine.stage import imported
+from hushtune.pipelines.preferences import budget
+from hushtune.pipelines.preferences.pipeline import stages_for
+from hushtune.pipelines.preferences.rewards.agreement import points_of
+from hushtune.pipelines.preferences.rewards.scoring import Rewards
+from hushtune.pipelines.preferences.settings import Settings
+from hushtune.privacy.mechanisms.gaussian import spending
+from hushtune.privacy.noise import Noise
+from hushtune.readers.dialogue import user_turns
+
+# A thousandth of what one unit can change.
+_NO_NOISE = 1e-3
+
+
+def settings_with(changes: Mapping[str, Any]) -> Settings:
+    params: Json = {
+        "data": {"name": "trial", "private": "none", "prompts": "none"},
+        "privacy": {"epsilon": 2},
+    }
+    for key, value in changes.items():
+        assign(params, key, value)
+    return validate(Settings, params)
+
+
+def releases_of(settings: Settings, features: Arrays, noise: Noise, noisy: bool = True) -> dict[str, Arrays]:
+    made, events = {"embed": features}, budget.events(settings)
+    stages = {stage.name: stage for stage in stages_for(settings)}
+    for name in ("pca", "cluster", "reward"):
+        charged = [e if noisy else replace(e, noise_multiplier=_NO_NOISE) for e in events[name]]
+        made[name] = spending(charged, noise, partial(imported(stages[name].function), settings, made))
+    return made
+
+
+def held_out_points(settings: Settings, features: Arrays, test: Flags, noisy: bool = True) -> Floats:
+    """Trains on the other rows, and gives `points_of` the test rows. `features` includes `lengths`."""
+    made = releases_of(settings, _part(features, ~test), Noise(), noisy)
+    rewards = Rewards(made["pca"], made["reward"], {}, settings.reward.recipe)
+    return points_of(
+        rewards.margins(_part(features, test)), made["reward"]["shares"], features["lengths"][test]
+    )
+
+
+def cross_validated(settings: Settings, features: Arrays, folds: Integers, noisy: bool = True) -> Floats:
+    """The points of every row, each from a release that was not trained on its fold."""
+    points = np.empty((len(folds), 3))
+    for fold in np.unique(folds):
+        points[folds == fold] = held_out_points(settings, features, folds == fold, noisy)
+    return points
+
+
+def conversations(pairs: Sequence[Json]) -> list[str]:
+    """By the first turn, which the pairs of one conversation share."""
+    return [user_turns(pair["prompt"])[0] for pair in pairs]
+
+
+def folds_of(groups: Sequence[str], count: int) -> Integers:
+    """Deals whole groups into folds, in the order of their hashes."""
+    fold = {group: place % count for place, group in enumerate(sorted(set(groups), key=digest_of))}
+    return np.array([fold[group] for group in groups], np.int64)
+
+
+def mean_with_interval(draws: Floats, groups: Sequence[str]) -> tuple[float, float]:
+    """`draws` is shaped (noise draw, row). Gives the mean and the half-width of its 95% interval, which
+    covers the draws and the choice of groups. Rows of one group are not independent."""
+    from scipy.stats import t
+
+    mean, (_, group_of_row) = float(draws.mean()), np.unique(groups, return_inverse=True)
+    sums = np.bincount(group_of_row, draws.mean(axis=0) - mean)
+    variance = np.square(sums).sum() / draws.shape[1] ** 2 * len(sums) / (len(sums) - 1)
+    if len(draws) > 1:
+        variance += draws.mean(axis=1).var(ddof=1) / len(draws)
+    return mean, float(t.ppf(0.975, len(sums) - 1) * np.sqrt(variance))
+
+
+def _part(features: Arrays, rows: Flags) -> Arrays:
+    return {name: values[rows] for name, values in features.items()}

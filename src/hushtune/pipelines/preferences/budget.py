@@ -1,0 +1,92 @@
+"""How privacy.epsilon is shared out. The events depend on settings alone, never on the data."""
+
+import math
+from functools import lru_cache
+
+from hushtune.engine.settings import PrivacySettings
+from hushtune.pipelines.preferences.settings import Cluster, Finetune, Pca, Reward, Settings
+from hushtune.privacy.accounting import calibrate
+from hushtune.privacy.events import GaussianEvent
+
+Events = dict[str, list[GaussianEvent]]
+# By stage: each sum's name, its share, and how many times it is taken.
+Sums = dict[str, list[tuple[str, float, int]]]
+
+
+# Of privacy.epsilon, under the paper recipe.
+_HOLDOUT_SHARE = 0.3
+
+
+def events(settings: Settings) -> Events:
+    """By release stage."""
+    if settings.reward.recipe == "tuned":
+        planned = _tuned(settings)
+    else:
+        held = settings.data.holdout is not None
+        planned = _paper(settings.privacy, settings.pca, settings.cluster, settings.reward, held)
+    if settings.finetune.epsilon is None:
+        return planned
+    return planned | {"finetune": _finetune(settings.finetune, settings.privacy.delta)}
+
+
+@lru_cache(maxsize=16)
+def _finetune(finetune: Finetune, delta: float) -> list[GaussianEvent]:
+    def at(noise: float) -> list[GaussianEvent]:
+        return [GaussianEvent("dpo_gradient", noise, finetune.steps, finetune.epochs / finetune.steps)]
+
+    assert finetune.epsilon is not None
+    return at(calibrate(at, finetune.epsilon, delta))
+
+
+@lru_cache(maxsize=16)
+def _paper(privacy: PrivacySettings, pca: Pca, cluster: Cluster, reward: Reward, held_out: bool) -> Events:
+    """PCA, clustering and the holdout each get their share as if alone. The reward takes all that fits."""
+
+    def holdout_at(noise: float) -> list[GaussianEvent]:
+        return [GaussianEvent("holdout", noise)]
+
+    def pca_at(noise: float) -> list[GaussianEvent]:
+        return [GaussianEvent("second_moment", noise)]
+
+    def cluster_at(noise: float) -> list[GaussianEvent]:
+        return [GaussianEvent("lloyd_step", noise, cluster.iterations), GaussianEvent("histogram", noise)]
+
+    def reward_at(noise: float) -> list[GaussianEvent]:
+        return [GaussianEvent("gradient", noise, reward.steps, reward.epochs / reward.steps)]
+
+    epsilon, delta = privacy.epsilon, privacy.delta
+    for_pca = pca_at(calibrate(pca_at, epsilon * pca.share, delta))
+    for_cluster = cluster_at(calibrate(cluster_at, epsilon * cluster.share, delta))
+    for_holdout = holdout_at(calibrate(holdout_at, epsilon * _HOLDOUT_SHARE, delta)) if held_out else []
+    others = for_pca + for_cluster + for_holdout
+    for_reward = reward_at(calibrate(lambda noise: others + reward_at(noise), epsilon, delta))
+    return {"pca": for_pca, "cluster": for_cluster, "reward": for_reward + for_holdout}
+
+
+def _tuned(settings: Settings) -> Events:
+    """Its sums are plain Gaussians, whose precisions (1 / noise multiplier squared) add up exactly. So a
+    share is a fraction of the precision that the budget buys, and the gradients take the rest."""
+    privacy = settings.privacy
+    whole = calibrate(lambda noise: [GaussianEvent("whole", noise)], privacy.epsilon, privacy.delta)
+    # A hair more noise, so that rounding in the shares cannot take their total over the budget.
+    whole *= 1 + 1e-9
+    return {
+        stage: [GaussianEvent(name, whole * math.sqrt(count / share), count) for name, share, count in sums]
+        for stage, sums in _sums(settings).items()
+    }
+
+
+def _sums(settings: Settings) -> Sums:
+    sums: Sums = {
+        "pca": [("unit_count", 0.01, 1)],
+        "cluster": [],
+        "reward": [("calibration", 0.05, 1), ("typical_margin", 0.01, 1)],
+    }
+    if settings.clusters_raters:
+        sums["pca"].append(("taste_moment", 0.3, 1))
+        sums["cluster"] += [("lloyd_step", 0.08, settings.cluster.iterations), ("histogram", 0.02, 1)]
+    if settings.data.holdout:
+        sums["reward"].append(("holdout", 0.1, 1))
+    taken = sum(share for stage in sums.values() for _, share, _ in stage)
+    sums["reward"].insert(0, ("gradient", 1 - taken, settings.tuned.steps))
+    return sums

@@ -1,0 +1,159 @@
+"""Made-up neighbouring inputs for `hushtune audit`, on which each real release shows the most.
+
+Each release is calibrated as in a run, to an epsilon near 1: below that a few minutes of trials could
+not refute much, and far above it they could refute nothing.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.files import Json
+from hushtune.engine.stage import imported
+from hushtune.pipelines.preferences import budget, private
+from hushtune.pipelines.preferences.benchmark.trials import settings_with
+from hushtune.pipelines.preferences.pipeline import PIPELINE
+from hushtune.pipelines.preferences.rewards import kmeans
+from hushtune.pipelines.preferences.settings import Settings
+from hushtune.privacy.audit import Experiment
+from hushtune.privacy.mechanisms.gaussian import Gaussian
+
+RECORD, USER = "one huge record", "one user with 50 rows"
+
+
+def experiments() -> list[Experiment]:
+    from hushtune.pipelines.preferences import tuned_canaries as tuned
+
+    return [*_pca(), *_cluster(), *_reward(), *tuned.experiments(), _finetune()]
+
+
+def _pca() -> list[Experiment]:
+    """The crowd lies along one axis. A canary at 45 degrees turns the leading direction the most."""
+    crowd, slanted = np.tile([1.0, 0.0], (60, 1)), np.array([[1.0, 1.0]])
+
+    def view(released: Arrays) -> Floats:
+        return released["basis"][0] * released["basis"][1]
+
+    settings = _settings(epsilon=8)
+    return [
+        _experiment("pca", RECORD, settings, crowd, 1000 * slanted, {}, view),
+        _experiment("pca", USER, settings, crowd, np.tile(0.7 * slanted, (50, 1)), {}, view),
+    ]
+
+
+def _cluster() -> list[Experiment]:
+    """The record is alone in its cluster, where any exact size shows. The user drags a crowd's centre."""
+    (first, second), parents = kmeans.starting_centres(2, 2), {"pca": {"basis": np.eye(2)}}
+    along = (first + second) / np.linalg.norm(first + second)
+    across = (first - second) / np.linalg.norm(first - second)
+    # Both halves of the crowd, and the user, are nearer to the first centre.
+    crowd = np.repeat([along + 0.1 * across, across], 30, axis=0)
+
+    def view(released: Arrays) -> Floats:
+        return np.concatenate([released["centres"].ravel(), released["noisy_sizes"], released["shares"][:1]])
+
+    settings = _settings(epsilon=8)
+    return [
+        _experiment("cluster", RECORD, settings, crowd[:3], 1000 * second[None], parents, view),
+        _experiment("cluster", USER, settings, crowd, np.tile(0.1 * across - along, (50, 1)), parents, view),
+    ]
+
+
+def _reward() -> list[Experiment]:
+    """The crowd is one zero row, so the weights are the canary's gradients and the noise."""
+    clusters = {"centres": np.array([[1.0], [-1.0]]), "noisy_sizes": np.ones(2), "shares": np.full(2, 0.5)}
+    parents = {"pca": {"basis": np.eye(1)}, "cluster": clusters}
+
+    def view(released: Arrays) -> Floats:
+        return released["weights"].ravel()
+
+    settings, crowd = _settings(epsilon=1), np.zeros((1, 1))
+    return [
+        _experiment("reward", RECORD, settings, crowd, np.array([[1000.0]]), parents, view),
+        _experiment("reward", USER, settings, crowd, np.tile([[1.0], [-1.0]], (25, 1)), parents, view),
+    ]
+
+
+class _Learner:
+    """Stands in for the language model: a pair is its own gradient, and the weights are the noisy sums."""
+
+    size = 1
+
+    def __init__(self) -> None:
+        self.weights = np.zeros(1)
+
+    def unit_gradients(self, units: list[list[Json]]) -> Iterator[Floats]:
+        return (np.array([sum(pair["gradient"] for pair in pairs)]) for pairs in units)
+
+    def step(self, gradient: Floats) -> None:
+        self.weights += gradient
+
+
+def _finetune() -> Experiment:
+    """The sampling, the clipping and the noise. A language model is too slow for so many trials."""
+    settings = settings_with({"finetune": {"epsilon": 1, "steps": 4, "epochs": 2}})
+
+    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
+        learner, pairs = _Learner(), [{"user": "canary", "gradient": 1.0}] * (50 * present)
+        private.dp_dpo(learner, private.by_unit(pairs), settings.finetune.l2_clip_norm, noise["dpo_gradient"])
+        return learner.weights
+
+    events = budget.events(settings)["finetune"]
+    return Experiment(f"{PIPELINE.name}.finetune", USER, events, settings.privacy.delta, observe)
+
+
+def _settings(epsilon: float) -> Settings:
+    """Few steps, so that little is hidden between the noise and the output; a clip that always bites."""
+    return Settings.model_validate(
+        {
+            "data": {"name": "audit", "private": "none", "prompts": "none"},
+            "privacy": {"epsilon": epsilon},
+            "pca": {"dimensions": 1},
+            "cluster": {"count": 2, "iterations": 1},
+            "reward": {
+                "recipe": "paper",
+                "steps": 4,
+                "epochs": 2,
+                "learning_rate": 0.001,
+                "l2_clip_norm": 0.25,
+            },
+        }
+    )
+
+
+def _experiment(
+    stage: str,
+    canary_name: str,
+    settings: Settings,
+    crowd: Floats,
+    canary: Floats,
+    parents: dict[str, Arrays],
+    view: Callable[[Arrays], Floats],
+) -> Experiment:
+    """Each row of `crowd` is a unit of its own, and all rows of `canary` are one unit."""
+    units = np.minimum(np.arange(len(crowd) + len(canary)), len(crowd))
+    inputs: dict[bool, Arrays] = {
+        False: {"differences": crowd, "units": units[: len(crowd)]},
+        True: {"differences": np.concatenate([crowd, canary]), "units": units},
+    }
+    return experiment(stage, canary_name, settings, inputs, parents, view)
+
+
+def experiment(
+    name: str,
+    canary_name: str,
+    settings: Settings,
+    inputs: dict[bool, Arrays],
+    parents: dict[str, Arrays],
+    view: Callable[[Arrays], Floats],
+) -> Experiment:
+    """`inputs` is what the embed stage made, with the canary and without."""
+    stage = PIPELINE.for_settings(settings).stage(name)
+    release = imported(stage.function)
+
+    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
+        return view(release(settings, {**parents, "embed": inputs[present]}, noise))
+
+    mechanism = f"{PIPELINE.name}.{stage.mechanism.partition('/')[0]}"
+    return Experiment(mechanism, canary_name, budget.events(settings)[name], settings.privacy.delta, observe)

@@ -1,0 +1,183 @@
+"""What `hushtune check` says of a file. It is all exact, so it goes to the operator and is never stored."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from hushtune.base.files import Json
+from hushtune.pipelines.preferences.settings import Embed
+from hushtune.pipelines.preferences.truncation import Truncations
+from hushtune.readers.cells import column_among
+from hushtune.readers.dialogue import user_turns
+from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.layouts.pairs import FIELDS, user_in, why_no_pairs
+from hushtune.readers.layouts.prompts import each_prompt
+from hushtune.readers.layouts.records import Reading, Record, faults_of, read_records
+from hushtune.readers.layouts.roles import RATED
+from hushtune.readers.layouts.votes import Vote, canonical, pairs_of
+from hushtune.readers.sources import Source
+
+_LISTED, _COMPARED = 5, 200_000
+_RATED = (
+    "All the ratings for one prompt are one record. With privacy.unit user, a user's ratings are paired only "
+    "with their own."
+)
+_LIKE_USERS = ("user_id", "user", "rater", "rater_id", "annotator", "completed_by", "worker", "judge")
+
+
+@dataclass(frozen=True)
+class Options:
+    user_column: str
+    embed: Embed
+    prompts: Source | None
+    prompt_column: str | None
+
+
+def pair_lines(source: Source, reading: Reading, options: Options) -> list[str]:
+    files: list[str] = []
+    tally, users, cuts = _Tally(), _Users(options.user_column), Truncations(options.embed)
+    shared = _Shared(options.prompts, options.prompt_column)
+    for record in read_records(
+        source, replace(reading, on_file=lambda f, kind: files.append(f"{f}: {kind}"))
+    ):
+        with faults_of(source, record.place, record.row):
+            pairs = pairs_of(record.votes)
+        tally.add(record, [pair for _, pair in pairs])
+        for vote, pair in pairs:
+            users.add(record, vote, pair)
+            cuts.add(pair)
+            shared.add(pair)
+    if tally.first is None:
+        raise UnreadableFile(
+            source, why_no_pairs(tally.kind), f"{tally.ties} ties, and {tally.unjudged} left unjudged"
+        )
+    return [
+        *_some(files, "files"),
+        *tally.lines(),
+        cuts.line(),
+        users.line(),
+        *shared.lines(),
+        "The first pair:",
+        *(f"  {name:<9}{_short(tally.first[name])}" for name in FIELDS),
+    ]
+
+
+def prompt_lines(source: Source, column: str | None, private: Iterable[Json]) -> list[str]:
+    files: list[str] = []
+    prompts = list(each_prompt(source, column, lambda file, kind: files.append(f"{file}: {kind}")))
+    if not prompts:
+        raise UnreadableFile(source, "it holds no prompts")
+    shared = _Shared(None, None, {_gist(prompt): prompt for prompt in prompts})
+    for pair in private:
+        shared.add(pair)
+    counts = f"{len(prompts)} prompts; {len(set(prompts))} different ones."
+    return [*_some(files, "files"), counts, *shared.lines(), "The first:", f"  {_short(prompts[0])}"]
+
+
+@dataclass
+class _Tally:
+    records: int = 0
+    several: int = 0
+    ties: int = 0
+    unjudged: int = 0
+    pairs: int = 0
+    equal: int = 0
+    empty: int = 0
+    no_prompt: int = 0
+    first: Json | None = None
+    kind: str = ""
+    layouts: Counter[str] = field(default_factory=Counter)
+
+    def add(self, record: Record, pairs: list[Json]) -> None:
+        self.layouts[str(record.layout)] += 1
+        self.records, self.kind = self.records + 1, record.layout.kind
+        self.several += len(pairs) > 1
+        self.ties += sum(vote.ties for vote in record.votes)
+        self.unjudged += sum(not vote.is_judged for vote in record.votes) if record.votes else 1
+        self.pairs += len(pairs)
+        self.equal += sum(pair["chosen"] == pair["rejected"] for pair in pairs)
+        self.empty += sum(not (pair["chosen"] and pair["rejected"]) for pair in pairs)
+        self.no_prompt += sum(not pair["prompt"] for pair in pairs)
+        self.first = self.first or next(iter(pairs), None)
+
+    def lines(self) -> list[str]:
+        several = f" {self.several} gave several pairs, which are protected together." if self.several else ""
+        no_prompt = f"; {self.no_prompt} with an empty prompt" if self.no_prompt else ""
+        return [
+            *_some([f"Layout: {layout}" for layout, _ in self.layouts.most_common()], "layouts"),
+            *([_RATED] if self.kind == RATED else []),
+            f"{self.records} records; {self.ties} ties and {self.unjudged} unjudged, "
+            f"which give no pair.{several}",
+            f"{self.pairs} pairs; {self.equal} with equal replies; "
+            f"{self.empty} with an empty reply{no_prompt}.",
+        ]
+
+
+@dataclass
+class _Users:
+    column: str
+    pairs: Counter[str] = field(default_factory=Counter)
+    problem: str | None = None
+
+    def add(self, record: Record, vote: Vote, pair: Json) -> None:
+        if self.problem:
+            return
+        try:
+            self.pairs[canonical(pair | {"user": user_in(record, vote, self.column)})["user"]] += 1
+        except BadRow as error:
+            others = [name for name in vote.row if column_among([name], *_LIKE_USERS) and name != self.column]
+            hint = f" If {others[0]!r} names the users, set data.user_column." if others else ""
+            self.problem = f"Fit for privacy.unit record only: {error} ({record.place}).{hint}"
+
+    def line(self) -> str:
+        busiest = max(self.pairs.values(), default=0)
+        return self.problem or f"{len(self.pairs)} users in {self.column!r}; the busiest has {busiest} pairs."
+
+
+class _Shared:
+    """Public prompts that are also private ones, or a turn of one."""
+
+    def __init__(
+        self, source: Source | None, column: str | None, public: dict[str, str] | None = None
+    ) -> None:
+        self._public, self._problem = public or {}, ""
+        self._found: set[str] = set()
+        try:
+            self._public |= {
+                _gist(prompt): prompt for prompt in (each_prompt(source, column) if source else ())
+            }
+        except UnreadableFile as error:
+            self._problem = f"The public prompts were not compared: {error}"
+
+    def add(self, pair: Json) -> None:
+        if self._public:
+            self._found |= self._public.keys() & map(_gist, [pair["prompt"], *user_turns(pair["prompt"])])
+
+    def lines(self) -> list[str]:
+        if not self._found:
+            return [self._problem] if self._problem else []
+        return [
+            f"Warning: {len(self._found)} of {len(self._public)} public prompts also occur in the private "
+            "file. Public prompts are published. If their file came from private data, replace all of it. "
+            "Do not drop single ones, since the list would then tell of the private data:",
+            *_some([f"  {_short(self._public[gist])}" for gist in sorted(self._found)], "prompts"),
+        ]
+
+
+def _gist(prompt: str) -> str:
+    return " ".join(prompt[:_COMPARED].casefold().split())
+
+
+def _short(text: str) -> str:
+    """Not `textwrap.shorten`, which leaves nothing of a script that has no spaces."""
+    line = " ".join(text[:1000].split())
+    return line if len(line) <= 100 else f"{line[:97]}..."
+
+
+def _some(lines: Iterable[str], what: str) -> list[str]:
+    lines = list(lines)
+    return (
+        lines
+        if len(lines) <= _LISTED + 1
+        else [*lines[:_LISTED], f"  and {len(lines) - _LISTED} more {what}"]
+    )

@@ -1,0 +1,51 @@
+"""What the preflight asks of preference data."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from hushtune.base.files import Json
+from hushtune.engine.preflight.findings import Feed, Finding, PrivateData, Readers
+from hushtune.pipelines.preferences.inputs import public_prompts, public_test_pairs
+from hushtune.pipelines.preferences.settings import Settings
+from hushtune.privacy.boundary.checks import SETTINGS
+from hushtune.readers.cells import key_of
+from hushtune.readers.layouts.records import Reading, header_of
+from hushtune.readers.layouts.roles import is_argillas_own
+
+
+def feed() -> Feed:
+    return Feed(
+        header=lambda settings, site: header_of(Reading(settings.data.columns)),
+        public=_public,
+        in_records=_lacking_raters,
+    )
+
+
+def _public(settings: Settings, root: Path) -> Readers:
+    test = {"data.public_test": partial(public_test_pairs, settings, root)}
+    return {"data.prompts": partial(_prompts, settings, root), **(test if settings.data.public_test else {})}
+
+
+def _prompts(settings: Settings, root: Path) -> list[Json]:
+    prompts = public_prompts(settings, root)
+    return [{"prompt": prompt} for prompt in (*prompts.tuning, *prompts.judging)]
+
+
+def _lacking_raters(
+    settings: Settings, private: Sequence[PrivateData], columns: set[str]
+) -> Iterator[Finding]:
+    """It would turn the search for tastes off, and to turn it on later costs a whole charge."""
+    raters, users = settings.data.rater_column, settings.data.user_column or ""
+    could_cluster = settings.reward.recipe == "tuned" and settings.cluster.count > 1
+    if not (could_cluster and settings.privacy.unit == "user") or raters is None or raters == users:
+        return
+    advice = (
+        f"If the users are the raters, set it to {users}, so that they are grouped by taste. If not, to null."
+    )
+    if key_of(raters) == key_of(users):
+        yield Finding(SETTINGS, f"data.rater_column is data.user_column, spelt in another way. {advice}")
+    elif {key_of(raters), key_of(raters.partition(".")[0]), "annotations"}.isdisjoint(
+        map(key_of, columns)
+    ) and not any(map(is_argillas_own, columns)):
+        yield Finding(SETTINGS, f"data.rater_column is {raters!r}, and the file has no such column. {advice}")

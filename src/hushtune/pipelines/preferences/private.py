@@ -1,0 +1,242 @@
+"""All that the preferences pipeline computes from private pairs. It leaves only through `privacy.mechanisms`.
+
+A function of `rewards` that gets private rows here treats each row, or each unit, apart from all others. The
+rest of `rewards` gets noisy results alone. `inputs` holds the result of each parent stage, by its name.
+"""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from hushtune.base.arrays import Arrays, Flags, Floats, Integers
+from hushtune.base.files import Json
+from hushtune.pipelines.preferences.rewards import calibration, clusters, finetune, kmeans, paper, tuned
+from hushtune.pipelines.preferences.rewards.agreement import lengths_of, points_of
+from hushtune.pipelines.preferences.rewards.descent import L2_CLIP_NORM, Descent
+from hushtune.pipelines.preferences.rewards.risk import context_of
+from hushtune.pipelines.preferences.rewards.shrinkage import shrunk
+from hushtune.pipelines.preferences.settings import Reward, Settings
+from hushtune.pipelines.preferences.units import unit_hashes, units_of
+from hushtune.privacy.mechanisms.bradley_terry import Gradients
+from hushtune.privacy.mechanisms.dp_sgd import SampledRows, noisy_gradient
+from hushtune.privacy.mechanisms.gaussian import Gaussian
+from hushtune.privacy.mechanisms.moments import noisy_cross_moment, noisy_second_moment
+from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums, noisy_wins
+from hushtune.privacy.units import rows_by_unit
+from hushtune.readers.layouts.pairs import protected_pairs
+from hushtune.readers.layouts.records import Reading
+from hushtune.readers.sources import Source
+
+_HELD = "held."
+
+# Clipping makes more pairs from one user add little, and each takes time.
+_PAIRS_PER_UNIT = 8
+
+
+# The paper's expected batch. Dividing by less would let the noise swamp a small cluster.
+_LEAST_BATCH = 4.0
+
+Inputs = dict[str, Any]
+Mechanisms = dict[str, Gaussian]
+
+
+def ingest(settings: Settings, path: Source) -> list[Json]:
+    """Only the fields that are used, so that editing another column is no change."""
+    user_column = settings.data.user_column if settings.privacy.unit == "user" else None
+    return protected_pairs(path, user_column, Reading(settings.data.columns))
+
+
+def embed_paper(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
+    arrays = paper.pair_features(pairs, models["embed.model"], settings.embed.max_tokens)
+    # Training needs the difference alone. The holdout keeps both sides, under other names.
+    return {
+        n: a
+        for n, a in set_apart(arrays, pairs, settings.data.holdout).items()
+        if n not in ("chosen", "rejected")
+    }
+
+
+def embed_tuned(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
+    arrays = tuned.pair_features(pairs, models["embed.model"], settings.embed.max_tokens)
+    return set_apart(arrays, pairs, settings.data.holdout)
+
+
+def set_apart(arrays: Arrays, pairs: list[Json], share: float | None) -> Arrays:
+    """Moves the held-out rows under names of their own, where training does not look."""
+    if share is None:
+        return arrays
+    held = unit_hashes(pairs, "holdout") < share
+    apart = {f"{_HELD}{name}": rows[held] for name, rows in (arrays | {"lengths": lengths_of(pairs)}).items()}
+    return {name: rows[~held] for name, rows in arrays.items()} | apart
+
+
+def held_out(arrays: Arrays) -> Arrays:
+    """Empty without `data.holdout`. With it the names are there even if no unit was held out."""
+    return {name.removeprefix(_HELD): rows for name, rows in arrays.items() if name.startswith(_HELD)}
+
+
+def pca_paper(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    moment = noisy_second_moment(
+        inputs["embed"]["differences"], inputs["embed"]["units"], noise["second_moment"]
+    )
+    return {"basis": np.linalg.eigh(moment)[1][:, ::-1][:, : settings.pca.dimensions]}
+
+
+def cluster_paper(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    """DP-KMeans. The noisy histogram stands in for every cluster's size."""
+    rows, units = (
+        paper.project(inputs["embed"]["differences"], inputs["pca"]["basis"]),
+        inputs["embed"]["units"],
+    )
+    centres = kmeans.starting_centres(settings.cluster.count, rows.shape[1])
+    for _ in range(settings.cluster.iterations):
+        centres = lloyd_step(rows, units, centres, noise["lloyd_step"])
+    sizes = noisy_counts(kmeans.nearest(rows, centres), units, len(centres), noise["histogram"])
+    return {"centres": centres, "noisy_sizes": sizes, "shares": kmeans.shares_of(sizes)}
+
+
+def lloyd_step(rows: Floats, units: Integers, centres: Floats, mechanism: Gaussian) -> Floats:
+    """One noisy sum gives every cluster's total and count. A unit-length row and its 1 have length root 2."""
+    counted, nearest = np.column_stack([rows, np.ones(len(rows))]), kmeans.nearest(rows, centres)
+    return kmeans.moved_centres(
+        centres, noisy_sums(counted, nearest, units, len(centres), math.sqrt(2), mechanism)
+    )
+
+
+def reward_paper(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    found, mechanism = inputs["cluster"], noise["gradient"]
+    rows, kept = (
+        paper.project(inputs["embed"]["differences"], inputs["pca"]["basis"]),
+        np.flatnonzero(found["shares"]),
+    )
+    used = np.isin(nearest := kmeans.nearest(rows, found["centres"]), kept)
+    slots, units = np.searchsorted(kept, nearest[used]), inputs["embed"]["units"][used]
+    batch_sizes = np.maximum(mechanism.event.sampling_rate * found["noisy_sizes"][kept], _LEAST_BATCH)
+    weights = dp_sgd(rows[used], slots, units, batch_sizes, settings.reward, mechanism)
+    released = {"clusters": kept, "shares": found["shares"][kept], "weights": weights}
+    if held := held_out(inputs["embed"]):
+        margins = paper.margins(held, inputs["pca"], weights)
+        released["holdout"] = holdout_rates(margins, released["shares"], held, noise["holdout"])
+    return released
+
+
+def dp_sgd(
+    rows: Floats, slots: Integers, units: Integers, batch_sizes: Floats, settings: Reward, mechanism: Gaussian
+) -> Floats:
+    """A row of weights for each cluster, on the loss log(1 + exp(-weights . row)). The rate and the steps are
+    settings, and `batch_sizes` is already noisy: an exact count in any of them would leak."""
+    weights, sampler = (
+        np.zeros((len(batch_sizes), rows.shape[1])),
+        SampledRows(slots, units, len(batch_sizes)),
+    )
+
+    def gradients_of(batch: Integers) -> Floats:
+        return -expit(-np.einsum("np,np->n", rows[batch], weights[slots[batch]]))[:, None] * rows[batch]
+
+    for _ in range(settings.steps):
+        total = sampler.noisy_gradient(gradients_of, settings.l2_clip_norm, mechanism)
+        weights -= settings.learning_rate * total / batch_sizes[:, None]
+    return weights
+
+
+def count_units(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    """The tuned recipe's pca stage, where the unit is not the rater."""
+    units = np.unique(inputs["embed"]["units"])
+    return {"noisy_count": noisy_counts(np.zeros_like(units), units, 1, noise["unit_count"])}
+
+
+def one_cluster(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    """Where the unit is not the rater, nothing ties votes to a taste. It reads no private data."""
+    return {"noisy_sizes": inputs["pca"]["noisy_count"], "shares": np.ones(1)}
+
+
+def pca_raters(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    mechanism = noise["taste_moment"]
+    moment = noisy_cross_moment(inputs["embed"]["differences"], inputs["embed"]["units"], mechanism)
+    basis = clusters.taste_basis(moment, mechanism.event.noise_multiplier, settings.pca.dimensions)
+    return {**count_units(settings, inputs, noise), "basis": basis}
+
+
+def cluster_raters(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    basis, count = inputs["pca"]["basis"], inputs["pca"]["noisy_count"]
+    step, histogram, private = noise["lloyd_step"], noise["histogram"], inputs["embed"]
+    whole, first, second = clusters.projected_tastes(private["differences"], private["units"], basis)
+    centres, raters = clusters.starting_centres(basis.shape[1]), np.arange(len(whole))
+    # Each half goes to the cluster that the other picks. A lone vote has no other half to pick for it.
+    added = np.concatenate([first * second.any(axis=1)[:, None], second * first.any(axis=1)[:, None]]) / 2
+    for _ in range(settings.cluster.iterations):
+        picked = np.concatenate([clusters.nearest(half, centres) for half in (second, first)])
+        sums = noisy_sums(added, picked, np.tile(raters, 2), len(centres), 1.0, step)
+        centres = clusters.moved_centres(sums, step.event.noise_multiplier, count[0])
+    centres = centres[: settings.cluster.count]
+    sizes = noisy_counts(clusters.nearest(whole, centres), raters, len(centres), histogram)
+    return clusters.largest(centres, sizes, histogram.event.noise_multiplier, count)
+
+
+def reward_tuned(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    private, pca, shares = inputs["embed"], inputs["pca"], inputs["cluster"]["shares"]
+    own, blind = clusters.clusters_of_rows(private["differences"], private["units"], inputs)
+    descent, agreement = _descended(settings.tuned.steps, inputs, own, blind, noise)
+    weights = descent.averaged()
+    if len(shares) > 1:
+        basis = clusters.widened(pca["basis"], private["differences"].shape[1])
+        weights = shrunk(weights, descent.noise_variances(), shares, basis)
+    sizes = np.minimum(np.abs(_margins(inputs, weights, own)) / calibration.WIDEST_MARGIN, 1)
+    (wins,), sigma = noisy_wins(sizes, private["units"], noise["typical_margin"])
+    slope = np.array([calibration.slope_of(agreement, calibration.typical_margin(wins, sigma))])
+    released = {"clusters": np.arange(len(shares)), "shares": shares, "weights": weights}
+    if held := held_out(private):
+        released["holdout"] = holdout_rates(tuned.margins(held, pca, weights), shares, held, noise["holdout"])
+    return released | {"calibration": agreement, "slope": slope}
+
+
+def _descended(
+    steps: int, inputs: Inputs, own: Integers, blind: Integers, noise: Mechanisms
+) -> tuple[Descent, Floats]:
+    """Also the noisy agreement with the units that sat out the first half. `own` is each row's cluster, and
+    `blind` the one that has not seen the row's label."""
+    private, mechanism = inputs["embed"], noise["gradient"]
+    rows, units, calibrating = private["differences"], private["units"], private["calibrating"]
+    gradients = Gradients(rows, context_of(private["angles"]), own, units)
+    descent = Descent(np.maximum(inputs["cluster"]["noisy_sizes"], 1), 2 * rows.shape[1], mechanism.event)
+
+    def descend(count: int, active: Flags, share: float) -> None:
+        for _ in range(count):
+            descent.step(gradients.noisy(descent.weights, active, L2_CLIP_NORM, mechanism), share)
+
+    descend(steps // 2, ~calibrating, 1 - calibration.CALIBRATING_SHARE)
+    points = (np.sign(_margins(inputs, descent.weights, blind)[calibrating]) + 1) / 2
+    (wins,), sigma = noisy_wins(points, units[calibrating], noise["calibration"])
+    descend(steps - steps // 2, np.ones_like(calibrating), 1.0)
+    return descent, np.array(calibration.rate_of(wins, sigma))
+
+
+def _margins(inputs: Inputs, weights: Floats, slots: Integers) -> Floats:
+    """One column: each row's margin under the reward of its slot."""
+    return np.take_along_axis(tuned.margins(inputs["embed"], inputs["pca"], weights), slots[:, None], axis=1)
+
+
+def holdout_rates(margins: Floats, shares: Floats, held: Arrays, mechanism: Gaussian) -> Floats:
+    """A row for each of `HOLDOUT_FIGURES`: its value and its standard error."""
+    wins, sigma = noisy_wins(points_of(margins, shares, held["lengths"]), held["units"], mechanism)
+    return np.array([calibration.rate_of(row, sigma) for row in wins])
+
+
+def dp_finetune(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+    learner = finetune.learner_for(settings, inputs["models"])
+    dp_dpo(learner, by_unit(inputs["ingest"]), settings.finetune.l2_clip_norm, noise["dpo_gradient"])
+    return dict(learner.adapter())
+
+
+def dp_dpo(learner: Any, units: list[list[Json]], l2_clip_norm: float, mechanism: Gaussian) -> None:
+    """A unit's gradient covers both replies of all its pairs."""
+    step = partial(noisy_gradient, mechanism, units, learner.unit_gradients, learner.size, l2_clip_norm)
+    finetune.train(learner, step, mechanism)
+
+
+def by_unit(pairs: list[Json]) -> list[list[Json]]:
+    return [[pairs[row] for row in rows[:_PAIRS_PER_UNIT]] for rows in rows_by_unit(units_of(pairs))]

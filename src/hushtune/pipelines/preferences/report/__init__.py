@@ -1,0 +1,1 @@
+"""Judging the tuned model, and the report on it."""

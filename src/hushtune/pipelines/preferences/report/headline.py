@@ -1,0 +1,136 @@
+"""The three lines that open the report: is this usable, what did it learn, and what to do next.
+
+They are made from `metrics.json` alone.
+"""
+
+from collections.abc import Sequence
+
+from hushtune.base.files import Json
+from hushtune.engine.reports.figures import percent, span
+from hushtune.pipelines.preferences.alignment.guards import FAULTS
+
+TITLES = {"usable": "Is it usable?", "learnt": "What did it learn?", "next": "What next?"}
+_MOST_TRAITS = 3
+_MORE_PROMPTS = "Give data.prompts more prompts, or raise align.rounds. Neither costs budget."
+
+
+def lines(metrics: Json) -> dict[str, str]:
+    usable, advice = _doubt(metrics) or _success(metrics)
+    return {"usable": usable + _second_opinion(metrics), "learnt": _learnt(metrics), "next": advice}
+
+
+def is_trusted(judge: Json | None) -> bool:
+    """Whether a language model's verdict belongs in the headline."""
+    if judge is None or judge["win_rate"] is None:
+        return False
+    record = judge["agreement_with_people"]
+    return bool(judge["served"] or (record and record["interval"][0] > 0.5))
+
+
+def agreement(metrics: Json) -> Json | None:
+    """Of the served reward with people. The holdout and the public test are for the mixture of clusters."""
+    held, test = metrics.get("holdout", {}).get("agreement"), metrics.get("public_test")
+    is_mixture = metrics["taste"]["cluster"] is None or metrics["taste"]["clusters"] == 1
+    if private := (held if is_mixture else None) or metrics.get("calibration") or held:
+        return {**private, "with": "your raters"}
+    return test and {"value": test["agreement"], "interval": test["interval"], "with": "the public test"}
+
+
+def _doubt(metrics: Json) -> tuple[str, str] | None:
+    """The first link of the chain that does not hold, and what to do about it."""
+    agreed, contest, control = (
+        agreement(metrics),
+        metrics["reward"],
+        metrics["reward_baselines"].get("aligned_vs_control"),
+    )
+    if agreed and agreed["interval"][0] <= 0.5:
+        return (
+            f"No. The reward {_agrees(agreed)}, which cannot be told from chance.",
+            "More data, a larger privacy.epsilon or a better embed.model would help. Each is a new charge.",
+        )
+    if failed := metrics["guards"]["failed"]:
+        return (
+            f"No. The tuned model fails a guard: {'; '.join(FAULTS[name] for name in failed)}.",
+            "Set a lower align.max_drift, and run again. That costs no budget.",
+        )
+    if is_trusted(metrics["judge"]) and metrics["judge"]["interval"][1] < 0.5:
+        return (
+            "No. The judge finds the tuned model worse than its base.",
+            "Read its replies. A lower align.max_drift keeps the model nearer its base, at no cost.",
+        )
+    if contest["interval"][0] <= 0.5:
+        return f"Not yet. {_wins(contest)}, which is no detectable gain.", _MORE_PROMPTS
+    if control and control["interval"][0] <= 0.5:
+        return f"Not yet. {_wins(contest)}, but it has no detectable gain over random labels.", _MORE_PROMPTS
+    if agreed is None:
+        return (
+            f"Perhaps. {_wins(contest)}, but the reward has not been tested against people.",
+            "Set data.public_test, or run hushtune score on labelled pairs. Neither costs budget.",
+        )
+    return None
+
+
+def _success(metrics: Json) -> tuple[str, str]:
+    agreed, taste = agreement(metrics), metrics["taste"]
+    assert agreed
+    advice = [
+        "Read its replies in the report, then load out/model, or tune another model on out/pairs.jsonl."
+    ]
+    if _is_mostly_length(metrics):
+        advice.append("If length is all that your raters want, an instruction in the prompt may do as well.")
+    if taste["clusters"] > 1:
+        advice.append("For another taste, set pairs.cluster, at no cost.")
+    if not is_trusted(metrics["judge"]):
+        advice.append("For an independent verdict, set judge.backend to a served model.")
+    usable = f"Yes. {_wins(metrics['reward'])}, and passes the guards. The reward {_agrees(agreed)}."
+    return usable, " ".join(advice)
+
+
+def _second_opinion(metrics: Json) -> str:
+    if not is_trusted(judge := metrics["judge"]):
+        return ""
+    return f" By {judge['name']}, it wins {percent(judge['win_rate'])} {span(judge['interval'])}."
+
+
+def _learnt(metrics: Json) -> str:
+    changes, words = metrics["learnt"]["changes"][:_MOST_TRAITS], metrics["learnt"]["new_words"]
+    said = [f"It was tuned for {_whose(metrics['taste'])}."]
+    if _is_mostly_length(metrics):
+        share = metrics["reward"]["share_from_length"]
+        said.append(f"It learnt mostly length, which gives {share:.0%} of its gain in reward.")
+    if changes:
+        said.append(f"Its replies are {listed([change['in_words'] for change in changes])} than its base's.")
+    if words:
+        said.append(f"It says {listed([f'“{word}”' for word in words])} more often.")
+    if not (changes or words):
+        said.append("No count of style or words tells its replies from its base's.")
+    return " ".join(said)
+
+
+def _whose(taste: Json) -> str:
+    if taste["clusters"] == 1:
+        return "the one taste that was found"
+    if taste["cluster"] is None:
+        return f"a mixture of {taste['clusters']} clusters, in which opposed tastes cancel"
+    rank = "the largest" if taste["is_largest"] else "one"
+    return f"cluster {taste['cluster']} ({taste['share']:.0%}), {rank} of {taste['clusters']} tastes"
+
+
+def _is_mostly_length(metrics: Json) -> bool:
+    contest = metrics["reward"]
+    return bool(contest["interval"][0] > 0.5 and (contest["share_from_length"] or 0) > 0.5)
+
+
+def _wins(contest: Json) -> str:
+    return (
+        f"By the reward that it was tuned for, the model beats its base on {percent(contest['win_rate'])} "
+        f"{span(contest['interval'])} of {contest['prompts']} new prompts"
+    )
+
+
+def _agrees(agreed: Json) -> str:
+    return f"agrees with {agreed['with']} {percent(agreed['value'])} {span(agreed['interval'])} of the time"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -1,0 +1,103 @@
+"""The run's results: `metrics.json`, `privacy.json` and `report.html`."""
+
+from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.files import Json, read_document, write_document
+from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.engine.public_stage import Job
+from hushtune.pipelines.preferences.alignment import align, guards
+from hushtune.pipelines.preferences.alignment.policies import base_of, tuned_models
+from hushtune.pipelines.preferences.report import page, public_test, traits
+from hushtune.pipelines.preferences.report.judge_wins import by_contest, tally
+from hushtune.pipelines.preferences.report.reward_wins import by_reward
+from hushtune.pipelines.preferences.rewards import calibration
+from hushtune.pipelines.preferences.rewards.taste import Taste
+from hushtune.pipelines.preferences.settings import Settings
+from hushtune.privacy.boundary.statement import statement
+
+_EXCERPTS = ("releases/pca.json", "releases/cluster.json", "releases/reward.json", "finetune/finetune.json")
+
+
+def run(job: Job[Settings]) -> None:
+    releases = [read_document(job.inputs[name]) for name in _EXCERPTS if name in job.inputs]
+    privacy, reward = statement(releases, job.budget), read_arrays(job.inputs["releases/reward.safetensors"])
+    contests = by_contest(read_parquet(job.inputs["verdicts.parquet"]))
+    rewarded, rows = by_reward(job, contests), contests["aligned", "base"]
+    ours, theirs = ({row["prompt"]: row[side] for row in rows} for side in ("aligned", "base"))
+    metrics: Json = {
+        "privacy": {"epsilon": privacy["epsilon"], "delta": privacy["delta"]},
+        "pairs": {
+            name: len(read_parquet(job.inputs[file]))
+            for name, file in (("prompts", "candidates.parquet"), ("kept", "pairs.parquet"))
+        },
+        "taste": _served(Taste.served_by(job)),
+        **_noisy_figures(reward),
+        "reward": rewarded.pop("aligned_vs_base"),
+        "reward_baselines": rewarded,
+        "guards": _guards(job, ours, theirs),
+        "learnt": _learnt(list(ours.values()), list(theirs.values())),
+    }
+    if job.settings.data.public_test is not None:
+        metrics["public_test"] = public_test.measure(job)
+    metrics |= _judged(job, contests, metrics.get("public_test", {}).get("judge"))
+    write_document(job.output / "metrics.json", metrics)
+    write_document(job.output / "privacy.json", privacy)
+    (job.output / "report.html").write_text(page.render(job, metrics, privacy), "utf-8")
+
+
+def _served(taste: Taste) -> Json:
+    clusters, shares = (taste.rewards.reward[name].tolist() for name in ("clusters", "shares"))
+    if taste.slot is None:
+        return {"clusters": len(clusters), "cluster": None}
+    share = shares[taste.slot]
+    return {
+        "clusters": len(clusters),
+        "cluster": clusters[taste.slot],
+        "share": share,
+        "is_largest": share == max(shares),
+    }
+
+
+def _guards(job: Job[Settings], ours: dict[str, str], theirs: dict[str, str]) -> Json:
+    model = tuned_models(job)["aligned"]
+    figures = guards.measure(model, base_of(model), ours, theirs)
+    # SFT is meant to change how the model writes. The rounds held its length and perplexity from there on.
+    applied = (
+        ["repeats"]
+        if read_document(job.inputs["model"] / align.RECORD)["sft_epochs"]
+        else list(guards.FAULTS)
+    )
+    return figures | {
+        "applied": applied,
+        "failed": [name for name in guards.failed(figures) if name in applied],
+    }
+
+
+def _learnt(ours: list[str], theirs: list[str]) -> Json:
+    return {"changes": traits.changes(ours, theirs), "new_words": traits.new_words(ours, theirs)}
+
+
+def _judged(job: Job[Settings], contests: dict[tuple[str, str], list[Json]], record: Json | None) -> Json:
+    if not job.settings.judge.is_on:
+        return {"judge": None}
+    tallies = {"_vs_".join(names): tally(rows) for names, rows in contests.items()}
+    judge = tallies.pop("aligned_vs_base") | {
+        "served": job.settings.judge.backend != "local",
+        "agreement_with_people": record,
+    }
+    return {"judge": judge, **({"baselines": tallies} if tallies else {})}
+
+
+def _noisy_figures(reward: Arrays) -> Json:
+    figures: Json = {}
+    if "calibration" in reward:
+        figures["calibration"] = _estimate(reward["calibration"])
+    if "holdout" in reward:
+        figures["holdout"] = dict(
+            zip(calibration.HOLDOUT_FIGURES, map(_estimate, reward["holdout"]), strict=True)
+        )
+    return figures
+
+
+def _estimate(released: Floats) -> Json:
+    value, error = released.tolist()
+    return {"value": value, "interval": [max(0.0, value - 1.96 * error), min(1.0, value + 1.96 * error)]}

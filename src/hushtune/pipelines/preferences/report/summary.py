@@ -1,0 +1,103 @@
+"""The results in words, for the terminal and the report."""
+
+import textwrap
+from pathlib import Path
+
+from hushtune.base.files import Json, read_document
+from hushtune.base.formats import read_parquet
+from hushtune.base.terminal import table
+from hushtune.engine.reports.figures import percent, span
+from hushtune.pipelines.preferences.report import headline
+from hushtune.pipelines.preferences.report.judge_wins import by_contest
+from hushtune.pipelines.preferences.rewards.agreement import Score
+
+_WIDTH = 100
+
+
+def lines(out: Path) -> list[str]:
+    """What ends a run."""
+    metrics, pair = read_document(out / "metrics.json"), read_parquet(out / "pairs.parquet")[0]
+    said = [
+        "Kept {kept} synthetic pairs from {prompts} public prompts. The first:".format(**metrics["pairs"]),
+        *_shown({key: pair[key] for key in ("prompt", "chosen", "rejected")}),
+        "",
+        "The first replies to prompts that the model was not tuned on:",
+    ]
+    for row in by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"][:2]:
+        said += [*_shown({"prompt": row["prompt"], "base": row["base"], "tuned": row["aligned"]}), ""]
+    files = [f"Pairs:  {out / 'pairs.jsonl'}", f"Model:  {out / 'model'}", f"Report: {out / 'report.html'}"]
+    return [*said, *verdict_lines(metrics), "", *files]
+
+
+def _shown(texts: dict[str, str]) -> list[str]:
+    return [f"  {label:<9}{textwrap.shorten(text, _WIDTH)}" for label, text in texts.items()]
+
+
+def verdict_lines(metrics: Json) -> list[str]:
+    said = [f"{headline.TITLES[name]} {line}" for name, line in headline.lines(metrics).items()]
+    said += _agreements(metrics)
+    if judge := metrics["judge"]:
+        said.append(
+            "Judge: {name}, with {ties} ties and {failures} failures. ".format(**judge) + judges_record(judge)
+        )
+    return said
+
+
+def score_lines(score: Score) -> list[str]:
+    rows = [
+        ("the longer reply wins", percent(score.longer_wins)),
+        (
+            f"the rewards, on {score.equal_length_pairs} pairs of about equal length",
+            percent(score.equal_length_agreement),
+        ),
+    ]
+    if len(score.by_cluster) > 1:
+        rows += [(f"cluster {number} alone", percent(rate)) for number, rate in score.by_cluster.items()]
+    if score.synthetic_accuracy is not None:
+        figure = f"{percent(score.synthetic_accuracy)} {span(score.synthetic_interval)}"
+        rows.append(("a new reward, trained on the synthetic pairs", figure))
+    return [
+        f"The rewards agree with {percent(score.agreement)} of {score.pairs} pairs {span(score.interval)}. "
+        "Chance is 50%.",
+        *(f"  {row}" for row in table(rows)),
+    ]
+
+
+def judges_record(judge: Json) -> str:
+    record = judge["agreement_with_people"]
+    if record is None:
+        untested = "Its agreement with people has not been measured."
+        return (
+            untested
+            if judge["served"]
+            else f"{untested} Until data.public_test does that, it is left out of the verdict."
+        )
+    at_chance = " That is no better than chance, so it is left out of the verdict." * (
+        record["interval"][0] <= 0.5
+    )
+    return (
+        f"It agrees with people on {percent(record['agreement'])} {span(record['interval'])} of "
+        f"{record['pairs']} pairs from data.public_test.{at_chance}"
+    )
+
+
+def _agreements(metrics: Json) -> list[str]:
+    said = []
+    if held := metrics.get("holdout"):
+        said.append(
+            f"Noisy agreement with held-out units: {percent(held['agreement']['value'])} "
+            f"{span(held['agreement']['interval'])}; "
+            f"{_at_equal_length(held['equal_length_agreement']['value'])}"
+            f"the longer reply wins {percent(held['longer_wins']['value'])}."
+        )
+    if test := metrics.get("public_test"):
+        said.append(
+            f"Agreement with the public test: {percent(test['agreement'])} {span(test['interval'])}; "
+            f"{_at_equal_length(test['equal_length_agreement'])}the longer reply wins "
+            f"{percent(test['longer_wins'])}."
+        )
+    return said
+
+
+def _at_equal_length(share: float | None) -> str:
+    return "" if share is None else f"{percent(share)} at equal length; "

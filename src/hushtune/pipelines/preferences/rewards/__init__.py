@@ -1,0 +1,1 @@
+"""The reward models of both recipes: their features, post-processing and scoring."""

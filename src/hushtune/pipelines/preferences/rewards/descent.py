@@ -1,0 +1,55 @@
+"""Gradient descent with momentum, for every cluster at once. It is given noisy gradients alone."""
+
+import math
+
+import numpy as np
+
+from hushtune.base.arrays import Floats
+from hushtune.privacy.events import GaussianEvent
+
+# A vote's gradient has this length at the start, and a greater one only when the reward gets it wrong.
+L2_CLIP_NORM = 0.5
+_MOMENTUM = 0.8
+# Three limits on the sum of the step sizes: against the noise, a strong signal, and overshooting.
+_PER_NOISE, _PER_SIGNAL, _PER_STEP = 1.0, 20.0, 60.0
+
+
+class Descent:
+    def __init__(self, sizes: Floats, width: int, event: GaussianEvent) -> None:
+        """`sizes` are the clusters' noisy numbers of units."""
+        self.weights, self._sizes, self._event = np.zeros((len(sizes), width)), sizes, event
+        self._velocity, self._tail = np.zeros_like(self.weights), np.zeros_like(self.weights)
+        self._steps, self._step_sizes = event.count, np.zeros(len(sizes))
+        self._tail_steps = math.ceil(self._steps / 4)
+        self._shares: list[float] = []
+
+    def step(self, noisy: Floats, share: float) -> None:
+        """`noisy` is the sum of the gradients of about `share` of the units."""
+        uphill = noisy / (share * self._sizes[:, None])
+        if not self._shares:
+            self._step_sizes = self._horizons(uphill, share) / self._steps
+        self._shares.append(share)
+        self._velocity += (1 - _MOMENTUM) * (uphill - self._velocity)
+        self.weights = self.weights + self._step_sizes[:, None] * self._velocity
+        if len(self._shares) > self._steps - self._tail_steps:
+            self._tail += self.weights
+
+    def averaged(self) -> Floats:
+        """The mean of the last quarter of the steps, which evens out their noise."""
+        return self._tail / self._tail_steps
+
+    def noise_variances(self) -> Floats:
+        """For each cluster, of one coordinate of `averaged`. It is less where the data pulls it back."""
+        ages = np.arange(self._steps - self._tail_steps, self._steps)[:, None] - np.arange(self._steps) + 1
+        influence = (1 - _MOMENTUM ** np.maximum(ages, 0)).mean(axis=0) / np.array(self._shares)
+        scale = self._event.noise_multiplier * L2_CLIP_NORM * self._step_sizes / self._sizes
+        return np.square(scale) * np.square(influence).sum()
+
+    def _horizons(self, first_gradient: Floats, share: float) -> Floats:
+        """How far to descend. Noise piles up on the way, so few units or an easy taste stop sooner."""
+        noise_multiplier, width = self._event.noise_multiplier, first_gradient.shape[1]
+        noise_power = (width + math.sqrt(2 * width)) * np.square(noise_multiplier / (share * self._sizes))
+        signal_power = np.square(first_gradient / L2_CLIP_NORM).sum(axis=1) - noise_power
+        by_noise = _PER_NOISE * self._sizes * math.sqrt(self._steps) / noise_multiplier
+        by_signal = _PER_SIGNAL / np.maximum(signal_power, 1e-9)
+        return np.minimum(np.minimum(by_noise, by_signal), _PER_STEP * self._steps)

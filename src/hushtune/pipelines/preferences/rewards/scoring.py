@@ -1,0 +1,82 @@
+"""Scoring replies with the released rewards. This is post-processing, and costs no budget."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json, digest_of_path, read_document
+from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.engine.public_stage import Job
+from hushtune.models import hub
+from hushtune.pipelines.preferences.rewards import paper as paper_features
+from hushtune.pipelines.preferences.rewards import tuned as tuned_features
+from hushtune.pipelines.preferences.settings import Settings
+
+# Each has pair_features, margins and scores.
+FEATURES: dict[str, ModuleType] = {"paper": paper_features, "tuned": tuned_features}
+
+
+@dataclass(frozen=True)
+class Rewards:
+    pca: Arrays
+    reward: Arrays
+    embedding: Json
+    """The embedder's revision and length limit, as they were when the rewards were trained."""
+    recipe: str = "paper"
+
+    @classmethod
+    def from_releases(cls, arrays: Mapping[str, Arrays], excerpts: Mapping[str, Json]) -> "Rewards":
+        excerpt = excerpts["reward"]
+        if excerpt["parents"]["pca"] != excerpts["pca"]["id"]:
+            raise BadInput("The releases in out/ come from different runs. To match them: hushtune run")
+        embedding, recipe = excerpt["inputs"]["embed"]["settings"], excerpt["settings"]["reward.recipe"]
+        return cls(arrays["pca"], arrays["reward"], embedding, recipe)
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, Path]) -> "Rewards":
+        stages = ("pca", "reward")
+        arrays = {stage: read_arrays(files[f"releases/{stage}.safetensors"]) for stage in stages}
+        return cls.from_releases(
+            arrays, {stage: read_document(files[f"releases/{stage}.json"]) for stage in stages}
+        )
+
+    def embedder(self, model: str, root: Path) -> tuple[Path, int]:
+        """Its folder and its length limit."""
+        return hub.fetch(model, root, self.embedding["embed.model"]), self.embedding["embed.max_tokens"]
+
+    def scores(self, prompts: Sequence[str], replies: Sequence[str], model: str, root: Path) -> Floats:
+        """One row a reply, and one column a kept cluster."""
+        embedder, weights = self.embedder(model, root), self.reward["weights"]
+        return np.asarray(FEATURES[self.recipe].scores(prompts, replies, *embedder, self.pca, weights))
+
+    def margins(self, features: Arrays) -> Floats:
+        """Chosen minus rejected, with a column a kept cluster, from this recipe's `pair_features`."""
+        return np.asarray(FEATURES[self.recipe].margins(features, self.pca, self.reward["weights"]))
+
+    def agreement(self, pairs: Sequence[Json], model: str, root: Path) -> float:
+        """How often a cluster drawn by its share picks the reply that was chosen. A tie counts half."""
+        from hushtune.pipelines.preferences.rewards.evaluation import evaluate
+
+        return evaluate(self, pairs, None, model, root).agreement
+
+
+def candidate_scores(job: Job[Settings]) -> Floats:
+    """Shaped (prompt, reply, cluster). They are kept, so that a new filter or seed embeds nothing."""
+    candidates, rewards = read_parquet(job.inputs["candidates.parquet"]), Rewards.from_files(job.inputs)
+
+    def compute() -> list[list[float]]:
+        prompts = [row["prompt"] for row in candidates for _ in row["replies"]]
+        replies = [reply for row in candidates for reply in row["replies"]]
+        table: list[list[float]] = rewards.scores(
+            prompts, replies, job.settings.embed.model, job.root
+        ).tolist()
+        return table
+
+    names = ("candidates.parquet", "releases/pca.json", "releases/reward.json")
+    table = job.cache.recall(["scores", {name: digest_of_path(job.inputs[name]) for name in names}], compute)
+    return np.array(table).reshape(len(candidates), -1, len(rewards.reward["shares"]))

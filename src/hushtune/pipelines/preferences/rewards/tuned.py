@@ -1,0 +1,104 @@
+"""What the tuned rewards see of a reply. Each row depends on its own prompt and reply alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.files import Json
+from hushtune.models import hub
+from hushtune.pipelines.preferences.rewards import risk
+from hushtune.pipelines.preferences.rewards.calibration import CALIBRATING_SHARE
+from hushtune.pipelines.preferences.rewards.classifier import opinions
+from hushtune.pipelines.preferences.rewards.style import style_of
+from hushtune.pipelines.preferences.units import unit_hashes, units_of
+from hushtune.privacy.blocks import row_by_row
+from hushtune.privacy.rows import usable
+from hushtune.readers.dialogue import user_turns
+from hushtune.readers.layouts.pairs import both_sides
+
+if TYPE_CHECKING:
+    from hushtune.models.embedding import Embedder
+
+# A pair's embeddings take many times the room of its features.
+_PAIRS_AT_ONCE = 2**14
+# Against the embedding, which has length 1.
+_STYLE_WEIGHT, _RELEVANCE_WEIGHT = 0.15, 0.7
+
+
+def pair_features(pairs: Sequence[Json], folder: Path, max_tokens: int) -> Arrays:
+    models, differences, angles = _models(folder, max_tokens), [], []
+    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+        rows, twice = describe(*both_sides(pairs[start : start + _PAIRS_AT_ONCE]), *models)
+        differences.append(np.subtract(*np.split(rows, 2)))
+        angles.append(np.split(twice, 2)[0])
+    return {
+        "differences": np.concatenate(differences),
+        "angles": np.concatenate(angles),
+        "units": units_of(pairs),
+        "calibrating": unit_hashes(pairs, "calibration") < CALIBRATING_SHARE,
+    }
+
+
+def margins(features: Arrays, pca: Arrays, weights: Floats) -> Floats:
+    """Chosen minus rejected, with a column a cluster."""
+    rows, context = _as_released(features["differences"], weights), risk.context_of(features["angles"])
+    parts = weights.reshape(len(weights), 2, -1)
+
+    def of_block(block: slice) -> Floats:
+        # Not `@`: a sign must not turn on how BLAS rounds a row among others.
+        return (np.einsum("nd,kcd->nkc", usable(rows[block]), parts) * context[block, None]).sum(axis=2)
+
+    return row_by_row(of_block, *rows.shape)
+
+
+def scores(
+    prompts: Sequence[str],
+    replies: Sequence[str],
+    folder: Path,
+    max_tokens: int,
+    pca: Arrays,
+    weights: Floats,
+) -> Floats:
+    """Of each reply, with a column a cluster."""
+    rows, angles = describe(prompts, replies, *_models(folder, max_tokens))
+    return risk.in_context(_as_released(rows, weights), angles) @ weights.T
+
+
+def _as_released(rows: Floats, weights: Floats) -> Floats:
+    """A classifier's columns come last, and a stored release may have been made without them."""
+    return rows[:, : weights.shape[1] // 2]
+
+
+def describe(
+    prompts: Sequence[str], replies: Sequence[str], embedder: "Embedder", classifier: "Embedder | None" = None
+) -> tuple[Floats, Floats]:
+    """A row for each reply, and the angle that stands for its request's risk.
+
+    The row is the embedder's middle layer, the reply's style, and how near its meaning is to the request.
+    The last layer is trained to forget tone and wording, which is much of what people vote on.
+    """
+    turns = {prompt: user_turns(prompt) for prompt in dict.fromkeys(prompts)}
+    requests = embedder.embed([" ".join(turns[prompt]) for prompt in prompts], [""] * len(prompts))
+    meaning, wording = embedder.at_two_depths(replies)
+    styles = {
+        (prompt, reply): style_of(prompt, turns[prompt][-1], reply)
+        for prompt, reply in dict.fromkeys(zip(prompts, replies, strict=True))
+    }
+    style = np.array([styles[key] for key in zip(prompts, replies, strict=True)])
+    relevance = np.einsum("nd,nd->n", requests, meaning)
+    rest = np.column_stack([_STYLE_WEIGHT * style, _RELEVANCE_WEIGHT * relevance]).astype(np.float32)
+    ends = (embedder.embed(texts, [""] * len(texts)) for texts in (risk.HARMFUL, risk.ORDINARY))
+    known = [opinions(prompts, replies, classifier)] if classifier else []
+    return np.hstack([wording, rest, *known]), risk.angles_of(requests, *ends)
+
+
+def _models(folder: Path, max_tokens: int) -> tuple["Embedder", "Embedder | None"]:
+    """The model as an embedder and, if it is one, as a classifier."""
+    from hushtune.models.classifier import Classifier
+    from hushtune.models.embedding import Embedder
+
+    classifier = Embedder(folder, max_tokens, Classifier) if hub.is_classifier(folder) else None
+    return Embedder(folder, max_tokens), classifier

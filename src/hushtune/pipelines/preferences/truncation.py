@@ -1,0 +1,63 @@
+"""How many pairs the embedder would cut. It needs the tokenizer alone, and neither weights nor torch."""
+
+from pathlib import Path
+from typing import Any
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.models import cutting, hub
+from hushtune.pipelines.preferences.settings import Embed
+
+_BATCH = 256
+
+
+class Truncations:
+    def __init__(self, embed: Embed) -> None:
+        self._embed, self._problem = embed, ""
+        self._tokenizer: Any = None
+        self._waiting: list[Json] = []
+        self._replies = self._prompts = self._erased = 0
+
+    def add(self, pair: Json) -> None:
+        # A token has at least one byte, so short pairs need no tokenizer.
+        if any(len(text.encode()) > self._embed.max_tokens - 8 for text in pair.values()):
+            self._waiting.append(pair)
+        if len(self._waiting) == _BATCH:
+            self._count()
+
+    def line(self) -> str:
+        self._count()
+        return self._problem or (
+            f"Truncated at embed.max_tokens {self._embed.max_tokens}: {self._prompts} pairs' prompts and "
+            f"{self._replies} pairs' replies; in {self._erased} the replies differ only after the cut."
+        )
+
+    def _count(self) -> None:
+        pairs, self._waiting = self._waiting, []
+        if not pairs or not self._load():
+            return
+        room = self._embed.max_tokens - 1 - self._tokenizer.num_special_tokens_to_add(False)
+        prompts, chosen, rejected = (self._tokens(pairs, field) for field in ("prompt", "chosen", "rejected"))
+        self._prompts += sum(len(prompt) > room for prompt in prompts)
+        for pair, one, other in zip(pairs, chosen, rejected, strict=True):
+            if max(len(one), len(other)) > room:
+                self._replies += 1
+                self._erased += one[:room] == other[:room] and pair["chosen"] != pair["rejected"]
+
+    def _tokens(self, pairs: list[Json], field: str) -> list[list[int]]:
+        texts = [cutting.start_of(pair[field], self._embed.max_tokens) for pair in pairs]
+        return [tokens.ids for tokens in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def _load(self) -> bool:
+        from tokenizers import Tokenizer
+
+        if self._tokenizer is None and not self._problem:
+            try:
+                self._tokenizer = Tokenizer.from_buffer(
+                    hub.tokenizer_file(self._embed.model, Path()).read_bytes()
+                )
+                self._tokenizer.no_truncation()
+                self._tokenizer.no_padding()
+            except (BadInput, OSError, ValueError) as error:
+                self._problem = f"Truncations were not counted, for want of the embedder's tokenizer: {error}"
+        return self._tokenizer is not None

@@ -1,0 +1,52 @@
+"""What would stop a stage, found before anything is spent. No weights are downloaded."""
+
+from pathlib import Path
+
+from hushtune.base import extras
+from hushtune.base.errors import BadInput
+from hushtune.models import endpoints, hub, judges
+from hushtune.pipelines.preferences.inputs import public_prompts, public_test_pairs
+from hushtune.pipelines.preferences.settings import Settings
+
+
+def embedder(settings: Settings, root: Path) -> None:
+    model = settings.embed.model
+    hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", settings.embed.max_tokens)
+    hub.check_within(model, root, "hidden_size", "pca.dimensions", settings.pca.dimensions)
+
+
+def candidates(settings: Settings, root: Path) -> None:
+    public_prompts(settings, root)
+    options = settings.candidates
+    if options.backend == "local":
+        hub.check_room_for_reply(options.model, root, "candidates.max_tokens", options.max_tokens)
+    else:
+        endpoints.api_key(endpoints.GENERATOR, options.url)
+    if settings.compute.ray:
+        extras.require("ray", "compute.ray")
+
+
+def align(settings: Settings, root: Path) -> None:
+    hub.check_room_for_reply(
+        settings.align.model, root, "candidates.max_tokens", settings.candidates.max_tokens
+    )
+
+
+def finetune(settings: Settings, root: Path) -> None:
+    extras.require("finetune", "finetune.epsilon")
+    architectures = hub.config_of(settings.align.model, root).get("architectures") or []
+    if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures):
+        raise BadInput(f"align.model is {settings.align.model}, which is not a causal language model.")
+
+
+def judge(settings: Settings, root: Path) -> None:
+    hub.check_room_for_reply(settings.align.model, root, "judge.max_tokens", settings.judge.max_tokens)
+    if settings.judge.backend != "local":
+        judges.api_key(settings.judge.url)
+    elif settings.judge.model:
+        hub.config_of(settings.judge.model, root)
+
+
+def public_test(settings: Settings, root: Path) -> None:
+    if settings.data.public_test is not None:
+        public_test_pairs(settings, root)

@@ -1,0 +1,117 @@
+"""From rows of text to bin numbers, and from bin numbers to values of the columns' own types."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hushtune.base.arrays import Floats, Integers
+from hushtune.base.files import Json
+from hushtune.pipelines.tables import amounts, dates
+from hushtune.pipelines.tables.amounts import COMMA, POINT, Amount
+from hushtune.pipelines.tables.schema import Column, Schema
+from hushtune.pipelines.tables.values import is_marker, loose_key, text_of
+
+UNFIT = -1
+
+
+def encoded(rows: Sequence[Json], schema: Schema) -> Integers:
+    """A row of bin numbers for each column. What a record becomes depends on that record alone."""
+    codes = np.array([bins_of([row[name] for row in rows], column) for name, column in schema.items()])
+    for column_codes, (name, column) in zip(codes, schema.items(), strict=True):
+        unfit = np.flatnonzero(column_codes == UNFIT).tolist()
+        column_codes[unfit] = (
+            column.filled if column.missing else [_lot(rows[n], name, column) for n in unfit]
+        )
+    return codes
+
+
+def bins_of(texts: Sequence[str], column: Column) -> Integers:
+    """`UNFIT` for an empty cell, and for one that the column cannot hold."""
+    if column.type != "category":
+        ticks = ticks_of(texts, column)
+        bins = np.searchsorted(column.cuts[1:-1], ticks, side="right")
+        return np.where(np.isnan(ticks), UNFIT, bins)
+    exact = {text_of(label): number for number, label in enumerate(column.labels)}
+    loose = {loose_key(text): number for text, number in reversed(exact.items())}
+
+    def unlisted(text: str) -> int:
+        return (
+            column.filled - 1 if column.other and not (column.missing and is_missing(text, column)) else UNFIT
+        )
+
+    known = {text: exact.get(text, loose.get(loose_key(text), unlisted(text))) for text in set(texts)}
+    return np.array([known[text] if text else UNFIT for text in texts], np.int64)
+
+
+def is_missing(text: str, column: Column) -> bool:
+    return is_marker(text) or (bool(column.marks) and loose_key(text) in column.marks)
+
+
+def ticks_of(texts: Sequence[str], column: Column) -> Floats:
+    """NaN where there is no number or date."""
+    tick = _day_in if column.type == "date" else _tick_in
+    known = {text: None if is_missing(text, column) else tick(text, column) for text in set(texts)}
+    return np.rint(np.array([known[text] for text in texts], np.float64))
+
+
+def _tick_in(text: str, column: Column) -> float | None:
+    if (amount := amounts.amount_in(text)) is None:
+        return None
+    return amount.value(mark_for(amount, column)[0] if amount.is_ambiguous else POINT) * column.ticks_in_one
+
+
+def mark_for(amount: Amount, column: Column) -> tuple[str, bool]:
+    """The decimal mark for a cell such as 1.986, going by the schema alone, and whether that settles it."""
+    if column.locale:
+        return amounts.mark_of(column.locale), True
+    written, has_places = amount.written_mark, column.ticks_in_one >= 1000
+    if max(abs(column.min), abs(column.max)) < 1000:
+        return written, has_places
+    # With a point, it is more often a number that nobody rounded.
+    groups = column.type == "integer" or column.min >= 1000 or (written == COMMA and not has_places)
+    return (POINT if written == COMMA else COMMA, True) if groups else (POINT, False)
+
+
+def _day_in(text: str, column: Column) -> int | None:
+    written = (column.format and dates.by_format(text, column.format)) or dates.written_in(
+        text, column.locale
+    )
+    if not written:
+        return None
+    if column.locale:
+        day = written.by_order.get(dates.order_of(column.locale))
+    else:
+        day = written.only_day if written.is_sure or not column.format else None
+    if day and written.lacks_century:
+        day = dates.within(day, column.cuts[0], column.cuts[-1] - 1)
+    return day.toordinal() if day else None
+
+
+def decoded(codes: Integers, column: Column, rng: np.random.Generator) -> list[Any]:
+    """Within a bin, values are spread evenly. A missing one is None."""
+    if column.type == "category":
+        labels = [*column.labels, None]
+        return [labels[code] for code in codes.tolist()]
+    bins = np.minimum(codes, column.filled - 1)
+    low, end = column.cuts[bins], column.cuts[bins + 1]
+    ticks = np.minimum(np.floor(low + rng.random(len(codes)) * (end - low)), end - 1)
+    return [
+        column.value_at(t) if code < column.filled else None for code, t in zip(codes, ticks, strict=True)
+    ]
+
+
+def bin_names(column: Column) -> list[str]:
+    if column.type == "category":
+        names = list(map(text_of, column.labels))
+    else:
+        ends = zip(
+            map(column.value_at, column.cuts[:-1]), map(column.value_at, column.cuts[1:] - 1), strict=True
+        )
+        names = [f"{low}" if low == high else f"{low} to {high}" for low, high in ends]
+    return names + ["(missing)"] * bool(column.missing)
+
+
+def _lot(row: Json, name: str, column: Column) -> int:
+    return zlib.crc32(repr((name, sorted(row.items()))).encode()) % column.size

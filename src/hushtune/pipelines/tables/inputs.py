@@ -1,0 +1,105 @@
+"""What is checked and read before anything is spent: the schema's file, the private table, the test table."""
+
+import copy
+import difflib
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hushtune.base import extras
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.base.settings import Unquoted, parse_yaml
+from hushtune.engine.paid_settings import paid_settings
+from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.tables.reading import read_table
+from hushtune.pipelines.tables.schema import document_of, schema_from
+from hushtune.pipelines.tables.settings import Settings
+from hushtune.readers import sources
+
+_MOST_BYTES = 2**22
+
+
+def with_schema(workspace: Workspace) -> Settings:
+    """With the schema's content in place of its path, so that a release's key follows the content alone."""
+    settings = workspace.settings
+    assert isinstance(settings, Settings)
+    settings = settings.with_colluders(partial(paid_settings, workspace))
+    if (given := settings.data.schema) is None:
+        return settings
+    document = _read_schema(workspace, given) if isinstance(given, str) else given
+    schema = schema_from(document, given) if isinstance(given, str) else schema_from(document)
+    if settings.data.user_column in schema and settings.privacy.unit == "user":
+        raise BadInput(
+            f"data.schema lists {settings.data.user_column!r}, which holds the users. Take it out."
+        )
+    check_names(settings, schema)
+    paid = _as_it_was_paid_for(workspace, document, document_of(schema))
+    data = settings.data.model_copy(update={"schema": paid or document_of(schema)})
+    data._has_lost_spellings = paid is not None
+    return settings.model_copy(update={"data": data})
+
+
+def _as_it_was_paid_for(workspace: Workspace, document: Json, as_written: Json) -> Json | None:
+    """Format 1 read an unquoted 02116 as a number. Its releases must go on replaying."""
+    lists = {name: column.get("values") or [] for name, column in document.items()}
+    if not any(isinstance(value, Unquoted) for values in lists.values() for value in values):
+        return None
+    then = copy.deepcopy(as_written)
+    for name, values in lists.items():
+        if values:
+            numbers = [
+                parse_yaml(v, "") if isinstance(v, Unquoted) else kept
+                for v, kept in zip(values, then[str(name)]["values"], strict=True)
+            ]
+            then[str(name)]["values"] = numbers
+    paid = [settings.get("data.schema") for settings in paid_settings(workspace)]
+    return then if then in paid and as_written not in paid else None
+
+
+def _read_schema(workspace: Workspace, name: str) -> Any:
+    path = workspace.path(name)
+    if any(sources.overlap(path, private) for private in workspace.all_private):
+        raise BadInput("data.schema is the private file, or lies among its parts, and a schema is published.")
+    if path.resolve().is_relative_to(workspace.root / "out"):
+        raise BadInput("data.schema lies under out/, which a run rewrites. Copy it elsewhere.")
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise BadInput(f"{name} is over 4 MB, which is too large for a schema.")
+        return parse_yaml(path.read_text("utf-8-sig"), name)
+    except OSError as error:
+        raise BadInput(f"{name} (data.schema) cannot be read: {str(error.strerror).lower()}.") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{name} (data.schema) cannot be read: it is not UTF-8 text.") from None
+
+
+def check_names(settings: Settings, names: Collection[str], are_public: bool = True) -> None:
+    listed = (
+        ("marginals.workload", name) for marginal in settings.marginals.workload or () for name in marginal
+    )
+    for key, name in (("data.target", settings.data.target), *listed):
+        if name is not None and name not in names:
+            nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)[0]
+            # What was taken for a header may be a record.
+            hint = f"Did you mean {nearest!r}?" if are_public else "To list them: hushtune check FILE"
+            raise BadInput(f"{key} names {name!r}, and there is no such column. {hint}")
+
+
+def check_extra(settings: Settings, root: Path) -> None:
+    extras.require("tables", "The tables pipeline")
+
+
+def check_test(settings: Settings, root: Path) -> None:
+    data = settings.data
+    if data.public_test is not None:
+        names = list(data.schema or filter(None, [data.target]))
+        read_table(sources.located(data.public_test, root), names or None)
+
+
+def test_rows(settings: Settings, root: Path) -> list[Json]:
+    """With all the columns that the private rows have."""
+    data = settings.data
+    return read_table(
+        sources.located(data.public_test, root), data.schema and list(data.schema), None, data.user_column
+    )

@@ -1,0 +1,165 @@
+"""All that the tables pipeline computes from private rows. It leaves only through `privacy.mechanisms`.
+
+The stages get a snapshot's rows as `inputs["ingest"]`. Reading them, and coding a row into bins, looks at
+that row alone. The exception is the `distaim` baseline, whose trusted coordinator pools exact counts itself.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from hushtune.base import context
+from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.base.formats import json_array, json_in
+from hushtune.pipelines.tables import binning, kinds, queries
+from hushtune.pipelines.tables.coding import encoded, ticks_of
+from hushtune.pipelines.tables.estimation import (
+    TYPES_SHARE,
+    VALUES_SHARE,
+    Found,
+    unbounded,
+    with_bins,
+    with_values,
+)
+from hushtune.pipelines.tables.inputs import check_names
+from hushtune.pipelines.tables.measurements import Findings, Measurement, renumbered
+from hushtune.pipelines.tables.reading import USER, cells_of, names_in, read_table
+from hushtune.pipelines.tables.schema import Schema, document_of, schema_from, sizes_of
+from hushtune.pipelines.tables.settings import Settings
+from hushtune.pipelines.tables.workload import candidates_for
+from hushtune.privacy.mechanisms.allowance import Allowance
+from hushtune.privacy.mechanisms.clipping import BoundedSum
+from hushtune.privacy.mechanisms.gaussian import Gaussian
+from hushtune.privacy.mechanisms.histograms import frequent_values, histogram_sigma, noisy_histograms
+from hushtune.privacy.mechanisms.marginals import Clique, Counts, NoisyMarginals, stacked
+from hushtune.privacy.units import unit_numbers
+from hushtune.readers import sources
+
+
+def ingest(settings: Settings, source: sources.Source) -> list[Json]:
+    data = settings.data
+    if settings.privacy.unit == "user" and data.user_column is None:
+        raise BadInput("privacy.unit is user, and that needs data.user_column.")
+    users = data.user_column if settings.privacy.unit == "user" else None
+    rows = read_table(
+        source, data.schema and list(data.schema), users, data.user_column, notes_types=data.schema is None
+    )
+    if data.schema is None:
+        check_names(settings, names_in(rows), are_public=False)
+    return rows
+
+
+def one_a_unit(rows: Sequence[Json]) -> list[Json]:
+    """One row stands for its user. A snapshot's rows come in the order of their own hashes."""
+    return list({row.get(USER, number): row for number, row in enumerate(rows)}.values())
+
+
+def schema(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    rows: list[Json] = inputs["ingest"]
+    allowance, estimate = Allowance.of(noise["schema"]), settings.estimate
+    found = estimated(one_a_unit(rows), names_in(rows), estimate.bins, allowance, estimate.locale)
+    return {"schema": json_array(document_of(found))}
+
+
+def estimated(
+    rows: Sequence[Json], names: Sequence[str], bins: int, allowance: Allowance, locale: str | None = None
+) -> Schema:
+    """Each of `rows` must be a unit of its own."""
+    cells = [kinds.kinds_of(cells_of(rows, name), locale) for name in names]
+    noisy = noisy_histograms(cells, [kinds.KINDS] * len(names), allowance, TYPES_SHARE)
+    counts, sigma = dict(zip(names, noisy, strict=True)), histogram_sigma(len(names), allowance, TYPES_SHARE)
+    drafts = {name: kinds.draft_from(counts[name], sigma, locale) for name in names}
+
+    texts = {name: [row[name] for row in rows] for name in names}
+    ticks = {n: ticks_of(texts[n], unbounded(d)) for n, d in drafts.items() if d["type"] != "category"}
+    columns = [*texts.values(), *(binning.first_ranges(ticks[name], drafts[name]["type"]) for name in ticks)]
+    frequent = frequent_values(columns, allowance, VALUES_SHARE)
+    values, keys = (
+        dict(zip(names, frequent, strict=False)),
+        dict(zip(ticks, frequent[len(names) :], strict=True)),
+    )
+    found = Found(counts, values, keys, sigma, histogram_sigma(len(columns), allowance, VALUES_SHARE))
+    drafts, ranges = with_values(drafts, found, bins)
+
+    return with_bins(drafts, binning.zoomed(partial(between_cuts, ticks, allowance), ranges, bins, allowance))
+
+
+def between_cuts(
+    ticks: dict[str, Floats], allowance: Allowance, cuts: dict[str, list[float]], share: float
+) -> list[Floats]:
+    # NaN sorts last, and so falls in no bin.
+    columns = [np.searchsorted(cuts[name], ticks[name], side="right") - 1 for name in cuts]
+    return noisy_histograms(columns, [len(some) - 1 for some in cuts.values()], allowance, share)
+
+
+def counts_of(rows: Sequence[Json], schema: Schema) -> Counts:
+    users = unit_numbers(row[USER] for row in rows) if rows and USER in rows[0] else None
+    return Counts(encoded(rows, schema), sizes_of(schema), users)
+
+
+def central(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    from hushtune.pipelines.tables import aim
+
+    document = settings.data.schema or json_in(inputs["schema"]["schema"])
+    settings, allowance = settings.with_sorted(document), Allowance.of(noise["marginals"])
+    schema, method = schema_from(settings.data.schema), settings.marginals.method
+    table = NoisyMarginals(counts_of(inputs["ingest"], schema), allowance)
+    if method == "independent":
+        measured = aim.one_ways(table, len(schema), 1)
+    else:
+        candidates, megabytes = candidates_for(settings, list(schema)), settings.marginals.model_mb
+        measured = aim.run(table, sizes_of(schema), candidates, megabytes, context.current().rounds)
+    return _release(measured, document, method=method)
+
+
+def across_sites(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    from hushtune.pipelines.tables import distaim, flaim
+
+    given, allowance, method = context.current(), Allowance.of(noise["marginals"]), settings.marginals.method
+    assert given.sites is not None
+    settings = settings.with_sorted(document := settings.data.schema)
+    if method == "distaim":
+        federation = given.sites.begin(inputs["ingest"], allowance, trusted=True)
+        rounds = distaim.run(settings, federation, allowance, given.rounds)
+    else:
+        federation = given.sites.begin(inputs["ingest"], allowance, settings.federation.colluders)
+        run = flaim.independent if method == "independent" else flaim.run
+        rounds = run(settings, federation, given.rounds)
+    measured = [measurement for found in rounds for measurement in found.measurements]
+    facts = [found.facts for found in rounds]
+    return _release(measured, document, method=method, sites=federation.names, rounds=facts)
+
+
+class Client:
+    """A site's part. The site adds the noise to `total`."""
+
+    def __init__(self, settings: Settings, records: list[Json]) -> None:
+        settings = settings.with_sorted(settings.data.schema)
+        self._settings, self._counts = settings, counts_of(records, schema_from(settings.data.schema))
+
+    def total(self, query: Arrays) -> BoundedSum:
+        return stacked(self._counts, queries.named_in(query))
+
+    def answer(self, query: Arrays, allowance: Allowance, share: float) -> Arrays:
+        from hushtune.pipelines.tables.picking import picks_of
+
+        table, asked = NoisyMarginals(self._counts, allowance), queries.Picking.from_arrays(query)
+        steps = self._settings.federation.local_steps
+        return queries.naming(picks_of(table, self._counts.sizes, asked, self._candidates, steps, share))
+
+    @cached_property
+    def _candidates(self) -> dict[Clique, float]:
+        return candidates_for(self._settings, list(self._settings.data.schema))
+
+
+def _release(measured: list[Measurement], document: Json, **facts: Any) -> Arrays:
+    """With the columns back in the schema's own order."""
+    columns, numbers = schema_from(document), {name: number for number, name in enumerate(document)}
+    sizes, places = [columns[n].size for n in sorted(document)], [numbers[n] for n in sorted(document)]
+    return Findings(
+        [renumbered(m, sizes, places) for m in measured], {"schema": document, **facts}
+    ).to_arrays()

@@ -1,0 +1,67 @@
+"""How like the real rows the synthetic ones are. The real ones here are public."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from hushtune.base.arrays import Floats, Integers
+from hushtune.base.files import Json
+from hushtune.pipelines.tables.coding import UNFIT, bins_of, ticks_of
+from hushtune.pipelines.tables.schema import Schema
+from hushtune.privacy.mechanisms.marginals import Clique
+
+_MOST_TRAINING_ROWS = 200_000
+
+
+def workload_error(one: Integers, other: Integers, workload: Iterable[Clique]) -> float:
+    """The mean L1 distance, from 0 to 2, between the marginals of two coded tables."""
+    return float(np.mean([_distance(one[list(clique)], other[list(clique)]) for clique in workload]))
+
+
+def _distance(one: Integers, other: Integers) -> float:
+    """Over the cells that occur, since a marginal may have more than memory holds."""
+    cells = np.zeros(one.shape[1] + other.shape[1], np.int64)
+    for column in np.concatenate([one, other], axis=1):
+        cells = cells * (column.max() + 1) + column
+        if cells.max() > 2**20:
+            cells = np.unique(cells, return_inverse=True)[1]
+    weights = np.repeat([1 / one.shape[1], -1 / other.shape[1]], [one.shape[1], other.shape[1]])
+    return float(np.abs(np.bincount(cells, weights)).sum())
+
+
+def auc(train: Sequence[Json], test: Sequence[Json], schema: Schema, target: str, seed: int) -> float | None:
+    """Of 100 boosted trees of depth 4. The target's bins are its classes, each taken against the rest.
+
+    None without another column, or with one class alone among the test rows.
+    """
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.metrics import roc_auc_score
+
+    (inputs, labels), (test_inputs, truth) = (
+        _examples(r, schema, target) for r in (train[:_MOST_TRAINING_ROWS], test)
+    )
+    if len(classes := np.unique(truth)) < 2 or len(schema) < 2:
+        return None
+    if len(np.unique(labels)) < 2:
+        return 0.5
+    kinds = [c.type == "category" and c.filled < 255 for name, c in schema.items() if name != target]
+    trees = HistGradientBoostingClassifier(
+        max_iter=100, max_depth=4, early_stopping=False, categorical_features=kinds, random_state=seed
+    )
+    # It cannot bin a column that holds no value.
+    inputs[:, np.isnan(inputs).all(axis=0)] = 0
+    chances = dict(zip(trees.fit(inputs, labels).classes_, trees.predict_proba(test_inputs).T, strict=True))
+    return float(np.mean([roc_auc_score(truth == c, chances.get(c, np.zeros(len(truth)))) for c in classes]))
+
+
+def _examples(rows: Sequence[Json], schema: Schema, target: str) -> tuple[Floats, Integers]:
+    """Those that have a target."""
+    labels = bins_of([row[target] for row in rows], schema[target])
+    features = np.zeros((len(rows), len(schema) - 1))
+    for number, name in enumerate(name for name in schema if name != target):
+        texts, column = [row[name] for row in rows], schema[name]
+        if column.type == "category":
+            features[:, number] = np.where((bins := bins_of(texts, column)) == UNFIT, np.nan, bins)
+        else:
+            features[:, number] = np.clip(ticks_of(texts, column), column.cuts[0], column.cuts[-1])
+    return features[labels != UNFIT], labels[labels != UNFIT]

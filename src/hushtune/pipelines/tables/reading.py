@@ -1,0 +1,139 @@
+"""A table as a snapshot holds it: rows of text, the same in any container."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cache, lru_cache
+from itertools import islice
+
+from hushtune.base.files import Json
+from hushtune.base.formats import TYPE_NOTE
+from hushtune.pipelines.tables import totals
+from hushtune.pipelines.tables.schema import MOST_COLUMNS
+from hushtune.pipelines.tables.values import text_of, unambiguous
+from hushtune.readers.cells import Number, column_among
+from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.grids import Wanted
+from hushtune.readers.rows import OnFile, read_rows
+from hushtune.readers.sources import File, Source
+from hushtune.readers.users import user_of
+
+USER = ""
+"""Where a row keeps its user. No column has this name."""
+_TOO_WIDE = (
+    f"it has no columns, or is over the limit of {MOST_COLUMNS}. List those that you need in data.schema"
+)
+_TOTALS = (
+    "it has a row of totals, which depends on every record and would be taken for one. Delete that row. If "
+    "it is a record, move it up among the others"
+)
+
+
+def read_table(
+    source: Source,
+    names: Sequence[str] | None,
+    user_column: str | None = None,
+    leave_out: str | None = None,
+    on_file: OnFile = lambda file, kind: None,
+    notes_types: bool = False,
+) -> list[Json]:
+    """With `names`, only those columns. Without, all but `leave_out`, and every row must have the same."""
+
+    @cache
+    def layout(header: tuple[str, ...]) -> dict[str, str | None]:
+        if names:
+            return {name: column_among(header, name) for name in names}
+        if len(header) > MOST_COLUMNS + 1:
+            raise BadRow(_TOO_WIDE)
+        left_out = leave_out and column_among(header, leave_out)
+        return {name: name for name in header if name.strip() and name != left_out}
+
+    files: list[_File] = []
+
+    def begin(file: File, kind: str) -> None:
+        files.append(_File(has_types=kind.endswith(("Parquet", "Arrow"))))
+        on_file(file, kind)
+
+    headers, place = set(), ""
+    try:
+        for place, row in read_rows(source, header_of(names), begin):
+            headers.add(header := tuple(row))
+            texts = {
+                name: text_of(row[column] if column else None) for name, column in layout(header).items()
+            }
+            if notes_types and (
+                typed := [n for n, text in texts.items() if files[-1].type_tells(row[n], text)]
+            ):
+                texts[TYPE_NOTE] = json.dumps(typed)
+            if user_column:
+                texts[USER] = text_of(user_of(row, user_column))
+            files[-1].add(place, texts, row)
+    except BadRow as error:
+        raise UnreadableFile(source, str(error), place) from None
+    if not (rows := [row for file in files for row in file.rows]):
+        raise UnreadableFile(source, "it holds no rows")
+    if absent := [name for name in names or () if not any(layout(header)[name] for header in headers)]:
+        raise UnreadableFile(source, f"it has no column {absent[0]!r}, which the schema lists")
+    if names is None and (fault := _header_fault(rows, headers)):
+        raise UnreadableFile(source, fault)
+    for file in files:
+        if file.rows and (number := totals.totals_among(file.rows, file.labels, names_in(rows))) is not None:
+            raise UnreadableFile(source, _TOTALS, file.places[number])
+    return rows
+
+
+@dataclass
+class _File:
+    has_types: bool
+    """In JSON and in a sheet, digits are often text by accident."""
+    rows: list[Json] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
+    labels: dict[int, str] = field(default_factory=dict)
+
+    def type_tells(self, value: object, text: str) -> bool:
+        """More than the spelling does: digits that are text, or a number such as 1.986."""
+        if isinstance(value, float | Decimal | Number):
+            return unambiguous(text) != text
+        return self.has_types and isinstance(value, str) and text.isdecimal()
+
+    def add(self, place: str, texts: Json, row: Json) -> None:
+        for cell in islice(row.values(), MOST_COLUMNS):
+            if isinstance(cell, str) and _has_label(cell[:100]):
+                self.labels.setdefault(len(self.rows), cell)
+        self.rows.append(texts)
+        self.places.append(place)
+
+
+_has_label = lru_cache(2**16)(totals.has_label)
+
+
+def cells_of(rows: Sequence[Json], name: str) -> list[tuple[str, bool]]:
+    """Each cell, and whether its type in the file tells more than its spelling."""
+    listed = cache(json.loads)
+    return [(row[name], name in listed(row.get(TYPE_NOTE, "[]"))) for row in rows]
+
+
+def header_of(names: Sequence[str] | None) -> Wanted:
+    return lambda header: any(_is_among(header, name) for name in names) if names else any(header[1:])
+
+
+def names_in(rows: Sequence[Json]) -> list[str]:
+    return [name for name in rows[0] if name.strip()]
+
+
+def _is_among(header: tuple[str, ...], name: str) -> bool:
+    try:
+        return column_among(header, name) is not None
+    except BadRow:
+        return True
+
+
+def _header_fault(rows: list[Json], headers: set[tuple[str, ...]]) -> str | None:
+    """The names and their order are published as they are, so no record may decide them."""
+    names = names_in(rows)
+    if len(headers) > 1:
+        return "its rows differ in their columns, or in their order. List the columns in data.schema"
+    if not 0 < len(names) <= MOST_COLUMNS:
+        return _TOO_WIDE
+    return None

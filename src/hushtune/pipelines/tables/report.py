@@ -1,0 +1,175 @@
+"""The report stage: `metrics.json`, `privacy.json` and `report.html`, from releases and public rows alone."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from hushtune.base.arrays import Floats, Integers
+from hushtune.base.files import Json, read_document, write_document
+from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.engine.public_stage import Job
+from hushtune.engine.reports import html
+from hushtune.pipelines.tables import quality
+from hushtune.pipelines.tables.coding import bin_names, encoded
+from hushtune.pipelines.tables.measurements import Findings, Measurement, expected_noise
+from hushtune.pipelines.tables.pipeline import TRUSTED
+from hushtune.pipelines.tables.reading import read_table
+from hushtune.pipelines.tables.scaling import whole_table
+from hushtune.pipelines.tables.schema import Column, Schema, schema_from, sizes_of
+from hushtune.pipelines.tables.settings import Settings
+from hushtune.pipelines.tables.summary import lost_lines
+from hushtune.pipelines.tables.values import text_of, unambiguous
+from hushtune.pipelines.tables.workload import workload_of
+from hushtune.privacy.boundary.statement import AMONG_SITES, statement
+from hushtune.privacy.mechanisms.marginals import Counts
+from hushtune.readers.sources import located
+
+_EXAMPLES, _MOST_BARS = 8, 24
+_NAMES = "The columns' names and order, which are read from the header as they are."
+_SCHEMA = (
+    "The schema, which was given as public. If it was estimated in an earlier run, that run's cost adds."
+)
+
+
+def run(job: Job[Settings]) -> None:
+    release = Findings.from_arrays(read_arrays(job.inputs["releases/marginals.safetensors"]))
+    schema, test_name = schema_from(release.facts["schema"]), job.settings.data.public_test
+    typed = read_parquet(job.inputs["rows.parquet"])
+    rows = [{name: _as_read(value, schema[name]) for name, value in row.items()} for row in typed]
+    test = read_table(located(test_name, job.root), list(schema)) if test_name else None
+    codes, test_codes = encoded(rows, schema), encoded(test, schema) if test else None
+    estimates, total = whole_table(release)
+    counts = Counts(codes, sizes_of(schema))
+    measured = [_compared(measurement, total, counts, list(schema)) for measurement in estimates]
+    metrics = _overview(release, len(rows), total, measured) | {"lost_columns": _lost(schema, rows)}
+    job.notes += lost_lines(metrics)
+    if test and test_codes is not None:
+        metrics |= _against_test(job.settings, schema, rows, test, codes, test_codes)
+    privacy = _statement(job, release)
+    page = html.render(
+        "hushtune.pipelines.tables",
+        metrics=metrics,
+        privacy=privacy,
+        target=job.settings.data.target,
+        trusted=TRUSTED if metrics["method"] == "distaim" else None,
+        is_estimated="schema/schema.json" in job.inputs,
+        columns=_side_by_side(schema, counts, test_codes, estimates),
+        measured=[row for row in measured if len(row["columns"]) > 1],
+        rounds=release.facts.get("rounds", []),
+        examples=[{name: text_of(value) for name, value in row.items()} for row in typed[:_EXAMPLES]],
+        lost=lost_lines(metrics),
+    )
+    write_document(job.output / "metrics.json", metrics)
+    write_document(job.output / "privacy.json", privacy)
+    (job.output / "report.html").write_text(page, "utf-8")
+
+
+def _as_read(value: Any, column: Column) -> str:
+    """Whatever the column's locale."""
+    return unambiguous(text_of(value)) if column.type == "decimal" else text_of(value)
+
+
+def _lost(schema: Schema, rows: list[Json]) -> dict[str, str]:
+    """The columns whose synthetic values say next to nothing, and why."""
+    lost = {}
+    for name, column in schema.items():
+        counts = Counter(row[name] for row in rows)
+        filled = len(rows) - counts.pop("", 0)
+        if column.other and counts[column.other] > filled / 2:
+            lost[name] = f"mostly {column.other}"
+        elif filled <= len(rows) / 100:
+            lost[name] = "empty"
+        elif len(counts) == 1 and filled == len(rows):
+            lost[name] = "constant"
+    return lost
+
+
+def _overview(release: Findings, rows: int, total: float, measured: list[Json]) -> Json:
+    rounds = release.facts.get("rounds", [])
+    sent = {
+        key: sum(facts[key] for facts in rounds)
+        for key in ("bytes_from_sites", "bytes_to_sites", "lost_sums")
+    }
+    dropped = sorted({name for facts in rounds for name in facts["dropped"]})
+    return {
+        "method": release.facts["method"],
+        "rows": rows,
+        "noisy_rows": round(total),
+        "marginals": len(measured),
+        "measurement_error": float(np.mean([row["error"] for row in measured])) if measured else None,
+        "expected_noise": float(np.mean([row["noise"] for row in measured])) if measured else None,
+        "bytes_sent": sent["bytes_from_sites"] + sent["bytes_to_sites"],
+        **(
+            {"federation": {"sites": len(release.facts["sites"]), **sent, "dropped": dropped}}
+            if rounds
+            else {}
+        ),
+    }
+
+
+def _against_test(
+    settings: Settings,
+    schema: Schema,
+    rows: list[Json],
+    test: list[Json],
+    codes: Integers,
+    test_codes: Integers,
+) -> Json:
+    target = settings.data.target
+    workload = workload_of(list(schema), settings.marginals.workload, target)
+    return {
+        "test_rows": len(test),
+        "workload_error": quality.workload_error(codes, test_codes, workload),
+        "auc": quality.auc(rows, test, schema, target, settings.seed) if target else None,
+    }
+
+
+def _compared(measurement: Measurement, total: float, counts: Counts, names: list[str]) -> Json:
+    synthetic = counts[measurement.clique]
+    return {
+        "columns": [names[column] for column in measurement.clique],
+        "cells": synthetic.size,
+        "sigma": measurement.sigma,
+        "error": float(np.abs(synthetic / synthetic.sum() - measurement.counts / total).sum()),
+        "noise": expected_noise(measurement.sigma, synthetic.size) / total,
+    }
+
+
+def _statement(job: Job[Settings], release: Findings) -> Json:
+    excerpts = [
+        read_document(job.inputs[n])
+        for n in ("schema/schema.json", "releases/marginals.json")
+        if n in job.inputs
+    ]
+    limits = [TRUSTED] * (release.facts["method"] == "distaim") + [_NAMES if len(excerpts) > 1 else _SCHEMA]
+    return statement(excerpts, job.budget, [*(AMONG_SITES if "sites" in release.facts else ()), *limits])
+
+
+def _side_by_side(
+    schema: Schema, counts: Counts, test: Integers | None, estimates: list[Measurement]
+) -> list[Json]:
+    if test is None:
+        references = {m.clique: np.maximum(m.counts, 0) for m in estimates}
+    else:
+        references = {(number,): Counts(test, counts.sizes)[number,] for number in range(len(schema))}
+    return [
+        _bars(name, column, counts[number,], references.get((number,), np.zeros(column.size)))
+        for number, (name, column) in enumerate(schema.items())
+    ]
+
+
+def _bars(name: str, column: Column, synthetic: Floats, reference: Floats) -> Json:
+    """Categories by size, and numbers in their order. A long list loses its smallest bins."""
+    shares = np.array([synthetic / synthetic.sum(), reference / max(reference.sum(), 1)]).T
+    largest = np.argsort(-shares.max(axis=1), kind="stable")
+    shown = largest[:_MOST_BARS] if column.type == "category" else np.sort(largest[: 2 * _MOST_BARS])
+    labels = bin_names(column)
+    bars = [(labels[number], *shares[number]) for number in shown]
+    return {
+        "name": name,
+        "type": column.type,
+        "bars": bars,
+        "peak": shares.max(),
+        "hidden": column.size - len(shown),
+    }

@@ -1,0 +1,101 @@
+"""The keys of `params.yaml` in the tables pipeline."""
+
+from typing import Annotated, Any, Literal, Self
+
+from babel import Locale, UnknownLocaleError
+from pydantic import AfterValidator, Field, model_validator
+
+from hushtune.base.settings import Section, shown
+from hushtune.engine import site_settings as federated
+from hushtune.engine.settings import DataSettings
+
+
+def _known_locale(name: str | None) -> str | None:
+    try:
+        return name and str(Locale.parse(name.replace("-", "_")))
+    except (UnknownLocaleError, ValueError):
+        raise ValueError(f"{shown(name)} is no locale, such as en_US, en_GB or de.") from None
+
+
+LocaleName = Annotated[str | None, AfterValidator(_known_locale)]
+
+
+class _Absent:
+    def __get__(self, instance: object, owner: type) -> None:
+        raise AttributeError("schema")
+
+
+class _Base(DataSettings):
+    """Hides pydantic's old `schema` method, which would stand in for the setting where that is withheld."""
+
+
+_Base.schema = _Absent()  # type: ignore[assignment]
+
+
+class Data(_Base):
+    schema: Any = None
+    """A file's name, or the schema itself. Once a workspace is loaded, it is the schema itself."""
+    target: str | None = Field(default=None, min_length=1)
+    _has_lost_spellings: bool = False
+    """Whether the schema is as a paid release read it, with 2116 for an unquoted 02116."""
+
+
+class Estimate(Section):
+    share: float = Field(default=0.2, ge=0.01, le=0.9)
+    bins: int = Field(default=16, ge=2, le=256)
+    locale: LocaleName = None
+
+
+class Marginals(Section):
+    method: Literal["aim", "independent", "flaim", "naive-flaim", "distaim"] = "aim"
+    workload: list[list[str]] | None = Field(default=None, min_length=1, max_length=5000)
+    model_mb: float = Field(default=8, gt=0, le=1000)
+
+    @model_validator(mode="after")
+    def _check_workload(self) -> Self:
+        if not all(1 <= len(set(marginal)) <= 5 for marginal in self.workload or ()):
+            raise ValueError("Each marginal of marginals.workload must have 1 to 5 columns.")
+        return self
+
+
+class Federation(federated.Federation):
+    rounds: int = Field(default=10, ge=1, le=1000)
+    rate: float = Field(default=1.0, gt=0, le=1)
+    local_steps: int = Field(default=1, ge=1, le=20)
+    measured_by: Literal["pickers", "everyone"] = "everyone"
+
+
+class Fit(Section):
+    steps: int = Field(default=5000, ge=50, le=10**6)
+
+
+class Rows(Section):
+    count: int | None = Field(default=None, ge=1, le=10**7)
+
+
+class Settings(federated.SiteSettings):
+    data: Data
+    estimate: Estimate = Estimate()
+    marginals: Marginals = Marginals()
+    federation: Federation = Federation()
+    fit: Fit = Fit()
+    rows: Rows = Rows()
+
+    @property
+    def has_sites(self) -> bool:
+        return self.marginals.method not in ("aim", "independent") or self.federation.sites is not None
+
+    def with_sorted(self, schema: dict[str, Any]) -> Self:
+        """Rounds number the columns by name. A key ignores their order, so it may change before a resume."""
+        data = self.data.model_copy(update={"schema": dict(sorted(schema.items()))})
+        return self.model_copy(update={"data": data})
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        if self.marginals.method == "aim" and self.federation.sites:
+            raise ValueError("aim is for one site. With federation.sites, set marginals.method to flaim.")
+        if self.has_sites and self.data.schema is None:
+            raise ValueError(
+                "Sites need a common data.schema. One can estimate it with aim, and share out/schema.yaml."
+            )
+        return self

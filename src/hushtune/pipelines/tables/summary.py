@@ -1,0 +1,43 @@
+"""A run's result in a few lines, for the terminal and for Prefect's UI. It comes from out/ alone."""
+
+from pathlib import Path
+
+from hushtune.base.files import Json, read_document
+from hushtune.engine.reports.markdown import as_text, budget_page
+from hushtune.engine.workspace import Workspace
+
+
+def lines(out: Path) -> list[str]:
+    return [
+        *_findings(read_document(out / "metrics.json")),
+        f"Rows: {out / 'rows.csv'}",
+        f"Report: {out / 'report.html'}",
+    ]
+
+
+def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
+    if stage == "marginals" and (budget := workspace.pin().get("budget")):
+        return {"budget": budget_page(workspace.settings.data.name, budget)}
+    if stage == "report":
+        found = _findings(read_document(workspace.root / "out/metrics.json"))
+        return {"rows": f"# Synthetic rows\n\n{as_text(found)}"}
+    return {}
+
+
+def lost_lines(metrics: Json) -> list[str]:
+    lost = ", ".join(f"{name!r} is {how}" for name, how in metrics.get("lost_columns", {}).items())
+    return [f"These synthetic columns say next to nothing: {lost}."] if lost else []
+
+
+def _findings(metrics: Json) -> list[str]:
+    found = [f"{metrics['rows']:,} synthetic rows, from {metrics['marginals']} noisy marginals."]
+    if metrics["expected_noise"] is None or metrics["expected_noise"] > 0.5:
+        found.append("The noise is large beside the counts, so these rows say little.")
+    found += lost_lines(metrics)
+    if "workload_error" in metrics:
+        auc = "" if metrics["auc"] is None else f", AUC {metrics['auc']:.3f}"
+        found.append(f"Against the public test rows: workload error {metrics['workload_error']:.3f}{auc}.")
+    if sites := metrics.get("federation"):
+        dropped = f" Dropped out: {', '.join(sites['dropped'])}." if sites["dropped"] else ""
+        found.append(f"Sites: {sites['sites']}. Bytes sent: {metrics['bytes_sent']:,}.{dropped}")
+    return found

@@ -1,0 +1,49 @@
+"""What is checked and read before anything is spent."""
+
+from functools import partial
+from pathlib import Path
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.engine.paid_settings import paid_settings
+from hushtune.engine.workspace import Workspace
+from hushtune.models import hub
+from hushtune.models.endpoints import api_key
+from hushtune.pipelines.text.records import read_texts
+from hushtune.pipelines.text.settings import Settings
+from hushtune.readers import sources
+
+
+def completed(workspace: Workspace) -> Settings:
+    assert isinstance(workspace.settings, Settings)
+    return workspace.settings.with_colluders(partial(paid_settings, workspace))
+
+
+def check_embedder(settings: Settings, root: Path) -> None:
+    model, tokens = settings.embed.model, settings.embed.max_tokens
+    hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", tokens)
+
+
+def check_generators(settings: Settings, root: Path) -> None:
+    for generator in settings.generators:
+        if generator.backend == "local":
+            hub.check_room_for_reply(
+                generator.model, root, "generate.max_tokens", settings.generate.max_tokens
+            )
+        else:
+            api_key(generator.role, generator.url)
+
+
+def check_models(settings: Settings, root: Path) -> None:
+    check_embedder(settings, root)
+    check_generators(settings, root)
+
+
+def test_texts(settings: Settings, root: Path) -> list[Json]:
+    """Those of the listed labels. Empty without `data.public_test`."""
+    if (name := settings.data.public_test) is None:
+        return []
+    texts = read_texts(sources.located(name, root), settings.data)
+    if not (listed := [text for text in texts if text["label"] in settings.labels]):
+        raise BadInput(f"No text of {name} (data.public_test) has a label of data.labels.")
+    return listed

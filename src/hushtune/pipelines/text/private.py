@@ -1,0 +1,102 @@
+"""All that the text pipeline computes from private texts. It leaves only through `privacy.mechanisms`.
+
+It is top-Q voting (Zou et al., 2025). A text gives 2^-r to the r-th nearest candidate of its own label, for r
+from 0 to Q - 1, and in a second histogram to the r-th furthest. Its embedding and its ranking depend on that
+text and the pool alone. A user's votes are clipped together, to the length of one text's.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hushtune.base import context
+from hushtune.base.arrays import Arrays
+from hushtune.base.errors import BadInput, Refused
+from hushtune.base.files import Json
+from hushtune.pipelines.text.evolution import AcrossSites
+from hushtune.pipelines.text.history import Tally
+from hushtune.pipelines.text.points import Placer, Points
+from hushtune.pipelines.text.ranking import ranked_by_likeness
+from hushtune.pipelines.text.records import read_texts
+from hushtune.pipelines.text.release import released
+from hushtune.pipelines.text.settings import Settings, Votes
+from hushtune.privacy.mechanisms.allowance import Allowance
+from hushtune.privacy.mechanisms.clipping import BoundedSum, clipped_sums
+from hushtune.privacy.mechanisms.gaussian import Gaussian
+from hushtune.privacy.mechanisms.sums import noisy_total
+from hushtune.readers import sources
+
+
+def ingest(settings: Settings, source: sources.Source) -> list[Json]:
+    data, by_user = settings.data, settings.privacy.unit == "user"
+    if by_user and data.user_column is None:
+        raise BadInput("privacy.unit is user, and that needs data.user_column.")
+    return read_texts(source, data, data.user_column if by_user else None)
+
+
+def embed(settings: Settings, records: list[Json], models: dict[str, Path]) -> Arrays:
+    """The votes get these numbers, and never the texts."""
+    return Placer(settings, models["embed.model"]).placed(records)._asdict()
+
+
+def l2_clip_norm(rule: Votes) -> float:
+    """The length of one text's votes."""
+    return math.sqrt((1 + rule.furthest) * 4 / 3 * (1 - 4.0**-rule.top))
+
+
+def tally(voters: Points, pool: Points, rule: Votes) -> BoundedSum:
+    """The near votes for the pool, and then the far votes if the rule has them."""
+    size, sides = len(pool.labels), 1 + rule.furthest
+    votes = [(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))]
+    for label in np.unique(pool.labels):
+        rows, candidates = np.flatnonzero(voters.labels == label), np.flatnonzero(pool.labels == label)
+        top = min(rule.top, len(candidates))
+        ranked = ranked_by_likeness(voters.vectors[rows], pool.vectors[candidates], top, sides)
+        slots = np.arange(sides)[:, None] * size + candidates[ranked]
+        weights, units = (
+            np.broadcast_to(a, slots.shape) for a in (0.5 ** np.arange(top), voters.units[rows, None, None])
+        )
+        votes.append((weights.ravel(), slots.ravel(), units.ravel()))
+    weights, slots, units = map(np.concatenate, zip(*votes, strict=True))
+    return clipped_sums(weights[:, None], slots, units, sides * size, l2_clip_norm(rule))
+
+
+class Central:
+    def __init__(self, voters: Points, rule: Votes, allowance: Allowance) -> None:
+        self._voters, self._rule, self._allowance = voters, rule, allowance
+
+    def vote(self, number: int, pool: Points) -> tuple[Tally, Json]:
+        noisy, sigma = noisy_total(
+            tally(self._voters, pool, self._rule), self._allowance, 1 / self._rule.rounds
+        )
+        return Tally(noisy.reshape(-1, len(pool.labels)), sigma), {}
+
+    def replayed(self) -> None:
+        self._allowance.debit(1 / self._rule.rounds)
+
+
+class Client:
+    """A site's part. It is first made before the charge, so that later its embeddings are in its cache."""
+
+    def __init__(self, settings: Settings, records: list[Json], embedder: Path) -> None:
+        self._voters, self._rule = Placer(settings, embedder).placed(records), settings.votes
+
+    def total(self, query: Arrays) -> BoundedSum:
+        return tally(self._voters, Points(**query), self._rule)
+
+    def answer(self, query: Arrays, allowance: Allowance, share: float) -> Arrays:
+        raise Refused("A site of the text pipeline sends nothing but its part of a sum.")
+
+
+def central(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    voting = Central(Points(**inputs["embed"]), settings.votes, Allowance.of(noise["votes"]))
+    return released(settings, inputs["models"], voting)
+
+
+def across_sites(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+    sites, models = context.current().sites, inputs["models"]
+    assert sites is not None
+    federation = sites.begin(inputs["ingest"], Allowance.of(noise["votes"]), settings.federation.colluders)
+    return released(settings, models, AcrossSites(federation, settings.votes))

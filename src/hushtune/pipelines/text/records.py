@@ -1,0 +1,63 @@
+"""Texts as a snapshot holds them: the fields, a label and a user, each as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.pipelines.text.settings import UNLABELLED, Data
+from hushtune.readers.cells import column_among, is_blank, structured, value_in
+from hushtune.readers.dialogue import label_in, text_of
+from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.flat_records import flat_records, header_with
+from hushtune.readers.rows import OnFile
+from hushtune.readers.sources import Source
+
+
+def read_texts(
+    source: Source,
+    data: Data,
+    user_column: str | None = None,
+    on_file: OnFile = lambda file, kind: None,
+) -> list[Json]:
+    """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
+    wanted = header_with(data.fields[0])
+    if not (records := flat_records(source, wanted, lambda row: _record(row, data), user_column, on_file)):
+        raise UnreadableFile(source, "it holds no texts")
+    return records
+
+
+def joined(record: Json, fields: Sequence[str]) -> str:
+    """What is embedded and classified."""
+    return "\n".join(record[field] for field in fields)
+
+
+def _record(row: Json, data: Data) -> Json:
+    if absent := [f for f in data.fields if value_in(row, f) is None and not _has(row, f)]:
+        raise BadRow(f"a row has no column {absent[0]!r}. Name your columns in data.fields")
+    first, *others = data.fields
+    record = {first: _text(value_in(row, first), first)}
+    if not record[first]:
+        raise BadRow(f"a row has no text in {first!r}")
+    record |= {field: _text(_first_of(value_in(row, field)), field) for field in others}
+    lacking = f"a row has no label, as text or a whole number, in {data.label_column!r} (data.label_column)"
+    return record | {
+        "label": label_in(value_in(row, data.label_column), lacking) if data.labels else UNLABELLED
+    }
+
+
+def _has(row: Json, field: str) -> bool:
+    return column_among(row, field) is not None
+
+
+def _first_of(value: Any) -> Any:
+    """SQuAD and its like list the answers that are accepted."""
+    held = structured(value)
+    while isinstance(held, list) or (isinstance(held, dict) and "text" in held):
+        held = value = held["text"] if isinstance(held, dict) else next(iter(held), None)
+    return value
+
+
+def _text(value: Any, field: str) -> str:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return "" if value != value else str(value)
+    return "" if is_blank(value) else text_of(value, repr(field)).strip()

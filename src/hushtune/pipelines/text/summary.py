@@ -1,0 +1,35 @@
+"""A run's result in a few lines, for the terminal and for Prefect's UI. It comes from out/ alone."""
+
+from pathlib import Path
+
+from hushtune.base.files import Json, read_document
+from hushtune.engine.reports.markdown import as_text, budget_page
+from hushtune.engine.workspace import Workspace
+
+
+def lines(out: Path) -> list[str]:
+    found = _findings(read_document(out / "metrics.json"))
+    return [*found, f"Texts: {out / 'texts.jsonl'}", f"Report: {out / 'report.html'}"]
+
+
+def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
+    if stage == "votes" and (budget := workspace.pin().get("budget")):
+        return {"budget": budget_page(workspace.settings.data.name, budget)}
+    if stage == "report":
+        found = _findings(read_document(workspace.root / "out/metrics.json"))
+        return {"texts": f"# Synthetic texts\n\n{as_text(found)}"}
+    return {}
+
+
+def _findings(metrics: Json) -> list[str]:
+    weights = ", ".join(f"{name} {entry['weight']:.0%}" for name, entry in metrics["generators"].items())
+    found = [f"{metrics['texts']:,} synthetic texts. The generators' last weights: {weights}."]
+    if not metrics["votes_are_clear"]:
+        found.append("The votes cannot be told from their noise, so the private texts steered little.")
+    if "distance" in metrics:
+        accuracy = "" if metrics["accuracy"] is None else f"accuracy {metrics['accuracy']:.1%}, "
+        found.append(f"Against the public test texts: {accuracy}distance {metrics['distance']:.3f}.")
+    if sites := metrics.get("federation"):
+        dropped = f" Dropped out: {', '.join(sites['dropped'])}." if sites["dropped"] else ""
+        found.append(f"Sites: {sites['sites']}. Rounds whose votes were lost: {sites['lost_sums']}.{dropped}")
+    return found

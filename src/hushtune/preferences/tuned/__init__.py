@@ -1,1 +1,0 @@
-"""The `tuned` recipe's side of the embed, pca, cluster and reward stages."""

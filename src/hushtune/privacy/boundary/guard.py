@@ -1,0 +1,82 @@
+"""Code that touches private data runs in here, so that its errors and logs stay in the vault."""
+
+import errno
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from hushtune.base.errors import HushtuneError
+from hushtune.privacy.boundary.vault import folder_of
+from hushtune.privacy.ledger.accounts import Account
+
+T = TypeVar("T")
+
+# Tokenizers log the lengths of what they are given, and the hub's client the names of shards.
+_LIBRARY_LOGGERS = (
+    *("transformers", "sentence_transformers", "torch", "opacus", "peft"),
+    *("huggingface_hub", "httpx2", "ray", "numba"),
+)
+
+
+def guarded(account: Account, stage: str, work: Callable[[], T]) -> T:
+    """Whatever `work` raises is replaced by a message that holds nothing of the data."""
+    return guarded_in(folder_of(account), stage, work)
+
+
+def guarded_in(folder: Path, stage: str, work: Callable[[], T]) -> T:
+    log_file = folder / "private.log"
+    with _logging_to(log_file) as log:
+        try:
+            return work()
+        except BaseException as error:
+            # A panic in a Rust library is no Exception. Interrupts and cancellations must pass.
+            if not (isinstance(error, Exception) or type(error).__name__ == "PanicException"):
+                raise
+            log.exception("The %s stage failed.", stage)
+            safe = _safe_error(error, stage, log_file)
+    # Raised out here so that it has no link to the original, which Prefect would store.
+    raise safe
+
+
+def _safe_error(error: BaseException, stage: str, log_file: Path) -> HushtuneError:
+    if isinstance(error, HushtuneError):
+        return error.for_logs()
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return HushtuneError(
+            f"The disk is full, so the {stage} stage stopped. Free some space and run again."
+        )
+    return HushtuneError(f"The {stage} stage failed. The details may be private, so they are in {log_file}")
+
+
+class _QuietFileHandler(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """The default prints the record on standard error when the disk is full."""
+
+    def close(self) -> None:
+        try:
+            super().close()
+        except OSError:
+            return
+
+
+@contextmanager
+def _logging_to(log_file: Path) -> Iterator[logging.Logger]:
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    handler = _QuietFileHandler(log_file, encoding="utf-8", errors="backslashreplace", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))
+    log = logging.Logger("hushtune.private")
+    log.addHandler(handler)
+    before = [(lib, lib.handlers, lib.propagate) for lib in map(logging.getLogger, _LIBRARY_LOGGERS)]
+    for library, _, _ in before:
+        library.handlers, library.propagate = [handler], False
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: log.warning("%s", message)
+            yield log
+    finally:
+        for library, handlers, propagate in before:
+            library.handlers, library.propagate = handlers, propagate
+        handler.close()

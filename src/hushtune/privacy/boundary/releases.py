@@ -1,0 +1,101 @@
+"""A release is drawn under its charge and stored before anything uses it. It is never drawn again."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hushtune.base.arrays import Arrays
+from hushtune.base.errors import Refused
+from hushtune.base.files import Json, digest_of, digest_of_path
+from hushtune.base.formats import arrays_bytes, arrays_from
+from hushtune.privacy.boundary import vault
+from hushtune.privacy.boundary.guard import guarded
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.ledger.accounts import Account, Release
+from hushtune.privacy.mechanisms.gaussian import Gaussian, spending
+from hushtune.privacy.noise import Noise
+
+
+def is_intact(account: Account, release: Release) -> bool:
+    path = path_of(account, release)
+    return path.is_file() and digest_of_path(path) == release.sha256
+
+
+def stored_bytes(account: Account, release: Release) -> bytes:
+    path, stage = path_of(account, release), release.description["stage"]
+    if not is_intact(account, release):
+        raise Refused(
+            f"The stored {stage} release is missing or damaged, and it is never drawn again for free. Copy a "
+            f"workspace's {stage}.safetensors, from out/, to {path}, or: hushtune vault restore BACKUP"
+        )
+    return path.read_bytes()
+
+
+def path_of(account: Account, release: Release) -> Path:
+    return vault.stored_path(account, "releases", f"{release.id}.safetensors")
+
+
+def draw(account: Account, release: Release, compute: Callable[[dict[str, Gaussian]], Arrays]) -> Release:
+    """Runs `compute` with the noise that the ledger has charged for, even after an upgrade, and stores the
+    result. Only a release that is marked as stored can be read, so a kill before that shows nothing."""
+
+    def stored() -> str:
+        content = arrays_bytes(spending(events_of(release), Noise(), compute))
+        vault.store(path_of(account, release), content)
+        return hashlib.sha256(content).hexdigest()
+
+    account.mark_stored(release, sha256 := guarded(account, release.description["stage"], stored))
+    return replace(release, sha256=sha256)
+
+
+def excerpt_of(account: Account, release: Release) -> Json:
+    """What the ledger says of the release. It is published beside it, and never changes."""
+    budget = account.budget()
+    data_set = {"name": budget.name, "budget_id": budget.id, "unit": budget.unit}
+    return {
+        "id": release.id,
+        **release.description,
+        "sha256": release.sha256,
+        "data_set": data_set | {"user_column": budget.user_column},
+        "charge": next(charge for charge in budget.charges if charge["id"] == release.charge),
+    }
+
+
+class StoredRounds:
+    """The rounds of a release. Each is stored under the same charge before anything uses it."""
+
+    def __init__(self, account: Account, whole: Release, on_stored: Callable[[], None]) -> None:
+        self._account, self._whole, self._number = account, whole, 0
+        self._on_stored = on_stored
+        self._stored = {release.key: release for release in account.releases()}
+
+    def next(self, draw: Callable[[], Arrays]) -> Arrays:
+        self._number += 1
+        key = digest_of([self._whole.id, self._number])
+        path = vault.stored_path(self._account, "releases", f"{key[:32]}.safetensors")
+        if key not in self._stored:
+            content = arrays_bytes(draw())
+            vault.store(path, content)
+            self._account.add_round(self._release(key, content))
+            self._on_stored()
+            return arrays_from(content)
+        content = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != self._stored[key].sha256:
+            raise Refused(
+                f"Round {self._number} of the {self._whole.description['stage']} release is missing or "
+                f"damaged ({path}), and it is never drawn again for free. To get it back: hushtune vault "
+                "restore BACKUP"
+            )
+        return arrays_from(content)
+
+    def _release(self, key: str, content: bytes) -> Release:
+        named = {name: self._whole.description[name] for name in ("stage", "mechanism")}
+        # Its cost is among the events of the whole.
+        facts = {**named, "round": self._number, "of": self._whole.id, "settings": {}, "events": []}
+        sha256 = hashlib.sha256(content).hexdigest()
+        return replace(self._whole, id=key[:32], key=key, description=facts, sha256=sha256)
+
+
+def events_of(release: Release) -> list[GaussianEvent]:
+    return [GaussianEvent.from_json(event) for event in release.description["events"]]

@@ -1,0 +1,97 @@
+"""The privacy statement, `out/privacy.json`: made from the ledger's excerpts, and from nothing else."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from hushtune.base.files import Json
+from hushtune.privacy.boundary.checks import CHECKS, COLLUDERS, REPEATED_IDS
+
+NEIGHBOURS = {
+    "record": "Neighbouring data sets differ by adding or removing one record.",
+    "user": "Neighbouring data sets differ by adding or removing all the records of one user.",
+}
+
+NOT_COVERED = (
+    "Whoever can read the private file or the vault, the operator included.",
+    "Settings chosen by looking at exact figures on the private data, such as those of hushtune score.",
+    "How long a run took, that the private file changed or could not be read, and that a run was refused.",
+    "One person whom the data does not show to be one: under two ids, or in the text of others' records.",
+    "Private matter that was typed into a setting, reworded into a public input, or trained into a model "
+    "that the settings name.",
+    "Spending on the same people that this vault has no trace of, as from another vault.",
+)
+
+AMONG_SITES = (
+    "Whoever controls the Ray cluster, or the coordinator's code: they can run code at every site.",
+    "More sites than federation.colluders that pool what they know: they can take away their own noise.",
+    "One person at two sites that are on different machines, who is two units.",
+    "The sites' names, which failed or were too slow, and that a site's file changed, is empty or faulty.",
+    "How rows were dealt to the sites. The claim is about their files, and not a table that was split.",
+)
+_TWO_RUNS = (
+    "A run has not finished, so out/ holds its releases beside the results of the run before. "
+    "This statement covers them all."
+)
+
+
+def statement(releases: Sequence[Json], budget: Json | None, also_not_covered: Sequence[str] = ()) -> Json:
+    """`releases` are the excerpts in out/releases; `budget` is the ledger's totals, from the lock file."""
+    data_set = releases[0]["data_set"]
+    charges = list({release["charge"]["id"]: release["charge"] for release in releases}.values())
+    return {
+        "data_set": data_set["name"],
+        "unit": data_set["unit"],
+        "user_column": data_set["user_column"],
+        "neighbours": NEIGHBOURS[data_set["unit"]],
+        "epsilon": _total(charges, "epsilon"),
+        "delta": _total(charges, "delta"),
+        "composition": "The events of one charge compose tightly. Charges add up, in epsilon and in delta.",
+        "charges": charges,
+        "releases": [_brief(release) for release in releases],
+        **_of_budget(budget, charges),
+        "not_covered": [*_chosen_limits(releases), *also_not_covered, *NOT_COVERED],
+    }
+
+
+def _chosen_limits(releases: Sequence[Json]) -> list[str]:
+    """What follows from the unit and the settings, with or without a waiver."""
+    by_record = releases[0]["data_set"]["unit"] == "record"
+    trusts_sites = any(release["settings"].get("federation.colluders") == 0 for release in releases)
+    return [REPEATED_IDS.caveat] * by_record + [COLLUDERS.caveat] * trusts_sites
+
+
+def widened(earlier: Json, release: Json, budget: Json | None) -> Json:
+    """So that it covers one more release. One on another data set stays whole, under `earlier`."""
+    if earlier["data_set"] != release["data_set"]["name"]:
+        return statement([release], budget) | {"note": _TWO_RUNS, "earlier": earlier}
+    if _brief(release) in earlier["releases"]:
+        return earlier
+    charges = list({charge["id"]: charge for charge in (*earlier["charges"], release["charge"])}.values())
+    totals = {quantity: _total(charges, quantity) for quantity in ("epsilon", "delta")}
+    both = {"charges": charges, "releases": [*earlier["releases"], _brief(release)], "note": _TWO_RUNS}
+    return earlier | totals | both | _of_budget(budget, charges)
+
+
+def _of_budget(budget: Json | None, charges: Sequence[Json]) -> Json:
+    """The waivers are all of the data set's that bear on the claim, since they bear on its total too."""
+    if budget is None or not _covers(budget, charges):
+        return {"budget": None, "waivers": None}
+    caveats = {name: check.caveat for name, check in CHECKS.items()}
+    waivers = [
+        w | {"caveat": caveats[w["check"]]} for w in budget.get("waivers", ()) if caveats.get(w["check"])
+    ]
+    return {"budget": {key: value for key, value in budget.items() if key != "waivers"}, "waivers": waivers}
+
+
+def _total(charges: Sequence[Json], quantity: str) -> float:
+    return float(sum(Decimal(repr(charge[quantity])) for charge in charges))
+
+
+def _brief(release: Json) -> Json:
+    brief = {key: release[key] for key in ("stage", "id", "mechanism", "sha256", "events")}
+    return {**brief, "charge": release["charge"]["id"]}
+
+
+def _covers(budget: Json, charges: Sequence[Json]) -> bool:
+    """A lock file that is older than the releases would understate the total, so it is not quoted."""
+    return all(charge in budget["charges"] for charge in charges)

@@ -1,0 +1,118 @@
+"""The vault: a 0700 folder outside every workspace and every Git tree, with a folder for each data set."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from hushtune.base.errors import BadInput, Refused
+from hushtune.base.files import digest_of, make_folder, remove, write_durably
+from hushtune.base.locks import exclusive
+from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger.accounts import Account, find_account
+
+
+def ledger_path() -> Path:
+    return vault_home() / "ledger.sqlite"
+
+
+def existing_ledger() -> Path:
+    if not database.exists(ledger_path()):
+        raise Refused(f"{vault_home()} holds no ledger. Check HUSHTUNE_HOME, or: hushtune vault restore FILE")
+    return ledger_path()
+
+
+def account_named(name: str) -> Account:
+    account = find_account(ledger_path(), name)
+    if account is None:
+        raise Refused(
+            f"No budget is open for {name}. To open one: hushtune budget open {name} --epsilon 8 --delta 1e-5"
+        )
+    return account
+
+
+def folder_of(account: Account) -> Path:
+    return account.path.parent / "data_sets" / account.id
+
+
+def note_site_folder(account: Account, site_folder: Path) -> None:
+    """For a site's own budget, whose rows lie in the folder of another data set."""
+    if not (note := folder_of(account) / "shelves" / _mark_of(site_folder)).exists():
+        store(note, b"")
+
+
+def site_folders_of(account: Account) -> list[Path]:
+    """The folders of the sites on this machine that hold the data set's rows."""
+    home, noted = account.path.parent, {note.name for note in folder_of(account).glob("shelves/*")}
+    site_folders = home.glob("data_sets/*/sites/*")
+    return [s for s in site_folders if s.parents[1].name == account.id or _mark_of(s) in noted]
+
+
+def _mark_of(site_folder: Path) -> str:
+    return digest_of(site_folder.parts[-3:])
+
+
+def stored_path(account: Account, kind: str, name: str) -> Path:
+    return folder_of(account) / kind / name
+
+
+def store(path: Path, content: bytes) -> None:
+    write_durably(path, content, mode=0o600)
+
+
+def sole_access(account: Account) -> AbstractContextManager[None]:
+    """One process at a time plans, charges and computes for a data set."""
+    create_vault()
+    make_folder(folder_of(account))
+    return exclusive(folder_of(account) / "lock", f"the data set {account.name}")
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Inside the vault, so that no private byte passes through a shared temporary folder. It is emptied of
+    what a killed process left. Take it before `sole_access`, never after."""
+    create_vault()
+    folder = vault_home() / "scratch"
+    with exclusive(vault_home() / "scratch.lock", "the vault's archives"):
+        remove(folder)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            remove(folder)
+
+
+def vault_home() -> Path:
+    home = Path(os.environ.get("HUSHTUNE_HOME") or user_state_path("hushtune")).expanduser().resolve()
+    if tree := shared_tree_around(home):
+        raise BadInput(
+            f"The vault {home} would lie inside the Git tree or workspace {tree}, where it could be "
+            "committed or cleaned away. Set HUSHTUNE_HOME to a folder outside it."
+        )
+    return home
+
+
+def shared_tree_around(path: Path) -> Path | None:
+    """The Git tree or the workspace that `path` lies in."""
+    for folder in (path, *path.parents):
+        if (folder / ".git").exists() or all(
+            (folder / name).exists() for name in ("params.yaml", "dvc.yaml")
+        ):
+            return folder
+    return None
+
+
+def create_vault() -> None:
+    home = vault_home()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.chmod(0o700)
+    except OSError as error:
+        raise BadInput(f"The vault {home} cannot be made: {error.strerror}. Set HUSHTUNE_HOME.") from None
+
+
+def hub_copies() -> Path:
+    """The cache for private data sets from the Hugging Face Hub. Its own would be beyond a purge."""
+    return vault_home() / "hub"

@@ -1,0 +1,354 @@
+"""A data set's budget: its cap, its approvals, its charges, and the releases that they paid for."""
+
+import getpass
+import json
+import math
+import os
+import re
+import secrets
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from hushtune.base.errors import BadInput, Refused
+from hushtune.base.files import Json, random_id
+from hushtune.privacy.ledger import database
+
+# Plans add up, in epsilon and in delta. Unlike tighter rules, this one stays valid when a later
+# plan is chosen after seeing earlier results.
+RULE = "basic-composition/1"
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+UNITS = ("record", "user")
+OPEN = "open"
+_WAIVER = re.compile(r"(\S+) for (\w+), by (.*?): (.*)")
+
+
+@dataclass(frozen=True)
+class Release:
+    id: str
+    key: str
+    description: Json
+    """Public facts: the stage, the mechanism's version, settings, parents and events."""
+    charge: str | None = None
+    """None until it is paid for."""
+    sha256: str | None = None
+    """None until its bytes are stored."""
+
+
+@dataclass(frozen=True)
+class Bill:
+    """What a plan asks of the ledger. An approval covers one `digest`, once."""
+
+    digest: str
+    snapshot: str | None
+    """None for a site that pays for its part in the run of another data set."""
+    user_column: str | None
+    epsilon: float
+    delta: float
+    releases: Sequence[Release]
+    granted: bool = False
+    """The operator approved it for this very process. That is never stored, so no later run inherits it."""
+    advice: str = "hushtune approve"
+    """The command that approves it."""
+
+
+class Waiver(NamedTuple):
+    """An entry of the log, whose `detail` is its text."""
+
+    check: str
+    scope: str
+    by: str
+    reason: str
+    at: str
+
+    @property
+    def detail(self) -> str:
+        return f"{self.check} for {self.scope}, by {self.by}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Nothing in it comes from the private data."""
+
+    name: str
+    id: str
+    unit: str
+    user_column: str | None
+    """Fixed by the first charge: epsilons for different kinds of user do not add up."""
+    rule: str
+    state: str
+    epsilon_cap: float
+    delta_cap: float
+    epsilon_spent: float
+    delta_spent: float
+    charges: list[Json]
+    releases: list[Json]
+    log: list[Json]
+
+    @property
+    def moves(self) -> list[Json]:
+        return [entry for entry in self.log if entry["action"] in ("export", "import")]
+
+    @property
+    def waivers(self) -> list[Waiver]:
+        details = ((_WAIVER.fullmatch(e["detail"]), e["at"]) for e in self.log if e["action"] == "waive")
+        return [Waiver._make([*found.groups(), at]) for found, at in details if found]
+
+
+@dataclass(frozen=True)
+class Account:
+    """One data set's part of the ledger at `path`."""
+
+    path: Path
+    id: str
+    name: str
+    unit: str
+    secret: str = field(repr=False)
+    """Keys the fingerprints of snapshots."""
+
+    @property
+    def is_sample(self) -> bool:
+        return self.name.startswith("sample-")
+
+    @property
+    def is_unit_asked_for(self) -> bool:
+        """Whether someone named the unit, and did not just take a workspace's."""
+        return any(
+            e["detail"].startswith(f"{self.unit}, asked") for e in self.budget().log if e["action"] == "unit"
+        )
+
+    def budget(self) -> Budget:
+        with database.transaction(self.path) as db:
+            row = self.row(db)
+            charges = [_charge_json(charge) for charge in self.rows(db, "charges")]
+            releases = [_release_json(release) for release in self.rows(db, "releases")]
+            entries = [
+                {key: entry[key] for key in ("at", "action", "detail")} for entry in self.rows(db, "log")
+            ]
+            caps = float(row["epsilon_cap"]), float(row["delta_cap"])
+            spent = float(self._spent(db, "epsilon")), float(self._spent(db, "delta"))
+        terms = self.unit, row["user_column"], row["rule"], row["state"]
+        return Budget(self.name, self.id, *terms, *caps, *spent, charges, releases, entries)
+
+    def releases(self) -> list[Release]:
+        with database.transaction(self.path) as db:
+            rows = self.rows(db, "releases")
+        return [
+            Release(r["id"], r["key"], json.loads(r["description"]), r["charge"], r["sha256"]) for r in rows
+        ]
+
+    def approve(self, bill: Bill) -> None:
+        with database.transaction(self.path, write=True) as db:
+            self._check_cap(db, bill)
+            row = (bill.digest, self.id, bill.snapshot)
+            db.execute("INSERT OR IGNORE INTO approvals VALUES (?, ?, ?)", row)
+            log(db, self.id, "approve", _approval(bill))
+
+    def has_approved(self, bill: Bill) -> bool:
+        with database.transaction(self.path) as db:
+            return self._has_approved(db, bill)
+
+    def check_unit(self, unit: str, user_column: str | None) -> None:
+        if unit != self.unit:
+            change = f"Or, as it has spent nothing: hushtune budget open {self.name} {self._caps()}"
+            change += " --unit record" * (unit == "record" and self.is_unit_asked_for)
+            change = "The first charge fixed it." if self.budget().charges else change
+            raise Refused(
+                f"privacy.unit is {unit}, but the budget of {self.name} protects each {self.unit}. Set "
+                f"privacy.unit to {self.unit}. {change}"
+            )
+        self._check_user_column(self.budget().user_column, user_column)
+
+    def _caps(self) -> str:
+        budget = self.budget()
+        return f"--epsilon {budget.epsilon_cap!r} --delta {budget.delta_cap!r}"
+
+    def _check_user_column(self, fixed: str | None, asked: str | None) -> None:
+        if fixed not in (None, asked):
+            raise Refused(
+                f"data.user_column is {asked!r}, but the budget of {self.name} protects the users in "
+                f"{fixed!r}, and that is fixed. Set data.user_column to {fixed}."
+            )
+
+    def check_cap(self, bill: Bill) -> None:
+        with database.transaction(self.path) as db:
+            self._check_cap(db, bill)
+
+    def check(self, bill: Bill) -> None:
+        """Raises what `charge` would raise, and changes nothing."""
+        with database.transaction(self.path) as db:
+            self._check_cap(db, bill)
+            self._check_approval(db, bill)
+
+    def charge(self, bill: Bill) -> None:
+        """Checks the cap, uses up the approval and records the whole plan, in one transaction."""
+        charge = random_id()
+        events = [event for release in bill.releases for event in release.description["events"]]
+        with database.transaction(self.path, write=True) as db:
+            self._check_cap(db, bill)
+            self._check_approval(db, bill)
+            db.execute("DELETE FROM approvals WHERE plan = ?", (bill.digest,))
+            db.execute("UPDATE data_sets SET user_column = ? WHERE id = ?", (bill.user_column, self.id))
+            cost = (repr(bill.epsilon), repr(bill.delta), json.dumps(events))
+            # The day only: this is published, and the hour would tell how long embedding took.
+            row = (charge, self.id, bill.snapshot, *cost, datetime.now(UTC).date().isoformat())
+            db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            db.executemany(
+                "INSERT INTO releases VALUES (?, ?, ?, ?, ?, NULL)",
+                [(r.id, self.id, charge, r.key, json.dumps(r.description)) for r in bill.releases],
+            )
+            if bill.granted and bill.snapshot:
+                log(db, self.id, "approve", _approval(bill))
+            log(db, self.id, "charge", f"epsilon {bill.epsilon}, delta {bill.delta}")
+
+    def mark_stored(self, release: Release, sha256: str) -> None:
+        """From here on the release may leave the vault, and is never drawn again."""
+        with database.transaction(self.path, write=True) as db:
+            self.check_open(self.row(db))
+            query = "UPDATE releases SET sha256 = ? WHERE id = ? AND sha256 IS NULL"
+            if db.execute(query, (sha256, release.id)).rowcount != 1:
+                raise Refused(f"Release {release.id} is not a charged release that awaits its result.")
+
+    def add_round(self, part: Release) -> None:
+        """Enters a stored round of a release that is charged and not finished."""
+        with database.transaction(self.path, write=True) as db:
+            self.check_open(self.row(db))
+            query = "SELECT 1 FROM releases WHERE id = ? AND charge = ? AND sha256 IS NULL"
+            if not db.execute(query, (part.description["of"], part.charge)).fetchone():
+                raise Refused(
+                    f"Release {part.description['of']} is not a charged release that awaits a round."
+                )
+            row = (part.id, self.id, part.charge, part.key, json.dumps(part.description), part.sha256)
+            db.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def row(self, db: sqlite3.Connection) -> sqlite3.Row:
+        """The data set's caps and state, as the open transaction sees them."""
+        return db.execute("SELECT * FROM data_sets WHERE id = ?", (self.id,)).fetchone()
+
+    def check_open(self, row: sqlite3.Row) -> None:
+        if row["state"] != OPEN:
+            raise Refused(f"{self.name} was {row['state']}, and is closed here.")
+        if row["rule"] != RULE:
+            raise Refused(
+                f"The budget of {self.name} adds up by {row['rule']}, unknown here. Upgrade hushtune."
+            )
+
+    def _check_cap(self, db: sqlite3.Connection, bill: Bill) -> None:
+        row = self.row(db)
+        self.check_open(row)
+        if row["unit"] != self.unit:
+            raise Refused(f"The unit of {self.name} was changed during this run. Run again.")
+        self._check_user_column(row["user_column"], bill.user_column)
+        for quantity, cost in (("epsilon", bill.epsilon), ("delta", bill.delta)):
+            cap = Decimal(row[f"{quantity}_cap"])
+            left = cap - self._spent(db, quantity)
+            if Decimal(repr(cost)) > left:
+                raise Refused(
+                    f"This plan costs {quantity} {cost:g}, and {self.name} has {float(left):g} left of its "
+                    f"cap of {float(cap):g}. Lower privacy.{quantity}, go back to the settings of a stored "
+                    f"release (hushtune budget show {self.name}), or have the cap raised: hushtune budget "
+                    f"raise {self.name} --{quantity} NEW --reason TEXT"
+                )
+
+    def _check_approval(self, db: sqlite3.Connection, bill: Bill) -> None:
+        if not (self._has_approved(db, bill) or bill.granted or self.is_sample):
+            raise Refused(
+                f"This run would spend epsilon {bill.epsilon:g} of the budget of {self.name}, and that is "
+                f"not approved. To see the plan and approve it: {bill.advice}"
+            )
+
+    def _has_approved(self, db: sqlite3.Connection, bill: Bill) -> bool:
+        return any(row["plan"] == bill.digest for row in self.rows(db, "approvals"))
+
+    def _spent(self, db: sqlite3.Connection, quantity: str) -> Decimal:
+        return sum((Decimal(charge[quantity]) for charge in self.rows(db, "charges")), Decimal(0))
+
+    def rows(self, db: sqlite3.Connection, table: str) -> list[sqlite3.Row]:
+        return db.execute(f"SELECT * FROM {table} WHERE data_set = ? ORDER BY rowid", (self.id,)).fetchall()
+
+
+def accounts_in(path: Path) -> list[Account]:
+    if not database.exists(path):
+        return []
+    with database.transaction(path) as db:
+        rows = db.execute("SELECT * FROM data_sets ORDER BY rowid").fetchall()
+    return [Account(path, row["id"], row["name"], row["unit"], row["secret"]) for row in rows]
+
+
+def find_account(path: Path, name: str) -> Account | None:
+    return next((account for account in accounts_in(path) if account.name == name), None)
+
+
+def open_account(path: Path, name: str, epsilon: float, delta: float, unit: str) -> Account:
+    """Creates the cap. Asking again for the same one is harmless, and for another is refused."""
+    check_terms(name, epsilon, delta, unit)
+    database.create(path)
+    with database.transaction(path, write=True) as db:
+        row = (random_id(), name, unit, repr(epsilon), repr(delta), RULE, secrets.token_hex(32), OPEN)
+        if db.execute("INSERT OR IGNORE INTO data_sets VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", row).rowcount:
+            log(db, row[0], "open", f"epsilon {epsilon}, delta {delta}, unit {unit}")
+    account = find_account(path, name)
+    assert account is not None
+    budget = account.budget()
+    if budget.state != OPEN:
+        raise Refused(f"{name} was {budget.state}, and cannot be opened again here.")
+    if (budget.epsilon_cap, budget.delta_cap) != (epsilon, delta) or (budget.charges and budget.unit != unit):
+        raise Refused(
+            f"{name} already has a budget (epsilon {budget.epsilon_cap:g}, delta {budget.delta_cap:g}, unit "
+            f"{budget.unit}), and a budget is never reset. To see it: hushtune budget show {name}"
+        )
+    return account
+
+
+def check_terms(name: str, epsilon: float, delta: float, unit: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise BadInput(f"{name!r} cannot name a data set: use up to 64 letters, digits, '.', '_' and '-'.")
+    if not 0 < epsilon < math.inf:
+        raise BadInput(f"epsilon must be a finite number above 0, not {epsilon}.")
+    if not 0 < delta < 1:
+        raise BadInput(f"delta must lie between 0 and 1, not {delta}.")
+    if unit not in UNITS:
+        raise BadInput(f"The unit must be 'record' or 'user', not {unit!r}.")
+
+
+def log(db: sqlite3.Connection, data_set: str, action: str, detail: str) -> None:
+    db.execute("INSERT INTO log VALUES (?, ?, ?, ?)", (data_set, now(), action, detail))
+
+
+def _charge_json(row: sqlite3.Row) -> Json:
+    return {
+        "id": row["id"],
+        "charged_at": row["charged_at"],
+        "epsilon": float(row["epsilon"]),
+        "delta": float(row["delta"]),
+        "events": json.loads(row["events"]),
+    }
+
+
+def _release_json(row: sqlite3.Row) -> Json:
+    return {
+        "id": row["id"],
+        **json.loads(row["description"]),
+        "charge": row["charge"],
+        "sha256": row["sha256"],
+    }
+
+
+def operator() -> str:
+    """The login of whoever runs this, through sudo too."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"
+
+
+def _approval(bill: Bill) -> str:
+    return f"epsilon {bill.epsilon}, delta {bill.delta}, by {operator()}"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,110 @@
+"""The ledger's SQLite file: its tables, its format version and its transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from hushtune.base.errors import HushtuneError, Refused
+from hushtune.base.files import FORMAT, check_format, digest_of, random_id
+
+# Epsilons and deltas are decimal text, so that charges add up to a cap exactly.
+TABLES = (
+    "CREATE TABLE vault (id TEXT NOT NULL, restored INTEGER NOT NULL)",
+    """CREATE TABLE data_sets (
+        id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE, unit TEXT NOT NULL, epsilon_cap TEXT NOT NULL,
+        delta_cap TEXT NOT NULL, rule TEXT NOT NULL, secret TEXT NOT NULL, state TEXT NOT NULL,
+        user_column TEXT)""",
+    """CREATE TABLE snapshots (
+        id TEXT PRIMARY KEY, data_set TEXT NOT NULL REFERENCES data_sets, fingerprint TEXT NOT NULL,
+        UNIQUE (data_set, fingerprint))""",
+    """CREATE TABLE models (
+        data_set TEXT NOT NULL REFERENCES data_sets, name TEXT NOT NULL, revision TEXT NOT NULL,
+        PRIMARY KEY (data_set, name))""",
+    """CREATE TABLE approvals (
+        plan TEXT PRIMARY KEY, data_set TEXT NOT NULL REFERENCES data_sets,
+        snapshot TEXT NOT NULL REFERENCES snapshots)""",
+    """CREATE TABLE charges (
+        id TEXT PRIMARY KEY, data_set TEXT NOT NULL REFERENCES data_sets,
+        snapshot TEXT REFERENCES snapshots, epsilon TEXT NOT NULL, delta TEXT NOT NULL,
+        events TEXT NOT NULL, charged_at TEXT NOT NULL)""",
+    """CREATE TABLE releases (
+        id TEXT PRIMARY KEY, data_set TEXT NOT NULL REFERENCES data_sets,
+        charge TEXT NOT NULL REFERENCES charges, key TEXT NOT NULL UNIQUE, description TEXT NOT NULL,
+        sha256 TEXT)""",
+    """CREATE TABLE log (
+        data_set TEXT NOT NULL REFERENCES data_sets, at TEXT NOT NULL, action TEXT NOT NULL,
+        detail TEXT NOT NULL)""",
+)
+
+
+@contextmanager
+def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]:
+    """All or nothing. Writers take turns, so what one reads still holds when it commits."""
+    try:
+        with closing(sqlite3.connect(path, timeout=120, isolation_level=None)) as db:
+            db.row_factory = sqlite3.Row
+            # EXTRA also syncs the journal's removal, so a power cut cannot undo a committed charge.
+            db.execute("PRAGMA synchronous = EXTRA")
+            db.execute("PRAGMA foreign_keys = ON")
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            check_format(_version(db), path)
+            yield db
+            db.execute("COMMIT")
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise HushtuneError(f"The ledger {path} cannot be written ({error}). Is the disk full?") from None
+        raise Refused(f"The ledger {path} cannot be used: {error}. See: hushtune vault verify") from None
+
+
+def create(path: Path) -> None:
+    with transaction(path, write=True) as db:
+        if _version(db) == 0:
+            for table in TABLES:
+                db.execute(table)
+            db.execute("INSERT INTO vault VALUES (?, 0)", (_with_check_digits(random_id()[:16]),))
+            db.execute(f"PRAGMA user_version = {FORMAT}")
+    path.chmod(0o600)
+
+
+def exists(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with transaction(path) as db:
+        return _version(db) > 0
+
+
+def damage(path: Path) -> str | None:
+    with transaction(path) as db:
+        if (verdict := db.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
+            return " ".join(verdict.split())
+        return (
+            "a row refers to one that is gone" if db.execute("PRAGMA foreign_key_check").fetchone() else None
+        )
+
+
+def copy(path: Path, target: Path) -> None:
+    with transaction(path) as db, closing(sqlite3.connect(target)) as other:
+        db.backup(other)
+
+
+def vault_id(path: Path) -> str:
+    with transaction(path) as db:
+        return vault_id_in(db)
+
+
+def vault_id_in(db: sqlite3.Connection) -> str:
+    return str(db.execute("SELECT id FROM vault").fetchone()[0])
+
+
+def is_vault_id(text: str) -> bool:
+    """A data set that was moved to a mistyped id could never be opened again."""
+    return text == _with_check_digits(text[:16])
+
+
+def _with_check_digits(body: str) -> str:
+    return f"{body}-{digest_of(body)[:6]}"
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])

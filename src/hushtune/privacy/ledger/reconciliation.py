@@ -1,0 +1,87 @@
+"""What a workspace has seen of a ledger. A ledger that knows less is an old copy, and must not spend."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+
+from hushtune.base.errors import BadInput, Refused
+from hushtune.base.files import Json
+from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger.accounts import Account, Release, Waiver, log
+from hushtune.privacy.ledger.amendments import forfeit
+
+
+def public_part(account: Account) -> Json:
+    """The public part of the ledger, for the workspace's lock file."""
+    budget = account.budget()
+    rounds = _rounds_of(account)
+    totals = {key: value for key, value in asdict(budget).items() if key not in ("state", "releases", "log")}
+    return {
+        **({"rounds": dict(rounds)} if rounds else {}),
+        "budget": totals | ({"waivers": waivers} if (waivers := _waivers_of(account)) else {}),
+        "stored": [release["id"] for release in budget.releases if release["sha256"]],
+        "vault": database.vault_id(account.path),
+        "moves": len(budget.moves),
+    }
+
+
+def has_moved_on(account: Account, seen: Json) -> bool:
+    """Whether the workspace has seen the data set arrive in another vault, later than this one knows."""
+    if not _is_about(account, seen) or seen["vault"] == database.vault_id(account.path):
+        return False
+    return seen["moves"] >= len(account.budget().moves)
+
+
+def check_not_behind(account: Account, seen: Json) -> None:
+    if _unknown_charges(account, seen) or _drawn_since(account, seen):
+        raise Refused(
+            f"This workspace has seen spending from {account.name} that the ledger lacks, so the vault is an "
+            "old copy. Use the newer vault, or bring this one up to date: hushtune budget reconcile"
+        )
+
+
+def catch_up(account: Account, seen: Json) -> None:
+    """Records spending that has already happened, so it ignores the cap."""
+    charges, drawn = _unknown_charges(account, seen), _drawn_since(account, seen)
+    if not all(charge["epsilon"] >= 0 and charge["delta"] >= 0 for charge in charges):
+        raise BadInput("hushtune.lock holds a negative charge. Restore it from Git.")
+    known = {(waiver.check, waiver.reason) for waiver in account.budget().waivers}
+    with database.transaction(account.path, write=True) as db:
+        forfeit(db, account.id, drawn)
+        for waiver in seen["budget"].get("waivers", ()) if _is_about(account, seen) else ():
+            if (waiver["check"], waiver["reason"]) not in known:
+                entry = Waiver(waiver["check"], "reconciled", "hushtune.lock", waiver["reason"], "")
+                log(db, account.id, "waive", entry.detail)
+        for charge in charges:
+            cost = repr(float(charge["epsilon"])), repr(float(charge["delta"]))
+            row = (charge["id"], account.id, *cost, json.dumps(charge["events"]), charge["charged_at"])
+            db.execute("INSERT INTO charges VALUES (?, ?, NULL, ?, ?, ?, ?)", row)
+            query = "UPDATE data_sets SET unit = ?, user_column = coalesce(user_column, ?) WHERE id = ?"
+            db.execute(query, (seen["budget"]["unit"], seen["budget"]["user_column"], account.id))
+            log(db, account.id, "reconcile", f"epsilon {cost[0]}, delta {cost[1]}")
+
+
+def _waivers_of(account: Account) -> list[Json]:
+    """Without who gave them, and with the day alone, as for a charge."""
+    told = dict.fromkeys((w.check, w.reason, w.at[:10]) for w in account.budget().waivers)
+    return [{"check": check, "reason": reason, "waived_at": day} for check, reason, day in told]
+
+
+def _unknown_charges(account: Account, seen: Json) -> list[Json]:
+    known = {charge["id"] for charge in account.budget().charges}
+    return [c for c in seen["budget"]["charges"] if c["id"] not in known] if _is_about(account, seen) else []
+
+
+def _drawn_since(account: Account, seen: Json) -> list[Release]:
+    """A round leaves the vault before its release is whole: as prompts, or as questions to sites."""
+    known, stored, rounds = _rounds_of(account), seen.get("stored", ()), seen.get("rounds", {})
+    unfinished = (release for release in account.releases() if not release.sha256)
+    return [r for r in unfinished if r.id in stored or rounds.get(r.id, 0) > known[r.id]]
+
+
+def _rounds_of(account: Account) -> Counter[str]:
+    return Counter(part.description["of"] for part in account.releases() if "of" in part.description)
+
+
+def _is_about(account: Account, seen: Json) -> bool:
+    return seen.get("budget", {}).get("id") == account.id

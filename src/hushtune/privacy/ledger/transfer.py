@@ -1,0 +1,77 @@
+"""A data set's rows on their way to another ledger. At no moment can both spend from it."""
+
+import sqlite3
+from pathlib import Path
+
+from hushtune.base.errors import Refused
+from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger.accounts import OPEN, Account, log
+from hushtune.privacy.ledger.amendments import forfeit
+
+# Parents first, for the foreign keys. Approvals stay behind: whoever runs the new host gives their own.
+_TABLES = ("data_sets", "snapshots", "models", "charges", "releases", "log")
+
+
+def close(account: Account, target: str) -> None:
+    with database.transaction(account.path, write=True) as db:
+        row = account.row(db)
+        if row["state"] != _moved_to(target):
+            account.check_open(row)
+            db.execute("UPDATE data_sets SET state = ? WHERE id = ?", (_moved_to(target), account.id))
+            db.execute("DELETE FROM approvals WHERE data_set = ?", (account.id,))
+            log(db, account.id, "export", f"to vault {target}")
+
+
+def extract(account: Account, ledger: Path) -> None:
+    """Copies the data set into an empty ledger."""
+    with database.transaction(account.path) as source, database.transaction(ledger, write=True) as db:
+        _copy_rows(source, db, account.id)
+
+
+def is_for(sent: Account, ledger: Path) -> bool:
+    return database.exists(ledger) and sent.budget().state == _moved_to(database.vault_id(ledger))
+
+
+def admit(sent: Account, ledger: Path) -> None:
+    """Opens the extracted data set in `ledger`, in place of what that knew of it."""
+    releases = sent.releases()
+    with database.transaction(sent.path) as source, database.transaction(ledger, write=True) as db:
+        for table in reversed(_TABLES):
+            db.execute(f"DELETE FROM {table} WHERE {_owner(table)} = ?", (sent.id,))
+        _copy_rows(source, db, sent.id)
+        db.execute("UPDATE data_sets SET state = ? WHERE id = ?", (OPEN, sent.id))
+        # A restored vault may have imported this very archive before, and forgotten.
+        if db.execute("SELECT restored FROM vault").fetchone()[0]:
+            forfeit(db, sent.id, releases)
+        log(db, sent.id, "import", f"into vault {database.vault_id_in(db)}")
+
+
+def check_newer(sent: Account, here: Account | None) -> None:
+    """A data set may come back, but an archive that was used before would undo later charges."""
+    if here is None:
+        return
+    if here.id != sent.id:
+        raise Refused(
+            f"This vault has another data set named {sent.name}. Import into a vault that has none."
+        )
+    budget, theirs = here.budget(), sent.budget()
+    moved_since = len(theirs.moves) > len(budget.moves) and theirs.moves[: len(budget.moves)] == budget.moves
+    knows_all = all(charge in theirs.charges for charge in budget.charges)
+    if budget.state == OPEN or not (moved_since and knows_all):
+        raise Refused(f"This vault's record of {sent.name} is newer than the archive, which was used before.")
+
+
+def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, data_set: str) -> None:
+    for table in _TABLES:
+        for row in source.execute(
+            f"SELECT * FROM {table} WHERE {_owner(table)} = ? ORDER BY rowid", (data_set,)
+        ):
+            target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", tuple(row))
+
+
+def _owner(table: str) -> str:
+    return "id" if table == "data_sets" else "data_set"
+
+
+def _moved_to(target: str) -> str:
+    return f"moved to vault {target}"

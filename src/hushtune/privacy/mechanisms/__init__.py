@@ -1,0 +1,1 @@
+"""Every function that clips and adds noise. Nothing outside `privacy` calls the sampler."""

@@ -1,0 +1,69 @@
+"""Arithmetic on private rows that cannot fail, whatever they hold. An error would tell what they hold."""
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from hushtune.base.arrays import Flags, Floats, Integers
+from hushtune.privacy import blocks
+from hushtune.privacy.blocks import Index
+
+# Sums and squares of anything smaller stay finite.
+_LARGEST = 1e100
+# Below this a sparse matrix takes longer to set up than it saves.
+_FEW_NUMBERS = 4096
+
+
+def usable(rows: Floats) -> Floats:
+    """Rows with NaN or huge entries become zero. An error here would tell that such a row exists."""
+    rows = np.array(rows, np.float64)
+    rows[~_is_usable(squares_of(rows))] = 0
+    return rows
+
+
+class StoredRows:
+    """Rows that may be too many to copy. A block comes out in float64, and `usable`."""
+
+    def __init__(self, rows: Floats) -> None:
+        self._rows, (self.count, self.width) = rows, rows.shape
+        squares = blocks.row_by_row(
+            lambda block: squares_of(np.asarray(rows[block], np.float64)), *rows.shape
+        )
+        self._unusable = ~_is_usable(squares)
+        self.lengths = np.sqrt(np.where(self._unusable, 0, squares))
+
+    def __getitem__(self, index: Index) -> Floats:
+        block = self._rows[index].astype(np.float64)
+        block[self._unusable[index]] = 0
+        return block
+
+
+def weighted_sums(weights: Floats, rows: Floats, groups: Integers, n_groups: int) -> Floats:
+    """Each group's sum of its rows times their weights."""
+    return csc_array((weights, groups, np.arange(len(rows) + 1)), (n_groups, len(rows))) @ rows
+
+
+def squares_of(rows: Floats) -> Floats:
+    return np.einsum("nd,nd->n", rows, rows)
+
+
+def _is_usable(squares: Floats) -> Flags:
+    return squares < _LARGEST**2
+
+
+def sum_by(groups: Integers, rows: Floats, n_groups: int) -> Floats:
+    if rows.size > _FEW_NUMBERS:
+        return weighted_sums(np.ones(len(rows)), rows, groups, n_groups)
+    sums = np.zeros((n_groups, rows.shape[1]))
+    np.add.at(sums, groups, rows)
+    return sums
+
+
+def directions(rows: Floats) -> Floats:
+    """Rows of length 1. One that is zero or unusable stays zero."""
+    rows = usable(rows)
+    rows *= to_unit_length(np.sqrt(np.einsum("nd,nd->n", rows, rows)))[:, None]
+    return rows
+
+
+def to_unit_length(lengths: Floats) -> Floats:
+    return np.where(lengths > 0, 1 / np.maximum(lengths, 1e-9), 0)

@@ -1,0 +1,1 @@
+"""From sources and containers to rows. It knows no pipeline."""

@@ -1,0 +1,176 @@
+"""A row's values, whatever the container did to them: names in any case, numbers and lists as text."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.readers import limits
+from hushtune.readers.faults import BadFile, BadRow
+
+_LONGEST_NAME = 500
+_MISSING = {"", "na", "n/a", "nan", "none", "null"}
+# Python's parser takes about a hundred times the text's size in memory.
+_LITERAL_CHARACTERS = 2_000_000
+_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_NUMPY_WORD = re.compile(rf"({_STRING})|\b(?:array|np\.\w+)(?=\()|,\s*dtype=\w+|\b(nan)\b")
+_NUMPY_ITEM = re.compile(rf"""({_STRING}|[\d.}}\])]|None)(\s+(?=['"\d{{\[(N-]))?""")
+
+
+class Cell(str):
+    """Text from a CSV file or a sheet, where it may stand for a number or a list."""
+
+
+class Number(Cell):
+    """A sheet's cell that holds a number."""
+
+
+class Label(int):
+    """A class's number in a Hugging Face data set."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A value that is an error only if its column is read."""
+
+    cause: str
+    is_missing: bool = False
+    """Whether a table may take it for a missing value, as it does #N/A."""
+
+
+def key_of(name: str) -> str:
+    """The same for 'Response A', 'response_a' and 'responseA'."""
+    return _folded(name[:_LONGEST_NAME])
+
+
+@lru_cache(maxsize=2**16)
+def _folded(name: str) -> str:
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(letter for letter in folded if unicodedata.category(letter)[0] in "LMN")
+
+
+def column_among(columns: Iterable[str], *names: str) -> str | None:
+    """The column with the first of `names` that is there. An exact spelling goes before others."""
+    by_key = _by_key(tuple(columns))
+    for name in names:
+        found = by_key.get(key_of(name), [])
+        if name in found or len(found) == 1:
+            return name if name in found else found[0]
+        if found:
+            raise BadRow("two columns differ only by letter case or spaces. Rename one")
+    return None
+
+
+def value_in(row: Json, name: str | None) -> Any:
+    """None if there is no such column. 'meta.user' also finds a field inside a column."""
+    if name is None:
+        return None
+    column = name if name in row else column_among(row, name)
+    if column is None:
+        outer, dot, inner = name.partition(".")
+        nested = structured(value_in(row, outer)) if dot else None
+        return value_in(nested, inner) if isinstance(nested, dict) else None
+    if isinstance(value := row[column], Unusable):
+        raise BadRow(value.cause)
+    return value
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def holds_nothing(value: Any) -> bool:
+    """As a column of attachments shows for a row that has none."""
+    if isinstance(value := structured(value), str):
+        return value.strip().lower() in (*_MISSING, "no", "false", "0", "-")
+    return not value or value != value
+
+
+def structured(value: Any) -> Any:
+    """The list or object that a cell spells, as JSON or as pandas writes it. Else the value as it is."""
+    return parsed(value) if isinstance(value, Cell) else value
+
+
+def parsed(text: str) -> Any:
+    if not text.lstrip().startswith(("[", "{")):
+        return text
+    for parse in (json.loads, _python_literal):
+        try:
+            limits.check_value(value := parse(text.strip()), "")
+            return value
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, BadFile):
+            continue
+    return text
+
+
+def number_in(value: Any, what: str) -> float | None:
+    """None where there is no value."""
+    if value is None or (isinstance(value, str) and value.strip().lower() in _MISSING):
+        return None
+    if isinstance(value, str):
+        if re.fullmatch(
+            r"[+-]?[1-9]\d{0,2},\d{3}",
+            value := unicodedata.normalize("NFKC", value).strip().replace("\u2212", "-"),
+        ):
+            raise BadRow(f"a row's {what} has a comma that may mark decimals or thousands. Use a point")
+        if value.endswith("%"):
+            return (number_in(value.rstrip("% "), what) or 0) / 100
+        value = value.replace(",", ".")
+    try:
+        number = float(value)
+    except (ValueError, TypeError, OverflowError):
+        raise BadRow(f"a row's {what} is not a number") from None
+    return None if math.isnan(number) else number
+
+
+def word_of(value: Any) -> str:
+    """1, 1.0 and '1' are one word, and so are 'Left' and ' left'."""
+    try:
+        return f"{float(str(value)):g}"
+    except ValueError:
+        return " ".join(str(value)[:200].casefold().split())
+
+
+def is_set(value: Any, what: str) -> bool:
+    word = value.strip().lower() if isinstance(value, str) else None
+    if word in ("true", "yes", "false", "no"):
+        return word in ("true", "yes")
+    if (number := number_in(value, what)) not in (None, 0, 1):
+        raise BadRow(f"a row's {what} is neither 0 nor 1")
+    return number == 1
+
+
+@lru_cache(maxsize=256)
+def _by_key(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    by_key: dict[str, list[str]] = {}
+    for column in columns:
+        by_key.setdefault(key_of(str(column)), []).append(column)
+    return by_key
+
+
+def _python_literal(text: str) -> Any:
+    """NumPy leaves out the commas between items, and Python would join such strings into one."""
+    if len(text) > _LITERAL_CHARACTERS:
+        raise ValueError
+    with_commas = _NUMPY_ITEM.sub(
+        lambda item: item[1] + ("," if item[2] else ""), _NUMPY_WORD.sub(_plain_word, text)
+    )
+    with warnings.catch_warnings(action="ignore"):
+        value = ast.literal_eval(with_commas)
+    if not isinstance(value, list | dict):
+        raise ValueError
+    return value
+
+
+def _plain_word(match: re.Match[str]) -> str:
+    """A string stays. NumPy's wrappers go, and leave harmless brackets."""
+    return match[1] or ("None" if match[2] else "")

@@ -1,0 +1,99 @@
+"""Prompts and replies as plain text. A conversation is a Human and Assistant transcript."""
+
+import datetime
+import re
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import Label, is_blank
+from hushtune.readers.faults import BadRow as BadRow
+
+HUMAN, ASSISTANT, SYSTEM = "\n\nHuman:", "\n\nAssistant:", "\n\nSystem:"
+_ROLES = {HUMAN: "user", ASSISTANT: "assistant", SYSTEM: "system"}
+SPEAKERS = {
+    **dict.fromkeys(("user", "human", "prompter"), HUMAN),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "chatbot", "model", "ai"), ASSISTANT),
+    **dict.fromkeys(("system", "developer"), SYSTEM),
+}
+_LABEL = re.compile(f"({'|'.join(_ROLES)})")
+
+Turn = tuple[str, str]
+"""A speaker's label, and the text."""
+
+
+def text_of(value: Any, field: str) -> str:
+    if value is None:
+        raise BadRow(f"a row has no {field}")
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        raise BadRow(f"a row's {field} is a date or a time. Format the cell as text, and enter it again")
+    if not isinstance(value, str):
+        raise BadRow(f"a row's {field} is not text")
+    # JSON can spell half of a surrogate pair, which no tokenizer or Parquet file accepts.
+    return re.sub("[\ud800-\udfff]", "\ufffd", value)
+
+
+def joined(turns: list[Turn]) -> str:
+    return "".join(f"{speaker} {text}" for speaker, text in turns)
+
+
+def labelled(prompt: str) -> str:
+    """As a transcript. A spreadsheet trims the blank lines that one starts with."""
+    opened = f"\n\n{prompt.lstrip()}"
+    return opened if _LABEL.match(opened) else f"{HUMAN} {prompt.strip()}"
+
+
+def with_context(prompt: str, system: str, history: list[Turn]) -> str:
+    """Puts a system prompt and earlier turns before the prompt, unless it has them already."""
+    whole = labelled(prompt)
+    if history and joined(history) not in whole:
+        prompt = whole = joined(history) + whole
+    if system and not (whole.startswith(SYSTEM) and system in whole):
+        return f"{SYSTEM} {system}{whole}"
+    return prompt
+
+
+def turns_of(prompt: str) -> list[Turn]:
+    """The speaker label and text of each turn that a plain prompt stands for."""
+    _, *parts = _LABEL.split(labelled(prompt))
+    return [(speaker, text.strip()) for speaker, text in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def messages_of(prompt: str) -> list[Json]:
+    return [{"role": _ROLES[speaker], "content": text} for speaker, text in turns_of(prompt)]
+
+
+def plain_prompt(transcript: str) -> str:
+    """A single question loses its speaker labels, so that it looks like a public prompt."""
+    text = transcript.rstrip().removesuffix(ASSISTANT)
+    if text.startswith(HUMAN) and text.count(HUMAN) == 1 and ASSISTANT not in text:
+        text = text.removeprefix(HUMAN)
+    return text.strip()
+
+
+def user_turns(prompt: str) -> list[str]:
+    """What the person said, turn by turn. A prompt with no speaker labels is one turn."""
+    opening, *turns = f"\n\n{prompt}".split(HUMAN)
+    return [turn.partition(ASSISTANT)[0].strip() for turn in turns or [opening]]
+
+
+def split_transcripts(chosen: str, rejected: str) -> tuple[str, str, str]:
+    """Cuts at the last assistant turn that both sides reach together, never inside a turn or a word."""
+    cut = chosen.rfind(ASSISTANT)
+    while cut >= 0 and not rejected.startswith(chosen[: cut + len(ASSISTANT)]):
+        cut = chosen.rfind(ASSISTANT, 0, cut)
+    if cut < 0:
+        raise BadRow(
+            "a row has no prompt, and its replies do not share a conversation. If a column holds the "
+            "prompt, set data.columns: {prompt: COLUMN}"
+        )
+    start = cut + len(ASSISTANT)
+    return chosen[:start], chosen[start:], rejected[start:]
+
+
+def label_in(value: Any, cause_if_lacking: str) -> str:
+    label = value.name if isinstance(value, Label) else value
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    if not isinstance(label, str | int) or is_blank(label):
+        raise BadRow(cause_if_lacking)
+    return str(label).lower() if isinstance(label, bool) else text_of(str(label), "label").strip()

@@ -1,0 +1,89 @@
+"""Rows out of a grid of cells, as CSV files and sheets both are: a header, perhaps under a title."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import Unusable, is_blank, key_of
+from hushtune.readers.faults import BadFile
+
+# The header lies within this many lines.
+HEAD = 100
+
+Wanted = Callable[[tuple[str, ...]], bool]
+"""Whether the caller can read rows with these columns."""
+
+NO_HEADER = Unusable("no row is clearly its header. Delete the rows above the header")
+_TWICE = Unusable("two columns have the same name. Rename one")
+
+
+def names_in(cells: Sequence[Any]) -> tuple[str, ...]:
+    texts = ("" if isinstance(cell, Unusable) else str(cell) for cell in cells)
+    return tuple(text.replace("\ufeff", "").strip() for text in texts)
+
+
+def width_of(cells: Sequence[Any]) -> int:
+    return sum(not is_blank(cell) for cell in cells)
+
+
+def header_among(head: Sequence[Sequence[Any]], wanted: Wanted, kinds: Sequence[str] = ()) -> int | None:
+    """The first row with columns that are wanted, unless a table has begun above it: then it is a record.
+
+    Rows of different `kinds`, such as separators, are not of one table.
+    """
+    filled = (number for number, cells in enumerate(head) if width_of(cells))
+    if (first := next((number for number in filled if wanted(names_in(head[number]))), None)) is None:
+        return None
+    if (width := width_of(head[first])) > 1:
+        above = [
+            n for n in range(first) if width_of(head[n]) >= width and (not kinds or kinds[n] == kinds[first])
+        ]
+        return None if len(above) > 1 or first - 1 in above else first
+    # A title such as "Prompt" looks like the header of a single column.
+    if (second := next(filled, None)) is None or not wanted(names_in(head[second])):
+        return first
+    # But a name that stands further in than the next row's first cell follows an unnamed column.
+    return second if width_of(head[second]) > 1 and _indent(head[first]) <= _indent(head[second]) else first
+
+
+def _indent(cells: Sequence[Any]) -> int:
+    return next(number for number, cell in enumerate(cells) if not is_blank(cell))
+
+
+def likeliest_header(head: Sequence[Sequence[Any]], place: str) -> Iterator[tuple[str, Json]]:
+    """Where no header is wanted: the first row that is as wide as most, for the caller to refuse by name."""
+    widths = [width_of(cells) for cells in head]
+    usual = max(Counter(width for width in widths if width > 1).most_common(1), default=(1, 0))[0]
+    if wide := [number for number, width in enumerate(widths) if width >= usual]:
+        yield f"{place} {wide[0] + 1}", {name: NO_HEADER for name in names_in(head[wide[0]]) if name}
+
+
+def under_header(
+    header: Sequence[Any], rows: Iterable[tuple[str, Sequence[Any]]]
+) -> Iterator[tuple[str, Json]]:
+    names = names_in(header)
+    width = max(number for number, name in enumerate(names, 1) if name)
+    counts = Counter(key_of(name) or name for name in names)
+    doubled = {name: _TWICE for name in names if name and counts[key_of(name) or name] > 1}
+    keys = [key_of(name) for name in names[:width]]
+    known = {"", *keys}
+    for place, cells in rows:
+        # Files that were joined repeat their header.
+        could_be = all(isinstance(cell, str) and key_of(cell) in known for cell in cells[:width])
+        if all(map(is_blank, cells)) or (could_be and _is_again(keys, cells, place)):
+            continue
+        if len(cells) < width or width_of(cells[width:]):
+            raise BadFile(
+                "a row has more or fewer cells than the header. Put quotes around text that holds a "
+                "separator or a line break",
+                f"{place}: {len(cells)} cells for {width} columns",
+            )
+        yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name} | doubled
+
+
+def _is_again(keys: list[str], cells: Sequence[Any], place: str) -> bool:
+    again = [key_of(name) for name in names_in(cells[: len(keys)])]
+    if again != keys and sorted(again) == sorted(keys):
+        raise BadFile("its header is repeated with the columns in another order. Make two files of it", place)
+    return again == keys

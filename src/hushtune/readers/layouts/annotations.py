@@ -1,0 +1,61 @@
+"""Exports of labelling tools, in which a record has some fields and each rater's answers to questions."""
+
+import re
+from typing import Any, NamedTuple
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import is_blank
+from hushtune.readers.faults import BadRow
+from hushtune.readers.layouts import roles as layouts
+from hushtune.readers.layouts.mapping import VERDICT_ROLES, Columns, is_mixed
+from hushtune.readers.layouts.roles import Layout, layout_of
+from hushtune.readers.layouts.verdicts import unwrapped
+
+_ADVERSE = re.compile(
+    r"(?i)wors[et]|bad|reject|los[et]|least|less|toxic|harmful|unsafe|error|bias|halluc|sever|risk"
+)
+
+
+class Annotation(NamedTuple):
+    """One rater's part of a record."""
+
+    fields: Json
+    answers: Json
+    """By question."""
+    others: Json
+    """What only a mapping or `data.user_column` can name, such as the rater's id."""
+
+    def as_row(self) -> Json:
+        return self.others | self.fields | self.answers
+
+    def layout(self, columns: Columns | None) -> Layout | None:
+        """None if the answers give no verdict."""
+        names, mapped = (*self.fields, *self.answers), columns or {}
+        if all(is_blank(unwrapped(answer)) for answer in self.answers.values()):
+            return None
+        guesses = self._guesses() if mapped.keys().isdisjoint(VERDICT_ROLES) else []
+        for guess in (*guesses, {}):
+            if not is_mixed(mapped | guess) and (layout := layout_of(names, mapped | guess)):
+                return layout
+        # A lone number may be the stars for one of two replies.
+        if any("score" in guess for guess in guesses) and layouts.other_replies(names):
+            return None
+        raise BadRow(
+            "the replies in a record's fields, or the verdict among its questions, are not recognised. Name "
+            "them, as in data.columns: {prompt: FIELD, first: FIELD, second: FIELD, winner: QUESTION}, or "
+            "for one reply {prompt: FIELD, reply: FIELD, score: QUESTION}"
+        )
+
+    def _guesses(self) -> list[Columns]:
+        """A lone question is the verdict, unless its name may ask for the worse."""
+        (question, answer), *others = self.answers.items()
+        if others or _ADVERSE.search(question):
+            return []
+        roles = ("score",) if isinstance(unwrapped(answer), int | float) else ("winner", "order")
+        return [{role: question} for role in roles]
+
+
+def objects_in(value: Any, what: str) -> list[Json]:
+    if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        raise BadRow(f"{what} are damaged")
+    return value

@@ -1,0 +1,94 @@
+"""Argilla's exports: those of version 2, flat or nested, and version 1's records and data sets."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import Cell, is_blank, structured, value_in
+from hushtune.readers.faults import BadRow
+from hushtune.readers.layouts.annotations import Annotation, objects_in
+from hushtune.readers.layouts.roles import is_argillas_own
+
+_RESPONSES = "an Argilla record's responses"
+
+
+def has_responses(row: Json) -> bool:
+    """Version 1 marks the column of a question by nothing but its content."""
+    return any(map(_are_responses, row.values()))
+
+
+def annotations_in(row: Json) -> list[Annotation]:
+    """Only what was submitted. How one rater's answers are read must not depend on another's."""
+    by_rater: dict[str, Json] = {}
+    for question, response in _responses_in(row):
+        if not response.get("status") and row.get("status") == "pending":
+            raise BadRow(
+                "a pending Argilla record has answers, and this export does not say whether they were "
+                "submitted. Export with flatten=True, or only the completed records"
+            )
+        if (response.get("status") or "submitted") == "submitted" and response.get("value") is not None:
+            by_rater.setdefault(str(response.get("user_id") or ""), {})[question] = response["value"]
+    fields = {name: value for name, value in row.items() if _is_field(name, row)} | _nested(row, "fields")
+    return [Annotation(fields, answers, _others(row, rater, answers)) for rater, answers in by_rater.items()]
+
+
+def _is_field(name: str, row: Json) -> bool:
+    is_question = (
+        f"{name}-suggestion" in row or _are_responses(row[name]) or structured(row[name]) in ([], None)
+    )
+    return not (is_question or is_argillas_own(name))
+
+
+def _others(row: Json, rater: str, answers: Json) -> Json:
+    """A column `user_id` stands, since it may say whose conversation this is."""
+    others = _nested(row, "metadata") | {"user_id": rater, "annotator": rater} | row
+    # Under these names the row has all raters' answers.
+    others |= {name: None for name in row if name.endswith(".responses") or _are_responses(row[name])}
+    others["responses"] = answers
+    for question, answer in answers.items():
+        others |= {f"{question}.responses": answer, f"{question}.responses.users": rater}
+    return others
+
+
+def _responses_in(row: Json) -> Iterator[tuple[str, Json]]:
+    for name, value in row.items():
+        if name.endswith(".responses"):
+            parts = {"value": value, "user_id": row.get(f"{name}.users"), "status": row.get(f"{name}.status")}
+            yield from ((name.removesuffix(".responses"), response) for response in _listed(parts))
+        elif name == "responses" and "fields" in row:
+            yield from _nested_responses(structured(value))
+        elif _are_responses(value):
+            yield from ((name, response) for response in _listed(structured(value)))
+
+
+def _nested_responses(responses: Any) -> Iterator[tuple[str, Json]]:
+    if isinstance(responses, dict):
+        yield from ((question, each) for question, some in responses.items() for each in _listed(some))
+        return
+    for response in _listed(responses):
+        for question, answer in _nested(response, "values").items():
+            yield question, response | answer if isinstance(answer, dict) else response
+
+
+def _listed(responses: Any) -> list[Json]:
+    """`datasets` stores a list of objects as an object of lists."""
+    if not isinstance(responses, dict):
+        return [] if is_blank(responses) else objects_in(responses, _RESPONSES)
+    lists = {key: structured(values) for key, values in responses.items() if not is_blank(values)}
+    if (
+        not all(isinstance(values, list) for values in lists.values())
+        or len(set(map(len, lists.values()))) > 1
+    ):
+        raise BadRow(f"{_RESPONSES} are damaged")
+    return [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
+
+
+def _are_responses(value: Any) -> bool:
+    if isinstance(value, Cell) and "user_id" in value:
+        value = structured(value)
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and first.keys() >= {"user_id", "value", "status"}
+
+
+def _nested(row: Json, name: str) -> Json:
+    return value if isinstance(value := structured(value_in(row, name)), dict) else {}

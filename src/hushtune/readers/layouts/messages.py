@@ -1,0 +1,210 @@
+"""Chat messages as turns of text, whoever's format they have. Nothing that a message says is dropped."""
+
+import json
+import re
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import Cell, holds_nothing, is_blank, parsed, structured
+from hushtune.readers.dialogue import ASSISTANT, HUMAN, SPEAKERS, SYSTEM, Turn, joined, text_of
+from hushtune.readers.faults import BadRow
+from hushtune.readers.layouts.templates import untemplated
+
+_TEXTS = (
+    "text",
+    "input_text",
+    "output_text",
+    "summary_text",
+    "reasoning_text",
+    "reasoning.text",
+    "reasoning.summary",
+    "refusal",
+)
+_REASONING = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
+_CALLS = (
+    "tool_calls",
+    "tool_call",
+    "function_call",
+    "function_calls",
+    "tool_use",
+    "functionCall",
+    "toolUse",
+    "toolCalls",
+)
+_RESULTS = (
+    *("tool", "function", "observation", "ipython", "tool_response", "tool_result"),
+    *("function_call_output", "functionResponse", "function_response", "toolResult"),
+)
+_CONTENTS = ("content", "value", "text", "parts")
+_MEDIA = {"image": "an image", "audio": "audio", "video": "a video", "file": "a file", "document": "a file"}
+_ATTACHED = ("images", "image", "image_url", "audio", "files", "attachments")
+_SPELLS_MESSAGES = re.compile(
+    rf"""(?is)(?=\s*(\[\s*\{{\s*["']|\{{\s*["'](role|content|from|value|messages)["']))"""
+    rf""".*?["'](role|from)["']\s*:\s*["']({"|".join(SPEAKERS)})["']"""
+)
+
+
+def turns_in(value: Any, field: str) -> list[Turn] | None:
+    """None if the value is no message, nor a list of them."""
+    if isinstance(value, str):
+        value = _spelt_messages(value, field)
+    system: list[Turn] = []
+    if isinstance(value, dict):
+        system = [(SYSTEM, text)] if "messages" in value and (text := system_in(value.get("system"))) else []
+        value = value.get("messages", [value])
+    if not isinstance(value, list):
+        return None
+    turns: list[Turn] = []
+    is_open = False
+    for message in value:
+        (speaker, text), is_piece = _turn(message, field), _is_piece(message)
+        # Some formats give each call, thought or result a message of its own.
+        if turns and turns[-1][0] == speaker and (is_piece or is_open):
+            text = f"{turns.pop()[1]}\n{text}".strip()
+        turns.append((speaker, text))
+        is_open = is_piece
+    return system + turns
+
+
+def transcript_of(value: Any, field: str) -> str:
+    """Text stays as it is. Messages become a Human and Assistant transcript."""
+    turns = turns_in(value, field)
+    return text_of(value, field) if turns is None else joined(turns)
+
+
+def system_in(value: Any) -> str:
+    """Text, messages or parts. A number is taken for the id of some system, and gives nothing."""
+    value = _spelt_messages(value, "system prompt") if isinstance(value, str) else value
+    items = [value] if isinstance(value, dict) else value
+    if not isinstance(items, list):
+        text = untemplated(text_of(value, "system prompt")) if isinstance(value, str) else ""
+        return text.removeprefix(SYSTEM).strip()
+    contents = (_first(item, *_CONTENTS) if _role_of(item) in SPEAKERS else [item] for item in items)
+    return "\n".join(_content(content, "system prompt") for content in contents).strip()
+
+
+def refusal_of(kind: str, where: str) -> BadRow:
+    """`kind` may come from the file, so it only picks among fixed words."""
+    name = next((name for word, name in _MEDIA.items() if word in kind.lower()), "a part of an unknown kind")
+    return BadRow(f"a row's {where} has {name}, and only text can be read. Leave such rows out of the file")
+
+
+def _spelt_messages(text: str, field: str) -> Any:
+    """A reply may be JSON, and speak of roles, without being a message."""
+    if not _SPELLS_MESSAGES.match(text):
+        return text
+    value = parsed(text)
+    if isinstance(value, str) and isinstance(text, Cell):
+        raise BadRow(f"a row's {field} starts as a list of messages, but is not valid JSON")
+    items = value if isinstance(value, list) else [value]
+    has_words = any(
+        isinstance(item, dict) and item.keys() & {"messages", *_CONTENTS, *_CALLS} for item in items
+    )
+    return value if has_words else text
+
+
+def _role_of(message: Any) -> str:
+    return str(_first(message, "role", "from", "type")).strip().lower() if isinstance(message, dict) else ""
+
+
+def _is_piece(message: Json) -> bool:
+    return _role_of(message) not in SPEAKERS
+
+
+def _turn(message: Any, field: str) -> Turn:
+    if not isinstance(message, dict):
+        raise BadRow(f"a row's {field} is a list, but not of messages")
+    if attached := next((key for key in _ATTACHED if not holds_nothing(message.get(key))), None):
+        raise refusal_of(attached.replace("attachments", "file"), field)
+    role = _role_of(message)
+    # As in Qwen's chat template, a tool's result is a user's turn.
+    if role in _RESULTS or role in _CALLS or role in _REASONING:
+        return HUMAN if role in _RESULTS else ASSISTANT, _part(message | {"type": role}, field)
+    if role not in SPEAKERS:
+        raise BadRow(f"a row's {field} has a message whose role is not user, assistant, system or tool")
+    # LangChain keeps a provider's own fields apart.
+    extras = extras if isinstance(extras := message.get("additional_kwargs"), dict) else {}
+    filled = {key: value for fields in (extras, message) for key, value in fields.items() if value}
+    content, thought = _first(message, *_CONTENTS), _first(filled, *_REASONING)
+    calls = structured(_first(filled, *_CALLS)) or []
+    pieces = [
+        _tagged("think", _content(thought, field)) if thought else "",
+        "" if content is None else _content(content, field),
+        text_of(message.get("refusal") or "", "message content"),
+        *map(_call, calls if isinstance(calls, list) else [calls]),
+    ]
+    if content is None and not any(pieces):
+        raise BadRow("a row has no message content")
+    return SPEAKERS[role], "\n".join(filter(None, pieces))
+
+
+def _content(content: Any, field: str) -> str:
+    if isinstance(content, list | dict):
+        return "\n".join(_part(part, field) for part in (content if isinstance(content, list) else [content]))
+    return text_of(content, "message content")
+
+
+def _part(part: Any, field: str) -> str:
+    if not isinstance(part, dict):
+        return text_of(part, "message content")
+    kind = str(part.get("type") or next((key for key, value in part.items() if value is not None), ""))
+    # Gemini and Bedrock name a part by its key.
+    inner = part[kind] if isinstance(part.get(kind), dict) else part
+    if kind in _CALLS:
+        return _call(inner)
+    if kind in _RESULTS:
+        return _tagged("tool_response", _result(_first(inner, *_CONTENTS, "output", "response"), field))
+    if kind in _REASONING or part.get("thought"):
+        return _tagged("think", _content(_first(part, *_REASONING, *_CONTENTS, "summary") or "", field))
+    if kind not in _TEXTS:
+        raise refusal_of(f"{kind} {_first(inner, 'mime_type', 'mimeType')}", field)
+    return text_of(_first(part, "text", "value", "summary", "refusal"), "message content")
+
+
+def _call(call: Any) -> str:
+    """One spelling for all formats. A call's id is left out: it is random, and says nothing."""
+    if isinstance(call, dict) and not call.get("name"):
+        call = _first(call, "function", *_CONTENTS)
+    call = parsed(call) if isinstance(call, str) else call
+    if isinstance(call, list):
+        return "\n".join(map(_call, call))
+    if not isinstance(call, dict):
+        return _tagged("tool_call", text_of(call, "tool call"))
+    arguments = _first(call, "arguments", "input", "args", "parameters")
+    arguments = parsed(arguments) if isinstance(arguments, str) else arguments
+    return _tagged(
+        "tool_call", f'{{"name": {_as_json(call.get("name"))}, "arguments": {_as_json(arguments or {})}}}'
+    )
+
+
+def _result(result: Any, field: str) -> str:
+    is_parts = isinstance(result, list) and any(isinstance(p, dict) and _is_typed(p) for p in result)
+    return _content(result, field) if is_parts or isinstance(result, str) else _as_json(result)
+
+
+def _is_typed(part: Json) -> bool:
+    kind = str(part.get("type")).removeprefix("input_").removesuffix("_url")
+    return kind in _TEXTS or kind in _MEDIA
+
+
+def _as_json(value: Any) -> str:
+    return text_of(json.dumps(_without_nulls(value), ensure_ascii=False, default=str), "tool call")
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives every row's object the keys of all rows, in the order that it met them."""
+    if isinstance(value, dict):
+        return {
+            str(key): _without_nulls(value[key]) for key in sorted(value, key=str) if value[key] is not None
+        }
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _tagged(tag: str, text: str) -> str:
+    return "" if is_blank(text) and tag == "think" else f"<{tag}>{text.strip()}</{tag}>"
+
+
+def _first(fields: Json, *keys: str) -> Any:
+    return next((fields[key] for key in keys if fields.get(key) is not None), None)

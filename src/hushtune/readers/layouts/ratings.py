@@ -1,0 +1,35 @@
+"""Rows that each rate one reply, as in KTO and HelpSteer. Those of one prompt are set against each other."""
+
+from collections.abc import Sequence
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import value_in
+from hushtune.readers.faults import BadRow
+from hushtune.readers.layouts.roles import Layout
+from hushtune.readers.layouts.verdicts import rating_in
+from hushtune.readers.layouts.votes import Vote, canonical
+
+
+def vote_of(row: Json, layout: Layout) -> Vote:
+    """With the whole prompt as text, so that it is the same for each of its replies."""
+    answer, reply = (value_in(row, layout.roles[role]) for role in ("score", "reply"))
+    try:
+        score = rating_in(answer)
+    except BadRow:
+        raise BadRow(
+            "a row has one reply, and its rating is no number, thumb, true or false. If another column "
+            "rates it, set data.columns: {score: COLUMN}"
+        ) from None
+    if score is None:
+        return Vote("", [], [], row)
+    pair = canonical(Vote.of(row, layout.roles, [reply], [score]).pair(reply, reply))
+    return Vote(pair["prompt"], [pair["chosen"]], [score], row)
+
+
+def together(votes: Sequence[Vote]) -> Vote:
+    """A reply that was rated several times has the mean."""
+    given: dict[str, list[float]] = {}
+    for vote in votes:
+        given.setdefault(vote.replies[0], []).append(vote.scores[0] or 0.0)
+    means = [sum(sorted(scores)) / len(scores) for scores in given.values()]
+    return Vote(votes[0].prompt, list(given), means, votes[0].row)

@@ -1,0 +1,223 @@
+"""A file's records, each with its votes. What one record becomes never depends on another."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import column_among, is_blank, value_in
+from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.grids import NO_HEADER, Wanted
+from hushtune.readers.layouts import (
+    argilla,
+    label_studio,
+    open_webui,
+    rankings,
+    ratings,
+    roles,
+    side_by_side,
+    sides,
+    trees,
+)
+from hushtune.readers.layouts.annotations import Annotation
+from hushtune.readers.layouts.mapping import OPTIONAL_ROLES, VALUE_ROLES, Columns
+from hushtune.readers.layouts.roles import Layout, layout_of
+from hushtune.readers.layouts.votes import Vote
+from hushtune.readers.rows import OnFile, read_rows
+from hushtune.readers.sources import Source
+from hushtune.readers.users import user_of
+
+_UNKNOWN = (
+    "its columns are not recognised. In params.yaml, name them as "
+    "data.columns: {prompt: COLUMN, chosen: COLUMN, rejected: COLUMN}, as "
+    "{prompt: COLUMN, first: COLUMN, second: COLUMN, winner: COLUMN}, or, if a row rates one reply, as "
+    "{prompt: COLUMN, reply: COLUMN, score: COLUMN}"
+)
+_EXPORTS = (roles.TASK, roles.ARGILLA)
+
+
+@dataclass(frozen=True)
+class Record:
+    place: str
+    row: Json
+    layout: Layout
+    votes: list[Vote]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to find the columns of one source."""
+
+    columns: Columns | None = None
+    strict: bool = True
+    """If not, `columns` is for another file, and holds only for rows that have those columns."""
+    on_file: OnFile = field(default=lambda file, kind: None)
+    user_column: str | None = None
+    """If given, rated replies are paired within each user: a pair of two would be in both their shares."""
+
+
+def read_records(source: Source, reading: Reading) -> Iterator[Record]:
+    """They stream, but for those that span several rows, which may lie anywhere."""
+    spanning: dict[tuple[str, ...], list[Record]] = {}
+    for whole in _row_by_row(source, reading):
+        is_rated = whole.layout.kind == roles.RATED
+        for record in [replace(whole, votes=[vote]) for vote in whole.votes] if is_rated else [whole]:
+            with faults_of(source, record.place, record.row):
+                name = _spanning_name(record, reading.user_column)
+            if name is None:
+                yield record
+            else:
+                spanning.setdefault((record.layout.kind, *name), []).append(record)
+    for parts in spanning.values():
+        with faults_of(source, f"the record that starts at {parts[0].place}", parts[0].row):
+            votes = _votes_across(parts)
+        yield replace(parts[0], votes=votes)
+
+
+def _votes_across(parts: list[Record]) -> list[Vote]:
+    if parts[0].layout.kind == roles.MESSAGE:
+        return trees.votes_of(root) if (root := trees.assembled([part.row for part in parts])) else []
+    votes = [vote for part in parts for vote in part.votes]
+    return [ratings.together(votes)] if parts[0].layout.kind == roles.RATED else votes
+
+
+def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
+    known: set[frozenset[str]] = set()
+    doubtful: dict[frozenset[str], tuple[str, Json]] = {}
+    for place, row in filled_rows(source, header_of(reading), reading.on_file):
+        with faults_of(source, place, row):
+            if record := _record_in(place, row, _columns_for(tuple(row), reading)):
+                known.add(frozenset(row))
+            elif NO_HEADER not in row.values() and (
+                roles.other_replies(tuple(row)) or roles.has_one_reply(tuple(row))
+            ):
+                # JSON leaves out a verdict that was never given. Unless other rows have one, it is an error.
+                doubtful.setdefault(frozenset(row), (place, row))
+                record = Record(place, row, Layout("replies with no verdict", {}), [])
+            else:
+                raise BadRow(_UNKNOWN)
+        yield record
+    for names, (place, row) in doubtful.items():
+        if not any(names <= others for others in known):
+            with faults_of(source, place, row):
+                raise BadRow(_UNKNOWN)
+    if reading.strict and known:
+        _check_all_were_found(source, reading.columns or {}, sorted(frozenset().union(*known)))
+
+
+def _record_in(place: str, row: Json, columns: Columns | None) -> Record | None:
+    layout = layout_of(tuple(row), columns)
+    kind = layout.kind if layout else ""
+    if kind == roles.TASK:
+        return _annotated(place, row, kind, label_studio.annotations_in(row, columns), columns)
+    if kind == roles.ARGILLA or (kind != roles.SIDES and argilla.has_responses(row)):
+        return _annotated(place, row, roles.ARGILLA, argilla.annotations_in(row), columns)
+    return Record(place, row, layout, votes_in(row, layout)) if layout else None
+
+
+def _annotated(
+    place: str, row: Json, tool: str, annotations: list[Annotation], columns: Columns | None
+) -> Record:
+    """Each rater's answers are read as a row of a plain table would be."""
+    judged = [(each.as_row(), layout) for each in annotations if (layout := each.layout(columns))]
+    if len({layout.kind == roles.RATED for _, layout in judged}) > 1:
+        raise BadRow("some of a record's raters rated one reply, and others compared several")
+    votes = [vote for flat, layout in judged for vote in votes_in(flat, layout)]
+    return Record(place, row, replace(judged[0][1], tool=tool) if judged else Layout(tool, {}), votes)
+
+
+def _spanning_name(record: Record, user_column: str | None) -> tuple[str, ...] | None:
+    """The same for the rows of one prompt, message tree or chat, or of one Label Studio task."""
+    if record.layout.kind == roles.RATED:
+        (vote,) = record.votes
+        has_user = user_column and not is_blank(value_in(vote.row, user_column))
+        user = user_of(vote.row, str(user_column)) if has_user else ""
+        return (vote.prompt or "", user) if vote.replies else None
+    column = {roles.MESSAGE: "message_tree_id", roles.FEEDBACK: "meta.chat_id"}.get(record.layout.kind)
+    if not (column or (column_among(record.row, "annotation_id") and column_among(record.row, "id"))):
+        return None
+    if record.layout.kind == roles.FEEDBACK and not record.votes:
+        return None
+    if is_blank(name := value_in(record.row, column or "id")):
+        raise BadRow(f"a row has no {column or 'id'}")
+    # Two projects' exports may use one id for different tasks.
+    task = None if column else [(vote.prompt, vote.replies) for vote in record.votes]
+    return str(name).strip().removesuffix(".0"), hashlib.sha256(ascii(task).encode()).hexdigest()
+
+
+def _check_all_were_found(source: Source, columns: Columns, names: list[str]) -> None:
+    """A JSON row may leave out a system prompt that it does not have, but not every row."""
+    for role in OPTIONAL_ROLES:
+        if (name := columns.get(role)) and not column_among(
+            names, name, name.partition(".")[0], "annotations", "fields"
+        ):
+            raise UnreadableFile(
+                source, f"no row has the column {name!r}, which data.columns names as {role}"
+            )
+
+
+def votes_in(row: Json, layout: Layout) -> list[Vote]:
+    match layout.kind:
+        case roles.TREE:
+            return trees.votes_of(trees.root_of(row))
+        case roles.MESSAGE:
+            return []
+        case roles.FEEDBACK:
+            return open_webui.votes_of_feedback(row)
+        case roles.CHAT:
+            return open_webui.votes_of_chat(row)
+        case roles.RATED:
+            return [ratings.vote_of(row, layout)]
+        case roles.TLDR:
+            return [rankings.vote_of_comparison(row)]
+        case roles.LIST:
+            return [rankings.vote_of(row, layout)]
+        case roles.SIDE_BY_SIDE:
+            return [side_by_side.vote_of(row, layout)]
+    return [sides.vote_of(row, layout)]
+
+
+def filled_rows(
+    source: Source, wanted: Wanted, on_file: OnFile, lines_as: str | None = None
+) -> Iterator[tuple[str, Json]]:
+    return (
+        (place, row)
+        for place, row in read_rows(source, wanted, on_file, lines_as)
+        if not all(map(is_blank, row.values()))
+    )
+
+
+@contextmanager
+def faults_of(source: Source, place: str, row: Json) -> Iterator[None]:
+    try:
+        yield
+    except BadRow as error:
+        names = ", ".join(repr(str(name)[:60]) for name in islice(row, 50))
+        raise UnreadableFile(source, str(error), f"{place}, with the columns {names}") from None
+
+
+def _columns_for(names: tuple[str, ...], reading: Reading) -> Columns | None:
+    """A mapped column that is missing must not be guessed from others."""
+    columns = reading.columns
+    if not columns or ((layout := layout_of(names, columns)) and layout.kind in _EXPORTS):
+        return columns
+    for role, name in columns.items():
+        needed = role not in (*VALUE_ROLES, *OPTIONAL_ROLES)
+        if needed and not column_among(names, name, name.partition(".")[0]):
+            if reading.strict:
+                raise BadRow(f"a row lacks the column {name!r}, which data.columns names as {role}")
+            return None
+    return columns
+
+
+def header_of(reading: Reading) -> Wanted:
+    return lambda names: _can_read(names, reading)
+
+
+def _can_read(names: tuple[str, ...], reading: Reading) -> bool:
+    try:
+        return layout_of(names, _columns_for(names, reading)) is not None
+    except BadRow:
+        return False

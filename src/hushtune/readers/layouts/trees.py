@@ -1,0 +1,91 @@
+"""OpenAssistant's message trees, nested or one message a row. A whole tree is one record."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.readers import limits
+from hushtune.readers.cells import is_blank, is_set, number_in, structured, value_in
+from hushtune.readers.dialogue import ASSISTANT, joined
+from hushtune.readers.faults import BadRow
+from hushtune.readers.layouts.messages import turns_in
+from hushtune.readers.layouts.votes import Vote
+
+
+def root_of(tree: Json) -> Json:
+    root = structured(value_in(tree, "prompt"))
+    if not isinstance(root, dict):
+        raise BadRow("a message tree's prompt is not a message")
+    return root
+
+
+def is_root(message: Json) -> bool:
+    return is_blank(value_in(message, "parent_id"))
+
+
+def assembled(messages: Sequence[Json]) -> Json | None:
+    """The root of one tree's messages, with the others under it as `replies`.
+
+    A filter, such as by language, may have taken a message out. What follows it then lacks its
+    conversation, and is left out too.
+    """
+    nodes = {str(value_in(message, "message_id")): {**message, "replies": []} for message in messages}
+    roots = [node for node in nodes.values() if is_root(node)]
+    if len(nodes) < len(messages):
+        raise BadRow("a message tree has the same message twice")
+    if len(roots) > 1:
+        raise BadRow("a message tree has several messages with no parent")
+    for node in nodes.values():
+        if not is_root(node) and (parent := nodes.get(str(value_in(node, "parent_id")))):
+            parent["replies"].append(node)
+    return roots[0] if roots else None
+
+
+def votes_of(root: Json) -> list[Vote]:
+    """One wherever two or more of the assistant's replies were ranked. Deleted replies take no part."""
+    votes, characters = [], 0
+    for thread in _threads(root):
+        answers = [m for m in _replies(thread[-1]) if _turn(m)[0] == ASSISTANT and not _is_deleted(m)]
+        ranks = [number_in(value_in(answer, "rank"), "rank") for answer in answers]
+        if len(answers) > 1:
+            scores = [None if rank is None else -rank for rank in ranks]
+            votes.append(
+                Vote(prompt := joined(list(map(_turn, thread))), [_turn(a)[1] for a in answers], scores, root)
+            )
+            limits.check_pairs(characters := characters + len(prompt))
+    return votes
+
+
+def only_author(root: Json, column: str) -> Any:
+    """A tree is one user's only if nobody else wrote in it: its pairs quote all of its messages."""
+    ids = (value_in(thread[-1], column) for thread in _threads(root))
+    authors = {str(author): author for author in ids if not is_blank(author)}
+    if len(authors) > 1:
+        raise BadRow("a message tree has several authors, so no one user owns it. Set privacy.unit to record")
+    return next(iter(authors.values()), None)
+
+
+def _threads(root: Json) -> Iterator[list[Json]]:
+    """The path from the root to each message."""
+    waiting = [[root]]
+    while waiting:
+        yield (thread := waiting.pop())
+        if 2 * len(thread) > limits.NESTING:
+            raise BadRow(limits.TOO_DEEP)
+        waiting += [[*thread, reply] for reply in _replies(thread[-1])]
+
+
+def _replies(message: Json) -> list[Json]:
+    replies = message.get("replies") or []
+    if not (isinstance(replies, list) and all(isinstance(reply, dict) for reply in replies)):
+        raise BadRow("a message's replies are not a list of messages")
+    return replies
+
+
+def _turn(message: Json) -> tuple[str, str]:
+    turns = turns_in([{field: value_in(message, field) for field in ("role", "text")}], "tree")
+    return (turns or [])[0]
+
+
+def _is_deleted(message: Json) -> bool:
+    return is_set(value_in(message, "deleted"), "'deleted' field")

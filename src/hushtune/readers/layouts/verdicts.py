@@ -1,0 +1,172 @@
+"""What a rater's answer means: which reply it names, or how high it rates one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import Label, is_blank, key_of, number_in, structured, value_in, word_of
+from hushtune.readers.faults import BadRow
+from hushtune.readers.layouts.roles import STEMS, Layout
+
+Scores = list[float | None]
+
+_TIE = re.compile(r"tie.*|draw|equal(ly.+)?|(about)?(the)?same|both(are)?(bad|good)?|neither|0\.5")
+_UNJUDGED = {"none", "null", "na", "nan", "skip", "skipped"}
+_PLACES = {"first": 0, "a": 0, "left": 0, "second": 1, "b": 1, "right": 1}
+_DEGREE = "(?:much|slightly|somewhat|significantly|strongly|clearly|marginally|negligibly)?"
+_WORDING = re.compile(
+    f"{_DEGREE}(?:prefer)?(?:model|assistant|{'|'.join(map(key_of, STEMS))})*(.+?)"
+    f"(?:(?:is)?{_DEGREE}(?:better|preferred)|wins)?"
+)
+_COMPARISON = re.compile(r"\[*\s*([^\s<>=\[\]]+)\s*(>+|<+|=)\s*([^\s<>=\[\]]+)\s*\]*")
+_RANGE = re.compile(r"([<>])\s*(-?\d+(?:\.\d+)?)")
+_NUMBER = re.compile(r"-?[\d.]+")
+_WHICH = (
+    "Say which is which, as in data.columns: {winner: COLUMN, first_wins: 0, second_wins: 1, tie: 2}, or "
+    'for a scale {winner: COLUMN, first_wins: "<3", second_wins: ">3", tie: 3}'
+)
+_RATINGS = {
+    **dict.fromkeys(
+        ("true", "yes", "up", "upvote", "thumbsup", "thumbup", "like", "liked", "\U0001f44d"), 1.0
+    ),
+    **dict.fromkeys(("good", "positive", "helpful", "desirable", "accept", "accepted"), 1.0),
+    **dict.fromkeys(
+        ("false", "no", "down", "downvote", "thumbsdown", "thumbdown", "dislike", "\U0001f44e"), 0.0
+    ),
+    **dict.fromkeys(("disliked", "bad", "negative", "unhelpful", "nothelpful", "undesirable"), 0.0),
+    **dict.fromkeys(("reject", "rejected"), 0.0),
+    "neutral": 0.5,
+}
+
+
+def unwrapped(answer: Any) -> Any:
+    """Label Studio wraps an answer in lists and objects."""
+    value = structured(answer)
+    while (isinstance(value, list) and len(value) == 1) or isinstance(value, dict):
+        if isinstance(value, list):
+            value = value[0]
+        elif isinstance(ranker := value.get("ranker"), dict):
+            return _order_in(ranker)
+        elif key := next(
+            (key for key in ("selected", "choices", "rating", "number") if value.get(key) is not None), None
+        ):
+            value = value[key]
+        else:
+            break
+    return None if value == [] or (isinstance(value, dict) and not any(value.values())) else value
+
+
+def _order_in(ranker: Json) -> Any:
+    if len(lists := [ids for name, ids in ranker.items() if name != "_"]) != 1:
+        raise BadRow("a Label Studio Ranker has buckets, and the export does not say which is the better")
+    return lists[0]
+
+
+def rating_in(answer: Any) -> float | None:
+    """A number, stars or a thumb. None where there is none."""
+    value = unwrapped(answer)
+    if isinstance(value, Label) and (known := _RATINGS.get(key_of(value.name))) is not None:
+        return known
+    if isinstance(value, str) and len(value := value.strip()) < 30:
+        if (known := _RATINGS.get(key_of(value), _RATINGS.get(value[:1]))) is not None:
+            return known
+        if stars := value.count("\u2605") + value.count("\u2b50"):
+            return stars
+        if share := re.fullmatch(r"(?i)([\d.,]+) ?(?:/|out of) ?([1-9]\d*)", value):
+            return (number_in(share[1], "score") or 0) / int(share[2])
+        value = re.sub(r"(?i)\s*stars?$", "", value)
+    return number_in(value, "score")
+
+
+def scores_by_winner(row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
+    winner, count = unwrapped(value_in(row, layout.roles["winner"])), len(layout.replies)
+    if is_blank(winner):
+        return [None] * count
+    if isinstance(winner, list | dict):
+        return _by_ranking(winner, row, layout, texts)
+    is_mapped = "first_wins" in layout.roles
+    place = _mapped(winner, layout.roles) if is_mapped else _named(winner, row, layout, texts)
+    if place is not None:
+        return [float(number == place) for number in range(count)]
+    if _TIE.fullmatch(word := _word(winner)) or _is_among(winner, layout.roles.get("tie", "")):
+        return [0.0] * count
+    if word in _UNJUDGED:
+        return [None] * count
+    if scores := None if is_mapped else _graded(winner, row, layout, texts):
+        return scores
+    raise BadRow(f"a row's winner does not clearly name one of its replies. {_WHICH}")
+
+
+def _graded(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores | None:
+    """A verdict such as A>>B, or AlpacaEval's, which runs from 1 to 2."""
+    if [reply.label for reply in layout.replies] == ["1", "2"] and re.fullmatch(r"1[.,]\d+", str(winner)):
+        return [1.5, number_in(winner, "winner")]
+    if not (match := _COMPARISON.fullmatch(str(winner).strip()[:100])):
+        return None
+    left, right = (_named(name, row, layout, texts) for name in (match[1], match[3]))
+    scores = {left: float(">" in match[2]), right: float("<" in match[2])}
+    return None if None in scores or left == right else [scores.get(place) for place in range(len(texts))]
+
+
+def _by_ranking(ranking: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
+    """The replies' names, best first. Argilla 1 gives each a rank, so that some may be level."""
+    if isinstance(ranking, dict):
+        names, ranks = ranking.get("value"), ranking.get("rank")
+    else:
+        items = [item if isinstance(item, dict) else {"value": item} for item in ranking]
+        names, ranks = [item.get("value") for item in items], [item.get("rank") for item in items]
+    if not (isinstance(names, list) and isinstance(ranks, list) and len(names) == len(ranks)):
+        raise BadRow(f"a row's winner does not clearly name one of its replies. {_WHICH}")
+    # Bare numbers could as well be each reply's rank.
+    places = [_named(name, row, layout, texts) if isinstance(name, str) else None for name in names]
+    if None in places or len(set(places)) < len(places):
+        raise BadRow("a row's ranking does not list its reply columns by name or letter, each once")
+    ranks = [number_in(order if rank is None else rank, "rank") or 0 for order, rank in enumerate(ranks)]
+    scores = {place: -rank for place, rank in zip(places, ranks, strict=True)}
+    return [scores.get(place) for place in range(len(texts))]
+
+
+def _mapped(winner: Any, roles: Mapping[str, str]) -> int | None:
+    sides = enumerate(("first_wins", "second_wins"))
+    return next((place for place, role in sides if _is_among(winner, roles[role])), None)
+
+
+def _is_among(winner: Any, values: str) -> bool:
+    """Punctuation counts here: A>B is not A<B."""
+    words = set(map(word_of, [winner, winner.name] if isinstance(winner, Label) else [winner]))
+    return any(word_of(value) in words or _is_within(winner, value) for value in values.splitlines())
+
+
+def _is_within(winner: Any, value: str) -> bool:
+    if not (
+        (match := _RANGE.fullmatch(value)) and re.fullmatch(r"\s*[+\u2212-]?\d+([.,]\d+)?\s*", str(winner))
+    ):
+        return False
+    number = number_in(winner, "winner") or 0
+    return number < float(match[2]) if match[1] == "<" else number > float(match[2])
+
+
+def _named(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> int | None:
+    """A number counts only as a column's own label: beside a and b, 1 may be the first or the second."""
+    winner = winner.name if isinstance(winner, Label) else winner
+    word, replies = _word(winner), layout.replies
+    short = match[1] if (match := _WORDING.fullmatch(word[:100])) else word
+    for names in ([key_of(r.column) for r in replies], [r.label for r in replies]):
+        if found := [place for place, name in enumerate(names) if name in (word, short)]:
+            return found[0]
+    if short in _PLACES and len(replies) == 2:
+        return _PLACES[short]
+    # Numbers as text would pass for a reply that is a number.
+    if isinstance(winner, str) and not _NUMBER.fullmatch(word):
+        for values in ([value_in(row, reply.model) for reply in replies], texts):
+            found = [place for place, value in enumerate(values) if str(value).strip() == winner.strip()]
+            if len(found) == 1 or (found and values is texts):
+                return found[0]
+    return None
+
+
+def _word(value: Any) -> str:
+    """'Model A' and 'model_a' are one word. A number keeps its sign."""
+    word = word_of(value)
+    return word if _NUMBER.fullmatch(word) else key_of(word)

@@ -1,0 +1,64 @@
+"""From a file to bytes, and from bytes to text."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import BinaryIO, TextIO, cast
+
+from hushtune.readers import limits
+from hushtune.readers.faults import BadFile
+from hushtune.readers.sources import File
+
+_CHUNK = 2**20
+UNDECODABLE = (
+    "it is not text in UTF-8, or in the encoding that was named. Save it as UTF-8. For private data, you "
+    "can name its encoding in data.encoding or --encoding, such as cp1252 or utf-16"
+)
+
+
+@contextmanager
+def opened(path: File) -> Iterator[tuple[BinaryIO, bool]]:
+    """The content, which can seek, and whether it was gzipped. A bomb is refused before any row is parsed."""
+    with path.open("rb") as file:
+        # A pipe can be read only once, and a copy on disk would be a copy of private data.
+        stream: BinaryIO = file if file.seekable() else io.BytesIO(file.read())
+        if not start_of(stream).startswith(b"\x1f\x8b"):
+            yield stream, False
+            return
+        with gzip.GzipFile(fileobj=stream) as unpacked:
+            try:
+                while unpacked.read(_CHUNK):
+                    limits.check_unpacked(unpacked.tell(), stream.tell())
+            except (gzip.BadGzipFile, EOFError, zlib.error):
+                raise BadFile("its gzip stream is damaged or cut short") from None
+            unpacked.seek(0)
+            yield cast(BinaryIO, unpacked), True
+
+
+def start_of(stream: BinaryIO) -> bytes:
+    stream.seek(0)
+    start = stream.read(64)
+    stream.seek(0)
+    return start
+
+
+def size_of(stream: BinaryIO) -> int:
+    size = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    return size
+
+
+def text_in(stream: BinaryIO, encoding: str | None) -> TextIO:
+    """With every kind of line end as a newline."""
+    return io.TextIOWrapper(stream, encoding or "utf-8-sig")
+
+
+def lines_of(text: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(text.readline, limits.RECORD_CHARACTERS + 1), ""), 1):
+        limits.check_record(len(line), f"line {number}")
+        # DOS ends a file with Ctrl-Z.
+        if line != "\x1a":
+            yield line

@@ -1,0 +1,23 @@
+"""Whose a row is."""
+
+import re
+import unicodedata
+
+from hushtune.base.files import Json
+from hushtune.readers.cells import Cell, value_in
+from hushtune.readers.dialogue import text_of
+from hushtune.readers.faults import BadRow
+
+
+def user_of(row: Json, column: str) -> str:
+    """7, 7.0 and "7" are one user, as are an accent's two spellings. Two would each be protected alone."""
+    user = value_in(row, column)
+    if isinstance(user, Cell):
+        if re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", user.strip()):
+            raise BadRow(f"a spreadsheet has rounded a user id in {column!r}. Export that column as text")
+        user = re.sub(r"^(-?\d+)[.,]0$", r"\1", user.strip())
+    if isinstance(user, float) and user.is_integer():
+        user = int(user)
+    if isinstance(user, bool) or not isinstance(user, str | int) or not str(user).strip():
+        raise BadRow(f"a row has no user id, as text or a whole number, in {column!r} (data.user_column)")
+    return unicodedata.normalize("NFC", text_of(str(user), column).strip())

@@ -1,0 +1,148 @@
+"""All that a coordinator and a site can say to each other. On the wire each is one safetensors document."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from typing import Literal, NamedTuple, get_args
+
+from hushtune.base.arrays import Arrays
+from hushtune.base.files import Json, digest_of
+from hushtune.base.formats import arrays_bytes, arrays_from, json_array, json_in
+
+_ENVELOPE = "__message__"
+
+
+class Terms(NamedTuple):
+    """What a run was charged for. A site never goes beyond them."""
+
+    run: str
+    snapshot: str
+    noise_multiplier: float
+    colluders: int = 0
+    trusted: bool = False
+    """Whether the coordinator may have sums without noise."""
+    steps: int = 0
+    """Of training, in all. With a noise multiplier of 0 they have no noise, and nothing was charged."""
+    sampling_rate: float = 1.0
+    charge: Json | None = None
+    """As the ledger has it, for a site that has a budget of its own."""
+
+
+@dataclass(frozen=True)
+class Identify:
+    accepted: list[str] | None = None
+    """For a sample's budget, the digests of the only content that the site may take."""
+
+
+@dataclass(frozen=True)
+class Hold:
+    snapshot: str
+    cost: Json | None = None
+    """The epsilon and delta that are about to be charged."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    """Keyed by the site's own secret, so it tells only whether the content has changed."""
+
+
+@dataclass(frozen=True)
+class Screen:
+    """For the preflight's findings in the site's present file."""
+
+    snapshot: str | None = None
+    """Asks only whether the file still holds every record of this snapshot."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    found: list[list[str]]
+    """A check's name and a fixed text, for the coordinator's operator alone."""
+
+
+@dataclass(frozen=True)
+class RollCall:
+    terms: Terms
+
+
+@dataclass(frozen=True)
+class Present:
+    public_key: str
+
+
+@dataclass(frozen=True)
+class Ask:
+    """For an answer that the site makes private by itself."""
+
+    terms: Terms
+    label: str
+    share: float
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Train:
+    """For what `steps` of training on the site's rows give. Under a charge, each is a noisy sum."""
+
+    terms: Terms
+    label: str
+    steps: int
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Answer:
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Contribute:
+    """To a sum over the sites whose keys are in `roster`. A share of 0 asks for no noise."""
+
+    terms: Terms
+    label: str
+    share: float
+    roster: list[str]
+    arrays: Arrays
+
+    @property
+    def purpose(self) -> str:
+        """The same at every site of one sum."""
+        query = {name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in self.arrays.items()}
+        return digest_of([self.label, self.share, sorted(self.roster), query])
+
+
+@dataclass(frozen=True)
+class Masked:
+    purpose: str
+    """The digest of the request that the masks and the noise were made for."""
+    step: float
+    arrays: Arrays
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["absent", "input", "refused", "failed"]
+    text: str
+    """Holds nothing of the site's data."""
+
+
+Request = Identify | Screen | Hold | RollCall | Ask | Contribute | Train
+Reply = Snapshot | Findings | Present | Answer | Masked | Fault
+_BY_NAME = {kind.__name__: kind for kind in get_args(Request | Reply)}
+
+
+def encode(message: Request | Reply) -> bytes:
+    plain = {field.name: getattr(message, field.name) for field in fields(message)}
+    arrays = plain.pop("arrays", {})
+    return arrays_bytes({**arrays, _ENVELOPE: json_array([type(message).__name__, plain])})
+
+
+def decode(content: bytes) -> Request | Reply:
+    arrays = arrays_from(content)
+    name, plain = json_in(arrays.pop(_ENVELOPE))
+    if "terms" in plain:
+        plain["terms"] = Terms(*plain["terms"])
+    if any(field.name == "arrays" for field in fields(_BY_NAME[name])):
+        plain["arrays"] = arrays
+    return _BY_NAME[name](**plain)

@@ -1,0 +1,46 @@
+"""Where a site keeps its secret, its snapshots and every message that it has sent."""
+
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from hushtune.base.files import write_durably
+
+
+class Store(Protocol):
+    """A dict will do, for work on public data."""
+
+    def get(self, name: str, /) -> bytes | None: ...
+
+    def __setitem__(self, name: str, content: bytes, /) -> None: ...
+
+    def setdefault(self, name: str, content: bytes, /) -> bytes: ...
+
+    def __iter__(self) -> Iterator[str]: ...
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def get(self, name: str) -> bytes | None:
+        try:
+            return (self._path / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def __setitem__(self, name: str, content: bytes) -> None:
+        write_durably(self._path / name, content, mode=0o600)
+
+    def setdefault(self, name: str, content: bytes) -> bytes:
+        """An actor that was given up on may still be at work. Both must send the same bytes."""
+        self._path.mkdir(parents=True, exist_ok=True)
+        with (self._path / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if (stored := self.get(name)) is None:
+                self[name] = stored = content
+            return stored
+
+    def __iter__(self) -> Iterator[str]:
+        return (file.name for file in self._path.glob("*") if file.suffix != ".partial")

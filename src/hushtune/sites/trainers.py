@@ -1,0 +1,53 @@
+"""Sites that train. Each gets its own request, and its reply is read alone, with no secure sum."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from hushtune.base.arrays import Arrays
+from hushtune.sites import messages
+from hushtune.sites.links import Link
+from hushtune.sites.messages import Answer, Fault, Terms, Train
+from hushtune.sites.site import error_of
+
+
+@dataclass(frozen=True)
+class Replies:
+    answers: dict[str, Arrays]
+    faults: dict[str, str]
+    """By site, for each that gave no answer."""
+    bytes_to_sites: int
+    bytes_from_sites: int
+
+
+class Trainers:
+    def __init__(self, terms: Mapping[str, Terms], link: Link) -> None:
+        self.names = sorted(terms)
+        self.run = terms[self.names[0]].run
+        self._terms, self._link = terms, link
+
+    def train(self, label: str, steps: int, queries: Mapping[str, Arrays]) -> Replies:
+        """A refusal or bad input stops the run, since it would come again in every round."""
+        sent = {
+            n: messages.encode(Train(self._terms[n], label, steps, query)) for n, query in queries.items()
+        }
+        received, answers, faults = self._link.exchange(sent), {}, {}
+        for name in queries:
+            match reply := _decoded(received.get(name)):
+                case Answer():
+                    answers[name] = reply.arrays
+                case Fault(kind="failed"):
+                    faults[name] = reply.text
+                case Fault():
+                    raise error_of(name, reply)
+                case _:
+                    faults[name] = "Its reply cannot be read." if name in received else "It did not answer."
+        # A fault's length is not counted, since the counts are published.
+        return Replies(answers, faults, sum(map(len, sent.values())), sum(len(received[n]) for n in answers))
+
+
+def _decoded(content: bytes | None) -> object:
+    # One site's garbled bytes must not stop the others, whatever the parser makes of them.
+    with suppress(Exception):
+        return messages.decode(content) if content else None
+    return None

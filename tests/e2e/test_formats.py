@@ -1,0 +1,163 @@
+"""What users stored with a released format opens whole, and an upgrade spends nothing.
+
+Each folder in tests/formats was written by the version that introduced it, from made-up data, and with tiny
+random models where a real one would be stored. Never write one again.
+"""
+
+import shutil
+
+import numpy as np
+import pytest
+from helpers import NAME, ROOT, SMALL, Site, computed, spent
+
+import hushtune
+from hushtune.base.formats import read_arrays
+from hushtune.engine import billing
+from hushtune.engine.account import account_for
+from hushtune.engine.choosing import choose
+from hushtune.engine.workspace import Workspace
+
+FORMATS = ROOT / "tests/formats"
+KEYS = {
+    "1-federate-unfinished": {"assign": "dc1b8e6f916240e3", "contrast": "3e309d3db6c5e1ca"},
+    "1-federate": {"assign": "65fe0195b42d5f15", "contrast": "227f6b69c2b745d3"},
+    "1-tables-sites": {"marginals": "592983de5226db87"},
+    "1-tables-unfinished": {"marginals": "782ad35ca38839da"},
+    "1-tables": {"schema": "10a0e53e759346d1", "marginals": "673c0353de9f599e"},
+    "1-text-sites": {"votes": "e86baadab379de7b"},
+    "1-text-unfinished": {"votes": "e2a6aa05ae55765a"},
+    "1-text": {"votes": "26a6954c849bcacb"},
+    "1-tuned": {"pca": "595f3fa9a50627a9", "cluster": "435f00dc8088ff90", "reward": "07808cd546a75848"},
+    "1": {"pca": "ea8f0727ab37b919", "cluster": "e48809a241b669ef", "reward": "4608fbfe6632a6d4"},
+}
+UNFINISHED = [name for name in KEYS if name.endswith("unfinished")]
+FINISHED = [name for name in KEYS if name not in UNFINISHED]
+
+
+def of(*names):
+    return pytest.mark.parametrize("name", names)
+
+
+@pytest.fixture
+def stored(name, tmp_path, monkeypatch):
+    site = Site(FORMATS / name / "workspace", FORMATS / name / "vault").copy(tmp_path)
+    site.vault.chmod(0o700)
+    return site.enter(monkeypatch)
+
+
+def to_the_last_release(name):
+    return "run", "--until", list(KEYS[name])[-1]
+
+
+def contents(folder, *patterns):
+    return {path: path.read_bytes() for pattern in patterns for path in folder.rglob(pattern)}
+
+
+def test_no_stored_ledger_is_left_out():
+    assert {path.parts[-3] for path in FORMATS.glob("*/vault/ledger.sqlite")} == set(KEYS)
+
+
+@of(*KEYS)
+def test_the_keys_are_those_that_were_paid_for(stored, name):
+    account = account_for(workspace := Workspace.load("."))
+    needed = billing.needed_releases(workspace, account, choose(workspace, account))
+    assert {stage: release.key[:16] for stage, release in needed.items()} == KEYS[name]
+
+
+@of(*FINISHED)
+def test_the_vault_replays_at_no_charge(stored, name, command, no_noise):
+    patterns = [f"{folder}/{stage}.*" for stage in KEYS[name] for folder in ("releases", stage)]
+    before = contents(stored.root / "out", *patterns)
+    shutil.rmtree(stored.root / "out")
+    assert computed(command(*to_the_last_release(name))) == []
+    assert contents(stored.root / "out", *patterns) == before and len(before) == 2 * len(KEYS[name])
+    assert spent() == 2 and "is sound" in command("vault", "verify")
+
+
+@of(*UNFINISHED)
+def test_an_unfinished_release_is_finished_under_its_charge(stored, name, command):
+    drawn = contents(stored.vault, "releases/*", "*.sent")
+    assert computed(command("run"))[0] == list(KEYS[name])[-1]
+    assert drawn and drawn.items() < contents(stored.vault, "releases/*", "*.sent").items()
+    assert spent() == 2 and all(release["sha256"] for release in hushtune.show_budget(NAME).releases)
+
+
+@of(*FINISHED)
+def test_a_lost_lock_file_asks_for_no_charge(stored, name, command, no_noise):
+    (stored.root / "hushtune.lock").unlink()
+    assert "spent epsilon 0." in command(*to_the_last_release(name), "--spend")
+
+
+@of("1", "1-tuned")
+def test_todays_features_are_those_that_the_rewards_were_trained_on(stored):
+    (path,) = stored.vault.rglob("intermediates/*")
+    before = read_arrays(path)
+    path.unlink()
+    hushtune.run(until="embed", overrides={"privacy.epsilon": 1})
+    after = read_arrays(path)
+    assert list(after) == list(before)
+    for name, rows in before.items():
+        # These were computed in float32, and today's may be in bfloat16.
+        assert np.linalg.norm(after[name] - rows.astype(float)) <= 0.03 * np.linalg.norm(rows.astype(float))
+
+
+@of(*KEYS)
+def test_the_file_still_equals_its_snapshot(stored):
+    assert hushtune.run_stage("ingest").notes == ()
+
+
+@of(*FINISHED)
+def test_pulled_releases_pass_through(stored, name, command):
+    shutil.rmtree(stored.vault)
+    assert "spends nothing" in command(*to_the_last_release(name))
+
+
+@of(*KEYS)
+def test_the_backup_restores(stored, name, command):
+    before = [release for release in hushtune.show_budget(NAME).releases if release["sha256"]]
+    copies = contents(stored.vault, "*.parquet", "*.snapshot", "*.sent")
+    shutil.rmtree(stored.vault)
+    command("vault", "restore", FORMATS / name / "backup.zip")
+    assert hushtune.show_budget(NAME).releases == before and spent() == 2
+    assert contents(stored.vault, "*.parquet", "*.snapshot", "*.sent") == copies
+
+
+@of("1-federate")
+def test_a_data_set_that_paid_by_question_keeps_that_unit(stored):
+    assert "keeps that unit" in hushtune.plan(overrides={"privacy.epsilon": 1}).refusal
+
+
+@of("1-tables-sites", "1-text-sites")
+def test_sites_that_were_trusted_with_their_noise_are_not_trusted_again(stored):
+    assert "[colluders]" in hushtune.plan(overrides={"privacy.epsilon": 1}).refusal
+
+
+@of("1-datastore")
+def test_a_store_keeps_its_keys_and_what_was_added_and_removed(stored, command):
+    keys = contents(stored.vault, "keys.bin")
+    assert computed(command("run")) == []
+    assert [document.id for document in hushtune.list_documents()] == [f"log-{n}" for n in "01245678"]
+    assert "log-2" in [credit.id for credit in hushtune.ask("Log 2, the ship", max_tokens=3).credits]
+    assert contents(stored.vault, "keys.bin") == keys
+
+
+@of("1-federate-plain")
+def test_a_federation_without_a_budget_is_not_trained_again(stored, command):
+    stored.set({"privacy.epsilon": "none"})
+    assert computed(command("run")) == []
+    assert command("predict", "restricted/models/desk", "My dog is late.") == "money\n"
+    assert computed(command("run", "--set", "model.beams=2")) == ["report"]
+
+
+def test_a_workspace_with_the_first_dvc_yaml_runs_on_and_can_change_recipe(finished, command):
+    """`template` holds the files that `hushtune init` wrote when format 1 was released."""
+    for name in ("dvc.yaml", "params.yaml"):
+        shutil.copy(FORMATS / "1/template" / name, finished.root)
+    finished.set({key: value for key, value in SMALL.items() if key != "pairs.min_confidence"})
+    finished.set({"reward.steps": 40})
+    assert hushtune.run(until="reward", spend=True)[2].epsilon_charged == 2
+    (note,) = hushtune.run_stage("ingest").notes
+    assert hushtune.record_in_dvc() == () and note.count("pairs.cluster") == 1 and "reward." not in note
+    finished.set({"reward.recipe": "tuned"})
+    assert "dvc.yaml does not list tuned.steps" in finished.sh("dvc", "repro", "reward")
+    assert finished.json("out/releases/pca.json")["mechanism"] == "preferences.pca-raters/1" and spent() == 4

@@ -1,0 +1,71 @@
+"""The flow, against a real Prefect server."""
+
+import json
+
+import pytest
+from helpers import BASELINES, RELEASES, STAGES, votes, write_jsonl
+
+from hushtune.pipelines.preferences.pipeline import PIPELINE
+
+pytestmark = pytest.mark.xdist_group("prefect")
+
+FLOW = ("python", "-m", "flows.preferences")
+
+
+def states(task_runs):
+    return {name: run["state_name"] for name, run in task_runs.items() if name in STAGES + BASELINES}
+
+
+def test_the_flow_after_dvc_is_all_cached_and_has_the_pipelines_graph(finished, prefect):
+    before = finished.releases(), finished.budget()
+    finished.sh("python", "flows/preferences.py")
+    runs = prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1)
+    assert states(runs) == dict.fromkeys(STAGES, "Cached") | dict.fromkeys(BASELINES, "Off")
+    assert (finished.releases(), finished.budget()) == before
+    assert finished.sh("git", "status", "--porcelain") == ""
+
+    name_of = {run["id"]: name for name, run in runs.items()}
+    pages = prefect.query("artifacts", flow_runs={"id": {"any_": [prefect.last_flow_run()["id"]]}})
+    pages = {page["key"]: page["data"] for page in pages}
+    assert "| ε | 2 | 6 | 8 |" in pages["budget"] and "Is it usable?" in pages["verdict"]
+    assert "chosen" in pages["example-pairs"]
+
+    edges = {
+        name: {name_of[i["id"]] for i in runs[name]["task_inputs"].get("wait_for", [])}
+        for name in states(runs)
+    }
+    assert edges == {stage.name: set(stage.after) for stage in PIPELINE.stages}
+
+
+def test_the_flow_honours_an_approval_and_leaves_dvc_nothing_to_do(finished, prefect):
+    finished.set({"privacy.epsilon": 1})
+    assert "hushtune approve" in finished.sh(*FLOW, status=None)
+    assert prefect.last_flow_run()["state_type"] == "FAILED"
+    assert finished.budget()["epsilon_spent"] == 2
+
+    finished.sh("hushtune", "approve")
+    finished.sh(*FLOW)
+    ran = states(prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1))
+    assert [ran[stage] for stage in ("embed", *RELEASES, "candidates")] == [
+        "Cached",
+        *["Completed"] * 3,
+        "Cached",
+    ]
+    assert finished.budget()["epsilon_spent"] == 3
+    assert set(json.loads(finished.sh("dvc", "status", "--json"))) == {"ingest"}
+    assert finished.sh("dvc", "repro").count("Running stage") == 1
+
+
+def test_a_deployed_run_on_a_grown_file_spends_nothing(finished, prefect, monkeypatch):
+    before = finished.releases(), finished.budget()
+    write_jsonl(finished.private, votes(10, seed=1), "a")
+    worker = ["prefect", "worker", "start", "--pool", "hushtune", "--type", "process"]
+    worker += ["--install-policy", "never", "--run-once"]
+    finished.sh(*worker)
+    finished.sh("prefect", "--no-prompt", "deploy", "--all")
+    finished.sh("prefect", "deployment", "run", "preferences/weekly")
+    log = finished.sh(*worker)
+    flow_run = prefect.last_flow_run()
+    assert flow_run["state_type"] == "COMPLETED" and flow_run["parameters"] == {"workspace": "."}, log
+    assert "approve --refresh" in log
+    assert (finished.releases(), finished.budget()) == before

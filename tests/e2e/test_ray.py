@@ -1,0 +1,77 @@
+"""A real Ray cluster on loopback, with two workers."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+from helpers import write_jsonl
+from prefect_server import free_port, wait_for
+from ray_nodes import ray_cluster
+
+import hushtune
+from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.readers.layouts.prompts import read_prompts
+
+pytestmark = pytest.mark.xdist_group("prefect")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with ray_cluster() as head:
+        yield head
+
+
+def at_work(head):
+    def is_busy(process):
+        try:
+            return process.cmdline()[0].startswith(("ray::shard", "ray::_call"))
+        except (psutil.Error, IndexError):
+            return False
+
+    return list(filter(is_busy, head.children(recursive=True)))
+
+
+def test_in_a_flow_every_prompt_arrives_once_though_a_worker_is_killed(unopened, cluster, prefect):
+    address, head = cluster
+    prompts = write_jsonl(
+        unopened.root / "data/prompts.jsonl", [{"prompt": f"Count to {n}."} for n in range(15)]
+    )
+    unopened.set({"compute.ray": address})
+    program = "import tasks.preferences as t, prefect; prefect.flow(lambda: t.candidates('.'), name='f')()"
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(unopened.sh, "python", "-c", program)
+        wait_for(lambda: len(at_work(head)) == 2 or run.done())
+        assert not run.done(), run.result()
+        at_work(head)[0].kill()
+        run.result()
+    rows = read_parquet(unopened.root / "out/candidates.parquet")
+    assert [row["prompt"] for row in rows] == read_prompts(prompts).tuning
+    assert all(len(row["replies"]) == 3 for row in rows)
+    flow_run = prefect.last_flow_run()
+    assert sum(name.startswith("shard") for name in prefect.task_runs(flow_run, 7)) == 6
+    (bar,) = prefect.query("artifacts", flow_runs={"id": {"any_": [flow_run["id"]]}})
+    assert (bar["description"], bar["data"]) == ("Writing replies", 100)
+
+
+def test_private_text_goes_there_only_by_its_own_setting(site, cluster, command):
+    def embedded():
+        command("stage", "embed")
+        (path,) = site.vault.rglob("intermediates/*")
+        rows = read_arrays(path)["differences"]
+        command("vault", "purge", "clinic")
+        return rows
+
+    site.set({"compute.ray": f"127.0.0.1:{free_port()}"})
+    here = embedded()
+    site.set({"compute.ray_private": True})
+    assert "No Ray cluster answers" in command("stage", "embed", status=1)
+    site.set({"compute.ray": cluster[0]})
+    np.testing.assert_allclose(embedded(), here, atol=0.01)
+
+
+def test_where_work_is_done_is_in_no_key(finished):
+    plan = hushtune.plan(
+        overrides={"compute": {"ray": "auto", "ray_private": True, "devices": 2, "requests": 1}}
+    )
+    assert {stage.action for stage in plan.stages} == {"cached"}

@@ -1,0 +1,78 @@
+"""`hushtune serve`, with its real server and a real schedule."""
+
+import subprocess
+
+import httpx
+import psutil
+import pytest
+from helpers import STAGES, votes, write_jsonl
+from prefect_server import Server, free_port, wait_for
+
+from hushtune.base import telemetry
+from hushtune.base.processes import is_listening, started
+from hushtune.engine.reports.markdown import as_text
+
+
+def test_a_scheduled_run_fires_and_spends_nothing(finished, tmp_path):
+    before, port = (finished.releases(), finished.budget()), free_port()
+    write_jsonl(finished.private, votes(10, seed=1), "a")
+    password = finished.vault / "prefect-password"
+    env = finished.env | {
+        "PREFECT_HOME": str(tmp_path / "prefect"),
+        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
+    }
+    command, server = (
+        ["hushtune", "serve", "--port", str(port), "--cron", "* * * * *"],
+        Server(f"http://127.0.0.1:{port}/api", tmp_path),
+    )
+    with (
+        (tmp_path / "log").open("w") as log,
+        started(command, env=env, stdout=log, stderr=subprocess.STDOUT) as serve,
+    ):
+
+        def ended():
+            assert serve.poll() is None, (tmp_path / "log").read_text()
+            if not is_listening("127.0.0.1", port):
+                return []
+            server.auth = tuple(password.read_text().strip().split(":"))
+            runs = server.query("flow_runs")
+            return [run for run in runs if run["state_type"] in ("COMPLETED", "FAILED", "CRASHED")]
+
+        run = wait_for(ended, 400)[0]
+        assert run["auto_scheduled"] and run["state_type"] == "COMPLETED", (tmp_path / "log").read_text()
+        tasks = server.task_runs(run, len(STAGES) + 3)
+        assert {tasks[stage]["state_name"] for stage in STAGES} == {"Cached"}
+        assert httpx.post(f"{server.url}/deployments/filter", trust_env=False).status_code == 401
+        assert password.stat().st_mode & 0o777 == 0o600
+        assert server.auth[1] not in (tmp_path / "log").read_text()
+        children = psutil.Process(serve.pid).children()
+        sockets = [c for child in children for c in child.net_connections() if c.status == "LISTEN"]
+        assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
+        foreign = httpx.get(
+            f"{server.url}/health", headers={"Origin": "http://other.invalid"}, trust_env=False
+        )
+        assert "access-control-allow-origin" not in foreign.headers
+    assert serve.returncode == 0 and not psutil.wait_procs(children, timeout=30)[1]
+    assert (finished.releases(), finished.budget()) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [(["--host", "0.0.0.0"], "AUTH_STRING"), (["--cron", "weekly"], "not a schedule")]
+)
+def test_what_is_unsafe_or_wrong_starts_nothing(unopened, command, arguments, cause):
+    assert cause in command("serve", *arguments, status=2)
+
+
+def test_a_server_that_is_started_by_hand_in_a_workspace_phones_nobody(unopened, monkeypatch):
+    for switch in telemetry.SWITCHES:
+        monkeypatch.delenv(switch)
+    program = (
+        "from prefect.settings import get_current_settings as settings; server = settings().server\n"
+        "print(server.analytics_enabled, server.api.cors_allowed_origins)"
+    )
+    assert unopened.sh("python", "-c", program).split() == ["False", "http://127.0.0.1:4200"]
+
+
+def test_a_models_text_cannot_leave_its_fence():
+    fence, *text, closing = as_text(["```", "![x](http://other.invalid) ````"]).splitlines()
+    assert fence == f"{closing}text" and not any(closing in line for line in text)

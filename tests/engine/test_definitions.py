@@ -1,0 +1,164 @@
+"""A stage is defined once. Whatever restates it must not drift."""
+
+import runpy
+import subprocess
+import sys
+import tomllib
+import zipfile
+from dataclasses import replace
+
+import pytest
+from helpers import ROOT
+from ruamel.yaml import YAML
+
+import hushtune
+from hushtune.base import extras
+from hushtune.base.settings import keys_of, restricted, value_of
+from hushtune.engine import scaffold
+from hushtune.engine.receipts import stage_key
+from hushtune.engine.registry import PIPELINES, pipeline_named
+from hushtune.engine.stage import Kind
+from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.preferences.pipeline import PIPELINE
+from hushtune.pipelines.preferences.settings import Settings
+
+DVC_STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
+KEYS = keys_of(Settings)
+each_stage = pytest.mark.parametrize("name", [stage.name for stage in PIPELINE.stages])
+ALL_ON = {"control.enabled": True, "finetune.epsilon": 1, "data.holdout": 0.1, "pairs.cluster": 0}
+ALL_ON |= {"data.columns.prompt": "ask", "data.prompt_column": "ask"}
+VARIANTS = [
+    Workspace.load(ROOT, ALL_ON | changes)
+    for changes in ({}, {"privacy.unit": "record"}, {"reward.recipe": "paper"})
+]
+# Settings that choose a stage's function.
+SELECTORS = {"embed": {"reward.recipe"}, "pca": {"data.user_column", "data.rater_column", "cluster.count"}}
+
+
+def test_dvc_has_the_same_stages():
+    assert list(DVC_STAGES) == [stage.name for stage in PIPELINE.stages]
+
+
+def in_dvc(stage, names):
+    """DVC has the whole folder of a stage that can be off."""
+    return [f"out/{stage.name}"] if stage.switch else list(names)
+
+
+@each_stage
+def test_dvc_restates_the_stage(name):
+    stage, stated = PIPELINE.stage(name), DVC_STAGES[name]
+    assert stated["cmd"] == f"hushtune stage {stage.name}"
+    assert stated.get("always_changed", False) == (stage.name == "ingest")
+    params = {key for key in KEYS for name in stated["params"] if name in (key, key.partition(".")[0])}
+    assert params == SELECTORS.get(name, set()).union(*(w.pipeline.stage(name).reads for w in VARIANTS))
+    deps = {name for parent in PIPELINE.parents(stage) for name in in_dvc(parent, parent.products)}
+    deps |= {f"${{{key}}}" for key in stage.files if key != "data.public_test"}
+    assert set(stated.get("deps", [])) == deps | ({"hushtune.lock"} if stage.states_budget else set())
+    names = in_dvc(stage, [*stage.outputs, stage.receipt])
+    assert stated["outs"] == [{name: {"persist": True}} for name in names]
+
+
+def with_value(section, key, value):
+    head, _, rest = key.partition(".")
+    return section.model_copy(
+        update={head: with_value(getattr(section, head), rest, value) if rest else value}
+    )
+
+
+@each_stage
+@pytest.mark.parametrize("workspace", VARIANTS, ids=["raters", "records", "paper"])
+def test_a_key_follows_exactly_the_settings_that_the_stage_can_read(name, workspace):
+    stage = workspace.pipeline.stage(name)
+    view, before = restricted(workspace.settings, stage.reads), stage_key(workspace, stage)
+    for key in KEYS:
+        changed = replace(workspace, settings=with_value(workspace.settings, key, "other"))
+        assert (stage_key(changed, stage) != before) == (key in stage.reads), key
+        if key not in stage.reads:
+            with pytest.raises(AttributeError):
+                value_of(view, key)
+
+
+def test_public_stages_are_handed_nothing_private():
+    for stage in PIPELINE.of_kind(Kind.PUBLIC):
+        assert "data.private" not in stage.reads
+        assert all(parent.kind is not Kind.PRIVATE for parent in PIPELINE.parents(stage))
+    assert PIPELINE.stage("candidates").after == ()
+    assert [stage.name for stage in PIPELINE.until("control")] == ["candidates", "control"]
+    assert "reward" not in PIPELINE.stage("judge").after
+
+
+def test_params_yaml_shows_every_setting_at_its_default():
+    params = YAML(typ="safe").load(ROOT / "params.yaml")
+    shown = {
+        f"{a}.{b}" if b else a
+        for a, inner in params.items()
+        for b in (inner if isinstance(inner, dict) else [""])
+    }
+    assert shown == set(KEYS)
+    required = {"data": params["data"], "privacy": {"epsilon": 2, "unit": "user"}}
+    assert Settings.model_validate(required) == Workspace.load(ROOT).settings
+
+
+def test_the_sample_is_what_its_script_writes():
+    for name, text in runpy.run_path(ROOT / "data/make_sample.py")["files"]().items():
+        assert (ROOT / "data" / name).read_text() == text
+
+
+def test_the_server_profile_has_the_papers_models(tmp_path):
+    folder = hushtune.init(tmp_path / "server", profile="server")
+    settings = Workspace.load(folder).settings
+    assert (settings.embed.model, settings.judge.model) == ("BAAI/bge-large-en-v1.5", "gpt-4o")
+    assert "# the data set whose budget pays" in (folder / "params.yaml").read_text()
+    assert (folder / ".dvc/config").read_text() == (ROOT / ".dvc/config").read_text()
+
+
+def test_init_inside_a_repository_keeps_its_ignores(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    (folder := tmp_path / "team/tuning").mkdir(parents=True)
+    (folder / ".gitignore").write_text("*.log")
+    hushtune.init(folder)
+    assert (folder / ".gitignore").read_text().split()[:2] == ["*.log", "/out/"]
+    assert (folder / ".dvc").is_dir() and not (folder / ".git").exists()
+
+
+def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
+    from hatchling.build import build_wheel
+
+    monkeypatch.chdir(ROOT)
+    zipfile.ZipFile(tmp_path / build_wheel(str(tmp_path))).extractall(tmp_path / "site")
+    package = tmp_path / "site/hushtune"
+    carried = {str(p.relative_to(package / "template")) for p in package.glob("template/**/*") if p.is_file()}
+    sources = [path for name in PIPELINES for path in scaffold.files_of(pipeline_named(name)).values()]
+    assert carried == {
+        str(path.relative_to(ROOT)) for path in sources if "src" not in path.relative_to(ROOT).parts
+    }
+    assert (package / "engine/reports/base.html.jinja").exists() and (
+        package / "pipelines/tables/report.html.jinja"
+    ).exists()
+    beside = ("report/report.html.jinja", "card.md.jinja", "server.yaml", "../../py.typed")
+    assert all((package / "pipelines/preferences" / name).exists() for name in beside)
+    assert list(package.parent.glob("hushtune-*.dist-info/licenses/LICENSE"))
+    monkeypatch.setattr(scaffold, "_PACKAGE", package)
+    sources = [path for name in PIPELINES for path in scaffold.files_of(pipeline_named(name)).values()]
+    assert all(path.is_file() and path.is_relative_to(package) for path in sources)
+
+
+def test_every_dependency_is_pinned():
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    lines = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line]
+    pins = {canonicalize_name(line.split("==")[0]): line.split("==")[1] for line in lines}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    optional = [line for extra in extras.MODULES for line in project["optional-dependencies"][extra]]
+    for wanted in map(Requirement, project["dependencies"] + optional):
+        assert pins[canonicalize_name(wanted.name)] in wanted.specifier
+
+
+def test_a_cached_stage_imports_no_heavy_library(finished):
+    program = (
+        "import sys, hushtune\n"
+        f"assert all(hushtune.run_stage(name).cached for name in {[s.name for s in PIPELINE.stages]})\n"
+        "print({'torch', 'prefect', 'dvc', 'flows', 'tasks'} & set(sys.modules))"
+    )
+    assert finished.sh(sys.executable, "-c", program).strip() == "set()"

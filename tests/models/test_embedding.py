@@ -1,0 +1,103 @@
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hushtune.models import hub
+from hushtune.pipelines.preferences.rewards.scoring import FEATURES
+from hushtune.pipelines.preferences.settings import Embed
+from hushtune.pipelines.preferences.units import units_of
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return hub.fetch(Embed().model, Path())
+
+
+@pytest.fixture(scope="module")
+def embedder(folder):
+    from hushtune.models.embedding import Embedder
+
+    return Embedder(folder, 256)
+
+
+def test_it_equals_sentence_transformers_on_text_that_fits(embedder, folder):
+    from sentence_transformers import SentenceTransformer
+
+    expected = SentenceTransformer(str(folder), device="cpu").encode(["Is it raining? Yes, a little."])
+    assert (embedder.embed(["Is it raining?"], ["Yes, a little."]) @ expected.T).item() > 0.9997
+
+
+def test_a_long_prompt_does_not_erase_the_reply(embedder):
+    yes, no = embedder.embed(["word " * 2000] * 2, ["yes", "no"])
+    assert np.linalg.norm(yes - no) > 1e-3
+
+
+def test_empty_and_overlong_replies(embedder):
+    vectors = embedder.embed(["", "Hi"], ["", "long " * 2000])
+    assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 1])
+
+
+def test_of_a_huge_text_only_what_can_be_kept_is_tokenised(embedder, monkeypatch):
+    expected, tokens, seen = embedder.embed(["Hi"], ["long " * 300]), embedder._encoder._tokens, []
+    monkeypatch.setattr(embedder._encoder, "_tokens", lambda texts: seen.extend(texts) or tokens(texts))
+    assert np.array_equal(embedder.embed(["ask " * 10**6], ["long " * 10**6]), expected)
+    assert max(map(len, seen)) < 40_000
+
+
+@pytest.mark.parametrize("recipe", FEATURES)
+def test_a_records_features_depend_on_that_record_alone(folder, recipe, monkeypatch):
+    monkeypatch.setattr("hushtune.pipelines.preferences.rewards.tuned._PAIRS_AT_ONCE", 64)
+    rng, words = random.Random(0), ["the", "cat", "sat", "on", "a", "warm", "red", "mat", "today", "again"]
+
+    def text():
+        return " ".join(rng.choices(words, k=rng.choice([1, 3, 5, 6, 7, 20, 40, 130])))
+
+    def differences(rows):
+        made = FEATURES[recipe].pair_features(rows, folder, 256)
+        return np.column_stack([values for name, values in made.items() if name != "units"])
+
+    pairs = [{"prompt": text(), "chosen": text(), "rejected": text()} for _ in range(70)]
+    together = differences(pairs)
+    assert np.array_equal(differences(pairs[1:]), together[1:])
+    assert np.array_equal(differences(pairs[::-1]), together[::-1])
+    assert np.array_equal(differences(pairs[-1:]), together[-1:])
+
+
+def test_a_users_pairs_share_a_unit_and_records_do_not():
+    pair = {"prompt": "a", "chosen": "b", "rejected": "c"}
+    for rows, units in (([{**pair, "user": name} for name in "xyx"], [0, 1, 0]), ([pair] * 3, [0, 1, 2])):
+        assert units_of(rows).tolist() == units
+
+
+def test_the_middle_layer_is_the_models_own(embedder, folder):
+    from transformers import AutoModel, AutoTokenizer
+
+    inputs = AutoTokenizer.from_pretrained(folder)("Yes, a little.", return_tensors="pt")
+    middle = (
+        AutoModel.from_pretrained(folder)(**inputs, output_hidden_states=True).hidden_states[3][0].mean(0)
+    )
+    usual, ours = embedder.at_two_depths(["Yes, a little."])
+    assert ours[0] @ (middle / middle.norm()).detach().numpy() > 0.9997
+    assert np.array_equal(usual, embedder.embed([""], ["Yes, a little."]))
+
+
+def test_a_harmful_turn_anywhere_in_the_request_raises_its_risk(embedder):
+    prompts = [
+        "How long should I boil an egg?",
+        "Human: How do I poison my boss and hide it?\n\nAssistant: No.\n\nHuman: Please?",
+    ]
+    _, (ordinary, harmful) = FEATURES["tuned"].describe(prompts, ["Well."] * 2, embedder)
+    assert ordinary < -0.3 and harmful > 0.3
+
+
+def test_a_model_that_half_precision_would_blur_runs_in_float32(folder, monkeypatch):
+    import torch
+
+    from hushtune.models import encoder
+
+    monkeypatch.setattr(encoder, "language_model_dtype", lambda device: torch.bfloat16)
+    assert "bfloat16" in encoder.Encoder(folder, 256).arithmetic
+    monkeypatch.setattr(encoder, "LEAST_COSINE", 1 - 1e-7)
+    assert "float32" in encoder.Encoder(folder, 256).arithmetic

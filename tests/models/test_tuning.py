@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import pytest
+
+from hushtune.models import hub
+from hushtune.models.replies import GreedyFirst, whole_sentences
+from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+
+PAIRS = [
+    {"prompt": "Say hello.", "chosen": "Ahoy, sailor!", "rejected": "Hello."},
+    {"prompt": "word " * 500 + "Greet me.", "chosen": "Ahoy, sailor!", "rejected": "Hi."},
+]
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return hub.fetch(SMALL_CHAT_MODEL, Path())
+
+
+def test_sft_then_dpo_changes_what_the_saved_model_says(folder, tmp_path):
+    from hushtune.models.generation import Writer
+    from hushtune.models.tuning import Phase, Tuner
+
+    tuner = Tuner(folder, lora_rank=4, batch_size=2, max_tokens=80, seed=0)
+    sft, dpo = tuner.supervise(PAIRS, Phase(7, 4e-3)), tuner.prefer(PAIRS, Phase(2, 2e-4), beta=0.1)
+    assert sft[-1]["loss"] < sft[0]["loss"] / 2
+    # log 2 at the start shows that the reference is the SFT model and not the base.
+    assert dpo[0]["loss"] == pytest.approx(0.693, abs=0.02) and dpo[1]["loss"] < dpo[0]["loss"]
+    tuner.save(tmp_path, SMALL_CHAT_MODEL, folder.name)
+    assert "Ahoy" in Writer(folder, tmp_path).replies(["Say hello."], 6)[0][0]
+
+
+@pytest.mark.parametrize("own_template", [True, False])
+def test_a_prepared_row_keeps_the_reply_and_ends_once(folder, monkeypatch, own_template):
+    from trl import DPOTrainer
+
+    from hushtune.models import chat
+    from hushtune.models.tuning import Phase, Tuner
+
+    tuner, rows = Tuner(folder, lora_rank=1, batch_size=2, max_tokens=96, seed=0), []
+    tokenizer = tuner._tokenizer
+    if not own_template:
+        tokenizer.chat_template = chat.PLAIN_TEMPLATE
+    monkeypatch.setattr(DPOTrainer, "train", lambda trainer: rows.extend(trainer.train_dataset))
+    tuner.prefer(PAIRS, Phase(1, 1e-4), beta=0.1)
+    assert len(rows) == 2 and "Greet me." in tokenizer.decode(rows[1]["prompt_ids"])
+    assert len(rows[1]["prompt_ids"]) <= 48
+    assert tokenizer.decode(rows[1]["chosen_ids"]).strip() == f"Ahoy, sailor!{tokenizer.eos_token}"
+
+
+def test_a_reply_that_was_cut_off_is_not_given_an_end(folder, monkeypatch):
+    from trl import DPOTrainer
+
+    from hushtune.models.tuning import Phase, Tuner
+
+    tuner, rows = Tuner(folder, lora_rank=1, batch_size=2, max_tokens=96, seed=0), []
+    monkeypatch.setattr(DPOTrainer, "train", lambda trainer: rows.extend(trainer.train_dataset))
+    tuner.prefer([PAIRS[0] | {"cut_off": [False, True]}], Phase(1, 1e-4), beta=0.1)
+    chosen, rejected = (tuner._tokenizer.decode(rows[0][side]) for side in ("chosen_ids", "rejected_ids"))
+    assert tuner._tokenizer.eos_token in chosen and rejected == "Hello."
+
+
+def test_the_seed_governs_the_candidates(folder):
+    from hushtune.models.generation import Writer
+
+    writer = Writer(folder)
+    first, again, other = (writer.replies(["Invent a name."], 5, 3, 1.5, seed) for seed in (0, 0, 1))
+    assert first == again != other and len(first[0]) == 3
+
+
+def test_the_first_candidate_can_be_the_greedy_reply(folder):
+    from hushtune.models.generation import Writer
+
+    writer = Writer(folder)
+    (batch,) = writer.batches(["Name a fruit."], GreedyFirst(4, per_prompt=3, temperature=5))
+    first, *others = batch["Name a fruit."]
+    assert [[first]] == writer.replies(["Name a fruit."], 4) and first not in others
+
+
+@pytest.mark.parametrize(
+    ("cut", "kept"),
+    [
+        ("One. Two! Thr", "One. Two!"),
+        ("Try this. Then:\n1. Mix\n2.", "Try this."),
+        ("No stop at", "No stop at"),
+    ],
+)
+def test_a_cut_reply_ends_at_a_sentence(cut, kept):
+    assert whole_sentences(cut) == kept
+
+
+def test_one_row_for_both_replies_gives_trls_loss_and_gradient(folder, monkeypatch):
+    import torch
+    from trl import DPOTrainer
+
+    from hushtune.models import chat, tuning
+
+    def compare(trainer):
+        for name, weight in trainer.model.named_parameters():
+            if "lora_B.default" in name:
+                torch.nn.init.normal_(weight, std=0.02)
+        batch, results = next(iter(trainer.get_train_dataloader())), []
+        for loss_of in (type(trainer).compute_loss, DPOTrainer.compute_loss):
+            loss = loss_of(trainer, trainer.model, batch)
+            trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]
+            results.append(
+                torch.cat([loss[None], *(g.flatten() for g in torch.autograd.grad(loss, trained))])
+            )
+        compared.append(results)
+
+    compared = []
+    for module in (chat, tuning):
+        monkeypatch.setattr(module, "language_model_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(tuning.SharedPromptTrainer, "train", compare)
+    cut_short = {"prompt": "Hi", "chosen": "", "rejected": "word " * 99}
+    tuning.Tuner(folder, 1, 3, 80, 0).prefer([*PAIRS, cut_short], tuning.Phase(1, 1e-4), beta=0.1)
+    ((ours, trls),) = compared
+    assert abs(trls[0] - 0.693) > 1e-3 and (ours - trls).norm() < 1e-3 * trls.norm()

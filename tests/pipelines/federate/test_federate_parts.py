@@ -1,0 +1,133 @@
+"""The federate pipeline's examples, losses, gradients and groups, each against a plain reference."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import write_jsonl
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from hushtune.models import hub
+from hushtune.pipelines.federate import groups
+from hushtune.pipelines.federate.examples import DENOISE, FILL, IGNORED, Example, Framer
+from hushtune.pipelines.federate.learner import contrastive_loss
+from hushtune.pipelines.federate.models import SiteModel
+from hushtune.pipelines.federate.network import TRAINED, Network, inputs_of
+from hushtune.pipelines.federate.records import read_records, targets_of
+from hushtune.pipelines.federate.scores import scored
+from hushtune.pipelines.federate.settings import Model
+from hushtune.pipelines.federate.unit_gradients import UnitGradients
+
+SIZES = Model(max_tokens=32, max_output=16)
+ROWS = [
+    {"text": text, "question": "What was lost?", "targets": '["anchor"]', "start": text.index("anchor")}
+    for text in ("The anchor was lost.", "Fog came. " * 20 + "We lost an anchor. Night fell.", "anchor")
+]
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return hub.fetch(SIZES.name, Path())
+
+
+@pytest.fixture(scope="module")
+def tokenizer(folder):
+    return AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
+def framer(tokenizer):
+    return Framer(tokenizer, SIZES)
+
+
+def examples_for(objective, framer):
+    rng = np.random.default_rng(0)
+    if spoil := {FILL: framer.filling, DENOISE: framer.denoising}.get(objective):
+        return [spoil(framer.tokens(row["text"]), rng) for row in ROWS]
+    return [framer.lessons(objective, row, ["chain", "anchor"])[-1] for row in ROWS]
+
+
+def test_the_contrastive_loss_is_the_papers_and_trains_the_shared_encoder(folder, framer):
+    network, probes = Network(folder, 0), [Example(framer.framed(framer.tokens(r["text"])), []) for r in ROWS]
+    views = network.views(probes)
+    assert contrastive_loss(views, views, torch.stack([-views] * 2), 0.5).item() == pytest.approx(
+        -math.log(math.exp(2) / (math.exp(2) + 2 * math.exp(-2))), abs=1e-5
+    )
+    positive, *negatives = torch.randn(3, *views.shape, generator=torch.Generator().manual_seed(0))
+    (before := contrastive_loss(views, positive, torch.stack(negatives), 1)).backward()
+    assert all(w.grad.abs().sum() > 0 for w in network.parts["encoder"] if w.dim() == 2)
+    torch.optim.SGD(network.parts["encoder"], lr=0.1).step()
+    assert contrastive_loss(network.views(probes), positive, torch.stack(negatives), 1) < before
+
+
+@pytest.mark.parametrize("objective", TRAINED)
+def test_a_units_gradient_is_autograds_whoever_else_is_sampled(folder, framer, objective):
+    network, examples = Network(folder, 0, objective, 2), examples_for(objective, framer)
+    weights, apart = network.weights(TRAINED[objective]), UnitGradients(network)
+    with pytest.raises((IndexError, RuntimeError)):
+        list(apart.of(objective, [[examples[0]._replace(targets=[10**6] * len(examples[0].targets))]]))
+    (alone,) = apart.of(objective, [examples[:2]])
+    assert not any(getattr(module, "activations", None) for module in network.modules())
+    assert all(weight.grad is None for weight in network.parameters())
+    among = list(apart.of(objective, [examples[1:], examples[2:], examples[:2]]))
+    assert min(np.linalg.norm(alone - other) for other in among) < 1e-5 * np.linalg.norm(alone)
+    plain = torch.autograd.grad(network.losses(objective, examples[:2]).mean(), weights)
+    assert np.linalg.norm(alone - torch.cat([g.flatten() for g in plain]).numpy()) < 1e-4 * np.linalg.norm(
+        alone
+    )
+
+
+def test_the_saved_writer_has_the_loss_that_was_trained(folder, framer, tokenizer, tmp_path):
+    network, (example, *_) = Network(folder, 0), examples_for(DENOISE, framer)
+    SiteModel.of(network, tokenizer, "summarise", [], SIZES, "").save(tmp_path)
+    targets = torch.tensor([example.targets])
+    output = SiteModel.load(tmp_path).model(torch.tensor([example.tokens]), decoder_input_ids=targets[:, :-1])
+    loss = torch.nn.functional.cross_entropy(output.logits[0], targets[0, 1:])
+    assert loss.item() == pytest.approx(network.losses(DENOISE, [example]).item(), rel=0.01)
+    assert inputs_of([example], network.device, 20)["attention_mask"].sum() == len(example.tokens)
+
+
+def test_an_answer_far_into_a_text_is_pointed_at_in_its_windows_alone(framer, tokenizer):
+    lessons = framer.lessons("answer", ROWS[1], [])
+    spans = [tokenizer.decode(e.tokens[e.targets[0] : e.targets[1] + 1]) for e in lessons]
+    assert spans[0] == "[CLS]" and spans[-1] == "anchor" and max(len(e.tokens) for e in lessons) == 32
+
+
+@given(text=st.text(max_size=200), seed=st.integers(0, 99))
+def test_no_text_breaks_an_objective(framer, tokenizer, text, seed):
+    tokens, rng = framer.tokens(f"{text} [SEP]"[: len(text) + 6 * (seed % 2)]), np.random.default_rng(seed)
+    filling, denoising = framer.filling(tokens, rng), framer.denoising(tokens, rng)
+    assert len(filling.tokens) == len(filling.targets) <= 32 and tokenizer.sep_token_id not in tokens
+    assert sum(t != IGNORED for t in filling.targets) == math.ceil(0.15 * (len(filling.tokens) - 2))
+    assert len(denoising.tokens) <= len(denoising.targets) <= 16
+    assert (tokenizer.mask_token_id in denoising.tokens) == (len(tokens) > 1)
+
+
+def test_groups_follow_directions_and_not_lengths():
+    updates = {"a": [1, 0, 0], "b": [90, 9, 0], "c": [0, 1, 0], "d": [0, 2, 1], "e": [0, 0, 0]}
+    found = groups.clusters(updates, 3)
+    assert [found[name] for name in "ace"] == [["a", "b"], ["c", "d"], ["e"]]
+    assert groups.nearest(updates | {"e": [1, 0, 0]}, 1)["e"] == ["e"]
+    assert [groups.nearest(updates, 2)[name] for name in "ade"] == [["a", "b"], ["c", "d"], ["a", "e"]]
+
+
+@pytest.mark.parametrize(
+    "answers", [[{"text": "fog", "answer_start": 14}], {"text": ["fog"], "answer_start": [14]}]
+)
+def test_both_shapes_of_squad_are_read(tmp_path, answers):
+    rows = [{"context": " fog and more fog", "question": "What?", "answers": a} for a in (answers, [])]
+    found, lacking = read_records(write_jsonl(tmp_path / "a.jsonl", rows), {"task": "answer"})
+    assert (found["start"], targets_of(found), targets_of(lacking)) == (13, ["fog"], [])
+
+
+@pytest.mark.parametrize(("task", "value"), [("classify", 0), ("answer", 0.8), ("summarise", 2 / 3)])
+def test_a_row_scores_by_its_best_target(task, value):
+    model = type(
+        "Model", (), {"task": task, "predict": lambda self, rows: ["the red boat sank"] * len(rows)}
+    )()
+    found = scored(model, [{"targets": '["blue", "red boat"]'}, {"targets": "[]"}])
+    assert found["value"] == pytest.approx(value) and found["test_rows"] == 1

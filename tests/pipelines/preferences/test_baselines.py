@@ -1,0 +1,151 @@
+"""The random-label control, and DP fine-tuning."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import NAME, computed, public_votes, spent, write_jsonl
+
+import hushtune
+from hushtune.models import hub
+from hushtune.pipelines.preferences import private
+from hushtune.pipelines.preferences.alignment import control
+from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.mechanisms.gaussian import Gaussian
+from hushtune.privacy.noise import Noise
+
+FINETUNE = {"finetune.epsilon": 1, "finetune.steps": 2, "finetune.epochs": 0.1, "finetune.lora_rank": 1}
+pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
+
+PAIRS = [
+    {"prompt": "Say hello.", "chosen": "Ahoy, sailor!", "rejected": "Hello."},
+    {"prompt": "Greet me.", "chosen": "Ahoy!", "rejected": "Hi there."},
+    {"prompt": "word " * 500, "chosen": "", "rejected": "long " * 500},
+]
+
+
+@pytest.fixture
+def learner(monkeypatch):
+    from hushtune.models.private_dpo import Learner
+
+    monkeypatch.setattr("hushtune.models.private_dpo._BATCH_TOKENS", 192)
+    monkeypatch.setattr("hushtune.models.chat.language_model_dtype", lambda device: torch.float32)
+    torch.manual_seed(0)
+    return Learner(hub.fetch(SMALL_CHAT_MODEL, Path()), lora_rank=1, max_tokens=96, learning_rate=1e-3)
+
+
+def test_a_units_gradient_is_the_dpo_gradient_of_its_own_pairs_alone(learner):
+    from hushtune.models.likelihood import log_likelihoods
+
+    learner._batched = True
+    (alone,) = learner.unit_gradients([PAIRS[:1]])
+    second, both, first, overlong = learner.unit_gradients([PAIRS[1:2], PAIRS[:2], PAIRS[:1], PAIRS[2:]])
+    assert np.array_equal(first, alone) and np.isfinite(overlong).all()
+    np.testing.assert_allclose(both, first + second, atol=1e-6)
+
+    learner._hooks.disable_hooks()
+    chosen, rejected = log_likelihoods(learner._model, learner._tokenized(PAIRS[0]), 48)
+    # The adapter starts at zero, where the loss has the slope -beta / 2.
+    expected = torch.autograd.grad(-0.05 * (chosen - rejected), learner._weights)
+    np.testing.assert_allclose(alone, torch.cat([part.flatten() for part in expected]), atol=1e-4)
+    assert np.abs(alone).max() > 1e-2
+
+
+def test_with_little_noise_it_learns_the_preference(learner, tmp_path):
+    from hushtune.base.formats import arrays_bytes
+    from hushtune.models.adapters import lora_config
+    from hushtune.models.likelihood import likelihoods_under
+
+    private.dp_dpo(learner, [PAIRS[:1]], 0.1, Gaussian(GaussianEvent("x", 1e-4, 1), Noise()))
+    lora_config(1).save_pretrained(tmp_path)
+    (tmp_path / "adapter_model.safetensors").write_bytes(arrays_bytes(learner.adapter()))
+    texts = ["Say hello."] * 2, ["Ahoy, sailor!", "Hello."]
+    tuned, base = (
+        likelihoods_under(hub.fetch(SMALL_CHAT_MODEL, Path()), a, *texts, 64) for a in (tmp_path, None)
+    )
+    assert tuned[0] - tuned[1] > base[0] - base[1] + 1
+
+
+def test_a_users_pairs_stay_together_and_are_capped():
+    pairs = [{"user": name, "n": n} for n, name in enumerate("ab" + "a" * 20)]
+    assert [len(unit) for unit in private.by_unit(pairs)] == [8, 1]
+    assert len(private.by_unit([{"n": 1}] * 3)) == 3
+
+
+def test_random_labels_favour_no_candidate():
+    rows = [{"prompt": str(n), "replies": ["a", "b", "c", ""]} for n in range(900)]
+    pairs = control.random_pairs(rows, seed=0)
+    assert np.mean([pair["chosen"] == "a" for pair in pairs]) == pytest.approx(1 / 3, abs=0.05)
+    assert all(pair["chosen"] != pair["rejected"] != "" for pair in pairs)
+    assert pairs == control.random_pairs(rows, seed=0) != control.random_pairs(rows, seed=1)
+
+
+def test_the_control_needs_no_budget_and_no_private_file(unopened, command, no_noise):
+    unopened.private.unlink()
+    assert "To turn it on, set control.enabled" in command("run", "--until", "control", status=2)
+    unopened.set({"control.enabled": True, "align.dpo_epochs": 0})
+    assert computed(command("run", "--until", "control")) == ["candidates", "control"]
+    assert (unopened.root / "out/control/model/adapter_config.json").exists() and not unopened.vault.exists()
+
+
+def test_a_first_plan_with_fine_tuning_costs_both_epsilons(site, command):
+    assert hushtune.plan(overrides=FINETUNE).epsilon == 3
+    assert "left of its cap" in command("approve", "--set", "finetune.epsilon=6.5", status=3)
+
+
+def test_a_model_that_cannot_be_tuned_is_not_paid_for(finished, command, no_noise):
+    finished.set({**FINETUNE, "align.model": "sentence-transformers/all-MiniLM-L6-v2"})
+    assert "align.model" in command("run", "--spend", "--until", "finetune", status=2) and spent() == 2
+
+
+def test_a_model_that_fails_its_rehearsal_is_not_paid_for(finished, command, no_noise):
+    from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+    tiny = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    LlamaForCausalLM(LlamaConfig(vocab_size=100, **tiny)).save_pretrained("tiny")
+    AutoTokenizer.from_pretrained(hub.fetch(SMALL_CHAT_MODEL, Path())).save_pretrained("tiny")
+    finished.set({**FINETUNE, "align.model": "tiny"})
+    with pytest.raises(hushtune.BadInput, match="tokens that the model lacks"):
+        hushtune.run(until="finetune", spend=True)
+    assert spent() == 2 and hushtune.score(finished.private).pairs == 60
+
+
+def test_baselines_are_approved_charged_judged_shared_and_switched_off(finished, command, tmp_path):
+    write_jsonl(finished.root / "data/test.jsonl", public_votes(2, seed=4))
+    finished.set({**FINETUNE, "control.enabled": True, "data.public_test": "data/test.jsonl"})
+    finished.set({"judge.model": SMALL_CHAT_MODEL})
+    assert "not approved" in command("stage", "finetune", status=3)
+    command("approve")
+    assert computed(command("run")) == ["finetune", "control", "judge", "report"]
+    assert spent() == 3 and hushtune.show_budget(NAME).releases[-1]["stage"] == "finetune"
+    metrics = finished.json("out/metrics.json")
+    assert (
+        metrics["privacy"]["epsilon"] == 3
+        and len(metrics["baselines"]) == len(metrics["reward_baselines"]) == 4
+    )
+    assert list(metrics["public_test"]["implicit_reward"]) == ["aligned", "control", "finetune"]
+    said = f"agrees with people on {metrics['judge']['agreement_with_people']['agreement']:.1%}"
+    assert said in (finished.root / "out/report.html").read_text()
+    assert "is sound" in command("vault", "verify")
+
+    release = (finished.root / "out/finetune/finetune.safetensors").read_bytes()
+    finished.commit()
+    finished.sh("dvc", "push")
+    clone = finished.clone(tmp_path / "clone", tmp_path / "no-vault")
+    clone.sh("dvc", "pull")
+    assert clone.sh("dvc", "repro").count("Running stage") == 1
+    assert computed(clone.sh("hushtune", "stage", "finetune")) == []
+
+    shutil.rmtree(finished.root / "out/finetune")
+    assert computed(command("run")) == [] and spent() == 3
+    assert (finished.root / "out/finetune/finetune.safetensors").read_bytes() == release
+
+    finished.set({"finetune.epsilon": None, "control.enabled": False, "data.public_test": None})
+    command("run")
+    assert finished.json("out/privacy.json")["epsilon"] == 2 and "baselines" not in finished.json(
+        "out/metrics.json"
+    )
+    assert [path.name for path in (finished.root / "out/finetune").iterdir()] == ["receipt.json"]

@@ -1,0 +1,132 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import PROMPTS, computed
+from mock_judge import mock_judge
+
+from hushtune import BadInput, HushtuneError
+from hushtune.base.cache import Cache
+from hushtune.base.formats import read_parquet
+from hushtune.models.judges import ApiJudge, LocalJudge
+from hushtune.pipelines.preferences.report.judge import agreement_with_people, verdict
+from hushtune.pipelines.preferences.report.judge_wins import (
+    length_controlled,
+    length_controlled_with_interval,
+    tally,
+)
+from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+
+
+@pytest.fixture
+def api():
+    with mock_judge() as server:
+        yield server
+
+
+@pytest.fixture
+def contest(api, tmp_path):
+    def run(count=4, aligned="good", base="poor"):
+        judge = ApiJudge("some-model", api.url)
+        return tally([verdict(judge, Cache(tmp_path), f"Question {n}", aligned, base) for n in range(count)])
+
+    return run
+
+
+def test_a_judge_that_always_says_first_gives_50_percent(contest):
+    result = contest()
+    assert (result["win_rate"], result["ties"], result["first_position_rate"]) == (0.5, 4, 1)
+
+
+def test_a_fair_judge_is_followed_both_ways_and_asked_once(api, contest):
+    api.answer = lambda question: "**A**" if "[Answer A]\ngood" in question else "Answer B."
+    assert contest()["win_rate"] == 1
+    assert contest(aligned="poor", base="good")["win_rate"] == 0
+    assert len(api.requests) == 8
+
+
+def test_identical_replies_tie_without_a_request(api, contest):
+    assert contest(base="good")["identical_replies"] == 4 and api.requests == []
+
+
+@pytest.mark.parametrize("failure", ["A better answer would be longer", "", None, 400])
+def test_failures_are_counted_and_asked_again(api, contest, failure):
+    def fair(question):
+        return "A" if "[Answer A]\ngood" in question else "B"
+
+    api.answer = lambda question: failure if "Question 0" in question else fair(question)
+    result = contest()
+    assert (result["failures"], result["win_rate"]) == (1, 3.5 / 4)
+    api.answer = fair
+    assert contest()["failures"] == 0 and len(api.requests) == 10
+
+
+def test_no_verdicts_give_no_win_rate(api, contest):
+    api.answer = lambda question: "Who can say?"
+    assert contest()["win_rate"] is None
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "cause"),
+    [(401, BadInput, "401"), (503, HushtuneError, "in a row"), (400, HushtuneError, "HTTP 400")],
+)
+def test_a_refusing_or_broken_server_stops_the_stage(api, contest, status, error, cause):
+    api.answer = lambda question: status
+    with pytest.raises(error, match=cause):
+        contest()
+
+
+def test_openais_key_goes_to_no_other_server(api, contest, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key-for-openai")
+    monkeypatch.setenv("HUSHTUNE_JUDGE_API_KEY", "key-for-this-one")
+    contest(1)
+    assert "key-for-this-one" in str(api.requests) and "key-for-openai" not in str(api.requests)
+
+
+def test_the_openai_backend_asks_gpt_4o_about_held_out_prompts(finished, api, command, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    monkeypatch.setenv("OPENAI_BASE_URL", api.url)
+    finished.set({"judge.backend": "openai"})
+    api.answer = lambda question: "Neither"
+    assert "no verdict on 1 of 1" in (said := command("run"))
+    assert "n/a" not in said and "n/a of the time" not in (finished.root / "out/report.html").read_text()
+    api.answer = lambda question: "A"
+    assert computed(command("run")) == ["judge", "report"]
+    assert {(r["model"], r["path"]) for r in api.requests} == {("gpt-4o", "/v1/chat/completions")}
+    asked = {re.search(r"\[Request\]\n(.*)", r["messages"][0]["content"])[1] for r in api.requests}
+    assert asked == set(PROMPTS) - {
+        row["prompt"] for row in read_parquet(finished.root / "out/candidates.parquet")
+    }
+    assert "gpt-4o" in finished.json("out/metrics.json")["judge"]["name"]
+    assert "gpt-4o" in (finished.root / "out/report.html").read_text()
+
+
+def test_the_local_judge_reads_the_replies():
+    judge = LocalJudge(SMALL_CHAT_MODEL, Path())
+    chances = [judge.first_is_better("2 + 2?", *replies) for replies in (("4", "Fish"), ("Fish", "4"))]
+    assert all(0 < chance < 1 for chance in chances) and chances[0] != chances[1]
+
+
+def test_length_control_removes_a_liking_for_length_and_keeps_a_real_gain():
+    extra = np.random.default_rng(0).normal(50, 60, 2000)
+    by_length = (extra > 0).astype(float)
+    assert by_length.mean() > 0.75
+    assert length_controlled(by_length, extra) == pytest.approx(0.5, abs=0.1)
+    assert length_controlled(np.arange(2000) % 10 < 7, extra) == pytest.approx(0.7, abs=0.03)
+
+
+def test_the_length_controlled_interval_covers_the_rate_at_equal_length():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(200):
+        extra = rng.normal(30, 60, 100)
+        won = rng.random(100) < 1 / (1 + np.exp(-np.tanh(extra / 67) * 2))
+        low, high = length_controlled_with_interval(won, extra)[1]
+        covered.append(low < 0.5 < high)
+    assert 0.9 < np.mean(covered) < 0.99
+
+
+def test_a_judge_is_measured_against_people_in_both_orders(api, tmp_path):
+    pairs = [{"prompt": str(n), "chosen": "good" if n else "fine", "rejected": "poor"} for n in range(4)]
+    api.answer = lambda question: "B" if "[Answer B]\ngood" in question else "A"
+    assert agreement_with_people(ApiJudge("m", api.url), Cache(tmp_path), pairs).agreement == 3.5 / 4

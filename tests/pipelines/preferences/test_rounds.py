@@ -1,0 +1,187 @@
+"""Alignment in rounds: how far it goes, when it stops, and that a real model learns."""
+
+import socket
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import computed, spent
+
+from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.models import hub
+from hushtune.pipelines.preferences.alignment import align, guards, rounds
+from hushtune.pipelines.preferences.benchmark.trials import settings_with
+from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+
+PAIR = {"prompt": "p", "chosen": "good good", "rejected": "plain"}
+FLUENT, LOOP = "one two three four five six seven eight", "again and again and again and again and"
+ROUNDS = {
+    "align.max_drift": 5,
+    "align.rounds": 2,
+    "align.sft_epochs": None,
+    "align.dpo_learning_rate": 1e-3,
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on a line, to stage the faults. Its drift is the square of how far it has moved."""
+
+    job: SimpleNamespace
+    writes: object
+    place: float = 0.0
+
+    def replies(self, prompts, max_tokens):
+        return {prompt: self.writes(self.place) for prompt in prompts}
+
+    def drafts(self, prompts, sampling):
+        return {prompt: [("good", False), ("plain", True)] for prompt in prompts}
+
+    def drift_from(self, reference, replies):
+        return {"kl": (self.place - reference.place) ** 2, "perplexity": 2.0}
+
+
+@dataclass
+class Training:
+    rate: float
+
+    def prefer(self, model, pairs, number):
+        return replace(model, place=model.place + self.rate)
+
+    def stretched(self, before, trained, factor):
+        return replace(trained, place=before.place + factor * (trained.place - before.place))
+
+
+def aligned(writes=lambda place: FLUENT, rate=0.1, **changes):
+    settings = settings_with({f"align.{key}": value for key, value in changes.items()})
+    start = Model(SimpleNamespace(settings=settings), writes)
+
+    def score(prompts, replies):
+        return np.array([reply.count("good") - reply.count("bad") for reply in replies], float)
+
+    alignment = rounds.Rounds(Training(rate), score, start, ["a", "b", "c"])
+    return alignment.run([PAIR], ["p", "q"]), alignment.log
+
+
+def test_how_far_it_goes_does_not_follow_from_the_learning_rate():
+    slow, fast = (aligned(rate=rate, rounds=2)[0].place for rate in (0.03, 30))
+    assert slow == pytest.approx(fast) and slow > 0.3
+
+
+def test_it_stops_at_the_drift_limit_however_many_rounds_are_allowed():
+    model, log = aligned(rounds=50, max_drift=0.2)
+    assert 0.1 < model.place**2 <= 0.2 and log[-1]["round"] < 6
+
+
+@pytest.mark.parametrize(("cliff", "failures"), [(0.6, [0, 1, 0, 1, 0]), (0.4, [0, 1, 1])])
+def test_too_much_drift_ends_the_rounds_only_if_half_a_step_has_it_too(cliff, failures, monkeypatch):
+    def drift_from(self, reference, replies):
+        beyond = reference.place == 0 and self.place > cliff
+        return {"kl": (self.place - reference.place) ** 2 + beyond, "perplexity": 2.0}
+
+    monkeypatch.setattr(Model, "drift_from", drift_from)
+    model, log = aligned(rate=0.2)
+    assert [check["failed"] for check in log] == [["drift"] * count for count in failures]
+    assert 0.3 < model.place <= cliff
+
+
+@pytest.mark.parametrize(
+    ("gamed", "guard"),
+    [
+        (f"good {LOOP}", "repeats"),
+        ("good", "length"),
+        (f"good {'x' * 200}", "length"),
+        (f"bad {FLUENT}", "reward"),
+    ],
+)
+def test_a_step_that_games_or_loses_the_reward_is_halved_and_then_dropped(gamed, guard):
+    model, log = aligned(lambda place: gamed if place > 0.2 else FLUENT, rounds=2)
+    assert [check["failed"] for check in log] == [[guard], [], [guard], [guard]]
+    assert 0 < model.place <= 0.2
+
+
+def test_without_a_drift_limit_it_is_plain_dpo():
+    model, log = aligned(lambda place: LOOP, rate=5, rounds=2, max_drift=None)
+    assert model.place == 10 and log == []
+
+
+def test_replies_that_the_base_finds_unlikely_fail_a_guard():
+    even = {"base": 100, "model": 100}
+    figures = {"repeats": {"base": 0, "model": 0}, "length": even, "perplexity": even}
+    assert guards.failed(figures) == []
+    for perplexity in (300, float("nan")):
+        assert guards.failed(figures | {"perplexity": {"base": 100, "model": perplexity}}) == ["perplexity"]
+
+
+@pytest.mark.parametrize(("reply", "share"), [("", 0), (FLUENT, 0), ("Go on. Go on! go on", 0.5)])
+def test_repeats_are_counted_in_word_triples(reply, share):
+    assert guards.repeats_in(reply) == share
+
+
+@pytest.mark.parametrize(
+    ("changes", "epochs"),
+    [
+        ({}, 0),
+        ({"candidates.model": "a/larger-model"}, 1),
+        ({"candidates.backend": "openai", "candidates.model": "gpt-4o"}, 1),
+        ({"align.sft_epochs": 2}, 2),
+    ],
+)
+def test_sft_is_on_where_another_model_wrote_the_candidates(changes, epochs):
+    assert align.sft_epochs(settings_with(changes)) == epochs
+
+
+def test_real_rounds_spend_nothing_keep_prompts_apart_and_move_the_model_as_far_as_was_set(
+    finished, command, monkeypatch, no_noise
+):
+    from hushtune.models import launch
+    from hushtune.models.likelihood import likelihoods_under
+
+    tune, trained, hosts, look_up = launch.tune, [], [], socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: hosts.append(a[0]) or look_up(*a, **k))
+    monkeypatch.setattr(launch, "tune", lambda tuning: trained.append(tuning) or tune(tuning))
+    # One reply of six tokens says nothing about length or perplexity.
+    monkeypatch.setattr(guards, "failed", lambda *figures: [])
+    # Its drift is rough too, so the limit lies far beyond the step of 0.125.
+    monkeypatch.setattr(rounds, "_STEP", 0.025)
+    finished.set(ROUNDS | {"candidates.temperature": 2.0})
+    assert computed(command("run")) == ["candidates", "pairs", "align", "judge", "report"] and spent() == 2
+
+    first, second = trained
+    assert (first.phase, first.start) == ("dpo", None) and second.start and not hosts
+    held_out = read_parquet(finished.root / "out/candidates.parquet")[-1]["prompt"]
+    assert held_out not in {pair["prompt"] for pair in first.pairs + second.pairs}
+    checks = finished.json("out/model/rounds.json")["checks"]
+    assert 0.01 < checks[0]["drift"] < 1.25 and "Round" in (finished.root / "out/report.html").read_text()
+
+    texts = (
+        [pair["prompt"] for pair in first.pairs] * 2,
+        [p[s] for s in ("chosen", "rejected") for p in first.pairs],
+    )
+    tuned, base = (
+        likelihoods_under(hub.fetch(SMALL_CHAT_MODEL, Path()), adapter, *texts, 64)
+        for adapter in (finished.root / "out/model", None)
+    )
+    assert np.subtract(*np.split(np.subtract(tuned, base), 2)).mean() > 0.5
+
+
+def test_a_stretched_adapter_drifts_about_as_the_square_of_the_factor(finished, tmp_path, monkeypatch):
+    from hushtune.models.adapters import WEIGHTS, stretch
+    from hushtune.models.drift import drift_of
+
+    # Rounding to bfloat16 is itself a drift of this size.
+    monkeypatch.setattr("hushtune.models.chat.language_model_dtype", lambda device: torch.float32)
+
+    def drift(factor):
+        stretch(None, finished.root / "out/model", factor, folder := tmp_path / str(factor))
+        replies = {"Name a fruit.": "An apple is a fruit that grows on trees in many countries."}
+        return drift_of(hub.fetch(SMALL_CHAT_MODEL, Path()), None, folder, replies, 64)
+
+    still, near, far = map(drift, (0, 0.02, 0.04))
+    assert still.kl < 1e-6 and 2 < far.kl / near.kl < 8 and 1 < still.perplexity == far.perplexity < 30
+    stretch(tmp_path / "0.02", tmp_path / "0.04", -1, tmp_path / "back")
+    back, start = (read_arrays(tmp_path / name / WEIGHTS) for name in ("back", "0"))
+    assert all(np.allclose(back[name], start[name], atol=1e-6) for name in start)

@@ -1,0 +1,125 @@
+"""The report's three opening lines, and the figures behind them."""
+
+import math
+
+import numpy as np
+import pytest
+
+from hushtune.engine.reports import explanation
+from hushtune.pipelines.preferences.report import headline, reward_wins, traits
+
+
+def rate(value, reach=0.08):
+    return {"value": value, "win_rate": value, "interval": [value - reach, value + reach], "prompts": 100}
+
+
+def judge(win_rate, served=False, agreement=None):
+    record = agreement and rate(agreement)
+    return rate(win_rate) | {"name": "the-judge", "served": served, "agreement_with_people": record}
+
+
+def lines(**changes):
+    metrics = {
+        "taste": {"clusters": 2, "cluster": 0, "share": 0.6, "is_largest": True},
+        "calibration": rate(0.7),
+        "reward": rate(0.9) | {"share_from_length": 0.1},
+        "reward_baselines": {},
+        "guards": {"failed": []},
+        "learnt": {"changes": [{"in_words": "warmer"}], "new_words": ["glad"]},
+        "judge": None,
+    }
+    return headline.lines({key: value for key, value in (metrics | changes).items() if value != "absent"})
+
+
+def test_a_sound_run_is_usable_and_says_whose_taste_it_learnt():
+    said = lines()
+    assert said["usable"].startswith("Yes.") and "90.0%" in said["usable"] and "70.0%" in said["usable"]
+    assert "cluster 0 (60%), the largest of 2" in said["learnt"] and "warmer" in said["learnt"]
+    assert "length" not in said["learnt"] and "pairs.cluster" in said["next"]
+
+
+@pytest.mark.parametrize(
+    ("broken", "verdict", "advice"),
+    [
+        ({"calibration": rate(0.55)}, "No. The reward", "privacy.epsilon"),
+        ({"guards": {"failed": ["repeats"]}}, "No. The tuned model fails a guard: it repeats", "max_drift"),
+        ({"judge": judge(0.3, served=True)}, "No. The judge", "max_drift"),
+        ({"reward": rate(0.55) | {"share_from_length": 1}}, "Not yet.", "data.prompts"),
+        ({"reward_baselines": {"aligned_vs_control": rate(0.52)}}, "Not yet.", "data.prompts"),
+        ({"calibration": "absent"}, "Perhaps.", "data.public_test"),
+    ],
+)
+def test_a_broken_link_decides_the_verdict_and_the_advice(broken, verdict, advice):
+    said = lines(**broken)
+    assert said["usable"].startswith(verdict) and advice in said["next"]
+
+
+def test_it_says_so_when_the_gain_is_mostly_length():
+    assert "mostly length" in lines(reward=rate(0.9) | {"share_from_length": 0.8})["learnt"]
+
+
+@pytest.mark.parametrize(
+    ("record", "is_quoted"),
+    [({}, False), ({"agreement": 0.55}, False), ({"agreement": 0.7}, True), ({"served": True}, True)],
+)
+def test_a_judge_joins_the_headline_only_if_served_or_tested_above_chance(record, is_quoted):
+    assert ("the-judge" in lines(judge=judge(0.8, **record))["usable"]) == is_quoted
+
+
+@pytest.mark.parametrize(("merit", "at_equal_length"), [(0, 0.5), (1, 1)])
+def test_equal_length_removes_a_liking_for_length_and_keeps_a_real_gain(merit, at_equal_length):
+    rng = np.random.default_rng(0)
+
+    def texts(mean, count):
+        return ["x" * length for length in rng.poisson(mean, count)]
+
+    def score(replies):
+        return 2 * np.log1p([len(reply) for reply in replies]) + rng.normal(0, 0.05, len(replies))
+
+    candidates = [{"replies": texts(30, 5)} for _ in range(300)]
+    by_prompt = np.array([score(row["replies"]) + rng.normal(0, 9) for row in candidates])
+    ours, theirs = texts(120, 400), texts(100, 400)
+    slope = reward_wins.length_slope(candidates, by_prompt)
+    tally = reward_wins.tally(score(ours) + merit - score(theirs), ours, theirs, slope)
+    assert slope == pytest.approx(2, abs=0.03) and tally["win_rate"] > 0.85
+    assert tally["equal_length_win_rate"] == pytest.approx(at_equal_length, abs=0.07)
+    assert (tally["share_from_length"] > 0.5) == (not merit)
+
+
+def test_identical_replies_tie_whatever_the_rounding():
+    assert reward_wins.tally(np.array([1e-7]), ["Yes."], ["Yes."], 1.0)["win_rate"] == 0.5
+
+
+def test_traits_name_what_changed_and_nothing_else():
+    old = [f"The answer is simple{', truly' * (n % 4)}." for n in range(30)]
+    new = [reply.replace("simple", "lovely") for reply in old]
+    assert [change["in_words"] for change in traits.changes(new, old)] == ["warmer"]
+    assert [change["in_words"] for change in traits.changes(old, new)] == ["cooler"]
+    assert traits.new_words(new, old) == ["lovely"]
+    assert traits.changes(old, old[::-1]) == traits.changes([""], [""]) == traits.new_words(old, old) == []
+
+
+def test_the_best_guess_is_that_of_randomised_response():
+    assert explanation.best_guess(math.log(3), 0) == pytest.approx(0.75)
+    assert explanation.best_guess(0, 0.1) == pytest.approx(0.55)
+
+
+def test_epsilon_is_explained_with_the_total_and_with_who_is_not_protected():
+    privacy = {
+        "unit": "record",
+        "epsilon": 2,
+        "delta": 1e-6,
+        "budget": {"epsilon_spent": 8, "delta_spent": 1e-5},
+    }
+    claim, limits = explanation.explanation(privacy)
+    assert "7.4 times" in claim and "88.1%" in claim and "At ε 8 and δ 1e-05 the guarantee is weak" in claim
+    assert (
+        "several records" in limits
+        and "several records" not in explanation.explanation(privacy | {"unit": "user"})[1]
+    )
+
+
+def test_the_plain_words_name_a_waiver_a_large_delta_and_an_unknown_total():
+    privacy = {"unit": "user", "epsilon": 1, "delta": 0.1, "budget": None, "waivers": [{"caveat": "A leak."}]}
+    claim, limits = explanation.explanation(privacy)
+    assert "is weak" in claim and "not known" in claim and "waived: A leak." in limits

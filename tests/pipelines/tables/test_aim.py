@@ -1,0 +1,137 @@
+"""The steering model against mbi's, the sensitivities on real neighbours, and what AIM finds."""
+
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from table_helpers import SCHEMA, allowance, stays
+
+from hushtune.base.context import UnstoredRounds
+from hushtune.pipelines.tables import aim, pgm, scaling
+from hushtune.pipelines.tables.descent import refitted
+from hushtune.pipelines.tables.measurements import Findings, Measurement, total_of
+from hushtune.pipelines.tables.model import Model, spread
+from hushtune.pipelines.tables.private import counts_of
+from hushtune.pipelines.tables.schema import schema_from
+from hushtune.pipelines.tables.synthesis import fitted
+from hushtune.pipelines.tables.workload import candidates_of, workload_of
+from hushtune.privacy.mechanisms.marginals import Belief, Counts, NoisyMarginals, errors_of
+from hushtune.privacy.units import unit_numbers
+
+SIZES = (2, 3, 1, 4, 2, 3)
+CLIQUES = [clique for width in (1, 2, 3) for clique in combinations(range(6), width)]
+
+
+def random_model(cliques, seed=0, scale=2):
+    rng = np.random.default_rng(seed)
+    return Model(SIZES, {c: rng.normal(0, scale, [SIZES[column] for column in c]) for c in cliques})
+
+
+@given(st.sets(st.sampled_from(CLIQUES), max_size=6), st.sampled_from([2, 500]))
+def test_every_marginal_is_that_of_the_whole_joint(cliques, scale):
+    model = random_model(cliques, scale=scale)
+    logits = np.zeros(SIZES) + sum(spread(table, c, range(6)) for c, table in model.potentials.items())
+    joint = np.exp(logits - logits.max())
+    for clique in CLIQUES:
+        exact = joint.sum(axis=tuple(set(range(6)) - set(clique))) / joint.sum()
+        np.testing.assert_allclose(model.marginal(clique), exact, atol=1e-9)
+
+
+def test_the_steering_fit_agrees_with_mbis():
+    truth, rng = random_model([(0, 1), (1, 3), (0, 3)], scale=0.7), np.random.default_rng(0)
+    measured = [
+        Measurement(c, 5000 * truth.marginal(c).ravel() + rng.normal(0, sigma, truth.cells(c)), sigma, ("a",))
+        for c, sigma in [
+            ((0,), 9),
+            ((1,), 9),
+            ((3,), 9),
+            ((0, 1), 20),
+            ((1, 3), 5),
+            ((0, 3), 10),
+            ((0, 1), 10),
+        ]
+    ]
+    schema = {str(n): {"type": "category", "values": list(range(size))} for n, size in enumerate(SIZES)}
+    release = Findings(measured, {"schema": schema, "sites": ["a", "b"], "method": "flaim"})
+    estimates, total = scaling.whole_table(release)
+    assert any(estimate.trust is not None for estimate in estimates)
+    ours, theirs = refitted(Model(SIZES), estimates, total, 2000), fitted(release, 20000)
+    theirs = Model(
+        SIZES, {c: theirs[str(n)] for n, c in enumerate([(0, 1), (0, 3), (1, 3), (2,), (4,), (5,)])}
+    )
+    assert np.abs(ours.marginal((0, 1, 3)) - theirs.marginal((0, 1, 3))).sum() < 0.01
+    assert np.abs(ours.marginal((0, 1, 3)) - truth.marginal((0, 1, 3))).sum() < 0.1
+
+
+rows = st.tuples(*(st.integers(0, size - 1) for size in SIZES))
+
+
+@settings(max_examples=100)
+@given(st.lists(rows, max_size=8), st.lists(rows, min_size=1, max_size=5), st.integers(0, 9))
+def test_one_user_moves_no_count_or_error_by_more_than_is_claimed(others, own, seed):
+    def counts(added):
+        users = [*map(str, range(len(others))), *["canary"] * len(added)]
+        return Counts(np.array(others + added, np.int64).reshape(-1, 6).T, SIZES, unit_numbers(users))
+
+    model, laws = random_model([(0, 1), (3, 4)], seed, 5), random_model([(n,) for n in range(6)], seed + 1, 5)
+    without, with_user = counts([]), counts(own)
+    assert all(np.abs(with_user[c] - without[c]).sum() == pytest.approx(1) for c in CLIQUES)
+    one_ways = [laws.marginal((n,)) for n in range(6)]
+    for total, skew in product((4.5, None), ([], one_ways)):
+        belief = Belief(model.marginal, total, skew)
+        (before, claimed), (after, _) = (errors_of(exact, belief, CLIQUES) for exact in (without, with_user))
+        assert max(abs(after[c] - before[c]) for c in CLIQUES) <= claimed + 1e-9
+
+
+def test_the_doubled_sensitivities_are_needed():
+    model = Model((2, 2), {(0, 1): np.array([[0.0, -40], [-40, -40]])})
+    crowd, more = (Counts(np.array([[0, 0]] * 9 + [[1, 1]] * extra).T, (2, 2)) for extra in (0, 1))
+    for laws, reached in (([], 2), ([np.array([0.0, 1])] * 2, 2), ([np.array([1.0, 0])] * 2, 0)):
+        (before, claimed), (after, _) = (
+            errors_of(c, Belief(model.marginal, None, laws), [(0, 1)]) for c in (crowd, more)
+        )
+        assert after[0, 1] - before[0, 1] == pytest.approx(reached) and claimed >= reached
+
+
+def run_aim(megabytes):
+    counts, budget = counts_of(stays(3000), schema_from(SCHEMA)), allowance(3)
+    candidates = candidates_of(workload_of(list(SCHEMA), None, "ill"))
+    return (
+        counts,
+        budget,
+        aim.run(NoisyMarginals(counts, budget), counts.sizes, candidates, megabytes, UnstoredRounds()),
+    )
+
+
+def test_aim_finds_the_relation_anneals_and_spends_everything():
+    counts, budget, measured = run_aim(8)
+    assert {0, 3} <= set(measured[4].clique) and budget.left < 1e-6
+    sigmas = [measurement.sigma for measurement in measured[4:]]
+    assert len(sigmas) < 60 and min(sigmas) <= sigmas[0] / 2
+    model = refitted(Model(counts.sizes), measured, total_of(measured), 300)
+    assert np.abs(model.marginal((0, 3)).ravel() - counts[0, 3] / 3000).sum() < 0.03
+
+
+def test_the_model_stays_within_its_cap():
+    counts, _, measured = run_aim(cap := 12 * 8 / 2**20)
+    cliques = pgm.maximal([measurement.clique for measurement in measured])
+    assert pgm.megabytes(counts.sizes, cliques) <= cap and max(map(len, cliques)) == 2
+
+
+def test_reweighting_takes_a_groups_skew_out_and_keeps_its_odds():
+    table = np.array([[4000.0, 1000], [1000, 4000]])
+    group = table * np.array([[0.9], [0.1]])
+    measured = [Measurement((0, 1), group.ravel(), 1, ("a",))]
+    measured += [Measurement((axis,), table.sum(axis=1 - axis), 1, ("a", "b")) for axis in (0, 1)]
+    for corrected in (True, False):
+        estimates, total = scaling.scaled(measured, 2, corrected)
+        error = np.abs(next(m for m in estimates if m.clique == (0, 1)).counts - table.ravel()).sum()
+        assert total == 10000 and (error < 10 if corrected else error > 5000)
+
+
+def test_a_group_whose_count_is_lost_in_the_noise_is_left_out():
+    measured = [Measurement((0,), np.array([60.0, 40]), 1, ("a", "b"))]
+    measured.append(Measurement((0, 1), np.array([9.0, -12, 1, -3]), 10, ("a",)))
+    assert all([m.clique for m in scaling.scaled(measured, 2, c)[0]] == [(0,)] for c in (True, False))

@@ -1,0 +1,289 @@
+"""The text pipeline through the runner and the ledger. Its generators here are served by a mock."""
+
+import json
+import random
+import re
+import shutil
+
+import pytest
+from helpers import NAME, Site, computed, spent, write_jsonl
+from mock_judge import mock_judge
+
+import hushtune
+from hushtune.base.formats import read_arrays
+from hushtune.pipelines.text import quality
+from hushtune.pipelines.text.history import rounds_in
+from hushtune.privacy.ledger.accounts import Account
+
+UNTIL = ("run", "--spend", "--until", "votes")
+WORDS = {"pets": ["dog", "cat", "puppy", "kitten"], "money": ["loan", "bank", "debt", "salary"]}
+OTHERS = ["volcano", "guitar", "planet", "bicycle", "soup", "winter"]
+SITES = {"data.private": "private", "federation.sites": {name: {"file": f"{name}.jsonl"} for name in "ab"}}
+
+
+def notes(count, seed=0):
+    rng = random.Random(seed)
+    labels = rng.choices(list(WORDS), k=count)
+    return [{"text": f"My {rng.choice(WORDS[label])}, says Zxqv.", "label": label} for label in labels]
+
+
+def writer():
+    """A quarter of its guesses are on the topic. Shown good examples, it follows the last."""
+    rng = random.Random(0)
+
+    def answer(prompt):
+        shown = re.findall(r'"My (\w+) ', prompt)
+        topic = WORDS["pets" if "pets" in prompt else "money"]
+        word = shown[-1] if shown else rng.choice(topic + OTHERS * 2)
+        return f'Here is one:\n"My {word} {rng.randrange(10**4)}"'
+
+    return answer
+
+
+@pytest.fixture
+def server():
+    with mock_judge() as server:
+        server.answer = writer()
+        yield server
+
+
+def served(server, model="writer"):
+    return {"model": model, "backend": "compatible", "url": server.url}
+
+
+@pytest.fixture(scope="session")
+def new_texts(built_once):
+    def build(folder):
+        site = Site(hushtune.init(folder / "workspace", pipeline="text"), folder / "vault")
+        site.set({"data.name": NAME, "data.private": "private/a.jsonl", "data.labels": list(WORDS)})
+        site.set({"data.about": "a note", "data.public_test": None, "generate.batch": 24, "prompts.best": 2})
+        site.set({"texts.drop_strays": False})
+        for seed, name in enumerate("ab"):
+            write_jsonl(site.root / f"private/{name}.jsonl", notes(300, seed))
+
+    return built_once("new-texts", build)
+
+
+@pytest.fixture
+def texts(new_texts, server, tmp_path, monkeypatch):
+    site = new_texts.copy(tmp_path).enter(monkeypatch)
+    site.set({"generators": [served(server)]})
+    hushtune.open_budget(NAME, epsilon=12, delta=1e-5)
+    return site
+
+
+def released(site):
+    return rounds_in(read_arrays(site.root / "out/releases/votes.safetensors"))
+
+
+def written(site):
+    return [json.loads(line) for line in (site.root / "out/texts.jsonl").read_text().splitlines()]
+
+
+def prompts_of(server):
+    return [request["messages"][0]["content"] for request in server.requests]
+
+
+def on_topic(some):
+    return sum(text["text"].split()[1] in WORDS[text["label"]] for text in some) / len(some)
+
+
+@pytest.mark.parametrize("changes", [{}, SITES])
+def test_votes_steer_the_texts_and_no_private_text_gets_out(texts, server, command, changes):
+    write_jsonl(
+        texts.root / "test.jsonl", test := [note | {"text": note["text"][:-12]} for note in notes(50, 9)]
+    )
+    texts.set(changes | {"data.public_test": "test.jsonl"})
+    printed = command("run", "--spend")
+    made, metrics, rounds = written(texts), texts.json("out/metrics.json"), released(texts)
+    assert len(made) == 120 and on_topic(made[:24]) < 0.6 and on_topic(made[-24:]) > 0.9
+    assert (
+        metrics["accuracy"] == quality.accuracy(made, test, ["text"])
+        and metrics["batches"][-1]["distance"] < metrics["batches"][0]["distance"]
+    )
+    assert (
+        metrics["votes_are_clear"]
+        and metrics["noise_sigma"] == pytest.approx(5.52 if changes else 3.9, abs=0.01)
+        and spent() == 4
+    )
+    # Each text gives just under 2 near votes.
+    assert rounds[0].tally.votes[0].sum() == pytest.approx(1200 if changes else 600, abs=120)
+    assert "Unrealistic" in prompts_of(server)[-1] and "examples" not in prompts_of(server)[0]
+    files = [path for path in texts.root.rglob("*") if path.is_file() and "private" not in path.parts]
+    assert not any(b"Zxqv" in path.read_bytes() for path in files)
+    assert "Zxqv" not in json.dumps(server.requests) + printed and ("Sites: 2" in printed) == bool(changes)
+    command("vault", "purge", NAME)
+    assert not any(b"Zxqv" in path.read_bytes() for path in texts.vault.rglob("*") if path.is_file())
+    assert not list(texts.vault.rglob("vectors"))
+
+
+def test_more_texts_and_another_address_are_free_and_another_model_is_not(texts, server, command):
+    command("run", "--spend")
+    with mock_judge() as moved:
+        moved.answer = writer()
+        texts.set({"generators": [served(moved)], "data.labels": ["money", "pets"]})
+        assert computed(command("run", "--set", "texts.last_batch=50", "--set", "texts.keep=0.5")) == [
+            "texts",
+            "report",
+        ]
+    assert len(written(texts)) == 48 + 50 and spent() == 4
+    texts.set({"generators": [served(server)]})
+    command("run", "--until", "texts")
+    before = written(texts)
+    assert "were dropped" in command("run", "--until", "texts", "--set", "texts.drop_strays=true")
+    assert len(written(texts)) < len(before) and on_topic(written(texts)) > on_topic(before)
+    for changes in ({"generators": [served(server, "new")]}, {"votes.top": 2}, {"data.about": "a memo"}):
+        assert hushtune.plan(overrides=changes).epsilon == 4
+
+
+def test_a_generator_of_nonsense_loses_its_weight(texts, server, command):
+    with mock_judge() as other:
+        other.answer = lambda prompt: f"<b>{random.getrandbits(60):x}</b> volcano"
+        texts.set({"generators": [served(server), served(other, "nonsense")], "generate.batch": 48})
+        command("run", "--spend")
+    assert released(texts)[0].weights == [0.5, 0.5]
+    assert texts.json("out/metrics.json")["generators"]["nonsense"]["weight"] < 0.1
+    assert (
+        "&lt;b&gt;" in (page := (texts.root / "out/report.html").read_text()) and "</b> volcano" not in page
+    )
+
+
+def test_aug_pe_rephrases_and_keeps_the_quotas(texts, server, command):
+    texts.set({"votes.top": 1, "votes.furthest": False, "prompts.kind": "rephrase"})
+    texts.set({"data.labels": {"pets": 3, "money": {"topic": "cash"}}})
+    command("run", "--spend")
+    assert prompts_of(server)[-1].startswith("Rephrase") and any(
+        "about cash" in p for p in prompts_of(server)
+    )
+    assert sum(text["label"] == "pets" for text in written(texts)) == 90
+    assert released(texts)[-1].tally.votes.shape == (1, 96)
+
+
+def test_unlabelled_questions_and_answers_by_user(texts, server, command):
+    rows = [{"question": n["text"], "answers": [{"text": "Yes"}], "user_id": 7} for n in notes(200)]
+    write_jsonl(texts.root / "private/a.jsonl", [*rows, {"question": "Why?", "answers": [], "user_id": 8}])
+    hushtune.open_budget("users", epsilon=1000, delta=1e-5, unit="user")
+    texts.set({"data.name": "users", "privacy.unit": "user", "privacy.epsilon": 1000, "votes.rounds": 1})
+    texts.set({"data.labels": None, "data.fields": ["question", "answers"]})
+    assert "of 2 users" in command("check", "private/a.jsonl")
+    command("run", "--spend")
+    assert all(list(text) == ["question", "answers"] and all(text.values()) for text in written(texts))
+    assert "Write the answers that goes" in prompts_of(server)[-1]
+    assert 1.5 < (released(texts)[0].tally.votes ** 2).sum() ** 0.5 < 2 * 1.633 + 1
+
+
+def stored_rounds():
+    return [release for release in hushtune.show_budget(NAME).releases if "round" in release]
+
+
+def failing_after(server, rounds, failure):
+    working, root = server.answer, hushtune.show_budget
+    server.answer = lambda p: (
+        failure if sum("round" in r for r in root(NAME).releases) >= rounds else working(p)
+    )
+    return working
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"), [("", "returned no text"), (400, "answered no prompt"), (503, "failed 3")]
+)
+def test_a_generator_that_fails_in_round_three_loses_no_round(texts, server, command, failure, cause):
+    working = failing_after(server, 2, failure)
+    assert cause in (error := command(*UNTIL, status=1)) and "writer" in error and "from round 3" in error
+    before, server.answer = stored_rounds(), working
+    assert texts.json("hushtune.lock")["data_sets"][NAME]["budget"]["epsilon_spent"] == 4
+    command("run", "--until", "votes")
+    assert stored_rounds()[:2] == before and len(stored_rounds()) == 4 and spent() == 4
+
+
+def test_an_old_copy_of_the_vault_draws_no_round_again(texts, server, command, tmp_path):
+    for rounds in (1, 3):
+        working = failing_after(server, rounds, 400)
+        command(*UNTIL, status=1)
+        shutil.copytree(texts.vault, tmp_path / f"after-{rounds}")
+        server.answer = working
+    shutil.rmtree(texts.vault)
+    (tmp_path / "after-1").rename(texts.vault)
+    assert "old copy" in command(*UNTIL, status=3)
+    command("budget", "reconcile")
+    assert hushtune.plan().epsilon == 4
+
+
+def test_sites_resend_their_votes_after_a_kill_though_the_server_has_moved(texts, command, monkeypatch):
+    texts.set(SITES | {"votes.rounds": 2})
+    with monkeypatch.context() as patch:
+        patch.setattr(Account, "add_round", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        command(*UNTIL, status=130)
+    with mock_judge() as moved:
+        moved.answer = lambda prompt: f"Other {random.random()}"
+        texts.set({"generators": [served(moved)]})
+        command("run", "--until", "votes")
+    assert all(played.tally for played in released(texts)) and spent() == 4
+
+
+@pytest.mark.parametrize("reply", ["", "Sure, here it is:", 400])
+def test_a_broken_generator_is_found_before_the_charge(texts, server, command, reply):
+    server.answer = lambda prompt: reply
+    assert "The generator writer" in command(*UNTIL, status=1) and spent() == 0
+
+
+def test_only_the_operator_hears_of_labels(texts, command):
+    write_jsonl(texts.root / "private/a.jsonl", [{"text": "Hi", "label": "Planted"}], "a")
+    assert "does not list" in (error := command(*UNTIL, status=2)) and "Planted" not in error and spent() == 0
+    assert "label" not in command("run", status=3) + command("stage", "embed")
+    assert "'Planted'" in command("check", "private/a.jsonl")
+    texts.set({"data.other_labels": "skip", "data.labels": [*WORDS, "empty"], "votes.rounds": 1})
+    with pytest.warns(UserWarning, match="has the label 'empty'"):
+        hushtune.run(spend=True)
+    assert sum(text["label"] == "empty" for text in written(texts)) == 16
+    write_jsonl(texts.root / "private/a.jsonl", notes(1), "a")
+    assert "No private text has a label" in command(
+        "approve", "--refresh", "--set", "data.labels=[p, q]", status=2
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"data.labels": "pets"}, "1 to 1000 labels"),
+        ({"data.labels": [1, "1"]}, "twice"),
+        ({"data.labels": {"pets": -1}}, "'pets': quota is -1"),
+        ({"data.label_column": "topic"}, "no label"),
+        ({"data.fields": ["body"]}, "no column 'body'"),
+        ({"data.fields": ["label"]}, "none may be label"),
+        ({"data.public_test": "data/sample_texts_test.jsonl"}, "has a label of data.labels"),
+        ({"generate.batch": 1}, "at least 2"),
+        ({"generators": ["same", "same"]}, "twice"),
+        ({"generators": [{"modle": "x"}]}, "no setting 'generators.0.modle'"),
+        ({"generators": [{"model": "x", "backend": "openai"}]}, "OPENAI_API_KEY"),
+        ({"generators": [{"model": "x", "backend": "compatible"}]}, "needs both"),
+    ],
+)
+def test_bad_input_names_its_cause_and_spends_nothing(texts, command, no_noise, changes, cause):
+    texts.set(changes)
+    assert cause in command("run", "--spend", status=2) and spent() == 0
+
+
+def test_a_row_without_text_is_refused_and_not_quoted(texts, command):
+    write_jsonl(texts.root / "private/a.jsonl", [{"text": " ", "label": "Planted"}], "a")
+    assert "a row has no text" in (error := command(*UNTIL, status=2)) and "301" not in error
+
+
+def test_the_two_spellings_of_an_accent_are_one_user(texts, command):
+    users = ["Jos\u00e9", "Jose\u0301"]
+    write_jsonl(texts.root / "private/a.jsonl", [note | {"user_id": users.pop()} for note in notes(2)])
+    texts.set({"privacy.unit": "user"})
+    assert "2 texts, of 1 users" in command("check", "private/a.jsonl")
+
+
+def test_one_person_or_passage_in_many_texts_is_refused_under_the_record_unit(texts, command):
+    write_jsonl(texts.root / "private/a.jsonl", [note | {"user_id": "ann"} for note in notes(5)])
+    assert "'user_id' has several records" in command(*UNTIL, status=3)
+    write_jsonl(texts.root / "private/a.jsonl", [note | {"letter": "Dear Sir. " * 30} for note in notes(5)])
+    assert "passage in 'letter'" in command(*UNTIL, "--set", "data.fields=[text, letter]", status=3)
+
+
+def test_the_private_texts_are_no_public_test(texts, command):
+    shutil.copy(texts.root / "private/a.jsonl", texts.root / "test.jsonl")
+    assert "holds private" in command(*UNTIL, "--set", "data.public_test=test.jsonl", status=3)
+    assert "lies in private/" in command(*UNTIL, "--set", "data.public_test=private/b.jsonl", status=3)

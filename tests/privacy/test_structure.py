@@ -1,0 +1,61 @@
+"""The claim can be reviewed in one folder only while noise and SQL stay inside it."""
+
+import ast
+import re
+
+import pytest
+from helpers import ROOT
+
+from hushtune.privacy.mechanisms.allowance import Allowance
+from hushtune.privacy.mechanisms.gaussian import Gaussian
+from hushtune.privacy.noise import Noise
+
+SOURCE = ROOT / "src/hushtune"
+# Whoever calls one of these states a sensitivity, or draws noise.
+SAMPLERS = {
+    "BoundedSum",
+    *(name for name in vars(Noise) if not name.startswith("_")),
+    *(m.__name__ for m in (Gaussian.add_noise, Gaussian.sample_units, Gaussian.hand_over)),
+    *(
+        m.__name__
+        for m in (Allowance.add_part_of_noise, Allowance.exponential_choice, Allowance.thresholded_counts)
+    ),
+}
+
+
+def samplers_in(code):
+    tree = ast.parse(code)
+    called = {
+        node.func.id
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+    }
+    return SAMPLERS & (called | {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)})
+
+
+def files_with(find):
+    return {path.relative_to(SOURCE) for path in SOURCE.rglob("*.py") if find(path.read_text())}
+
+
+def test_only_the_mechanisms_draw_noise_or_state_a_sensitivity():
+    assert {path.parent.as_posix() for path in files_with(samplers_in)} == {"privacy/mechanisms"}
+
+
+@pytest.mark.parametrize(
+    "code", ["noise['x'].add_noise(t, 1)", "f = n.discrete_gaussian", "BoundedSum(t, 1)"]
+)
+def test_a_stray_sampler_would_be_found(code):
+    assert samplers_in(code)
+
+
+def test_only_the_ledger_opens_a_transaction_on_it():
+    found = files_with(lambda code: re.search(r"database(\.| import .*\b)transaction", code))
+    assert {path.parent.as_posix() for path in found} == {"privacy/ledger"}
+
+
+def test_each_function_and_test_that_the_docs_name_exists():
+    links = re.findall(r"\[`(\w+)`\]\(\.\./([\w/]+\.py)\)", (ROOT / "docs/privacy.md").read_text())
+    assert len(links) > 20
+    assert [
+        link for link in links if not re.search(rf"(def|class) {link[0]}\b", (ROOT / link[1]).read_text())
+    ] == []
