@@ -16,10 +16,10 @@ from hushtune.pipelines.preferences.rewards import kmeans
 from hushtune.pipelines.preferences.rewards.paper import project
 from hushtune.pipelines.preferences.settings import Reward, Settings
 from hushtune.privacy.events import GaussianEvent
-from hushtune.privacy.mechanisms.dp_sgd import SampledRows
+from hushtune.privacy.mechanisms.dp_sgd import SampledRows, noisy_gradient
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.mechanisms.moments import noisy_second_moment
-from hushtune.privacy.mechanisms.sums import noisy_counts
+from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums
 from hushtune.privacy.noise import Noise
 
 CLUSTERS = 4
@@ -73,6 +73,16 @@ def test_a_user_with_1000_rows_over_all_clusters_reaches_the_bound_and_no_more(q
     assert len(set(kmeans.nearest(project(spread, BASIS), CENTRES))) == CLUSTERS
     assert 0.3 < stretch(query, [spread]) <= 1 + 1e-9
     assert max(stretch(query, [np.tile(row, (1000, 1))]) for row in spread[:5]) == pytest.approx(1)
+
+
+def test_a_row_in_no_slot_adds_nothing():
+    slots, units = np.array([0, -1, 2]), np.ones(3, np.int64)
+    assert noisy_sums(np.ones((3, 1)), slots, units, 2, 1, Probe()).tolist() == [[1], [0]]
+
+
+def test_a_unit_cannot_bring_several_gradients():
+    with pytest.raises(ValueError, match="longer"):
+        noisy_gradient(Probe(), ["unit"], lambda units: np.ones((50, 1)), 1, 1)
 
 
 def mechanism(multiplier, count=1, rate=1.0, seed=0):

@@ -13,7 +13,7 @@ from hushtune.privacy.noise import Noise
 SOURCE = ROOT / "src/hushtune"
 # Whoever calls one of these states a sensitivity, or draws noise.
 SAMPLERS = {
-    "BoundedSum",
+    *("BoundedSum", "clipped_total", "clipped_second_moment", "clipped_cross_moment"),
     *(name for name in vars(Noise) if not name.startswith("_")),
     *(m.__name__ for m in (Gaussian.add_noise, Gaussian.sample_units, Gaussian.hand_over)),
     *(
@@ -24,13 +24,13 @@ SAMPLERS = {
 
 
 def samplers_in(code):
-    tree = ast.parse(code)
-    called = {
-        node.func.id
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+    nodes = list(ast.walk(ast.parse(code)))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+    names = {call.func.id for call in calls} | {
+        node.attr for node in nodes if isinstance(node, ast.Attribute)
     }
-    return SAMPLERS & (called | {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)})
+    names |= {node.name for node in nodes if isinstance(node, ast.alias) and node.asname}
+    return SAMPLERS & names or re.findall(r"l2_sensitivity=|\bNoise\((?!\))", code)
 
 
 def files_with(find):
@@ -42,7 +42,15 @@ def test_only_the_mechanisms_draw_noise_or_state_a_sensitivity():
 
 
 @pytest.mark.parametrize(
-    "code", ["noise['x'].add_noise(t, 1)", "f = n.discrete_gaussian", "BoundedSum(t, 1)"]
+    "code",
+    [
+        "noise['x'].add_noise(t, 1)",
+        "f = n.discrete_gaussian",
+        "BoundedSum(t, 1)",
+        "from c import BoundedSum as B",
+        "exact._replace(l2_sensitivity=0.01)",
+        "Noise(seeded.bytes)",
+    ],
 )
 def test_a_stray_sampler_would_be_found(code):
     assert samplers_in(code)
@@ -51,6 +59,8 @@ def test_a_stray_sampler_would_be_found(code):
 def test_only_the_ledger_opens_a_transaction_on_it():
     found = files_with(lambda code: re.search(r"database(\.| import .*\b)transaction", code))
     assert {path.parent.as_posix() for path in found} == {"privacy/ledger"}
+    others = {path.parent.as_posix() for path in files_with(lambda code: "import sqlite3" in code)}
+    assert others == {"privacy/ledger", "base", "pipelines/datastore"}
 
 
 def test_each_function_and_test_that_the_docs_name_exists():

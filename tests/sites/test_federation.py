@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from table_helpers import SCHEMA, Sitting, stays
+from table_helpers import ACROSS_SITES, SCHEMA, Sitting, allowance, settings_with, stays
 
 from hushtune.base.context import UnstoredRounds
-from hushtune.base.errors import HushtuneError
+from hushtune.base.errors import HushtuneError, Refused
 from hushtune.pipelines.tables import flaim, queries, scaling, splitting
 from hushtune.pipelines.tables.descent import refitted
 from hushtune.pipelines.tables.model import Model
-from hushtune.pipelines.tables.private import counts_of
+from hushtune.pipelines.tables.private import Client, counts_of
 from hushtune.pipelines.tables.schema import schema_from
 from hushtune.privacy.mechanisms.marginals import Belief, errors_of
 from hushtune.sites import messages
@@ -209,3 +209,9 @@ def test_a_split_deals_every_row_once_and_keeps_users_whole(by, skewed):
     assert all(parts) and sum(map(len, parts)) == 2000
     assert sum(len({row[""] for row in part}) for part in parts) == 1000
     assert (np.std([np.mean([row["ill"] == "yes" for row in part]) for part in parts]) > 0.25) == skewed
+
+
+def test_a_site_makes_no_pick_under_a_method_that_has_none():
+    settings = settings_with(ACROSS_SITES | {"marginals.method": "distaim"})
+    with pytest.raises(Refused, match="nothing but its part"):
+        Client(settings, stays(10)).answer({}, allowance(), 1)

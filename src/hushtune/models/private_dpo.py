@@ -49,7 +49,7 @@ class Learner:
         """
         by_length = defaultdict(list)
         for pairs in units:
-            own = [self._tokenized(pair) for pair in pairs]
+            own = [self.tokenized(pair) for pair in pairs]
             longest = max(len(side) for pair in own for side in pair)
             by_length[min(math.ceil(longest / _LENGTH_STEP) * _LENGTH_STEP, self._max_tokens)].append(own)
         for length, group in by_length.items():
@@ -87,7 +87,7 @@ class Learner:
         state = get_peft_model_state_dict(self._model, save_embedding_layers=False)
         return {name: weight.detach().float().cpu().numpy() for name, weight in state.items()}
 
-    def _tokenized(self, pair: Json) -> Pair:
+    def tokenized(self, pair: Json) -> Pair:
         chosen, rejected = (
             exchange_of(self._tokenizer, pair["prompt"], pair[side], self._max_tokens)
             for side in ("chosen", "rejected")

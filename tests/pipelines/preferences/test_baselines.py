@@ -47,7 +47,7 @@ def test_a_units_gradient_is_the_dpo_gradient_of_its_own_pairs_alone(learner):
     np.testing.assert_allclose(both, first + second, atol=1e-6)
 
     learner._hooks.disable_hooks()
-    chosen, rejected = log_likelihoods(learner._model, learner._tokenized(PAIRS[0]), 48)
+    chosen, rejected = log_likelihoods(learner._model, learner.tokenized(PAIRS[0]), 48)
     # The adapter starts at zero, where the loss has the slope -beta / 2.
     expected = torch.autograd.grad(-0.05 * (chosen - rejected), learner._weights)
     np.testing.assert_allclose(alone, torch.cat([part.flatten() for part in expected]), atol=1e-4)

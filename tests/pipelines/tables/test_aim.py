@@ -78,7 +78,8 @@ def test_one_user_moves_no_count_or_error_by_more_than_is_claimed(others, own, s
     model, laws = random_model([(0, 1), (3, 4)], seed, 5), random_model([(n,) for n in range(6)], seed + 1, 5)
     without, with_user = counts([]), counts(own)
     assert all(np.abs(with_user[c] - without[c]).sum() == pytest.approx(1) for c in CLIQUES)
-    one_ways = [laws.marginal((n,)) for n in range(6)]
+    # Not a distribution: the bound must hold whatever it is given.
+    one_ways = [3 * laws.marginal((n,)) for n in range(6)]
     for total, skew in product((4.5, None), ([], one_ways)):
         belief = Belief(model.marginal, total, skew)
         (before, claimed), (after, _) = (errors_of(exact, belief, CLIQUES) for exact in (without, with_user))

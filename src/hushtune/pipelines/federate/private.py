@@ -1,7 +1,8 @@
-"""All that the federate pipeline computes from a site's rows. It runs on the site's machine.
+"""How a site's rows are used in training. It runs on the site's machine.
 
-Under a budget the rows reach the weights only through `noisy_gradient`, and all that is sent comes from the
-weights. A row's examples depend on that row alone, and a unit's gradient on that unit alone.
+Under a budget the rows reach the weights only through `noisy_gradient`. All that is sent comes from the
+weights: see `Client.train`, and `extras` in `client`. The claim assumes that a row's examples depend on that
+row alone, and a unit's gradient on that unit alone: see `examples` and `unit_gradients`.
 """
 
 from collections.abc import Iterator, Sequence

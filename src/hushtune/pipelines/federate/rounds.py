@@ -27,6 +27,8 @@ _MOST_PEERS = 20
 _LARGEST = 1e6
 # The encoder that a site's head was last trained with, kept while the site is left out.
 _FITTING = "fitting encoder"
+# Vaults hold unfinished runs under this name.
+_CHECKPOINT = "standing.safetensors"
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -112,15 +114,13 @@ def _played(
     assert folder is not None
     # Without the checkpoint the rounds are asked for again, and under a budget the sites resend their own.
     with suppress(BadInput, FileNotFoundError):
-        global_state = GlobalState.of(read_arrays(folder / "global_state.safetensors"))
+        global_state = GlobalState.of(read_arrays(folder / _CHECKPOINT))
     tasks = {name: site["task"] for name, site in settings.sites.items()}
     with progress_bar(label, rule.rounds) as advance:
         advance(len(global_state.rounds))
         while len(global_state.rounds) < rule.rounds:
             _play(rule, tasks, trainers, global_state, plan(global_state))
-            write_durably(
-                folder / "global_state.safetensors", arrays_bytes(global_state.arrays()), mode=0o600
-            )
+            write_durably(folder / _CHECKPOINT, arrays_bytes(global_state.arrays()), mode=0o600)
             advance(1)
     return global_state
 

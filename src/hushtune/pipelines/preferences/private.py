@@ -1,7 +1,9 @@
-"""All that the preferences pipeline computes from private pairs. It leaves only through `privacy.mechanisms`.
+"""How the releases use private pairs. They reach a result only through `privacy.mechanisms`.
 
-A function of `rewards` that gets private rows here treats each row, or each unit, apart from all others. The
-rest of `rewards` gets noisy results alone. `inputs` holds the result of each parent stage, by its name.
+The claim assumes that each function that is given private rows here treats a unit apart from all others.
+Those are `pair_features`, `project`, `nearest`, `margins`, `projected_tastes`, `clusters_of_rows`,
+`context_of`, `points_of`, `unit_hashes`, and the learner's `unit_gradients`. The rest of `rewards` gets noisy
+results alone. `inputs` holds the result of each parent stage, by its name.
 """
 
 import math
@@ -228,6 +230,9 @@ def holdout_rates(margins: Floats, shares: Floats, held: Arrays, mechanism: Gaus
 
 def dp_finetune(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
     learner = finetune.learner_for(settings, inputs["models"])
+    # If a pair could raise an error, it must do so whether or not it is sampled.
+    for pair in inputs["ingest"]:
+        learner.tokenized(pair)
     dp_dpo(learner, by_unit(inputs["ingest"]), settings.finetune.l2_clip_norm, noise["dpo_gradient"])
     return dict(learner.adapter())
 

@@ -1,7 +1,9 @@
-"""All that the tables pipeline computes from private rows. It leaves only through `privacy.mechanisms`.
+"""How the tables pipeline's releases use private rows. They reach a result only through `privacy.mechanisms`.
 
-The stages get a snapshot's rows as `inputs["ingest"]`. Reading them, and coding a row into bins, looks at
-that row alone. The exception is the `distaim` baseline, whose trusted coordinator pools exact counts itself.
+The claim assumes that a row's cells, kinds and bins depend on that row alone: see `reading`, `kinds`,
+`coding` and `binning.first_ranges`. A file that `reading` refuses as a whole gives no release. Across
+sites, `sites.site` adds the noise to `Client.total`. The exception is the `distaim` baseline, whose trusted
+coordinator pools exact counts.
 """
 
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ import numpy as np
 
 from hushtune.base import context
 from hushtune.base.arrays import Arrays, Floats
-from hushtune.base.errors import BadInput
+from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json
 from hushtune.base.formats import json_array, json_in
 from hushtune.pipelines.tables import binning, kinds, queries
@@ -147,6 +149,8 @@ class Client:
     def answer(self, query: Arrays, allowance: Allowance, share: float) -> Arrays:
         from hushtune.pipelines.tables.picking import picks_of
 
+        if not self._settings.marginals.method.endswith("flaim"):
+            raise Refused("Under this method, a site sends nothing but its part of a sum.")
         table, asked = NoisyMarginals(self._counts, allowance), queries.Picking.from_arrays(query)
         steps = self._settings.federation.local_steps
         return queries.naming(picks_of(table, self._counts.sizes, asked, self._candidates, steps, share))

@@ -1,8 +1,9 @@
-"""All that the text pipeline computes from private texts. It leaves only through `privacy.mechanisms`.
+"""How the text pipeline's release uses private texts. They reach a result only through `privacy.mechanisms`.
 
 It is top-Q voting (Zou et al., 2025). A text gives 2^-r to the r-th nearest candidate of its own label, for r
-from 0 to Q - 1, and in a second histogram to the r-th furthest. Its embedding and its ranking depend on that
-text and the pool alone. A user's votes are clipped together, to the length of one text's.
+from 0 to Q - 1, and in a second histogram to the r-th furthest. A user's votes are clipped together, to the
+length of one text's. The claim assumes that a text's point and ranking depend on that text and the pool
+alone: see `points` and `ranking`. Across sites, `sites.site` adds the noise to `Client.total`.
 """
 
 import math

@@ -37,8 +37,8 @@ class Gradients:
 
     def noisy(self, weights: Floats, active: Flags, l2_clip_norm: float, mechanism: Gaussian) -> Floats:
         """Uphill, on the `active` rows, shaped as `weights`. A unit's gradients are summed and clipped as one
-        vector, so the sensitivity is `l2_clip_norm`. It is full-batch DP gradient descent (Bassily, Smith
-        and Thakurta, 2014), and costs one of the event's sums."""
+        vector, so the sensitivity is `l2_clip_norm`. It is the step of `dp_sgd` with every unit sampled,
+        and costs one of the event's sums."""
         halves, active = weights.reshape(len(weights), 2, self._rows.shape[1]), active & (self._lengths > 0)
         votes = self._rows, self._lengths, self._scales
 

@@ -40,9 +40,12 @@ def clipped_sums(
 def _clipped_at_once(
     rows: Floats, slots: Integers, units: Integers, n_slots: int, l2_clip_norm: float
 ) -> Floats:
+    rows, is_outside = usable(rows), (slots < 0) | (slots >= n_slots)
+    # Such a row would land in another unit's cell.
+    rows[is_outside], slots = 0, np.where(is_outside, 0, slots)
     # A cell is one unit's rows in one slot.
     cells, cell_of_row = np.unique(units * n_slots + slots, return_inverse=True)
-    cell_sums = sum_by(cell_of_row, usable(rows), len(cells))
+    cell_sums = sum_by(cell_of_row, rows, len(cells))
     return sum_by(cells % n_slots, cell_sums * _shrinkage(cell_sums, cells // n_slots, l2_clip_norm), n_slots)
 
 

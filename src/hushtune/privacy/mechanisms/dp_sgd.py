@@ -27,7 +27,8 @@ def noisy_gradient(
 ) -> Floats:
     """For a network. `gradients_of` gives one vector a unit, which no other unit may affect."""
     sampled = [units[number] for number in mechanism.sample_units(len(units))]
-    return mechanism.add_noise(*clipped_total(gradients_of(sampled), width, l2_clip_norm))
+    gradients = (gradient for _, gradient in zip(sampled, gradients_of(sampled), strict=True))
+    return mechanism.add_noise(*clipped_total(gradients, width, l2_clip_norm))
 
 
 class SampledRows:

@@ -99,8 +99,14 @@ def errors_of(counts: Exact, belief: Belief, cliques: Sequence[Clique]) -> tuple
     That is 1 against a noisy total. A unit moves an exact total too, which makes 2. The skew adds as much.
     """
     total, sensitivity = (float(counts[0,].sum()), 2) if belief.total is None else (belief.total, 1)
-    errors = {c: float(np.abs(counts[c] - total * belief.shares(c).ravel()).sum()) for c in cliques}
+    errors = {c: float(np.abs(counts[c] - total * _within_one(belief.shares(c))).sum()) for c in cliques}
     if not belief.one_ways:
         return errors, sensitivity
-    skews = [np.abs(counts[column,] - total * law).sum() for column, law in enumerate(belief.one_ways)]
+    skews = [
+        np.abs(counts[column,] - total * _within_one(law)).sum() for column, law in enumerate(belief.one_ways)
+    ]
     return {c: error - sum(skews[n] for n in c) / len(c) for c, error in errors.items()}, 2 * sensitivity
+
+
+def _within_one(shares: Floats) -> Floats:
+    return shares.ravel() / max(1.0, np.abs(shares).sum())

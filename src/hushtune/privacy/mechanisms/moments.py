@@ -1,4 +1,5 @@
-"""Noisy symmetric matrices, for DP-PCA (Dwork, Talwar, Thakurta and Zhang, "Analyze Gauss", 2014).
+"""Noisy symmetric matrices, for DP-PCA. The second moment's is that of Dwork, Talwar, Thakurta and Zhang,
+"Analyze Gauss" (2014). The cross moment is our own, and `clipping` gives its bound.
 
 Each costs one of the event's sums, at sensitivity 1. A row must depend on its own unit's records alone.
 There is no centring, and no row count.
