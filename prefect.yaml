@@ -9,8 +9,8 @@ pull: null
 
 deployments:
   - name: weekly
-    entrypoint: flows/preferences.py:preferences
     description: Reruns what has changed. It spends only what someone approved with `hushtune approve`.
+    entrypoint: flows/preferences.py:preferences
     parameters:
       workspace: .
     concurrency_limit: 1
@@ -22,8 +22,8 @@ deployments:
       name: hushtune
 
   - name: weekly-gpu
-    entrypoint: flows/preferences.py:preferences
     description: The same, for a pool whose worker has a GPU. It fails rather than use the CPU.
+    entrypoint: flows/preferences.py:preferences
     parameters:
       workspace: .
     concurrency_limit: 1

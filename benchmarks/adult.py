@@ -6,8 +6,8 @@ and the sampling; the noise is always fresh. --validate tests on a tenth of the 
 
 import argparse
 import random
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from unittest.mock import patch
@@ -15,9 +15,9 @@ from unittest.mock import patch
 import numpy as np
 
 from hushtune.base.arrays import Arrays
-from hushtune.base.context import Context, using
 from hushtune.base.files import Json, random_id
 from hushtune.base.settings import assign, parse_yaml, validate
+from hushtune.engine.jobs import ReleaseJob, SiteJob
 from hushtune.pipelines.tables import budget, flaim, private, quality, splitting, synthesis
 from hushtune.pipelines.tables.coding import encoded
 from hushtune.pipelines.tables.measurements import Findings
@@ -77,19 +77,25 @@ def settings_with(changes: Json, seed: int) -> Settings:
 
 
 def central(settings: Settings, rows: list[Json]) -> Arrays:
-    events, inputs = budget.events(settings), {"ingest": rows}
-    if "schema" in events:
-        inputs["schema"] = spending(events["schema"], Noise(), partial(private.schema, settings, inputs))
-    return spending(events["marginals"], Noise(), partial(private.central, settings, inputs))
+    job = ReleaseJob(settings, {}, {}, rows)
+    if settings.data.schema is None:
+        job.inputs["schema"] = released("schema", private.schema, job)
+    return released("marginals", private.central, job)
 
 
 def federated(settings: Settings, parts: list[list[Json]]) -> Arrays:
-    worker = partial(private.Client, settings)
+    def worker(records: list[Json]) -> private.Client:
+        return private.Client(SiteJob(settings, records))
+
     each = {f"site-{number}": Site(part.copy, worker, {}) for number, part in enumerate(parts)}
     sites = Sites(list(each), InProcess(each), random_id())
-    with using(Context(sites=sites)):
-        release = partial(private.across_sites, settings, {"ingest": sites.identify()})
-        return spending(budget.events(settings)["marginals"], Noise(), release)
+    return released(
+        "marginals", private.across_sites, ReleaseJob(settings, {}, {}, sites.identify(), sites=sites)
+    )
+
+
+def released(stage: str, run: Callable[[ReleaseJob], Arrays], job: ReleaseJob) -> Arrays:
+    return spending(budget.events(job.settings)[stage], Noise(), lambda noise: run(replace(job, noise=noise)))
 
 
 def synthetic(release: Findings, seed: int, count: int | None = None) -> list[Json]:

@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from hushtune.base.cache import Cache
-from hushtune.base.context import Context, UnstoredRounds, using
+from hushtune.base.context import Context, using
 from hushtune.base.files import Json
 from hushtune.base.settings import assign, parse_overrides, validate
+from hushtune.engine.jobs import unstored
 from hushtune.models import hub
 from hushtune.models.replies import Sampling
 from hushtune.pipelines.text import budget, quality
@@ -101,7 +102,7 @@ class Study:
                 voters = Points(*(array[:0] for array in voters))
             allowance = Allowance(budget.events(settings)["votes"][0], Noise())
             voting = Central(voters, settings.votes, allowance)
-            rounds = evolved(settings, generators, self.place, voting, UnstoredRounds(), seed)
+            rounds = evolved(settings, generators, self.place, voting, unstored, seed)
         last, weights = next_batch(settings, generators, rounds, batch, seed)
         written = pool_of(rounds) + last
         texts = list(compress(written, ~strays(self.place(written), latest_tally(rounds))))

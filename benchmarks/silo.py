@@ -16,7 +16,7 @@ from statistics import median
 
 import hushtune
 from hushtune.base.formats import jsonl_lines
-from hushtune.engine import unprotected
+from hushtune.engine import restricted
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.datastore import scoring
 from hushtune.pipelines.datastore.encoding import language_of
@@ -59,7 +59,7 @@ class Study:
 
     @contextmanager
     def store(self) -> Iterator[Store]:
-        with opened(unprotected.folder_of(self.workspace)) as store:
+        with opened(restricted.folder_of(self.workspace)) as store:
             yield store
 
     def perplexities(self, texts: list[str], *rules: Index, tokens: int | None = None) -> str:

@@ -1,4 +1,4 @@
-"""The stages of the federate pipeline. They are differentially private only if privacy.epsilon is set."""
+"""The stages of the federate pipeline. `hushtune upgrade` generates this file."""
 
 from tasks.common import stage_task
 

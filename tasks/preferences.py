@@ -1,4 +1,4 @@
-"""The stages of the preferences pipeline."""
+"""The stages of the preferences pipeline. `hushtune upgrade` generates this file."""
 
 from tasks.common import stage_task
 

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 import hushtune
 from hushtune.base.settings import assign
+from hushtune.engine.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 NAME = "clinic"
@@ -143,3 +144,9 @@ def spent():
 def computed(log):
     """The stages that did work, going by what `hushtune stage` printed."""
     return [line.split()[0] for line in log.splitlines() if line.split()[1:] == ["done"]]
+
+
+def stages_of(root=".", overrides=None):
+    """All of them, on or off, as they are defined."""
+    workspace = Workspace.load(root, overrides)
+    return {stage.name: stage for stage in workspace.pipeline.stages(workspace.settings)}

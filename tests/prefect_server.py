@@ -27,13 +27,15 @@ class Server:
     def last_flow_run(self):
         return self.query("flow_runs", sort="EXPECTED_START_TIME_DESC", limit=1)[0]
 
-    def check_graph(self, pipeline):
+    def check_graph(self, stages, off=()):
         """That the last flow run did no work, and that its tasks waited as the pipeline's stages do."""
-        runs = self.task_runs(self.last_flow_run(), len(pipeline.stages) + 1)
+        runs = self.task_runs(self.last_flow_run(), len(stages) + 1)
         name_of = {run["id"]: name for name, run in runs.items()}
-        for stage in pipeline.stages:
+        for stage in stages.values():
             waited = {name_of[i["id"]] for i in runs[stage.name]["task_inputs"].get("wait_for", [])}
-            assert runs[stage.name]["state_name"] == "Cached" and waited == set(stage.after)
+            assert runs[stage.name]["state_name"] == (
+                "Off" if stage.name in off else "Cached"
+            ) and waited == set(stage.after)
 
     def task_runs(self, flow_run, count):
         """By name. The server records them a moment after the flow has ended."""

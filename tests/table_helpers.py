@@ -2,7 +2,6 @@
 
 import csv
 import random
-from functools import partial
 
 import numpy as np
 from helpers import NAME, Site
@@ -10,6 +9,7 @@ from helpers import NAME, Site
 import hushtune
 from hushtune.base.formats import read_arrays
 from hushtune.base.settings import assign, validate
+from hushtune.engine.jobs import SiteJob
 from hushtune.pipelines.tables import private
 from hushtune.pipelines.tables.measurements import Findings
 from hushtune.pipelines.tables.settings import Settings
@@ -99,7 +99,10 @@ class Sitting:
 
     def restart(self):
         self._starts += 1
-        worker = partial(private.Client, self.settings)
+
+        def worker(records):
+            return private.Client(SiteJob(self.settings, records))
+
         self.sites = {
             name: LocalSite(rows.copy, worker, self.stores[name], noise=seeded([self._starts, number]))
             for number, (name, rows) in enumerate(self.parts.items())

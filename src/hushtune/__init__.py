@@ -9,38 +9,32 @@ telemetry.switch_off()
 
 if TYPE_CHECKING:
     from hushtune.api import (
-        Answer,
-        Budget,
-        Change,
-        Credit,
-        Listed,
-        Plan,
-        Predictions,
-        Score,
-        StageResult,
-        add_documents,
         approve,
-        ask,
         audit,
         benchmark,
         check,
         export,
         highlights,
         init,
-        list_documents,
         open_budget,
         plan,
-        predict,
         raise_budget,
         reconcile_budget,
         record_in_dvc,
-        remove_documents,
         revoke_approvals,
         run,
         run_stage,
         score,
         show_budget,
+        upgrade,
     )
+    from hushtune.engine.preview import Plan
+    from hushtune.engine.stage import StageResult
+    from hushtune.pipelines.datastore.api import add_documents, ask, list_documents, remove_documents
+    from hushtune.pipelines.datastore.results import Answer, Change, Credit, Listed
+    from hushtune.pipelines.federate.api import Predictions, predict
+    from hushtune.pipelines.preferences.rewards.agreement import Score
+    from hushtune.privacy.ledger.accounts import Budget
 
 __all__ = [
     "Answer",
@@ -77,6 +71,7 @@ __all__ = [
     "run_stage",
     "score",
     "show_budget",
+    "upgrade",
 ]
 
 
@@ -89,5 +84,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'hushtune' has no attribute {name!r}")
     from hushtune import api
+    from hushtune.pipelines.datastore import api as datastore
+    from hushtune.pipelines.datastore import results
+    from hushtune.pipelines.federate import api as federate
 
-    return getattr(api, name)
+    return next(getattr(home, name) for home in (api, datastore, results, federate) if hasattr(home, name))

@@ -5,41 +5,34 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hushtune.base.context import OnProgress
 from hushtune.base.errors import BadInput
-from hushtune.engine import runner, scaffold, site_budget, unprotected, versioning
-from hushtune.engine.plans import Plan as Plan
-from hushtune.engine.plans import make_plan
+from hushtune.engine import restricted, runner, site_budget, versioning
 from hushtune.engine.preflight import exposure
 from hushtune.engine.preflight.waivers import Allowed
+from hushtune.engine.preview import Plan, preview
 from hushtune.engine.registry import PIPELINES, pipeline_named
-from hushtune.engine.stage import StageResult as StageResult
-from hushtune.engine.stage import imported
+from hushtune.engine.reports.markdown import budget_page
+from hushtune.engine.stage import ReleaseStage, StageResult
 from hushtune.engine.workspace import Workspace
+from hushtune.operations import migrations, scaffold
+from hushtune.operations import upgrade as upgrading
 from hushtune.operations.inspection import Given
-from hushtune.pipelines.datastore.api import add_documents as add_documents
-from hushtune.pipelines.datastore.api import ask as ask
-from hushtune.pipelines.datastore.api import list_documents as list_documents
-from hushtune.pipelines.datastore.api import remove_documents as remove_documents
-from hushtune.pipelines.datastore.results import Answer as Answer
-from hushtune.pipelines.datastore.results import Change as Change
-from hushtune.pipelines.datastore.results import Credit as Credit
-from hushtune.pipelines.datastore.results import Listed as Listed
-from hushtune.pipelines.federate.api import Predictions as Predictions
-from hushtune.pipelines.federate.api import predict as predict
-from hushtune.pipelines.preferences.rewards.agreement import Score as Score
+from hushtune.pipelines.preferences.benchmark import sweep
+from hushtune.pipelines.preferences.export import export_pairs
+from hushtune.pipelines.preferences.rewards.agreement import Score
+from hushtune.pipelines.preferences.rewards.evaluation import score_file
+from hushtune.pipelines.preferences.settings import Embed
+from hushtune.privacy import audit as empirical
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.vault import create_vault
 from hushtune.privacy.ledger import accounts, amendments, reconciliation
-from hushtune.privacy.ledger.accounts import Budget as Budget
+from hushtune.privacy.ledger.accounts import Budget
+from hushtune.privacy.noise import Noise
 from hushtune.readers.layouts.mapping import checked_columns
 from hushtune.readers.sources import FileOrFrame, located
-
-if TYPE_CHECKING:
-    from hushtune.pipelines.preferences.benchmark.sweep import Point
-    from hushtune.privacy.audit import Finding
 
 PathName = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | None
@@ -48,6 +41,14 @@ Overrides = Mapping[str, Any] | None
 def init(folder: PathName, *, pipeline: str = "preferences", profile: str = "laptop") -> Path:
     """Writes a workspace with a sample, and sets up Git and DVC. It overwrites nothing."""
     return scaffold.create(Path(folder).resolve(), pipeline_named(pipeline), profile)
+
+
+def upgrade(workspace: PathName = ".") -> list[Path]:
+    """Brings `dvc.yaml`, the flow, the tasks and the keys of `params.yaml` up to date. It spends nothing.
+
+    Returns the files that it wrote. Those under .hushtune/replaced are copies of what it replaced.
+    """
+    return upgrading.upgrade(migrations.load(workspace))
 
 
 def open_budget(
@@ -60,7 +61,7 @@ def open_budget(
     accounts.check_terms(name, epsilon, delta, unit or "record")
     is_asked_for, unit = unit is not None, unit or _unit_for(name, workspace)
     create_vault()
-    if unprotected.folders_of(name):
+    if restricted.folders_of(name):
         warnings.warn(
             f"{name} has been used with no differential privacy, and a budget does not cover what came out "
             f"then. That use is refused from now on. To delete what it stored: hushtune vault purge {name}",
@@ -103,7 +104,7 @@ def reconcile_budget(workspace: PathName = ".") -> Budget:
 
 def plan(workspace: PathName = ".", *, overrides: Overrides = None, refresh: bool = False) -> Plan:
     """What is cached, what would run and what it would cost. It spends nothing."""
-    return make_plan(Workspace.load(workspace, overrides), refresh)
+    return preview(migrations.load(workspace, overrides), refresh)
 
 
 def approve(
@@ -118,9 +119,8 @@ def approve(
 
     `allow` waives checks of the preflight, by name. The ledger logs it with `reason`, which is published.
     """
-    loaded = Workspace.load(workspace, overrides)
-    runner.approve(loaded, refresh, Allowed.of(allow, reason))
-    return make_plan(loaded, is_cleared=True)
+    loaded = migrations.load(workspace, overrides)
+    return preview(loaded, approved=runner.approve(loaded, refresh, Allowed.of(allow, reason)))
 
 
 def run(
@@ -137,7 +137,7 @@ def run(
 
     `allow` and `reason` are as for `approve`.
     """
-    loaded, results = Workspace.load(workspace, overrides), []
+    loaded, results = migrations.load(workspace, overrides), []
 
     def collect(result: StageResult) -> None:
         results.append(result)
@@ -156,13 +156,16 @@ def run_stage(stage: str, workspace: PathName = ".", *, on_progress: OnProgress 
 
     `on_progress` hears a label, the count that is done and the total, from public stages only.
     """
-    return runner.run_stage(Workspace.load(workspace), stage, on_progress)
+    return runner.run_stage(migrations.load(workspace), stage, on_progress)
 
 
 def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
     """Markdown pages, by name, on what a finished stage made. They are public."""
     loaded = Workspace.load(workspace)
-    return dict(imported(loaded.pipeline.highlights)(stage, loaded)) if loaded.pipeline.highlights else {}
+    paying = [each.name for each in loaded.stages.of(ReleaseStage) if not each.switch]
+    if [stage] == paying[-1:] and (budget := loaded.pin().get("budget")):
+        return {"budget": budget_page(loaded.settings.data.name, budget)}
+    return loaded.pipeline.highlights(stage, loaded)
 
 
 def record_in_dvc(workspace: PathName = ".") -> tuple[str, ...]:
@@ -190,8 +193,6 @@ def score(
 ) -> Score:
     """The released rewards, and the synthetic pairs if they are made, against labelled pairs. It spends
     nothing, and stores nothing."""
-    from hushtune.pipelines.preferences.rewards.evaluation import score_file
-
     loaded = _of_preferences("score", workspace, overrides)
     return score_file(loaded.given(file, encoding), loaded)
 
@@ -203,8 +204,6 @@ def export(
 
     `formats` are among trl, trl-conversational, openai and csv; the default is all. It spends nothing.
     """
-    from hushtune.pipelines.preferences.export import export_pairs
-
     return export_pairs(_of_preferences("export", workspace, overrides), Path(folder), formats)
 
 
@@ -218,36 +217,28 @@ def benchmark(
     model: str | None = None,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
-) -> list["Point"]:
+) -> list[sweep.Point]:
     """Cross-validated agreement across epsilons, recipes and ablations. `public` declares that the file is:
     the figures are exact, and nothing is charged. `user_column` makes the user the unit."""
-    from hushtune.pipelines.preferences.benchmark import sweep
-    from hushtune.pipelines.preferences.settings import Embed
-
     if not public:
         raise BadInput("A benchmark's figures are not private. If the file is public, say so with --public.")
     source, mapping = located(file, encoding=encoding), checked_columns(columns, "columns")
     return sweep.benchmark(source, user_column, group_column, draws, model or Embed().model, mapping)
 
 
-def audit(*, trials: int = 15_000) -> list["Finding"]:
+def audit(*, trials: int = 15_000) -> list[empirical.Finding]:
     """Tests every pipeline's releases on made-up data. It touches no vault, and spends nothing."""
-    from hushtune.privacy import audit as empirical
-    from hushtune.privacy.noise import Noise
-
     if trials < 100:
         raise BadInput("An audit needs at least 100 trials.")
-    makers = filter(None, (pipeline_named(name).experiments for name in PIPELINES))
-    experiments = [experiment for maker in makers for experiment in imported(maker)()]
+    experiments = [experiment for name in PIPELINES for experiment in pipeline_named(name).experiments()]
     return [empirical.audit(experiment, trials, Noise()) for experiment in experiments]
 
 
 def _of_preferences(command: str, workspace: PathName, overrides: Overrides) -> Workspace:
-    loaded = Workspace.load(workspace, overrides)
+    loaded = migrations.load(workspace, overrides)
     if (name := loaded.pipeline.name) != "preferences":
-        folder = loaded.pipeline.results
         raise BadInput(
-            f"{command} is for preference pairs. The {name} pipeline has all its results in {folder}/."
+            f"{command} is for preference pairs. The {name} pipeline has its results in {loaded.results}/."
         )
     return loaded
 
@@ -268,7 +259,7 @@ def _unit_for(name: str, workspace: PathName) -> str:
     if account:
         return account.unit
     if (sample_of := name.removeprefix("sample-")) != name and sample_of in PIPELINES:
-        return pipeline_named(sample_of).sample_unit
+        return pipeline_named(sample_of).sample.unit
     raise BadInput(
         f"A budget protects each user or each record, and for {name} {problem}. Set data.name and "
         "privacy.unit first, or add --unit user or --unit record."

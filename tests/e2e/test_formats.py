@@ -12,10 +12,10 @@ from helpers import NAME, ROOT, SMALL, Site, computed, spent
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.engine import billing
 from hushtune.engine.account import account_for
 from hushtune.engine.choosing import choose
-from hushtune.engine.workspace import Workspace
+from hushtune.engine.plan import RunPlan
+from hushtune.operations import migrations
 
 FORMATS = ROOT / "tests/formats"
 KEYS = {
@@ -59,8 +59,8 @@ def test_no_stored_ledger_is_left_out():
 
 @of(*KEYS)
 def test_the_keys_are_those_that_were_paid_for(stored, name):
-    account = account_for(workspace := Workspace.load("."))
-    needed = billing.needed_releases(workspace, account, choose(workspace, account))
+    account = account_for(workspace := migrations.load("."))
+    needed = RunPlan(workspace, account, choose(workspace, account)).releases
     assert {stage: release.key[:16] for stage, release in needed.items()} == KEYS[name]
 
 
@@ -157,7 +157,7 @@ def test_a_workspace_with_the_first_dvc_yaml_runs_on_and_can_change_recipe(finis
     finished.set({"reward.steps": 40})
     assert hushtune.run(until="reward", spend=True)[2].epsilon_charged == 2
     (note,) = hushtune.run_stage("ingest").notes
-    assert hushtune.record_in_dvc() == () and note.count("pairs.cluster") == 1 and "reward." not in note
+    assert hushtune.record_in_dvc() == () and "hushtune upgrade" in note
     finished.set({"reward.recipe": "tuned"})
-    assert "dvc.yaml does not list tuned.steps" in finished.sh("dvc", "repro", "reward")
+    assert "hushtune upgrade" in finished.sh("dvc", "repro", "reward")
     assert finished.json("out/releases/pca.json")["mechanism"] == "preferences.pca-raters/1" and spent() == 4

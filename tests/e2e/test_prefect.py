@@ -3,9 +3,7 @@
 import json
 
 import pytest
-from helpers import BASELINES, RELEASES, STAGES, votes, write_jsonl
-
-from hushtune.pipelines.preferences.pipeline import PIPELINE
+from helpers import BASELINES, RELEASES, STAGES, stages_of, votes, write_jsonl
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
@@ -19,7 +17,7 @@ def states(task_runs):
 def test_the_flow_after_dvc_is_all_cached_and_has_the_pipelines_graph(finished, prefect):
     before = finished.releases(), finished.budget()
     finished.sh("python", "flows/preferences.py")
-    runs = prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1)
+    runs = prefect.task_runs(prefect.last_flow_run(), len(stages_of()) + 1)
     assert states(runs) == dict.fromkeys(STAGES, "Cached") | dict.fromkeys(BASELINES, "Off")
     assert (finished.releases(), finished.budget()) == before
     assert finished.sh("git", "status", "--porcelain") == ""
@@ -34,7 +32,7 @@ def test_the_flow_after_dvc_is_all_cached_and_has_the_pipelines_graph(finished, 
         name: {name_of[i["id"]] for i in runs[name]["task_inputs"].get("wait_for", [])}
         for name in states(runs)
     }
-    assert edges == {stage.name: set(stage.after) for stage in PIPELINE.stages}
+    assert edges == {stage.name: set(stage.after) for stage in stages_of().values()}
 
 
 def test_the_flow_honours_an_approval_and_leaves_dvc_nothing_to_do(finished, prefect):
@@ -45,7 +43,7 @@ def test_the_flow_honours_an_approval_and_leaves_dvc_nothing_to_do(finished, pre
 
     finished.sh("hushtune", "approve")
     finished.sh(*FLOW)
-    ran = states(prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1))
+    ran = states(prefect.task_runs(prefect.last_flow_run(), len(stages_of()) + 1))
     assert [ran[stage] for stage in ("embed", *RELEASES, "candidates")] == [
         "Cached",
         *["Completed"] * 3,

@@ -106,7 +106,7 @@ def test_under_dvc_a_later_stages_bad_input_stops_the_charge(site, command, no_n
     [
         ("stage rewards", "Did you mean reward?"),
         ("run --until pair", "Did you mean pairs?"),
-        ("run --s", "unrecognized"),
+        ("run --s", "No such option"),
         ("stage align", "hushtune run --until pairs"),
         ("budget open x --epsilon nan --delta 1e-5", "epsilon"),
         ("budget open x --epsilon 1 --delta 0", "delta"),

@@ -14,17 +14,15 @@ from ruamel.yaml import YAML
 import hushtune
 from hushtune.base import extras
 from hushtune.base.settings import keys_of, restricted, value_of
-from hushtune.engine import scaffold
+from hushtune.engine import dvc_file, templates
 from hushtune.engine.receipts import stage_key
 from hushtune.engine.registry import PIPELINES, pipeline_named
-from hushtune.engine.stage import Kind
+from hushtune.engine.stage import PrivateStage, PublicStage
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.preferences.pipeline import PIPELINE
 from hushtune.pipelines.preferences.settings import Settings
 
 DVC_STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 KEYS = keys_of(Settings)
-each_stage = pytest.mark.parametrize("name", [stage.name for stage in PIPELINE.stages])
 ALL_ON = {"control.enabled": True, "finetune.epsilon": 1, "data.holdout": 0.1, "pairs.cluster": 0}
 ALL_ON |= {"data.columns.prompt": "ask", "data.prompt_column": "ask"}
 VARIANTS = [
@@ -32,11 +30,35 @@ VARIANTS = [
     for changes in ({}, {"privacy.unit": "record"}, {"reward.recipe": "paper"})
 ]
 # Settings that choose a stage's function.
-SELECTORS = {"embed": {"reward.recipe"}, "pca": {"data.user_column", "data.rater_column", "cluster.count"}}
+BY_RATERS = {"reward.recipe", "data.rater_column", "cluster.count"}
+SELECTORS = {"ingest": {"reward.recipe"}, "embed": {"reward.recipe"}, "pca": BY_RATERS, "cluster": BY_RATERS}
+STAGES = VARIANTS[0].stages
+each_stage = pytest.mark.parametrize("name", [stage.name for stage in STAGES])
+
+
+def copies_of(pipeline):
+    return templates.data_of(pipeline) | templates.code_of(pipeline)
+
+
+def test_the_repositorys_files_are_those_that_the_stages_generate():
+    """To bring them up to date: hushtune upgrade"""
+    texts = {"dvc.yaml": dvc_file.text_for(Workspace.load(ROOT))}
+    for name in reversed(PIPELINES):
+        texts |= templates.rendered(pipeline_named(name))
+    assert texts == {name: (ROOT / name).read_text() for name in texts}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_loading_a_pipeline_imports_no_heavy_library(name):
+    program = f"import sys, hushtune.api, hushtune.pipelines.{name}.pipeline; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout
+    assert not {"torch", "numba", "jax", "sklearn", "faiss", "scipy.stats"} & set(loaded.split())
 
 
 def test_dvc_has_the_same_stages():
-    assert list(DVC_STAGES) == [stage.name for stage in PIPELINE.stages]
+    assert list(DVC_STAGES) == [stage.name for stage in STAGES]
 
 
 def in_dvc(stage, names):
@@ -46,14 +68,14 @@ def in_dvc(stage, names):
 
 @each_stage
 def test_dvc_restates_the_stage(name):
-    stage, stated = PIPELINE.stage(name), DVC_STAGES[name]
+    stage, stated = STAGES[name], DVC_STAGES[name]
     assert stated["cmd"] == f"hushtune stage {stage.name}"
     assert stated.get("always_changed", False) == (stage.name == "ingest")
     params = {key for key in KEYS for name in stated["params"] if name in (key, key.partition(".")[0])}
-    assert params == SELECTORS.get(name, set()).union(*(w.pipeline.stage(name).reads for w in VARIANTS))
-    deps = {name for parent in PIPELINE.parents(stage) for name in in_dvc(parent, parent.products)}
+    assert params == SELECTORS.get(name, set()).union(*(w.stages[name].reads for w in VARIANTS))
+    deps = {name for parent in STAGES.parents(stage) for name in in_dvc(parent, parent.products)}
     deps |= {f"${{{key}}}" for key in stage.files if key != "data.public_test"}
-    assert set(stated.get("deps", [])) == deps | ({"hushtune.lock"} if stage.states_budget else set())
+    assert set(stated.get("deps", [])) == deps | ({"hushtune.lock"} if stage.name == "report" else set())
     names = in_dvc(stage, [*stage.outputs, stage.receipt])
     assert stated["outs"] == [{name: {"persist": True}} for name in names]
 
@@ -68,7 +90,7 @@ def with_value(section, key, value):
 @each_stage
 @pytest.mark.parametrize("workspace", VARIANTS, ids=["raters", "records", "paper"])
 def test_a_key_follows_exactly_the_settings_that_the_stage_can_read(name, workspace):
-    stage = workspace.pipeline.stage(name)
+    stage = workspace.stages[name]
     view, before = restricted(workspace.settings, stage.reads), stage_key(workspace, stage)
     for key in KEYS:
         changed = replace(workspace, settings=with_value(workspace.settings, key, "other"))
@@ -79,12 +101,12 @@ def test_a_key_follows_exactly_the_settings_that_the_stage_can_read(name, worksp
 
 
 def test_public_stages_are_handed_nothing_private():
-    for stage in PIPELINE.of_kind(Kind.PUBLIC):
+    for stage in STAGES.of(PublicStage):
         assert "data.private" not in stage.reads
-        assert all(parent.kind is not Kind.PRIVATE for parent in PIPELINE.parents(stage))
-    assert PIPELINE.stage("candidates").after == ()
-    assert [stage.name for stage in PIPELINE.until("control")] == ["candidates", "control"]
-    assert "reward" not in PIPELINE.stage("judge").after
+        assert all(not isinstance(parent, PrivateStage) for parent in STAGES.parents(stage))
+    assert STAGES["candidates"].after == ()
+    assert [stage.name for stage in STAGES.until("control")] == ["candidates", "control"]
+    assert "reward" not in STAGES["judge"].after
 
 
 def test_params_yaml_shows_every_setting_at_its_default():
@@ -128,7 +150,7 @@ def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
     zipfile.ZipFile(tmp_path / build_wheel(str(tmp_path))).extractall(tmp_path / "site")
     package = tmp_path / "site/hushtune"
     carried = {str(p.relative_to(package / "template")) for p in package.glob("template/**/*") if p.is_file()}
-    sources = [path for name in PIPELINES for path in scaffold.files_of(pipeline_named(name)).values()]
+    sources = [path for name in PIPELINES for path in copies_of(pipeline_named(name)).values()]
     assert carried == {
         str(path.relative_to(ROOT)) for path in sources if "src" not in path.relative_to(ROOT).parts
     }
@@ -138,8 +160,8 @@ def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
     beside = ("report/report.html.jinja", "card.md.jinja", "server.yaml", "../../py.typed")
     assert all((package / "pipelines/preferences" / name).exists() for name in beside)
     assert list(package.parent.glob("hushtune-*.dist-info/licenses/LICENSE"))
-    monkeypatch.setattr(scaffold, "_PACKAGE", package)
-    sources = [path for name in PIPELINES for path in scaffold.files_of(pipeline_named(name)).values()]
+    monkeypatch.setattr(templates, "PACKAGE", package)
+    sources = [path for name in PIPELINES for path in copies_of(pipeline_named(name)).values()]
     assert all(path.is_file() and path.is_relative_to(package) for path in sources)
 
 
@@ -158,7 +180,7 @@ def test_every_dependency_is_pinned():
 def test_a_cached_stage_imports_no_heavy_library(finished):
     program = (
         "import sys, hushtune\n"
-        f"assert all(hushtune.run_stage(name).cached for name in {[s.name for s in PIPELINE.stages]})\n"
+        f"assert all(hushtune.run_stage(name).cached for name in {[s.name for s in STAGES]})\n"
         "print({'torch', 'prefect', 'dvc', 'flows', 'tasks'} & set(sys.modules))"
     )
     assert finished.sh(sys.executable, "-c", program).strip() == "set()"

@@ -213,7 +213,7 @@ def test_the_ledger_keeps_the_cap_even_without_the_vaults_lock(approved):
 def test_a_mechanism_that_skips_its_noise_releases_nothing(approved, command, monkeypatch):
     monkeypatch.setattr(
         "hushtune.pipelines.preferences.private.pca_raters",
-        lambda settings, inputs, noise: inputs["embed"],
+        lambda job: job.inputs["embed"],
     )
     command("stage", "pca", status=1)
     assert not exported(approved) and not list(approved.vault.rglob("releases/*"))

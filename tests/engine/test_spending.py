@@ -9,6 +9,7 @@ import pytest
 from helpers import NAME, RELEASES, computed, spent, votes, write_jsonl
 
 import hushtune
+from hushtune.engine.plan import RunPlan
 
 TO_REWARD = ("run", "--until", "reward")
 
@@ -210,3 +211,12 @@ def test_the_vault_is_closed_to_others_and_outside_git(site, command, monkeypatc
         "budget", "open", "x", "--epsilon", "1", "--delta", "1e-6", status=2
     )
     assert not Path("private/vault").exists()
+
+
+def test_a_run_derives_its_plan_once(site, monkeypatch):
+    described, describe = [], RunPlan._describe
+    monkeypatch.setattr(
+        RunPlan, "_describe", lambda *given: described.append(given[1].name) or describe(*given)
+    )
+    hushtune.run(until="reward", spend=True)
+    assert described == RELEASES and spent() == 2

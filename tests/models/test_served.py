@@ -13,7 +13,6 @@ from prefect_server import free_port, wait_for
 from hushtune.base import context
 from hushtune.base.formats import read_parquet
 from hushtune.base.processes import is_listening, started
-from hushtune.models import endpoints
 from hushtune.models.replies import Sampling
 from hushtune.models.served import ServedWriter
 from hushtune.readers.layouts.prompts import read_prompts
@@ -31,7 +30,7 @@ def reply(*choices):
 
 @pytest.fixture
 def api(monkeypatch):
-    monkeypatch.setattr(endpoints, "_FIRST_WAIT", 0.001)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
     monkeypatch.setenv("HUSHTUNE_GENERATOR_API_KEY", KEY)
     with mock_judge() as server:
         yield server
@@ -103,7 +102,7 @@ def test_retry_after_is_honoured(api, header):
 
 
 def test_an_outage_is_tried_again_after_ever_longer_waits(api, monkeypatch):
-    monkeypatch.setattr(endpoints, "_FIRST_WAIT", 0.05)
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.08)
     times = []
     api.answer = lambda _: (
         times.append(time.monotonic()) or ((503, {}, {}) if len(times) < 5 else reply(*"abc"))
@@ -113,19 +112,19 @@ def test_an_outage_is_tried_again_after_ever_longer_waits(api, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("status", "error", "exit_status", "cause"),
+    ("status", "error", "exit_status", "cause", "tries"),
     [
-        (401, {"message": f"Wrong key {KEY}"}, 2, "HTTP 401"),
-        (429, {"code": "insufficient_quota"}, 1, "quota"),
+        (401, {"message": f"Wrong key {KEY}"}, 2, "HTTP 401", 1),
+        (429, {"code": "insufficient_quota"}, 1, "quota", 6),
     ],
 )
-def test_a_bad_key_or_a_spent_quota_is_not_tried_again_and_what_was_paid_for_is_kept(
-    served, api, command, status, error, exit_status, cause
+def test_a_bad_key_or_a_spent_quota_stops_the_stage_and_what_was_paid_for_is_kept(
+    served, api, command, status, error, exit_status, cause, tries
 ):
     served.set({"compute.requests": 1})
     api.answer = lambda _: reply(*"abc") if len(api.requests) == 1 else (status, {"error": error}, {})
     said = command("stage", "candidates", status=exit_status)
-    assert cause in said and KEY not in said and len(api.requests) == 2
+    assert cause in said and KEY not in said and len(api.requests) == 1 + tries
     api.answer = lambda _: reply(*"xyz")
     assert "30 prompt tokens and 9 completion tokens, in 3 requests" in command("stage", "candidates")
     assert sorted(map("".join, candidates(served).values())) == ["abc", "xyz", "xyz", "xyz"]

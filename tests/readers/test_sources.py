@@ -157,7 +157,8 @@ def test_an_unchanged_file_is_not_parsed_again_and_a_changed_one_is(finished, co
     command("stage", "ingest")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "hushtune.pipelines.preferences.private.ingest", lambda *given: pytest.fail("it was parsed")
+            "hushtune.pipelines.preferences.private.protected_pairs",
+            lambda *given: pytest.fail("it was parsed"),
         )
         assert "spent epsilon 0." in command("run")
     before = finished.private.stat()
@@ -237,7 +238,9 @@ def test_a_run_names_neither_a_shard_nor_a_column(site, command):
 def test_prompts_in_shards_are_followed(site, command):
     write_jsonl(site.root / "data/p/0.jsonl", [{"ask": "Say hello."}, {"ask": "Name a fruit."}])
     site.set({"data.prompts": "data/p/*.jsonl", "data.prompt_column": "ask"})
-    assert "DVC cannot depend on data.prompts" in command("run", "--until", "ingest")
+    assert "hushtune upgrade" in command("run", "--until", "ingest")
+    assert "dvc.yaml" in command("upgrade") and "upgrade" not in command("run", "--until", "ingest")
+    assert "candidates" in site.sh("dvc", "repro", "--dry", "candidates")
     assert [command("stage", "candidates").split()[1] for _ in range(2)] == ["done", "cached"]
     write_jsonl(site.root / "data/p/1.jsonl", [{"ask": "Describe rain."}])
     assert command("stage", "candidates").split()[1] == "done"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from table_helpers import ACROSS_SITES, SCHEMA, Sitting, allowance, settings_with, stays
 
-from hushtune.base.context import UnstoredRounds
 from hushtune.base.errors import HushtuneError, Refused
+from hushtune.engine.jobs import SiteJob, unstored
 from hushtune.pipelines.tables import flaim, queries, scaling, splitting
 from hushtune.pipelines.tables.descent import refitted
 from hushtune.pipelines.tables.model import Model
@@ -153,11 +153,9 @@ def test_the_run_stops_when_nobody_answers_or_the_first_sum_fails():
     ):
         group.is_lost = is_lost
         with pytest.raises(HushtuneError, match=why):
-            flaim.run(group.settings, group.begin(), UnstoredRounds())
+            flaim.run(group.settings, group.begin(), unstored)
     group.is_lost = lambda name, request: False
-    assert not any(
-        found.facts["lost_sums"] for found in flaim.run(group.settings, group.begin(), UnstoredRounds())
-    )
+    assert not any(found.facts["lost_sums"] for found in flaim.run(group.settings, group.begin(), unstored))
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.floats(0.01, 1), st.sampled_from(list(flaim.VARIANTS)))
@@ -177,7 +175,7 @@ def test_no_schedule_asks_a_site_for_more_than_it_has(sites, rounds, rate, metho
 def test_flaim_finds_the_relation_and_charges_every_step(method, steps, measured_by):
     changes = {"federation.local_steps": steps, "federation.measured_by": measured_by, "federation.rate": 0.5}
     group = sitting(4, {**changes, "marginals.method": method, "federation.rounds": 4}, rows=800)
-    rounds = flaim.run(group.settings, group.begin(1), UnstoredRounds())
+    rounds = flaim.run(group.settings, group.begin(1), unstored)
     assert not any(found.facts["dropped"] for found in rounds)
     assert max(map(spent_by, group.stores.values())) == pytest.approx(1)
     picks = [
@@ -214,4 +212,4 @@ def test_a_split_deals_every_row_once_and_keeps_users_whole(by, skewed):
 def test_a_site_makes_no_pick_under_a_method_that_has_none():
     settings = settings_with(ACROSS_SITES | {"marginals.method": "distaim"})
     with pytest.raises(Refused, match="nothing but its part"):
-        Client(settings, stays(10)).answer({}, allowance(), 1)
+        Client(SiteJob(settings, stays(10))).answer({}, allowance(), 1)

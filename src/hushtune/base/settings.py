@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import io
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json
+from hushtune.base.files import Json, write_durably
 
 _LONGEST_SHOWN = 80
 
@@ -41,6 +42,21 @@ def read_params(path: Path, overrides: Mapping[str, Any]) -> Json:
     for key, value in overrides.items():
         assign(params, key, copy.deepcopy(value))
     return params
+
+
+def edit_params(path: Path, changes: Mapping[str, Any]) -> None:
+    """It keeps the file's comments."""
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 4096
+    yaml.indent(sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    params = yaml.load(path.read_text("utf-8"))
+    for key, value in changes.items():
+        assign(params, key, value)
+    yaml.dump(params, text := io.StringIO())
+    write_durably(path.resolve(), text.getvalue().encode())
 
 
 def shown(value: Any) -> str:
@@ -149,7 +165,7 @@ def keys_of(schema: type[Section]) -> list[str]:
     return keys
 
 
-def value_of(settings: Section, key: str) -> Any:
+def value_of(settings: Section | Json, key: str) -> Any:
     value: Any = settings
     for part in key.split("."):
         if isinstance(value, dict):
@@ -164,7 +180,7 @@ def default_of(settings: Section, key: str) -> Any:
     return type(value_of(settings, section) if section else settings).model_fields[leaf].default
 
 
-def values_of(settings: Section, keys: Iterable[str]) -> Json:
+def values_of(settings: Section | Json, keys: Iterable[str]) -> Json:
     return {key: value_of(settings, key) for key in keys}
 
 

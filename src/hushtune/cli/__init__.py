@@ -1,27 +1,35 @@
-"""The `hushtune` command, and its exit status."""
+"""The `hushtune` command, and its exit status. No module here imports anything slow, so --help is instant."""
 
 import os
-import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
 
+import click
+
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.terminal import warn
-from hushtune.cli.arguments import parser
+from hushtune.cli import budget, datastore, files, running, vault  # noqa: F401 (they add their commands)
+from hushtune.cli.options import commands
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        arguments = parser().parse_args(argv)
         if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
             raise BadInput("hushtune calls accelerate launch itself. Run it alone, and set compute.devices.")
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *where, **more: warn(
-                f"Warning: {' '.join(str(message).split())}"
+            warnings.showwarning = lambda text, *where, **more: warn(
+                f"Warning: {' '.join(str(text).split())}"
             )
-            pkgutil.resolve_name(f"hushtune.{arguments.handler}")(arguments)
+            with commands.make_context("hushtune", list(sys.argv[1:] if argv is None else argv)) as context:
+                commands.invoke(context)
         sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "hushtune"
+        warn(f"hushtune: {' '.join(error.format_message().split())} See: {command} --help")
+        return BadInput.exit_status
     except HushtuneError as error:
         warn(f"hushtune: {error}")
         return error.exit_status

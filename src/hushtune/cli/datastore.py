@@ -1,72 +1,85 @@
-"""What `hushtune datastore` prints around the pipeline's `api`."""
+"""The subcommands of `hushtune datastore`."""
 
-import json
 import textwrap
-from argparse import Namespace
-from dataclasses import asdict
+from typing import Any
 
-from hushtune.base.settings import parse_overrides
-from hushtune.base.terminal import say, table
-from hushtune.pipelines.datastore import api
-from hushtune.pipelines.datastore.results import Change, Credit
-from hushtune.pipelines.datastore.settings import NOTICE
+from click import argument, option
+
+import hushtune
+from hushtune.base.terminal import table
+from hushtune.cli.options import ENCODING, JSON, SET, commands, show
 
 
-def ask(arguments: Namespace) -> None:
-    labels = [label.partition("=") for label in arguments.label]
-    answer = api.ask(
-        arguments.prompt,
-        labels={name: words.split(",") if equals else [] for name, equals, words in labels},
-        overrides=parse_overrides(arguments.set),
-        **{name: getattr(arguments, name) for name in ("method", "max_tokens", "temperature", "neutral")},
+@commands.group()
+def datastore() -> None:
+    """Ask a datastore, or change its documents (no differential privacy)."""
+
+
+@datastore.command()
+@argument("prompt", metavar="TEXT")
+@SET
+@JSON
+@option("--method", default="knn", help="knn, context, or none: the model alone.")
+@option("--max-tokens", default=40)
+@option("--temperature", default=0.0, help="0 takes the likeliest token.")
+@option("--label", multiple=True, metavar="NAME[=WORD,...]", help="Classify among these; repeatable.")
+@option("--neutral", help="The prompt's fixed part, to even out the labels.")
+def ask(prompt: str, label: list[str], as_json: bool, **options: Any) -> None:
+    """Go on with a text, or classify it, and name the documents behind the output."""
+    parts = (text.partition("=") for text in label)
+    answer = hushtune.ask(
+        prompt, labels={name: words.split(",") if eq else [] for name, eq, words in parts}, **options
     )
     ranked = sorted(answer.labels.items(), key=lambda item: -item[1])
-    output = table([(name, f"{chance:.1%}") for name, chance in ranked]) or (
-        arguments.prompt + answer.text
-    ).split("\n")
+    output = table([(name, f"{chance:.1%}") for name, chance in ranked]) or (prompt + answer.text).split("\n")
     credits = [line for credit in answer.credits for line in _credited(credit)]
-    _show(arguments, asdict(answer), [*output, "", *(credits or ["No stored document is behind this.", ""])])
-
-
-def add(arguments: Namespace) -> None:
-    _changed(
-        arguments,
-        "added",
-        api.add_documents(
-            arguments.file, encoding=arguments.encoding, overrides=parse_overrides(arguments.set)
-        ),
+    show(
+        answer,
+        [*output, "", *(credits or ["No stored document is behind this.", ""]), answer.notice],
+        as_json,
     )
 
 
-def remove(arguments: Namespace) -> None:
-    change = api.remove_documents(
-        arguments.ids + arguments.id,
-        sources=arguments.source,
-        retrain=arguments.retrain,
-        overrides=parse_overrides(arguments.set),
-    )
-    _changed(arguments, "removed", change)
+@datastore.command()
+@argument("file")
+@SET
+@JSON
+@ENCODING
+def add(file: str, as_json: bool, **options: Any) -> None:
+    """Put a file's documents in the store."""
+    _changed("added", hushtune.add_documents(file, **options), as_json)
 
 
-def listing(arguments: Namespace) -> None:
-    listed = api.list_documents(overrides=parse_overrides(arguments.set))
+@datastore.command()
+@argument("ids", metavar="[ID]...", nargs=-1)
+@SET
+@JSON
+@option("--id", "more", multiple=True, metavar="ID", help="The same as ID; repeatable.")
+@option("--source", "sources", multiple=True, metavar="NAME", help="All documents of a source; repeatable.")
+@option("--retrain", is_flag=True, help="Delete the model if it was trained on them.")
+def remove(ids: list[str], more: list[str], as_json: bool, **options: Any) -> None:
+    """Take documents out, with all that was computed from them."""
+    _changed("removed", hushtune.remove_documents([*ids, *more], **options), as_json)
+
+
+@datastore.command("list")
+@SET
+@JSON
+def list_documents(overrides: dict[str, Any], as_json: bool) -> None:
+    """Show each document's id, source and licence."""
+    from hushtune.pipelines.datastore.settings import NOTICE
+
+    listed = hushtune.list_documents(overrides=overrides)
     rows = [(d.id, d.source, d.licence, d.tier, "model" if d.is_trained else "store") for d in listed]
     lines = table([("id", "source", "licence", "tier", "in"), *rows])
-    _show(arguments, {"documents": list(map(asdict, listed)), "notice": NOTICE}, [*lines, ""])
+    show({"documents": listed, "notice": NOTICE}, [*lines, "", NOTICE], as_json)
 
 
-def _credited(credit: Credit) -> list[str]:
+def _credited(credit: "hushtune.Credit") -> list[str]:
     lead = "In context" if credit.share is None else f"{credit.share:.1%} from"
     quoted = textwrap.wrap(credit.passage, 100, initial_indent="  > ", subsequent_indent="  > ")
     return [f"{lead} {credit.id} ({credit.source}; {credit.licence or 'no licence given'})", *quoted, ""]
 
 
-def _changed(arguments: Namespace, verb: str, change: Change) -> None:
-    _show(arguments, asdict(change), [f"Documents {verb}: {len(change.ids):,}.", *change.notes])
-
-
-def _show(arguments: Namespace, value: object, lines: list[str]) -> None:
-    if arguments.json:
-        print(json.dumps(value, indent=2))
-    else:
-        say(*lines, NOTICE)
+def _changed(action: str, change: "hushtune.Change", as_json: bool) -> None:
+    show(change, [f"Documents {action}: {len(change.ids):,}.", *change.notes, change.notice], as_json)

@@ -1,14 +1,15 @@
 """Plans and budgets as lines of text."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from hushtune.base.files import Json
 from hushtune.base.terminal import table
-from hushtune.engine.plans import Plan
-from hushtune.privacy.ledger.accounts import OPEN, Budget
 
 if TYPE_CHECKING:
+    from hushtune import Budget, Plan
+    from hushtune.base.files import Json
     from hushtune.privacy.audit import Finding
 
 
@@ -32,11 +33,11 @@ def budget_lines(budget: Budget) -> list[str]:
             rows.append((*cost, release["stage"], release["id"][:8], state, _own_settings(release)))
             cost = ("", "", "")
     log = [("when", "action", "detail"), *((e["at"], e["action"], e["detail"]) for e in budget.log)]
-    closed = [] if budget.state == OPEN else [f"It was {budget.state}, and is closed here."]
+    closed = [] if budget.state == "open" else [f"It was {budget.state}, and is closed here."]
     return [budget_line(budget), *closed, *(["", *table(rows)] if rows[1:] else []), "", *table(log)]
 
 
-def audit_lines(findings: Sequence["Finding"]) -> list[str]:
+def audit_lines(findings: Sequence[Finding]) -> list[str]:
     rows = [("mechanism", "canary", "epsilon claimed", "95% lower bound", "")]
     for finding in findings:
         epsilons = f"{finding.epsilon_claimed:.2f}", f"{finding.epsilon_lower_bound:.2f}"

@@ -1,55 +1,145 @@
-"""The commands that read a file for the operator, or write one for others: check, convert and export."""
+"""The commands that read a file for the operator, or write one for others."""
 
 import sys
-from argparse import Namespace
-from collections import deque
 from pathlib import Path
+from typing import Any
 
+from click import Choice, argument, option
+
+import hushtune
+from hushtune.base import extras
 from hushtune.base.errors import BadInput
-from hushtune.base.formats import jsonl_lines
-from hushtune.base.settings import parse_overrides
 from hushtune.base.terminal import say, warn
-from hushtune.operations.inspection import NOT_PRIVATE, Given
-from hushtune.readers.layouts.mapping import Columns, checked_columns
-from hushtune.readers.sources import Source, place_of
+from hushtune.cli.options import COLUMN, ENCODING, JSON, SET, commands, show
+
+AS_PROMPTS = option("--as-prompts", is_flag=True, help="Read it as data.prompts is read.")
 
 
-def check(arguments: Namespace) -> None:
-    say(*_given(arguments).findings(arguments.user_column, arguments.prompts))
+@commands.command()
+@argument("file")
+@COLUMN
+@ENCODING
+@AS_PROMPTS
+@option("--user-column", metavar="NAME", help="By default this workspace's, or else user_id.")
+@option("--prompts", metavar="FILE", help="Public prompts to compare; by default this workspace's.")
+def check(file: str, user_column: str | None, prompts: str | None, **reading: Any) -> None:
+    """Show how a file is read (not private).
+
+    FILE is a file, a folder, a quoted glob or hf://OWNER/NAME.
+    """
+    from hushtune.operations.inspection import Given
+
+    say(*Given.of(file, Path(), **reading).findings(user_column, prompts))
 
 
-def convert(arguments: Namespace) -> None:
-    given = _given(arguments)
-    # A fault must show before any row does, or a part of the file would pass for all of it.
-    held = list(given.records()) if _is_pipe(given.source) else None
-    if held is None:
-        deque(given.records(), maxlen=0)
+@commands.command()
+@argument("file")
+@COLUMN
+@ENCODING
+@AS_PROMPTS
+def convert(file: str, **reading: Any) -> None:
+    """Print a file's pairs as JSONL (not private)."""
+    from hushtune.base.formats import jsonl_lines
+    from hushtune.operations.inspection import NOT_PRIVATE, Given
+
+    records, several = Given.of(file, Path(), **reading).sound_records(), False
     warn(NOT_PRIVATE)
-    several = False
-    for rows in given.records() if held is None else held:
+    for rows in records:
         sys.stdout.writelines(jsonl_lines(rows))
         several |= len(rows) > 1
     if several:
         warn("Some records gave several pairs. To protect each record whole, run on the original file.")
 
 
-def export(arguments: Namespace) -> None:
-    from hushtune import api
-
-    written = api.export(arguments.folder, formats=arguments.format, overrides=parse_overrides(arguments.set))
-    say(*map(str, written))
-
-
-def columns_in(arguments: Namespace) -> Columns | None:
-    if unnamed := [text for text in arguments.column if "=" not in text]:
-        raise BadInput(f"--column takes ROLE=NAME, not {unnamed[0]!r}.")
-    return checked_columns(dict(text.split("=", 1) for text in arguments.column), "--column")
+@commands.command()
+@argument("folder", metavar="DIR")
+@SET
+@option("--format", "formats", multiple=True, help="trl, trl-conversational, openai or csv; by default all.")
+def export(folder: str, **options: Any) -> None:
+    """Write the synthetic pairs into a new folder, with a data set card."""
+    say(*map(str, hushtune.export(folder, **options)))
 
 
-def _given(arguments: Namespace) -> Given:
-    return Given.of(arguments.file, Path(), columns_in(arguments), arguments.as_prompts, arguments.encoding)
+@commands.command()
+@argument("file")
+@argument("folder", metavar="DIR")
+@ENCODING
+@option("--sites", type=int, required=True, help="How many. DIR gets a file for each.")
+@option("--by", type=Choice(["iid", "label", "clustered"]), default="iid")
+@option("--label", metavar="COLUMN", help="For --by label.")
+@option("--concentration", default=0.1, help="For --by label. Lower skews more.")
+@option("--user-column", metavar="NAME", help="Keep each user's rows at one site.")
+@option("--seed", default=0)
+def split(file: str, folder: str, encoding: str | None, **options: Any) -> None:
+    """Deal a table's rows out to made-up sites, for a study (not private)."""
+    from hushtune.pipelines.tables import splitting
+    from hushtune.readers.sources import located
+
+    files = splitting.split(located(file, encoding=encoding), Path(folder), **options)
+    say(
+        f"Wrote {len(files)} files in {folder}. They are NOT PRIVATE: they hold the real rows.",
+        "Use them for studies. A row's site depends on the other rows, so a run on them has no guarantee for "
+        "the table that they came from.",
+    )
 
 
-def _is_pipe(source: Source) -> bool:
-    path = place_of(source)
-    return isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir())
+@commands.command()
+@argument("file")
+@SET
+@JSON
+@ENCODING
+def score(file: str, as_json: bool, **options: Any) -> None:
+    """Score the released rewards against labelled pairs (not private)."""
+    from hushtune.operations.inspection import NOT_PRIVATE
+    from hushtune.pipelines.preferences.report.summary import score_lines
+
+    scored = hushtune.score(file, **options)
+    warn(NOT_PRIVATE)
+    show(scored, score_lines(scored), as_json)
+
+
+@commands.command()
+@argument("file")
+@JSON
+@COLUMN
+@ENCODING
+@option("--public", is_flag=True, help="Required: declare that FILE is public.")
+@option("--user-column", metavar="NAME", help="Protect these raters; by default each record.")
+@option("--group-column", metavar="NAME", help="Split by it; by default by conversation.")
+@option("--draws", default=3, help="Of the noise.")
+@option("--model", metavar="NAME", help="The embedder; by default all-MiniLM-L6-v2.")
+@option("--plot", metavar="FILE", help="A png, svg or pdf; by default benchmark.png.")
+def benchmark(file: str, plot: str | None, as_json: bool, **options: Any) -> None:
+    """Compare epsilons, recipes and ablations, on public pairs (not private)."""
+    from hushtune.pipelines.preferences.benchmark import output
+
+    path = Path(plot or "benchmark.png").resolve()
+    if path.suffix not in (".png", ".svg", ".pdf") or not path.parent.is_dir():
+        raise BadInput("--plot takes a png, svg or pdf file, in a folder that exists.")
+    if any(folder.name == "out" and (folder.parent / "params.yaml").exists() for folder in path.parents):
+        raise BadInput("--plot lies under out/, where everything is private by a stated epsilon.")
+    if plot:
+        extras.require("plot", "--plot")
+    points, can_plot = hushtune.benchmark(file, **options), extras.is_installed("plot")
+    show(
+        points,
+        [*output.lines(points), f"Plot: {path}" if can_plot else extras.advice("plot", "The plot")],
+        as_json,
+    )
+    if can_plot:
+        output.plot(points, path)
+
+
+@commands.command()
+@argument("model")
+@argument("texts", metavar="TEXT...", nargs=-1, required=True)
+@JSON
+@option("--question", help="For a model that answers from the text.")
+def predict(model: str, texts: list[str], question: str | None, as_json: bool) -> None:
+    """Run a site's model from the federate pipeline.
+
+    MODEL is its folder, such as restricted/models/SITE.
+    """
+    found = hushtune.predict(model, texts, question=question)
+    show(found, found.outputs, as_json)
+    warn(*[found.notice] * (not as_json))

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from hushtune.base.errors import BadInput
-from hushtune.engine import billing, ingest
+from hushtune.engine import ingest
+from hushtune.engine.plan import RunPlan
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import snapshots
 from hushtune.privacy.boundary.snapshots import Snapshot
@@ -42,7 +43,7 @@ def _held(workspace: Workspace, account: Account) -> Snapshot | None:
 
 def _beside_the_file(workspace: Workspace, account: Account, held: Snapshot) -> Snapshot:
     is_same = workspace.pin().get("file") == workspace.settings.data.private
-    if is_same and not (workspace.pipeline.has_sites or is_there(workspace.private)):
+    if is_same and not (workspace.stages.has_sites or is_there(workspace.private)):
         return replace(held, notes=(GONE,))
     if ingest.stamped(workspace, account) == held.fingerprint:
         return held
@@ -59,10 +60,8 @@ def _beside_the_file(workspace: Workspace, account: Account, held: Snapshot) -> 
 def _paid_unseen(workspace: Workspace, account: Account) -> Snapshot | None:
     """The latest with a release for these settings, among the charges that the lock file has not seen."""
     seen = {charge["id"] for charge in workspace.pin().get("budget", {}).get("charges", ())}
-    for snapshot in (
-        each for each in reversed(snapshots.all_of(account)) if snapshots.is_paid(account, each)
-    ):
-        needed = billing.needed_releases(workspace, account, snapshot).values()
+    for snapshot in reversed(snapshots.paid(account)):
+        needed = RunPlan(workspace, account, snapshot).releases.values()
         if any(release.charge and release.charge not in seen for release in needed):
             return snapshot
     return None

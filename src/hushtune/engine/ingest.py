@@ -4,10 +4,9 @@ from pathlib import Path
 
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, random_id
-from hushtune.base.formats import content_digest as content_digest
-from hushtune.base.formats import row_digest
+from hushtune.base.formats import content_digest, row_digest
 from hushtune.engine import site_setup, stamps
-from hushtune.engine.stage import INGEST, imported
+from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import snapshots, vault
 from hushtune.privacy.boundary.guard import guarded
@@ -19,7 +18,7 @@ from hushtune.readers.sources import is_there
 def pinned(workspace: Workspace, account: Account, role: str = "snapshot") -> Snapshot | None:
     pin = workspace.pin()
     # Another column means other people are protected, so the old snapshot does not answer.
-    if pin.get("user_column") != workspace.user_column or pin.get("form") != workspace.pipeline.form:
+    if pin.get("user_column") != workspace.user_column or pin.get("form") != workspace.form:
         return None
     return next((snapshot for snapshot in snapshots.all_of(account) if snapshot.id == pin.get(role)), None)
 
@@ -30,10 +29,10 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
     pin: Json = {"budget_id": account.id, "snapshot": snapshot.id}
     if snapshot.records is not None or before is None or before.id != snapshot.id:
         pin |= {"file": workspace.settings.data.private, "user_column": workspace.user_column}
-        if workspace.pipeline.form or "form" in workspace.pin():
-            pin["form"] = workspace.pipeline.form
+        if workspace.form or "form" in workspace.pin():
+            pin["form"] = workspace.form
     if snapshot.records is not None and not known:
-        if workspace.pipeline.has_sites:
+        if workspace.stages.has_sites:
             with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
                 sites.hold(snapshot.records)
         snapshots.store(account, snapshot, snapshot.records)
@@ -43,7 +42,7 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
         pin["refreshed"] = snapshot.id
     if before and before.id != snapshot.id and snapshots.is_paid(account, before):
         pin["previous"] = before.id
-    elif before is None and workspace.pin().get("form") != workspace.pipeline.form:
+    elif before is None and workspace.pin().get("form") != workspace.form:
         pin["previous"] = None
     workspace.update_pin(**pin)
     return known
@@ -52,7 +51,7 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
 def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> list[Json]:
     """From the vault's copy. One that is lost is made again, if the file still has the same content."""
     records = snapshots.stored_records(account, snapshot)
-    if records is None and (workspace.pipeline.has_sites or is_there(workspace.private)):
+    if records is None and (workspace.stages.has_sites or is_there(workspace.private)):
         present = from_file(workspace, account)
         if present.id == snapshot.id and (records := present.records):
             snapshots.store(account, snapshot, records)
@@ -65,13 +64,11 @@ def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> li
 
 
 def from_file(workspace: Workspace, account: Account) -> Snapshot:
-    if workspace.pipeline.has_sites:
+    if workspace.stages.has_sites:
         return _of_sites(workspace, account)
-    ingest = workspace.pipeline.stage(INGEST)
-    read, settings = imported(ingest.function), workspace.settings_for(ingest)
     stamp = _stamp_file(workspace, account)
-    records = guarded(account, INGEST, lambda: sorted(read(settings, workspace.private), key=row_digest))
-    if account.is_sample and content_digest(records) not in workspace.pipeline.sample_digests:
+    records = guarded(account, INGEST, lambda: sorted(workspace.read_private(), key=row_digest))
+    if account.is_sample and content_digest(records) not in workspace.pipeline.sample.digests:
         raise Refused(
             f"{account.name} is a sample's budget, and data.private is not the bundled sample. Give your "
             "data its own data.name, and open its budget: hushtune budget open NAME --epsilon 8 --delta 1e-5"
@@ -85,7 +82,7 @@ def from_file(workspace: Workspace, account: Account) -> Snapshot:
 
 def stamped(workspace: Workspace, account: Account) -> str | None:
     """The fingerprint of the file's records, if the vault has read these very bytes in this way before."""
-    stamp = None if workspace.pipeline.has_sites else _stamp_file(workspace, account)
+    stamp = None if workspace.stages.has_sites else _stamp_file(workspace, account)
     return stamp.read_text("ascii", "replace") if stamp and stamp.exists() else None
 
 
@@ -98,7 +95,7 @@ def _stamp_file(workspace: Workspace, account: Account) -> Path | None:
 def _of_sites(workspace: Workspace, account: Account) -> Snapshot:
     """The sites keep their rows. Here, each is one record: its name, and the id of its own snapshot."""
     with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
-        records = sites.identify(workspace.pipeline.sample_digests if account.is_sample else None)
+        records = sites.identify(workspace.pipeline.sample.digests if account.is_sample else None)
     return snapshots.as_known(
         account, Snapshot(random_id(), snapshots.fingerprint_of(account, records), records)
     )

@@ -11,10 +11,11 @@ from hushtune.base.formats import TYPE_NOTE
 from hushtune.base.settings import read_params
 from hushtune.engine import site_setup
 from hushtune.engine.stage import INGEST
+from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import snapshots
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.boundary.vault import ledger_path
-from hushtune.privacy.ledger.accounts import Account, accounts_in
+from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
 from hushtune.readers.faults import UnreadableFile
 from hushtune.readers.layouts.mapping import Columns, checked_columns
 from hushtune.readers.sources import Source, is_there, local_files, located, overlap
@@ -122,4 +123,39 @@ def _content(record: Json) -> tuple[object, ...]:
     """Without the unit: two exports of one table may number their users differently."""
     return tuple(
         value for field, value in sorted(record.items()) if field not in ("user", "record", "", TYPE_NOTE)
+    )
+
+
+def check_no_budget(workspace: Workspace) -> None:
+    """The lock file knows of a budget that another vault holds."""
+    name = workspace.settings.data.name
+    if find_account(ledger_path(), name) or (
+        workspace.pin().get("budget_id") and not name.startswith("sample-")
+    ):
+        raise refusal(f"The data set {name} has")
+
+
+def text_guard(source: Source, on_screen: bool = False) -> Callable[[str], None]:
+    """Refuses a file that belongs to a data set with a budget, and gives the same check for its texts.
+
+    Whose text it is tells of that data set's records, so a stage's error, which reaches logs, does not say.
+    """
+    if name := budget_over(source):
+        raise refusal(f"{source} is the private file of {name}, which has")
+    owners = budgeted_texts()
+
+    def check(text: str) -> None:
+        if (owner := owners.get(mark_of(text))) is None:
+            return
+        if on_screen:
+            raise refusal(f"{source} holds text of {owner}, which has")
+        raise Refused(f"{source} may not be used here. To see why, on your own screen: hushtune check FILE")
+
+    return check
+
+
+def refusal(subject: str) -> Refused:
+    return Refused(
+        f"{subject} a privacy budget, and this run would use it with no differential privacy. Within a "
+        "budget, the text pipeline gives shareable texts, and federate trains once privacy.epsilon is set."
     )

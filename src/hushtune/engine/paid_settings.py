@@ -23,7 +23,7 @@ def paid_settings(workspace: Workspace) -> list[Json]:
 
 
 def _excerpts(workspace: Workspace) -> Iterator[Json]:
-    for stage in workspace.pipeline.stages:
+    for stage in (*workspace.stages, *workspace.stages.off.values()):
         for folder in ("releases", stage.name):
             with suppress(OSError, BadInput):
                 yield read_document(workspace.root / "out" / folder / f"{stage.name}.json")

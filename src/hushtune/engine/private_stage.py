@@ -1,90 +1,70 @@
-"""Private results made from a snapshot, such as embeddings. They never leave the vault."""
+"""Running a private stage. Its result, such as embeddings, never leaves the vault."""
 
 import hmac
 from pathlib import Path
 
 from hushtune.base.arrays import Arrays
+from hushtune.base.cache import Cache
+from hushtune.base.context import Context, using
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of
+from hushtune.base.files import digest_of
 from hushtune.base.formats import arrays_bytes, mapped_arrays
-from hushtune.base.settings import value_of, values_of
-from hushtune.engine import contexts, ingest
-from hushtune.engine.stage import Stage, imported
-from hushtune.engine.workspace import Workspace
-from hushtune.models import hub
+from hushtune.base.ray_cluster import cluster_at
+from hushtune.engine import ingest
+from hushtune.engine.plan import RunPlan
+from hushtune.engine.receipts import write_receipt
+from hushtune.engine.stage import PrivateStage, StageResult
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.guard import guarded
-from hushtune.privacy.boundary.snapshots import Snapshot
-from hushtune.privacy.ledger import inputs
-from hushtune.privacy.ledger.accounts import Account
 
 
-def identity(workspace: Workspace, account: Account, stage: Stage) -> Json:
-    """What, besides the snapshot, fixes the stage's result. A model stands as its revision, not its path."""
-    settings = stage.keyed_settings(workspace.settings)
-    revisions = {key: _revision(workspace, account, settings[key]) for key in stage.models}
-    variant = {"variant": stage.variant} if stage.variant else {}
-    return {"version": stage.version, **variant, "settings": settings | revisions}
+def run(plan: RunPlan, stage: PrivateStage) -> StageResult:
+    # With every release that is made from it stored, nothing will read the result.
+    readers = (r for name, r in plan.releases.items() if stage.name in plan.workspace.stages[name].after)
+    cached = all(release.sha256 for release in readers) or ensure(plan, stage)
+    write_receipt(plan.workspace, stage, id=_id_of(plan, stage))
+    return StageResult(stage.name, cached)
 
 
-def receipt_id(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> str:
-    """Made from the snapshot's random id and public settings, and from nothing in the data."""
-    made_from = digest_of([snapshot.id, stage.name, identity(workspace, account, stage)])
-    return hmac.digest(bytes.fromhex(account.secret), made_from.encode(), "sha256").hex()[:32]
+def path_of(plan: RunPlan, stage: PrivateStage) -> Path:
+    return vault.stored_path(plan.account, "intermediates", f"{_id_of(plan, stage)}.safetensors")
 
 
-def path_of(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> Path:
-    name = receipt_id(workspace, account, snapshot, stage)
-    return vault.stored_path(account, "intermediates", f"{name}.safetensors")
-
-
-def ensure(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> bool:
+def ensure(plan: RunPlan, stage: PrivateStage) -> bool:
     """Computes the result unless the vault has it. Returns whether it had."""
-    path = path_of(workspace, account, snapshot, stage)
-    if path.exists():
+    if (path := path_of(plan, stage)).exists():
         return True
-    workspace.check_inputs([stage])
-    models = fetch_models(workspace, account, stage)
-    compute = imported(stage.function)
-
-    def work() -> None:
-        with contexts.for_private(workspace, account):
-            arrays = compute(
-                workspace.settings_for(stage), ingest.records_of(workspace, account, snapshot), models
-            )
-        vault.store(path, arrays_bytes(arrays))
-
-    guarded(account, stage.name, work)
+    plan.workspace.check_inputs([stage])
+    models = plan.models(stage)
+    guarded(plan.account, stage.name, lambda: vault.store(path, arrays_bytes(_compute(plan, stage, models))))
     return False
 
 
-def load(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> Arrays:
-    path = path_of(workspace, account, snapshot, stage)
-    ensure(workspace, account, snapshot, stage)
+def load(plan: RunPlan, stage: PrivateStage) -> Arrays:
+    ensure(plan, stage)
     try:
-        return mapped_arrays(path)
+        return mapped_arrays(path := path_of(plan, stage))
     except BadInput:
         # Unlike a release, a damaged intermediate is free to make again.
         path.unlink()
-    ensure(workspace, account, snapshot, stage)
+    ensure(plan, stage)
     return mapped_arrays(path)
 
 
-def fetch_models(workspace: Workspace, account: Account, stage: Stage) -> dict[str, Path]:
-    revisions = remember_revisions(workspace, account, stage)
-    return {
-        key: hub.fetch(value_of(workspace.settings, key), workspace.root, revision)
-        for key, revision in revisions.items()
-    }
+def _compute(plan: RunPlan, stage: PrivateStage, models: dict[str, Path]) -> Arrays:
+    """Nobody hears of its progress, and it caches in the vault only."""
+    assert stage.run is not None
+    workspace, vectors = plan.workspace, Cache(vault.folder_of(plan.account) / "vectors")
+    compute = workspace.settings.compute
+    with (
+        cluster_at(compute.ray if compute.ray_private else None, public=False) as cluster,
+        using(Context(vectors, cluster, embeds_on_cluster=True)),
+    ):
+        records = ingest.records_of(workspace, plan.account, plan.snapshot)
+        return stage.run(workspace.settings_for(stage), records, models)
 
 
-def remember_revisions(workspace: Workspace, account: Account, stage: Stage) -> dict[str, str]:
-    models = values_of(workspace.settings, stage.models)
-    revisions = {key: _revision(workspace, account, name) for key, name in models.items()}
-    from_hub = [key for key, name in models.items() if not hub.local_folder(name, workspace.root)]
-    inputs.add_revisions(account, {models[key]: revisions[key] for key in from_hub})
-    return revisions
-
-
-def _revision(workspace: Workspace, account: Account, name: str) -> str:
-    return inputs.revisions(account).get(name) or hub.revision_of(name, workspace.root)
+def _id_of(plan: RunPlan, stage: PrivateStage) -> str:
+    """Made from the snapshot's random id and public settings, and from nothing in the data."""
+    made_from = digest_of([plan.snapshot.id, stage.name, plan.identity(stage)])
+    return hmac.digest(bytes.fromhex(plan.account.secret), made_from.encode(), "sha256").hex()[:32]

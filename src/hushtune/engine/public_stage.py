@@ -1,42 +1,20 @@
 """Running a public stage: what it is handed, and the cache of what it made."""
 
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from hushtune.base.cache import Cache
-from hushtune.base.context import OnProgress
+from hushtune.base.context import Context, OnProgress, using
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of_path, put_in_place, remove
-from hushtune.engine import contexts
-from hushtune.engine.receipts import current_stages, is_done, stage_key, write_receipt
-from hushtune.engine.settings import CoreSettings
-from hushtune.engine.stage import Stage, StageResult, imported
+from hushtune.base.files import digest_of_path, put_in_place, remove
+from hushtune.base.ray_cluster import cluster_at
+from hushtune.engine.jobs import PublicJob
+from hushtune.engine.receipts import budget_for, current_stages, is_done, stage_key, write_receipt
+from hushtune.engine.stage import PublicStage, Stage, StageResult
 from hushtune.engine.workspace import Workspace
 
-S = TypeVar("S", bound=CoreSettings)
 
-
-@dataclass
-class Job(Generic[S]):
-    """All that a public stage gets. It has no vault, and its settings do not name the private file."""
-
-    settings: S
-    root: Path
-    """Where the paths in the settings start."""
-    inputs: dict[str, Path]
-    """The parents' files, by their names under out/."""
-    output: Path
-    """An empty folder, which becomes part of out/ once the stage has finished."""
-    cache: Cache
-    budget: Json | None = None
-    notes: list[str] = field(default_factory=list)
-    complete: bool = True
-    """A stage clears this to have its result shown now and tried again on the next run."""
-
-
-def run(workspace: Workspace, stage: Stage, on_progress: OnProgress | None = None) -> StageResult:
+def run(workspace: Workspace, stage: PublicStage, on_progress: OnProgress | None = None) -> StageResult:
     inputs = _inputs(workspace, stage)
     if stage.states_budget:
         _check_one_run(workspace, stage)
@@ -50,8 +28,8 @@ def run(workspace: Workspace, stage: Stage, on_progress: OnProgress | None = Non
         _copy(stage, entry / "files", workspace.root / "out")
         write_receipt(workspace, stage, key)
         return StageResult(stage.name, cached=True)
-    with contexts.for_public(workspace, stage, key, on_progress):
-        job = _compute(workspace, stage, inputs)
+    job = _job(workspace, stage, key, inputs)
+    _compute(workspace, stage, job, on_progress)
     if job.complete:
         _keep(workspace, stage, entry)
         write_receipt(workspace, stage, key)
@@ -65,23 +43,35 @@ def is_cached(workspace: Workspace, stage: Stage) -> bool:
     return is_done(workspace, stage) or _intact(_entry(workspace, stage, stage_key(workspace, stage)))
 
 
-def _compute(workspace: Workspace, stage: Stage, inputs: dict[str, Path]) -> Job[CoreSettings]:
+def _job(workspace: Workspace, stage: Stage, key: str, inputs: dict[str, Path]) -> PublicJob:
+    scratch, settings = workspace.scratch, workspace.settings_for(stage)
+    checkpoints = scratch / "checkpoints" / stage.name / f"{key}-{workspace.settings.compute.devices}"
+    budget = budget_for(workspace, stage)
+    return PublicJob(settings, workspace.root, inputs, scratch / "work", Cache(scratch), checkpoints, budget)
+
+
+def _compute(
+    workspace: Workspace, stage: PublicStage, job: PublicJob, on_progress: OnProgress | None
+) -> None:
     workspace.check_inputs([stage])
-    output = workspace.scratch / "work"
-    remove(output)
-    output.mkdir()
-    budget = workspace.pin().get("budget") if stage.states_budget else None
-    job = Job(workspace.settings_for(stage), workspace.root, inputs, output, Cache(workspace.scratch), budget)
-    imported(stage.function)(job)
-    _copy(stage, output, workspace.root / "out")
-    remove(output)
-    return job
+    remove(job.output)
+    job.output.mkdir()
+    compute = workspace.settings.compute
+    with (
+        cluster_at(compute.ray, public=True) as cluster,
+        using(Context(job.cache, cluster, on_progress, compute.devices, compute.requests)),
+    ):
+        stage.run(job)
+    _copy(stage, job.output, workspace.root / "out")
+    remove(job.output)
+    # Those of the stage's abandoned runs go too.
+    remove(job.checkpoints.parent)
 
 
 def _inputs(workspace: Workspace, stage: Stage) -> dict[str, Path]:
     inputs = {}
     # The last parent first, since running it makes most of the others.
-    for parent in reversed(workspace.pipeline.parents(stage)):
+    for parent in reversed(workspace.stages.parents(stage)):
         for name in parent.products:
             if not (workspace.root / name).exists():
                 raise BadInput(f"{stage.name} needs {name}. To make it: hushtune run --until {parent.name}")
@@ -92,7 +82,7 @@ def _inputs(workspace: Workspace, stage: Stage) -> dict[str, Path]:
 def _check_one_run(workspace: Workspace, stage: Stage) -> None:
     """A statement about the releases in out/ is false if other files there came from other releases."""
     current = current_stages(workspace, or_incomplete=True)
-    for ancestor in workspace.pipeline.until(stage.name)[:-1]:
+    for ancestor in workspace.stages.until(stage.name)[:-1]:
         if ancestor.name not in current:
             raise BadInput(f"{stage.name} needs {ancestor.name} to be up to date. To run both: hushtune run")
 
@@ -101,7 +91,7 @@ def _entry(workspace: Workspace, stage: Stage, key: str) -> Path:
     return workspace.root / ".hushtune" / "cache" / stage.name / key
 
 
-def _keep(workspace: Workspace, stage: Stage, entry: Path) -> None:
+def _keep(workspace: Workspace, stage: PublicStage, entry: Path) -> None:
     _copy(stage, workspace.root / "out", entry / "files")
     (entry / "digest").write_text(digest_of_path(entry / "files"))
 
@@ -111,7 +101,7 @@ def _intact(entry: Path) -> bool:
     return digest.exists() and files.exists() and digest.read_bytes() == digest_of_path(files).encode()
 
 
-def _copy(stage: Stage, source: Path, target: Path) -> None:
+def _copy(stage: PublicStage, source: Path, target: Path) -> None:
     """Nothing is replaced until all is copied, and nothing is written into: DVC may have linked to it."""
     copies = {name: (target / name).with_name(f".{Path(name).name}.new") for name in stage.writes}
     try:

@@ -3,28 +3,40 @@
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, read_document
-from hushtune.base.formats import read_arrays
+from hushtune.base.formats import arrays_from, read_arrays
+from hushtune.engine.account import account_for
+from hushtune.engine.choosing import choose
+from hushtune.engine.plan import RunPlan
 from hushtune.engine.receipts import current_stages
-from hushtune.engine.stage import Kind
+from hushtune.engine.stage import PublicStage, ReleaseStage
 from hushtune.engine.workspace import Workspace
+from hushtune.privacy.boundary.releases import stored_bytes
 from hushtune.privacy.boundary.vault import ledger_path
 from hushtune.privacy.ledger.accounts import OPEN, find_account
 
 NOTE = "This vault does not hold the data set, so the run uses the releases in out/ and spends nothing."
 
 
-def load(workspace: Workspace) -> tuple[dict[str, Arrays], dict[str, Json]]:
-    """The arrays and the ledger's excerpt of each release."""
-    check(workspace)
-    stages = workspace.pipeline.of_kind(Kind.RELEASE)
-    arrays = {stage.name: read_arrays(workspace.root / stage.outputs[0]) for stage in stages}
-    return arrays, {stage.name: read_document(workspace.root / stage.outputs[1]) for stage in stages}
+def releases_of(workspace: Workspace) -> tuple[dict[str, Arrays], dict[str, Json]]:
+    """The arrays and the description of the settings' releases, from the vault or else from out/. It leaves
+    out those that have a switch, and draws nothing."""
+    stages = [stage for stage in workspace.stages.of(ReleaseStage) if not stage.switch]
+    if (account := account_for(workspace)) is None:
+        check(workspace)
+        arrays = {stage.name: read_arrays(workspace.root / stage.outputs[0]) for stage in stages}
+        return arrays, {stage.name: read_document(workspace.root / stage.outputs[1]) for stage in stages}
+    plan = RunPlan(workspace, account, choose(workspace, account))
+    needed = {stage.name: plan.releases[stage.name] for stage in stages}
+    if not all(release.sha256 for release in needed.values()):
+        raise Refused("Nothing has been released for these settings yet. To see the cost: hushtune plan")
+    arrays = {name: arrays_from(stored_bytes(account, release)) for name, release in needed.items()}
+    return arrays, {name: {"id": release.id, **release.description} for name, release in needed.items()}
 
 
 def check(workspace: Workspace) -> None:
     """Refuses unless out/ holds every release, intact and made with the present settings."""
     current = current_stages(workspace)
-    lacking = [s for s in workspace.pipeline.of_kind(Kind.PRIVATE, Kind.RELEASE) if s.name not in current]
+    lacking = [s for s in workspace.stages if not isinstance(s, PublicStage) and s.name not in current]
     if not lacking:
         return
     name, stage = workspace.settings.data.name, lacking[0]

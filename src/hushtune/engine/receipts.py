@@ -3,7 +3,7 @@
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of, digest_of_path, read_document, remove, write_document
 from hushtune.base.settings import value_of
-from hushtune.engine.stage import Kind, Stage
+from hushtune.engine.stage import PublicStage, Stage
 from hushtune.engine.workspace import Workspace
 from hushtune.models.hub import local_folder
 from hushtune.readers.sources import Source, digest_of_source
@@ -11,10 +11,10 @@ from hushtune.readers.sources import Source, digest_of_source
 
 def stage_key(workspace: Workspace, stage: Stage) -> str:
     """Changes with any setting, parent or public file that the stage reads."""
-    parents = workspace.pipeline.parents(stage)
+    parents = workspace.stages.parents(stage)
     inputs: dict[str, Source] = {name: workspace.root / name for p in parents for name in p.products}
     inputs |= workspace.public_files(stage)
-    if stage.kind is Kind.PUBLIC:
+    if isinstance(stage, PublicStage):
         folders = {
             key: local_folder(value_of(workspace.settings, key), workspace.root) for key in stage.models
         }
@@ -24,12 +24,18 @@ def stage_key(workspace: Workspace, stage: Stage) -> str:
             "stage": f"{workspace.pipeline.name}.{stage.mechanism}",
             "settings": stage.keyed_settings(workspace.settings),
             "inputs": {name: digest_of_source(source) for name, source in inputs.items()},
-            "budget": workspace.pin().get("budget") if stage.states_budget else None,
+            "budget": budget_for(workspace, stage),
         }
     )
 
 
-def write_receipt(workspace: Workspace, stage: Stage, key: str, **facts: str | bool) -> None:
+def budget_for(workspace: Workspace, stage: Stage) -> Json | None:
+    return workspace.pin().get("budget") if isinstance(stage, PublicStage) and stage.states_budget else None
+
+
+def write_receipt(workspace: Workspace, stage: Stage, key: str = "", **facts: str | bool) -> None:
+    """A stage whose inputs may change while it runs gives the key that it began with."""
+    key = key or stage_key(workspace, stage)
     receipt = {"stage": stage.name, **facts, "key": key, "outputs": _output_digests(workspace, stage)}
     write_document(workspace.root / stage.receipt, receipt)
 
@@ -54,19 +60,7 @@ def is_done(workspace: Workspace, stage: Stage, or_incomplete: bool = False) -> 
 
 def current_stages(workspace: Workspace, or_incomplete: bool = False) -> list[str]:
     """The stages that are done, and whose ancestors are all done."""
-    current: list[str] = []
-    for stage in workspace.pipeline.stages:
-        if set(stage.after) <= set(current) and is_done(workspace, stage, or_incomplete):
-            current.append(stage.name)
-    return current
-
-
-def clear_later_releases(workspace: Workspace, stage: Stage) -> None:
-    """They make no sense beside another result of the stage, and the vault replays them."""
-    for later in workspace.pipeline.of_kind(Kind.RELEASE):
-        if later != stage and stage in workspace.pipeline.until(later.name):
-            for name in (later.receipt, *later.outputs):
-                remove(workspace.root / name)
+    return workspace.stages.where(lambda stage: is_done(workspace, stage, or_incomplete))
 
 
 def _output_digests(workspace: Workspace, stage: Stage) -> Json:
@@ -77,7 +71,7 @@ def _output_digests(workspace: Workspace, stage: Stage) -> Json:
 def clear_switched_off(workspace: Workspace) -> None:
     """Leaves only a receipt in each one's folder. DVC needs the folder, and a release that stayed in it
     would be missing from the privacy statement."""
-    for stage in workspace.pipeline.switched_off:
+    for stage in workspace.stages.off.values():
         receipt = {"stage": stage.name, "off": True}
         if read_receipt(workspace, stage) != receipt or any(
             (workspace.root / n).exists() for n in stage.outputs

@@ -1,17 +1,16 @@
 """The pipelines that a workspace can name in `pipeline`."""
 
-import pkgutil
+from importlib import import_module
 
 from hushtune.base.errors import BadInput
 from hushtune.base.settings import shown
-from hushtune.engine.stage import Pipeline
+from hushtune.engine.pipeline import Pipeline
 
-_NAMES = ("preferences", "tables", "text", "datastore", "federate")
-PIPELINES = {name: f"hushtune.pipelines.{name}.pipeline:PIPELINE" for name in _NAMES}
+PIPELINES = ("preferences", "tables", "text", "datastore", "federate")
 
 
 def pipeline_named(name: object) -> Pipeline:
+    """Only the one that is asked for gets imported."""
     if not isinstance(name, str) or name not in PIPELINES:
         raise BadInput(f"There is no pipeline {shown(name)}. Choose from: {', '.join(PIPELINES)}.")
-    pipeline: Pipeline = pkgutil.resolve_name(PIPELINES[name])
-    return pipeline
+    return import_module(f"hushtune.pipelines.{name}.pipeline").PIPELINE

@@ -1,66 +1,132 @@
-"""Running a release stage: its inputs, and its files in out/."""
+"""Running a release stage: the charge, the draw, and its files in out/."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
+from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, read_document, write_document, write_durably
+from hushtune.base.files import Json, read_document, remove, write_document, write_durably
 from hushtune.base.formats import arrays_from
-from hushtune.engine import billing, contexts, ingest, private_stage
-from hushtune.engine.receipts import clear_later_releases
-from hushtune.engine.stage import INGEST, Kind, Stage, imported
+from hushtune.engine import ingest, private_stage, site_budget
+from hushtune.engine.jobs import NO_SITES, ReleaseJob
+from hushtune.engine.plan import RunPlan
+from hushtune.engine.preflight import gate
+from hushtune.engine.receipts import write_receipt
+from hushtune.engine.site_setup import sites_of
+from hushtune.engine.stage import INGEST, PrivateStage, ReleaseStage, Stage, StageResult
 from hushtune.engine.workspace import Workspace
-from hushtune.privacy.boundary import releases
-from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.boundary import releases, vault
 from hushtune.privacy.boundary.statement import widened
-from hushtune.privacy.ledger.accounts import Account, Release
+from hushtune.privacy.ledger.accounts import Bill, Release
 from hushtune.privacy.ledger.reconciliation import public_part
 
 
-def finish(workspace: Workspace, account: Account, snapshot: Snapshot, stage: Stage) -> Release:
-    """The stage's stored release. One that was charged and never stored is computed under that charge."""
-    release = billing.needed_releases(workspace, account, snapshot)[stage.name]
-    if release.charge is None:
+def run(plan: RunPlan, stage: ReleaseStage) -> StageResult:
+    """The plan has passed the preflight. Its first release stage to run pays for all that it lacks."""
+    result = StageResult(stage.name, cached=plan.releases[stage.name].sha256 is not None)
+    if (bill := plan.bill) and plan.is_unpaid():
+        _charge(plan, bill)
+        paid_for = ", ".join(release.description["stage"] for release in bill.releases)
+        note = (
+            f"Charged epsilon {bill.epsilon:g}, delta {bill.delta:g} to {plan.account.name} for {paid_for}."
+        )
+        result = replace(result, notes=(note,), epsilon_charged=bill.epsilon)
+    release = _finished(plan, stage)
+    publish_budget(plan)
+    _export(plan, stage, release)
+    write_receipt(plan.workspace, stage, id=release.id)
+    return result
+
+
+def publish_budget(plan: RunPlan) -> None:
+    """Public stages cannot open the ledger, so the lock file carries its totals to them."""
+    plan.workspace.update_pin(**public_part(plan.account))
+
+
+def _charge(plan: RunPlan, bill: Bill) -> None:
+    """Only once nothing else can go wrong. Embedding may have taken hours since the preflight."""
+    gate.check_not_outdated(replace(plan, snapshot=replace(plan.snapshot, records=None)), is_approved=True)
+    for release in plan.releases.values():
+        if release.sha256:
+            releases.stored_bytes(plan.account, release)
+    for stage in plan.workspace.stages.of(ReleaseStage):
+        if plan.releases[stage.name].charge is None:
+            _prepare(plan, stage, bill)
+    plan.account.charge(bill)
+    publish_budget(plan)
+
+
+def _prepare(plan: RunPlan, stage: ReleaseStage, bill: Bill) -> None:
+    """Gets all that the release will read, so that whatever fails does so before the charge."""
+    workspace = plan.workspace
+    workspace.check_inputs([stage])
+    stage.dry_run(workspace.settings_for(stage), models := plan.models(stage))
+    records = _records(plan, stage)
+    if stage.at_sites:
+        with sites_of(workspace, vault.folder_of(plan.account), stage, models=models) as sites:
+            sites.hold(records, {"epsilon": bill.epsilon, "delta": bill.delta})
+    for parent in workspace.stages.parents(stage):
+        if isinstance(parent, PrivateStage) and parent.name != INGEST:
+            plan.pin_models(parent)
+            private_stage.ensure(plan, parent)
+
+
+def _finished(plan: RunPlan, stage: ReleaseStage) -> Release:
+    """One that was charged and never stored is computed under that charge. It gets no cluster: noise is
+    drawn on the vault's host, or by each site on its own."""
+    workspace, account = plan.workspace, plan.account
+    if (release := plan.in_ledger(stage.name)) is None:
         raise RuntimeError(f"{stage.name} was not charged")
     if release.sha256 is not None:
         return release
-    inputs = {p.name: _input(workspace, account, snapshot, p) for p in workspace.pipeline.parents(stage)}
-    if stage.models:
-        inputs["models"] = private_stage.fetch_models(workspace, account, stage)
-    compute = partial(imported(stage.function), workspace.settings_for(stage), inputs)
-    with contexts.for_release(workspace, account, stage, release, inputs.get("models", {})):
-        return releases.draw(account, release, compute)
+    inputs = {p.name: _result_of(plan, p) for p in workspace.stages.parents(stage) if p.name != INGEST}
+    records, models = _records(plan, stage), plan.models(stage)
+    rounds = releases.StoredRounds(account, release, partial(publish_budget, plan)).next
+    checkpoints = vault.stored_path(account, "checkpoints", release.id)
+    charge = next(charge for charge in account.budget().charges if charge["id"] == release.charge)
+    if stage.at_sites:
+        site_budget.note_payers(workspace, charge)
+    at_sites = sites_of(workspace, vault.folder_of(account), stage, release.id, models, charge)
+    with at_sites if stage.at_sites else nullcontext(NO_SITES) as sites:
+        job = ReleaseJob(
+            workspace.settings_for(stage), inputs, {}, records, models, rounds, checkpoints, sites
+        )
+        release = releases.draw(account, release, lambda noise: stage.run(replace(job, noise=noise)))
+    remove(checkpoints)
+    return release
 
 
-def export(workspace: Workspace, account: Account, stage: Stage, release: Release) -> None:
+def _records(plan: RunPlan, stage: Stage) -> list[Json]:
+    return ingest.records_of(plan.workspace, plan.account, plan.snapshot) if INGEST in stage.after else []
+
+
+def _result_of(plan: RunPlan, parent: Stage) -> Arrays:
+    if isinstance(parent, PrivateStage):
+        return private_stage.load(plan, parent)
+    assert isinstance(parent, ReleaseStage)
+    return arrays_from(releases.stored_bytes(plan.account, _finished(plan, parent)))
+
+
+def _export(plan: RunPlan, stage: Stage, release: Release) -> None:
     """Writes the release, and its excerpt of the ledger. Neither ever changes."""
+    workspace, account = plan.workspace, plan.account
     content, facts = releases.stored_bytes(account, release), releases.excerpt_of(account, release)
     weights, excerpt = (workspace.root / name for name in stage.outputs)
     if not (weights.is_file() and weights.read_bytes() == content):
         _widen_statements(workspace, facts)
-        clear_later_releases(workspace, stage)
+        # Later releases make no sense beside another result of the stage, and the vault replays them.
+        for later in workspace.stages.after(stage):
+            for name in (later.receipt, *later.outputs) if isinstance(later, ReleaseStage) else ():
+                remove(workspace.root / name)
         write_durably(weights, content)
     write_document(excerpt, facts)
 
 
 def _widen_statements(workspace: Workspace, excerpt: Json) -> None:
     """The last results stay in out/ until new ones replace them. Meanwhile its statement covers both."""
-    for name in (name for stage in workspace.pipeline.stages for name in stage.outputs):
+    for name in (name for stage in workspace.stages for name in stage.outputs):
         if name.endswith("/privacy.json"):
             with suppress(FileNotFoundError, BadInput, KeyError):
                 path = workspace.root / name
                 write_document(path, widened(read_document(path), excerpt, workspace.pin().get("budget")))
-
-
-def publish_budget(workspace: Workspace, account: Account) -> None:
-    """Public stages cannot open the ledger, so the lock file carries its totals to them."""
-    workspace.update_pin(**public_part(account))
-
-
-def _input(workspace: Workspace, account: Account, snapshot: Snapshot, parent: Stage) -> Any:
-    if parent.name == INGEST:
-        return ingest.records_of(workspace, account, snapshot)
-    if parent.kind is Kind.PRIVATE:
-        return private_stage.load(workspace, account, snapshot, parent)
-    return arrays_from(releases.stored_bytes(account, finish(workspace, account, snapshot, parent)))

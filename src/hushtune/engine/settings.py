@@ -85,6 +85,10 @@ class CoreSettings(Section):
         """The budgets that a plan is charged to."""
         return {self.data.name}
 
+    def remarks(self) -> list[str]:
+        """What a plan and a run say of these settings."""
+        return []
+
 
 def plain_overrides(overrides: Mapping[str, Any] | None) -> Json:
     return {key: _plain(key, value) for key, value in (overrides or {}).items()}

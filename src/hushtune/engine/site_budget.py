@@ -1,6 +1,6 @@
 """A site's own budget, in the ledger of the site's machine. It pays as much as the federation's does."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hushtune.base.files import Json, digest_of, make_folder, random_id
@@ -20,7 +20,7 @@ class SiteBudget:
     """The coordinator's data set, whose approval covers this charge too."""
     site_folder: Path | None = None
     """Where the site keeps its snapshots."""
-    by_passage: bool = False
+    record_terms: Json = field(default_factory=dict)
 
     def check(self, cost: Json) -> None:
         self._account().check_cap(self._bill(cost))
@@ -32,8 +32,11 @@ class SiteBudget:
         with exclusive(vault.folder_of(account) / "payments.lock", f"the budget of {self.name}"):
             if all(release.key != key for release in account.releases()):
                 facts = {"stage": "site", "mechanism": "federate.site/1", "parents": {}}
-                facts["settings"] = {"privacy.by_passage": True} if self.by_passage else {}
-                facts |= {"events": charge["events"], "kept_by": self.federation}
+                facts |= {
+                    "settings": self.record_terms,
+                    "events": charge["events"],
+                    "kept_by": self.federation,
+                }
                 account.charge(replace(self._bill(charge), releases=[Release(random_id(), key, facts)]))
 
     def _account(self) -> Account:

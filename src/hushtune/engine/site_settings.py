@@ -1,7 +1,6 @@
 """The keys of `params.yaml` that every federated pipeline has."""
 
 import re
-from collections.abc import Callable
 from typing import ClassVar, NotRequired, Self
 
 from pydantic import Field, model_validator
@@ -61,18 +60,13 @@ class SiteSettings(CoreSettings):
     def _has_nodes(self) -> bool:
         return any(site.get("node") for site in (self.federation.sites or {}).values())
 
-    def with_colluders(self, paid: Callable[[], list[Json]]) -> Self:
-        """Where `params.yaml` does not say, releases that were made with none must go on replaying."""
-        if "colluders" in self.federation.model_fields_set:
-            return self
-        counts = [settings[key] for settings in paid() if (key := "federation.colluders") in settings]
-        if counts[-1:] != [0]:
-            return self
-        return self.model_copy(update={"federation": self.federation.model_copy(update={"colluders": 0})})
-
-    def remarks_on_sites(self) -> list[str]:
+    def remarks(self) -> list[str]:
         unchecked = "A user with rows at two sites counts twice, and that cannot be checked across nodes."
         return [unchecked] if self._has_nodes and self.privacy.unit == "user" else []
+
+    def record_terms(self) -> Json:
+        """The settings that say what a record is, which a site's own ledger keeps with its charge."""
+        return {}
 
     def private_names(self) -> tuple[str, ...]:
         return self.data.private, *map(self.file_of, (self.federation.sites or {}).values())

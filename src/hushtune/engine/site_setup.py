@@ -13,9 +13,12 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of
 from hushtune.base.ray_cluster import cluster_at
 from hushtune.engine import stamps
+from hushtune.engine.jobs import SiteJob
+from hushtune.engine.pipeline import PrivateFile
+from hushtune.engine.settings import CoreSettings
 from hushtune.engine.site_budget import SiteBudget
 from hushtune.engine.site_settings import SiteSettings
-from hushtune.engine.stage import INGEST, Stage, imported
+from hushtune.engine.stage import INGEST, AtSites, ReleaseStage, UnprotectedStage
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.privacy.boundary import vault
@@ -27,11 +30,13 @@ from hushtune.readers.faults import BadFile, UnreadableFile
 from hushtune.readers.frames import Frame
 from hushtune.sites.links import Actors, InProcess, Link
 from hushtune.sites.roster import Sites
-from hushtune.sites.site import Absent, Site, Worker, id_of, records_in
+from hushtune.sites.site import Absent, Site, Trainer, Worker, id_of, records_in
 from hushtune.sites.store import Folder
 
 Screen = Callable[[str, sources.Source, list[Json]], list[list[str]]]
 """From a site's name, its source and its records to the preflight's findings."""
+MakeWorker = Callable[[str, Path, list[Json]], Worker | Trainer]
+Federated = ReleaseStage | UnprotectedStage
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class _Place:
 def sites_of(
     workspace: Workspace,
     folder: Path,
-    stage: Stage | None = None,
+    stage: Federated | None = None,
     run: str = "",
     models: dict[str, Path] | None = None,
     charge: Json | None = None,
@@ -64,16 +69,12 @@ def sites_of(
     """
     settings, in_vault = workspace.settings, folder.relative_to(vault_home())
     assert isinstance(settings, SiteSettings)
-    places, makers = _places(workspace, settings), {}
-    pinned = [_pinned((models or {})[key]) for key in stage.site_models] if stage else []
-    ingest = workspace.pipeline.stage(INGEST)
-    # A site's own reader may open more than the one file.
-    reading = None if ingest.site_reader else stamps.reading_of(workspace)
-    for place in places:
-        worker = _worker_at(workspace, place, stage, pinned) if stage else None
-        makers[place.name] = partial(
-            _site_at, place, folder, in_vault, _reader_at(workspace, place), worker, screen, reading
-        )
+    places, worker = _places(workspace, settings), _worker_of(workspace, stage, models or {})
+    reading = stamps.reading_of(workspace) if workspace.pipeline.reader.opens_one_file else None
+    makers = {
+        place.name: partial(_site_at, place, folder, in_vault, _reader_of(workspace), worker, screen, reading)
+        for place in places
+    }
     link: Link
     with cluster_at(settings.compute.ray, public=False) as cluster, ExitStack() as stack:
         if cluster:
@@ -86,31 +87,25 @@ def sites_of(
         yield Sites(list(makers), link, run, charge)
 
 
-def _reader_at(workspace: Workspace, place: _Place) -> Callable[[sources.Source], list[Json]]:
-    ingest = workspace.pipeline.stage(INGEST)
-    settings = workspace.settings_for(ingest)
-    if ingest.site_reader:
-        return partial(imported(ingest.site_reader), settings, site=place.name, root=place.root)
-    return partial(imported(ingest.function), settings)
+def _reader_of(workspace: Workspace) -> Callable[[PrivateFile], list[Json]]:
+    return partial(workspace.pipeline.reader.read, workspace.settings_for(workspace.stages[INGEST]))
 
 
-def _worker_at(
-    workspace: Workspace, place: _Place, stage: Stage, pinned: list[tuple[str, str]]
-) -> Callable[[list[Json]], Worker]:
-    assert stage.at_sites is not None
-    named = {"site": place.name} if workspace.pipeline.stage(INGEST).site_reader else {}
-    return partial(
-        _with_models, partial(imported(stage.at_sites), workspace.settings_for(stage), **named), pinned
-    )
+def _worker_of(workspace: Workspace, stage: Federated | None, models: dict[str, Path]) -> MakeWorker | None:
+    if stage is None or stage.at_sites is None:
+        return None
+    pinned = {
+        key: (hub.portable_name(models[key]), hub.revision_in(models[key])) for key in stage.at_sites.models
+    }
+    return partial(_worker, stage.at_sites, workspace.settings_for(stage), pinned)
 
 
-def _pinned(model: Path) -> tuple[str, str]:
-    return hub.portable_name(model), hub.revision_in(model)
-
-
-def _with_models(make: Callable[..., Worker], pinned: list[tuple[str, str]], records: list[Json]) -> Worker:
+def _worker(
+    at_sites: AtSites, settings: CoreSettings, pinned: Json, site: str, checkpoints: Path, records: list[Json]
+) -> Worker | Trainer:
     """Runs on the site's machine, which gets the very revisions that the coordinator has."""
-    return make(records, *(hub.fetch(name, Path(), revision) for name, revision in pinned))
+    models = {key: hub.fetch(name, Path(), revision) for key, (name, revision) in pinned.items()}
+    return at_sites.worker(SiteJob(settings, records, models, site, checkpoints))
 
 
 def read_here(workspace: Workspace) -> Iterator[tuple[str, sources.Source, list[Json]]]:
@@ -118,7 +113,11 @@ def read_here(workspace: Workspace) -> Iterator[tuple[str, sources.Source, list[
     assert isinstance(workspace.settings, SiteSettings)
     for place in _places(workspace, workspace.settings):
         if not place.node and sources.is_there(place.source):
-            yield place.name, place.source, _reader_at(workspace, place)(place.source)
+            yield (
+                place.name,
+                place.source,
+                _reader_of(workspace)(PrivateFile(place.source, place.name, place.root)),
+            )
 
 
 def sites_with_nodes(workspace: Workspace) -> list[str]:
@@ -159,7 +158,7 @@ def _places(workspace: Workspace, settings: SiteSettings) -> list[_Place]:
                 workspace.root,
                 site.get("node"),
                 settings.data.encoding,
-                _budget_of(workspace, site),
+                _budget_of(workspace, settings, site),
             )
             for name, site in listed.items()
         ]
@@ -171,12 +170,11 @@ def _places(workspace: Workspace, settings: SiteSettings) -> list[_Place]:
     return places
 
 
-def _budget_of(workspace: Workspace, site: Mapping[str, Any]) -> SiteBudget | None:
+def _budget_of(workspace: Workspace, settings: SiteSettings, site: Mapping[str, Any]) -> SiteBudget | None:
     if (name := site.get("budget")) is None:
         return None
-    privacy, federation = workspace.settings.privacy, workspace.settings.data.name
-    by_passage = getattr(privacy, "by_passage", False)
-    return SiteBudget(name, privacy.unit, workspace.user_column, federation, by_passage=by_passage)
+    unit = settings.privacy.unit, workspace.user_column
+    return SiteBudget(name, *unit, settings.data.name, record_terms=settings.record_terms())
 
 
 def _one_a_file(workspace: Workspace, settings: SiteSettings) -> list[_Place]:
@@ -203,8 +201,8 @@ def _site_at(
     place: _Place,
     folder: Path,
     in_vault: Path,
-    read: Callable[[sources.Source], list[Json]],
-    worker: Callable[[list[Json]], Worker] | None,
+    read: Callable[[PrivateFile], list[Json]],
+    worker: MakeWorker | None,
     screen: Screen | None,
     reading: str | None,
 ) -> Site:
@@ -216,16 +214,16 @@ def _site_at(
 
     def records() -> list[Json]:
         _check_there(source)
-        return read(source)
+        return read(PrivateFile(source, place.name, place.root))
 
     def guard(work: Callable[[], bytes]) -> bytes:
-        with using(Context(vectors=Cache(home / "vectors"), checkpoints=home / "checkpoints")):
+        with using(Context(vectors=Cache(home / "vectors"))):
             return guarded_in(home, "site's", work)
 
     budget = place.budget and replace(place.budget, site_folder=home)
     return Site(
         records,
-        worker,
+        worker and partial(worker, place.name, home / "checkpoints"),
         Folder(home),
         guard,
         budget=budget,

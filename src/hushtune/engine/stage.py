@@ -1,83 +1,65 @@
-"""What a stage and a pipeline are. The CLI, DVC and Prefect all work from these definitions."""
+"""The four kinds of stage. The CLI, DVC and Prefect all work from these definitions."""
 
 import difflib
-import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from enum import StrEnum
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import default_of, value_of, values_of
+from hushtune.engine.jobs import PublicJob, ReleaseJob, S, SiteJob, UnprotectedJob
 from hushtune.engine.settings import CoreSettings
+from hushtune.sites.site import Trainer, Worker
 
 INGEST = "ingest"
 
 
-class Kind(StrEnum):
-    PRIVATE = "private"
-    """Reads private data. Its result stays in the vault, and the workspace gets a receipt."""
-    RELEASE = "release"
-    """Reads private data through a charged mechanism. A rerun replays the stored bytes."""
-    PUBLIC = "public"
-    """Is handed public files and releases, and nothing else."""
-    UNPROTECTED = "unprotected"
-    """Reads restricted data with no noise. Its results stay in the vault, or under restricted/."""
+class Switch(NamedTuple):
+    """The setting that turns a stage on."""
+
+    key: str
+    on_when_null: bool = False
 
 
 @dataclass(frozen=True)
-class Stage:
+class AtSites(Generic[S]):
+    """A stage's part at each site, with the keys of the models that it needs there."""
+
+    worker: Callable[[SiteJob[S]], Worker | Trainer]
+    models: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stage(Generic[S]):
+    kind: ClassVar[str]
     name: str
-    kind: Kind
-    function: str
-    """'module:name', imported only when the stage has work to do. Its signature follows the kind."""
+    about: str
+    _: KW_ONLY
     after: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
-    """Every setting that the function may read. For a release, a change to this list changes the key
+    """Every setting that the stage may read. For a release, a change to this list changes the key
     and so costs users budget: a new setting goes in `optional` too, or in a new variant."""
     optional: tuple[str, ...] = ()
     """Those of `reads` that stay out of keys while they have their defaults."""
-    writes: tuple[str, ...] = ()
-    """A public stage's files and folders, under out/."""
     files: tuple[str, ...] = ()
     """Those of `reads` that name a public file."""
     models: tuple[str, ...] = ()
     """Those of `reads` that name a model."""
-    check: str | None = None
-    """'module:name' of a function that finds bad input before anything is spent."""
-    rehearsal: str | None = None
-    """'module:name' of a slower check, which gets a release's models just before the charge."""
-    states_budget: bool = False
-    """Whether its output tells what the data set has spent, and so follows the workspace's lock file."""
+    check: Callable[[S, Path], object] = lambda settings, root: None
+    """Finds bad input before anything is spent."""
     version: int = 1
     variant: str = ""
     """Tells apart the functions that settings can select for one stage."""
-    switch: str | None = None
-    """The setting that turns it on. Such a stage has its own folder under out/, which exists either way."""
-    epsilon: str = "privacy.epsilon"
-    """The setting that caps a release's cost, together with the other releases that name it."""
-    on_when_null: bool = False
-    """Whether giving `switch` a value turns it off instead."""
-    at_sites: str | None = None
-    """If federated, 'module:name' of a function from settings and a site's rows to its worker.
-    Each site then runs ingest's function on its own file."""
-    site_models: tuple[str, ...] = ()
-    """Those of `models` whose folders that function gets too."""
-    form: str | None = None
-    """For ingest, tells apart the kinds of snapshot that settings select. One cannot serve for another."""
-    restricted_files: tuple[str, ...] = ()
-    """Those of an unprotected stage's `reads` that name a file whose digest must stay in the vault."""
-    restricted_writes: tuple[str, ...] = ()
-    """An unprotected stage's files and folders under restricted/."""
+    switch: Switch | None = None
     own_folder: bool = False
-    """Whether it keeps all under out/NAME, so that DVC sees one output whatever kind the settings select."""
-    site_reader: str | None = None
-    """For ingest, 'module:name' of a function from settings, a source, a site's name and the workspace's
-    folder to that site's records. Workers then get the name too, as `site`."""
+    """Whether it keeps all under out/NAME, as a stage with a switch does. DVC then sees one output, whatever
+    the settings select."""
 
     def is_on(self, settings: CoreSettings) -> bool:
-        return self.switch is None or bool(value_of(settings, self.switch)) != self.on_when_null
+        return not self.switch or bool(value_of(settings, self.switch.key)) != self.switch.on_when_null
 
     @property
     def mechanism(self) -> str:
@@ -93,10 +75,7 @@ class Stage:
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        if self.kind is Kind.RELEASE:
-            stem = f"out/{self.name if self.has_folder else 'releases'}/{self.name}"
-            return f"{stem}.safetensors", f"{stem}.json"
-        return tuple(f"out/{name}" for name in self.writes)
+        return ()
 
     @property
     def products(self) -> tuple[str, ...]:
@@ -105,102 +84,117 @@ class Stage:
 
     def keyed_settings(self, settings: CoreSettings) -> Json:
         values = values_of(settings, self.reads)
-        return {
-            key: value
-            for key, value in values.items()
-            if key not in self.optional or value != default_of(settings, key)
-        }
+        return {k: v for k, v in values.items() if k not in self.optional or v != default_of(settings, k)}
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    name: str
-    schema: type[CoreSettings]
-    stages: tuple[Stage, ...]
-    """Parents come first, and ingest before all."""
-    summary: str
-    """'module:name' of a function from the `results` folder to the lines that end a run."""
-    events: str = ""
-    """'module:name' of a function from settings to each release's events. They must cost at most
-    what their stages' `epsilon` allows. Without releases, this and the next three are left out."""
-    experiments: str = ""
-    """'module:name' of a function that gives `hushtune audit` an experiment or more for each release."""
-    sample_unit: str = "record"
-    sample_digests: frozenset[str] = frozenset()
-    """What a sample's budget accepts. They are constants because the sample's file can be edited."""
-    select: str | None = None
-    """'module:name' of a function from settings to `stages`, with the variants that they select."""
-    defaults: str | None = None
-    """'module:name' of a function from a workspace to its settings, with defaults that depend on others."""
-    remarks: str | None = None
-    """'module:name' of a function from settings to notes on them."""
-    switched_off: tuple[Stage, ...] = ()
-    highlights: str | None = None
-    """'module:name' of a function from a stage's name and the workspace to Markdown pages, by name."""
-    inspection: str | None = None
-    """'module:name' of a function from a source and the workspace to what `hushtune check` prints."""
-    preflight: str | None = None
-    """'module:name' of a function that gives the pipeline's `Feed`."""
-    user_field: str = "user"
-    """Where a snapshot's record keeps its user."""
-    samples: tuple[str, ...] = ()
-    """The files of data/ that a new workspace gets."""
-    purge: str = ""
-    """If unprotected, 'module:name' of a function that deletes the data in its folder of the vault. It is
-    told whether models that exist nowhere else go too."""
+class PrivateStage(Stage[S]):
+    """Reads private data. Its result stays in the vault, and the workspace gets a receipt."""
+
+    kind: ClassVar[str] = "private"
+    run: Callable[[S, list[Json], dict[str, Path]], Arrays] | None = None
+    """From the records and the models' folders. Ingest has none: it runs the pipeline's reader."""
+
+
+@dataclass(frozen=True)
+class ReleaseStage(Stage[S]):
+    """Reads private data through a charged mechanism. A rerun replays the stored bytes."""
+
+    kind: ClassVar[str] = "release"
+    run: Callable[[ReleaseJob[S]], Arrays]
+    epsilon: str = "privacy.epsilon"
+    """The setting that caps its cost, together with the other releases that name it."""
+    dry_run: Callable[[S, dict[str, Path]], None] = lambda settings, models: None
+    """A slower check, which gets the models just before the charge."""
+    at_sites: AtSites[S] | None = None
 
     @property
-    def is_unprotected(self) -> bool:
-        return bool(self.of_kind(Kind.UNPROTECTED))
+    def outputs(self) -> tuple[str, ...]:
+        stem = f"out/{self.name if self.has_folder else 'releases'}/{self.name}"
+        return f"{stem}.safetensors", f"{stem}.json"
+
+
+@dataclass(frozen=True)
+class PublicStage(Stage[S]):
+    """Is handed public files and releases, and nothing else."""
+
+    kind: ClassVar[str] = "public"
+    run: Callable[[PublicJob[S]], None]
+    writes: tuple[str, ...]
+    """Its files and folders, under out/."""
+    states_budget: bool = False
+    """Whether its output tells what the data set has spent, and so follows the workspace's lock file."""
 
     @property
-    def results(self) -> str:
-        return "restricted" if self.is_unprotected else "out"
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(f"out/{name}" for name in self.writes)
 
-    @property
-    def has_sites(self) -> bool:
-        return any(stage.at_sites for stage in self.stages)
 
-    @property
-    def form(self) -> str | None:
-        return self.stage(INGEST).form
+@dataclass(frozen=True)
+class UnprotectedStage(Stage[S]):
+    """Reads restricted data with no noise. Its results stay in the vault, or under restricted/."""
 
-    def for_settings(self, settings: CoreSettings) -> "Pipeline":
-        """With the stages that these settings run, and no others."""
-        stages = imported(self.select)(settings) if self.select else self.stages
-        off = {stage.name: stage for stage in stages if not stage.is_on(settings)}
-        on = [
-            replace(stage, after=tuple(name for name in stage.after if name not in off))
+    kind: ClassVar[str] = "unprotected"
+    run: Callable[[UnprotectedJob[S]], None]
+    writes: tuple[str, ...] = ()
+    """Its files and folders, under restricted/."""
+    restricted_files: tuple[str, ...] = ()
+    """Those of `reads` that name a file whose digest must stay in the vault."""
+    at_sites: AtSites[S] | None = None
+
+
+K = TypeVar("K", bound=Stage)
+
+
+class Stages:
+    """The stages that some settings run, in order: parents come first, and ingest before all."""
+
+    def __init__(self, stages: Sequence[Stage], settings: CoreSettings) -> None:
+        self.off = {stage.name: stage for stage in stages if not stage.is_on(settings)}
+        self._on = {
+            stage.name: replace(stage, after=tuple(name for name in stage.after if name not in self.off))
             for stage in stages
-            if stage.name not in off
-        ]
-        return replace(self, stages=tuple(on), switched_off=tuple(off.values()))
+            if stage.name not in self.off
+        }
+        self.is_unprotected = bool(self.of(UnprotectedStage))
+        self.has_sites = any(isinstance(s, ReleaseStage | UnprotectedStage) and s.at_sites for s in self)
 
-    def stage(self, name: str) -> Stage:
-        by_name = {stage.name: stage for stage in self.stages}
-        if off := [stage for stage in self.switched_off if stage.name == name]:
-            how = f"{off[0].switch}{' to null' if off[0].on_when_null else ''}"
+    def __iter__(self) -> Iterator[Stage]:
+        return iter(self._on.values())
+
+    def __getitem__(self, name: str) -> Stage:
+        if name in self.off and (switch := self.off[name].switch):
+            how = f"{switch.key}{' to null' if switch.on_when_null else ''}"
             raise BadInput(f"The {name} stage is off. To turn it on, set {how}.")
-        if name not in by_name:
-            nearest = difflib.get_close_matches(name, by_name, n=1, cutoff=0)[0]
-            raise BadInput(f"There is no stage {name!r}. Did you mean {nearest}? ({', '.join(by_name)})")
-        return by_name[name]
+        if name not in self._on:
+            nearest = difflib.get_close_matches(name, self._on, n=1, cutoff=0)[0]
+            raise BadInput(f"There is no stage {name!r}. Did you mean {nearest}? ({', '.join(self._on)})")
+        return self._on[name]
+
+    def of(self, kind: type[K]) -> list[K]:
+        return [stage for stage in self if isinstance(stage, kind)]
 
     def parents(self, stage: Stage) -> list[Stage]:
-        return [self.stage(name) for name in stage.after]
-
-    def of_kind(self, *kinds: Kind) -> list[Stage]:
-        return [stage for stage in self.stages if stage.kind in kinds]
+        return [self[name] for name in stage.after]
 
     def until(self, name: str | None) -> list[Stage]:
         """The stage and all that it needs, in running order. Without a name, every stage."""
-        if name is None:
-            return list(self.stages)
-        needed = {self.stage(name).name}
-        for stage in reversed(self.stages):
-            if stage.name in needed:
-                needed.update(stage.after)
-        return [stage for stage in self.stages if stage.name in needed]
+        needed = set(self._on) if name is None else {self[name].name}
+        for stage in reversed(self._on.values()):
+            needed.update(stage.after if stage.name in needed else ())
+        return [stage for stage in self if stage.name in needed]
+
+    def after(self, stage: Stage) -> list[Stage]:
+        """Those that need the stage, in running order."""
+        return [later for later in self if later != stage and stage in self.until(later.name)]
+
+    def where(self, is_done: Callable[[Stage], bool]) -> list[str]:
+        """The names of those that are done, and whose ancestors are all done."""
+        done: list[str] = []
+        for stage in self:
+            if set(stage.after) <= set(done) and is_done(stage):
+                done.append(stage.name)
+        return done
 
 
 @dataclass(frozen=True)
@@ -213,8 +207,3 @@ class StageResult:
     epsilon_charged: float = 0.0
     off: bool = False
     """A setting has switched the stage off."""
-
-
-def imported(name: str) -> Callable[..., Any]:
-    function: Callable[..., Any] = pkgutil.resolve_name(name)
-    return function

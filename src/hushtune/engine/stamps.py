@@ -11,7 +11,7 @@ from hushtune.readers.sources import Source, digest_of_file, encoding_of, files_
 
 
 def reading_of(workspace: Workspace) -> str:
-    ingest = workspace.pipeline.stage(INGEST)
+    ingest = workspace.stages[INGEST]
     return digest_of([workspace.pipeline.name, ingest.keyed_settings(workspace.settings)])
 
 

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of
-from hushtune.base.settings import parse_yaml
+from hushtune.base.files import digest_of
+from hushtune.engine import dvc_file
 from hushtune.engine.receipts import current_stages, read_receipt
 from hushtune.engine.workspace import LOCK_FILE, Workspace
-from hushtune.readers.sources import digest_of_source, is_one_path
+from hushtune.readers.sources import digest_of_source
 
 
 def record_in_dvc(root: Path) -> tuple[str, ...]:
@@ -38,63 +38,20 @@ def record_in_dvc(root: Path) -> tuple[str, ...]:
 
 def _state(workspace: Workspace, stages: list[str]) -> str:
     """All that `dvc commit` reads or writes. A receipt stands for its stage's inputs and outputs."""
-    every = (*workspace.pipeline.stages, *workspace.pipeline.switched_off)
+    every = (*workspace.stages, *workspace.stages.off.values())
     names = ["params.yaml", "dvc.yaml", "dvc.lock", LOCK_FILE, *(stage.receipt for stage in every)]
     cached = [file.name for file in sorted((workspace.root / ".dvc/cache").glob("files/*/*/*"))]
     return digest_of([stages, cached, [digest_of_source(workspace.root / name) for name in names]])
 
 
-def gaps_in_dvc_yaml(workspace: Workspace) -> tuple[str, ...]:
-    """Warns of what this run depends on and a dvc.yaml from an earlier version does not list."""
-    listed, gaps = _dvc_stages(workspace), []
-    for stage in workspace.pipeline.stages if listed else ():
-        if not isinstance(entry := listed.get(stage.name), dict):
-            gaps.append(f"the stage {stage.name}")
-        elif not stage.states_budget:
-            params = entry.get("params") or []
-            keys = stage.keyed_settings(workspace.settings)
-            gaps += [key for key in keys if key not in params and key.partition(".")[0] not in params]
-    if not gaps:
-        return ()
-    return (
-        f"dvc.yaml does not list {', '.join(dict.fromkeys(gaps))}, so dvc repro misses changes there. "
-        "Take dvc.yaml, flows/, tasks/ and the new keys of params.yaml from a fresh "
-        f"hushtune init DIR --pipeline {workspace.pipeline.name}",
-    )
-
-
-def beyond_dvc(workspace: Workspace) -> tuple[str, ...]:
-    """Warns of a public source that dvc.yaml takes for a path."""
-    listed = _dvc_stages(workspace)
-    keys = {
-        key
-        for stage in workspace.pipeline.stages
-        for key, source in workspace.public_files(stage).items()
-        if not is_one_path(source) and f"${{{key}}}" in str(listed.get(stage.name))
-    }
-    return tuple(
-        f"DVC cannot depend on {key}, which is a glob or is on the hub. Save it as a file with hushtune "
-        f"convert --as-prompts, or delete the lines with ${{{key}}} from dvc.yaml."
-        for key in sorted(keys)
-    )
-
-
 def _to_record(workspace: Workspace) -> list[str]:
-    current, listed = current_stages(workspace), _dvc_stages(workspace)
+    current, listed = current_stages(workspace), dvc_file.listed_in(workspace.root)
     off = [
         stage.name
-        for stage in workspace.pipeline.switched_off
+        for stage in workspace.stages.off.values()
         if read_receipt(workspace, stage).get("off") and set(stage.after) <= set(current)
     ]
     return [name for name in (*current, *off) if name in listed]
-
-
-def _dvc_stages(workspace: Workspace) -> Json:
-    """Empty without a readable dvc.yaml. DVC itself says what is wrong with one."""
-    try:
-        return dict(parse_yaml((workspace.root / "dvc.yaml").read_text("utf-8"), "dvc.yaml")["stages"])
-    except (OSError, BadInput, ValueError, TypeError, KeyError):
-        return {}
 
 
 def has_dvc() -> bool:

@@ -4,40 +4,48 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.settings import read_params, restricted, typed, validate, value_of
+from hushtune.engine.pipeline import Pipeline, PrivateFile
 from hushtune.engine.registry import pipeline_named
 from hushtune.engine.settings import CoreSettings, plain_overrides
-from hushtune.engine.stage import Pipeline, Stage, imported
+from hushtune.engine.stage import INGEST, Stage, Stages
 from hushtune.readers import sources
 from hushtune.readers.frames import Frame
 from hushtune.readers.sources import Source
 
 LOCK_FILE = "hushtune.lock"
+S_co = TypeVar("S_co", bound=CoreSettings, default=CoreSettings, covariant=True)
 
 
 @dataclass(frozen=True)
-class Workspace:
+class Workspace(Generic[S_co]):
     root: Path
     pipeline: Pipeline
-    settings: CoreSettings
+    settings: S_co
+    stages: Stages
     params: Json = field(default_factory=dict)
     """As they were written, with the overrides and without defaults."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def load(cls, root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Workspace":
+    @staticmethod
+    def load(root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Workspace":
         folder, overrides = Path(root).resolve(), plain_overrides(overrides)
         params = read_params(folder / "params.yaml", overrides)
         pipeline = pipeline_named(params.get("pipeline", "preferences"))
-        workspace = cls(folder, pipeline, validate(pipeline.schema, params), params, overrides)
-        settings = imported(pipeline.defaults)(workspace) if pipeline.defaults else workspace.settings
-        workspace = replace(workspace, pipeline=pipeline.for_settings(settings), settings=settings)
+
+        def with_settings(settings: CoreSettings) -> Workspace:
+            stages = Stages(pipeline.stages(settings), settings)
+            return Workspace(folder, pipeline, settings, stages, params, overrides)
+
+        workspace = with_settings(pipeline.complete(with_settings(validate(pipeline.schema, params))))
         for private in workspace.all_private:
             workspace._check_stays_private(private)
         return workspace
@@ -57,8 +65,13 @@ class Workspace:
         return self.settings.data.user_column if self.settings.privacy.unit == "user" else None
 
     @property
-    def remarks(self) -> tuple[str, ...]:
-        return tuple(imported(self.pipeline.remarks)(self.settings)) if self.pipeline.remarks else ()
+    def form(self) -> str | None:
+        return self.pipeline.reader.form(self.settings)
+
+    @property
+    def results(self) -> str:
+        """The name of their folder."""
+        return "restricted" if self.stages.is_unprotected else "out"
 
     @property
     def private(self) -> Source:
@@ -72,7 +85,7 @@ class Workspace:
     @property
     def asks_for_unit(self) -> bool:
         """Whether someone chose the unit: a new workspace has its sample's."""
-        return (self.params.get("privacy") or {}).get("unit") not in (None, self.pipeline.sample_unit)
+        return (self.params.get("privacy") or {}).get("unit") not in (None, self.pipeline.sample.unit)
 
     def command(self, verb: str, refresh: bool = False, allow: Sequence[str] = ()) -> str:
         """As it must be typed to meet the same settings. Only Python can pass a frame."""
@@ -97,15 +110,17 @@ class Workspace:
     def settings_for(self, stage: Stage) -> CoreSettings:
         return restricted(self.settings, stage.reads)
 
-    def public_files(self, stage: Stage) -> dict[str, Source]:
-        named = {key: value_of(self.settings, key) for key in stage.files}
+    def read_private(self) -> list[Json]:
+        return self.pipeline.reader.read(self.settings_for(self.stages[INGEST]), PrivateFile(self.private))
+
+    def public_files(self, *stages: Stage) -> dict[str, Source]:
+        named = {key: value_of(self.settings, key) for stage in stages for key in stage.files}
         return {key: sources.located(name, self.root) for key, name in named.items() if name is not None}
 
     def check_inputs(self, stages: Iterable[Stage]) -> None:
         """Finds now what would stop one of `stages` later."""
         for stage in stages:
-            if stage.check:
-                imported(stage.check)(self.settings, self.root)
+            stage.check(self.settings, self.root)
 
     def pin(self) -> Json:
         """What the lock file holds on this data set: its budget's id, a snapshot's id and public totals."""
@@ -136,8 +151,7 @@ class Workspace:
             raise BadInput(
                 "data.private lies under out/, which is published, or holds it. Move it elsewhere."
             )
-        publics = {key: s for stage in self.pipeline.stages for key, s in self.public_files(stage).items()}
-        for key, public in publics.items():
+        for key, public in self.public_files(*self.stages).items():
             if sources.overlap(private, public):
                 raise BadInput(
                     f"{key} is the private file, or a part of it, and whatever {key} holds is published."

@@ -4,26 +4,22 @@ No message quotes a server's answer, since some repeat the key that they refuse.
 """
 
 import os
-import random
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from hushtune.base import context
 from hushtune.base.errors import BadInput, HushtuneError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_TRIES, _FIRST_WAIT, _LONGEST_WAIT = 6, 0.5, 300.0
-_FAILURES_IN_A_ROW = 3
-_WORTH_RETRYING = (408, 409, 429)
+_RETRIES, _FAILURES_IN_A_ROW = 5, 3
+_PASSING = (408, 409, 429)
 
 
 @dataclass(frozen=True)
@@ -54,15 +50,14 @@ class Endpoint:
     def __init__(self, role: Role, model: str, url: str | None) -> None:
         from openai import OpenAI
 
-        # The library's own retries cannot tell a rate limit from a quota that is used up.
-        self._client = OpenAI(base_url=url, api_key=api_key(role, url), timeout=300, max_retries=0)
+        self._client = OpenAI(base_url=url, api_key=api_key(role, url), timeout=300, max_retries=_RETRIES)
         if url is not None:
             # The library takes these from OPENAI_* variables, which are not meant for this server.
             self._client.organization = self._client.project = None
             self._client._custom_headers = {}
         self._role, self._model, self._lock = role, model, threading.Lock()
         self._from_openai = self._client.base_url.host == "api.openai.com"
-        self._failures, self._not_before, self._stopped = 0, 0.0, threading.Event()
+        self._failures, self._stopped = 0, threading.Event()
         self._used: Counter[str] = Counter()
         self.name = f"{model} ({'OpenAI' if self._from_openai else 'an OpenAI-compatible server'})"
         self.identity = f"{self._client.base_url} {model}"
@@ -80,10 +75,10 @@ class Endpoint:
             raise Rejected("no answer in its reply")
         return answers
 
-    def each(self, function: Callable[[T], R], items: Sequence[T], at_once: int) -> Iterator[tuple[T, R]]:
+    def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R]]:
         """In the order that they finish. After an error, what was under way is still handed over."""
         failure: BaseException | None = None
-        with ThreadPoolExecutor(at_once) as pool:
+        with ThreadPoolExecutor(context.current().requests) as pool:
             futures = {pool.submit(self._unless_stopped, function, item): item for item in items}
             try:
                 for future in as_completed(futures):
@@ -115,27 +110,19 @@ class Endpoint:
             raise
 
     def _send(self, request: dict[str, Any]) -> Any:
+        """The client has tried again by itself, after ever longer waits or as Retry-After asks."""
         import openai
 
-        for attempt in range(_TRIES):
-            # A server that asks one request to wait means all of them.
-            if self._stopped.wait(max(0.0, self._not_before - time.monotonic())):
-                raise _Stopped
-            try:
-                reply = self._client.chat.completions.create(**request)
-            except (openai.APIError, ValueError) as error:
-                reason, asked = self._transient(error), _wait_asked_by(error)
-                wait = _FIRST_WAIT * 2**attempt * random.uniform(1, 1.5) if asked is None else asked
-                if attempt + 1 < _TRIES:
-                    self._not_before = max(self._not_before, time.monotonic() + wait)
-            else:
-                self._failures = 0
-                return reply
-        self.count_failure(reason)
-        raise Unanswered(reason)
+        try:
+            reply = self._client.chat.completions.create(**request)
+        except (openai.APIError, ValueError) as error:
+            self.count_failure(reason := self._outage(error))
+            raise Unanswered(reason) from None
+        self._failures = 0
+        return reply
 
-    def _transient(self, error: Exception) -> str:
-        """Names an error that is worth another try, and raises on any other."""
+    def _outage(self, error: Exception) -> str:
+        """Names an error that may pass, and raises on any other."""
         status, who = getattr(error, "status_code", None), f"The {self._role.name} {self.name}"
         if status is None:
             return type(error).__name__
@@ -144,16 +131,9 @@ class Endpoint:
             raise BadInput(
                 f"{who} answered with HTTP {status}. Check its key, {section}.model and {section}.url."
             ) from None
-        if status == 402 or "insufficient_quota" in (
-            getattr(error, "code", None),
-            getattr(error, "type", None),
-        ):
+        if status == 402 or "insufficient_quota" in (getattr(error, name, None) for name in ("code", "type")):
             raise HushtuneError(f"{who} has used up its quota. What it gave so far is kept.") from None
-        if (_wait_asked_by(error) or 0) > _LONGEST_WAIT:
-            raise HushtuneError(
-                f"{who} asks for a long wait. What it gave so far is kept; run again later."
-            ) from None
-        if status < 500 and status not in _WORTH_RETRYING:
+        if status < 500 and status not in _PASSING:
             raise Rejected(f"HTTP {status}") from None
         return f"HTTP {status}"
 
@@ -218,17 +198,3 @@ def _answer_in(choice: Any) -> Answer:
     return Answer(
         text.strip() if isinstance(text, str) and not refused else "", choice.finish_reason == "length"
     )
-
-
-def _wait_asked_by(error: Exception) -> float | None:
-    """Retry-After is in seconds, or is a date."""
-    headers = getattr(getattr(error, "response", None), "headers", {})
-    readings: tuple[Callable[[], float], ...] = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    )
-    for read in readings:
-        with suppress(KeyError, ValueError, TypeError):
-            return max(0.0, read())
-    return None

@@ -30,6 +30,7 @@ class Tuning:
     start: str | None
     """The adapter to go on from."""
     adapter: str
+    checkpoints: str
     pairs: list[Json]
     options: Json
     """`Tuner`'s, with the batch size of all devices together."""
@@ -41,7 +42,8 @@ class Tuning:
 
 def tune(tuning: Tuning) -> Losses:
     """Saves the adapter, and returns the loss by step."""
-    return _here(tuning, 1) if context.current().devices == 1 else _launched(tuning, context.current())
+    devices = context.current().devices
+    return _here(tuning, 1) if devices == 1 else _launched(tuning, devices)
 
 
 def _here(tuning: Tuning, devices: int) -> Losses:
@@ -49,7 +51,7 @@ def _here(tuning: Tuning, devices: int) -> Losses:
 
     options = tuning.options | {"batch_size": tuning.options["batch_size"] // devices}
     tuner = Tuner(Path(tuning.folder), **options, start=Path(tuning.start) if tuning.start else None)
-    phase, name = Phase(tuning.epochs, tuning.learning_rate), tuning.phase
+    phase, name = Phase(tuning.epochs, tuning.learning_rate, Path(tuning.checkpoints)), tuning.phase
     losses = (
         tuner.supervise(tuning.pairs, phase)
         if name == "sft"
@@ -62,16 +64,12 @@ def _here(tuning: Tuning, devices: int) -> Losses:
     return losses
 
 
-def _launched(tuning: Tuning, given: context.Context) -> Losses:
+def _launched(tuning: Tuning, devices: int) -> Losses:
     with tempfile.TemporaryDirectory() as scratch:
-        (order := Path(scratch) / "order.json").write_text(
-            json.dumps(
-                {"tuning": asdict(tuning), "checkpoints": str(given.checkpoints or Path(scratch) / "steps")}
-            )
-        )
+        (order := Path(scratch) / "order.json").write_text(json.dumps(asdict(tuning)))
         with started(
-            [*_launcher(given.devices), "--module", __name__, str(order)],
-            env=_environment(given.devices),
+            [*_launcher(devices), "--module", __name__, str(order)],
+            env=_environment(devices),
             stdout=subprocess.PIPE,
             text=True,
         ) as process:
@@ -132,13 +130,9 @@ def _work(order: Json, tell: Callable[[Json], None]) -> None:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(_rank())
-    given = context.Context(
-        checkpoints=Path(order["checkpoints"]),
-        on_progress=lambda label, done, total: tell({"done": done}),
-    )
     try:
-        with context.using(given):
-            tell({"losses": _here(Tuning(**order["tuning"]), int(os.environ["WORLD_SIZE"]))})
+        with context.using(context.Context(on_progress=lambda label, done, total: tell({"done": done}))):
+            tell({"losses": _here(Tuning(**order), int(os.environ["WORLD_SIZE"]))})
     except BadInput as error:
         tell({"error": str(error)})
     finally:

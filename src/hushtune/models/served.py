@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from hushtune.base import context
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
 from hushtune.models.endpoints import GENERATOR, Answer, Down, Endpoint, Rejected, Role, Unanswered
@@ -28,7 +27,7 @@ class ServedWriter:
         waiting = set(prompts)
         with progress_bar("Writing replies", len(prompts)) as advance:
             try:
-                for prompt, answers in self.endpoint.each(self._varied, prompts, context.current().requests):
+                for prompt, answers in self.endpoint.each(self._varied, prompts):
                     self.refused += sum(not answer.text for answer in answers)
                     self.cut_off += sum(answer.cut_off for answer in answers)
                     if answers:

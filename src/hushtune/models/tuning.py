@@ -11,7 +11,6 @@ from peft import PeftModel, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
-from hushtune.base import context
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
@@ -31,6 +30,7 @@ _EVEN_STEPS = {"adam_beta1": 0.0, "lr_scheduler_type": "constant"}
 class Phase:
     epochs: int
     learning_rate: float
+    checkpoints: Path | None = None
 
 
 class Tuner:
@@ -110,8 +110,7 @@ class Tuner:
         if phase.epochs == 0:
             return []
         with tempfile.TemporaryDirectory() as scratch:
-            kept = context.current().checkpoints
-            folder = (kept or Path(scratch)) / label
+            folder = (phase.checkpoints or Path(scratch)) / label
             config = config_type(output_dir=str(folder), **self._options(phase), **options)
             data = datasets.Dataset.from_list(rows)
             trainer = trainer_type(
@@ -122,7 +121,7 @@ class Tuner:
             if "cut_off" in data.column_names:
                 trainer.train_dataset = trainer.train_dataset.map(self._without_false_ends())
             trainer.remove_callback(PrinterCallback)
-            if kept:
+            if phase.checkpoints:
                 trainer.add_callback(Checkpoints(trainer.accelerator))
             with progress_bar(label, phase.epochs * len(trainer.get_train_dataloader())) as advance:
                 trainer.add_callback(_OnStep(advance))

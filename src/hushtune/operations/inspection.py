@@ -1,14 +1,14 @@
 """How a file is read, for the operator alone: the work behind `check` and `convert`."""
 
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.engine.stage import imported
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.preferences import check
 from hushtune.pipelines.preferences.settings import Embed, Settings
@@ -16,7 +16,7 @@ from hushtune.readers.layouts.mapping import Columns
 from hushtune.readers.layouts.pairs import pairs_by_record
 from hushtune.readers.layouts.prompts import each_prompt
 from hushtune.readers.layouts.records import Reading
-from hushtune.readers.sources import Source, is_there, located, overlap
+from hushtune.readers.sources import Source, is_there, located, overlap, place_of
 
 NOT_PRIVATE = (
     "NOT PRIVATE: this comes straight from the file, with no noise. Share it only as you would the file."
@@ -49,8 +49,8 @@ class Given:
         return cls(source, workspace, columns, as_prompts)
 
     def findings(self, user_column: str | None, prompts: Any) -> list[str]:
-        if self.workspace and self.workspace.pipeline.inspection:
-            lines = imported(self.workspace.pipeline.inspection)(self.source, self.workspace)
+        if self.workspace and self.workspace.pipeline.inspect:
+            lines = self.workspace.pipeline.inspect(self.source, self.workspace)
             has_options = self.columns or self.as_prompts or user_column or prompts is not None
             return [NOT_PRIVATE, *lines, *(["", _UNUSED] if has_options else [])]
         if self.as_prompts or (self._prompts and overlap(self.source, self._prompts)):
@@ -68,7 +68,15 @@ class Given:
         reading = replace(reading, user_column=user_column or reading.user_column)
         return [NOT_PRIVATE, *check.pair_lines(self.source, reading, options)]
 
-    def records(self) -> Iterator[list[Json]]:
+    def sound_records(self) -> Iterable[list[Json]]:
+        """A fault must show before any row does, or a part of the file would pass for all of it."""
+        path = place_of(self.source)
+        if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
+            return list(self._records())  # A pipe can be read only once.
+        deque(self._records(), maxlen=0)
+        return self._records()
+
+    def _records(self) -> Iterator[list[Json]]:
         if self.as_prompts:
             return ([{"prompt": prompt}] for prompt in each_prompt(self.source, self._prompt_column))
         return pairs_by_record(self.source, self._reading)

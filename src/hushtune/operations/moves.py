@@ -14,6 +14,12 @@ from hushtune.privacy.ledger import database, transfer
 from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
 
 
+def vault_id() -> str:
+    vault.create_vault()
+    database.create(vault.ledger_path())
+    return database.vault_id(vault.ledger_path())
+
+
 def send(name: str, archive: Path, target: str) -> Account | None:
     """It can be repeated, to the same target only, if the archive is lost on the way.
 

@@ -1,15 +1,17 @@
 """Checking the vault, and deleting the private data in it."""
 
+from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 
 from hushtune.base.errors import Refused
 from hushtune.base.files import remove
+from hushtune.engine import restricted
 from hushtune.privacy.accounting import epsilon_of
 from hushtune.privacy.boundary import releases, snapshots, vault
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import database
-from hushtune.privacy.ledger.accounts import Account, Release, accounts_in
+from hushtune.privacy.ledger.accounts import Account, Release, accounts_in, find_account
 from hushtune.privacy.ledger.amendments import note, revoke_approvals
 
 
@@ -49,7 +51,19 @@ def lost_files(account: Account) -> list[Path]:
     return lost
 
 
-def purge(account: Account) -> None:
+def purge(name: str, models: bool, on_deleted: Callable[[str], None]) -> None:
+    remove(vault.hub_copies())
+    remove(vault.vault_home() / "private.log")
+    if restricted.purge(name, models):
+        on_deleted(f"Deleted the unprotected data of {name}. Any record of removals and restricted/ stay.")
+        if not find_account(vault.ledger_path(), name):
+            return
+    _purge(vault.account_named(name))
+    on_deleted(f"Deleted the snapshots, embeddings and log of {name}. Its ledger and releases stay.")
+    on_deleted("The private file and the vaults of sites on other machines were not touched.")
+
+
+def _purge(account: Account) -> None:
     """Deletes snapshots, intermediates and the private log. The ledger and the releases stay."""
     with vault.scratch_folder(), vault.sole_access(account):
         revoke_approvals(account)

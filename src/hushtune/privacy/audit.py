@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from hushtune.base.arrays import Floats
 from hushtune.base.progress import progress_bar
@@ -93,6 +93,6 @@ def _scores(without: Floats, with_canary: Floats, fitting: int) -> tuple[Floats,
 def _bounds(hits: Floats, misses: Floats, thresholds: Floats, delta: float, risk: float) -> Floats:
     """Clopper-Pearson limits on both rates, each with half of the risk."""
     true, false = ((scores[:, None] > thresholds).sum(axis=0) for scores in (hits, misses))
-    least_tpr = np.nan_to_num(beta.ppf(risk / 2, true, len(hits) - true + 1), nan=0.0)
-    most_fpr = np.nan_to_num(beta.ppf(1 - risk / 2, false + 1, len(misses) - false), nan=1.0)
+    least_tpr = np.nan_to_num(betaincinv(true, len(hits) - true + 1, risk / 2), nan=0.0)
+    most_fpr = np.nan_to_num(betaincinv(false + 1, len(misses) - false, 1 - risk / 2), nan=1.0)
     return np.log(np.maximum(least_tpr - delta, 1e-300) / most_fpr)

@@ -15,7 +15,9 @@ from hushtune.base.files import Json
 from hushtune.base.settings import parse_yaml
 from hushtune.privacy.boundary.vault import create_vault, hub_copies
 from hushtune.readers.faults import NOT_GIVEN, BadFile
-from hushtune.readers.sources import HELD_OUT, HUB, shards_in, split_among
+from hushtune.readers.shards import HELD_OUT, shards_in, split_among
+
+HUB = "hf://"
 
 _SUFFIXES = tuple(
     f".{kind}{packing}"

@@ -3,10 +3,8 @@
 import codecs
 import hashlib
 import io
-import json
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,14 +13,8 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import digest_of, digest_of_path
 from hushtune.readers.faults import BadFile
 from hushtune.readers.frames import Frame, frame_of, is_frame
-
-HUB = "hf://"
-HELD_OUT = re.compile(r"(?i)(?<![a-z])(test(?:ing)?|val(?:id(?:ation)?)?|dev|eval(?:uation)?)(?![a-z])")
-
-# What lies beside shards and is no data: hidden files, Spark's markers, Excel's locks, and notes.
-_BESIDE = re.compile(
-    r"[._]|~\$|(?i:readme|licen[cs]e)(\.\w+)?$|.*\.(md|dvc)$|dataset_infos?\.json$|Thumbs\.db$|desktop\.ini$"
-)
+from hushtune.readers.hub_sets import HUB, downloaded
+from hushtune.readers.shards import data_among, shards_in
 
 
 @dataclass(frozen=True)
@@ -100,12 +92,7 @@ def files_of(source: Source) -> list[File]:
     """In the order of their names, each file once."""
     if isinstance(source := place_of(source), Frame):
         return [source]
-    if isinstance(source, OnHub):
-        from hushtune.readers.hub_sets import downloaded
-
-        paths = downloaded(source.name, source.private)
-    else:
-        paths = _matches(source)
+    paths = downloaded(source.name, source.private) if isinstance(source, OnHub) else _matches(source)
     if not paths:
         raise BadFile("no such file or directory" if is_one_path(source) else "no file matches it")
     files = [file for path in paths for file in (shards_in(path) if path.is_dir() else [path])]
@@ -180,7 +167,7 @@ def _matches(path: Path) -> list[Path]:
         return [path] if path.exists() else []
     base, pattern = _split(path)
     try:
-        return sorted(_data_among(base.glob("/".join(pattern)), base))
+        return sorted(data_among(base.glob("/".join(pattern)), base))
     except ValueError:
         return []
 
@@ -193,33 +180,6 @@ def _split(path: Path) -> tuple[Path, tuple[str, ...]]:
 
 def _has_wildcard(text: str) -> bool:
     return any(mark in text for mark in "*?[")
-
-
-def _data_among(paths: Iterable[Path], base: Path) -> list[Path]:
-    return [path for path in paths if not any(map(_BESIDE.match, path.relative_to(base).parts))]
-
-
-def shards_in(folder: Path) -> list[Path]:
-    """`save_to_disk` leaves an index beside its shards, and caches that must not be read as more rows."""
-    try:
-        if (folder / "dataset_dict.json").exists():
-            return shards_in(
-                folder / split_among(json.loads((folder / "dataset_dict.json").read_bytes())["splits"])
-            )
-        if (folder / "state.json").exists() and (folder / "dataset_info.json").exists():
-            listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
-            return [folder / shard["filename"] for shard in listed]
-    except (ValueError, KeyError, TypeError):
-        raise BadFile("the index of the saved data set is damaged") from None
-    entries = sorted(_data_among(folder.iterdir(), folder))
-    return [file for entry in entries for file in (shards_in(entry) if entry.is_dir() else [entry])]
-
-
-def split_among(splits: list[str]) -> str:
-    """Test rows are read only when they are asked for."""
-    if "train" in splits or (len(splits) == 1 and not HELD_OUT.search(splits[0])):
-        return "train" if "train" in splits else splits[0]
-    raise BadFile("it has no train split. Add /SPLIT to its name", f"it has {', '.join(splits)}")
 
 
 def _refuse_twins(files: list[Path]) -> None:

@@ -4,16 +4,14 @@ import json
 import runpy
 
 import pytest
-from helpers import ROOT, computed, write_jsonl
+from helpers import ROOT, computed, stages_of, write_jsonl
 from ruamel.yaml import YAML
 from store_helpers import FILE, NAME, QUESTION, SECRET, built_site, documents, folder_of, holders
 
 import hushtune
 from hushtune.base.files import digest_of_path
-from hushtune.base.settings import keys_of
 from hushtune.pipelines.datastore import held_out, training
-from hushtune.pipelines.datastore.pipeline import PIPELINE
-from hushtune.pipelines.datastore.settings import NOTICE, Data, Settings
+from hushtune.pipelines.datastore.settings import NOTICE, Data
 from hushtune.pipelines.datastore.store import opened
 
 
@@ -38,7 +36,7 @@ def test_the_store_helps_and_stays_out_of_git_and_dvc(built, command):
 def test_nothing_under_out_follows_the_data(built, command):
     before = digest_of_path(built.root / "out")
     write_jsonl(built.root / FILE, documents(1, seed=5), "a")
-    assert len(computed(command("run"))) == len(PIPELINE.stages)
+    assert len(computed(command("run"))) == len(stages_of())
     assert digest_of_path(built.root / "out") == before and built.sh("git", "status", "--porcelain") == ""
 
 
@@ -236,18 +234,16 @@ def test_a_purge_clears_a_store_whose_catalogue_is_damaged(built, command):
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_has_the_pipelines_graph(built, prefect):
     built.sh("python", "flows/datastore.py")
-    prefect.check_graph(PIPELINE)
+    prefect.check_graph(stages_of())
 
 
 def test_dvc_and_params_restate_the_pipeline(built):
-    stated, keys = YAML(typ="safe").load(built.root / "dvc.yaml")["stages"], keys_of(Settings)
-    assert list(stated) == [stage.name for stage in PIPELINE.stages]
-    for stage, entry in zip(PIPELINE.stages, stated.values(), strict=True):
-        assert {key for key in keys if {key, key.partition(".")[0]} & set(entry["params"])} == set(
-            stage.reads
-        )
-        assert entry.get("deps", []) == [parent.receipt for parent in PIPELINE.parents(stage)]
-        assert entry["outs"] == [stage.receipt] and entry["always_changed"]
+    stated = YAML(typ="safe").load(built.root / "dvc.yaml")["stages"]
+    assert list(stated) == [stage.name for stage in stages_of().values()]
+    for stage, entry in zip(stages_of().values(), stated.values(), strict=True):
+        assert {key.partition(".")[0] for key in stage.reads} == set(entry["params"])
+        assert entry.get("deps", []) == [parent.receipt for parent in map(stages_of().get, stage.after)]
+        assert entry["outs"] == [{stage.receipt: {"persist": True}}] and entry["always_changed"]
 
 
 def test_the_sample_is_what_its_script_writes():

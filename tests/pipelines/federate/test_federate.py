@@ -9,14 +9,13 @@ import pytest
 import torch
 import transformers
 from federate_helpers import NAME, SITES, global_state, same_models, small_site
-from helpers import ROOT, Site, computed, write_jsonl
+from helpers import ROOT, Site, computed, stages_of, write_jsonl
 from ruamel.yaml import YAML
 
 import hushtune
 from hushtune.base.files import digest_of_path
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.federate.client import Contrasting
-from hushtune.pipelines.federate.pipeline import PIPELINE
 from hushtune.pipelines.federate.settings import METHODS, NOTICE
 
 BILL = "The ward has the notes. On Friday the patient was sent a bill for the scan."
@@ -69,7 +68,7 @@ def test_each_model_loads_and_predicts_by_itself(sample, command, tmp_path, monk
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_shows_no_figure(sample, prefect):
     sample.sh("python", "flows/federate.py")
-    prefect.check_graph(PIPELINE)
+    prefect.check_graph(stages_of())
     pages = prefect.query("artifacts", flow_runs={"id": {"any_": [prefect.last_flow_run()["id"]]}})
     assert [NOTICE in page["data"] and "%" not in page["data"] for page in pages] == [True]
 
@@ -77,8 +76,8 @@ def test_the_flow_is_all_cached_and_shows_no_figure(sample, prefect):
 @pytest.mark.parametrize("epsilon", [None, 1])
 def test_dvc_lists_all_that_each_stage_reads_and_writes(small, epsilon):
     stated = YAML(typ="safe").load(small.root / "dvc.yaml")["stages"]
-    pipeline = Workspace.load(".", {"privacy.epsilon": epsilon}).pipeline
-    for stage, (name, entry) in zip(pipeline.stages, stated.items(), strict=True):
+    stages = Workspace.load(".", {"privacy.epsilon": epsilon}).stages
+    for stage, (name, entry) in zip(stages, stated.items(), strict=True):
         assert name == stage.name and {key.partition(".")[0] for key in stage.reads} <= set(entry["params"])
         assert all(file.startswith(tuple(entry["outs"][0])) for file in (stage.receipt, *stage.outputs))
 

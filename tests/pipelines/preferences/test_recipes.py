@@ -10,7 +10,7 @@ from helpers import NAME, ROOT, computed, spent, votes, write_jsonl
 
 import hushtune
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine.workspace import Workspace
+from hushtune.operations import migrations
 from hushtune.pipelines.preferences.alignment import pairs
 from hushtune.privacy.noise import Noise
 
@@ -87,9 +87,9 @@ def test_a_setting_that_the_recipe_ignores_costs_nothing_and_is_pointed_out(fini
 def test_without_a_named_recipe_a_new_data_set_gets_tuned_and_keeps_it(finished):
     params = finished.root / "params.yaml"
     params.write_text(params.read_text().replace("recipe: tuned", ""))
-    assert Workspace.load(".").settings.reward.recipe == "tuned"
+    assert migrations.load(".").settings.reward.recipe == "tuned"
     shutil.rmtree(finished.vault)
-    assert Workspace.load(".").settings.reward.recipe == "tuned"
+    assert migrations.load(".").settings.reward.recipe == "tuned"
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from privacy_helpers import WIDTH, a_user
 from scipy.special import expit
 
-from hushtune.engine.stage import imported
+from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.preferences import budget, private
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.pipeline import stages_for
 from hushtune.pipelines.preferences.rewards.agreement import points_of
 from hushtune.pipelines.preferences.rewards.calibration import rate_of
 from hushtune.pipelines.preferences.rewards.descent import L2_CLIP_NORM, Descent
 from hushtune.pipelines.preferences.rewards.shrinkage import shrunk
+from hushtune.pipelines.preferences.stages import releases_for
 from hushtune.privacy.accounting import epsilon_of
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.bradley_terry import Gradients
@@ -79,10 +79,10 @@ def stretches(users, held_out):
         train, held = (crowd, both) if held_out else (both, crowd)
         made = {"embed": train | {f"held.{name}": values for name, values in held.items()}}
         asked.append({})
-        for stage in stages_for(chosen)[2:5]:
+        for stage in releases_for(chosen):
             events = budget.events(chosen)[stage.name]
             noise = {e.name: Replay(e, answers.setdefault(e.name, [])) for e in events}
-            made[stage.name] = imported(stage.function)(chosen, made, noise)
+            made[stage.name] = stage.run(ReleaseJob(chosen, made, noise))
             asked[-1] |= {name: mechanism.asked for name, mechanism in noise.items()}
         results.append({(stage, k): v.tobytes() for stage in list(made)[1:] for k, v in made[stage].items()})
     assert results[0] == results[1], "something besides the noisy answers reached a release"

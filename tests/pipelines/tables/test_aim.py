@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from table_helpers import SCHEMA, allowance, stays
 
-from hushtune.base.context import UnstoredRounds
+from hushtune.engine.jobs import unstored
 from hushtune.pipelines.tables import aim, pgm, scaling
 from hushtune.pipelines.tables.descent import refitted
 from hushtune.pipelines.tables.measurements import Findings, Measurement, total_of
@@ -102,7 +102,7 @@ def run_aim(megabytes):
     return (
         counts,
         budget,
-        aim.run(NoisyMarginals(counts, budget), counts.sizes, candidates, megabytes, UnstoredRounds()),
+        aim.run(NoisyMarginals(counts, budget), counts.sizes, candidates, megabytes, unstored),
     )
 
 

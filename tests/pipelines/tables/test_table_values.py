@@ -304,6 +304,6 @@ def test_sites_read_in_the_named_encoding_and_only_once(table, command, monkeypa
     table.set(ACROSS_SITES | {"data.encoding": "utf-16"})
     command("run", "--spend", "--until", "marginals")
     monkeypatch.setattr(
-        "hushtune.pipelines.tables.private.ingest", lambda *given: pytest.fail("it was parsed")
+        "hushtune.pipelines.tables.private.read_table", lambda *given, **more: pytest.fail("it was parsed")
     )
     assert hushtune.plan().epsilon == 0

@@ -7,14 +7,13 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import NAME, ROOT, Site, computed, spent
+from helpers import NAME, ROOT, Site, computed, spent, stages_of
 from ruamel.yaml import YAML
 from table_helpers import ACROSS_SITES, SCHEMA, released, stays, write_csv
 
 import hushtune
 from hushtune.base.settings import keys_of
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.tables.pipeline import PIPELINE
 from hushtune.pipelines.tables.private import counts_of
 from hushtune.pipelines.tables.schema import schema_from
 from hushtune.pipelines.tables.settings import Settings
@@ -93,13 +92,7 @@ def test_a_key_follows_the_schemas_content_and_not_its_path(sample):
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
     sample.sh("python", "flows/tables.py")
-    runs = prefect.task_runs(prefect.last_flow_run(), len(PIPELINE.stages) + 1)
-    name_of = {run["id"]: name for name, run in runs.items()}
-    for stage in PIPELINE.stages:
-        assert runs[stage.name]["state_name"] == ("Off" if stage.switch else "Cached")
-        assert {name_of[i["id"]] for i in runs[stage.name]["task_inputs"].get("wait_for", [])} == set(
-            stage.after
-        )
+    prefect.check_graph(stages_of(), off=["schema"])
     pages = prefect.query("artifacts", flow_runs={"id": {"any_": [prefect.last_flow_run()["id"]]}})
     assert "AUC" in {page["key"]: page["data"] for page in pages}["rows"]
     assert sample.sh("git", "status", "--porcelain") == ""
@@ -107,18 +100,20 @@ def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
 
 def test_dvc_and_params_restate_the_pipeline(table):
     stated, keys = YAML(typ="safe").load(table.root / "dvc.yaml")["stages"], keys_of(Settings)
-    variants = [Workspace.load(".", changes).pipeline for changes in METHODS.values()]
-    assert list(stated) == [stage.name for stage in PIPELINE.stages]
-    for stage in PIPELINE.stages:
+    variants = [Workspace.load(".", changes).stages for changes in METHODS.values()]
+    assert list(stated) == [stage.name for stage in stages_of().values()]
+    for stage in stages_of().values():
         entry, folder = stated[stage.name], [f"out/{stage.name}"] if stage.switch else None
-        reads = {key for v in variants for s in v.stages if s.name == stage.name for key in s.reads}
+        reads = {key for v in variants for s in v if s.name == stage.name for key in s.reads}
         assert {
             key for key in keys for name in entry["params"] if name in (key, key.partition(".")[0])
-        } == reads
+        } == reads | ({"marginals.method"} if stage.name == "ingest" else set())
         deps = {
-            name for p in PIPELINE.parents(stage) for name in (["out/schema"] if p.switch else p.products)
+            name
+            for p in map(stages_of().get, stage.after)
+            for name in (["out/schema"] if p.switch else p.products)
         }
-        assert set(entry.get("deps", [])) == deps | ({"hushtune.lock"} if stage.states_budget else set())
+        assert set(entry.get("deps", [])) == deps | ({"hushtune.lock"} if stage.name == "report" else set())
         outs = folder or [*stage.outputs, stage.receipt]
         assert entry["outs"] == [{name: {"persist": True}} for name in outs]
     params = YAML(typ="safe").load(ROOT / "src/hushtune/pipelines/tables/workspace/params.yml")

@@ -4,7 +4,7 @@ import json
 import runpy
 
 import pytest
-from helpers import ROOT, Site, computed
+from helpers import ROOT, Site, computed, stages_of
 from ruamel.yaml import YAML
 
 import hushtune
@@ -13,7 +13,6 @@ from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.models.replies import Sampling
 from hushtune.pipelines.text.generators import Local
-from hushtune.pipelines.text.pipeline import PIPELINE
 from hushtune.pipelines.text.prompts import Prompt
 from hushtune.pipelines.text.settings import Settings
 
@@ -71,18 +70,19 @@ def test_a_colleague_without_the_vault_changes_the_public_stages(sample, tmp_pat
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
     sample.sh("python", "flows/text.py")
-    prefect.check_graph(PIPELINE)
+    prefect.check_graph(stages_of())
     assert sample.sh("git", "status", "--porcelain") == ""
 
 
 def test_dvc_and_params_restate_the_pipeline(tmp_path):
     root = hushtune.init(tmp_path, pipeline="text")
     stated, keys = YAML(typ="safe").load(root / "dvc.yaml")["stages"], keys_of(Settings)
-    variants = [Workspace.load(root, {"federation.sites": s}).pipeline for s in (None, {"a": {"file": "a"}})]
-    assert list(stated) == [stage.name for stage in PIPELINE.stages]
+    variants = [Workspace.load(root, {"federation.sites": s}).stages for s in (None, {"a": {"file": "a"}})]
+    assert list(stated) == [stage.name for stage in stages_of(root).values()]
     for name, entry in stated.items():
-        forms = [(variant, stage) for variant in variants for stage in variant.stages if stage.name == name]
+        forms = [(variant, stage) for variant in variants for stage in variant if stage.name == name]
         reads = {"generators" if key.startswith("generators") else key for _, s in forms for key in s.reads}
+        reads |= {"federation.sites"} if name in ("embed", "votes") else set()
         assert {key for key in keys if {key, key.partition(".")[0]} & set(entry["params"])} == reads
         parents = [parent for variant, stage in forms for parent in variant.parents(stage)]
         deps = {dep for parent in parents for dep in (["out/embed"] if parent.switch else parent.products)}

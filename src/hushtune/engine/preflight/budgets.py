@@ -2,19 +2,19 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.engine import site_setup
-from hushtune.engine.preflight.findings import Finding, PrivateData
+from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.preflight.likeness import NOT_TEXT, shares_table, shares_texts, texts_in
-from hushtune.engine.stage import INGEST, imported
+from hushtune.engine.registry import pipeline_named
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import snapshots, vault
 from hushtune.privacy.boundary.checks import SECOND_BUDGET
-from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
 from hushtune.readers.sources import located, overlap
 from hushtune.sites.site import records_in
@@ -31,9 +31,8 @@ def with_copies(private: Sequence[PrivateData], is_table: bool, ours: Collection
     }
     parts = with_their_union([data.records for data in private])
     for other in (account for account in accounts if account.name not in ours and _has_spent(account)):
-        are_tables = is_table and any(
-            r.description["mechanism"].startswith("tables.") for r in other.releases()
-        )
+        pipelines = {release.description["mechanism"].partition(".")[0] for release in other.releases()}
+        are_tables = is_table and any(pipeline_named(name).preflight.is_table for name in pipelines)
         shares = shares_table if are_tables else _shares_text
         if any(shares(part, copy) for copy in copies_of(other, own_folders) for part in parts):
             yield _finding(other.name)
@@ -46,7 +45,7 @@ def without_copies(
     for other in accounts_in(vault.ledger_path()):
         if other.name not in ours and _has_spent(other) and not _has_copies(other):
             prints = {snapshots.fingerprint_of(other, r) for r in _readings(workspace, private, other)}
-            if any(snapshot.fingerprint in prints for snapshot in _paid(other)):
+            if any(snapshot.fingerprint in prints for snapshot in snapshots.paid(other)):
                 yield _finding(other.name)
     for name, pin in workspace.pins().items():
         known = find_account(vault.ledger_path(), name)
@@ -70,23 +69,17 @@ def _has_spent(account: Account) -> bool:
     return not account.is_sample and bool(account.budget().charges)
 
 
-def _paid(account: Account) -> list[Snapshot]:
-    return [snapshot for snapshot in snapshots.all_of(account) if snapshots.is_paid(account, snapshot)]
-
-
 def _has_copies(account: Account) -> bool:
-    paths = [snapshots.path_of(account, snapshot) for snapshot in _paid(account)]
+    paths = [snapshots.path_of(account, snapshot) for snapshot in snapshots.paid(account)]
     return bool(paths) and all(path.exists() for path in paths)
 
 
 def copies_of(account: Account, but: Collection[Path] = ()) -> Iterator[list[Json]]:
     """The records of each paid snapshot that the vault still has, but for those in the given folders."""
-    for snapshot in _paid(account):
+    for snapshot in snapshots.paid(account):
         # A federation's snapshot only names those of its sites.
-        if (records := snapshots.stored_records(account, snapshot)) and set(records[0]) != {
-            "site",
-            "snapshot",
-        }:
+        records = snapshots.stored_records(account, snapshot)
+        if records and set(records[0]) != {"site", "snapshot"}:
             yield records
     site_folders = (site_folder for site_folder in vault.site_folders_of(account) if site_folder not in but)
     parts = [
@@ -116,15 +109,14 @@ def _wholes(records: list[Json]) -> set[str]:
 
 def _readings(workspace: Workspace, private: Sequence[PrivateData], other: Account) -> Iterator[list[Json]]:
     """A fingerprint covers the users as the other budget reads them."""
-    if workspace.pipeline.has_sites:
+    if workspace.stages.has_sites:
         yield site_setup.as_identified(other, {data.site: data.records for data in private})
     yield from (data.records for data in private)
-    if (column := other.budget().user_column) != workspace.user_column and not workspace.pipeline.has_sites:
+    if (column := other.budget().user_column) != workspace.user_column and not workspace.stages.has_sites:
         settings = workspace.settings
         changes = {
             "privacy": settings.privacy.model_copy(update={"unit": other.unit}),
             "data": settings.data.model_copy(update={"user_column": column or settings.data.user_column}),
         }
         with suppress(BadInput):
-            read = imported(workspace.pipeline.stage(INGEST).function)
-            yield read(settings.model_copy(update=changes), workspace.private)
+            yield replace(workspace, settings=settings.model_copy(update=changes)).read_private()

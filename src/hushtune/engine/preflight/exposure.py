@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hushtune.engine.preflight.findings import Finding
+from hushtune.engine.findings import Finding
 from hushtune.engine.preflight.samples import is_as_bundled
 from hushtune.engine.versioning import git
 from hushtune.privacy.boundary.checks import TRACKED_FILE

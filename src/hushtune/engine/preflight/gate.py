@@ -9,11 +9,14 @@ from typing import TypeVar
 from hushtune.base.errors import BadInput
 from hushtune.base.files import digest_of
 from hushtune.base.formats import holds_all
-from hushtune.engine import ingest, site_setup, unprotected
+from hushtune.engine import ingest, overlap, restricted, site_setup
+from hushtune.engine.account import account_for
+from hushtune.engine.findings import Finding, PrivateData
+from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import exposure, private_data, public_inputs, stores, waivers
-from hushtune.engine.preflight.findings import Finding, PrivateData
 from hushtune.engine.preflight.public_inputs import PublicInput
 from hushtune.engine.preflight.refusal import Asker
+from hushtune.engine.stage import Stage
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import snapshots, vault
 from hushtune.privacy.boundary.checks import CHECKS, OUTDATED, PUBLIC_INPUT, REPEATED_IDS, STORE_OWNER
@@ -26,36 +29,48 @@ from hushtune.readers.sources import OnHub, is_there, place_of
 T = TypeVar("T")
 
 
-def before_charge(
-    workspace: Workspace, account: Account, snapshot: Snapshot, bill: Bill, asker: Asker, pays: bool = False
+def before_run(
+    workspace: Workspace, plan: RunPlan | None, stages: Sequence[Stage], asker: Asker, pays: bool = False
 ) -> None:
+    """The gate that the run needs. `plan` is left out if the run draws no release."""
+    if workspace.stages.is_unprotected:
+        before_unprotected(workspace, asker)
+        workspace.check_inputs(stages)
+    elif plan and plan.bill:
+        workspace.check_inputs(stages)
+        before_charge(plan, plan.bill, asker, pays)
+    elif asker.allowed.checks:
+        before_public_use(workspace, account_for(workspace), asker)
+
+
+def before_charge(plan: RunPlan, bill: Bill, asker: Asker, pays: bool = False) -> None:
     """Raises unless the plan may be paid for. A run that `pays` needs its approval too."""
+    workspace, account = plan.workspace, plan.account
     _check_writable(workspace)
     account.check_cap(bill)
     is_approved = account.has_approved(bill)
-    present = check_not_outdated(workspace, account, snapshot, is_approved)
+    present = check_not_outdated(plan, is_approved)
     if account.is_sample:
         before_public_use(workspace, account, asker)
         return
     if pays:
         # Or a run that nobody approved would tell its log whether the records pass.
         account.check(bill)
-    plan, inputs = bill.digest[:16], public_inputs.read(workspace, account.secret)
+    scope, inputs = bill.digest[:16], public_inputs.read(workspace, account.secret)
     findings = _guarded(account, lambda: list(_of_plan(workspace, account, present, inputs)))
     if account.is_unit_asked_for or workspace.asks_for_unit:
         findings = [finding for finding in findings if finding.check is not REPEATED_IDS]
     # A plan's waiver goes with its approval, when that is used or revoked.
-    waived = {(check, scope) for check, scope in waivers.given(account) if scope != plan or is_approved}
-    asker.hear((f._replace(scope=f.scope or plan) for f in findings), waived, workspace.command)
+    waived = {(check, given) for check, given in waivers.given(account) if given != scope or is_approved}
+    asker.hear((f._replace(scope=f.scope or scope) for f in findings), waived, workspace.command)
     if not asker.only_looks:
-        _record(account, asker, inputs, plan)
+        _record(account, asker, inputs, scope)
         public_inputs.clear(workspace, account, inputs)
 
 
-def check_not_outdated(
-    workspace: Workspace, account: Account, snapshot: Snapshot, is_approved: bool
-) -> Snapshot:
+def check_not_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
     """A new charge reads the present file, which it returns. Once approved, the file may go on growing."""
+    workspace, account, snapshot = plan.workspace, plan.account, plan.snapshot
     try:
         present = snapshot if snapshot.records is not None else ingest.from_file(workspace, account)
     except BadInput as error:
@@ -88,18 +103,12 @@ def before_public_use(workspace: Workspace, account: Account | None, asker: Aske
 
 
 def before_unprotected(workspace: Workspace, asker: Asker) -> None:
-    unprotected.check_no_budget(workspace)
-    folder, files, name = (
-        unprotected.folder_of(workspace),
-        workspace.all_private,
-        workspace.settings.data.name,
-    )
-    if name.startswith("sample-"):
+    overlap.check_no_budget(workspace)
+    folder, files = restricted.folder_of(workspace), workspace.all_private
+    if (name := workspace.settings.data.name).startswith("sample-"):
         asker.hear(stores.beyond_sample(name, files), (), workspace.command)
         return
-    asker.hear(
-        private_data.feed_of(workspace.pipeline.name).unprotected(workspace.params), (), workspace.command
-    )
+    asker.hear(workspace.pipeline.preflight.unprotected(workspace.params), (), workspace.command)
     inputs, scope = public_inputs.read(workspace, ""), digest_of(list(map(str, files)))[:16]
     held = _guarded(None, lambda: private_data.here(workspace)) if inputs else []
     findings = [
@@ -109,7 +118,7 @@ def before_unprotected(workspace: Workspace, asker: Asker) -> None:
     ]
     asker.hear(findings, waivers.given(folder), workspace.command)
     if not asker.only_looks:
-        with unprotected.sole_access(folder):
+        with restricted.sole_access(folder):
             _record(folder, asker, inputs, scope)
             stores.claim(workspace, by_force=STORE_OWNER in asker.allowed.checks)
 
@@ -117,12 +126,12 @@ def before_unprotected(workspace: Workspace, asker: Asker) -> None:
 def _of_plan(
     workspace: Workspace, account: Account, present: Snapshot, inputs: Sequence[PublicInput]
 ) -> Iterator[Finding]:
-    yield from private_data.feed_of(workspace.pipeline.name).in_settings(workspace.settings)
+    yield from workspace.pipeline.preflight.in_settings(workspace.settings)
     yield from exposure.tracked(workspace.all_private, workspace.root)
     if held := private_data.here(workspace, present.records):
         yield from private_data.screened_here(workspace, held)
     yield from public_inputs.findings(workspace, inputs, held)
-    if workspace.pipeline.has_sites and (nodes := site_setup.sites_with_nodes(workspace)):
+    if workspace.stages.has_sites and (nodes := site_setup.sites_with_nodes(workspace)):
         screen = partial(private_data.screened_at_node, workspace.settings)
         with site_setup.sites_of(workspace, vault.folder_of(account), screen=screen) as sites:
             yield from (Finding(CHECKS[name], text) for name, text in sites.screen(nodes))
@@ -131,7 +140,7 @@ def _of_plan(
 def _has_only_grown(workspace: Workspace, account: Account, snapshot: Snapshot, present: Snapshot) -> bool:
     if (before := snapshots.stored_records(account, snapshot)) is None:
         return False
-    if not workspace.pipeline.has_sites:
+    if not workspace.stages.has_sites:
         return holds_all(present.records or [], before)
     with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
         return sites.still_have(before)
@@ -146,7 +155,7 @@ def _readable(workspace: Workspace, account: Account | None) -> list[PrivateData
     try:
         return _guarded(account, lambda: private_data.here(workspace))
     except BadInput:
-        if account and any(snapshots.is_paid(account, each) for each in snapshots.all_of(account)):
+        if account and snapshots.paid(account):
             return []
         raise
 

@@ -6,44 +6,37 @@ from pathlib import Path
 
 from hushtune.base.files import Json
 from hushtune.engine import site_setup
+from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.preflight import budgets, exposure
 from hushtune.engine.preflight.files import in_files, scanned
-from hushtune.engine.preflight.findings import Feed, Finding, PrivateData
 from hushtune.engine.registry import pipeline_named
 from hushtune.engine.settings import CoreSettings
-from hushtune.engine.stage import INGEST, imported
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary.checks import CONTENT
 from hushtune.readers.sources import Source, is_there
 from hushtune.sites.site import Absent
 
 
-def feed_of(pipeline: str) -> Feed:
-    name = pipeline_named(pipeline).preflight
-    return imported(name)() if name else Feed()
-
-
 def here(workspace: Workspace, records: list[Json] | None = None) -> list[PrivateData]:
     """Those of the workspace's private sources that this machine has. `records` were just read from it."""
-    if workspace.pipeline.has_sites:
+    if workspace.stages.has_sites:
         with suppress(Absent):
             return [PrivateData(*site) for site in site_setup.read_here(workspace)]
         return []
     if records is None and is_there(workspace.private):
-        ingest = workspace.pipeline.stage(INGEST)
-        records = imported(ingest.function)(workspace.settings_for(ingest), workspace.private)
+        records = workspace.read_private()
     return [] if records is None else [PrivateData("", workspace.private, records)]
 
 
 def screened_here(workspace: Workspace, private: Sequence[PrivateData]) -> Iterator[Finding]:
-    settings, feed = workspace.settings, feed_of(workspace.pipeline.name)
-    scan, ours = scanned(private, settings, feed), settings.payers()
+    settings, hooks = workspace.settings, workspace.pipeline.preflight
+    scan, ours = scanned(private, settings, hooks), settings.payers()
     yield from in_files(scan, settings.data.name)
     if workspace.user_column:
-        yield from _shared_users(private, workspace.pipeline.user_field)
-    yield from feed.in_records(settings, private, scan.columns)
-    yield from feed.in_own_records(settings, private)
-    yield from budgets.with_copies(private, feed.is_table, ours)
+        yield from _shared_users(private, hooks.user_field)
+    yield from hooks.in_records(settings, private, scan.columns)
+    yield from hooks.in_own_records(settings, private)
+    yield from budgets.with_copies(private, hooks.is_table, ours)
     yield from budgets.without_copies(workspace, private, ours)
 
 
@@ -52,11 +45,11 @@ def screened_at_node(
 ) -> list[list[str]]:
     """Only checks that take no text or value from the coordinator, who could otherwise ask what the file
     holds. The names of the checks go back, and no file's."""
-    private, feed = [PrivateData(site, source, records)], feed_of(settings.pipeline)
+    private, hooks = [PrivateData(site, source, records)], pipeline_named(settings.pipeline).preflight
     findings = [
-        *in_files(scanned(private, settings, feed), settings.data.name, names_files=False),
-        *feed.in_own_records(settings, private),
-        *budgets.with_copies(private, feed.is_table, settings.payers()),
+        *in_files(scanned(private, settings, hooks), settings.data.name, names_files=False),
+        *hooks.in_own_records(settings, private),
+        *budgets.with_copies(private, hooks.is_table, settings.payers()),
         *exposure.tracked([source], Path.cwd()),
     ]
     return [[finding.check.name, f"Site {site}: {finding.text}"] for finding in findings]

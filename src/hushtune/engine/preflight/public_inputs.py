@@ -10,10 +10,10 @@ from pathlib import Path
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of, make_folder
 from hushtune.base.formats import content_digest
+from hushtune.base.settings import value_of
+from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.preflight import budgets
-from hushtune.engine.preflight.findings import Finding, PrivateData
 from hushtune.engine.preflight.likeness import shares_table, shares_texts, texts_in
-from hushtune.engine.preflight.private_data import feed_of
 from hushtune.engine.preflight.samples import is_as_bundled, is_sample
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
@@ -47,13 +47,13 @@ class PublicInput:
 
 def read(workspace: Workspace, secret: str) -> list[PublicInput]:
     """One that cannot be read is left to its own stage, which says why."""
-    inputs, sources = [], _sources(workspace)
-    for key, reader in feed_of(workspace.pipeline.name).public(workspace.settings, workspace.root).items():
+    inputs = []
+    for key, reader in workspace.pipeline.preflight.public(workspace.settings, workspace.root).items():
         with suppress(BadInput):
             # Keyed, since the content may turn out to be private.
             content = digest_of([key, content_digest(records := reader())]).encode()
             scope = hmac.digest(secret.encode(), content, "sha256").hex()[:16]
-            inputs.append(PublicInput(key, scope, records, sources.get(key)))
+            inputs.append(PublicInput(key, scope, records, _source_of(workspace, key)))
     # A sample's test comes from the same templates as its records, which people try under their own name.
     is_trial = _runs_sample(workspace)
     return [each for each in inputs if not ((each.is_test or is_trial) and each.is_bundled)]
@@ -106,7 +106,7 @@ def _mark(workspace: Workspace, given: PublicInput) -> bytes:
 def _shared(
     workspace: Workspace, inputs: Sequence[PublicInput], parts: Sequence[list[Json]], whose: str
 ) -> Iterator[Finding]:
-    is_table = feed_of(workspace.pipeline.name).is_table
+    is_table = workspace.pipeline.preflight.is_table
     texts = None if is_table else texts_in(chain.from_iterable(parts))
     for each in inputs:
         if texts is None:
@@ -119,10 +119,7 @@ def _shared(
             yield Finding(PUBLIC_INPUT, text, each.scope)
 
 
-def _sources(workspace: Workspace) -> dict[str, Source]:
-    """Loading a workspace puts the probes themselves in place of their file."""
-    sources = {
-        key: s for stage in workspace.pipeline.stages for key, s in workspace.public_files(stage).items()
-    }
-    probes = workspace.params["data"].get("probes")
-    return sources | ({"data.probes": located(probes, workspace.root)} if isinstance(probes, str) else {})
+def _source_of(workspace: Workspace, key: str) -> Source | None:
+    """As it was written, since loading a workspace may put a file's content in place of its name."""
+    name = value_of(workspace.params, key)
+    return located(name, workspace.root) if isinstance(name, str) else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.engine.preflight.findings import Finding
+from hushtune.engine.findings import Finding
 from hushtune.engine.preflight.waivers import Allowed
 from hushtune.privacy.boundary.checks import WARNING, Check
 

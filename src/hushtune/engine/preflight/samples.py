@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from hushtune.engine.scaffold import template_folder
+from hushtune.engine.templates import template_folder
 from hushtune.readers.sources import Source, local_files
 
 

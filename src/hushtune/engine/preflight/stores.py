@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hushtune.base.files import read_document, write_document
-from hushtune.engine import unprotected
-from hushtune.engine.preflight.findings import Finding
+from hushtune.engine import restricted, unprotected_stage
+from hushtune.engine.findings import Finding
 from hushtune.engine.preflight.samples import is_sample
 from hushtune.engine.receipts import is_done, read_receipt
 from hushtune.engine.stage import INGEST
@@ -27,7 +27,7 @@ def beyond_sample(name: str, sources: Sequence[Source]) -> Iterator[Finding]:
 
 
 def of_another_workspace(workspace: Workspace) -> Iterator[Finding]:
-    if not _is_ours(workspace) and not unprotected.is_current(workspace, workspace.pipeline.stage(INGEST)):
+    if not _is_ours(workspace) and not unprotected_stage.is_current(workspace, workspace.stages[INGEST]):
         owner = _owner(workspace).get("workspace", "another workspace")
         yield Finding(
             STORE_OWNER,
@@ -39,12 +39,12 @@ def of_another_workspace(workspace: Workspace) -> Iterator[Finding]:
 def claim(workspace: Workspace, by_force: bool) -> None:
     """A clone with the same data shares the store, and becomes its owner only once the first is gone."""
     if by_force or _is_ours(workspace) or _has_moved(_owner(workspace)):
-        write_document(unprotected.folder_of(workspace) / _OWNER, _claim_of(workspace))
+        write_document(restricted.folder_of(workspace) / _OWNER, _claim_of(workspace))
 
 
 def _is_ours(workspace: Workspace) -> bool:
-    ingest, owner, ours = workspace.pipeline.stage(INGEST), _owner(workspace), _claim_of(workspace)
-    if not unprotected.has_data(workspace):
+    ingest, owner, ours = workspace.stages[INGEST], _owner(workspace), _claim_of(workspace)
+    if not unprotected_stage.has_data(workspace):
         return True
     if not owner:
         return is_done(workspace, ingest)
@@ -66,5 +66,5 @@ def _claim_of(workspace: Workspace) -> dict[str, str]:
 
 
 def _owner(workspace: Workspace) -> dict[str, str]:
-    path = unprotected.folder_of(workspace) / _OWNER
+    path = restricted.folder_of(workspace) / _OWNER
     return read_document(path) if path.exists() else {}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hushtune.base.errors import BadInput, HushtuneError
-from hushtune.engine import unprotected
+from hushtune.engine import overlap, restricted, unprotected_stage
 from hushtune.engine.preflight import exposure
 from hushtune.engine.preflight.refusal import Asker
 from hushtune.engine.preflight.stores import beyond_sample
@@ -19,7 +19,7 @@ from hushtune.pipelines.datastore import catalogue, duplicates, intake, removals
 from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.licences import tier_of
 from hushtune.pipelines.datastore.results import Answer, Change, Listed
-from hushtune.pipelines.datastore.settings import Settings
+from hushtune.pipelines.datastore.settings import REPORT, Settings
 from hushtune.pipelines.datastore.store import CATALOGUE, Store, opened
 from hushtune.privacy.boundary.guard import guarded_in
 from hushtune.readers.sources import FileOrFrame
@@ -48,7 +48,7 @@ def ask(
     words = _words_of(labels)
     _check_question(prompt, method, max_tokens, temperature, bool(neutral) and not words)
     here = _Here.load(workspace, overrides)
-    unprotected.check_no_budget(here.workspace)
+    overlap.check_no_budget(here.workspace)
 
     def answer(store: Store) -> Answer:
         from hushtune.pipelines.datastore.answers import reader_for
@@ -58,7 +58,7 @@ def ask(
             return reader.classified(prompt, words, neutral)
         return reader.generated(prompt, max_tokens, temperature, here.settings.seed)
 
-    with unprotected.sole_access(here.folder):
+    with restricted.sole_access(here.folder):
         here.on_store("ask", intake.check_unbudgeted)
         here.on_store("ask", lambda store: intake.check_only_sample(store, here.settings.data))
         here.bring_up("tune" if method == "knn" else "train")
@@ -70,12 +70,12 @@ def add_documents(
 ) -> Change:
     """Puts a file's documents in the store, whatever their licence, and encodes them alone."""
     here = _Here.load(workspace, overrides)
-    unprotected.check_no_budget(here.workspace)
+    overlap.check_no_budget(here.workspace)
     source = here.workspace.given(file, encoding)
     if (name := here.settings.data.name).startswith("sample-"):
         Asker().hear(beyond_sample(name, [source]), (), here.workspace.command)
     exposure.hide_from_git([source], here.workspace.root)
-    with unprotected.sole_access(here.folder):
+    with restricted.sole_access(here.folder):
         new, returned = here.on_store(
             "add", lambda s: intake.add(s, source, here.settings.data, here.outdate)
         )
@@ -112,21 +112,21 @@ def remove_documents(
         notes += ["The model is deleted. To train it again: hushtune run"] if trained else []
         if entries:
             here.outdate()
-            unprotected.delete_results(here.workspace.root, "datastore")
+            restricted.delete_results(here.workspace.root, REPORT)
         intake.remove(store, entries, sources)
         removals.share_with_workspace(store, here.workspace.root)
         if not all(entry.is_added for entry in entries):
             notes.append(f"{here.settings.data.private} is yours and was not changed. Delete them there too.")
         return Change([entry.id for entry in entries], notes)
 
-    with unprotected.sole_access(here.folder):
+    with restricted.sole_access(here.folder):
         return here.on_store("remove", remove)
 
 
 def list_documents(workspace: PathName = ".", *, overrides: Overrides = None) -> list[Listed]:
     """By source and id."""
     here = _Here.load(workspace, overrides)
-    with unprotected.sole_access(here.folder):
+    with restricted.sole_access(here.folder):
         entries = here.on_store("list", lambda store: list(store.catalogue.entries()))
     return [
         Listed(
@@ -149,8 +149,8 @@ class _Here:
             raise BadInput(
                 "This is no datastore workspace. To make one: hushtune init DIR --pipeline datastore"
             )
-        if not ((folder := unprotected.folder_of(workspace)) / CATALOGUE).exists():
-            unprotected.check_no_budget(workspace)
+        if not ((folder := restricted.folder_of(workspace)) / CATALOGUE).exists():
+            overlap.check_no_budget(workspace)
             raise BadInput(f"This vault has no store of {settings.data.name}. To build it: hushtune run")
         return cls(workspace, settings, folder)
 
@@ -163,11 +163,11 @@ class _Here:
 
     def bring_up(self, last: str) -> None:
         """All but ingest: only a run reads data.private."""
-        stages = [stage for stage in self.workspace.pipeline.until(last) if stage.name != INGEST]
-        unprotected.bring_up(self.workspace, stages)
+        for stage in self.workspace.stages.until(last)[1:]:
+            unprotected_stage.bring_up(self.workspace, stage)
 
     def outdate(self) -> None:
-        unprotected.outdate_after(self.workspace, self.workspace.pipeline.stage(INGEST))
+        unprotected_stage.outdate_after(self.workspace, self.workspace.stages[INGEST])
 
 
 def _copies(store: Store, entries: list[Entry]) -> list[str]:

@@ -14,9 +14,8 @@ from hushtune.readers.sources import Source
 _MOST_LICENCES = 30
 
 
-def lines(source: Source, workspace: Workspace) -> list[str]:
+def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
     settings, kinds, words = workspace.settings, Counter[str](), 0
-    assert isinstance(settings, Settings)
     found: dict[str, tuple[str, str]] = {}
     terms: dict[str, list[str]] = {}
     for document in read_documents(source, settings.data, lambda _, kind: kinds.update([kind])):

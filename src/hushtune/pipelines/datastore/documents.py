@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hushtune.base.files import Json, digest_of
-from hushtune.engine import unprotected
+from hushtune.engine import overlap
 from hushtune.pipelines.datastore.licences import joined
 from hushtune.pipelines.datastore.settings import Data
 from hushtune.readers import streams
@@ -33,7 +33,7 @@ class Document:
 
 def unbudgeted(source: Source, data: Data, on_screen: bool = False) -> Iterator[Document]:
     """Refuses a file or a text that belongs to a data set with a privacy budget."""
-    check = unprotected.text_guard(source, on_screen)
+    check = overlap.text_guard(source, on_screen)
     for document in read_documents(source, data):
         check(document.text)
         yield document

@@ -13,7 +13,7 @@ import numpy as np
 from hushtune.base import extras
 from hushtune.base.errors import BadInput
 from hushtune.base.progress import progress_bar
-from hushtune.engine.unprotected import Job
+from hushtune.engine.jobs import UnprotectedJob
 from hushtune.models import hub
 from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.settings import Settings
@@ -41,7 +41,7 @@ def language_of(store: Store, settings: Settings, root: Path) -> "Language":
     return Language(model_folder(store, settings, root), settings.lm.window)
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: UnprotectedJob[Settings]) -> None:
     with opened(job.folder) as store:
         if store.catalogue.fact("encoder") != (encoder := {"window": job.settings.lm.window}):
             with store.changing():

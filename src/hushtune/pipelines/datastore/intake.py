@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.engine import overlap, unprotected
-from hushtune.engine.scaffold import template_folder
-from hushtune.engine.unprotected import Job
+from hushtune.engine import overlap, restricted
+from hushtune.engine.jobs import UnprotectedJob
+from hushtune.engine.templates import template_folder
 from hushtune.pipelines.datastore import removals
 from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.documents import Document, read_documents, unbudgeted
 from hushtune.pipelines.datastore.licences import joined
-from hushtune.pipelines.datastore.settings import Data, Settings
+from hushtune.pipelines.datastore.settings import REPORT, Data, Settings
 from hushtune.pipelines.datastore.store import Store, opened
 from hushtune.readers.faults import UnreadableFile
 from hushtune.readers.sources import Source
@@ -19,7 +19,7 @@ SHARED_ID = "two different documents share an id"
 _ADDED_ID = "a row has the id of an added document, and another text, source or licence. Give it a new id"
 
 
-def ingest(job: Job[Settings]) -> None:
+def ingest(job: UnprotectedJob[Settings]) -> None:
     """Makes the store follow data.private, but for what was added or removed by command."""
     source = job.settings.data.private_source(job.root)
     with opened(job.folder) as store:
@@ -34,7 +34,7 @@ def ingest(job: Job[Settings]) -> None:
                     _follow(store, document, source)
             store.drop(store.catalogue.entries("NOT is_seen AND NOT is_added"))
             if store.catalogue.fact("has_dropped"):
-                unprotected.delete_results(job.root, "datastore")
+                restricted.delete_results(job.root, REPORT)
         if store.catalogue.removals():
             job.notes.append("Documents that were removed by command stay out of the store.")
 
@@ -60,7 +60,7 @@ def check_unbudgeted(store: Store) -> None:
     owners = overlap.budgeted_texts()
     for entry in store.catalogue.entries() if owners else ():
         if name := owners.get(overlap.mark_of(store.text_of(entry))):
-            raise unprotected.refusal(f"The stored document {entry.id!r} is a text of {name}, which has")
+            raise overlap.refusal(f"The stored document {entry.id!r} is a text of {name}, which has")
     store.catalogue.note(budgets=budgets)
     store.commit()
 

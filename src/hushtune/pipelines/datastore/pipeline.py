@@ -1,9 +1,11 @@
 """The stages of the datastore pipeline, each defined once."""
 
-from hushtune.engine.stage import Kind, Pipeline, Stage
-from hushtune.pipelines.datastore.settings import NOTICE, Settings
+from hushtune.engine.jobs import UnprotectedJob
+from hushtune.engine.pipeline import Pipeline, Sample
+from hushtune.engine.stage import UnprotectedStage
+from hushtune.pipelines.datastore import check, encoding, held_out, intake, store, summary, training
+from hushtune.pipelines.datastore.settings import REPORT, Settings
 
-_HERE = "hushtune.pipelines.datastore"
 _COLUMNS = ("data.text_column", "data.id_column", "data.source_column", "data.licence_column")
 _HELD_OUT = ("data.validation", "data.public_test")
 _LM = ("lm.model", "lm.window")
@@ -11,58 +13,71 @@ _INDEX = ("index.exact_up_to", "index.code_bytes")
 _TRAINING = ("train.epochs", "train.from_scratch", "train.batch", "train.learning_rate")
 _MEASURING = (*_COLUMNS, *_HELD_OUT, *_LM, *_INDEX, "index.probes")
 
+
+def _index(job: UnprotectedJob[Settings]) -> None:
+    from hushtune.pipelines.datastore import quantiser
+
+    quantiser.run(job)
+
+
+def _tune(job: UnprotectedJob[Settings]) -> None:
+    from hushtune.pipelines.datastore import tuning
+
+    tuning.run(job)
+
+
+def _report(job: UnprotectedJob[Settings]) -> None:
+    from hushtune.pipelines.datastore import report
+
+    report.run(job)
+
+
 STAGES = (
-    Stage(
+    UnprotectedStage(
         "ingest",
-        Kind.UNPROTECTED,
-        f"{_HERE}.intake:ingest",
+        "make the vault's documents follow data.private",
+        intake.ingest,
         reads=("data.name", "data.private", "data.encoding", *_COLUMNS),
         optional=("data.encoding",),
         restricted_files=("data.private",),
     ),
-    Stage(
+    UnprotectedStage(
         "train",
-        Kind.UNPROTECTED,
-        f"{_HERE}.training:run",
+        "route by licence, and train on the allowed tiers if asked to",
+        training.run,
         after=("ingest",),
         reads=("seed", *_LM, "licences.allowed", "licences.tiers", *_TRAINING),
         models=("lm.model",),
-        check=f"{_HERE}.encoding:check",
+        check=encoding.check,
     ),
-    Stage("encode", Kind.UNPROTECTED, f"{_HERE}.encoding:run", after=("train",), reads=_LM),
-    Stage("index", Kind.UNPROTECTED, f"{_HERE}.quantiser:run", after=("encode",), reads=_INDEX),
-    Stage(
+    UnprotectedStage("encode", "a key for each new token", encoding.run, after=("train",), reads=_LM),
+    UnprotectedStage("index", "IVF-PQ codes, for a large store", _index, after=("encode",), reads=_INDEX),
+    UnprotectedStage(
         "tune",
-        Kind.UNPROTECTED,
-        f"{_HERE}.tuning:run",
+        "kNN's weight, k and temperature, on validation documents",
+        _tune,
         after=("index",),
         reads=(*_MEASURING, "knn.weight", "knn.k", "knn.temperature"),
         restricted_files=_HELD_OUT,
-        check=f"{_HERE}.held_out:check",
+        check=held_out.check,
     ),
-    Stage(
+    UnprotectedStage(
         "report",
-        Kind.UNPROTECTED,
-        f"{_HERE}.report:run",
+        "perplexities and near-duplicates, written to restricted/",
+        _report,
+        writes=REPORT,
         after=("tune",),
         reads=("data.name", *_MEASURING, "licences.tiers", "context.words", "context.stride"),
-        restricted_writes=("metrics.json", "report.html"),
     ),
 )
-
-
-def remarks(settings: Settings) -> list[str]:
-    return [NOTICE]
-
 
 PIPELINE = Pipeline(
     name="datastore",
     schema=Settings,
-    stages=STAGES,
-    summary=f"{_HERE}.summary:lines",
-    remarks=f"{_HERE}.pipeline:remarks",
-    highlights=f"{_HERE}.summary:highlights",
-    inspection=f"{_HERE}.check:lines",
-    purge=f"{_HERE}.store:purge",
-    samples=("sample_documents.jsonl",),
+    stages=lambda settings: STAGES,
+    sample=Sample(("sample_documents.jsonl",)),
+    inspect=check.lines,
+    summary=summary.lines,
+    highlights=summary.highlights,
+    purge=store.purge,
 )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hushtune.base.files import digest_of, write_durably
 from hushtune.base.progress import progress_bar
-from hushtune.engine.unprotected import Job
+from hushtune.engine.jobs import UnprotectedJob
 from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.settings import Index, Settings
 from hushtune.pipelines.datastore.store import KEY_BYTES, STORED, Store, opened
@@ -25,7 +25,7 @@ _BITS = 4
 _CHUNK = 2048
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: UnprotectedJob[Settings]) -> None:
     with opened(job.folder) as store:
         rule, keys = job.settings.index, store.catalogue.total("rows")
         lists = min(_MOST_LISTS, 2 ** round(math.log2(max(keys, 1)) / 2))

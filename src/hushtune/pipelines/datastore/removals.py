@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from hushtune.base.files import digest_of, read_document, write_document
-from hushtune.engine import unprotected
+from hushtune.engine import restricted
 from hushtune.pipelines.datastore.store import CATALOGUE, Store, opened
 
 _PIPELINE = "datastore"
@@ -16,9 +16,9 @@ _PIPELINE = "datastore"
 def in_vault(name: str | None = None) -> dict[str, list[str]]:
     """By data set, for every store or for the one of that name."""
     found = {}
-    for path in sorted(unprotected.folder_named(_PIPELINE, "*").parent.glob(f"*/{CATALOGUE}")):
+    for path in sorted(restricted.folder_named(_PIPELINE, "*").parent.glob(f"*/{CATALOGUE}")):
         if name in (None, path.parent.name):
-            with unprotected.sole_access(path.parent), opened(path.parent) as store:
+            with restricted.sole_access(path.parent), opened(path.parent) as store:
                 found[path.parent.name] = sorted(store.catalogue.removals())
     return found
 
@@ -26,20 +26,20 @@ def in_vault(name: str | None = None) -> dict[str, list[str]]:
 def into_vault(removals: dict[str, list[str]]) -> None:
     for name, marks in removals.items():
         with (
-            unprotected.sole_access(unprotected.folder_named(_PIPELINE, name)) as folder,
+            restricted.sole_access(restricted.folder_named(_PIPELINE, name)) as folder,
             opened(folder) as store,
         ):
             if not store.catalogue.removals().issuperset(marks):
-                unprotected.outdate_all(folder)
+                restricted.outdate_all(folder)
                 _take_in(store, marks)
 
 
 def share_with_workspace(store: Store, root: Path) -> None:
     """Afterwards the store and the workspace each know what either did."""
-    copy = root / unprotected.RESULTS / "removals" / f"{store.folder.name}.json"
+    copy = root / restricted.RESULTS / "removals" / f"{store.folder.name}.json"
     _take_in(store, read_document(copy)["removed"] if copy.exists() else ())
     if marks := store.catalogue.removals():
-        unprotected.results_folder(root)
+        restricted.results_folder(root)
         write_document(copy, {"removed": sorted(marks)})
 
 
@@ -60,6 +60,6 @@ def _take_in(store: Store, marks: Iterable[str]) -> None:
 
 def texts_removed_in(root: Path) -> Callable[[str], bool]:
     """By a text's digest, whether this workspace removed it under any data.name. Ids may differ there."""
-    copies = (root / unprotected.RESULTS / "removals").glob("*.json")
+    copies = (root / restricted.RESULTS / "removals").glob("*.json")
     marks = {mark for copy in copies for mark in read_document(copy)["removed"]}
     return lambda digest: digest_of(["text", digest]) in marks

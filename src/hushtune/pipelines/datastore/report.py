@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from hushtune.base.files import FORMAT, Json
 from hushtune.base.progress import progress_bar
+from hushtune.engine.jobs import UnprotectedJob
 from hushtune.engine.reports import html
-from hushtune.engine.unprotected import Job
 from hushtune.pipelines.datastore import duplicates, held_out, scoring
 from hushtune.pipelines.datastore.encoding import language_of
 from hushtune.pipelines.datastore.licences import TIERS, tier_of
@@ -21,7 +21,7 @@ from hushtune.pipelines.datastore.tuning import mix_of
 _PARTS = (64, 16, 4, 1)
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: UnprotectedJob[Settings]) -> None:
     with opened(job.folder) as store:
         test = held_out.for_test(store, job.settings.data, job.root)
         metrics = _overview(store, job.settings) | _on_test(job, store, test)
@@ -50,7 +50,7 @@ def _overview(store: Store, settings: Settings) -> Json:
     }
 
 
-def _on_test(job: Job[Settings], store: Store, test: held_out.HeldOut) -> Json:
+def _on_test(job: UnprotectedJob[Settings], store: Store, test: held_out.HeldOut) -> Json:
     if not test.documents:
         return dict.fromkeys(("perplexity_base", "perplexity_knn", "perplexity_context"))
     settings, mix, count = job.settings, mix_of(store), len(test.rest)

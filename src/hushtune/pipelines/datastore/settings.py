@@ -8,6 +8,7 @@ from hushtune.base.settings import Section
 from hushtune.engine.settings import CoreSettings, DataSettings, PrivacySettings
 from hushtune.pipelines.datastore.licences import Tier, Trainable
 
+REPORT = ("metrics.json", "report.html")
 NOTICE = (
     "NO DIFFERENTIAL PRIVACY: the store can be quoted verbatim. Share what comes from it only as you would "
     "the documents."
@@ -75,3 +76,6 @@ class Settings(CoreSettings):
         if isinstance(params, dict) and "privacy" in params:
             raise ValueError("A datastore has no differential privacy, so it takes no privacy settings.")
         return params
+
+    def remarks(self) -> list[str]:
+        return [NOTICE]

@@ -10,7 +10,7 @@ from typing import Any
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.files import digest_of, put_in_place, remove, sync_tree
 from hushtune.base.progress import progress_bar
-from hushtune.engine.unprotected import Job
+from hushtune.engine.jobs import UnprotectedJob
 from hushtune.models import hub
 from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.licences import tier_of
@@ -18,7 +18,7 @@ from hushtune.pipelines.datastore.settings import Settings
 from hushtune.pipelines.datastore.store import Store, opened
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: UnprotectedJob[Settings]) -> None:
     settings = job.settings
     with opened(job.folder) as store:
         allowed = _allowed(store, settings)

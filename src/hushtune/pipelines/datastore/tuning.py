@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from hushtune.base.progress import progress_bar
-from hushtune.engine.unprotected import Job
+from hushtune.engine.jobs import UnprotectedJob
 from hushtune.pipelines.datastore import held_out
 from hushtune.pipelines.datastore.encoding import language_of
 from hushtune.pipelines.datastore.knn import KS, Mix, best_mix
@@ -20,7 +20,7 @@ _MOST_TOKENS = 10_000
 _UNTUNED = Mix(weight=0.25, k=64, temperature=10.0)
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: UnprotectedJob[Settings]) -> None:
     settings, given = job.settings, job.settings.knn.model_dump(exclude_none=True)
     with opened(job.folder) as store:
         mix = Mix(**asdict(_UNTUNED) | given)

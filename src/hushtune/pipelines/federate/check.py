@@ -14,9 +14,8 @@ from hushtune.readers.sources import Source
 _MOST_LABELS = 30
 
 
-def lines(source: Source, workspace: Workspace) -> list[str]:
+def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
     settings, kinds = workspace.settings, Counter[str]()
-    assert isinstance(settings, Settings)
     site = settings.sites[name := _site_of(source, workspace, settings)]
     records = read_records(source, site, None, lambda _, kind: kinds.update([kind]))
     words = sum(len(record["text"].split()) for record in records) / len(records)

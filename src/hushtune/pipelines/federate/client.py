@@ -8,15 +8,10 @@ from numpy.typing import NDArray
 
 from hushtune.base.arrays import Arrays
 from hushtune.pipelines.federate import learner
-from hushtune.pipelines.federate.examples import Example
-from hushtune.pipelines.federate.network import TRAINED
+from hushtune.pipelines.federate.examples import TRAINED, Example
 from hushtune.pipelines.federate.private import Client
 
 _PROBES_A_STEP, _PROBE_TOKENS, _PROBES_AT_ONCE = 8, 32, 256
-
-
-class Assigned(Client):
-    """The warm-up, on the objective that the coordinator names."""
 
 
 class Contrasting(Client):

@@ -8,12 +8,13 @@ from hushtune.pipelines.federate.private import Member
 from hushtune.pipelines.federate.scores import scored
 from hushtune.pipelines.federate.settings import NOTICE
 from hushtune.pipelines.federate.storage import lost
+from hushtune.privacy.mechanisms.gaussian import Gaussian
 
 
 class Evaluator(Member):
     """Runs on the site's machine. The model and the test rows stay there, and the score leaves."""
 
-    def train(self, query: Arrays, steps: int, mechanism: None) -> Arrays:
+    def train(self, query: Arrays, steps: int, mechanism: Gaussian | None) -> Arrays:
         order, folder = json_in(query["order"]), self.home.parent / "model"
         if (state := self.states(order["run"]).load(order["after"])) is None:
             raise lost(self.home.parents[2])

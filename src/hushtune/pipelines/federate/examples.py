@@ -16,6 +16,14 @@ _CHOSEN, _MASKED, _SWAPPED = 0.15, 0.8, 0.1
 _HIDDEN, _SPAN = 0.3, 3
 # Tokens take over a hundred bytes a character.
 _MOST_CHARACTERS = 1_000_000
+TRAINED = {
+    FILL: ("encoder", "filler"),
+    DENOISE: ("encoder", "decoder"),
+    "classify": ("encoder", "head"),
+    "answer": ("encoder", "head"),
+    "summarise": ("encoder", "decoder"),
+}
+"""The parts that each objective moves."""
 
 
 class Example(NamedTuple):

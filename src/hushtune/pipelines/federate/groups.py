@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from sklearn.cluster import AgglomerativeClustering
 
 from hushtune.base.arrays import Floats
 
@@ -23,6 +22,8 @@ def clusters(updates: Mapping[str, Floats], count: int) -> Groups:
     names = sorted(updates)
     if count >= len(names):
         return {name: [name] for name in names}
+    from sklearn.cluster import AgglomerativeClustering
+
     clustering = AgglomerativeClustering(count, metric="precomputed", linkage="average")
     of = dict(zip(names, clustering.fit_predict(_distances([updates[n] for n in names])), strict=True))
     return {name: [other for other in names if of[other] == of[name]] for name in names}

@@ -5,8 +5,9 @@ from pathlib import Path
 from hushtune.base import extras
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of
-from hushtune.engine import unprotected
+from hushtune.engine import overlap
 from hushtune.engine.paid_settings import paid_settings
+from hushtune.engine.pipeline import PrivateFile
 from hushtune.engine.preflight.likeness import PREFIX
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
@@ -21,9 +22,9 @@ from hushtune.readers.sources import Source, located
 _HELD_OUT = 10
 
 
-def at_site(settings: Settings, source: Source, site: str, root: Path) -> list[Json]:
+def at_site(settings: Settings, given: PrivateFile) -> list[Json]:
     """Runs on the site's machine. Without a budget, test rows come too, and are marked."""
-    member = settings.sites[site]
+    source, root, member = given.source, given.root, settings.sites[given.site]
     if settings.is_private:
         by_user = settings.privacy.unit == "user"
         return read_records(source, member, settings.data.user_column if by_user else None)
@@ -38,15 +39,14 @@ def at_site(settings: Settings, source: Source, site: str, root: Path) -> list[J
 
 
 def _unbudgeted(source: Source, records: list[Json]) -> list[Json]:
-    check_text = unprotected.text_guard(source)
+    check_text = overlap.text_guard(source)
     for record in records:
         check_text(record["text"])
     return records
 
 
-def completed(workspace: Workspace) -> Settings:
+def completed(workspace: Workspace[Settings]) -> Settings:
     """With the method's values, and the probes in place of their file, so that keys follow the content."""
-    assert isinstance(workspace.settings, Settings)
     settings = workspace.settings.with_method()
     probes = _probes(workspace, settings) if settings.contrast.weight else None
     data = settings.data.model_copy(update={"probes": probes})

@@ -19,15 +19,6 @@ from hushtune.models.device import best_device, keep_freed_memory
 from hushtune.models.quiet import quietly
 from hushtune.pipelines.federate.examples import DENOISE, FILL, IGNORED, Example
 
-TRAINED = {
-    FILL: ("encoder", "filler"),
-    DENOISE: ("encoder", "decoder"),
-    "classify": ("encoder", "head"),
-    "answer": ("encoder", "head"),
-    "summarise": ("encoder", "decoder"),
-}
-"""The parts that each objective moves."""
-
 _SMOOTHING = 0.1
 
 

@@ -1,16 +1,36 @@
 """The stages of the federate pipeline, each defined once. `privacy.epsilon` decides their kind."""
 
-from dataclasses import replace
+from typing import Any
 
 from hushtune.base.files import digest_of
-from hushtune.engine.stage import Kind, Pipeline, Stage
-from hushtune.pipelines.federate.settings import NOTICE, Settings
+from hushtune.engine.jobs import PublicJob, SiteJob
+from hushtune.engine.pipeline import Pipeline, Reader, Sample
+from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, UnprotectedStage
+from hushtune.pipelines.federate import (
+    canaries,
+    check,
+    inputs,
+    preflight,
+    releases,
+    storage,
+    summary,
+    unprotected,
+)
+from hushtune.pipelines.federate.settings import Settings
+from hushtune.sites.site import Trainer
 
-_HERE = "hushtune.pipelines.federate"
+_ABOUT = {
+    "ingest": "each site reads its own file, and keeps a snapshot",
+    "assign": "the warm-up without labels, averaged within clusters of like updates",
+    "contrast": "each site's own task, averaged with its nearest sites",
+    "report": "a model for each site, its score, and who was grouped with whom",
+}
+_AFTER = {"assign": ("ingest",), "contrast": ("ingest", "assign"), "report": ("assign", "contrast")}
+_RESULTS = ("metrics.json", "report.html", "models")
 _MODEL = ("model.name", "model.max_tokens", "model.max_output")
 _TRAINING = ("privacy.epsilon", *_MODEL, "train.batch", "train.learning_rate")
-_NOISE = ("privacy.delta", "privacy.unit", "privacy.sampling_rate", "privacy.clip")
 _BY_PASSAGE = "privacy.by_passage"
+_NOISE = ("privacy.delta", "privacy.unit", "privacy.sampling_rate", "privacy.clip", _BY_PASSAGE)
 _ASSIGN = tuple(f"assign.{key}" for key in ("rounds", "steps", "group", "clusters"))
 _CONTRAST = tuple(
     f"contrast.{key}"
@@ -32,115 +52,111 @@ _SAMPLE = frozenset(
 )
 
 
-def _on_model(name: str, function: str, worker: str, after: tuple[str, ...], reads: tuple[str, ...]) -> Stage:
-    return Stage(
-        name,
-        Kind.UNPROTECTED,
-        f"{_HERE}.{function}",
-        after=after,
-        reads=reads,
-        models=("model.name",),
-        site_models=("model.name",),
-        at_sites=f"{_HERE}.{worker}",
-        check=f"{_HERE}.inputs:check",
-        own_folder=True,
-    )
-
-
-# As without a budget. `stages_for` adds the keys of each site.
-STAGES = (
-    Stage(
-        "ingest",
-        Kind.UNPROTECTED,
-        f"{_HERE}.storage:ingest",
-        reads=("data.name", "data.private", "privacy.epsilon"),
-        site_reader=f"{_HERE}.inputs:at_site",
-    ),
-    _on_model("assign", "unprotected:assign", "client:Assigned", ("ingest",), (*_TRAINING, *_ASSIGN)),
-    _on_model(
-        "contrast",
-        "unprotected:contrast",
-        "client:Contrasting",
-        ("ingest", "assign"),
-        (*_TRAINING, *_CONTRAST, "data.probes"),
-    ),
-    replace(
-        _on_model(
-            "report",
-            "unprotected:report",
-            "evaluation:Evaluator",
-            ("assign", "contrast"),
-            ("privacy.epsilon", *_MODEL, "model.beams", "method"),
-        ),
-        restricted_writes=("metrics.json", "report.html", "models"),
-    ),
-)
-
-
-def stages_for(settings: Settings) -> tuple[Stage, ...]:
+def stages_for(settings: Settings) -> list[Stage[Settings]]:
     def of_sites(*keys: str) -> tuple[str, ...]:
         return tuple(f"federation.sites.{name}.{key}" for name in settings.sites for key in keys)
 
-    ingest, assign, contrast, report = STAGES
-    ingest = _reading(ingest, *of_sites("file", "node", "task", "columns"))
-    assign, contrast = _reading(assign, *of_sites("task")), _reading(contrast, *of_sites("task", "labels"))
+    ingest = ("data.name", "data.private", "privacy.epsilon", *of_sites("file", "node", "task", "columns"))
+    assign = (*_TRAINING, *_ASSIGN, *of_sites("task"))
+    contrast = (*_TRAINING, *_CONTRAST, "data.probes", *of_sites("task", "labels"))
     tests = of_sites("public_test")
-    report = replace(_reading(report, *of_sites("task", "labels", "columns"), *tests), files=tests)
-    if not settings.is_private:
-        report = replace(_reading(report, "data.name", "seed", *of_sites("node")), restricted_files=tests)
-        return ingest, _reading(assign, "seed"), _reading(contrast, "seed"), report
-    form = digest_of({name: [site["task"], site.get("columns")] for name, site in settings.sites.items()})[
-        :16
-    ]
-    written = tuple(f"report/{name}" for name in (*report.restricted_writes, "privacy.json"))
-    return (
-        replace(_reading(ingest, "data.user_column", "privacy.unit"), kind=Kind.PRIVATE, form=form),
-        *(
-            replace(
-                _reading(stage, *_NOISE, _BY_PASSAGE),
-                kind=Kind.RELEASE,
-                function=f"{_HERE}.releases:{stage.name}",
-                optional=(_BY_PASSAGE,),
-            )
-            for stage in (assign, contrast)
-        ),
-        replace(
-            report,
-            kind=Kind.PUBLIC,
-            function=f"{_HERE}.public_report:run",
-            at_sites=None,
-            writes=written,
-            restricted_writes=(),
-            states_budget=True,
-        ),
+    report = (
+        "privacy.epsilon",
+        *_MODEL,
+        "model.beams",
+        "method",
+        *of_sites("task", "labels", "columns"),
+        *tests,
     )
+    assigning, contrasting, scoring = (
+        AtSites(w, ("model.name",)) for w in (_assigning, _contrasting, _scoring)
+    )
+    if not settings.is_private:
+        report += ("data.name", "seed", *of_sites("node"))
+        return [
+            UnprotectedStage("ingest", _ABOUT["ingest"], storage.ingest, reads=ingest),
+            UnprotectedStage(
+                run=unprotected.assign, at_sites=assigning, **_on_model("assign", *assign, "seed")
+            ),
+            UnprotectedStage(
+                run=unprotected.contrast, at_sites=contrasting, **_on_model("contrast", *contrast, "seed")
+            ),
+            UnprotectedStage(
+                run=unprotected.report,
+                at_sites=scoring,
+                writes=_RESULTS,
+                files=tests,
+                restricted_files=tests,
+                **_on_model("report", *report),
+            ),
+        ]
+    return [
+        PrivateStage("ingest", _ABOUT["ingest"], reads=(*ingest, "data.user_column", "privacy.unit")),
+        ReleaseStage(run=releases.assign, at_sites=assigning, **_on_model("assign", *assign, *_NOISE)),
+        ReleaseStage(
+            run=releases.contrast, at_sites=contrasting, **_on_model("contrast", *contrast, *_NOISE)
+        ),
+        PublicStage(
+            run=_public_report,
+            writes=tuple(f"report/{name}" for name in (*_RESULTS, "privacy.json")),
+            files=tests,
+            states_budget=True,
+            **_on_model("report", *report),
+        ),
+    ]
 
 
-def _reading(stage: Stage, *keys: str) -> Stage:
-    return replace(stage, reads=(*stage.reads, *keys))
+def _on_model(name: str, *reads: str) -> dict[str, Any]:
+    """What a stage has, whichever its kind."""
+    fields = {"name": name, "about": _ABOUT[name], "after": _AFTER[name], "reads": reads, "own_folder": True}
+    return fields | {"optional": (_BY_PASSAGE,), "models": ("model.name",), "check": inputs.check}
 
 
-def remarks(settings: Settings) -> list[str]:
-    return settings.remarks_on_sites() if settings.is_private else [NOTICE]
+def _assigning(job: SiteJob[Settings]) -> Trainer:
+    from hushtune.pipelines.federate.private import Client
+
+    return Client(job)
+
+
+def _contrasting(job: SiteJob[Settings]) -> Trainer:
+    from hushtune.pipelines.federate.client import Contrasting
+
+    return Contrasting(job)
+
+
+def _scoring(job: SiteJob[Settings]) -> Trainer:
+    from hushtune.pipelines.federate.evaluation import Evaluator
+
+    return Evaluator(job)
+
+
+def _public_report(job: PublicJob[Settings]) -> None:
+    from hushtune.pipelines.federate import public_report
+
+    public_report.run(job)
+
+
+def _form(settings: Settings) -> str | None:
+    tasks = {name: [site["task"], site.get("columns")] for name, site in settings.sites.items()}
+    return digest_of(tasks)[:16] if settings.is_private else None
 
 
 PIPELINE = Pipeline(
     name="federate",
     schema=Settings,
-    stages=STAGES,
-    events=f"{_HERE}.releases:events",
-    summary=f"{_HERE}.summary:lines",
-    experiments=f"{_HERE}.canaries:experiments",
-    sample_digests=_SAMPLE,
-    select=f"{_HERE}.pipeline:stages_for",
-    defaults=f"{_HERE}.inputs:completed",
-    remarks=f"{_HERE}.pipeline:remarks",
-    highlights=f"{_HERE}.summary:highlights",
-    inspection=f"{_HERE}.check:lines",
-    preflight=f"{_HERE}.preflight:feed",
-    purge=f"{_HERE}.storage:purge",
-    samples=(
-        "sample_prompts.jsonl",
-        *(f"sample_sites/{s}{end}.jsonl" for s in _SITES for end in ("", "-test")),
+    complete=inputs.completed,
+    stages=stages_for,
+    variants=[{"privacy.epsilon": 1}],
+    sample=Sample(
+        ("sample_prompts.jsonl", *(f"sample_sites/{s}{end}.jsonl" for s in _SITES for end in ("", "-test"))),
+        _SAMPLE,
     ),
+    reader=Reader(inputs.at_site, _form, opens_one_file=False),
+    preflight=preflight.HOOKS,
+    events=releases.events,
+    experiments=canaries.experiments,
+    inspect=check.lines,
+    summary=summary.lines,
+    highlights=summary.highlights,
+    purge=storage.purge,
 )

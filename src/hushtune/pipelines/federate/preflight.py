@@ -6,24 +6,13 @@ from itertools import combinations
 from pathlib import Path
 
 from hushtune.base.files import Json
-from hushtune.engine.preflight.findings import Feed, Finding, PrivateData, Readers
+from hushtune.engine.findings import Finding, PreflightHooks, PrivateData, Readers
 from hushtune.engine.preflight.likeness import shares_texts, texts_in
 from hushtune.engine.preflight.samples import is_as_bundled
 from hushtune.pipelines.federate.records import header_of, read_records, targets_of, text_in
 from hushtune.pipelines.federate.settings import NO_DP, Settings, labels_of
 from hushtune.privacy.boundary.checks import CONTENT, DUPLICATE_FILES, REPEATED_IDS, UNSTATED, WARNING
 from hushtune.readers.sources import located
-
-
-def feed() -> Feed:
-    return Feed(
-        header=lambda settings, site: header_of(settings.sites[site]),
-        public=_public,
-        in_records=_in_records,
-        in_own_records=_repeated_passages,
-        record_of=_record_of,
-        unprotected=_unless_asked_for,
-    )
 
 
 def _public(settings: Settings, root: Path) -> Readers:
@@ -87,3 +76,13 @@ def _repeated_passages(settings: Settings, private: Sequence[PrivateData]) -> It
                 "row as a record, and keeps that unit, so it protects such a passage only as a group. "
                 "Keep one question on each passage.",
             )
+
+
+HOOKS = PreflightHooks[Settings](
+    header=lambda settings, site: header_of(settings.sites[site]),
+    public=_public,
+    in_records=_in_records,
+    in_own_records=_repeated_passages,
+    record_of=_record_of,
+    unprotected=_unless_asked_for,
+)

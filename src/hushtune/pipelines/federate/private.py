@@ -7,20 +7,19 @@ row alone, and a unit's gradient on that unit alone: see `examples` and `unit_gr
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import torch
 from transformers import AutoTokenizer
 
-from hushtune.base import context
 from hushtune.base.arrays import Arrays, Floats, Integers
 from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json, digest_of
 from hushtune.base.formats import json_array, json_in
+from hushtune.engine.jobs import SiteJob
 from hushtune.pipelines.federate import learner
-from hushtune.pipelines.federate.examples import DENOISE, FILL, Example, Framer
-from hushtune.pipelines.federate.network import TRAINED, Network
+from hushtune.pipelines.federate.examples import DENOISE, FILL, TRAINED, Example, Framer
+from hushtune.pipelines.federate.network import Network
 from hushtune.pipelines.federate.records import targets_of
 from hushtune.pipelines.federate.settings import Settings, labels_of
 from hushtune.pipelines.federate.states import States
@@ -68,7 +67,9 @@ def _order(count: int, seed: int, number: int) -> Integers:
 class Member:
     """What a site has in every stage."""
 
-    def __init__(self, settings: Settings, records: list[Json], folder: Path, site: str) -> None:
+    def __init__(self, job: SiteJob[Settings]) -> None:
+        settings, records, site, folder = job.settings, job.records, job.site, job.models["model.name"]
+        self.home = job.checkpoints
         self.settings, self.name, self.task = settings, site, settings.sites[site]["task"]
         self.records = [record for record in records if not record.get("is_test")]
         self.tests = [record for record in records if record.get("is_test")]
@@ -81,17 +82,17 @@ class Member:
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
         if len(self.tokenizer) > self.network.bert.config.vocab_size:
             raise BadInput("The tokenizer of model.name has tokens that the model lacks.")
-        home = context.current().checkpoints
-        assert home is not None
-        self.home = home
 
     def states(self, run: str) -> States:
         return States(self.home / run)
 
 
 class Client(Member):
-    def __init__(self, settings: Settings, records: list[Json], folder: Path, site: str) -> None:
-        super().__init__(settings, records, folder, site)
+    """By itself it does the warm-up, on the objective that the coordinator names."""
+
+    def __init__(self, job: SiteJob[Settings]) -> None:
+        super().__init__(job)
+        settings, site = job.settings, job.site
         self.framer = Framer(self.tokenizer, settings.model)
         unit = "text" if settings.groups_passages(site) else "user"
         self.corpus = Corpus(self.framer, self.records, self.supervised(), self.labels, unit)

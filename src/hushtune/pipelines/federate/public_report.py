@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 
 from hushtune.base.files import read_document, write_document
 from hushtune.base.formats import read_arrays
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.pipelines.federate import report
 from hushtune.pipelines.federate.global_state import GlobalState
@@ -25,7 +25,7 @@ _LIMITS = (
 _STAGES = ("assign", "contrast")
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     settings, out, tests, sites = (
         job.settings,
         job.output / "report",

@@ -1,16 +1,12 @@
 """The stages under a budget, and their price. The coordinator only ever sees what DP-SGD gave."""
 
-from pathlib import Path
-from typing import Any
-
-from hushtune.base import context
 from hushtune.base.arrays import Arrays
+from hushtune.engine.jobs import ReleaseJob
+from hushtune.pipelines.federate import rounds
 from hushtune.pipelines.federate.global_state import GlobalState
 from hushtune.pipelines.federate.settings import Assign, Contrast, Settings
 from hushtune.privacy.accounting import calibrate
 from hushtune.privacy.events import GaussianEvent
-from hushtune.privacy.mechanisms.gaussian import Gaussian
-from hushtune.sites.trainers import Trainers
 
 
 def events(settings: Settings) -> dict[str, list[GaussianEvent]]:
@@ -29,25 +25,13 @@ def events(settings: Settings) -> dict[str, list[GaussianEvent]]:
     return {name: [event for event in priced if event.name == name] for name in stages}
 
 
-def assign(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
-    from hushtune.pipelines.federate import rounds
-
+def assign(job: ReleaseJob[Settings]) -> Arrays:
     # With no rounds there is no mechanism, and no site is asked for anything.
-    return rounds.assign(settings, _model(inputs), _trainers(inputs, noise.get("assign"))).arrays()
+    trainers = job.sites.begin_training(job.records, job.noise.get("assign"))
+    return rounds.assign(job.settings, job.models["model.name"], trainers, job.checkpoints).arrays()
 
 
-def contrast(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
-    from hushtune.pipelines.federate import rounds
-
-    trainers, warmed = _trainers(inputs, noise["contrast"]), GlobalState.of(inputs["assign"])
-    return rounds.contrast(settings, _model(inputs), trainers, warmed).arrays()
-
-
-def _trainers(inputs: dict[str, Any], mechanism: Gaussian | None) -> Trainers:
-    sites = context.current().sites
-    assert sites is not None
-    return sites.begin_training(inputs["ingest"], mechanism)
-
-
-def _model(inputs: dict[str, Any]) -> Path:
-    return Path(inputs["models"]["model.name"])
+def contrast(job: ReleaseJob[Settings]) -> Arrays:
+    trainers = job.sites.begin_training(job.records, job.noise["contrast"])
+    warmed = GlobalState.of(job.inputs["assign"])
+    return rounds.contrast(job.settings, job.models["model.name"], trainers, job.checkpoints, warmed).arrays()

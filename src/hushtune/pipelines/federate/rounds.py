@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune.base import context
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.files import Json, write_durably
@@ -16,9 +15,8 @@ from hushtune.base.formats import arrays_bytes, json_array, json_in, read_arrays
 from hushtune.base.progress import progress_bar
 from hushtune.models import hub
 from hushtune.pipelines.federate import groups, states
-from hushtune.pipelines.federate.examples import DENOISE, FILL
+from hushtune.pipelines.federate.examples import DENOISE, FILL, TRAINED
 from hushtune.pipelines.federate.global_state import GlobalState
-from hushtune.pipelines.federate.network import TRAINED, Network
 from hushtune.pipelines.federate.settings import Assign, Contrast, Settings, labels_of
 from hushtune.sites.trainers import Replies, Trainers
 
@@ -43,7 +41,9 @@ class _Round:
     """By site, of what it must send back. What is not averaged replaces the last that it sent."""
 
 
-def assign(settings: Settings, folder: Path, trainers: Trainers) -> GlobalState:
+def assign(settings: Settings, folder: Path, trainers: Trainers, checkpoints: Path | None) -> GlobalState:
+    from hushtune.pipelines.federate.network import Network
+
     start = Network(folder, settings.public_seed).vectors(("encoder", "filler", "decoder"))
 
     def plan(global_state: GlobalState) -> _Round:
@@ -54,13 +54,15 @@ def assign(settings: Settings, folder: Path, trainers: Trainers) -> GlobalState:
         return _Round(objective, queries, parts, {site: _shapes(query) for site, query in queries.items()})
 
     global_state = GlobalState({site: dict(start) for site in trainers.names})
-    done = _played("Assign", settings, settings.assign, trainers, global_state, plan)
+    done = _played(settings, settings.assign, trainers, checkpoints, global_state, plan)
     return GlobalState(
         {site: _only(m, "encoder", "decoder") for site, m in done.models.items()}, {}, done.rounds
     )
 
 
-def contrast(settings: Settings, folder: Path, trainers: Trainers, warmed: GlobalState) -> GlobalState:
+def contrast(
+    settings: Settings, folder: Path, trainers: Trainers, checkpoints: Path | None, warmed: GlobalState
+) -> GlobalState:
     start = {site: _held_parts(settings, folder, site, model) for site, model in warmed.models.items()}
     view = len(settings.data.probes or ()), hub.config_of(str(folder), Path())["hidden_size"]
     views: Shapes = {"views": view} if settings.contrast.weight else {}
@@ -74,7 +76,7 @@ def contrast(settings: Settings, folder: Path, trainers: Trainers, warmed: Globa
         return _Round(None, queries, ("encoder",), shapes)
 
     global_state = GlobalState({site: dict(model) for site, model in start.items()})
-    done = _played("Contrast", settings, settings.contrast, trainers, global_state, plan)
+    done = _played(settings, settings.contrast, trainers, checkpoints, global_state, plan)
     models = {
         site: {part: model[part] for part in start[site]} | {"encoder": model.get(_FITTING, model["encoder"])}
         for site, model in done.models.items()
@@ -84,6 +86,8 @@ def contrast(settings: Settings, folder: Path, trainers: Trainers, warmed: Globa
 
 def _held_parts(settings: Settings, folder: Path, name: str, warmed: Arrays) -> Arrays:
     """Under a budget the site's own part too, so that a paid release outlives the site and its state."""
+    from hushtune.pipelines.federate.network import Network
+
     if not settings.is_private:
         return _only(warmed, "encoder")
     task, labels = settings.sites[name]["task"], labels_of(settings.sites[name])
@@ -103,20 +107,19 @@ def order_for(site: str, global_state: GlobalState, run: str, **more: object) ->
 
 
 def _played(
-    label: str,
     settings: Settings,
     rule: Assign | Contrast,
     trainers: Trainers,
+    folder: Path | None,
     global_state: GlobalState,
     plan: Callable[[GlobalState], _Round],
 ) -> GlobalState:
-    folder = context.current().checkpoints
     assert folder is not None
     # Without the checkpoint the rounds are asked for again, and under a budget the sites resend their own.
     with suppress(BadInput, FileNotFoundError):
         global_state = GlobalState.of(read_arrays(folder / _CHECKPOINT))
     tasks = {name: site["task"] for name, site in settings.sites.items()}
-    with progress_bar(label, rule.rounds) as advance:
+    with progress_bar(type(rule).__name__, rule.rounds) as advance:
         advance(len(global_state.rounds))
         while len(global_state.rounds) < rule.rounds:
             _play(rule, tasks, trainers, global_state, plan(global_state))

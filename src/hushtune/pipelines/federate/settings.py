@@ -128,6 +128,12 @@ class Settings(shared.SiteSettings):
     def groups_passages(self, site: str) -> bool:
         return self.is_private and self.privacy.by_passage and self.sites[site]["task"] == "answer"
 
+    def remarks(self) -> list[str]:
+        return super().remarks() if self.is_private else [NOTICE]
+
+    def record_terms(self) -> dict[str, Any]:
+        return {"privacy.by_passage": True} if self.privacy.by_passage else {}
+
     def payers(self) -> set[str]:
         return {self.data.name, *filter(None, (site.get("budget") for site in self.sites.values()))}
 

@@ -4,20 +4,17 @@ import json
 import warnings
 from pathlib import Path
 
-from hushtune.base import context
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import remove
+from hushtune.engine.jobs import UnprotectedJob
 from hushtune.engine.preflight.waivers import LOG as WAIVERS
-from hushtune.engine.unprotected import Job
 from hushtune.pipelines.federate.settings import Settings
 from hushtune.privacy.boundary import vault
 
 
-def ingest(job: Job[Settings]) -> None:
+def ingest(job: UnprotectedJob[Settings]) -> None:
     """Each site keeps a copy of its rows, so that a file which changes meanwhile does not change the run."""
-    sites = context.current().sites
-    assert sites is not None
-    sites.hold(snapshots := sites.identify())
+    job.sites.hold(snapshots := job.sites.identify())
     vault.store(job.folder / "snapshots.json", json.dumps(snapshots).encode())
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from hushtune.base.files import Json, read_document
 from hushtune.base.terminal import table
 from hushtune.engine.reports.figures import percent, span
-from hushtune.engine.reports.markdown import as_text, budget_page
+from hushtune.engine.reports.markdown import as_text
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.federate.report import METRICS
 from hushtune.pipelines.federate.settings import NOTICE
@@ -19,11 +19,9 @@ def lines(results: Path) -> list[str]:
 
 
 def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
-    if workspace.pipeline.is_unprotected:
+    if workspace.stages.is_unprotected:
         page = f"# The sites' models\n\n{NOTICE}\n\nSo the figures stay in `restricted/report.html`."
         return {"federate": page} if stage == "report" else {}
-    if stage == "contrast" and (budget := workspace.pin().get("budget")):
-        return {"budget": budget_page(workspace.settings.data.name, budget)}
     if stage == "report":
         found = _findings(read_document(workspace.root / "out/report/metrics.json"))
         return {"federate": f"# The sites' models\n\n{as_text(found)}"}

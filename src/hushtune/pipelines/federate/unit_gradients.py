@@ -10,8 +10,8 @@ import torch
 from opacus import GradSampleModule
 
 from hushtune.base.arrays import Floats
-from hushtune.pipelines.federate.examples import Example
-from hushtune.pipelines.federate.network import TRAINED, Network
+from hushtune.pipelines.federate.examples import TRAINED, Example
+from hushtune.pipelines.federate.network import Network
 
 _ROWS, _LENGTH_STEP = 4, 16
 

@@ -4,11 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
-from hushtune.base import context
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import FORMAT, remove
 from hushtune.base.formats import arrays_bytes, json_in, read_arrays
-from hushtune.engine.unprotected import Job
+from hushtune.engine.jobs import UnprotectedJob
 from hushtune.models import hub
 from hushtune.pipelines.federate import report as findings
 from hushtune.pipelines.federate import rounds
@@ -20,17 +19,21 @@ from hushtune.privacy.boundary import vault
 from hushtune.sites.trainers import Trainers
 
 
-def assign(job: Job[Settings]) -> None:
+def assign(job: UnprotectedJob[Settings]) -> None:
     folder = hub.fetch(job.settings.model.name, job.root)
-    _keep(job, "assign", rounds.assign(job.settings, folder, _trainers(job)))
+    _keep(job, "assign", rounds.assign(job.settings, folder, _trainers(job), job.checkpoints))
 
 
-def contrast(job: Job[Settings]) -> None:
+def contrast(job: UnprotectedJob[Settings]) -> None:
     folder = hub.fetch(job.settings.model.name, job.root)
-    _keep(job, "contrast", rounds.contrast(job.settings, folder, _trainers(job), _kept(job, "assign")))
+    _keep(
+        job,
+        "contrast",
+        rounds.contrast(job.settings, folder, _trainers(job), job.checkpoints, _kept(job, "assign")),
+    )
 
 
-def report(job: Job[Settings]) -> None:
+def report(job: UnprotectedJob[Settings]) -> None:
     settings, tests = job.settings, public_tests(job.settings, job.root)
     warmed, done = _kept(job, "assign"), _kept(job, "contrast")
     queries = {
@@ -39,10 +42,10 @@ def report(job: Job[Settings]) -> None:
     }
     replies = rounds.from_every_site(_trainers(job), "finish", queries)
     sites = {site: json_in(answer["facts"]) for site, answer in replies.answers.items()}
-    job.result("models").mkdir(mode=0o700, parents=True)
+    (job.output / "models").mkdir(mode=0o700, parents=True)
     for name, site in sites.items():
         if not (node := settings.sites[name].get("node")):
-            shutil.copytree(site["model"], job.result("models") / name)
+            shutil.copytree(site["model"], (job.output / "models") / name)
             # The vault keeps only models that exist nowhere else.
             remove(Path(site["model"]))
         site["model"] = f"{site['model']} on {node}" if node else f"models/{name}"
@@ -51,17 +54,15 @@ def report(job: Job[Settings]) -> None:
     job.write("report.html", findings.page(settings, metrics, None))
 
 
-def _trainers(job: Job[Settings]) -> Trainers:
-    sites = context.current().sites
-    assert sites is not None
-    return sites.begin_training(json.loads((job.folder / "snapshots.json").read_bytes()), None)
+def _trainers(job: UnprotectedJob[Settings]) -> Trainers:
+    return job.sites.begin_training(json.loads((job.folder / "snapshots.json").read_bytes()), None)
 
 
-def _keep(job: Job[Settings], stage: str, global_state: GlobalState) -> None:
+def _keep(job: UnprotectedJob[Settings], stage: str, global_state: GlobalState) -> None:
     vault.store(job.folder / f"{stage}.safetensors", arrays_bytes(global_state.arrays()))
 
 
-def _kept(job: Job[Settings], stage: str) -> GlobalState:
+def _kept(job: UnprotectedJob[Settings], stage: str) -> GlobalState:
     try:
         return GlobalState.of(read_arrays(job.folder / f"{stage}.safetensors"))
     except (HushtuneError, OSError):

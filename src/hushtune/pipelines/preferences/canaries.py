@@ -10,12 +10,12 @@ import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
-from hushtune.engine.stage import imported
+from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.preferences import budget, private
 from hushtune.pipelines.preferences.benchmark.trials import settings_with
-from hushtune.pipelines.preferences.pipeline import PIPELINE
 from hushtune.pipelines.preferences.rewards import kmeans
 from hushtune.pipelines.preferences.settings import Settings
+from hushtune.pipelines.preferences.stages import releases_for
 from hushtune.privacy.audit import Experiment
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
@@ -23,9 +23,7 @@ RECORD, USER = "one huge record", "one user with 50 rows"
 
 
 def experiments() -> list[Experiment]:
-    from hushtune.pipelines.preferences import tuned_canaries as tuned
-
-    return [*_pca(), *_cluster(), *_reward(), *tuned.experiments(), _finetune()]
+    return [*_pca(), *_cluster(), *_reward(), _finetune()]
 
 
 def _pca() -> list[Experiment]:
@@ -100,7 +98,7 @@ def _finetune() -> Experiment:
         return learner.weights
 
     events = budget.events(settings)["finetune"]
-    return Experiment(f"{PIPELINE.name}.finetune", USER, events, settings.privacy.delta, observe)
+    return Experiment("preferences.finetune", USER, events, settings.privacy.delta, observe)
 
 
 def _settings(epsilon: float) -> Settings:
@@ -149,11 +147,10 @@ def experiment(
     view: Callable[[Arrays], Floats],
 ) -> Experiment:
     """`inputs` is what the embed stage made, with the canary and without."""
-    stage = PIPELINE.for_settings(settings).stage(name)
-    release = imported(stage.function)
+    stage = next(stage for stage in releases_for(settings) if stage.name == name)
 
     def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-        return view(release(settings, {**parents, "embed": inputs[present]}, noise))
+        return view(stage.run(ReleaseJob(settings, {**parents, "embed": inputs[present]}, noise)))
 
-    mechanism = f"{PIPELINE.name}.{stage.mechanism.partition('/')[0]}"
+    mechanism = f"preferences.{stage.mechanism.partition('/')[0]}"
     return Experiment(mechanism, canary_name, budget.events(settings)[name], settings.privacy.delta, observe)

@@ -65,6 +65,8 @@ def _made(workspace: Workspace) -> tuple[list[Json], list[Json]]:
 
 
 def _card(settings: Settings, pairs: list[Json], privacy: Json, names: Sequence[str]) -> str:
+    from huggingface_hub import DatasetCardData
+
     pages = Environment(
         loader=PackageLoader(__package__, "."),
         undefined=StrictUndefined,
@@ -73,7 +75,14 @@ def _card(settings: Settings, pairs: list[Json], privacy: Json, names: Sequence[
     )
     pages.filters |= {"code": _code, "in_plain_words": explanation, "number": lambda value: f"{value:g}"}
     formats = {name: FORMATS[name] for name in names}
+    # datasets reads all of a folder's configs as one file type.
+    configs: list[Json] = [
+        {"config_name": n, "data_files": FORMATS[n].file} for n in names if n != "csv" or len(names) == 1
+    ]
+    configs[0]["default"] = True
+    tags = ["dpo", "synthetic", "differential-privacy"]
     return pages.get_template("card.md.jinja").render(
+        metadata=DatasetCardData(task_categories=["text-generation"], tags=tags, configs=configs).to_yaml(),
         settings=settings,
         count=len(pairs),
         clusters=sorted({pair["cluster"] for pair in pairs}),

@@ -5,21 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from hushtune.base.files import Json
-from hushtune.engine.preflight.findings import Feed, Finding, PrivateData, Readers
+from hushtune.engine.findings import Finding, PreflightHooks, PrivateData, Readers
 from hushtune.pipelines.preferences.inputs import public_prompts, public_test_pairs
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.boundary.checks import SETTINGS
 from hushtune.readers.cells import key_of
 from hushtune.readers.layouts.records import Reading, header_of
 from hushtune.readers.layouts.roles import is_argillas_own
-
-
-def feed() -> Feed:
-    return Feed(
-        header=lambda settings, site: header_of(Reading(settings.data.columns)),
-        public=_public,
-        in_records=_lacking_raters,
-    )
 
 
 def _public(settings: Settings, root: Path) -> Readers:
@@ -49,3 +41,10 @@ def _lacking_raters(
         map(key_of, columns)
     ) and not any(map(is_argillas_own, columns)):
         yield Finding(SETTINGS, f"data.rater_column is {raters!r}, and the file has no such column. {advice}")
+
+
+HOOKS = PreflightHooks[Settings](
+    header=lambda settings, site: header_of(Reading(settings.data.columns)),
+    public=_public,
+    in_records=_lacking_raters,
+)

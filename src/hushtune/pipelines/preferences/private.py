@@ -3,7 +3,7 @@
 The claim assumes that each function that is given private rows here treats a unit apart from all others.
 Those are `pair_features`, `project`, `nearest`, `margins`, `projected_tastes`, `clusters_of_rows`,
 `context_of`, `points_of`, `unit_hashes`, and the learner's `unit_gradients`. The rest of `rewards` gets noisy
-results alone. `inputs` holds the result of each parent stage, by its name.
+results alone.
 """
 
 import math
@@ -16,6 +16,8 @@ from scipy.special import expit
 
 from hushtune.base.arrays import Arrays, Flags, Floats, Integers
 from hushtune.base.files import Json
+from hushtune.engine.jobs import ReleaseJob
+from hushtune.engine.pipeline import PrivateFile
 from hushtune.pipelines.preferences.rewards import calibration, clusters, finetune, kmeans, paper, tuned
 from hushtune.pipelines.preferences.rewards.agreement import lengths_of, points_of
 from hushtune.pipelines.preferences.rewards.descent import L2_CLIP_NORM, Descent
@@ -23,7 +25,6 @@ from hushtune.pipelines.preferences.rewards.risk import context_of
 from hushtune.pipelines.preferences.rewards.shrinkage import shrunk
 from hushtune.pipelines.preferences.settings import Reward, Settings
 from hushtune.pipelines.preferences.units import unit_hashes, units_of
-from hushtune.privacy.mechanisms.bradley_terry import Gradients
 from hushtune.privacy.mechanisms.dp_sgd import SampledRows, noisy_gradient
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.mechanisms.moments import noisy_cross_moment, noisy_second_moment
@@ -31,7 +32,6 @@ from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums, noisy_win
 from hushtune.privacy.units import rows_by_unit
 from hushtune.readers.layouts.pairs import protected_pairs
 from hushtune.readers.layouts.records import Reading
-from hushtune.readers.sources import Source
 
 _HELD = "held."
 
@@ -42,14 +42,11 @@ _PAIRS_PER_UNIT = 8
 # The paper's expected batch. Dividing by less would let the noise swamp a small cluster.
 _LEAST_BATCH = 4.0
 
-Inputs = dict[str, Any]
-Mechanisms = dict[str, Gaussian]
 
-
-def ingest(settings: Settings, path: Source) -> list[Json]:
+def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
     """Only the fields that are used, so that editing another column is no change."""
     user_column = settings.data.user_column if settings.privacy.unit == "user" else None
-    return protected_pairs(path, user_column, Reading(settings.data.columns))
+    return protected_pairs(file.source, user_column, Reading(settings.data.columns))
 
 
 def embed_paper(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
@@ -81,23 +78,23 @@ def held_out(arrays: Arrays) -> Arrays:
     return {name.removeprefix(_HELD): rows for name, rows in arrays.items() if name.startswith(_HELD)}
 
 
-def pca_paper(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+def pca_paper(job: ReleaseJob[Settings]) -> Arrays:
     moment = noisy_second_moment(
-        inputs["embed"]["differences"], inputs["embed"]["units"], noise["second_moment"]
+        job.inputs["embed"]["differences"], job.inputs["embed"]["units"], job.noise["second_moment"]
     )
-    return {"basis": np.linalg.eigh(moment)[1][:, ::-1][:, : settings.pca.dimensions]}
+    return {"basis": np.linalg.eigh(moment)[1][:, ::-1][:, : job.settings.pca.dimensions]}
 
 
-def cluster_paper(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+def cluster_paper(job: ReleaseJob[Settings]) -> Arrays:
     """DP-KMeans. The noisy histogram stands in for every cluster's size."""
     rows, units = (
-        paper.project(inputs["embed"]["differences"], inputs["pca"]["basis"]),
-        inputs["embed"]["units"],
+        paper.project(job.inputs["embed"]["differences"], job.inputs["pca"]["basis"]),
+        job.inputs["embed"]["units"],
     )
-    centres = kmeans.starting_centres(settings.cluster.count, rows.shape[1])
-    for _ in range(settings.cluster.iterations):
-        centres = lloyd_step(rows, units, centres, noise["lloyd_step"])
-    sizes = noisy_counts(kmeans.nearest(rows, centres), units, len(centres), noise["histogram"])
+    centres = kmeans.starting_centres(job.settings.cluster.count, rows.shape[1])
+    for _ in range(job.settings.cluster.iterations):
+        centres = lloyd_step(rows, units, centres, job.noise["lloyd_step"])
+    sizes = noisy_counts(kmeans.nearest(rows, centres), units, len(centres), job.noise["histogram"])
     return {"centres": centres, "noisy_sizes": sizes, "shares": kmeans.shares_of(sizes)}
 
 
@@ -109,20 +106,20 @@ def lloyd_step(rows: Floats, units: Integers, centres: Floats, mechanism: Gaussi
     )
 
 
-def reward_paper(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
-    found, mechanism = inputs["cluster"], noise["gradient"]
+def reward_paper(job: ReleaseJob[Settings]) -> Arrays:
+    found, mechanism = job.inputs["cluster"], job.noise["gradient"]
     rows, kept = (
-        paper.project(inputs["embed"]["differences"], inputs["pca"]["basis"]),
+        paper.project(job.inputs["embed"]["differences"], job.inputs["pca"]["basis"]),
         np.flatnonzero(found["shares"]),
     )
     used = np.isin(nearest := kmeans.nearest(rows, found["centres"]), kept)
-    slots, units = np.searchsorted(kept, nearest[used]), inputs["embed"]["units"][used]
+    slots, units = np.searchsorted(kept, nearest[used]), job.inputs["embed"]["units"][used]
     batch_sizes = np.maximum(mechanism.event.sampling_rate * found["noisy_sizes"][kept], _LEAST_BATCH)
-    weights = dp_sgd(rows[used], slots, units, batch_sizes, settings.reward, mechanism)
+    weights = dp_sgd(rows[used], slots, units, batch_sizes, job.settings.reward, mechanism)
     released = {"clusters": kept, "shares": found["shares"][kept], "weights": weights}
-    if held := held_out(inputs["embed"]):
-        margins = paper.margins(held, inputs["pca"], weights)
-        released["holdout"] = holdout_rates(margins, released["shares"], held, noise["holdout"])
+    if held := held_out(job.inputs["embed"]):
+        margins = paper.margins(held, job.inputs["pca"], weights)
+        released["holdout"] = holdout_rates(margins, released["shares"], held, job.noise["holdout"])
     return released
 
 
@@ -145,62 +142,67 @@ def dp_sgd(
     return weights
 
 
-def count_units(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+def count_units(job: ReleaseJob[Settings]) -> Arrays:
     """The tuned recipe's pca stage, where the unit is not the rater."""
-    units = np.unique(inputs["embed"]["units"])
-    return {"noisy_count": noisy_counts(np.zeros_like(units), units, 1, noise["unit_count"])}
+    units = np.unique(job.inputs["embed"]["units"])
+    return {"noisy_count": noisy_counts(np.zeros_like(units), units, 1, job.noise["unit_count"])}
 
 
-def one_cluster(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
+def one_cluster(job: ReleaseJob[Settings]) -> Arrays:
     """Where the unit is not the rater, nothing ties votes to a taste. It reads no private data."""
-    return {"noisy_sizes": inputs["pca"]["noisy_count"], "shares": np.ones(1)}
+    return {"noisy_sizes": job.inputs["pca"]["noisy_count"], "shares": np.ones(1)}
 
 
-def pca_raters(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
-    mechanism = noise["taste_moment"]
-    moment = noisy_cross_moment(inputs["embed"]["differences"], inputs["embed"]["units"], mechanism)
-    basis = clusters.taste_basis(moment, mechanism.event.noise_multiplier, settings.pca.dimensions)
-    return {**count_units(settings, inputs, noise), "basis": basis}
+def pca_raters(job: ReleaseJob[Settings]) -> Arrays:
+    mechanism = job.noise["taste_moment"]
+    moment = noisy_cross_moment(job.inputs["embed"]["differences"], job.inputs["embed"]["units"], mechanism)
+    basis = clusters.taste_basis(moment, mechanism.event.noise_multiplier, job.settings.pca.dimensions)
+    return {**count_units(job), "basis": basis}
 
 
-def cluster_raters(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
-    basis, count = inputs["pca"]["basis"], inputs["pca"]["noisy_count"]
-    step, histogram, private = noise["lloyd_step"], noise["histogram"], inputs["embed"]
+def cluster_raters(job: ReleaseJob[Settings]) -> Arrays:
+    basis, count = job.inputs["pca"]["basis"], job.inputs["pca"]["noisy_count"]
+    step, histogram, private = job.noise["lloyd_step"], job.noise["histogram"], job.inputs["embed"]
     whole, first, second = clusters.projected_tastes(private["differences"], private["units"], basis)
     centres, raters = clusters.starting_centres(basis.shape[1]), np.arange(len(whole))
     # Each half goes to the cluster that the other picks. A lone vote has no other half to pick for it.
     added = np.concatenate([first * second.any(axis=1)[:, None], second * first.any(axis=1)[:, None]]) / 2
-    for _ in range(settings.cluster.iterations):
+    for _ in range(job.settings.cluster.iterations):
         picked = np.concatenate([clusters.nearest(half, centres) for half in (second, first)])
         sums = noisy_sums(added, picked, np.tile(raters, 2), len(centres), 1.0, step)
         centres = clusters.moved_centres(sums, step.event.noise_multiplier, count[0])
-    centres = centres[: settings.cluster.count]
+    centres = centres[: job.settings.cluster.count]
     sizes = noisy_counts(clusters.nearest(whole, centres), raters, len(centres), histogram)
     return clusters.largest(centres, sizes, histogram.event.noise_multiplier, count)
 
 
-def reward_tuned(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
-    private, pca, shares = inputs["embed"], inputs["pca"], inputs["cluster"]["shares"]
-    own, blind = clusters.clusters_of_rows(private["differences"], private["units"], inputs)
-    descent, agreement = _descended(settings.tuned.steps, inputs, own, blind, noise)
+def reward_tuned(job: ReleaseJob[Settings]) -> Arrays:
+    private, pca, shares = job.inputs["embed"], job.inputs["pca"], job.inputs["cluster"]["shares"]
+    own, blind = clusters.clusters_of_rows(private["differences"], private["units"], job.inputs)
+    descent, agreement = _descended(job, own, blind)
     weights = descent.averaged()
     if len(shares) > 1:
         basis = clusters.widened(pca["basis"], private["differences"].shape[1])
         weights = shrunk(weights, descent.noise_variances(), shares, basis)
-    sizes = np.minimum(np.abs(_margins(inputs, weights, own)) / calibration.WIDEST_MARGIN, 1)
-    (wins,), sigma = noisy_wins(sizes, private["units"], noise["typical_margin"])
+    sizes = np.minimum(np.abs(_margins(job.inputs, weights, own)) / calibration.WIDEST_MARGIN, 1)
+    (wins,), sigma = noisy_wins(sizes, private["units"], job.noise["typical_margin"])
     slope = np.array([calibration.slope_of(agreement, calibration.typical_margin(wins, sigma))])
     released = {"clusters": np.arange(len(shares)), "shares": shares, "weights": weights}
     if held := held_out(private):
-        released["holdout"] = holdout_rates(tuned.margins(held, pca, weights), shares, held, noise["holdout"])
+        released["holdout"] = holdout_rates(
+            tuned.margins(held, pca, weights), shares, held, job.noise["holdout"]
+        )
     return released | {"calibration": agreement, "slope": slope}
 
 
-def _descended(
-    steps: int, inputs: Inputs, own: Integers, blind: Integers, noise: Mechanisms
-) -> tuple[Descent, Floats]:
+def _descended(job: ReleaseJob[Settings], own: Integers, blind: Integers) -> tuple[Descent, Floats]:
     """Also the noisy agreement with the units that sat out the first half. `own` is each row's cluster, and
     `blind` the one that has not seen the row's label."""
+    from hushtune.privacy.mechanisms.bradley_terry import (
+        Gradients,  # Importing numba would slow a cached run.
+    )
+
+    steps, inputs, noise = job.settings.tuned.steps, job.inputs, job.noise
     private, mechanism = inputs["embed"], noise["gradient"]
     rows, units, calibrating = private["differences"], private["units"], private["calibrating"]
     gradients = Gradients(rows, context_of(private["angles"]), own, units)
@@ -217,7 +219,7 @@ def _descended(
     return descent, np.array(calibration.rate_of(wins, sigma))
 
 
-def _margins(inputs: Inputs, weights: Floats, slots: Integers) -> Floats:
+def _margins(inputs: dict[str, Arrays], weights: Floats, slots: Integers) -> Floats:
     """One column: each row's margin under the reward of its slot."""
     return np.take_along_axis(tuned.margins(inputs["embed"], inputs["pca"], weights), slots[:, None], axis=1)
 
@@ -228,19 +230,26 @@ def holdout_rates(margins: Floats, shares: Floats, held: Arrays, mechanism: Gaus
     return np.array([calibration.rate_of(row, sigma) for row in wins])
 
 
-def dp_finetune(settings: Settings, inputs: Inputs, noise: Mechanisms) -> Arrays:
-    learner = finetune.learner_for(settings, inputs["models"])
+def dp_finetune(job: ReleaseJob[Settings]) -> Arrays:
+    learner = finetune.learner_for(job.settings, job.models)
     # If a pair could raise an error, it must do so whether or not it is sampled.
-    for pair in inputs["ingest"]:
+    for pair in job.records:
         learner.tokenized(pair)
-    dp_dpo(learner, by_unit(inputs["ingest"]), settings.finetune.l2_clip_norm, noise["dpo_gradient"])
+    clip, mechanism = job.settings.finetune.l2_clip_norm, job.noise["dpo_gradient"]
+    dp_dpo(learner, by_unit(job.records), clip, mechanism, job.checkpoints)
     return dict(learner.adapter())
 
 
-def dp_dpo(learner: Any, units: list[list[Json]], l2_clip_norm: float, mechanism: Gaussian) -> None:
+def dp_dpo(
+    learner: Any,
+    units: list[list[Json]],
+    l2_clip_norm: float,
+    mechanism: Gaussian,
+    checkpoints: Path | None = None,
+) -> None:
     """A unit's gradient covers both replies of all its pairs."""
     step = partial(noisy_gradient, mechanism, units, learner.unit_gradients, learner.size, l2_clip_norm)
-    finetune.train(learner, step, mechanism)
+    finetune.train(learner, step, mechanism, checkpoints)
 
 
 def by_unit(pairs: list[Json]) -> list[list[Json]]:

@@ -4,14 +4,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hushtune.base.settings import Section
+from hushtune.base.settings import Section, default_of, value_of
 from hushtune.engine.settings import MOST_TOKENS, CoreSettings, DataSettings
 from hushtune.engine.settings import Embed as Embed
 from hushtune.models.endpoints import GENERATOR, JUDGE, check_server
 from hushtune.readers.layouts.mapping import Columns, checked_columns
 
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAPER_MIN_MARGIN = 0.5
 _MOST_RANK = 1024
+_PAPER_REWARD = ("reward.steps", "reward.epochs", "reward.learning_rate", "reward.l2_clip_norm")
+_UNREAD = {
+    "tuned": ("pca.share", "cluster.share", *_PAPER_REWARD),
+    "paper": ("tuned.steps", "pairs.min_confidence"),
+}
 
 
 class Data(DataSettings):
@@ -139,6 +145,22 @@ class Settings(CoreSettings):
         """Whether the tuned recipe looks for clusters. A rater's votes are pooled only if they are a unit."""
         by_rater = self.privacy.unit == "user" and self.data.rater_column == self.data.user_column
         return by_rater and self.cluster.count > 1
+
+    def with_recipe(self) -> Self:
+        """With the default that only the paper's recipe has."""
+        if self.reward.recipe != "paper" or self.pairs.min_margin is not None:
+            return self
+        return self.model_copy(
+            update={"pairs": self.pairs.model_copy(update={"min_margin": PAPER_MIN_MARGIN})}
+        )
+
+    def remarks(self) -> list[str]:
+        recipe = self.reward.recipe
+        unread = [key for key in _UNREAD[recipe] if value_of(self, key) != default_of(self, key)]
+        notes = [f"The {recipe} recipe does not read {', '.join(unread)}."] if unread else []
+        if recipe == "tuned" and self.pairs.min_margin is not None:
+            notes.append("pairs.min_margin is set, so it filters the pairs in place of pairs.min_confidence.")
+        return notes
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats
-from hushtune.base.context import Rounds
+from hushtune.engine.jobs import Rounds
 from hushtune.pipelines.tables.descent import refitted
 from hushtune.pipelines.tables.measurements import Findings, Measurement, expected_noise, total_of
 from hushtune.pipelines.tables.model import Model
@@ -54,7 +54,7 @@ def paid(rounds: Rounds, allowance: Allowance, draw: Callable[[], Findings]) -> 
         found = draw()
         return Findings(found.measurements, {**found.facts, "share": allowance.spent - before}).to_arrays()
 
-    found = Findings.from_arrays(rounds.next(drawn))
+    found = Findings.from_arrays(rounds(drawn))
     if allowance.spent == before:
         allowance.debit(found.facts["share"])
     return found

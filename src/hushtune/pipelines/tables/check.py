@@ -11,9 +11,8 @@ from hushtune.pipelines.tables.settings import Settings
 from hushtune.readers.sources import Source
 
 
-def lines(source: Source, workspace: Workspace) -> list[str]:
+def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
     settings, formats = workspace.settings, Counter[str]()
-    assert isinstance(settings, Settings)
     schema = None if settings.data.schema is None else schema_from(settings.data.schema)
     names, left_out = None if schema is None else list(schema), settings.data.user_column
     rows = read_table(

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from hushtune.base.context import Rounds
+from hushtune.engine.jobs import Rounds
 from hushtune.pipelines.tables import aim
 from hushtune.pipelines.tables.descent import refitted
 from hushtune.pipelines.tables.flaim import ONE_WAYS, measured_by

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats
-from hushtune.base.context import Rounds
+from hushtune.engine.jobs import Rounds
 from hushtune.pipelines.tables import aim, queries
 from hushtune.pipelines.tables.descent import refitted
 from hushtune.pipelines.tables.measurements import Findings, Measurement
@@ -69,7 +69,7 @@ def run(
     for turn in turns_of(
         federation.cohorts(settings.federation.rounds, settings.federation.rate), server.variant
     ):
-        found.append(Findings.from_arrays(rounds.next(partial(server.play, turn))))
+        found.append(Findings.from_arrays(rounds(partial(server.play, turn))))
         server.measured += found[-1].measurements
     return found
 
@@ -82,7 +82,7 @@ def independent(settings: Settings, federation: Federation, rounds: Rounds) -> l
         measured = measured_by(federation, "columns", names, 1, model, _columns(model), essential=True)
         return Findings(measured, federation.end_round()).to_arrays()
 
-    return [Findings.from_arrays(rounds.next(play))]
+    return [Findings.from_arrays(rounds(play))]
 
 
 class _Server:

@@ -3,7 +3,6 @@
 import copy
 import difflib
 from collections.abc import Collection
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,9 @@ from hushtune.readers import sources
 _MOST_BYTES = 2**22
 
 
-def with_schema(workspace: Workspace) -> Settings:
+def with_schema(workspace: Workspace[Settings]) -> Settings:
     """With the schema's content in place of its path, so that a release's key follows the content alone."""
     settings = workspace.settings
-    assert isinstance(settings, Settings)
-    settings = settings.with_colluders(partial(paid_settings, workspace))
     if (given := settings.data.schema) is None:
         return settings
     document = _read_schema(workspace, given) if isinstance(given, str) else given

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from hushtune.base.files import Json
+from hushtune.engine.findings import Finding, PreflightHooks, PrivateData, Readers, too_few_colluders
 from hushtune.engine.preflight.files import repeated
-from hushtune.engine.preflight.findings import Feed, Finding, PrivateData, Readers, too_few_colluders
 from hushtune.pipelines.tables import budget, kinds, misfits
 from hushtune.pipelines.tables.estimation import TYPES_SHARE
 from hushtune.pipelines.tables.inputs import test_rows
 from hushtune.pipelines.tables.private import one_a_unit
-from hushtune.pipelines.tables.reading import cells_of, header_of, names_in
+from hushtune.pipelines.tables.reading import USER, cells_of, header_of, names_in
 from hushtune.pipelines.tables.schema import schema_from
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.boundary.checks import SETTINGS, UNFIT_CELLS, WARNING
@@ -24,16 +24,6 @@ _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+")
 # Well below the count at which a value passes the estimate's threshold.
 _COMMON = 10
 _TO_SEE = "To see its values: hushtune check FILE."
-
-
-def feed() -> Feed:
-    return Feed(
-        header=lambda settings, site: header_of(settings.data.schema and list(settings.data.schema)),
-        public=_public,
-        in_settings=_in_settings,
-        in_records=_in_records,
-        is_table=True,
-    )
 
 
 def _public(settings: Settings, root: Path) -> Readers:
@@ -114,3 +104,13 @@ def _doubts(settings: Settings, rows: list[Json]) -> Iterator[Finding]:
     for name in names:
         if doubt := misfits.doubt_without_schema(cells_of(units, name), settings.estimate.locale, sigma):
             yield Finding(UNFIT_CELLS, f"In the private table, column {name!r} {doubt}.")
+
+
+HOOKS = PreflightHooks[Settings](
+    header=lambda settings, site: header_of(settings.data.schema and list(settings.data.schema)),
+    public=_public,
+    in_settings=_in_settings,
+    in_records=_in_records,
+    is_table=True,
+    user_field=USER,
+)

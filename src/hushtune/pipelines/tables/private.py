@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from hushtune.base import context
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json
 from hushtune.base.formats import json_array, json_in
+from hushtune.engine.jobs import ReleaseJob, SiteJob
+from hushtune.engine.pipeline import PrivateFile
 from hushtune.pipelines.tables import binning, kinds, queries
 from hushtune.pipelines.tables.coding import encoded, ticks_of
 from hushtune.pipelines.tables.estimation import (
@@ -35,20 +36,22 @@ from hushtune.pipelines.tables.settings import Settings
 from hushtune.pipelines.tables.workload import candidates_for
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.clipping import BoundedSum
-from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.mechanisms.histograms import frequent_values, histogram_sigma, noisy_histograms
 from hushtune.privacy.mechanisms.marginals import Clique, Counts, NoisyMarginals, stacked
 from hushtune.privacy.units import unit_numbers
-from hushtune.readers import sources
 
 
-def ingest(settings: Settings, source: sources.Source) -> list[Json]:
+def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
     data = settings.data
     if settings.privacy.unit == "user" and data.user_column is None:
         raise BadInput("privacy.unit is user, and that needs data.user_column.")
     users = data.user_column if settings.privacy.unit == "user" else None
     rows = read_table(
-        source, data.schema and list(data.schema), users, data.user_column, notes_types=data.schema is None
+        file.source,
+        data.schema and list(data.schema),
+        users,
+        data.user_column,
+        notes_types=data.schema is None,
     )
     if data.schema is None:
         check_names(settings, names_in(rows), are_public=False)
@@ -60,10 +63,11 @@ def one_a_unit(rows: Sequence[Json]) -> list[Json]:
     return list({row.get(USER, number): row for number, row in enumerate(rows)}.values())
 
 
-def schema(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
-    rows: list[Json] = inputs["ingest"]
-    allowance, estimate = Allowance.of(noise["schema"]), settings.estimate
-    found = estimated(one_a_unit(rows), names_in(rows), estimate.bins, allowance, estimate.locale)
+def schema(job: ReleaseJob[Settings]) -> Arrays:
+    allowance, estimate = Allowance.of(job.noise["schema"]), job.settings.estimate
+    found = estimated(
+        one_a_unit(job.records), names_in(job.records), estimate.bins, allowance, estimate.locale
+    )
     return {"schema": json_array(document_of(found))}
 
 
@@ -103,34 +107,33 @@ def counts_of(rows: Sequence[Json], schema: Schema) -> Counts:
     return Counts(encoded(rows, schema), sizes_of(schema), users)
 
 
-def central(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+def central(job: ReleaseJob[Settings]) -> Arrays:
     from hushtune.pipelines.tables import aim
 
-    document = settings.data.schema or json_in(inputs["schema"]["schema"])
-    settings, allowance = settings.with_sorted(document), Allowance.of(noise["marginals"])
+    document = job.settings.data.schema or json_in(job.inputs["schema"]["schema"])
+    settings, allowance = job.settings.with_sorted(document), Allowance.of(job.noise["marginals"])
     schema, method = schema_from(settings.data.schema), settings.marginals.method
-    table = NoisyMarginals(counts_of(inputs["ingest"], schema), allowance)
+    table = NoisyMarginals(counts_of(job.records, schema), allowance)
     if method == "independent":
         measured = aim.one_ways(table, len(schema), 1)
     else:
         candidates, megabytes = candidates_for(settings, list(schema)), settings.marginals.model_mb
-        measured = aim.run(table, sizes_of(schema), candidates, megabytes, context.current().rounds)
+        measured = aim.run(table, sizes_of(schema), candidates, megabytes, job.rounds)
     return _release(measured, document, method=method)
 
 
-def across_sites(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
+def across_sites(job: ReleaseJob[Settings]) -> Arrays:
     from hushtune.pipelines.tables import distaim, flaim
 
-    given, allowance, method = context.current(), Allowance.of(noise["marginals"]), settings.marginals.method
-    assert given.sites is not None
-    settings = settings.with_sorted(document := settings.data.schema)
+    allowance, method = Allowance.of(job.noise["marginals"]), job.settings.marginals.method
+    settings = job.settings.with_sorted(document := job.settings.data.schema)
     if method == "distaim":
-        federation = given.sites.begin(inputs["ingest"], allowance, trusted=True)
-        rounds = distaim.run(settings, federation, allowance, given.rounds)
+        federation = job.sites.begin(job.records, allowance, trusted=True)
+        rounds = distaim.run(settings, federation, allowance, job.rounds)
     else:
-        federation = given.sites.begin(inputs["ingest"], allowance, settings.federation.colluders)
+        federation = job.sites.begin(job.records, allowance, settings.federation.colluders)
         run = flaim.independent if method == "independent" else flaim.run
-        rounds = run(settings, federation, given.rounds)
+        rounds = run(settings, federation, job.rounds)
     measured = [measurement for found in rounds for measurement in found.measurements]
     facts = [found.facts for found in rounds]
     return _release(measured, document, method=method, sites=federation.names, rounds=facts)
@@ -139,9 +142,9 @@ def across_sites(settings: Settings, inputs: dict[str, Any], noise: dict[str, Ga
 class Client:
     """A site's part. The site adds the noise to `total`."""
 
-    def __init__(self, settings: Settings, records: list[Json]) -> None:
-        settings = settings.with_sorted(settings.data.schema)
-        self._settings, self._counts = settings, counts_of(records, schema_from(settings.data.schema))
+    def __init__(self, job: SiteJob[Settings]) -> None:
+        settings = job.settings.with_sorted(job.settings.data.schema)
+        self._settings, self._counts = settings, counts_of(job.records, schema_from(settings.data.schema))
 
     def total(self, query: Arrays) -> BoundedSum:
         return stacked(self._counts, queries.named_in(query))

@@ -8,16 +8,15 @@ import numpy as np
 from hushtune.base.arrays import Floats, Integers
 from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.tables import quality
 from hushtune.pipelines.tables.coding import bin_names, encoded
 from hushtune.pipelines.tables.measurements import Findings, Measurement, expected_noise
-from hushtune.pipelines.tables.pipeline import TRUSTED
 from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.tables.scaling import whole_table
 from hushtune.pipelines.tables.schema import Column, Schema, schema_from, sizes_of
-from hushtune.pipelines.tables.settings import Settings
+from hushtune.pipelines.tables.settings import TRUSTED, Settings
 from hushtune.pipelines.tables.summary import lost_lines
 from hushtune.pipelines.tables.values import text_of, unambiguous
 from hushtune.pipelines.tables.workload import workload_of
@@ -32,7 +31,7 @@ _SCHEMA = (
 )
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     release = Findings.from_arrays(read_arrays(job.inputs["releases/marginals.safetensors"]))
     schema, test_name = schema_from(release.facts["schema"]), job.settings.data.public_test
     typed = read_parquet(job.inputs["rows.parquet"])
@@ -136,7 +135,7 @@ def _compared(measurement: Measurement, total: float, counts: Counts, names: lis
     }
 
 
-def _statement(job: Job[Settings], release: Findings) -> Json:
+def _statement(job: PublicJob[Settings], release: Findings) -> Json:
     excerpts = [
         read_document(job.inputs[n])
         for n in ("schema/schema.json", "releases/marginals.json")

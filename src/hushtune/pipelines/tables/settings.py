@@ -9,6 +9,12 @@ from hushtune.base.settings import Section, shown
 from hushtune.engine import site_settings as federated
 from hushtune.engine.settings import DataSettings
 
+TRUSTED = (
+    "distaim assumes a trusted aggregator: the coordinator sees each cohort's counts without noise. "
+    "The privacy claim covers what it publishes, and not what it sees."
+)
+_UNSEEN = "A site on a node is not asked whether its cells fit the schema. Run hushtune check FILE there."
+
 
 def _known_locale(name: str | None) -> str | None:
     try:
@@ -84,6 +90,11 @@ class Settings(federated.SiteSettings):
     @property
     def has_sites(self) -> bool:
         return self.marginals.method not in ("aim", "independent") or self.federation.sites is not None
+
+    def remarks(self) -> list[str]:
+        return (
+            [TRUSTED] * (self.marginals.method == "distaim") + [_UNSEEN] * self._has_nodes + super().remarks()
+        )
 
     def with_sorted(self, schema: dict[str, Any]) -> Self:
         """Rounds number the columns by name. A key ignores their order, so it may change before a resume."""

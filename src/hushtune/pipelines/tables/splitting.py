@@ -1,7 +1,6 @@
 """`hushtune split`: one table dealt out to made-up sites. The parts are as private as the table."""
 
 import math
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,27 +12,13 @@ from hushtune.base.arrays import Floats, Integers
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, write_durably
 from hushtune.base.formats import jsonl_lines
-from hushtune.base.terminal import say
 from hushtune.pipelines.tables.dates import iso_date
 from hushtune.pipelines.tables.reading import USER, names_in, read_table
 from hushtune.pipelines.tables.values import finite_in, is_marker
-from hushtune.readers.sources import Source, located
+from hushtune.readers.sources import Source
 from hushtune.sites import splits
 
 _MOST_INDICATORS = 20
-
-
-def command(arguments: Namespace) -> None:
-    options = {
-        name: getattr(arguments, name) for name in ("by", "label", "concentration", "user_column", "seed")
-    }
-    source = located(arguments.file, encoding=arguments.encoding)
-    files = split(source, Path(arguments.folder), arguments.sites, **options)
-    say(
-        f"Wrote {len(files)} files in {arguments.folder}. They are NOT PRIVATE: they hold the real rows.",
-        "Use them for studies. A row's site depends on the other rows, so a run on them has no guarantee for "
-        "the table that they came from.",
-    )
 
 
 def split(

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from hushtune.base.arrays import Arrays, Floats, Integers
 from hushtune.base.files import Json
 from hushtune.base.formats import arrays_bytes, json_array, json_in, read_arrays
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.tables import pgm
 from hushtune.pipelines.tables.coding import decoded
 from hushtune.pipelines.tables.dates import EXCEL
@@ -30,7 +30,7 @@ _MOST_ROWS = 10**7
 _ARROW = {"integer": pa.int64(), "decimal": pa.float64(), "date": pa.date32()}
 
 
-def fit(job: Job[Settings]) -> None:
+def fit(job: PublicJob[Settings]) -> None:
     release = Findings.from_arrays(read_arrays(job.inputs["releases/marginals.safetensors"]))
     (job.output / "model.safetensors").write_bytes(arrays_bytes(fitted(release, job.settings.fit.steps)))
     (job.output / "schema.yaml").write_text(_as_yaml(release.facts["schema"]), "utf-8")
@@ -61,7 +61,7 @@ def _linear(measurement: Measurement) -> mbi.LinearMeasurement:
     return mbi.LinearMeasurement(counts * trust, clique, sigma, query=mbi.WeightedQuery(trust))
 
 
-def rows(job: Job[Settings]) -> None:
+def rows(job: PublicJob[Settings]) -> None:
     model = read_arrays(job.inputs["model.safetensors"])
     schema = schema_from(json_in(model["about"])["schema"])
     columns = sampled(model, job.settings.rows.count, job.settings.seed)

@@ -12,9 +12,8 @@ from hushtune.readers.sources import Source
 _MOST_UNLISTED = 20
 
 
-def lines(source: Source, workspace: Workspace) -> list[str]:
+def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
     settings, kinds = workspace.settings, Counter[str]()
-    assert isinstance(settings, Settings)
     records = read_texts(source, settings.data, workspace.user_column, lambda _, kind: kinds.update([kind]))
     users = f", of {len({record['user'] for record in records}):,} users" if workspace.user_column else ""
     words = median_low(len(joined(record, settings.data.fields).split()) for record in records)

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Protocol
 
 from hushtune.base.arrays import Arrays
-from hushtune.base.context import Rounds
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import Json
+from hushtune.engine.jobs import Rounds
 from hushtune.pipelines.text.batches import next_batch
 from hushtune.pipelines.text.generators import Generator
 from hushtune.pipelines.text.history import Round, Tally, arrays_of, pool_of, rounds_in
@@ -48,7 +48,7 @@ def evolved(
         return arrays_of([Round(texts, weights.tolist(), tally, facts)])
 
     for number in range(1, settings.votes.rounds + 1):
-        rounds += rounds_in(stored.next(partial(play, number)))
+        rounds += rounds_in(stored(partial(play, number)))
         if number not in drawn:
             voting.replayed()
     return rounds

@@ -1,22 +1,14 @@
 """What is checked and read before anything is spent."""
 
-from functools import partial
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.engine.paid_settings import paid_settings
-from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.models.endpoints import api_key
 from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Settings
 from hushtune.readers import sources
-
-
-def completed(workspace: Workspace) -> Settings:
-    assert isinstance(workspace.settings, Settings)
-    return workspace.settings.with_colluders(partial(paid_settings, workspace))
 
 
 def check_embedder(settings: Settings, root: Path) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from hushtune.engine.findings import Finding, PreflightHooks, PrivateData, Readers, too_few_colluders
 from hushtune.engine.preflight.files import repeated
-from hushtune.engine.preflight.findings import Feed, Finding, PrivateData, Readers, too_few_colluders
 from hushtune.pipelines.text.inputs import test_texts
 from hushtune.pipelines.text.settings import Settings
 from hushtune.privacy.boundary.checks import CONTENT, WARNING
@@ -14,18 +14,6 @@ from hushtune.readers.flat_records import header_with
 
 # In characters. A shorter field may recur by chance, as a stock answer does.
 _PASSAGE = 200
-
-
-def feed() -> Feed:
-    return Feed(
-        header=lambda settings, site: header_with(settings.data.fields[0]),
-        public=_public,
-        in_settings=lambda settings: (
-            too_few_colluders(settings.federation) if settings.federation.sites else ()
-        ),
-        in_records=_in_records,
-        in_own_records=_repeated_passages,
-    )
 
 
 def _public(settings: Settings, root: Path) -> Readers:
@@ -58,3 +46,12 @@ def _repeated_passages(settings: Settings, private: Sequence[PrivateData]) -> It
         counts = Counter(record[field] for data in private for record in data.records)
         if any(count > 1 and len(text) >= _PASSAGE for text, count in counts.items()):
             yield repeated(f"A passage in {field!r} has several records", field, settings.data.name)
+
+
+HOOKS = PreflightHooks[Settings](
+    header=lambda settings, site: header_with(settings.data.fields[0]),
+    public=_public,
+    in_settings=lambda settings: too_few_colluders(settings.federation) if settings.federation.sites else (),
+    in_records=_in_records,
+    in_own_records=_repeated_passages,
+)

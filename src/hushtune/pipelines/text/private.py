@@ -7,15 +7,16 @@ alone: see `points` and `ranking`. Across sites, `sites.site` adds the noise to 
 """
 
 import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from hushtune.base import context
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json
+from hushtune.engine.jobs import ReleaseJob, SiteJob
+from hushtune.engine.pipeline import PrivateFile
 from hushtune.pipelines.text.evolution import AcrossSites
 from hushtune.pipelines.text.history import Tally
 from hushtune.pipelines.text.points import Placer, Points
@@ -25,16 +26,14 @@ from hushtune.pipelines.text.release import released
 from hushtune.pipelines.text.settings import Settings, Votes
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.clipping import BoundedSum, clipped_sums
-from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.mechanisms.sums import noisy_total
-from hushtune.readers import sources
 
 
-def ingest(settings: Settings, source: sources.Source) -> list[Json]:
+def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
     data, by_user = settings.data, settings.privacy.unit == "user"
     if by_user and data.user_column is None:
         raise BadInput("privacy.unit is user, and that needs data.user_column.")
-    return read_texts(source, data, data.user_column if by_user else None)
+    return read_texts(file.source, data, data.user_column if by_user else None)
 
 
 def embed(settings: Settings, records: list[Json], models: dict[str, Path]) -> Arrays:
@@ -81,8 +80,9 @@ class Central:
 class Client:
     """A site's part. It is first made before the charge, so that later its embeddings are in its cache."""
 
-    def __init__(self, settings: Settings, records: list[Json], embedder: Path) -> None:
-        self._voters, self._rule = Placer(settings, embedder).placed(records), settings.votes
+    def __init__(self, job: SiteJob[Settings]) -> None:
+        self._voters = Placer(job.settings, job.models["embed.model"]).placed(job.records)
+        self._rule = job.settings.votes
 
     def total(self, query: Arrays) -> BoundedSum:
         return tally(self._voters, Points(**query), self._rule)
@@ -91,13 +91,13 @@ class Client:
         raise Refused("A site of the text pipeline sends nothing but its part of a sum.")
 
 
-def central(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
-    voting = Central(Points(**inputs["embed"]), settings.votes, Allowance.of(noise["votes"]))
-    return released(settings, inputs["models"], voting)
+def central(job: ReleaseJob[Settings]) -> Arrays:
+    voting = Central(Points(**job.inputs["embed"]), job.settings.votes, Allowance.of(job.noise["votes"]))
+    return released(replace(job, inputs={}), voting)
 
 
-def across_sites(settings: Settings, inputs: dict[str, Any], noise: dict[str, Gaussian]) -> Arrays:
-    sites, models = context.current().sites, inputs["models"]
-    assert sites is not None
-    federation = sites.begin(inputs["ingest"], Allowance.of(noise["votes"]), settings.federation.colluders)
-    return released(settings, models, AcrossSites(federation, settings.votes))
+def across_sites(job: ReleaseJob[Settings]) -> Arrays:
+    federation = job.sites.begin(
+        job.records, Allowance.of(job.noise["votes"]), job.settings.federation.colluders
+    )
+    return released(job, AcrossSites(federation, job.settings.votes))

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from hushtune.base import context
 from hushtune.base.arrays import Arrays
 from hushtune.base.cache import Cache
+from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.text.batches import next_batch
 from hushtune.pipelines.text.evolution import Voters, evolved
 from hushtune.pipelines.text.generators import generators_of
@@ -13,16 +13,17 @@ from hushtune.pipelines.text.points import Placer
 from hushtune.pipelines.text.settings import Settings
 
 
-def rehearse(settings: Settings, models: dict[str, Path]) -> None:
+def dry_run(settings: Settings, models: dict[str, Path]) -> None:
     """Has each generator write a line, so that a broken one is found before the charge."""
     generators = generators_of(settings, models, None)
     next_batch(settings, generators, [], len(generators), seed=0)
     Placer(settings, models["embed.model"])
 
 
-def released(settings: Settings, models: dict[str, Path], voting: Voters) -> Arrays:
-    given = context.current()
+def released(job: ReleaseJob[Settings], voting: Voters) -> Arrays:
+    """`job` comes without the private data."""
+    settings, models = job.settings, job.models
     # A resumed round gets the same batch, which the sites' stored votes are about.
-    generators = generators_of(settings, models, Cache(given.checkpoints) if given.checkpoints else None)
+    generators = generators_of(settings, models, Cache(job.checkpoints) if job.checkpoints else None)
     place = Placer(settings, models["embed.model"]).placed
-    return arrays_of(evolved(settings, generators, place, voting, given.rounds))
+    return arrays_of(evolved(settings, generators, place, voting, job.rounds))

@@ -7,7 +7,7 @@ import numpy as np
 
 from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.models import hub
 from hushtune.pipelines.text import quality, steering
@@ -27,7 +27,7 @@ _EXAMPLES = 3
 _CLEAR = 3
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     settings, rounds = job.settings, rounds_in(read_arrays(job.inputs["releases/votes.safetensors"]))
     texts = [{"label": UNLABELLED, **text} for text in read_parquet(job.inputs["texts.parquet"])]
     metrics = _overview(settings, rounds, texts) | _against_test(job, texts) | _traffic(rounds)
@@ -63,7 +63,7 @@ def _overview(settings: Settings, rounds: list[Round], texts: list[Json]) -> Jso
     }
 
 
-def _against_test(job: Job[Settings], texts: list[Json]) -> Json:
+def _against_test(job: PublicJob[Settings], texts: list[Json]) -> Json:
     settings = job.settings
     if not (test := test_texts(settings, job.root)):
         return {}

@@ -126,6 +126,12 @@ class Settings(SiteSettings):
         return [{"model": entry} if isinstance(entry, str) else entry for entry in generators]
 
     @property
+    def local_models(self) -> dict[str, str]:
+        """By the key of each one's setting."""
+        listed = enumerate(self.generators)
+        return {f"generators.{n}.model": entry.model for n, entry in listed if entry.backend == "local"}
+
+    @property
     def labels(self) -> Json:
         """Unlabelled text has one label, with no name and no topic."""
         return self.data.labels or {UNLABELLED: {"topic": "", "quota": 1}}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hushtune.base.files import Json, read_document
-from hushtune.engine.reports.markdown import as_text, budget_page
+from hushtune.engine.reports.markdown import as_text
 from hushtune.engine.workspace import Workspace
 
 
@@ -13,8 +13,6 @@ def lines(out: Path) -> list[str]:
 
 
 def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
-    if stage == "votes" and (budget := workspace.pin().get("budget")):
-        return {"budget": budget_page(workspace.settings.data.name, budget)}
     if stage == "report":
         found = _findings(read_document(workspace.root / "out/metrics.json"))
         return {"texts": f"# Synthetic texts\n\n{as_text(found)}"}

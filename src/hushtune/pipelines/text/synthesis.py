@@ -4,18 +4,17 @@ from itertools import compress
 
 from hushtune.base.files import Json
 from hushtune.base.formats import jsonl_lines, parquet_bytes, read_arrays
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.pipelines.text.batches import next_batch
 from hushtune.pipelines.text.generators import generators_of
 from hushtune.pipelines.text.history import Round, latest_tally, pool_of, rounds_in
-from hushtune.pipelines.text.pipeline import local_models
 from hushtune.pipelines.text.points import Placer
 from hushtune.pipelines.text.settings import Settings
 from hushtune.pipelines.text.steering import best_voted, strays
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     settings, rounds = job.settings, rounds_in(read_arrays(job.inputs["releases/votes.safetensors"]))
     size = settings.generate.batch if settings.texts.last_batch is None else settings.texts.last_batch
     pool, last = pool_of(rounds), _last_batch(job, rounds, size) if size else []
@@ -35,7 +34,7 @@ def run(job: Job[Settings]) -> None:
 
 
 def _without_strays(
-    job: Job[Settings], rounds: list[Round], written: list[Json], texts: list[Json]
+    job: PublicJob[Settings], rounds: list[Round], written: list[Json], texts: list[Json]
 ) -> list[Json]:
     points = Placer(job.settings, hub.fetch(job.settings.embed.model, job.root)).placed(written)
     astray = {id(text) for text in compress(written, strays(points, latest_tally(rounds)))}
@@ -46,7 +45,7 @@ def _without_strays(
     return kept
 
 
-def _last_batch(job: Job[Settings], rounds: list[Round], size: int) -> list[Json]:
-    folders = {key: hub.fetch(name, job.root) for key, name in local_models(job.settings).items()}
+def _last_batch(job: PublicJob[Settings], rounds: list[Round], size: int) -> list[Json]:
+    folders = {key: hub.fetch(name, job.root) for key, name in job.settings.local_models.items()}
     generators = generators_of(job.settings, folders, job.cache)
     return next_batch(job.settings, generators, rounds, size, job.settings.seed)[0]

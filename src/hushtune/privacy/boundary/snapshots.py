@@ -48,6 +48,10 @@ def all_of(account: Account) -> list[Snapshot]:
     return [Snapshot(*known) for known in inputs.fingerprints(account).items()]
 
 
+def paid(account: Account) -> list[Snapshot]:
+    return [snapshot for snapshot in all_of(account) if is_paid(account, snapshot)]
+
+
 def stored_records(account: Account, snapshot: Snapshot) -> list[Json] | None:
     """None if the vault's copy is missing or damaged."""
     try:

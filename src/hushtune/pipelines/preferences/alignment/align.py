@@ -3,10 +3,9 @@
 import json
 from pathlib import Path
 
-from hushtune.base import context
 from hushtune.base.files import Json, write_document
 from hushtune.base.formats import read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.pipelines.preferences.alignment import rounds
 from hushtune.pipelines.preferences.alignment.policies import Policy
@@ -17,7 +16,7 @@ from hushtune.pipelines.preferences.settings import Settings
 RECORD = "rounds.json"
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     pairs, taste = read_parquet(job.inputs["pairs.parquet"]), Taste.served_by(job)
     losses = tune(job, pairs, taste.scores, job.output / "model")
     (job.output / "plots").mkdir()
@@ -25,13 +24,15 @@ def run(job: Job[Settings]) -> None:
         (job.output / "plots" / f"{phase}.json").write_text(json.dumps(steps, indent=1))
 
 
-def tune(job: Job[Settings], pairs: list[Json], score: rounds.Scorer, adapter: Path) -> dict[str, list[Json]]:
+def tune(
+    job: PublicJob[Settings], pairs: list[Json], score: rounds.Scorer, adapter: Path
+) -> dict[str, list[Json]]:
     """Saves the adapter with the record of its rounds, and returns each phase's loss by step."""
     settings, candidates = job.settings.align, read_parquet(job.inputs["candidates.parquet"])
     prompts = [row["prompt"] for row in candidates]
     prompts, held_out = (prompts, []) if settings.max_drift is None else rounds.split(prompts)
     pairs = [pair for pair in pairs if pair["prompt"] not in held_out] or pairs
-    training = Training(context.current().checkpoints or job.output / "rounds")
+    training = Training(job.checkpoints)
     model = Policy(job, hub.revision_of(settings.model, job.root))
     if epochs := sft_epochs(job.settings):
         model = training.supervise(model, pairs, epochs)

@@ -7,7 +7,7 @@ from functools import partial
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import Json
 from hushtune.base.formats import parquet_bytes
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.models.replies import Drafts, Sampling
 from hushtune.models.served import ServedWriter
@@ -15,7 +15,7 @@ from hushtune.pipelines.preferences.inputs import public_prompts
 from hushtune.pipelines.preferences.settings import Settings
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     settings = job.settings.candidates
     available = public_prompts(job.settings, job.root).tuning
     prompts = available[: settings.max_prompts]
@@ -33,7 +33,7 @@ def rows_of(drafts: Drafts) -> list[Json]:
     ]
 
 
-def _local(job: Job[Settings], prompts: list[str], sampling: Sampling) -> Drafts:
+def _local(job: PublicJob[Settings], prompts: list[str], sampling: Sampling) -> Drafts:
     model = job.settings.candidates.model
 
     def write(lacking: list[str]) -> Iterator[Drafts]:
@@ -46,7 +46,7 @@ def _local(job: Job[Settings], prompts: list[str], sampling: Sampling) -> Drafts
     )
 
 
-def _served(job: Job[Settings], prompts: list[str], sampling: Sampling) -> Drafts:
+def _served(job: PublicJob[Settings], prompts: list[str], sampling: Sampling) -> Drafts:
     """Another model's replies are examples to follow, so each counts as whole."""
     writer = ServedWriter(job.settings.candidates.model, job.settings.candidates.url, sampling)
     replies = job.cache.recall_each(

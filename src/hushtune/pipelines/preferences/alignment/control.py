@@ -9,13 +9,13 @@ from hushtune.base.arrays import Floats
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of
 from hushtune.base.formats import read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.preferences.alignment.align import tune
 from hushtune.pipelines.preferences.alignment.pairs import NO_CHOICE, best_against_worst
 from hushtune.pipelines.preferences.settings import Settings
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     seed = job.settings.seed
     pairs = random_pairs(read_parquet(job.inputs["candidates.parquet"]), seed)
     tune(job, pairs, partial(random_scores, seed), job.output / "control/model")

@@ -6,7 +6,7 @@ from hushtune.base.arrays import Floats
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.formats import jsonl_lines, parquet_bytes, read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.preferences.alignment.guards import repeats_in
 from hushtune.pipelines.preferences.rewards.scoring import candidate_scores
 from hushtune.pipelines.preferences.rewards.taste import Taste
@@ -19,7 +19,7 @@ _FEW = 0.25
 _MOST_REPEATS = 0.15
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     candidates, taste = read_parquet(job.inputs["candidates.parquet"]), Taste.served_by(job)
     settings = job.settings.pairs
     drawn = (label(row, scores, taste) for row, scores in zip(candidates, candidate_scores(job), strict=True))

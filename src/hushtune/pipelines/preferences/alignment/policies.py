@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hushtune.base.files import Json, digest_of_path, read_document
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.models.replies import Drafts, Sampling
 from hushtune.pipelines.preferences.settings import Settings
@@ -29,7 +29,7 @@ _INPUTS = {"aligned": "model", "control": "control/model", "finetune": "finetune
 
 @dataclass(frozen=True)
 class Policy:
-    job: Job[Settings]
+    job: PublicJob[Settings]
     revision: str
     """The base model's. The hub may have moved on since the adapter was trained."""
     adapter: Path | None = None
@@ -90,7 +90,7 @@ class Policy:
             yield Path(folder)
 
 
-def tuned_models(job: Job[Settings]) -> dict[str, Policy]:
+def tuned_models(job: PublicJob[Settings]) -> dict[str, Policy]:
     adapters = {name: job.inputs[key] for name, key in _INPUTS.items() if key in job.inputs}
     return {name: Policy(job, _revision(job, adapter), adapter) for name, adapter in adapters.items()}
 
@@ -99,7 +99,7 @@ def base_of(tuned: Policy) -> Policy:
     return Policy(tuned.job, tuned.revision)
 
 
-def _revision(job: Job[Settings], adapter: Path) -> str:
+def _revision(job: PublicJob[Settings], adapter: Path) -> str:
     if not adapter.is_dir():
         return str(_release_settings(adapter)["align.model"])
     trained_on = json.loads((adapter / "adapter_config.json").read_text())["revision"]

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from hushtune.base import context
 from hushtune.base.files import Json, write_durably
 from hushtune.models import hub, launch
 from hushtune.pipelines.preferences.alignment.policies import Policy
@@ -59,6 +58,7 @@ class Training:
                 revision=model.revision,
                 start=str(model.adapter) if model.adapter else None,
                 adapter=str(folder / "adapter"),
+                checkpoints=str(folder / "steps"),
                 pairs=pairs,
                 options={"seed": job.settings.seed}
                 | settings.model_dump(include={"lora_rank", "batch_size", "max_tokens"}),
@@ -67,8 +67,7 @@ class Training:
                 learning_rate=rate,
                 beta=settings.beta,
             )
-            with context.using(replace(context.current(), checkpoints=folder / "steps")):
-                write_durably(record, json.dumps(launch.tune(tuning)).encode())
+            write_durably(record, json.dumps(launch.tune(tuning)).encode())
         done = len(self.losses[phase])
         self.losses[phase] += [
             step | {"step": done + step["step"]} for step in json.loads(record.read_bytes())

@@ -10,13 +10,14 @@ import numpy as np
 from hushtune.base.arrays import Arrays, Flags, Floats, Integers
 from hushtune.base.files import Json, digest_of
 from hushtune.base.settings import assign, validate
-from hushtune.engine.stage import imported
+from hushtune.engine.jobs import ReleaseJob
+from hushtune.engine.stage import ReleaseStage
 from hushtune.pipelines.preferences import budget
-from hushtune.pipelines.preferences.pipeline import stages_for
 from hushtune.pipelines.preferences.rewards.agreement import points_of
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
 from hushtune.pipelines.preferences.settings import Settings
-from hushtune.privacy.mechanisms.gaussian import spending
+from hushtune.pipelines.preferences.stages import releases_for
+from hushtune.privacy.mechanisms.gaussian import Gaussian, spending
 from hushtune.privacy.noise import Noise
 from hushtune.readers.dialogue import user_turns
 
@@ -36,11 +37,16 @@ def settings_with(changes: Mapping[str, Any]) -> Settings:
 
 def releases_of(settings: Settings, features: Arrays, noise: Noise, noisy: bool = True) -> dict[str, Arrays]:
     made, events = {"embed": features}, budget.events(settings)
-    stages = {stage.name: stage for stage in stages_for(settings)}
-    for name in ("pca", "cluster", "reward"):
-        charged = [e if noisy else replace(e, noise_multiplier=_NO_NOISE) for e in events[name]]
-        made[name] = spending(charged, noise, partial(imported(stages[name].function), settings, made))
+    for stage in releases_for(settings):
+        charged = [e if noisy else replace(e, noise_multiplier=_NO_NOISE) for e in events[stage.name]]
+        made[stage.name] = spending(charged, noise, partial(_released, stage, settings, made))
     return made
+
+
+def _released(
+    stage: ReleaseStage, settings: Settings, made: dict[str, Arrays], noise: dict[str, Gaussian]
+) -> Arrays:
+    return stage.run(ReleaseJob(settings, made, noise))
 
 
 def held_out_points(settings: Settings, features: Arrays, test: Flags, noisy: bool = True) -> Floats:

@@ -2,7 +2,7 @@
 
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_parquet
-from hushtune.engine.reports.markdown import as_text, budget_page
+from hushtune.engine.reports.markdown import as_text
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.preferences.report import summary
 from hushtune.readers.layouts.pairs import FIELDS
@@ -12,8 +12,6 @@ _EXAMPLES = 5
 
 def of_stage(stage: str, workspace: Workspace) -> dict[str, str]:
     out = workspace.root / "out"
-    if stage == "reward" and (budget := workspace.pin().get("budget")):
-        return {"budget": budget_page(workspace.settings.data.name, budget)}
     if stage == "pairs":
         return {"example-pairs": _examples(read_parquet(out / "pairs.parquet"))}
     if stage == "report":

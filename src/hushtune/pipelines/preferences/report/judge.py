@@ -8,12 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from hushtune.base import context
 from hushtune.base.cache import Cache
 from hushtune.base.files import Json
 from hushtune.base.formats import parquet_bytes
 from hushtune.base.progress import progress_bar
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.models.judges import QUESTION, ApiJudge, Judge, LocalJudge
 from hushtune.pipelines.preferences.alignment.policies import base_of, tuned_models
 from hushtune.pipelines.preferences.inputs import public_prompts
@@ -24,7 +23,7 @@ from hushtune.pipelines.preferences.settings import Settings
 T = TypeVar("T")
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     held_out = public_prompts(job.settings, job.root).judging
     prompts, models = held_out[: job.settings.judge.max_prompts], tuned_models(job)
     contests = [(name, "base") for name in models] + [
@@ -48,7 +47,7 @@ def run(job: Job[Settings]) -> None:
     )
 
 
-def _judged(job: Job[Settings], rows: list[Json]) -> list[Json]:
+def _judged(job: PublicJob[Settings], rows: list[Json]) -> list[Json]:
     judge = judge_for(job)
 
     def decide(number: int) -> Json:
@@ -67,7 +66,7 @@ def _judged(job: Job[Settings], rows: list[Json]) -> list[Json]:
 def _decided(judge: Judge, decide: Callable[[T], Json], cases: list[T]) -> list[Json]:
     """A server is asked several at once."""
     if isinstance(judge, ApiJudge):
-        results = judge.endpoint.each(decide, cases, context.current().requests)
+        results = judge.endpoint.each(decide, cases)
     else:
         results = ((case, decide(case)) for case in cases)
     by_case = {}
@@ -114,7 +113,7 @@ def agreement_with_people(judge: Judge, cache: Cache, pairs: Sequence[Json]) -> 
     return agreement_of(points_of(np.array(points)[:, None] - 0.5, np.ones(1), lengths_of(pairs)))
 
 
-def judge_for(job: Job[Settings]) -> Judge:
+def judge_for(job: PublicJob[Settings]) -> Judge:
     settings = job.settings.judge
     if settings.backend == "local":
         assert settings.model

@@ -3,7 +3,7 @@
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.policies import base_of, tuned_models
 from hushtune.pipelines.preferences.report import page, public_test, traits
@@ -17,7 +17,7 @@ from hushtune.privacy.boundary.statement import statement
 _EXCERPTS = ("releases/pca.json", "releases/cluster.json", "releases/reward.json", "finetune/finetune.json")
 
 
-def run(job: Job[Settings]) -> None:
+def run(job: PublicJob[Settings]) -> None:
     releases = [read_document(job.inputs[name]) for name in _EXCERPTS if name in job.inputs]
     privacy, reward = statement(releases, job.budget), read_arrays(job.inputs["releases/reward.safetensors"])
     contests = by_contest(read_parquet(job.inputs["verdicts.parquet"]))
@@ -57,7 +57,7 @@ def _served(taste: Taste) -> Json:
     }
 
 
-def _guards(job: Job[Settings], ours: dict[str, str], theirs: dict[str, str]) -> Json:
+def _guards(job: PublicJob[Settings], ours: dict[str, str], theirs: dict[str, str]) -> Json:
     model = tuned_models(job)["aligned"]
     figures = guards.measure(model, base_of(model), ours, theirs)
     # SFT is meant to change how the model writes. The rounds held its length and perplexity from there on.
@@ -76,7 +76,9 @@ def _learnt(ours: list[str], theirs: list[str]) -> Json:
     return {"changes": traits.changes(ours, theirs), "new_words": traits.new_words(ours, theirs)}
 
 
-def _judged(job: Job[Settings], contests: dict[tuple[str, str], list[Json]], record: Json | None) -> Json:
+def _judged(
+    job: PublicJob[Settings], contests: dict[tuple[str, str], list[Json]], record: Json | None
+) -> Json:
     if not job.settings.judge.is_on:
         return {"judge": None}
     tallies = {"_vs_".join(names): tally(rows) for names, rows in contests.items()}

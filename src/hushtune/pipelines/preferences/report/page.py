@@ -8,7 +8,7 @@ import numpy as np
 from hushtune.base.arrays import Floats
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.pairs import best_against_worst
@@ -21,7 +21,7 @@ from hushtune.pipelines.preferences.settings import Settings
 _EXAMPLES, _LIKES, _TRAITS = 6, 2, 4
 
 
-def render(job: Job[Settings], metrics: Json, privacy: Json) -> str:
+def render(job: PublicJob[Settings], metrics: Json, privacy: Json) -> str:
     pairs = read_parquet(job.inputs["pairs.parquet"])
     verdicts = by_contest(read_parquet(job.inputs["verdicts.parquet"]))["aligned", "base"]
     losses = {phase: json.loads(job.inputs[f"plots/{phase}.json"].read_text()) for phase in ("sft", "dpo")}
@@ -48,7 +48,7 @@ def render(job: Job[Settings], metrics: Json, privacy: Json) -> str:
     )
 
 
-def _clusters(job: Job[Settings], pairs: list[Json]) -> list[Json]:
+def _clusters(job: PublicJob[Settings], pairs: list[Json]) -> list[Json]:
     release = read_arrays(job.inputs["releases/cluster.safetensors"])
     kept = read_arrays(job.inputs["releases/reward.safetensors"])["clusters"].tolist()
     candidates, scores = read_parquet(job.inputs["candidates.parquet"]), candidate_scores(job)
@@ -72,7 +72,7 @@ def _likes(candidates: list[Json], scores: Floats) -> Json:
     }
 
 
-def _size_noise(job: Job[Settings]) -> float:
+def _size_noise(job: PublicJob[Settings]) -> float:
     """The standard deviation of the noise on a cluster's size. A lone cluster's size is the count of all."""
     events = [
         e for name in ("pca", "cluster") for e in read_document(job.inputs[f"releases/{name}.json"])["events"]

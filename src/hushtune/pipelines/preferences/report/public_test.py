@@ -9,7 +9,7 @@ import numpy as np
 from hushtune.base.arrays import Floats
 from hushtune.base.files import Json, digest_of, digest_of_path
 from hushtune.base.formats import read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.preferences.alignment.policies import Policy, base_of, tuned_models
 from hushtune.pipelines.preferences.inputs import public_test_pairs
 from hushtune.pipelines.preferences.report.judge import agreement_with_people, judge_for
@@ -22,7 +22,7 @@ from hushtune.readers.layouts.pairs import both_sides
 _MAX_TOKENS = 256
 
 
-def measure(job: Job[Settings]) -> Json:
+def measure(job: PublicJob[Settings]) -> Json:
     pairs = public_test_pairs(job.settings, job.root)
     figures = _rewards(job, pairs)
     if not (some := sorted(pairs, key=digest_of)[: job.settings.judge.max_test_pairs]):
@@ -53,7 +53,7 @@ def implicit_margins(model: Policy, pairs: list[Json]) -> Floats:
     return np.subtract(*np.split(np.subtract(tuned, base), 2))
 
 
-def _rewards(job: Job[Settings], pairs: list[Json]) -> Json:
+def _rewards(job: PublicJob[Settings], pairs: list[Json]) -> Json:
     def compute() -> Json:
         rewards, synthetic = Rewards.from_files(job.inputs), read_parquet(job.inputs["pairs.parquet"])
         score = evaluate(rewards, pairs, synthetic, job.settings.embed.model, job.root)

@@ -8,14 +8,14 @@ import numpy as np
 from hushtune.base.arrays import Floats
 from hushtune.base.files import Json
 from hushtune.base.formats import read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.preferences.rewards.agreement import interval_of, wins
 from hushtune.pipelines.preferences.rewards.scoring import candidate_scores
 from hushtune.pipelines.preferences.rewards.taste import Taste
 from hushtune.pipelines.preferences.settings import Settings
 
 
-def by_reward(job: Job[Settings], contests: dict[tuple[str, str], list[Json]]) -> dict[str, Json]:
+def by_reward(job: PublicJob[Settings], contests: dict[tuple[str, str], list[Json]]) -> dict[str, Json]:
     taste, candidates = Taste.served_by(job), read_parquet(job.inputs["candidates.parquet"])
     scores = [
         table[:, taste.slot_for(row["prompt"])]

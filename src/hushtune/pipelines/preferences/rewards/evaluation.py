@@ -12,7 +12,7 @@ from scipy.special import expit
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
 from hushtune.base.formats import read_parquet
-from hushtune.engine import runner
+from hushtune.engine import pulled
 from hushtune.engine.receipts import current_stages, read_receipt
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.preferences.rewards import tuned
@@ -35,8 +35,8 @@ from hushtune.readers.sources import Source
 def score_file(path: Source, workspace: Workspace) -> Score:
     settings = cast(Settings, workspace.settings)
     pairs = read_pairs(path, columns=settings.data.columns)
-    arrays, excerpts = runner.stored_releases(workspace)
-    exported = read_receipt(workspace, workspace.pipeline.stage("reward")).get("id")
+    arrays, excerpts = pulled.releases_of(workspace)
+    exported = read_receipt(workspace, workspace.stages["reward"]).get("id")
     made = exported == excerpts["reward"]["id"] and "pairs" in current_stages(workspace)
     synthetic = read_parquet(workspace.root / "out/pairs.parquet") if made else None
     rewards = Rewards.from_releases(arrays, excerpts)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hushtune.base import context
 from hushtune.base.arrays import Floats
+from hushtune.base.checkpoints import checkpoint_timer
 from hushtune.base.errors import BadInput
 from hushtune.base.files import write_durably
 from hushtune.base.formats import arrays_bytes, read_arrays
@@ -19,7 +19,7 @@ from hushtune.privacy.mechanisms.gaussian import Gaussian
 _CHECKPOINT = "state.safetensors"
 
 
-def rehearse(settings: Settings, models: dict[str, Path]) -> None:
+def dry_run(settings: Settings, models: dict[str, Path]) -> None:
     """One gradient on a made-up pair, so that a model that cannot be tuned is not paid for."""
     pair = {"prompt": "Say hello.", "chosen": "Hello!", "rejected": "No."}
     try:
@@ -30,9 +30,11 @@ def rehearse(settings: Settings, models: dict[str, Path]) -> None:
         raise BadInput(f"DP fine-tuning cannot train align.model {settings.align.model}: {reason}") from None
 
 
-def train(learner: Any, noisy_gradient: Callable[[], Floats], mechanism: Gaussian) -> None:
+def train(
+    learner: Any, noisy_gradient: Callable[[], Floats], mechanism: Gaussian, folder: Path | None
+) -> None:
     """Adam ignores scale, so no batch size is needed to divide by."""
-    folder, is_due = context.current().checkpoints, context.checkpoint_timer()
+    is_due = checkpoint_timer()
     if folder:
         _resume(learner, mechanism, folder / _CHECKPOINT)
     with progress_bar("DP fine-tuning", mechanism.event.count - mechanism.used) as advance:

@@ -11,7 +11,7 @@ from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of_path, read_document
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.pipelines.preferences.rewards import paper as paper_features
 from hushtune.pipelines.preferences.rewards import tuned as tuned_features
@@ -58,14 +58,8 @@ class Rewards:
         """Chosen minus rejected, with a column a kept cluster, from this recipe's `pair_features`."""
         return np.asarray(FEATURES[self.recipe].margins(features, self.pca, self.reward["weights"]))
 
-    def agreement(self, pairs: Sequence[Json], model: str, root: Path) -> float:
-        """How often a cluster drawn by its share picks the reply that was chosen. A tie counts half."""
-        from hushtune.pipelines.preferences.rewards.evaluation import evaluate
 
-        return evaluate(self, pairs, None, model, root).agreement
-
-
-def candidate_scores(job: Job[Settings]) -> Floats:
+def candidate_scores(job: PublicJob[Settings]) -> Floats:
     """Shaped (prompt, reply, cluster). They are kept, so that a new filter or seed embeds nothing."""
     candidates, rewards = read_parquet(job.inputs["candidates.parquet"]), Rewards.from_files(job.inputs)
 

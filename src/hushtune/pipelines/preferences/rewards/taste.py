@@ -9,7 +9,7 @@ import numpy as np
 from hushtune.base.arrays import Floats
 from hushtune.base.errors import BadInput
 from hushtune.base.files import digest_of
-from hushtune.engine.public_stage import Job
+from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
 from hushtune.pipelines.preferences.settings import Settings
 
@@ -24,7 +24,7 @@ class Taste:
     root: Path = Path()
 
     @classmethod
-    def served_by(cls, job: Job[Settings]) -> "Taste":
+    def served_by(cls, job: PublicJob[Settings]) -> "Taste":
         rewards, settings = Rewards.from_files(job.inputs), job.settings
         return cls(
             rewards, slot_of(rewards, settings.pairs.cluster), settings.seed, settings.embed.model, job.root

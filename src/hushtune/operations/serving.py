@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from argparse import Namespace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -25,25 +24,15 @@ _PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 _PATIENCE_SECONDS = 300
 
 
-def serve(arguments: Namespace) -> None:
-    name, host, port = Workspace.load(".").pipeline.name, arguments.host, arguments.port
-    _check(host, port, arguments.cron, name)
+def serve(host: str, port: int, cron: str | None) -> None:
+    name = Workspace.load(".").pipeline.name
+    _check(host, port, cron, name)
     password, kept_in = _password()
     local = "127.0.0.1" if host == "0.0.0.0" else host
     site = f"http://{f'[{local}]' if ':' in local else local}:{port}"
     env = _environment(site, password)
-    schedule = ["--cron", arguments.cron, "--timezone", "UTC"] if arguments.cron else []
-    flow = [
-        *_PREFECT,
-        "flow",
-        "serve",
-        f"flows/{name}.py:{name}",
-        "--name",
-        "served",
-        "--limit",
-        "1",
-        *schedule,
-    ]
+    schedule = ["--cron", cron, "--timezone", "UTC"] if cron else []
+    flow = [*_PREFECT, "flow", "serve", f"flows/{name}.py:{name}", "--name", "served", "--limit", "1"]
     # Stopping the service is a normal end. The children get their own session, to be stopped in order.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     quiet = {"env": env, "start_new_session": True}
@@ -54,7 +43,7 @@ def serve(arguments: Namespace) -> None:
             **quiet,
         ) as server:
             _wait_until_up(server, local, port)
-            with started(flow, **quiet) as runner:
+            with started(flow + schedule, **quiet) as runner:
                 say(f"Prefect's UI is at {site}. A run there spends only what was approved. Ctrl-C stops it.")
                 say(f"It asks for USER:PASSWORD, which is in {kept_in}")
                 while server.poll() is None and runner.poll() is None:
@@ -66,10 +55,7 @@ def serve(arguments: Namespace) -> None:
 
 def _check(host: str, port: int, cron: str | None, name: str) -> None:
     if not Path(f"flows/{name}.py").is_file():
-        raise BadInput(
-            f"This workspace has no flows/{name}.py. Take flows/ and tasks/ from a fresh "
-            f"hushtune init DIR --pipeline {name}"
-        )
+        raise BadInput(f"This workspace has no flows/{name}.py. To write it: hushtune upgrade")
     if not 0 < port < 2**16:
         raise BadInput("--port must be from 1 to 65535.")
     if not (is_loopback(host) or os.environ.get(_PASSWORD)):

@@ -1,11 +1,12 @@
-"""What a check found, and what a pipeline gives the checks to look at."""
+"""What a preflight check found, and what a pipeline gives the checks to look at."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 from hushtune.base.files import Json
+from hushtune.engine.jobs import S
 from hushtune.engine.site_settings import Federation
 from hushtune.privacy.boundary.checks import COLLUDERS, Check
 from hushtune.readers.grids import Wanted
@@ -35,22 +36,24 @@ Readers = dict[str, Callable[[], list[Json]]]
 
 
 @dataclass(frozen=True)
-class Feed:
-    """A pipeline's part of the preflight. But for the last, each function takes the settings first."""
+class PreflightHooks(Generic[S]):
+    """A pipeline's part of the preflight."""
 
-    header: Callable[[Any, str], Wanted] = lambda settings, site: any
+    header: Callable[[S, str], Wanted] = lambda settings, site: any
     """Finds the header in a site's file."""
-    public: Callable[[Any, Path], Readers] = lambda settings, root: {}
-    in_settings: Callable[[Any], Iterable[Finding]] = lambda settings: ()
-    in_records: Callable[[Any, Sequence[PrivateData], set[str]], Iterable[Finding]] = lambda *given: ()
+    public: Callable[[S, Path], Readers] = lambda settings, root: {}
+    in_settings: Callable[[S], Iterable[Finding]] = lambda settings: ()
+    in_records: Callable[[S, Sequence[PrivateData], set[str]], Iterable[Finding]] = lambda *given: ()
     """It also gets the names of the files' columns, used or not."""
-    in_own_records: Callable[[Any, Sequence[PrivateData]], Iterable[Finding]] = lambda *given: ()
+    in_own_records: Callable[[S, Sequence[PrivateData]], Iterable[Finding]] = lambda *given: ()
     """It looks for no value that the settings give, so a site on another machine runs it too."""
-    record_of: Callable[[Any, str, Json], Hashable] = lambda settings, site, row: object()
+    record_of: Callable[[S, str, Json], Hashable] = lambda settings, site, row: object()
     """The same for those rows of a site's file that are one record."""
     unprotected: Callable[[Json], Iterable[Finding]] = lambda params: ()
     """Gets `params.yaml` as it was written, before a run on real data with no budget."""
     is_table: bool = False
+    user_field: str = "user"
+    """Where a snapshot's record keeps its user."""
 
 
 def too_few_colluders(federation: Federation) -> Iterator[Finding]:

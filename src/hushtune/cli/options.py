@@ -1,0 +1,77 @@
+"""The top command, and the options that several commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import click
+from click import option
+
+from hushtune.base.errors import BadInput
+from hushtune.base.terminal import say
+
+
+class Group(click.Group):
+    """Without a command it gives a one-line error, as for any other wrong use."""
+
+    group_class = type
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(no_args_is_help=False, **options)
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        # Otherwise click cuts each summary off at the end of its line.
+        cmd.short_help = (cmd.help or "").partition("\n")[0]
+        super().add_command(cmd, name)
+
+
+@click.group(
+    cls=Group,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 120},
+    epilog="Exit status: 0 done, 1 failed, 2 bad input or settings, 3 refused by the ledger or preflight.",
+)
+@click.version_option(package_name="hushtune", message="%(prog)s %(version)s")
+def commands() -> None:
+    """Spend a differential-privacy budget once; get synthetic data to reuse for ever."""
+
+
+def _overrides(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+    from hushtune.base.settings import parse_overrides
+
+    return parse_overrides(given)
+
+
+def _columns(context: click.Context, option: click.Parameter, given: Sequence[str]) -> object:
+    from hushtune.readers.layouts.mapping import checked_columns
+
+    if unnamed := [text for text in given if "=" not in text]:
+        raise BadInput(f"--column takes ROLE=NAME, not {unnamed[0]!r}.")
+    return checked_columns(dict(text.split("=", 1) for text in given), "--column")
+
+
+SET = option(
+    "--set",
+    "overrides",
+    multiple=True,
+    callback=_overrides,
+    metavar="KEY=VALUE",
+    help="Override a setting; repeatable.",
+)
+COLUMN = option(
+    "--column",
+    "columns",
+    multiple=True,
+    callback=_columns,
+    metavar="ROLE=NAME",
+    help="As data.columns; repeatable.",
+)
+ENCODING = option("--encoding", metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")
+JSON = option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def show(value: object, lines: Iterable[str], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(value, default=asdict, indent=2))
+    else:
+        say(*lines)

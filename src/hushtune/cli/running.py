@@ -1,0 +1,137 @@
+"""The commands that make a workspace, plan its run and run it."""
+
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from click import argument, option
+
+import hushtune
+from hushtune.base.errors import HushtuneError
+from hushtune.base.terminal import say
+from hushtune.cli import display
+from hushtune.cli.options import JSON, SET, commands, show
+
+REFRESH = option("--refresh", is_flag=True, help="For the private file's present content, not the snapshot.")
+ALLOW = option(
+    "--allow", multiple=True, metavar="CHECK", help="Waive the refusal that names CHECK; repeatable."
+)
+REASON = option("--reason", help="Why it is waived; logged, and published in the privacy statement.")
+
+
+@commands.command()
+@argument("folder", metavar="DIR")
+@option("--pipeline", default="preferences", help="preferences, text, tables, datastore or federate.")
+@option("--profile", default="laptop", help="laptop, or server: larger models, for preferences only.")
+def init(folder: str, pipeline: str, profile: str) -> None:
+    """Make a workspace with a sample, and set up Git and DVC."""
+    from hushtune.engine.workspace import Workspace
+
+    made = Workspace.load(hushtune.init(folder, pipeline=pipeline, profile=profile))
+    say(f"Made a workspace in {made.root}. To run its sample:", "", f"  cd {shlex.quote(folder)}")
+    opening = f"  hushtune budget open {made.settings.data.name} --epsilon 8 --delta 1e-5"
+    say(*[opening] * (not made.stages.is_unprotected), "  hushtune run")
+
+
+@commands.command()
+def upgrade() -> None:
+    """Bring this workspace's files up to date; spends nothing."""
+    written = [path.relative_to(Path.cwd()) for path in hushtune.upgrade()]
+    copies = {Path(*path.parts[:3]) for path in written if path.parts[0] == ".hushtune"}
+    names = ", ".join(str(path) for path in written if path.parts[0] != ".hushtune")
+    say(f"Wrote {names}." if names else "The workspace is up to date.")
+    say(*(f"What they held before, with any edits of yours, is in {folder}" for folder in copies))
+
+
+@commands.command()
+@SET
+@JSON
+@REFRESH
+def plan(as_json: bool, **options: Any) -> None:
+    """Show what is cached, what would run, and its cost; spends nothing."""
+    made = hushtune.plan(**options)
+    show(made, [*display.plan_lines(made), *filter(None, [made.refusal])], as_json)
+
+
+@commands.command()
+@SET
+@REFRESH
+@ALLOW
+@REASON
+def approve(**options: Any) -> None:
+    """Show the plan, and approve it for one run."""
+    made, approved = (
+        hushtune.approve(**options),
+        "Approved for one run, by hushtune run, dvc repro or the Prefect flow.",
+    )
+    say(
+        *display.plan_lines(made),
+        made.refusal or (approved if made.delta else "There is nothing to approve."),
+    )
+    say(*(f"Waived, and logged: {name}." for name in options["allow"]))
+
+
+@commands.command()
+@SET
+@ALLOW
+@REASON
+@option("--until", metavar="STAGE", help="Stop after this stage. Any release pays for all of them.")
+@option("--spend", is_flag=True, help="Approve the plan and run it, in one step.")
+def run(overrides: dict[str, Any], **options: Any) -> None:
+    """Run the pipeline."""
+    from hushtune.engine.account import account_for
+    from hushtune.operations.migrations import load
+
+    workspace = load(".", overrides)
+    results = hushtune.run(overrides=overrides, on_stage=_reporter(), **options)
+    if not workspace.stages.is_unprotected:
+        say("", f"This run spent epsilon {sum(result.epsilon_charged for result in results):g}.")
+    if account := account_for(workspace):
+        say(display.budget_line(account.budget()))
+    if len(results) == len(list(workspace.stages)):
+        say("", *workspace.pipeline.summary(workspace.root / workspace.results))
+
+
+@commands.command()
+@argument("stage")
+def stage(stage: str) -> None:
+    """Run one stage, as dvc.yaml does."""
+    _reporter()(hushtune.run_stage(stage))
+
+
+@commands.command()
+@option("--cron", metavar="SCHEDULE", help="Such as '0 3 * * 1', in UTC. Without it there is no schedule.")
+@option("--host", default="127.0.0.1", help="Any other needs a password of your own.")
+@option("--port", default=4200)
+def serve(host: str, port: int, cron: str | None) -> None:
+    """Start a Prefect server with its UI, and serve this workspace's flow."""
+    from hushtune.operations import serving
+
+    serving.serve(host, port, cron)
+
+
+@commands.command()
+@JSON
+@option("--trials", default=15_000, help="Runs on each side.")
+def audit(trials: int, as_json: bool) -> None:
+    """Test each mechanism's epsilon on made-up data; spends nothing."""
+    show(findings := hushtune.audit(trials=trials), display.audit_lines(findings), as_json)
+    if refuted := sorted({finding.mechanism for finding in findings if finding.refutes_claim}):
+        raise HushtuneError(f"The audit refutes the claim of {', '.join(refuted)}. Release nothing with it.")
+
+
+def _reporter() -> "Callable[[hushtune.StageResult], None]":
+    last = time.monotonic()
+
+    def report(result: "hushtune.StageResult") -> None:
+        nonlocal last
+        before, last = last, time.monotonic()
+        # A private stage's time hints at the data's size, so times are kept out of logs.
+        took = f" in {last - before:.0f} s" if sys.stdout.isatty() else ""
+        state = "off" if result.off else "cached" if result.cached else f"done{took}"
+        say(f"{result.stage:<11}{state}", *(f"  {note}" for note in result.notes))
+
+    return report

@@ -1,0 +1,140 @@
+"""`dvc.yaml`, generated from the stages. It holds for every variant of them that settings can select."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
+from hushtune.base.settings import keys_of, parse_yaml
+from hushtune.engine.stage import INGEST, PublicStage, Stage, UnprotectedStage
+from hushtune.engine.templates import described, variants_of
+from hushtune.engine.workspace import LOCK_FILE, Workspace
+from hushtune.readers.sources import is_one_path
+
+_HEADER = """\
+# `hushtune upgrade` generates the stages that call `hushtune stage`, and keeps any others. The private file
+# is no dependency, because dvc.lock would publish its hash and size: a stage that reads it is always called,
+# and the runner skips what is done. `persist` keeps the last results until new ones replace them.
+"""
+_GENERATED = ("cmd", "always_changed", "deps", "params", "outs")
+
+
+def text_for(workspace: Workspace) -> str:
+    """With whatever the present file has besides."""
+    path, generated = workspace.root / "dvc.yaml", _stages(workspace)
+    document = (parse_yaml(path.read_text("utf-8"), path.name) if path.exists() else None) or {}
+    if not isinstance(document, dict) or not isinstance(listed := document.get("stages", {}), dict):
+        raise BadInput("dvc.yaml does not list its stages by name. Mend it, or delete it.")
+    for name, entry in listed.items():
+        if isinstance(entry, dict) and name in generated:
+            if not str(entry.get("cmd")).endswith(generated[name]["cmd"]):
+                raise BadInput(f"dvc.yaml has a stage {name} with a command of your own. Rename that stage.")
+            own = {key: value for key, value in entry.items() if key not in (*_GENERATED, "desc")}
+            generated[name] |= own | {"cmd": entry["cmd"]}
+    outputs = [name for stage in workspace.stages for name in stage.outputs]
+    shown = {
+        "metrics": [name for name in outputs if name == "out/metrics.json"],
+        "plots": [{name: _loss_plot(name)} for name in outputs if name.startswith("out/plots/")],
+    }
+    stages = generated | {name: entry for name, entry in listed.items() if name not in generated}
+    yaml = YAML()
+    yaml.default_flow_style, yaml.width = None, 110
+    yaml.indent(sequence=4, offset=2)
+    yaml.dump(
+        {"stages": {}} | {key: some for key, some in shown.items() if some} | document | {"stages": stages},
+        text := io.StringIO(),
+    )
+    return _HEADER + "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+
+def listed_in(root: Path) -> Json:
+    """The stages of dvc.yaml. Empty without a readable one: DVC itself says what is wrong with it."""
+    try:
+        return dict(parse_yaml((root / "dvc.yaml").read_text("utf-8"), "dvc.yaml")["stages"])
+    except (OSError, BadInput, ValueError, TypeError, KeyError):
+        return {}
+
+
+def remarks(workspace: Workspace) -> list[str]:
+    """Overrides are not for DVC, which reads params.yaml."""
+    listed = {} if workspace.overrides else listed_in(workspace.root)
+    if not listed or all(_covers(listed.get(name), entry) for name, entry in _stages(workspace).items()):
+        return []
+    return [
+        "dvc.yaml does not fit these settings, so dvc repro may fail or miss a change. Run: hushtune upgrade"
+    ]
+
+
+def _covers(listed: object, entry: Json) -> bool:
+    if not isinstance(listed, dict) or listed.get("outs") != entry["outs"]:
+        return False
+    named = [*(listed.get("deps") or ()), *(listed.get("params") or ())]
+    needed = entry.get("deps", []) + [key for key in entry["params"] if key.partition(".")[0] not in named]
+    return all(name in named for name in needed) and listed.get("always_changed", False) >= (
+        "always_changed" in entry
+    )
+
+
+def _stages(workspace: Workspace) -> Json:
+    variants = variants_of(workspace.pipeline)
+    for stage in workspace.pipeline.stages(workspace.settings):
+        variants[stage.name].append(({}, stage))
+    return {name: _entry(workspace, variants, name) for name in variants}
+
+
+def _entry(workspace: Workspace, variants: dict[str, list[tuple[Json, Stage]]], name: str) -> Json:
+    stages = [stage for _, stage in variants[name]]
+    first, files = stages[0], workspace.public_files(stages[-1])
+    # DVC has no optional dependency, so the lock file stands for this one.
+    files.pop("data.public_test", None)
+    is_unprotected = any(isinstance(stage, UnprotectedStage) for stage in stages)
+    is_always_run = name == INGEST or is_unprotected or not all(map(is_one_path, files.values()))
+    parents = [variants[parent][0][1] for stage in stages for parent in stage.after]
+    deps = [path for parent in parents for path in _in_dvc(parent, parent.products)]
+    if not is_always_run:
+        deps += [f"${{{key}}}" for key in files] + [LOCK_FILE] * (
+            isinstance(first, PublicStage) and first.states_budget
+        )
+    keys = [key for stage in stages for key in stage.reads] + [
+        stage.switch.key for stage in stages if stage.switch
+    ]
+    keys += [
+        key for changes, stage in variants[name] if stage.mechanism != first.mechanism for key in changes
+    ]
+    entry = {
+        "desc": described(stages),
+        "cmd": f"hushtune stage {name}",
+        "always_changed": is_always_run,
+        "deps": list(dict.fromkeys(deps)),
+        "params": _params(workspace, keys, whole_sections=is_unprotected),
+        "outs": [{path: {"persist": True}} for path in _in_dvc(first, (*first.outputs, first.receipt))],
+    }
+    return {key: value for key, value in entry.items() if value or key == "params"}
+
+
+def _in_dvc(stage: Stage, paths: Iterable[str]) -> Iterable[str]:
+    return [f"out/{stage.name}"] if stage.has_folder else paths
+
+
+def _params(workspace: Workspace, reads: list[str], whole_sections: bool) -> list[str]:
+    """DVC fails on a key that params.yaml leaves out, so its section stands for it."""
+    known, params = keys_of(workspace.pipeline.schema), []
+    keys = [key for key in known if any(f"{read}.".startswith(f"{key}.") for read in reads)]
+    for section in dict.fromkeys(key.partition(".")[0] for key in keys):
+        if section in workspace.params:
+            every = [key for key in known if key.partition(".")[0] == section]
+            own = [key for key in every if key in keys]
+            is_whole = (
+                whole_sections
+                or own == every
+                or any(k.partition(".")[2] not in workspace.params[section] for k in own)
+            )
+            params += [section] if is_whole else own
+    return params
+
+
+def _loss_plot(path: str) -> Json:
+    return {"x": "step", "y": "loss", "title": f"{Path(path).stem.upper()} loss"}

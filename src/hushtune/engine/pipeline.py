@@ -1,0 +1,69 @@
+"""What a pipeline gives the engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, NamedTuple
+
+from hushtune.base.files import Json
+from hushtune.engine.findings import PreflightHooks
+from hushtune.engine.jobs import S
+from hushtune.engine.stage import Stage
+from hushtune.privacy.audit import Experiment
+from hushtune.privacy.events import GaussianEvent
+from hushtune.readers.sources import Source
+
+if TYPE_CHECKING:
+    from hushtune.engine.workspace import Workspace
+
+
+class PrivateFile(NamedTuple):
+    source: Source
+    site: str = ""
+    root: Path = Path()
+    """Where the paths in the settings start."""
+
+
+@dataclass(frozen=True)
+class Reader(Generic[S]):
+    """How a private file, or each site's, becomes a snapshot."""
+
+    read: Callable[[S, PrivateFile], list[Json]]
+    form: Callable[[S], str | None] = lambda settings: None
+    """Tells apart the kinds of snapshot that settings select. One cannot serve for another."""
+    opens_one_file: bool = True
+    """If so, a file whose bytes have not changed is not read again."""
+
+
+class Sample(NamedTuple):
+    files: tuple[str, ...]
+    """Those of data/ that a new workspace gets."""
+    digests: frozenset[str] = frozenset()
+    """What a sample's budget accepts. They are constants because the sample's file can be edited."""
+    unit: str = "record"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline(Generic[S]):
+    name: str
+    schema: type[S]
+    complete: "Callable[[Workspace[S]], S]" = lambda workspace: workspace.settings
+    """Fills in the settings that depend on others, or on a public file."""
+    stages: Callable[[S], Sequence[Stage[S]]]
+    variants: Sequence[Json] = ()
+    """Changes to a new workspace's settings under which `stages` differ. dvc.yaml covers them all."""
+    sample: Sample
+    reader: Reader[S] = Reader(lambda settings, file: [])
+    preflight: PreflightHooks[S] = field(default_factory=PreflightHooks)
+    events: Callable[[S], Mapping[str, list[GaussianEvent]]] = lambda settings: {}
+    """By release. They must cost at most what their stages' `epsilon` allows."""
+    experiments: Callable[[], list[Experiment]] = list
+    """One or more for each release, for `hushtune audit`."""
+    inspect: "Callable[[Source, Workspace[S]], list[str]] | None" = None
+    """What `hushtune check` prints of a file, unless the file holds pairs."""
+    summary: Callable[[Path], list[str]]
+    """From the folder of results to the lines that end a run."""
+    highlights: "Callable[[str, Workspace[S]], dict[str, str]]"
+    """From a finished stage's name to Markdown pages for Prefect's UI, by name."""
+    purge: Callable[[Path, bool], None] = lambda folder, models: None
+    """Deletes the data in an unprotected data set's folder, and if asked the only copies of models."""

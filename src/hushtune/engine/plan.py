@@ -1,0 +1,159 @@
+"""A run's plan: which releases it needs, which of them the ledger has, and what the rest would cost."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+
+from hushtune.base.files import Json, digest_of, random_id
+from hushtune.base.settings import value_of, values_of
+from hushtune.engine.stage import INGEST, PrivateStage, ReleaseStage, Stage
+from hushtune.engine.workspace import Workspace
+from hushtune.models import hub
+from hushtune.privacy.accounting import epsilon_of, round_up
+from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.ledger import inputs
+from hushtune.privacy.ledger.accounts import Account, Bill, Release
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """`plan` shows it, `approve` and the preflight judge it, and the runner carries it out.
+
+    Each part is derived once, when it is first needed. Whoever acts on a plan holds the data set's lock from
+    before making it, and the charge checks the cap and the approval again in its own transaction.
+    """
+
+    workspace: Workspace
+    account: Account
+    snapshot: Snapshot
+    is_granted: bool = False
+    """Whether the operator approved it for this very process, by --spend."""
+
+    @cached_property
+    def releases(self) -> dict[str, Release]:
+        """By stage. Those that the ledger lacked have no charge and no events."""
+        releases: dict[str, Release] = {}
+        charged = self._charged()
+        for stage in self.workspace.stages.of(ReleaseStage):
+            key = self._key(description := self._describe(stage, releases))
+            paid = charged.get(key) or charged.get(self._key(_with_floats(description)))
+            releases[stage.name] = paid or Release(random_id(), key, description)
+        return releases
+
+    @cached_property
+    def bill(self) -> Bill | None:
+        """Every release that the ledger lacked, with its events. None when nothing was lacking."""
+        if not (lacking := {name: r for name, r in self.releases.items() if r.charge is None}):
+            return None
+        workspace = self.workspace
+        events = workspace.pipeline.events(workspace.settings)
+        priced = [
+            replace(
+                release, description=release.description | {"events": [e.to_json() for e in events[name]]}
+            )
+            for name, release in lacking.items()
+        ]
+        cost = cost_of(workspace, events, list(lacking)), workspace.settings.privacy.delta
+        terms = self._digest(priced, *cost), self.snapshot.id, workspace.user_column
+        return Bill(*terms, *cost, priced, self.is_granted, workspace.command("approve"))
+
+    def in_ledger(self, stage: str) -> Release | None:
+        """The stage's release as the ledger has it now."""
+        return next((r for r in self.account.releases() if r.id == self.releases[stage].id), None)
+
+    def is_unpaid(self) -> bool:
+        return not all(map(self.in_ledger, self.releases))
+
+    def identity(self, stage: Stage) -> Json:
+        """What, besides the snapshot, fixes the stage's result. A model stands as its revision."""
+        revisions = {key: self._revisions[key] for key in stage.models}
+        settings = stage.keyed_settings(self.workspace.settings) | revisions
+        return {
+            "version": stage.version,
+            **({"variant": stage.variant} if stage.variant else {}),
+            "settings": settings,
+        }
+
+    def pin_models(self, stage: Stage) -> None:
+        """From now on the data set keeps to these revisions, even when the hub has moved on."""
+        names, root = values_of(self.workspace.settings, stage.models), self.workspace.root
+        on_hub = {
+            name: self._revisions[key] for key, name in names.items() if not hub.local_folder(name, root)
+        }
+        inputs.add_revisions(self.account, on_hub)
+
+    def models(self, stage: Stage) -> dict[str, Path]:
+        """The folders of the very revisions that the keys name."""
+        self.pin_models(stage)
+        names = values_of(self.workspace.settings, stage.models)
+        return {
+            key: hub.fetch(name, self.workspace.root, self._revisions[key]) for key, name in names.items()
+        }
+
+    @cached_property
+    def _revisions(self) -> dict[str, str]:
+        stages, pinned = self.workspace.stages, inputs.revisions(self.account)
+        keys = [key for stage in (*stages.of(PrivateStage), *stages.of(ReleaseStage)) for key in stage.models]
+        names = values_of(self.workspace.settings, keys)
+        return {
+            key: pinned.get(name) or hub.revision_of(name, self.workspace.root) for key, name in names.items()
+        }
+
+    def _charged(self) -> dict[str, Release]:
+        """By key. A default such as 8 becomes 8.0 once params.yaml states it, which must cost nothing."""
+        by_key, by_float_key = {release.key: release for release in self.account.releases()}, {}
+        for release in by_key.values():
+            description = {name: part for name, part in release.description.items() if name != "events"}
+            if self._key(description) == release.key:
+                by_float_key[self._key(_with_floats(description))] = release
+        return by_float_key | by_key
+
+    def _key(self, description: Json) -> str:
+        return digest_of([self.account.id, self.snapshot.fingerprint, description])
+
+    def _describe(self, stage: Stage, earlier: dict[str, Release]) -> Json:
+        # The snapshot stands in the key as its fingerprint, so ingest adds nothing.
+        parents = [parent for parent in self.workspace.stages.parents(stage) if parent.name != INGEST]
+        return {
+            "stage": stage.name,
+            "mechanism": f"{self.workspace.pipeline.name}.{stage.mechanism}",
+            "settings": self.identity(stage)["settings"],
+            "inputs": {p.name: self.identity(p) for p in parents if isinstance(p, PrivateStage)},
+            "parents": {p.name: earlier[p.name].id for p in parents if isinstance(p, ReleaseStage)},
+        }
+
+    def _digest(self, releases: list[Release], epsilon: float, delta: float) -> str:
+        # Ids that are not in the ledger yet differ each time the plan is made, so they stand aside.
+        new_ids = {release.id for release in releases}
+        descriptions = [
+            {**r.description, "parents": sorted(set(r.description["parents"].values()) - new_ids)}
+            for r in releases
+        ]
+        return digest_of([self.account.id, self.snapshot.fingerprint, descriptions, epsilon, delta])
+
+
+def _with_floats(description: Json) -> Json:
+    settings = {key: float(v) if type(v) is int else v for key, v in description["settings"].items()}
+    return description | {"settings": settings}
+
+
+def cost_of(workspace: Workspace, events: Mapping[str, list[GaussianEvent]], lacking: list[str]) -> float:
+    """A whole run is charged the epsilon that was asked for, so that runs add up to a cap exactly."""
+
+    def epsilon(stages: Iterable[str], near: float) -> float:
+        together = [event for name in stages for event in events[name]]
+        return epsilon_of(together, workspace.settings.privacy.delta, near)
+
+    costs, caps = [], {stage.name: stage.epsilon for stage in workspace.stages.of(ReleaseStage)}
+    for key in {caps[name] for name in lacking}:
+        asked, group = value_of(workspace.settings, key), [name for name in events if caps[name] == key]
+        if epsilon(group, asked) > asked:
+            raise RuntimeError(f"the pipeline's events cost more than {key}")
+        due = [name for name in group if name in lacking]
+        costs.append(asked if due == group else min(round_up(epsilon(due, asked)), asked))
+    total = float(sum(Decimal(repr(cost)) for cost in costs))
+    # The groups share one delta, so their epsilons need not add up. Nearly always the sum is the greater.
+    return max(total, round_up(epsilon(lacking, total))) if len(costs) > 1 else total

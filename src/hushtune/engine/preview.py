@@ -1,0 +1,164 @@
+"""What a run would do and cost, as `hushtune plan` shows it. Making this spends nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from hushtune.base.errors import Refused
+from hushtune.base.files import Json, read_document
+from hushtune.base.settings import value_of
+from hushtune.engine import public_stage, pulled
+from hushtune.engine.account import account_for
+from hushtune.engine.choosing import choose
+from hushtune.engine.plan import RunPlan, cost_of
+from hushtune.engine.preflight import exposure, gate
+from hushtune.engine.preflight.refusal import Asker
+from hushtune.engine.private_stage import path_of
+from hushtune.engine.receipts import is_done, read_receipt
+from hushtune.engine.stage import INGEST, PrivateStage, PublicStage, ReleaseStage
+from hushtune.engine.unprotected_stage import is_current
+from hushtune.engine.workspace import Workspace
+from hushtune.privacy.accounting import epsilon_of, round_up
+from hushtune.privacy.boundary import releases, snapshots
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.ledger.accounts import Account, Budget
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    name: str
+    kind: str
+    action: str
+    """'cached', 'run' (free), 'spend', or 'finish' (already paid for)."""
+    epsilon_alone: float | None = None
+    """A release's share. Together the releases cost less than the sum of these."""
+    events: list[Json] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Plan:
+    data_set: str
+    unit: str
+    epsilon: float
+    """What the run would be charged."""
+    delta: float
+    stages: list[PlannedStage]
+    budget: Budget | None
+    """None when this vault does not hold the data set."""
+    refusal: str | None
+    """Why the ledger or the preflight would refuse the run as things stand."""
+    notes: list[str]
+
+
+def preview(workspace: Workspace, refresh: bool = False, approved: RunPlan | None = None) -> Plan:
+    """`approved` is a plan that has just passed the preflight."""
+    exposure.hide_from_git(workspace.all_private, workspace.root)
+    workspace.check_inputs(workspace.stages)
+    asker = Asker(is_operator=True, only_looks=True, refresh=refresh)
+    if workspace.stages.is_unprotected:
+        return _without_budget(workspace, asker)
+    if (account := account_for(workspace)) is None:
+        return _without_vault(workspace, asker)
+    plan = approved or RunPlan(workspace, account, choose(workspace, account, refresh))
+    exported = {
+        n for n, r in plan.releases.items() if read_receipt(workspace, workspace.stages[n]).get("id") == r.id
+    }
+    stages = [*_vault_stages(plan), *_public_stages(workspace, exported)]
+    refusal = _refusal(partial(_check, plan, stages, asker, is_cleared=approved is not None))
+    cost = (plan.bill.epsilon, plan.bill.delta) if plan.bill else (0.0, 0.0)
+    notes = [*plan.snapshot.notes, *workspace.settings.remarks()]
+    return Plan(account.name, account.unit, *cost, stages, account.budget(), refusal, notes)
+
+
+def _vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
+    stages = plan.workspace.stages
+    wanted = {
+        s.name for name, release in plan.releases.items() if not release.sha256 for s in stages.until(name)
+    }
+    for stage in stages.of(PrivateStage):
+        is_ingest = stage.name == INGEST
+        stored = (
+            snapshots.is_kept(plan.account, plan.snapshot) if is_ingest else path_of(plan, stage).exists()
+        )
+        yield PlannedStage(stage.name, stage.kind, "run" if stage.name in wanted and not stored else "cached")
+    priced = plan.releases | {r.description["stage"]: r for r in (plan.bill.releases if plan.bill else ())}
+    for each in stages.of(ReleaseStage):
+        release = priced[each.name]
+        action = "cached" if release.sha256 else "finish" if release.charge else "spend"
+        yield _release(plan.workspace, each, action, releases.events_of(release))
+
+
+def _check(plan: RunPlan, stages: Sequence[PlannedStage], asker: Asker, is_cleared: bool) -> None:
+    for release in plan.releases.values():
+        if release.sha256:
+            releases.stored_bytes(plan.account, release)
+    if plan.bill is None:
+        _check_public_inputs(plan.workspace, plan.account, stages, asker)
+        return
+    if not is_cleared:
+        gate.before_charge(plan, plan.bill, asker)
+    plan.account.check(replace(plan.bill, advice=plan.workspace.command("approve", asker.refresh)))
+
+
+def _check_public_inputs(
+    workspace: Workspace, account: Account | None, stages: Sequence[PlannedStage], asker: Asker
+) -> None:
+    if any(stage.action == "run" and workspace.stages[stage.name].files for stage in stages):
+        gate.before_public_use(workspace, account, asker)
+
+
+def _without_vault(workspace: Workspace, asker: Asker) -> Plan:
+    settings, released = workspace.settings, workspace.stages.of(ReleaseStage)
+    if refusal := _refusal(partial(pulled.check, workspace)):
+        events = workspace.pipeline.events(settings)
+        cost, actions = (cost_of(workspace, events, list(events)), settings.privacy.delta), ("run", "spend")
+    else:
+        excerpts = {stage.name: read_document(workspace.root / stage.outputs[1]) for stage in released}
+        events = {name: list(map(GaussianEvent.from_json, each["events"])) for name, each in excerpts.items()}
+        cost, actions = (0.0, 0.0), ("cached", "cached")
+    stages = [PlannedStage(stage.name, stage.kind, actions[0]) for stage in workspace.stages.of(PrivateStage)]
+    stages += [_release(workspace, stage, actions[1], events[stage.name]) for stage in released]
+    stages += _public_stages(workspace, set() if refusal else set(events))
+    notes = [pulled.NOTE] * (not refusal) + settings.remarks()
+    refusals = filter(
+        None, (refusal, _refusal(partial(_check_public_inputs, workspace, None, stages, asker)))
+    )
+    return Plan(
+        settings.data.name, settings.privacy.unit, *cost, stages, None, " ".join(refusals) or None, notes
+    )
+
+
+def _without_budget(workspace: Workspace, asker: Asker) -> Plan:
+    done: list[str] = []
+    refusal = _refusal(partial(gate.before_unprotected, workspace, asker)) or _refusal(
+        lambda: done.extend(workspace.stages.where(partial(is_current, workspace)))
+    )
+    stages = [PlannedStage(s.name, s.kind, "cached" if s.name in done else "run") for s in workspace.stages]
+    return Plan(
+        workspace.settings.data.name, "none", 0.0, 0.0, stages, None, refusal, workspace.settings.remarks()
+    )
+
+
+def _refusal(check: Callable[[], None]) -> str | None:
+    try:
+        check()
+    except Refused as error:
+        return str(error)
+    return None
+
+
+def _release(
+    workspace: Workspace, stage: ReleaseStage, action: str, events: Sequence[GaussianEvent]
+) -> PlannedStage:
+    near = value_of(workspace.settings, stage.epsilon)
+    alone = round_up(epsilon_of(events, workspace.settings.privacy.delta, near))
+    return PlannedStage(stage.name, stage.kind, action, alone, [event.to_json() for event in events])
+
+
+def _public_stages(workspace: Workspace, settled: set[str]) -> Iterator[PlannedStage]:
+    """A stage is known to be cached only when its parents' files in out/ are the ones it will get."""
+    for stage in workspace.stages.of(PublicStage):
+        cached = set(stage.after) <= settled and public_stage.is_cached(workspace, stage)
+        if cached and is_done(workspace, stage):
+            settled = settled | {stage.name}
+        yield PlannedStage(stage.name, stage.kind, "cached" if cached else "run")

@@ -1,0 +1,62 @@
+"""`hushtune upgrade`: a workspace's files, as this version would write them for its settings."""
+
+from datetime import datetime
+from pathlib import Path
+
+from hushtune.base.files import Json, write_durably
+from hushtune.base.locks import exclusive
+from hushtune.base.settings import edit_params, keys_of, read_params, validate, value_of, values_of
+from hushtune.engine import dvc_file, templates
+from hushtune.engine.registry import PIPELINES, pipeline_named
+from hushtune.engine.workspace import Workspace
+from hushtune.operations.scaffold import ignore_in_git
+
+
+def upgrade(workspace: Workspace) -> list[Path]:
+    """The files that changed. Any copy of what one held before is among them."""
+    root, params = workspace.root, workspace.root / "params.yaml"
+    with exclusive(workspace.scratch / "lock", "this workspace"):
+        new_keys = _new_keys(workspace)
+        files = _files(Workspace.load(root, new_keys))
+        before = {path: path.read_bytes() for path in (params, *files) if path.exists()}
+        changed = [params] * bool(new_keys) + [path for path in files if before.get(path) != files[path]]
+        kept = workspace.scratch / "replaced" / f"{datetime.now():%Y-%m-%d-%H%M%S-%f}"
+        copies = {kept / path.relative_to(root): before[path] for path in changed if path in before}
+        for path, content in (copies | {path: files[path] for path in changed if path in files}).items():
+            write_durably(path, content)
+        if new_keys:
+            edit_params(params, new_keys)
+        ignore_in_git(root / ".gitignore")
+    return [*changed, *copies]
+
+
+def _new_keys(workspace: Workspace) -> Json:
+    """Each at the value that it has while it is left out. Stating a privacy setting is the user's choice."""
+
+    def has(params: Json, key: str) -> bool:
+        section, _, leaf = key.rpartition(".")
+        return leaf in ((params.get(section) or {}) if section else params)
+
+    pipeline = workspace.pipeline
+    template = read_params(templates.data_of(pipeline)["params.yaml"], {})
+    settings = validate(pipeline.schema, workspace.params)
+    keys = (key for key in keys_of(pipeline.schema) if has(template, key) and not has(workspace.params, key))
+    values = values_of(
+        settings.model_dump(mode="json"), (key for key in keys if not key.startswith("privacy."))
+    )
+    # Written out, a default of 8 would be read as 8.0, which the receipts in out/ do not know.
+    return {key: value for key, value in values.items() if type(value) is type(value_of(settings, key))}
+
+
+def _files(workspace: Workspace) -> dict[Path, bytes]:
+    root, texts = workspace.root, dict[str, str]()
+    for name in (name for name in PIPELINES if (root / f"tasks/{name}.py").exists()):
+        texts |= templates.rendered(pipeline_named(name))
+    texts |= templates.rendered(workspace.pipeline) | {"dvc.yaml": dvc_file.text_for(workspace)}
+    # It holds the user's schedules.
+    if (root / "prefect.yaml").exists():
+        del texts["prefect.yaml"]
+    copies = {
+        root / name: source.read_bytes() for name, source in templates.code_of(workspace.pipeline).items()
+    }
+    return copies | {root / name: text.encode() for name, text in texts.items()}

@@ -1,0 +1,196 @@
+"""The stages of the preferences pipeline, each defined once."""
+
+from collections.abc import Callable
+
+from hushtune.base.arrays import Arrays
+from hushtune.base.settings import Section, keys_of
+from hushtune.engine.jobs import ReleaseJob
+from hushtune.engine.stage import PrivateStage, PublicStage, ReleaseStage, Stage, Switch
+from hushtune.pipelines.preferences import private, validation
+from hushtune.pipelines.preferences.alignment import align, candidates, control, pairs
+from hushtune.pipelines.preferences.report import judge, metrics
+from hushtune.pipelines.preferences.rewards import finetune
+from hushtune.pipelines.preferences.settings import Align, Candidates, Finetune, Reward, Settings
+
+_PRIVACY = ("privacy.epsilon", "privacy.delta", "privacy.unit")
+_PROMPTS = ("data.prompts", "data.prompt_column")
+_TASTE = ("seed", "embed.model", "pairs.cluster")
+_WRITING = tuple(
+    f"candidates.{key}" for key in ("backend", "model", "per_prompt", "temperature", "max_tokens")
+)
+_JUDGE = ("judge.backend", "judge.model")
+
+
+def stages_for(settings: Settings) -> list[Stage[Settings]]:
+    is_tuned = settings.reward.recipe == "tuned"
+    return [*_private(is_tuned), *releases_for(settings), _finetune(), *_public(is_tuned)]
+
+
+def _private(is_tuned: bool) -> list[PrivateStage[Settings]]:
+    variant = "tuned" if is_tuned else ""
+    return [
+        PrivateStage(
+            "ingest",
+            "snapshot the file into the vault",
+            reads=("data.name", "data.private", "data.columns", "data.user_column", "privacy.unit"),
+            optional=("data.columns",),
+            variant=variant,
+        ),
+        PrivateStage(
+            "embed",
+            "embed each pair, in the vault",
+            private.embed_tuned if is_tuned else private.embed_paper,
+            after=("ingest",),
+            reads=("embed.model", "embed.max_tokens", "data.holdout"),
+            optional=("data.holdout",),
+            models=("embed.model",),
+            check=validation.embedder,
+            variant=variant,
+        ),
+    ]
+
+
+def releases_for(settings: Settings) -> list[ReleaseStage[Settings]]:
+    """Each recipe has its own functions and settings for these three."""
+    clustering = "cluster.count", "cluster.iterations"
+    tuned = private.reward_tuned, "tuned", "reward.recipe", "tuned.steps"
+    if settings.reward.recipe == "paper":
+        return [
+            _release("pca", private.pca_paper, "", "pca.dimensions", "pca.share"),
+            _release("cluster", private.cluster_paper, "", *clustering, "cluster.share"),
+            _release("reward", private.reward_paper, "", *_section("reward", Reward)),
+        ]
+    if settings.clusters_raters:
+        return [
+            _release("pca", private.pca_raters, "raters", "pca.dimensions"),
+            _release("cluster", private.cluster_raters, "raters", *clustering),
+            _release("reward", *tuned),
+        ]
+    return [
+        _release("pca", private.count_units, "tuned"),
+        _release("cluster", private.one_cluster, "tuned"),
+        _release("reward", *tuned),
+    ]
+
+
+def _release(
+    name: str, run: Callable[[ReleaseJob[Settings]], Arrays], variant: str, *reads: str
+) -> ReleaseStage[Settings]:
+    about, after = {
+        "pca": ("the main directions of the differences", ("embed",)),
+        "cluster": ("clusters, and their noisy sizes", ("embed", "pca")),
+        "reward": ("a reward for each cluster, by noisy descent", ("embed", "pca", "cluster")),
+    }[name]
+    return ReleaseStage(name, about, run, after=after, reads=(*_PRIVACY, *reads), variant=variant)
+
+
+def _finetune() -> ReleaseStage[Settings]:
+    return ReleaseStage(
+        "finetune",
+        "DPO on the private pairs, by DP-SGD",
+        private.dp_finetune,
+        after=("ingest",),
+        reads=("privacy.delta", "privacy.unit", "align.model", *_section("finetune", Finetune)),
+        models=("align.model",),
+        check=validation.finetune,
+        dry_run=finetune.dry_run,
+        switch=Switch("finetune.epsilon"),
+        epsilon="finetune.epsilon",
+    )
+
+
+def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
+    return [
+        PublicStage(
+            "candidates",
+            "several replies to each public prompt",
+            candidates.run,
+            writes=("candidates.parquet",),
+            reads=("seed", *_PROMPTS, *_section("candidates", Candidates)),
+            optional=("data.prompt_column", "candidates.backend", "candidates.url"),
+            files=("data.prompts",),
+            models=("candidates.model",),
+            check=validation.candidates,
+            version=2,
+        ),
+        PublicStage(
+            "pairs",
+            "best against worst, under the served taste's reward",
+            pairs.run,
+            writes=("pairs.parquet", "pairs.jsonl"),
+            after=("pca", "reward", "candidates"),
+            reads=(*_TASTE, "pairs.min_margin", *["pairs.min_confidence"] * is_tuned),
+            version=2,
+        ),
+        PublicStage(
+            "align",
+            "rounds of DPO, after SFT if another model wrote the candidates",
+            align.run,
+            writes=("model", "plots/sft.json", "plots/dpo.json"),
+            after=("pca", "reward", "candidates", "pairs"),
+            reads=(*_TASTE, *_WRITING, *_section("align", Align)),
+            models=("align.model",),
+            check=validation.align,
+        ),
+        PublicStage(
+            "control",
+            "the same tuning with random labels",
+            control.run,
+            writes=("control/model",),
+            after=("candidates",),
+            reads=("seed", *_WRITING, *_section("align", Align), "control.enabled"),
+            models=("align.model",),
+            check=validation.align,
+            switch=Switch("control.enabled"),
+        ),
+        PublicStage(
+            "judge",
+            "the aligned model against its base and the baselines",
+            judge.run,
+            writes=("verdicts.parquet",),
+            after=("align", "control", "finetune"),
+            reads=(*_PROMPTS, "align.model", *_JUDGE, "judge.url", "judge.max_prompts", "judge.max_tokens"),
+            optional=("data.prompt_column",),
+            files=("data.prompts",),
+            models=("align.model", "judge.model"),
+            check=validation.judge,
+            version=2,
+        ),
+        PublicStage(
+            "report",
+            "metrics, the privacy statement and the report",
+            metrics.run,
+            writes=("metrics.json", "privacy.json", "report.html"),
+            after=(
+                "pca",
+                "cluster",
+                "reward",
+                "finetune",
+                "candidates",
+                "pairs",
+                "align",
+                "control",
+                "judge",
+            ),
+            reads=(
+                *(
+                    "data.public_test",
+                    "data.columns",
+                    "align.model",
+                    "align.max_tokens",
+                    "judge.max_test_pairs",
+                ),
+                *_TASTE,
+                *_JUDGE,
+            ),
+            optional=("data.columns",),
+            files=("data.public_test",),
+            check=validation.public_test,
+            states_budget=True,
+            version=3,
+        ),
+    ]
+
+
+def _section(name: str, schema: type[Section]) -> tuple[str, ...]:
+    return tuple(f"{name}.{key}" for key in keys_of(schema))

@@ -1,0 +1,99 @@
+"""An older workspace is brought up to date, with nothing spent and nothing of the user's lost."""
+
+import shutil
+
+import pytest
+from helpers import NAME, PROMPTS, ROOT, Site, computed, spent, write_jsonl
+from ruamel.yaml import YAML
+
+import hushtune
+from hushtune.engine.workspace import Workspace
+
+FORMATS = ROOT / "tests/formats"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    def enter(name):
+        site = Site(FORMATS / name / "workspace", FORMATS / name / "vault").copy(tmp_path)
+        site.vault.chmod(0o700)
+        write_jsonl(site.root / "prompts.jsonl", [{"prompt": prompt} for prompt in PROMPTS])
+        return site.enter(monkeypatch)
+
+    return enter
+
+
+def without(site, section, key):
+    params = YAML().load(site.root / "params.yaml")
+    params.get(section, {}).pop(key, None)
+    YAML().dump(params, site.root / "params.yaml")
+
+
+@pytest.mark.parametrize(
+    ("name", "last"), [("1", "reward"), ("1-tables-sites", "marginals"), ("1-text-sites", "votes")]
+)
+def test_after_an_upgrade_dvc_replays_what_was_paid_for(stored, name, last, command):
+    site = stored(name)
+    plan = hushtune.plan()
+    assert "dvc.yaml" in command("upgrade") and "is up to date" in command("upgrade")
+    assert hushtune.plan() == plan
+    site.sh("dvc", "init", "--no-scm")
+    assert computed(log := site.sh("dvc", "repro", last)) == [] and "upgrade" not in log and spent() == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"), [("1-tables-sites", "marginals.model_mb", 8), ("1-text", "weights.thrift", 0)]
+)
+def test_stating_a_default_costs_nothing_and_another_value_does(stored, name, key, value):
+    stored(name)
+    assert [hushtune.plan(overrides={key: v}).epsilon > 0 for v in (value, value + 1)] == [False, True]
+
+
+def test_a_colleague_with_no_vault_can_upgrade(stored, command):
+    shutil.rmtree(stored("1-text").vault)
+    command("upgrade")
+    assert "spends nothing" in command("run", "--until", "votes")
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "former"), [("1", "reward.recipe", "paper"), ("1-text-sites", "federation.colluders", 0)]
+)
+def test_a_former_default_that_was_paid_for_is_written_in_once(stored, name, key, former):
+    site, (section, leaf) = stored(name), key.split(".")
+    without(site, section, leaf)
+    before = (site.root / "params.yaml").read_text()
+    assert hushtune.plan(overrides={"data.name": NAME}).epsilon == 0
+    assert (site.root / "params.yaml").read_text() == before
+    assert hushtune.plan().epsilon == 0 and Workspace.load(".").params[section][leaf] == former
+
+
+def test_an_upgrade_keeps_the_settings_and_what_the_user_wrote(unopened, command):
+    root, own = unopened.root, {"cmd": "echo hello", "deps": ["out/pairs.jsonl"]}
+    for name in ("dvc.yaml", "params.yaml"):
+        shutil.copy(FORMATS / "1/template" / name, root)
+    without(unopened, "privacy", "unit")
+    listed = YAML().load(root / "dvc.yaml")
+    listed["stages"]["mine"], listed["stages"]["align"]["frozen"] = own, True
+    YAML().dump(listed, root / "dvc.yaml")
+    for name in ("flows/preferences.py", "prefect.yaml", "params.yaml"):
+        with (root / name).open("a") as file:
+            file.write("# Mine.\n")
+    before = Workspace.load(".")
+
+    assert ".hushtune/replaced/" in command("upgrade")
+    after, stages = Workspace.load("."), YAML().load(root / "dvc.yaml")["stages"]
+    assert after.settings.model_dump() == before.settings.model_dump() and "tuned" in after.params
+    assert "unit" not in after.params["privacy"] and "privacy" in stages["ingest"]["params"]
+    assert stages["mine"] == own and stages["align"]["frozen"] and "finetune" in stages
+    kept = [root / "prefect.yaml", root / "params.yaml", *root.glob(".hushtune/replaced/*/flows/*")]
+    assert [path.read_text().count("# Mine.") for path in kept] == [1, 1, 1]
+    assert (root / "flows/preferences.py").read_text() == (ROOT / "flows/preferences.py").read_text()
+
+
+@pytest.mark.parametrize("text", ["stages: [", "- a", "stages: {pairs: {cmd: python mine.py}}"])
+def test_a_dvc_yaml_that_cannot_be_kept_stops_the_upgrade_before_any_change(unopened, command, text):
+    without(unopened, "align", "rounds")
+    (unopened.root / "dvc.yaml").write_text(text)
+    before = {name: (unopened.root / name).read_text() for name in ("dvc.yaml", "params.yaml")}
+    assert "dvc.yaml" in command("upgrade", status=2)
+    assert before == {name: (unopened.root / name).read_text() for name in before}
