@@ -150,7 +150,9 @@ if __name__ == "__main__":
     for path in ("data", "folder"):
         parser.add_argument(path, type=lambda text: Path(text).resolve())
     parser.add_argument("arms", nargs="+")
-    parser.add_argument("--pairs", type=int, help="use only so many private pairs; it needs its own FOLDER")
+    parser.add_argument(
+        "--pairs", type=int, help="use only the N shortest private pairs; it needs its own FOLDER"
+    )
     parser.add_argument("--trial", action="store_true", help="use the prompts that are for choosing defaults")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=JSON")
     arguments = parser.parse_args()

@@ -41,7 +41,10 @@ class Study:
         data = conversations(self.data / "preferences/hh_helpful.jsonl.gz")
         sides = [int(digest_of(group), 16) % 2 for group in data.groups]
         first, second = ([p for p, side in zip(data.pairs, sides, strict=True) if side == n] for n in (0, 1))
-        return first[: self.most_pairs], second
+        if self.most_pairs:
+            # The baselines that train on the pairs themselves are slow, and cut long ones.
+            first = sorted(first, key=lambda pair: sum(map(len, pair.values())))[: self.most_pairs]
+        return first, second
 
     def prompts(self, start: int, count: int) -> list[str]:
         rows = read_rows(self.data / "prompts/dolly_short.jsonl.gz")
