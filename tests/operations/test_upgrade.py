@@ -55,6 +55,21 @@ def test_a_colleague_with_no_vault_can_upgrade(stored, command):
     assert "spends nothing" in command("run", "--until", "votes")
 
 
+def test_an_upgrade_that_sees_no_payment_leaves_it_paid(stored, command, monkeypatch, tmp_path):
+    without(site := stored("1-text-sites"), "federation", "colluders")
+    shutil.rmtree(site.root / "out")
+    with monkeypatch.context() as patch:
+        patch.setenv("HUSHTUNE_HOME", str(tmp_path / "elsewhere"))
+        command("upgrade")
+    assert hushtune.plan().epsilon == 0
+
+
+def test_an_override_never_changes_a_stated_recipe(stored):
+    stored("1").set({"reward.recipe": "tuned"})
+    hushtune.plan(overrides={"reward": {"epochs": 2}})
+    assert Workspace.load(".").settings.reward.recipe == "tuned"
+
+
 @pytest.mark.parametrize(
     ("name", "key", "former"), [("1", "reward.recipe", "paper"), ("1-text-sites", "federation.colluders", 0)]
 )
@@ -74,6 +89,7 @@ def test_an_upgrade_keeps_the_settings_and_what_the_user_wrote(unopened, command
     without(unopened, "privacy", "unit")
     listed = YAML().load(root / "dvc.yaml")
     listed["stages"]["mine"], listed["stages"]["align"]["frozen"] = own, True
+    listed["stages"]["align"]["deps"].append("models/mine")
     YAML().dump(listed, root / "dvc.yaml")
     for name in ("flows/preferences.py", "prefect.yaml", "params.yaml"):
         with (root / name).open("a") as file:
@@ -85,6 +101,7 @@ def test_an_upgrade_keeps_the_settings_and_what_the_user_wrote(unopened, command
     assert after.settings.model_dump() == before.settings.model_dump() and "tuned" in after.params
     assert "unit" not in after.params["privacy"] and "privacy" in stages["ingest"]["params"]
     assert stages["mine"] == own and stages["align"]["frozen"] and "finetune" in stages
+    assert stages["align"]["deps"][-2:] == ["out/pairs.jsonl", "models/mine"]
     kept = [root / "prefect.yaml", root / "params.yaml", *root.glob(".hushtune/replaced/*/flows/*")]
     assert [path.read_text().count("# Mine.") for path in kept] == [1, 1, 1]
     assert (root / "flows/preferences.py").read_text() == (ROOT / "flows/preferences.py").read_text()

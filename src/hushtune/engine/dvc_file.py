@@ -19,7 +19,7 @@ _HEADER = """\
 # is no dependency, because dvc.lock would publish its hash and size: a stage that reads it is always called,
 # and the runner skips what is done. `persist` keeps the last results until new ones replace them.
 """
-_GENERATED = ("cmd", "always_changed", "deps", "params", "outs")
+_LISTS = ("deps", "params", "outs")
 
 
 def text_for(workspace: Workspace) -> str:
@@ -30,10 +30,7 @@ def text_for(workspace: Workspace) -> str:
         raise BadInput("dvc.yaml does not list its stages by name. Mend it, or delete it.")
     for name, entry in listed.items():
         if isinstance(entry, dict) and name in generated:
-            if not str(entry.get("cmd")).endswith(generated[name]["cmd"]):
-                raise BadInput(f"dvc.yaml has a stage {name} with a command of your own. Rename that stage.")
-            own = {key: value for key, value in entry.items() if key not in (*_GENERATED, "desc")}
-            generated[name] |= own | {"cmd": entry["cmd"]}
+            generated[name] = _merged(name, generated[name], entry)
     outputs = [name for stage in workspace.stages for name in stage.outputs]
     shown = {
         "metrics": [name for name in outputs if name == "out/metrics.json"],
@@ -48,6 +45,24 @@ def text_for(workspace: Workspace) -> str:
         text := io.StringIO(),
     )
     return _HEADER + "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
+
+
+def _merged(name: str, generated: Json, entry: Json) -> Json:
+    """A user may have added options, files outside out/, and the keys of other parameter files."""
+    if not str(entry.get("cmd")).endswith(generated["cmd"]):
+        raise BadInput(f"dvc.yaml has a stage {name} with a command of your own. Rename that stage.")
+    own = {key: value for key, value in entry.items() if key not in ("desc", "always_changed", *_LISTS)}
+    for key in _LISTS:
+        if added := [item for item in entry.get(key) or () if _is_users(key, item)]:
+            own[key] = [*generated.get(key, ()), *added]
+    return generated | own
+
+
+def _is_users(key: str, item: str | Json) -> bool:
+    if key == "params":
+        return isinstance(item, dict)
+    path = next(iter(item), "") if isinstance(item, dict) else item
+    return not str(path).startswith(("out/", "${data.", LOCK_FILE))
 
 
 def listed_in(root: Path) -> Json:
@@ -69,13 +84,11 @@ def remarks(workspace: Workspace) -> list[str]:
 
 
 def _covers(listed: object, entry: Json) -> bool:
-    if not isinstance(listed, dict) or listed.get("outs") != entry["outs"]:
+    if not isinstance(listed, dict) or ("always_changed" in entry and not listed.get("always_changed")):
         return False
-    named = [*(listed.get("deps") or ()), *(listed.get("params") or ())]
-    needed = entry.get("deps", []) + [key for key in entry["params"] if key.partition(".")[0] not in named]
-    return all(name in named for name in needed) and listed.get("always_changed", False) >= (
-        "always_changed" in entry
-    )
+    named = [item for key in _LISTS for item in listed.get(key) or ()]
+    params = [key for key in entry["params"] if key.partition(".")[0] not in named]
+    return all(item in named for item in (*entry.get("deps", ()), *params, *entry["outs"]))
 
 
 def _stages(workspace: Workspace) -> Json:

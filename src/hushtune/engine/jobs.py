@@ -31,7 +31,7 @@ class ReleaseJob(Generic[S]):
     """The defaults store nothing, which suits the audit and benchmarks."""
 
     settings: S
-    inputs: dict[str, Arrays]
+    inputs: dict[str, Arrays] = field(repr=False)
     """Each parent's result, by its name."""
     noise: dict[str, Gaussian]
     """A mechanism for each event that was charged, by its name."""

@@ -6,22 +6,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushtune.base.files import Json
+from hushtune.base.locks import exclusive
 from hushtune.base.settings import edit_params, keys_of
 from hushtune.engine.paid_settings import paid_settings
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary.vault import ledger_path
 from hushtune.privacy.ledger.accounts import find_account
 
+RECIPE, COLLUDERS = "reward.recipe", "federation.colluders"
+
 
 def load(root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Workspace:
     workspace = Workspace.load(root, overrides)
     if not (former := _former_defaults(workspace)):
         return workspace
-    # What holds for another data set is not for this file.
-    if {"data", "data.name"} & set(workspace.overrides):
-        return Workspace.load(root, {**workspace.overrides, **former})
-    edit_params(workspace.root / "params.yaml", former)
-    return Workspace.load(root, overrides)
+    migrated = Workspace.load(root, {**workspace.overrides, **former})
+    # The file may also serve other settings or data sets, for which the former default does not hold.
+    if workspace.overrides or set(workspace.pins()) - {workspace.settings.data.name}:
+        return migrated
+    with exclusive(workspace.scratch / "lock", "this workspace"):
+        edit_params(workspace.root / "params.yaml", former)
+    return Workspace.load(root)
 
 
 def _former_defaults(workspace: Workspace) -> Json:
@@ -30,12 +35,11 @@ def _former_defaults(workspace: Workspace) -> Json:
         return key in keys_of(workspace.pipeline.schema) and leaf not in (workspace.params.get(section) or {})
 
     former: Json = {}
-    if is_unstated(key := "reward.recipe") and _began_with_paper(workspace):
-        former[key] = "paper"
-    if is_unstated(key := "federation.colluders") and [
-        paid[key] for paid in paid_settings(workspace) if key in paid
-    ][-1:] == [0]:
-        former[key] = 0
+    if is_unstated(RECIPE) and _began_with_paper(workspace):
+        former[RECIPE] = "paper"
+    paid = paid_settings(workspace) if is_unstated(COLLUDERS) else []
+    if [settings[COLLUDERS] for settings in paid if COLLUDERS in settings][-1:] == [0]:
+        former[COLLUDERS] = 0
     return former
 
 

@@ -9,6 +9,7 @@ from hushtune.base.settings import edit_params, keys_of, read_params, validate, 
 from hushtune.engine import dvc_file, templates
 from hushtune.engine.registry import PIPELINES, pipeline_named
 from hushtune.engine.workspace import Workspace
+from hushtune.operations.migrations import COLLUDERS, RECIPE
 from hushtune.operations.scaffold import ignore_in_git
 
 
@@ -41,9 +42,9 @@ def _new_keys(workspace: Workspace) -> Json:
     template = read_params(templates.data_of(pipeline)["params.yaml"], {})
     settings = validate(pipeline.schema, workspace.params)
     keys = (key for key in keys_of(pipeline.schema) if has(template, key) and not has(workspace.params, key))
-    values = values_of(
-        settings.model_dump(mode="json"), (key for key in keys if not key.startswith("privacy."))
-    )
+    # A vault that is not here may have paid under a former default.
+    keys = (key for key in keys if not key.startswith("privacy.") and key not in (RECIPE, COLLUDERS))
+    values = values_of(settings.model_dump(mode="json"), keys)
     # Written out, a default of 8 would be read as 8.0, which the receipts in out/ do not know.
     return {key: value for key, value in values.items() if type(value) is type(value_of(settings, key))}
 

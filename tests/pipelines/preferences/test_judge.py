@@ -13,7 +13,6 @@ from hushtune.models.judges import ApiJudge, LocalJudge
 from hushtune.pipelines.preferences.report.judge import agreement_with_people, verdict
 from hushtune.pipelines.preferences.report.judge_wins import (
     length_controlled,
-    length_controlled_with_interval,
     tally,
 )
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
@@ -112,8 +111,8 @@ def test_length_control_removes_a_liking_for_length_and_keeps_a_real_gain():
     extra = np.random.default_rng(0).normal(50, 60, 2000)
     by_length = (extra > 0).astype(float)
     assert by_length.mean() > 0.75
-    assert length_controlled(by_length, extra) == pytest.approx(0.5, abs=0.1)
-    assert length_controlled(np.arange(2000) % 10 < 7, extra) == pytest.approx(0.7, abs=0.03)
+    assert length_controlled(by_length, extra)[0] == pytest.approx(0.5, abs=0.1)
+    assert length_controlled(np.arange(2000) % 10 < 7, extra)[0] == pytest.approx(0.7, abs=0.03)
 
 
 def test_the_length_controlled_interval_covers_the_rate_at_equal_length():
@@ -121,7 +120,7 @@ def test_the_length_controlled_interval_covers_the_rate_at_equal_length():
     for _ in range(200):
         extra = rng.normal(30, 60, 100)
         won = rng.random(100) < 1 / (1 + np.exp(-np.tanh(extra / 67) * 2))
-        low, high = length_controlled_with_interval(won, extra)[1]
+        low, high = length_controlled(won, extra)[1]
         covered.append(low < 0.5 < high)
     assert 0.9 < np.mean(covered) < 0.99
 

@@ -7,7 +7,6 @@ alone: see `points` and `ranking`. Across sites, `sites.site` adds the noise to 
 """
 
 import math
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -93,11 +92,12 @@ class Client:
 
 def central(job: ReleaseJob[Settings]) -> Arrays:
     voting = Central(Points(**job.inputs["embed"]), job.settings.votes, Allowance.of(job.noise["votes"]))
-    return released(replace(job, inputs={}), voting)
+    return released(voting, job.settings, job.models, job.checkpoints, job.rounds)
 
 
 def across_sites(job: ReleaseJob[Settings]) -> Arrays:
     federation = job.sites.begin(
         job.records, Allowance.of(job.noise["votes"]), job.settings.federation.colluders
     )
-    return released(job, AcrossSites(federation, job.settings.votes))
+    voting = AcrossSites(federation, job.settings.votes)
+    return released(voting, job.settings, job.models, job.checkpoints, job.rounds)

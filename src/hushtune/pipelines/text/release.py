@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.cache import Cache
-from hushtune.engine.jobs import ReleaseJob
+from hushtune.engine.jobs import Rounds
 from hushtune.pipelines.text.batches import next_batch
 from hushtune.pipelines.text.evolution import Voters, evolved
 from hushtune.pipelines.text.generators import generators_of
@@ -20,10 +20,10 @@ def dry_run(settings: Settings, models: dict[str, Path]) -> None:
     Placer(settings, models["embed.model"])
 
 
-def released(job: ReleaseJob[Settings], voting: Voters) -> Arrays:
-    """`job` comes without the private data."""
-    settings, models = job.settings, job.models
+def released(
+    voting: Voters, settings: Settings, models: dict[str, Path], checkpoints: Path | None, rounds: Rounds
+) -> Arrays:
     # A resumed round gets the same batch, which the sites' stored votes are about.
-    generators = generators_of(settings, models, Cache(job.checkpoints) if job.checkpoints else None)
+    generators = generators_of(settings, models, Cache(checkpoints) if checkpoints else None)
     place = Placer(settings, models["embed.model"]).placed
-    return arrays_of(evolved(settings, generators, place, voting, job.rounds))
+    return arrays_of(evolved(settings, generators, place, voting, rounds))

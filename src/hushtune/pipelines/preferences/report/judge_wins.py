@@ -23,7 +23,7 @@ def tally(verdicts: Sequence[Json]) -> Json:
         row[order] for row in verdicts for order in ("aligned_first", "base_first") if row[order] is not None
     ]
     answered = bool(counts["win"] + counts["loss"] + counts["tie"]) or not counts["failed"]
-    controlled, controlled_interval = length_controlled_with_interval(points, extra_length)
+    controlled, controlled_interval = length_controlled(points, extra_length)
     return {
         "name": verdicts[0]["judge"],
         "prompts": len(verdicts),
@@ -48,11 +48,7 @@ def by_contest(verdicts: Sequence[Json]) -> dict[tuple[str, str], list[Json]]:
     return contests
 
 
-def length_controlled(points: Sequence[float], extra_length: Sequence[int]) -> float:
-    return length_controlled_with_interval(points, extra_length)[0]
-
-
-def length_controlled_with_interval(
+def length_controlled(
     points: Sequence[float], extra_length: Sequence[int]
 ) -> tuple[float, tuple[float, float]]:
     """The win rate that a logistic fit on the difference in length predicts for equal lengths, and its 95%
