@@ -13,10 +13,10 @@ from transformers import AutoTokenizer
 
 from hushtune.models import hub
 from hushtune.pipelines.federate import groups
-from hushtune.pipelines.federate.examples import DENOISE, FILL, IGNORED, Example, Framer
+from hushtune.pipelines.federate.examples import DENOISE, FILL, IGNORED, TRAINED, Example, Framer
 from hushtune.pipelines.federate.learner import contrastive_loss
 from hushtune.pipelines.federate.models import SiteModel
-from hushtune.pipelines.federate.network import TRAINED, Network, inputs_of
+from hushtune.pipelines.federate.network import Network, inputs_of
 from hushtune.pipelines.federate.records import read_records, targets_of
 from hushtune.pipelines.federate.scores import scored
 from hushtune.pipelines.federate.settings import Model
