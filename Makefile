@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 # dvc.yaml calls `hushtune` by name.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test bench lint install
+.PHONY: run test quick bench lint install
 
 run: install
 	"$(BIN)/hushtune" budget open sample-preferences --epsilon 8 --delta 1e-5
@@ -13,6 +13,9 @@ run: install
 
 test: install
 	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadgroup
+
+quick: install
+	"$(BIN)/python" -m pytest --numprocesses 2 -m "not slow"
 
 # DATA may name the folder of real texts that docs/measurements.md describes. WORK may name some of the rows.
 bench: install

@@ -22,6 +22,14 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out whole runs, the models and the audit."""
+    for item in items:
+        is_slow = item.path.parent.name in ("e2e", "models") or item.path.name == "test_audit.py"
+        if is_slow or {"built_once", "prefect_server"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_developers_own_state(tmp_path_factory):
     folder = tmp_path_factory.mktemp("state")

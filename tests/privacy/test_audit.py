@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from hushtune.pipelines.preferences import canaries, private
+from hushtune.pipelines.preferences.pipeline import PIPELINE
 from hushtune.pipelines.tables import canaries as table_canaries
 from hushtune.pipelines.text import canaries as text_canaries
 from hushtune.privacy.audit import audit, lower_bound
@@ -30,7 +31,7 @@ TABLES = [
 
 def finding(stage, canary, trials):
     (experiment,) = (
-        e for e in canaries.experiments() if (e.mechanism, e.canary) == (f"preferences.{stage}", canary)
+        e for e in PIPELINE.experiments() if (e.mechanism, e.canary) == (f"preferences.{stage}", canary)
     )
     return audit(experiment, trials, Noise(np.random.default_rng(0).bytes))
 

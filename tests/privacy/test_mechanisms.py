@@ -11,6 +11,7 @@ from privacy_helpers import WIDTH, Probe, a_user
 from scipy import stats
 from scipy.special import expit
 
+from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.preferences import budget, private
 from hushtune.pipelines.preferences.rewards import kmeans
 from hushtune.pipelines.preferences.rewards.paper import project
@@ -179,7 +180,7 @@ def run_releases(differences, units):
     )
     for name in ("pca", "cluster", "reward"):
         mechanisms = {event.name: Gaussian(event, noise) for event in budget.events(settings)[name]}
-        made[name] = getattr(private, f"{name}_paper")(settings, made, mechanisms)
+        made[name] = getattr(private, f"{name}_paper")(ReleaseJob(settings, made, mechanisms))
         assert [m.used for m in mechanisms.values()] == [m.event.count for m in mechanisms.values()]
     return made
 
