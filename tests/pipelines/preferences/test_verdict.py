@@ -123,3 +123,9 @@ def test_the_plain_words_name_a_waiver_a_large_delta_and_an_unknown_total():
     privacy = {"unit": "user", "epsilon": 1, "delta": 0.1, "budget": None, "waivers": [{"caveat": "A leak."}]}
     claim, limits = explanation.explanation(privacy)
     assert "is weak" in claim and "not known" in claim and "waived: A leak." in limits
+
+
+def test_the_taste_is_named_even_when_too_few_replies_show_it():
+    taste = {"clusters": 1, "cluster": 0, "prefers": "warmer"}
+    said = lines(taste=taste, learnt={"changes": [], "new_words": []})["learnt"]
+    assert "That taste prefers replies that are warmer." in said and "No count of style" in said

@@ -187,7 +187,7 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
             files=("data.public_test",),
             check=validation.public_test,
             states_budget=True,
-            version=3,
+            version=4,
         ),
     ]
 

@@ -95,6 +95,8 @@ def _second_opinion(metrics: Json) -> str:
 def _learnt(metrics: Json) -> str:
     changes, words = metrics["learnt"]["changes"][:_MOST_TRAITS], metrics["learnt"]["new_words"]
     said = [f"It was tuned for {_whose(metrics['taste'])}."]
+    if prefers := metrics["taste"].get("prefers"):
+        said.append(f"That taste prefers replies that are {prefers}.")
     if _is_mostly_length(metrics):
         share = metrics["reward"]["share_from_length"]
         said.append(f"It learnt mostly length, which gives {share:.0%} of its gain in reward.")

@@ -10,6 +10,7 @@ from hushtune.pipelines.preferences.report import page, public_test, traits
 from hushtune.pipelines.preferences.report.judge_wins import by_contest, tally
 from hushtune.pipelines.preferences.report.reward_wins import by_reward
 from hushtune.pipelines.preferences.rewards import calibration
+from hushtune.pipelines.preferences.rewards.scoring import candidate_scores
 from hushtune.pipelines.preferences.rewards.taste import Taste
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.boundary.statement import statement
@@ -29,7 +30,7 @@ def run(job: PublicJob[Settings]) -> None:
             name: len(read_parquet(job.inputs[file]))
             for name, file in (("prompts", "candidates.parquet"), ("kept", "pairs.parquet"))
         },
-        "taste": _served(Taste.served_by(job)),
+        "taste": _served(job),
         **_noisy_figures(reward),
         "reward": rewarded.pop("aligned_vs_base"),
         "reward_baselines": rewarded,
@@ -44,16 +45,18 @@ def run(job: PublicJob[Settings]) -> None:
     (job.output / "report.html").write_text(page.render(job, metrics, privacy), "utf-8")
 
 
-def _served(taste: Taste) -> Json:
+def _served(job: PublicJob[Settings]) -> Json:
+    taste = Taste.served_by(job)
     clusters, shares = (taste.rewards.reward[name].tolist() for name in ("clusters", "shares"))
     if taste.slot is None:
         return {"clusters": len(clusters), "cluster": None}
-    share = shares[taste.slot]
+    share, candidates = shares[taste.slot], read_parquet(job.inputs["candidates.parquet"])
     return {
         "clusters": len(clusters),
         "cluster": clusters[taste.slot],
         "share": share,
         "is_largest": share == max(shares),
+        "prefers": page.likes_of(candidates, candidate_scores(job)[..., taste.slot])["prefers"],
     }
 
 

@@ -52,7 +52,7 @@ def _clusters(job: PublicJob[Settings], pairs: list[Json]) -> list[Json]:
     release = read_arrays(job.inputs["releases/cluster.safetensors"])
     kept = read_arrays(job.inputs["releases/reward.safetensors"])["clusters"].tolist()
     candidates, scores = read_parquet(job.inputs["candidates.parquet"]), candidate_scores(job)
-    likes = {number: _likes(candidates, scores[..., slot]) for slot, number in enumerate(kept)}
+    likes = {number: likes_of(candidates, scores[..., slot]) for slot, number in enumerate(kept)}
     labelled = Counter(pair["cluster"] for pair in pairs)
     return [
         {"number": n, "noisy_size": size, "share": share, "pairs": labelled[n], **likes.get(n, {})}
@@ -60,7 +60,7 @@ def _clusters(job: PublicJob[Settings], pairs: list[Json]) -> list[Json]:
     ]
 
 
-def _likes(candidates: list[Json], scores: Floats) -> Json:
+def likes_of(candidates: list[Json], scores: Floats) -> Json:
     """What sets the cluster's best candidates apart, and the prompts on which it feels most strongly."""
     pairs = [pair for pair in map(best_against_worst, candidates, scores) if pair]
     changes = (
