@@ -1,7 +1,7 @@
 """hushtune beside the plain library call, on the same work in the same run.
 
     python benchmarks/speed.py [--data DATA] [embedding generation releases growth dpo cached]
-    python benchmarks/speed.py [--data DATA] runtimes
+    python benchmarks/speed.py [--data DATA] embedding-runtimes generation-runtimes
 
 Each side has a process of its own, since hushtune also tunes the memory allocator. Loading a model is timed
 on neither side. Without DATA, the texts are the sample's.
@@ -16,6 +16,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +30,8 @@ from hushtune.readers.layouts.pairs import both_sides, read_pairs
 from hushtune.readers.layouts.prompts import read_prompts
 
 ROOT = Path(__file__).parents[1]
-PAIRS, TEXTS, PROMPTS, DPO_PAIRS = 160_800, 1500, 48, 24
-PEER_BATCHES = (12, 24, 48)
+PAIRS, TEXTS, PROMPTS, DPO_PAIRS = 160_800, 1000, 48, 24
+PEER_BATCHES, TURNS = (12, 24, 48), 3
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -44,35 +46,50 @@ def pairs_in(data: Path | None) -> list[dict]:
 
 
 def embedding(data: Path | None) -> Iterator[str]:
+    return _embedding_against(data, {"sentence-transformers": models.encode})
+
+
+def embedding_runtimes(data: Path | None) -> Iterator[str]:
+    runtimes = {"ONNX Runtime": peers.onnx_runtime, "OpenVINO": peers.open_vino}
+    batched = {
+        f"{name} at {n}": partial(run, batch_size=n) for name, run in runtimes.items() for n in (4, 16)
+    }
+    return _embedding_against(data, {"sentence-transformers": models.encode} | batched)
+
+
+def _embedding_against(data: Path | None, others: dict[str, Callable]) -> Iterator[str]:
+    """The sides take turns, so that a slow minute of the machine falls on all of them."""
     # Distinct, or hushtune would gain by embedding a repeated text once.
     texts = list(dict.fromkeys(both_sides(pairs_in(data)[:TEXTS])[1]))[:TEXTS]
-    (peer, expected), (ours, vectors) = (apart(side, texts) for side in (models.encode, models.embed))
-    cosines = np.einsum("nd,nd->n", expected, vectors)
-    yield f"embedding: {_ratio(peer, ours)}; least cosine {cosines.min():.5f}"
-
-
-def runtimes(data: Path | None) -> Iterator[str]:
-    texts = list(dict.fromkeys(both_sides(pairs_in(data)[:TEXTS])[1]))[:TEXTS]
-    ours, vectors = apart(models.embed, texts)
-    for peer in (peers.onnx_runtime, peers.open_vino):
-        seconds, expected = min((apart(peer, texts, size) for size in (4, 16)), key=lambda run: run[0])
-        cosine = np.einsum("nd,nd->n", expected, vectors).min()
-        yield f"embedding, {peer.__name__}: {_ratio(seconds, ours)}; least cosine {cosine:.5f}"
-
-
-def prompts_in(data: Path | None) -> list[str]:
-    path = data / "prompts/dolly_short.jsonl.gz" if data else ROOT / "data/sample_prompts.jsonl"
-    return read_prompts(path).tuning[:PROMPTS]
+    turns = [[apart(side, texts) for side in (models.embed, *others.values())] for _ in range(TURNS)]
+    ours, *seconds = np.median([[taken for taken, _ in turn] for turn in turns], axis=0)
+    for name, peer, (_, expected) in zip(others, seconds, turns[0][1:], strict=True):
+        cosine = np.einsum("nd,nd->n", expected, turns[0][0][1]).min()
+        yield f"embedding, {name}: {_ratio(peer, ours)}; least cosine {cosine:.5f}"
 
 
 def generation(data: Path | None) -> Iterator[str]:
-    prompts = prompts_in(data)
-    rates = {size: apart(models.generate, prompts, size) for size in PEER_BATCHES}
-    ours, tried = (
-        apart(models.write, prompts),
-        ", ".join(f"{rate:.0f} at {size}" for size, rate in rates.items()),
-    )
-    yield f"generation: {ours / max(rates.values()):.2f}x ({ours:.0f} tokens/s; by batch, {tried})"
+    batched = {f"generate at {size}": partial(models.generate, batch_size=size) for size in PEER_BATCHES}
+    return _generation_against(data, batched)
+
+
+def generation_runtimes(data: Path | None) -> Iterator[str]:
+    ways = product(("float32", "int8"), ((48, 1), (24, 2)))
+    batched = {
+        f"CTranslate2, {precision}, {workers} x {size}": partial(
+            peers.c_translate, precision=precision, batch_size=size, workers=workers
+        )
+        for precision, (size, workers) in ways
+    }
+    return _generation_against(data, batched)
+
+
+def _generation_against(data: Path | None, others: dict[str, Callable]) -> Iterator[str]:
+    path = data / "prompts/dolly_short.jsonl.gz" if data else ROOT / "data/sample_prompts.jsonl"
+    ours = apart(models.write, prompts := read_prompts(path).tuning[:PROMPTS])
+    for name, side in others.items():
+        peer = apart(side, prompts)
+        yield f"generation, {name}: {ours / peer:.2f}x ({ours:.0f} tokens/s against {peer:.0f})"
 
 
 def release_stages(data: Path | None) -> Iterator[str]:
@@ -133,7 +150,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path)
     parser.add_argument("works", nargs="*", metavar="WORK", help=", ".join(WORKS))
     arguments = parser.parse_args()
-    works = WORKS | {"runtimes": runtimes}
+    works = WORKS | {"embedding-runtimes": embedding_runtimes, "generation-runtimes": generation_runtimes}
     if unknown := set(arguments.works) - works.keys():
         parser.error(f"there is no work {unknown.pop()!r}")
     for name in arguments.works or WORKS:

@@ -1,5 +1,7 @@
-"""The fastest runtimes for embedding, as peers for speed.py. They need onnxruntime and openvino."""
+"""The fastest runtimes, as peers for speed.py. They need onnxruntime, openvino and ctranslate2."""
 
+import os
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from hushtune.models import hub
-from hushtune.pipelines.preferences.settings import Embed
+from hushtune.pipelines.preferences.settings import Candidates, Embed
 
 ONNX = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 
@@ -49,3 +51,26 @@ def _embedded(run: Callable, texts: list[str], batch_size: int) -> tuple[float, 
     vectors(texts[:8])
     start, found = time.perf_counter(), vectors(texts)
     return time.perf_counter() - start, found
+
+
+def c_translate(prompts: list[str], precision: str, batch_size: int, workers: int) -> float:
+    """Tokens a second, with hushtune's law of sampling. The workers share the cores."""
+    import ctranslate2
+
+    from hushtune.models import template
+
+    sampling = Candidates()
+    tokenizer = template.load_tokenizer(source := hub.fetch(sampling.model, Path()))
+    with tempfile.TemporaryDirectory() as folder:
+        ctranslate2.converters.TransformersConverter(str(source)).convert(folder, None, "float32", force=True)
+        threads = {"inter_threads": workers, "intra_threads": (os.cpu_count() or 1) // workers}
+        generator = ctranslate2.Generator(folder, compute_type=precision, **threads)
+    questions = [tokenizer.convert_ids_to_tokens(template.question_of(tokenizer, p, 1024)) for p in prompts]
+    law = {"sampling_topk": 50, "sampling_temperature": sampling.temperature, "return_end_token": True}
+    law |= {"num_hypotheses": sampling.per_prompt, "include_prompt_in_result": False}
+    generator.generate_batch(questions[:1], max_length=2, **law)
+    start = time.perf_counter()
+    results = generator.generate_batch(
+        questions, max_batch_size=batch_size, max_length=sampling.max_tokens, **law
+    )
+    return sum(len(reply) for result in results for reply in result.sequences) / (time.perf_counter() - start)

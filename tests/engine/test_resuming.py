@@ -44,7 +44,8 @@ def test_embedding(site, monkeypatch, command):
     rows = [row | {"chosen": "word " * 10 * number} for number, row in enumerate(votes(8))]
     write_jsonl(site.private, rows)
     site.set({"reward.recipe": "paper"})
-    killed(site, "embed", Encoder, "vectors", at_call=3)
+    one_by_one = "module.Encoder.shards = lambda self, texts: [[number] for number in range(len(texts))]"
+    killed(site, "embed", Encoder, "vectors", at_call=3, setup=one_by_one)
     shards = watched(monkeypatch, Encoder, "vectors")
     hushtune.run_stage("embed")
     (path,), resumed = site.vault.rglob("intermediates/*"), sum(map(len, shards))

@@ -16,8 +16,6 @@ from hushtune.models.encoder import Encoder, Tokens, Vectors
 
 # Texts are tokenized and sorted by length this many at a time, which bounds the memory for their tokens.
 _WINDOW = 2**16
-# A shard is what a killed run loses at most, and what a cluster's worker gets at once.
-_SHARD_BATCHES = 16
 
 Text = tuple[str, str]
 Kind = Callable[[Path, int, str | None], Encoder]
@@ -71,16 +69,9 @@ class Embedder:
             yield from zip(some, vectors, strict=True)
 
     def _new(self, texts: list[Text], middle: bool) -> Iterator[tuple[list[Text], Vectors]]:
-        """Shard by shard. The texts of a shard are padded to one length."""
-        tokens, by_length = dict(zip(texts, self._encoder.tokens_of(texts), strict=True)), defaultdict(list)
-        for text in texts:
-            by_length[self._encoder.padded_length(tokens[text])].append(text)
-        shards = [
-            group[start : start + size]
-            for length, group in sorted(by_length.items())
-            for size in [_SHARD_BATCHES * self._encoder.batch_rows(length)]
-            for start in range(0, len(group), size)
-        ]
+        """Shard by shard."""
+        tokens = dict(zip(texts, self._encoder.tokens_of(texts), strict=True))
+        shards = [[texts[number] for number in some] for some in self._encoder.shards(list(tokens.values()))]
         if (cluster := self._cluster) is None:
             return (
                 (shard, self._encoder.vectors([tokens[text] for text in shard], middle)) for shard in shards

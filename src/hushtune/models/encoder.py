@@ -6,10 +6,12 @@ record move another's features.
 
 import operator
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
 from hushtune.base.errors import BadInput
-from hushtune.models import cutting, hub
+from hushtune.models import cutting, hub, packing
 from hushtune.models.device import best_device, hardware_of, language_model_dtype, prepare_memory, quietly
 
 Vectors = NDArray[np.float32]
@@ -29,6 +31,8 @@ LEAST_COSINE = 0.9997
 _LENGTH_STEP, _LEAST_ROOM = 16, 8
 _BATCH_TOKENS = {"cpu": 1024, "other": 16384}
 _TOKENIZED_AT_ONCE = 1024
+# A shard is what a killed run loses at most, and what a cluster's worker gets at once.
+_SHARD_BATCHES = 16
 _KERNEL_SWITCHES = ("ONEDNN_", "DNNL_", "MKL_CBWR", "MKL_ENABLE", "ATEN_CPU", "NVIDIA_TF32", "CUBLAS_")
 _PROBES = (
     "Yes.",
@@ -76,7 +80,7 @@ class Encoder:
         ]
         switches = sorted(item for item in os.environ.items() if item[0].startswith(_KERNEL_SWITCHES))
         precision = self._model.dtype, torch.get_float32_matmul_precision()
-        shapes = _LENGTH_STEP, _BATCH_TOKENS, cutting.CHARACTERS_PER_TOKEN
+        shapes = _LENGTH_STEP, _BATCH_TOKENS, cutting.CHARACTERS_PER_TOKEN, self._packs
         return str([precision, hardware_of(self._device), versions, switches, shapes])
 
     def width(self, middle: bool) -> int:
@@ -111,8 +115,50 @@ class Encoder:
             return 1
         return max(1, _BATCH_TOKENS.get(self._device.type, _BATCH_TOKENS["other"]) // length)
 
+    def shards(self, texts: Sequence[Tokens]) -> list[list[int]]:
+        """The texts' numbers, in groups that `vectors` can take."""
+        if self._packs:
+            rows = packing.rows_of(list(map(len, texts)), self._packed_length)
+            size = _SHARD_BATCHES * torch.get_num_threads()
+            return [list(chain(*rows[start : start + size])) for start in range(0, len(rows), size)]
+        return [
+            group[start : start + size]
+            for length, group in sorted(self._by_length(texts).items())
+            for size in [_SHARD_BATCHES * self.batch_rows(length)]
+            for start in range(0, len(group), size)
+        ]
+
     def vectors(self, texts: Sequence[Tokens], middle: bool) -> Vectors:
-        """For texts of one padded length."""
+        """For the texts of one shard. On a cluster, it was cut by an encoder that may not pack."""
+        if self._packs:
+            pooled = partial(self._pooled_alone, middle=middle)
+            return np.concatenate(packing.each_text(self._transformer, texts, self._packed_length, pooled))
+        vectors = np.empty((len(texts), self.width(middle)), np.float32)
+        for numbers in self._by_length(texts).values():
+            vectors[numbers] = self._of_one_length([texts[number] for number in numbers], middle)
+        return vectors
+
+    @cached_property
+    def _packs(self) -> bool:
+        is_plain = self._device.type == "cpu" and self._model is self._exact
+        return is_plain and packing.suits(self._transformer) and self._pools_last_layer
+
+    @property
+    def _pools_last_layer(self) -> bool:
+        after = {type(module).__name__ for module in list(self._exact)[1:]}
+        return after <= {"Pooling", "Dense", "Normalize"}
+
+    @property
+    def _packed_length(self) -> int:
+        return max(_BATCH_TOKENS["cpu"], self._max_tokens)
+
+    def _by_length(self, texts: Sequence[Tokens]) -> dict[int, list[int]]:
+        by_length = defaultdict(list)
+        for number, text in enumerate(texts):
+            by_length[self.padded_length(text)].append(number)
+        return by_length
+
+    def _of_one_length(self, texts: Sequence[Tokens], middle: bool) -> Vectors:
         length = self.padded_length(texts[0])
         rows, model = self.batch_rows(length), self._model_for(length)
         batches = (texts[start : start + rows] for start in range(0, len(texts), rows))
@@ -151,14 +197,21 @@ class Encoder:
     def _forward(self, model: Any, batch: Sequence[Tokens], rows: int, length: int, middle: bool) -> Vectors:
         ids, real = self._padded(batch, rows, length, self._tokenizer.pad_token_id or 0)
         model.transformers_model.config.output_hidden_states = middle
-        # Some models leave their prompt out of the mean.
-        prompt = {"prompt_length": len(self._frame.opening)} if self._instruction else {}
-        output = model({"input_ids": ids, "attention_mask": real, **prompt})
-        pooled = [output["sentence_embedding"].float()]
-        if middle:
-            layers = output["all_layer_embeddings"]
-            pooled.append((layers[len(layers) // 2].float() * real[..., None]).sum(dim=1))
-        return torch.cat([torch.nn.functional.normalize(part, dim=1) for part in pooled], dim=1).cpu().numpy()
+        output: Any = model({"input_ids": ids, "attention_mask": real, **self._prompt_length})
+        layers = output["all_layer_embeddings"] if middle else [None]
+        return _joined(output["sentence_embedding"], layers[len(layers) // 2], real)
+
+    def _pooled_alone(self, last: torch.Tensor, halfway: torch.Tensor, middle: bool) -> Vectors:
+        real = torch.ones(last.shape[:2], dtype=torch.long)
+        features: Any = {"token_embeddings": last, "attention_mask": real, **self._prompt_length}
+        for module in list(self._exact)[1:]:
+            features = module(features)
+        return _joined(features["sentence_embedding"], halfway if middle else None, real)
+
+    @cached_property
+    def _prompt_length(self) -> dict[str, int]:
+        """Some models leave their prompt out of the mean."""
+        return {"prompt_length": len(self._frame.opening)} if self._instruction else {}
 
     def _padded(self, batch: Sequence[Tokens], rows: int, length: int, padding: int) -> list[torch.Tensor]:
         """The tokens and their mask. A batch with too few texts repeats them."""
@@ -210,3 +263,9 @@ class Encoder:
     def _lead(self) -> str:
         """Many tokenizers join a prompt's last space to the next word."""
         return " " * (self._instruction or "").endswith(" ")
+
+
+def _joined(embeddings: torch.Tensor, layer: torch.Tensor | None, real: torch.Tensor) -> Vectors:
+    """The embeddings and, beside them, the mean of a layer's real tokens. Each has length 1."""
+    parts = [embeddings.float(), *([] if layer is None else [(layer.float() * real[..., None]).sum(dim=1)])]
+    return torch.cat([torch.nn.functional.normalize(part, dim=1) for part in parts], dim=1).cpu().numpy()
