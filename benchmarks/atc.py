@@ -2,7 +2,7 @@
 
 Two sites each have halves of Banking77, SQuAD and SciTLDR. It runs the real pipeline in the folder WORK, and
 keeps each run's metrics there, so a rerun goes on. For tuning, --validate scores rows of the training files.
-With --epsilon the sites train by DP-SGD, and the test files are declared public.
+With --epsilon the sites train all weights by DP-SGD, and the test files are declared public.
 """
 
 import argparse
@@ -47,7 +47,7 @@ SETTINGS = {
     "contrast": {"rounds": 12, "steps": 15},
 }
 # A step takes about 100 rows at a banking site, and 20 at the others.
-PRIVATE = {"privacy.sampling_rate": 0.02, "train.batch": 64}
+PRIVATE = {"recipe": "full", "privacy.sampling_rate": 0.02, "train.batch": 64}
 TEST_ROWS = {"classify": 1000, "answer": 330, "summarise": 100}
 
 

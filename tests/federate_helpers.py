@@ -31,6 +31,7 @@ SMALL = {
     "contrast": {"rounds": 3, "steps": 2, "probes": 8},
 }
 PRIVATE = {
+    "recipe": "full",
     "privacy.epsilon": 2,
     "privacy.sampling_rate": 0.02,
     "assign.rounds": 1,

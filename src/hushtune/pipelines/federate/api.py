@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
+from hushtune.base.files import read_document
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,13 @@ def predict(
     texts = [texts] if isinstance(texts, str) else list(texts)
     if not all(text.strip() for text in texts):
         raise BadInput("A text is empty.")
-    from hushtune.pipelines.federate.models import SiteModel
+    from hushtune.pipelines.federate.heads.model import HeadModel
+    from hushtune.pipelines.federate.models import FACTS, SiteModel
 
-    loaded = SiteModel.load(Path(model))
+    if not ((folder := Path(model)) / FACTS).is_file():
+        raise BadInput(f"{folder} is not a site's model: it has no {FACTS}.")
+    facts = read_document(folder / FACTS)
+    loaded = (HeadModel if facts.get("recipe") == "heads" else SiteModel).load(folder, facts)
     if (loaded.task == "answer") != bool(question and question.strip()):
         needs = "needs a question" if loaded.task == "answer" else "takes no question"
         raise BadInput(f"This model's task is to {loaded.task}, so it {needs}.")

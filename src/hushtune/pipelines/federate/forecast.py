@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hushtune.engine.forecast import Duration, Forecast, outlook_of, whole_noise
 from hushtune.models import hub
-from hushtune.pipelines.federate.settings import Settings
+from hushtune.pipelines.federate.settings import Settings, labels_of
 
 # Those that the default model trains. A larger one is worse off.
 _WEIGHTS = 400_000
@@ -14,6 +14,8 @@ _WEIGHTS = 400_000
 def forecast(settings: Settings, units: int) -> Forecast:
     """Sampled steps that spend the whole budget carry no more signal than one sum over all units would."""
     assert settings.privacy.epsilon is not None
+    if settings.trains_heads:
+        return _of_heads(settings, settings.privacy.epsilon, units)
     ratio = units / (whole_noise(settings.privacy) * math.sqrt(_WEIGHTS))
     outlook = outlook_of(ratio, weak=1, useful=30)
     expected = {"hopeless": "nothing", "weak": "next to nothing"}.get(outlook, "what has not been measured")
@@ -22,8 +24,21 @@ def forecast(settings: Settings, units: int) -> Forecast:
     return Forecast("federate", units, settings.privacy.epsilon, outlook, text, {"signal_to_noise": ratio})
 
 
+def _of_heads(settings: Settings, epsilon: float, units: int) -> Forecast:
+    """For the site with the smallest head. One that answers or summarises needs as much as four labels."""
+    labels = min(len(labels_of(site)) or 4 for site in settings.sites.values())
+    ratio = units / (whole_noise(settings.privacy) * math.sqrt(labels))
+    outlook = outlook_of(ratio, weak=5, useful=40, good=400)
+    gain = {"hopeless": "nothing", "weak": "little", "useful": "clearly", "good": "much"}[outlook]
+    text = f"Such a site's signal is {ratio:.3g} times its noise. Alone, it gains {gain} on its start."
+    return Forecast("federate", units, epsilon, outlook, text, {"signal_to_noise": ratio})
+
+
 def durations(settings: Settings, root: Path) -> dict[str, Duration]:
     """Under a budget a step takes a share of the rows, and otherwise a batch."""
+    if settings.trains_heads:
+        work = hub.work_per_token(settings.heads.encoder, root)
+        return {"assign": Duration(10, 4 * work), "contrast": Duration(10, 25 * work)}
     row = hub.work_per_token(settings.model.name, root) / 50
     batch, sampled = (
         settings.train.batch * len(settings.sites) * row,

@@ -46,11 +46,21 @@ def _unbudgeted(source: Source, records: list[Json]) -> list[Json]:
 
 def completed(workspace: Workspace[Settings]) -> Settings:
     """With the method's values, and the probes in place of their file, so that keys follow the content."""
-    settings = workspace.settings.with_method()
-    probes = _probes(workspace, settings) if settings.contrast.weight else None
+    settings = _with_paid_recipe(workspace).with_method()
+    probes = _probes(workspace, settings) if settings.contrast.weight and not settings.trains_heads else None
     data = settings.data.model_copy(update={"probes": probes})
     privacy = settings.privacy.model_copy(update={"by_passage": _is_by_passage(workspace, settings)})
     return settings.model_copy(update={"data": data, "privacy": privacy})
+
+
+def _with_paid_recipe(workspace: Workspace[Settings]) -> Settings:
+    """`auto` yields to releases that were paid for with the full recipe, so that they replay."""
+    settings = workspace.settings
+    if not (settings.is_private and settings.recipe == "auto"):
+        return settings
+    paid = paid_settings(workspace)
+    has_paid_in_full = paid and not any("heads.encoder" in each for each in paid)
+    return settings.model_copy(update={"recipe": "full"}) if has_paid_in_full else settings
 
 
 def _is_by_passage(workspace: Workspace, settings: Settings) -> bool:
@@ -92,9 +102,13 @@ def public_tests(settings: Settings, root: Path) -> dict[str, list[Json]]:
 
 def check(settings: Settings, root: Path) -> None:
     extras.require("federate", "The federate pipeline")
+    public_tests(settings, root)
+    if settings.trains_heads:
+        heads = settings.heads
+        hub.check_within(heads.encoder, root, "max_position_embeddings", "heads.max_tokens", heads.max_tokens)
+        return
     name = settings.model.name
     if hub.config_of(name, root).get("model_type", "bert") != "bert":
         raise BadInput(f"model.name must be a BERT, which can be both encoder and decoder. {name} is none.")
     for key in ("max_tokens", "max_output"):
         hub.check_within(name, root, "max_position_embeddings", f"model.{key}", getattr(settings.model, key))
-    public_tests(settings, root)

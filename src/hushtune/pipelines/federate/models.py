@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, read_document, write_document
+from hushtune.base.files import Json, write_document
 from hushtune.models.device import best_device
 from hushtune.pipelines.federate.examples import Example, Framer
 from hushtune.pipelines.federate.network import Network, inputs_of
@@ -44,10 +44,7 @@ class SiteModel:
         return cls(task, model.eval(), tokenizer, sizes, notice)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        if not (folder / FACTS).is_file():
-            raise BadInput(f"{folder} is not a site's model: it has no {FACTS}.")
-        facts = read_document(folder / FACTS)
+    def load(cls, folder: Path, facts: Json) -> Self:
         try:
             model = getattr(transformers, _CLASSES[facts["task"]]).from_pretrained(
                 folder, use_safetensors=True

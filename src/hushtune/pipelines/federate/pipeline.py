@@ -1,5 +1,6 @@
 """The stages of the federate pipeline, each defined once. `privacy.epsilon` decides their kind."""
 
+from collections.abc import Callable
 from typing import Any
 
 from hushtune.base.files import digest_of
@@ -22,12 +23,13 @@ from hushtune.sites.site import Trainer
 
 _ABOUT = {
     "ingest": "each site reads its own file, and keeps a snapshot",
-    "assign": "the warm-up without labels, averaged within clusters of like updates",
+    "assign": "without labels, group the sites whose texts are alike",
     "contrast": "each site's own task, averaged with its nearest sites",
     "report": "a model for each site, its score, and who was grouped with whom",
 }
 _AFTER = {"assign": ("ingest",), "contrast": ("ingest", "assign"), "report": ("assign", "contrast")}
 _RESULTS = ("metrics.json", "report.html", "models")
+_PUBLISHED = tuple(f"report/{name}" for name in (*REPORT_FILES, "models"))
 _MODEL = ("model.name", "model.max_tokens", "model.max_output")
 _TRAINING = ("privacy.epsilon", *_MODEL, "train.batch", "train.learning_rate")
 _BY_PASSAGE = "privacy.by_passage"
@@ -91,19 +93,50 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
                 **_on_model("report", *report),
             ),
         ]
+    snapshot = PrivateStage[Settings](
+        "ingest", _ABOUT["ingest"], reads=(*ingest, "data.user_column", "privacy.unit")
+    )
+    if settings.trains_heads:
+        return [snapshot, *_of_heads(of_sites)]
     return [
-        PrivateStage("ingest", _ABOUT["ingest"], reads=(*ingest, "data.user_column", "privacy.unit")),
+        snapshot,
         ReleaseStage(run=releases.assign, at_sites=assigning, **_on_model("assign", *assign, *_NOISE)),
         ReleaseStage(
             run=releases.contrast, at_sites=contrasting, **_on_model("contrast", *contrast, *_NOISE)
         ),
         PublicStage(
             run=_public_report,
-            writes=tuple(f"report/{name}" for name in (*REPORT_FILES, "models")),
+            writes=_PUBLISHED,
             files=tests,
             states_budget=True,
             version=2,
             **_on_model("report", *report),
+        ),
+    ]
+
+
+def _of_heads(of_sites: Callable[..., tuple[str, ...]]) -> list[Stage[Settings]]:
+    def fields(name: str, *reads: str) -> dict[str, Any]:
+        common = ("privacy.epsilon", "heads.encoder", "heads.max_tokens", *of_sites("task"))
+        return _on_model(name, *common, *reads) | {"models": ("heads.encoder",), "variant": "heads"}
+
+    noise, tests = ("privacy.delta", "privacy.unit", _BY_PASSAGE), of_sites("public_test")
+    at_sites, labels = AtSites(_with_head, ("heads.encoder",)), of_sites("labels")
+    return [
+        ReleaseStage(
+            run=releases.assign_heads, at_sites=at_sites, **fields("assign", *noise, "assign.group")
+        ),
+        ReleaseStage(
+            run=releases.contrast_heads,
+            at_sites=at_sites,
+            **fields("contrast", *noise, "heads.rounds", "contrast.group", *labels),
+        ),
+        PublicStage(
+            run=_public_report,
+            writes=_PUBLISHED,
+            files=tests,
+            states_budget=True,
+            **fields("report", "method", *labels, *of_sites("columns"), *tests),
         ),
     ]
 
@@ -124,6 +157,12 @@ def _contrasting(job: SiteJob[Settings]) -> Trainer:
     from hushtune.pipelines.federate.client import Contrasting
 
     return Contrasting(job)
+
+
+def _with_head(job: SiteJob[Settings]) -> Trainer:
+    from hushtune.pipelines.federate.heads.private import Client
+
+    return Client(job)
 
 
 def _scoring(job: SiteJob[Settings]) -> Trainer:
@@ -148,7 +187,7 @@ PIPELINE = Pipeline(
     schema=Settings,
     complete=inputs.completed,
     stages=stages_for,
-    variants=[{"privacy.epsilon": 1}],
+    variants=[{"privacy.epsilon": 1}, {"privacy.epsilon": 1, "recipe": "full"}],
     sample=Sample(
         ("sample_prompts.jsonl", *(f"sample_sites/{s}{end}.jsonl" for s in _SITES for end in ("", "-test"))),
         _SAMPLE,

@@ -1,13 +1,19 @@
 """The report stage under a budget: models, scores and the statement, from the releases and public tests."""
 
+from pathlib import Path
+
 from transformers import AutoTokenizer
 
+from hushtune.base.arrays import Arrays
 from hushtune.base.files import read_document
 from hushtune.base.formats import read_arrays
+from hushtune.base.settings import value_of
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.models import hub
 from hushtune.pipelines.federate import report
+from hushtune.pipelines.federate.heads.model import HeadModel
+from hushtune.pipelines.federate.heads.tasks import task_of
 from hushtune.pipelines.federate.inputs import public_tests
 from hushtune.pipelines.federate.models import SiteModel
 from hushtune.pipelines.federate.network import Network
@@ -40,15 +46,32 @@ def run(job: PublicJob[Settings]) -> None:
         f"Differentially private for each {privacy['unit']}, with epsilon {privacy['epsilon']:g} and delta "
         f"{privacy['delta']:g}."
     )
-    folder = hub.fetch(settings.model.name, job.root, excerpts[-1]["settings"]["model.name"])
-    for name, site in settings.sites.items():
-        network = Network(folder, settings.public_seed, site["task"], len(labels := labels_of(site)))
-        network.load(done.models[name])
-        tokenizer = AutoTokenizer.from_pretrained(folder)
-        model = SiteModel.of(network, tokenizer, site["task"], labels, settings.model, notice)
-        model.save(out / "models" / name)
-        sites[name] = scored(model, tests.get(name, [])) | {"model": f"models/{name}"}
+    of_site = _with_head if (is_heads := "heads.encoder" in excerpts[-1]["settings"]) else _in_full
+    key = "heads.encoder" if is_heads else "model.name"
+    folder = hub.fetch(value_of(settings, key), job.root, excerpts[-1]["settings"][key])
+    for name in settings.sites:
+        trained, *untrained = of_site(settings, name, folder, done.models[name], notice)
+        trained.save(out / "models" / name)
+        sites[name] = scored(trained, tests.get(name, [])) | {"model": f"models/{name}"}
+        for model in untrained:
+            sites[name]["start"] = scored(model, tests.get(name, []))["value"]
     metrics = report.metrics(settings, sites, warmed, done, notice)
     html.write_report(
         out, metrics, privacy, report.page(settings, metrics, privacy), {"mean": metrics["mean"]}
     )
+
+
+def _in_full(settings: Settings, name: str, folder: Path, arrays: Arrays, notice: str) -> list[SiteModel]:
+    task, labels = settings.sites[name]["task"], labels_of(settings.sites[name])
+    network = Network(folder, settings.public_seed, task, len(labels))
+    network.load(arrays)
+    return [
+        SiteModel.of(network, AutoTokenizer.from_pretrained(folder), task, labels, settings.model, notice)
+    ]
+
+
+def _with_head(settings: Settings, name: str, folder: Path, arrays: Arrays, notice: str) -> list[HeadModel]:
+    """The trained model, and its start."""
+    chooser = task_of(settings, name, folder)
+    start = arrays | {"head": chooser.start(arrays["centre"])}
+    return [HeadModel(settings.sites[name]["task"], chooser, each, notice) for each in (arrays, start)]

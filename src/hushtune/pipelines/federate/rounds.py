@@ -119,7 +119,7 @@ def _held_parts(settings: Settings, folder: Path, name: str, warmed: Arrays) -> 
 def from_every_site(trainers: Trainers, label: str, queries: Mapping[str, Arrays]) -> Replies:
     replies = trainers.train(label, 0, queries)
     if replies.faults:
-        raise _stopped(replies.faults)
+        raise stopped(replies.faults)
     return replies
 
 
@@ -164,7 +164,7 @@ def _play(
     replies = trainers.train(f"round {number}", rule.steps, queries)
     unfit = {s: why for s, answer in replies.answers.items() if (why := _unfit(answer, planned.shapes[s]))}
     if not (answers := {site: a for site, a in replies.answers.items() if site not in unfit}):
-        raise _stopped(replies.faults | unfit)
+        raise stopped(replies.faults | unfit)
     parts = planned.averaged
     last = global_state.rounds[-1]["groups"] if global_state.rounds else groups.fixed(rule.group or "", tasks)
     grouped = last | _grouped(rule, {s: np.concatenate([a[p] for p in parts]) for s, a in answers.items()})
@@ -178,17 +178,18 @@ def _play(
             model.pop(_FITTING, None)
             model |= _only(answers[site], *(p for p in planned.shapes[site] if p not in parts))
             global_state.states[site] = facts[site]["state"]
-    global_state.rounds.append(
-        {
-            "objective": planned.objective or "task",
-            "groups": grouped,
-            # A fault's own text names paths of the site's machine.
-            "left_out": dict.fromkeys(sorted(replies.faults), "no answer") | unfit,
-            "restarted": sorted(site for site in facts if facts[site].get("restarted")),
-            "bytes_to_sites": replies.bytes_to_sites,
-            "bytes_from_sites": replies.bytes_from_sites,
-        }
-    )
+    restarted = sorted(site for site in facts if facts[site].get("restarted"))
+    about = {"objective": planned.objective or "task", "groups": grouped, "restarted": restarted}
+    global_state.rounds.append(about | facts_of(replies, unfit))
+
+
+def facts_of(replies: Replies, unfit: Json) -> Json:
+    return {
+        # A fault's own text names paths of the site's machine.
+        "left_out": dict.fromkeys(sorted(replies.faults), "no answer") | unfit,
+        "bytes_to_sites": replies.bytes_to_sites,
+        "bytes_from_sites": replies.bytes_from_sites,
+    }
 
 
 def _grouped(rule: Assign | Contrast, updates: Arrays) -> groups.Groups:
@@ -197,14 +198,17 @@ def _grouped(rule: Assign | Contrast, updates: Arrays) -> groups.Groups:
     return groups.nearest(updates, rule.neighbours or 1) if rule.group == "nearest" else {}
 
 
-def _unfit(answer: Arrays, shapes: Shapes) -> str | None:
-    arrays = {name: array for name, array in answer.items() if name != "facts"}
+def unfit_arrays(arrays: Arrays, shapes: Shapes, largest: float = _LARGEST) -> str | None:
     if {name: (a.shape, a.dtype) for name, a in arrays.items()} != {
         n: (s, np.dtype(np.float32)) for n, s in shapes.items()
     }:
         return "a wrong shape"
-    if not all((np.abs(array) < _LARGEST).all() for array in arrays.values()):
-        return "NaN, or huge numbers"
+    return None if all((np.abs(a) < largest).all() for a in arrays.values()) else "NaN, or huge numbers"
+
+
+def _unfit(answer: Arrays, shapes: Shapes) -> str | None:
+    if why := unfit_arrays({name: array for name, array in answer.items() if name != "facts"}, shapes):
+        return why
     with suppress(KeyError, TypeError, ValueError):
         if states.NAME.fullmatch(json_in(answer["facts"])["state"]):
             return None
@@ -232,7 +236,7 @@ def _only(arrays: Arrays, *names: str) -> Arrays:
     return {name: arrays[name] for name in names if name in arrays}
 
 
-def _stopped(faults: Json) -> HushtuneError:
+def stopped(faults: Json) -> HushtuneError:
     site = min(faults)
     return HushtuneError(
         f"The run cannot go on without {', '.join(sorted(faults))}. Site {site}: {faults[site].rstrip('.')}. "

@@ -8,6 +8,7 @@ from sklearn.metrics import accuracy_score
 from torchmetrics.functional.text import squad
 
 from hushtune.base.files import Json
+from hushtune.pipelines.federate.heads.model import HeadModel
 from hushtune.pipelines.federate.models import SiteModel
 from hushtune.pipelines.federate.records import targets_of
 
@@ -27,7 +28,7 @@ _MEASURES: dict[str, tuple[str, Callable[[str, str], float]]] = {
 _RESAMPLES = 1000
 
 
-def scored(model: SiteModel, records: Sequence[Json]) -> Json:
+def scored(model: SiteModel | HeadModel, records: Sequence[Json]) -> Json:
     """A row scores by its best target. Questions without an answer are left out."""
     name, measure = _MEASURES[model.task]
     tested = [record for record in records if targets_of(record)]

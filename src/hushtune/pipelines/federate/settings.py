@@ -15,6 +15,9 @@ NOTICE = (
 )
 
 NO_DP = "none"
+_IDLE_MODEL = (
+    "The heads recipe reads heads.encoder, and not model.name. To train that model, set recipe to full."
+)
 
 Task = Literal["classify", "answer", "summarise"]
 Role = Literal["text", "label", "question", "answer", "summary"]
@@ -100,12 +103,20 @@ class Contrast(Section):
     proximal: float | None = Field(default=None, ge=0, le=1000)
 
 
+class Heads(Section):
+    encoder: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
+    max_tokens: int = Field(default=256, ge=32)
+    rounds: int = Field(default=40, ge=4, le=1000)
+
+
 class Settings(shared.SiteSettings):
     shares_noise: ClassVar[bool] = False
 
     data: Data
     privacy: Privacy = Privacy()
     federation: Federation  # type: ignore[assignment]
+    recipe: Literal["auto", "heads", "full"] = "auto"
+    heads: Heads = Heads()
     model: Model = Model()
     method: str = "atc"
     train: Train = Train()
@@ -115,6 +126,10 @@ class Settings(shared.SiteSettings):
     @property
     def is_private(self) -> bool:
         return self.privacy.epsilon is not None
+
+    @property
+    def trains_heads(self) -> bool:
+        return self.is_private and self.recipe != "full"
 
     @property
     def public_seed(self) -> int:
@@ -129,7 +144,8 @@ class Settings(shared.SiteSettings):
         return self.is_private and self.privacy.by_passage and self.sites[site]["task"] == "answer"
 
     def remarks(self) -> list[str]:
-        return super().remarks() if self.is_private else [NOTICE]
+        is_idle = self.trains_heads and self.model.name != Model().name
+        return super().remarks() + [_IDLE_MODEL] * is_idle if self.is_private else [NOTICE]
 
     def record_terms(self) -> dict[str, Any]:
         return {"privacy.by_passage": True} if self.privacy.by_passage else {}
@@ -152,12 +168,18 @@ class Settings(shared.SiteSettings):
             section, leaf = key.split(".")
             if values[section][leaf] is None:
                 values[section][leaf] = value
+        if self.trains_heads:
+            return self.model_validate(values)
         return self.model_validate(values | _without_idle(values["assign"], values["contrast"]))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.method not in METHODS:
             raise ValueError(f"There is no method {self.method!r}. Choose from: {', '.join(METHODS)}.")
+        if self.recipe == "heads" and not self.is_private:
+            raise ValueError(
+                "The heads recipe is for a budget. Set privacy.epsilon to a number, or recipe to auto."
+            )
         if self.data.public_test:
             raise ValueError(
                 "Sites have different tasks, so give each its own public_test in federation.sites."

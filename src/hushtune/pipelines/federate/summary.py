@@ -28,11 +28,15 @@ def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
 
 
 def _findings(metrics: Json) -> list[str]:
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (name, METRICS[site["metric"]], percent(site["value"]), span(site["interval"]))
         for name, site in sorted(metrics["sites"].items())
     ]
-    found = table([("site", "measure", "score", "95% interval"), *rows])
+    header: tuple[str, ...] = ("site", "measure", "score", "95% interval")
+    if starts := [site["start"] for _, site in sorted(metrics["sites"].items()) if "start" in site]:
+        header = (*header, "untrained")
+        rows = [(*row, percent(start)) for row, start in zip(rows, starts, strict=True)]
+    found = table([header, *rows])
     if cases := sorted({f"{case['site']} ({case['why']})" for case in metrics["left_out"]}):
         found.append(f"Left out of a round or more: {', '.join(cases)}.")
     if metrics["restarted"]:

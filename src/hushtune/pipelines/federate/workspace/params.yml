@@ -12,8 +12,8 @@ privacy:
   epsilon: null                             # a number turns DP-SGD on; real data needs one, or none: NO FORMAL PRIVACY
   delta: 1.0e-6
   unit: record                              # record or user, as the budget was opened
-  sampling_rate: 0.1                        # of a site's units in each step, with DP-SGD
-  clip: 1.0                                 # on the length of a unit's gradient
+  sampling_rate: 0.1                        # of a site's units in each step, with recipe full
+  clip: 1.0                                 # on the length of a unit's gradient, with recipe full
 
 # Ray actors if compute.ray is set, and else in this process. A site may also have test, columns, node and budget.
 federation:
@@ -46,6 +46,15 @@ federation:
       public_test: data/sample_sites/ferry-summaries-test.jsonl
   timeout: 3600                             # seconds until a site is left out of a round
 
+# heads trains a linear head on a frozen encoder, and full the whole model. auto is heads under a budget.
+recipe: auto
+
+heads:
+  encoder: sentence-transformers/all-MiniLM-L6-v2
+  max_tokens: 256                           # that are read at once
+  rounds: 40
+
+# Of the sections from here to seed, heads reads only method, assign.group and contrast.group.
 model:
   name: google/bert_uncased_L-2_H-128_A-2   # any BERT
   max_tokens: 64                            # that are read at once; default 384

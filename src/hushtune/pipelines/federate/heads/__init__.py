@@ -1,0 +1,1 @@
+"""The `heads` recipe: a linear head for each site, on an encoder that stays frozen."""

@@ -1,0 +1,166 @@
+"""The heads recipe: what it charges, what sites send, whom it groups, and that it learns."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from federate_helpers import NAME, SITES, small_site
+
+import hushtune
+from hushtune.base.formats import read_arrays
+from hushtune.engine.jobs import SiteJob
+from hushtune.engine.workspace import Workspace
+from hushtune.models import hub
+from hushtune.pipelines.federate.heads import private, rounds, tasks
+from hushtune.pipelines.federate.records import read_records
+from hushtune.pipelines.federate.settings import Heads
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.mechanisms import gaussian
+from hushtune.privacy.noise import Noise
+
+pytestmark = pytest.mark.slow
+SAME_TEMPLATES = "--allow", "duplicate-files", "--reason", "templates"
+
+
+@pytest.fixture
+def budgeted(built_once, tmp_path, monkeypatch):
+    site = small_site(built_once).copy(tmp_path).enter(monkeypatch)
+    for file in (site.root / "private").iterdir():
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:60]))
+    site.set({"privacy.epsilon": 8, "heads.rounds": 8})
+    hushtune.open_budget(NAME, epsilon=20, delta=1e-5)
+    return site
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return hub.fetch(Heads().encoder, Path())
+
+
+def test_a_budget_trains_heads_that_learn_and_replay(budgeted, command, monkeypatch):
+    add_noise, sums = gaussian.Gaussian.add_noise, []
+    monkeypatch.setattr(
+        gaussian.Gaussian,
+        "add_noise",
+        lambda self, *given: sums.append(self.event) or add_noise(self, *given),
+    )
+    tests = {"ward": "clinic-answers", "quay": "ferry-summaries"}
+    budgeted.set(
+        {f"federation.sites.{s}.public_test": f"data/sample_sites/{n}-test.jsonl" for s, n in tests.items()}
+    )
+    assert (
+        "untrained" in command("run", "--spend", *SAME_TEMPLATES)
+        and hushtune.show_budget(NAME).epsilon_spent == 8
+    )
+    (charge,) = budgeted.json("out/report/privacy.json")["charges"]
+    charged = [event["noise_multiplier"] for event in charge["events"] for _ in range(event["count"])]
+    assert sorted(event.noise_multiplier for event in sums) == sorted(charged * len(SITES))
+    scores = budgeted.json("out/report/metrics.json")["sites"]
+    assert scores["desk"]["value"] > 0.6 and scores["ward"]["value"] > scores["ward"]["start"] + 0.1
+    assert hushtune.predict("out/report/models/desk", "I was sent a bill to pay.").outputs == ["billing"]
+    assert hushtune.predict("out/report/models/quay", "Fog. It lifted.").outputs[0] in ("Fog.", "It lifted.")
+    idle = {
+        "model.max_tokens": 99,
+        "train.batch": 2,
+        "privacy.clip": 3,
+        "assign.rounds": 0,
+        "data.probes": None,
+    }
+    assert hushtune.plan(overrides=idle).epsilon == 0
+    assert all(hushtune.plan(overrides=c).epsilon for c in ({"heads.rounds": 9}, {"method": "isolated"}))
+
+
+def test_the_rows_reach_the_release_only_through_the_noisy_sums(budgeted, monkeypatch, tmp_path):
+    monkeypatch.setattr(
+        gaussian.Gaussian, "add_noise", lambda self, total, _: self._count_use() or np.ones_like(total)
+    )
+    other, releases = budgeted.copy(tmp_path / "other"), []
+    for file in (other.root / "private").iterdir():
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:9]))
+    for site in (budgeted, other):
+        site.enter(monkeypatch)
+        hushtune.run(spend=True, until="contrast", allow=["duplicate-files"], reason="templates")
+        releases.append(
+            [(site.root / f"out/{n}/{n}.safetensors").read_bytes() for n in ("assign", "contrast")]
+        )
+    assert releases[0] == releases[1]
+
+
+def test_a_run_that_stops_resumes_with_the_same_sums(budgeted, command, monkeypatch):
+    budgeted.set({"federation.sites": {"desk": SITES["desk"]}})
+    train, calls = private.Client.train, []
+
+    def failing_once(self, *given):
+        calls.append(1)
+        return 1 / 0 if len(calls) == 5 else train(self, *given)
+
+    monkeypatch.setattr(private.Client, "train", failing_once)
+    assert "at no new charge" in command("run", "--spend", "--until", "contrast", status=1)
+    command("run", "--until", "contrast")
+    assert len(calls) == 1 + 8 + 1 and hushtune.show_budget(NAME).epsilon_spent == 8
+    assert read_arrays(budgeted.root / "out/contrast/contrast.safetensors")["desk/head"].shape[0] == 3
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_a_user_moves_a_sum_by_no_more_than_its_sensitivity(budgeted, folder, name, monkeypatch):
+    monkeypatch.setattr(gaussian.Gaussian, "add_noise", lambda self, total, norm: norms.append(norm) or total)
+    settings, norms = Workspace.load(".", {"privacy.unit": "user"}).settings, []
+    rows = read_records(budgeted.root / "private" / SITES[name]["file"], SITES[name])
+    added = [row | {"user": "new"} for row in rows[6:15]] + [
+        rows[1] | {"user": "new", "text": "\u200b", "start": 0}
+    ]
+    clients = [
+        private.Client(SiteJob(settings, some, {"heads.encoder": folder}, name))
+        for some in (rows[:6], added + rows[:6])
+    ]
+    centre = np.zeros(384)
+    head = np.random.default_rng(0).normal(size=clients[0]._task.start(centre).shape)
+    for query in ({}, {"head": head, "centre": centre}):
+        mechanism = gaussian.Gaussian(GaussianEvent("steps", 1.0, 2), Noise())
+        without, present = (client.train(query, 1, mechanism)["sum"] for client in clients)
+        assert 0 < np.linalg.norm(present - without) <= norms[-1] * 1.0001
+
+
+def test_sites_agree_by_their_signal_and_not_by_their_noise():
+    rng = np.random.default_rng(0)
+    one, other = rng.normal(size=(2, 5000)) / 2
+
+    def noisy(signal):
+        return rounds.Noisy(signal + rng.normal(size=5000), 1.0)
+
+    assert all(rounds.agree(noisy(one), noisy(one), 0.3) for _ in range(50))
+    for unlike in (other, -one, 0 * one):
+        assert not any(rounds.agree(noisy(one), noisy(unlike), 0.3) for _ in range(50))
+
+
+def test_sites_join_if_they_use_their_labels_alike(budgeted):
+    rows = read_records(budgeted.root / "data/sample_sites/clinic-topics.jsonl", SITES["desk"])
+    names, sites = SITES["desk"]["labels"], {}
+    for number, (name, turn) in enumerate({"one": 0, "two": 0, "odd": 1}.items()):
+        own = [f"{r['text']}\t{names[names.index(r['targets'][2:-2]) - turn]}\n" for r in rows[number::3]]
+        (budgeted.root / f"private/{name}.tsv").write_text("".join(["text\tlabel\n", *own]))
+        sites[name] = {"file": f"{name}.tsv", "task": "classify", "labels": names[:: 1 - 2 * (name == "two")]}
+    budgeted.set({"federation.sites": sites, "privacy.epsilon": 20, "heads.rounds": 4})
+    hushtune.run(spend=True, until="contrast", allow=["duplicate-files"], reason="templates")
+    arrays = read_arrays(budgeted.root / "out/contrast/contrast.safetensors")
+    assert np.allclose(arrays["one/head"], arrays["two/head"])
+    assert not np.allclose(arrays["one/head"], arrays["odd/head"], atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("One. Two? Three", 3),
+        ("See e.g. this one. Then go.", 2),
+        ("\u96e8\u3002\u6674\u308c\u3002", 2),
+        ("A\n\nB", 2),
+    ],
+)
+def test_sentences(text, count):
+    assert len(tasks._sentences(text)) == count
+
+
+def test_heads_need_a_budget(budgeted, command):
+    assert "is for a budget" in command(
+        "run", "--set", "recipe=heads", "--set", "privacy.epsilon=none", status=2
+    )
