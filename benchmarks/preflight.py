@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from hushtune.base.files import Json
 from hushtune.engine.preflight.likeness import shares_rows, shares_texts, texts_in
 from hushtune.readers.layouts.pairs import read_pairs
@@ -39,7 +41,7 @@ def prompt_trials(data: Path, rng: random.Random) -> Iterator[tuple[str, bool]]:
             public = texts_in({"prompt": prompt} for prompt in each_prompt(prompts, None)).own
             yield "public prompts", shares_texts(public, private, one_is_enough=True)
             for count in (1, 5, 20) * 100:
-                planted = public | set(rng.sample(sorted(private.own), count))
+                planted = np.union1d(public, rng.sample(private.own.tolist(), count))
                 yield f"with {count} private turns", shares_texts(planted, private, one_is_enough=True)
 
 

@@ -1,4 +1,4 @@
-"""Large and awkward files: python benchmarks/reading.py DATA WORK [awkward|pairs|memory|rows]
+"""Large and awkward files: python benchmarks/reading.py DATA WORK [awkward|pairs|memory|tenfold|rows]
 
 Each command runs in its own process. Its peer is the same command on a small file of the same kind.
 """
@@ -133,20 +133,23 @@ def pairs(data: Path, work: Path) -> None:
     cached(work, "preferences", (200, 160_000), write, QUICK)
 
 
-def memory(data: Path, work: Path) -> None:
+def memory(data: Path, work: Path, count: int = 160_800) -> None:
     """The paper's number of pairs, all different. The embedder has one thin layer and reads 16 tokens,
     which saves hours and leaves the features their size."""
     real = read_pairs(data / "preferences/hh_helpful.jsonl.gz")
-    numbered = zip(range(160_800), itertools.cycle(real))
+    numbered = zip(range(count), itertools.cycle(real))
     distinct = ({field: f"{text} ({n})" for field, text in pair.items()} for n, pair in numbered)
-    root = workspace(work / "memory", "preferences", lambda path: write_jsonl(path, distinct))
+    root = workspace(work / f"memory {count}", "preferences", lambda path: write_jsonl(path, distinct))
     # In another process: a child's peak starts at its parent's size.
     subprocess.run([sys.executable, "-c", ONE_THIN_LAYER, Embed().model, root / "embedder"], check=True)
     settings = [*OURS, "embed.model=embedder", "embed.max_tokens=16"]
     for command in (["check", "private/file"], ["run", "--spend", "--until", "reward", *flags(settings)]):
-        print(
-            f"{command[0]} on 160,800 pairs:", "{:.0f} s, {:.2f} GB".format(*cost(root, *command)), flush=True
-        )
+        print(f"{command[0]} on {count:,}:", "{:.0f} s, {:.2f} GB".format(*cost(root, *command)), flush=True)
+
+
+def tenfold(data: Path, work: Path) -> None:
+    """It takes over an hour, and 30 GB of disk."""
+    memory(data, work, 1_608_000)
 
 
 def rows(data: Path, work: Path) -> None:
@@ -161,7 +164,7 @@ def rows(data: Path, work: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (awkward, pairs, memory, rows)}
+    parts = {part.__name__: part for part in (awkward, pairs, memory, tenfold, rows)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)

@@ -14,7 +14,8 @@ from mock_judge import mock_judge
 from prefect_server import HOOKS
 
 from hushtune.base import telemetry
-from hushtune.base.formats import content_digest, read_arrays, read_parquet
+from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.base.records import content_digest
 from hushtune.readers.layouts.pairs import read_pairs
 
 pytestmark = pytest.mark.xdist_group("prefect")

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hushtune.models import hub
 from hushtune.pipelines.preferences.rewards.scoring import FEATURES
@@ -124,3 +126,51 @@ def test_a_model_gets_its_own_prompt_unless_the_setting_is_null(name, pools_prom
 
     assert min(likeness("auto", None), likeness("Other: ", "Other: "), likeness(None, "", "")) > 0.9997
     assert likeness(None, None, "") < likeness("auto", None, "") - 1e-4
+
+
+def test_packed_texts_come_out_as_padded_ones_and_the_same_wherever_they_lie(folder, monkeypatch):
+    import torch
+
+    from hushtune.models import encoder
+
+    monkeypatch.setattr(encoder, "language_model_dtype", lambda device: torch.float32)
+    monkeypatch.setenv("HUSHTUNE_DEVICE", "cpu")
+    packed, padded, threads = (
+        encoder.Encoder(folder, 256),
+        encoder.Encoder(folder, 256),
+        torch.get_num_threads(),
+    )
+    padded._packs = False
+    rng = np.random.default_rng(0)
+    texts = [rng.integers(1000, 9000, length, np.int32) for length in [2, 255, *rng.integers(2, 90, 60)]]
+    together = packed.vectors(texts, middle=True)
+    assert packed._packs and np.abs(together - padded.vectors(texts, middle=True)).max() < 1e-5
+    for some in ([0], [1], [5, 0], range(61, 20, -1)):
+        assert np.array_equal(packed.vectors([texts[n] for n in some], middle=True), together[list(some)])
+    assert torch.get_num_threads() == threads
+
+
+@given(st.lists(st.integers(1, 64)))
+def test_packing_gives_each_text_one_place_and_wastes_less_than_half(lengths):
+    from hushtune.models.packing import rows_of
+
+    rows = rows_of(lengths, 64)
+    filled = [sum(lengths[number] for number in row) for row in rows]
+    assert sorted(number for row in rows for number in row) == list(range(len(lengths)))
+    assert max(filled, default=0) <= 64 and sum(tokens <= 32 for tokens in filled) <= 1
+
+
+@pytest.mark.parametrize("stage", ["embed_tuned", "embed_paper", "embed_prompts"])
+def test_a_stage_gives_the_same_rows_in_any_blocks(folder, stage, monkeypatch):
+    from hushtune.pipelines.preferences import private
+    from hushtune.pipelines.preferences.benchmark.trials import settings_with
+
+    pairs = [
+        {"prompt": f"Ask {n}", "chosen": f"Yes {n}", "rejected": "No", "user": f"u{n % 5}"} for n in range(9)
+    ]
+    given = settings_with({"data.holdout": 0.4}), pairs, {"embed.model": folder}
+    (whole,) = getattr(private, stage)(*given)
+    monkeypatch.setattr(private, "_PAIRS_A_BLOCK", 4)
+    blocks = list(getattr(private, stage)(*given))
+    assert len(blocks) == 3
+    assert all(np.array_equal(np.concatenate([b[name] for b in blocks]), whole[name]) for name in whole)

@@ -140,7 +140,7 @@ def test_check_and_convert(tmp_path, command):
     assert converted == [{field: row[field] for field in PAIR} for row in rows]
 
 
-def test_arrays_that_are_written_without_a_copy_read_back_as_the_library_reads_them(tmp_path):
+def test_arrays_that_are_written_in_blocks_read_back_as_the_library_reads_them(tmp_path):
     import numpy as np
 
     from hushtune.base.formats import arrays_from, mapped_arrays, write_arrays
@@ -148,6 +148,8 @@ def test_arrays_that_are_written_without_a_copy_read_back_as_the_library_reads_t
     rows = np.arange(12, dtype=np.float32).reshape(3, 4)
     arrays = {"flags": rows[0] > 1, "turned": rows.T, "none": rows[:0], "units": np.arange(3)}
     with (tmp_path / "arrays").open("wb") as file:
-        write_arrays(file, arrays)
+        write_arrays(
+            file, [{n: a[part] for n, a in arrays.items()} for part in (slice(2), slice(2, 9))], tmp_path
+        )
     for read in (arrays_from((tmp_path / "arrays").read_bytes()), mapped_arrays(tmp_path / "arrays")):
         assert all(np.array_equal(read[n], a) and read[n].dtype == a.dtype for n, a in arrays.items())

@@ -1,11 +1,12 @@
 """Tables as Parquet and arrays as safetensors, each with a format version. Nothing is pickled."""
 
-import hashlib
 import io
 import json
-from collections import Counter
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -28,21 +29,29 @@ _TYPES = {"BOOL": "?"} | {
 
 
 def parquet_bytes(rows: Sequence[Json]) -> bytes:
+    write_parquet(sink := io.BytesIO(), rows)
+    return sink.getvalue()
+
+
+def write_parquet(file: BinaryIO, rows: Sequence[Json]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    sink = io.BytesIO()
-    # Arrow would take the columns from the first row alone.
-    names = dict.fromkeys(name for row in rows for name in row)
-    schema = pa.schema(
-        {name: pa.infer_type([row.get(name) for row in rows]) for name in names}, {_VERSION_KEY: str(FORMAT)}
-    )
-    with pq.ParquetWriter(sink, schema) as writer:
-        for start in range(0, len(rows), _ROW_GROUP):
-            writer.write_table(pa.Table.from_pylist(rows[start : start + _ROW_GROUP], schema))
+    def groups() -> Iterator[Sequence[Json]]:
+        return (rows[start : start + _ROW_GROUP] for start in range(0, len(rows), _ROW_GROUP))
+
+    def schema_of(group: Sequence[Json]) -> Any:
+        # Arrow would take the columns from the first row alone.
+        names = dict.fromkeys(name for row in group for name in row)
+        return pa.schema({name: pa.infer_type([row.get(name) for row in group]) for name in names})
+
+    empty = pa.schema({}, {_VERSION_KEY: str(FORMAT)})
+    schema = pa.unify_schemas([empty, *map(schema_of, groups())], promote_options="permissive")
+    with pq.ParquetWriter(file, schema) as writer:
+        for group in groups():
+            writer.write_table(pa.Table.from_pylist(group, schema))
     # Arrow would keep several times a group's size, beside the model that is loaded next.
     pa.default_memory_pool().release_unused()
-    return sink.getvalue()
 
 
 def read_parquet(path: Path) -> list[Json]:
@@ -63,20 +72,6 @@ def parquet_rows(path: Path) -> Iterator[Json]:
     pa.default_memory_pool().release_unused()
 
 
-def content_digest(records: Iterable[Json]) -> str:
-    """The same in any row order. It is not keyed, so for real data it must never leave the process."""
-    return hashlib.sha256(b"".join(sorted(map(row_digest, records)))).hexdigest()
-
-
-def row_digest(record: Json) -> bytes:
-    content = (
-        {name: value for name, value in record.items() if name != TYPE_NOTE}
-        if TYPE_NOTE in record
-        else record
-    )
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
-
-
 def jsonl_lines(rows: Iterable[Json]) -> Iterable[str]:
     """ASCII only, so that no tool splits a row at a Unicode line separator."""
     return (f"{json.dumps(row)}\n" for row in rows)
@@ -88,20 +83,42 @@ def arrays_bytes(arrays: Arrays) -> bytes:
     return safetensors.numpy.save(packed, metadata={_VERSION_KEY: str(FORMAT)})
 
 
-def write_arrays(file: BinaryIO, arrays: Arrays) -> None:
-    """As `arrays_bytes`, whose library holds two more copies of them."""
+def write_arrays(file: BinaryIO, blocks: Iterable[Arrays], folder: Path) -> None:
+    """As `arrays_bytes` of the blocks joined by rows. They wait in `folder`, so only one is ever held."""
+    columns: dict[str, _Column] = {}
+    with ExitStack() as stack:
+        for block in blocks:
+            for name, rows in block.items():
+                if name not in columns:
+                    columns[name] = _Column(stack.enter_context(TemporaryFile(dir=folder)), rows)
+                columns[name].add(rows)
+        # The widest types first, so that each array is aligned when it is mapped.
+        ordered = dict(sorted(columns.items(), key=lambda item: -item[1].dtype.itemsize))
+        file.write(_header_of(ordered))
+        for column in ordered.values():
+            column.file.seek(0)
+            shutil.copyfileobj(column.file, file)
+
+
+class _Column:
+    def __init__(self, file: BinaryIO, like: NDArray[Any]) -> None:
+        self.file, self.dtype, self.shape = file, like.dtype, [0, *like.shape[1:]]
+
+    def add(self, rows: NDArray[Any]) -> None:
+        self.file.write(np.asarray(rows, self.dtype).tobytes())
+        self.shape[0] += len(rows)
+
+
+def _header_of(columns: dict[str, _Column]) -> bytes:
     header: Json = {"__metadata__": {_VERSION_KEY: str(FORMAT)}}
-    ends = [0]
-    # The widest types first, so that each array is aligned when it is mapped.
-    ordered = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))
-    for name, array in ordered.items():
-        ends.append(ends[-1] + array.nbytes)
-        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": ends[-2:]}
+    end = 0
+    for name, column in columns.items():
+        start, end, dtype = end, end + column.file.tell(), column.dtype
+        kind = "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+        header[name] = {"dtype": kind, "shape": column.shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    file.writelines([len(text).to_bytes(8, "little"), text])
-    file.writelines(np.ascontiguousarray(array).data for array in ordered.values() if array.size)
+    return len(text).to_bytes(8, "little") + text
 
 
 def json_array(value: Any) -> NDArray[np.uint8]:
@@ -137,7 +154,3 @@ def mapped_arrays(path: Path) -> Arrays:
 
 def _view(content: NDArray[np.uint8], dtype: str, shape: list[int], data_offsets: list[int]) -> NDArray[Any]:
     return content[slice(*data_offsets)].view(_TYPES[dtype]).reshape(shape)
-
-
-def holds_all(records: Iterable[Json], earlier: Iterable[Json]) -> bool:
-    return Counter(map(row_digest, earlier)) <= Counter(map(row_digest, records))

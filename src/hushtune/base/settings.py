@@ -188,7 +188,13 @@ def default_of(settings: Section, key: str) -> Any:
 
 
 def values_of(settings: Section | Json, keys: Iterable[str]) -> Json:
-    return {key: value_of(settings, key) for key in keys}
+    """As JSON values."""
+    return {key: _dumped(value_of(settings, key)) for key in keys}
+
+
+def _dumped(value: Any) -> Any:
+    has_sections = isinstance(value, list) and any(isinstance(item, Section) for item in value)
+    return [item.model_dump() for item in value] if has_sections else value
 
 
 def restricted(settings: S, keys: Iterable[str]) -> S:

@@ -109,6 +109,7 @@ def _entry(workspace: Workspace, variants: dict[str, list[tuple[Json, Stage]]], 
     files.pop("data.public_test", None)
     is_unprotected = any(isinstance(stage, UnprotectedStage) for stage in stages)
     is_always_run = name == INGEST or is_unprotected or not all(map(is_one_path, files.values()))
+    is_always_run |= isinstance(first, PublicStage) and first.is_always_called
     parents = [variants[parent][0][1] for stage in stages for parent in stage.after]
     deps = [path for parent in parents for path in _in_dvc(parent, parent.products)]
     if not is_always_run:

@@ -33,7 +33,7 @@ class PrivateData:
     site: str
     """Empty where there are no sites."""
     source: Source
-    records: list[Json] = field(repr=False)
+    records: Sequence[Json] = field(repr=False)
 
 
 Readers = dict[str, Callable[[], list[Json]]]

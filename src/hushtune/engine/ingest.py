@@ -1,11 +1,12 @@
 """From the private file to a snapshot, and a workspace's pin to one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json
-from hushtune.base.formats import content_digest, row_digest
+from hushtune.base.records import content_digest, where
 from hushtune.engine import site_setup, stamps
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
@@ -38,7 +39,7 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
     if snapshot.records is not None and not known:
         if workspace.stages.has_sites:
             with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
-                sites.hold(snapshot.records)
+                sites.hold(list(snapshot.records))
         snapshots.store(account, snapshot, snapshot.records)
     if stamp := snapshot.stamp:
         guarded(account, INGEST, lambda: vault.store(stamp, snapshot.file.encode()))
@@ -52,7 +53,7 @@ def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool 
     return known
 
 
-def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> list[Json]:
+def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json]:
     """From the vault's copy. One that is lost is made again, if the file still has the same content."""
     if snapshot.records is not None and snapshots.is_intact(account, snapshot):
         return snapshot.records
@@ -70,20 +71,20 @@ def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> li
     return records
 
 
-def _part_in(account: Account, snapshot: Snapshot, records: list[Json]) -> list[Json] | None:
+def _part_in(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> Sequence[Json] | None:
     if not snapshot.batch:
         return records
     if (held := marks.of_snapshot(account, snapshot.id)) is None:
         return None
     found = newcomers.marks_of(newcomers.key_of(account), account.unit, records)
-    return [record for record, mark in zip(records, found, strict=True) if mark in held]
+    return where(records, (mark in held for mark in found))
 
 
 def from_file(workspace: Workspace, account: Account, may_be_empty: bool = False) -> Snapshot:
     if workspace.stages.has_sites:
         return _of_sites(workspace, account)
     stamp = _stamp_file(workspace, account)
-    records = guarded(account, INGEST, lambda: sorted(_read(workspace, may_be_empty), key=row_digest))
+    records = guarded(account, INGEST, lambda: _read(workspace, may_be_empty))
     if account.is_sample and content_digest(records) not in workspace.pipeline.sample.digests:
         raise Refused(
             f"{account.name} is a sample's budget, and data.private is not the bundled sample. Give your "
@@ -94,9 +95,9 @@ def from_file(workspace: Workspace, account: Account, may_be_empty: bool = False
     return replace(snapshots.of_records(account, Forgotten.by(account).left_out_of(records)), stamp=stamp)
 
 
-def _read(workspace: Workspace, may_be_empty: bool) -> list[Json]:
+def _read(workspace: Workspace, may_be_empty: bool) -> Sequence[Json]:
     try:
-        return workspace.read_private()
+        return workspace.read_private().by_digest()
     except NoRecords:
         if may_be_empty:
             return []

@@ -1,6 +1,6 @@
 """What a pipeline gives the engine, and the pipelines that a workspace can name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -33,7 +33,7 @@ class PrivateFile(NamedTuple):
 class Reader(Generic[S]):
     """How a private file, or each site's, becomes a snapshot."""
 
-    read: Callable[[S, PrivateFile], list[Json]]
+    read: Callable[[S, PrivateFile], Iterable[Json]]
     form: Callable[[S], str | None] = lambda settings: None
     """Tells apart the kinds of snapshot that settings select. One cannot serve for another."""
     opens_one_file: bool = True

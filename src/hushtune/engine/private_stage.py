@@ -1,6 +1,8 @@
 """Running a private stage. Its result, such as embeddings, never leaves the vault."""
 
 import hmac
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from hushtune.base.arrays import Arrays
@@ -38,9 +40,8 @@ def ensure(plan: RunPlan, stage: PrivateStage) -> bool:
     models = plan.models(stage)
 
     def store() -> None:
-        arrays = _compute(plan, stage, models)
-        with replacing(path, mode=0o600) as file:
-            write_arrays(file, arrays)
+        with _private_context(plan), replacing(path, mode=0o600) as file:
+            write_arrays(file, _blocks(plan, stage, models), path.parent)
 
     guarded(plan.account, stage.name, store)
     return False
@@ -57,17 +58,21 @@ def load(plan: RunPlan, stage: PrivateStage) -> Arrays:
     return mapped_arrays(path)
 
 
-def _compute(plan: RunPlan, stage: PrivateStage, models: dict[str, Path]) -> Arrays:
-    """Nobody hears of its progress, and it caches in the vault only."""
+def _blocks(plan: RunPlan, stage: PrivateStage, models: dict[str, Path]) -> Iterable[Arrays]:
     assert stage.run is not None
-    workspace, vectors = plan.workspace, Cache(vault.folder_of(plan.account) / "vectors")
-    compute = workspace.settings.compute
+    records = ingest.records_of(plan.workspace, plan.account, plan.snapshot)
+    return stage.run(plan.workspace.settings_for(stage), records, models)
+
+
+@contextmanager
+def _private_context(plan: RunPlan) -> Iterator[None]:
+    """Nobody hears of a stage's progress, and it caches in the vault only."""
+    compute, vectors = plan.workspace.settings.compute, Cache(vault.folder_of(plan.account) / "vectors")
     with (
         cluster_at(compute.ray if compute.ray_private else None, public=False) as cluster,
         using(Context(vectors, cluster, embeds_on_cluster=True)),
     ):
-        records = ingest.records_of(workspace, plan.account, plan.snapshot)
-        return stage.run(workspace.settings_for(stage), records, models)
+        yield
 
 
 def _id_of(plan: RunPlan, stage: PrivateStage) -> str:

@@ -111,7 +111,9 @@ def _function_of(plan: RunPlan, stage: ReleaseStage) -> Callable[[ReleaseJob], A
 
 
 def _records(plan: RunPlan, stage: Stage) -> list[Json]:
-    return ingest.records_of(plan.workspace, plan.account, plan.snapshot) if INGEST in stage.after else []
+    return (
+        list(ingest.records_of(plan.workspace, plan.account, plan.snapshot)) if INGEST in stage.after else []
+    )
 
 
 def _result_of(plan: RunPlan, parent: Stage) -> Arrays:

@@ -1,6 +1,6 @@
 """A workspace's sites: where each runs, which file it opens, and where it keeps what it has sent."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -92,13 +92,17 @@ def sites_of(
 
 
 def _reader_of(workspace: Workspace) -> Callable[[PrivateFile], list[Json]]:
-    return partial(workspace.pipeline.reader.read, workspace.settings_for(workspace.stages[INGEST]))
+    return partial(_whole, workspace.pipeline.reader.read, workspace.settings_for(workspace.stages[INGEST]))
+
+
+def _whole(read: Callable[..., Iterable[Json]], settings: CoreSettings, file: PrivateFile) -> list[Json]:
+    return list(read(settings, file))
 
 
 def _without(
     forgotten: Forgotten, read: Callable[[PrivateFile], list[Json]], file: PrivateFile
 ) -> list[Json]:
-    return forgotten.left_out_of(read(file))
+    return list(forgotten.left_out_of(read(file)))
 
 
 def _worker_of(workspace: Workspace, stage: Federated | None, models: dict[str, Path]) -> MakeWorker | None:

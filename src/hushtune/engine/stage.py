@@ -1,7 +1,7 @@
 """The four kinds of stage. The CLI, DVC and Prefect all work from these definitions."""
 
 import difflib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -94,8 +94,8 @@ class PrivateStage(Stage[S]):
     """Reads private data. Its result stays in the vault, and the workspace gets a receipt."""
 
     kind: ClassVar[str] = "private"
-    run: Callable[[S, list[Json], dict[str, Path]], Arrays] | None = None
-    """From the records and the models' folders. Ingest has none: it runs the pipeline's reader."""
+    run: Callable[[S, Sequence[Json], dict[str, Path]], Iterable[Arrays]] | None = None
+    """From the records and the models' folders, to blocks of rows. Ingest runs the reader instead."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,8 @@ class PublicStage(Stage[S]):
     """A slower check, such as a question to a server, which runs only just before a charge."""
     states_budget: bool = False
     """Whether its output tells what the data set has spent, and so follows the workspace's lock file."""
+    is_always_called: bool = False
+    """Whether a setting that it reads may come from a file that DVC does not watch."""
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -12,10 +12,12 @@ from typing_extensions import TypeVar
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document, write_document
+from hushtune.base.records import Spool
 from hushtune.base.settings import read_params, restricted, typed, validate, value_of
 from hushtune.engine.pipeline import Pipeline, PrivateFile, pipeline_named
 from hushtune.engine.settings import CoreSettings, plain_overrides
 from hushtune.engine.stage import INGEST, Stage, Stages
+from hushtune.privacy.boundary.vault import vault_home
 from hushtune.readers import sources
 from hushtune.readers.frames import Frame
 from hushtune.readers.sources import Source
@@ -122,8 +124,9 @@ class Workspace(Generic[S_co]):
     def settings_for(self, stage: Stage) -> CoreSettings:
         return restricted(self.settings, stage.reads)
 
-    def read_private(self) -> list[Json]:
-        return self.pipeline.reader.read(self.settings_for(self.stages[INGEST]), PrivateFile(self.private))
+    def read_private(self) -> Spool:
+        records = self.pipeline.reader.read(self.settings_for(self.stages[INGEST]), PrivateFile(self.private))
+        return Spool(records, vault_home())
 
     def public_files(self, *stages: Stage) -> dict[str, Source]:
         named = {key: value_of(self.settings, key) for stage in stages for key in stage.files}

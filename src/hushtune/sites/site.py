@@ -13,7 +13,7 @@ import numpy as np
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput, HushtuneError, Refused
 from hushtune.base.files import FORMAT, Json, digest_of
-from hushtune.base.formats import content_digest, holds_all, row_digest
+from hushtune.base.records import content_digest, holds_all, row_digest
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.clipping import BoundedSum

@@ -14,7 +14,7 @@ from table_helpers import ACROSS_SITES, allowance, stays, write_csv
 
 import hushtune
 from hushtune import BadInput
-from hushtune.base.formats import content_digest
+from hushtune.base.records import content_digest
 from hushtune.base.settings import parse_yaml
 from hushtune.pipelines.tables import misfits
 from hushtune.pipelines.tables.coding import ticks_of

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from hushtune.base.files import Json
-from hushtune.base.formats import arrays_from, row_digest
+from hushtune.base.formats import arrays_from
+from hushtune.base.records import row_digest
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import budgets
@@ -28,7 +29,7 @@ def outdated(plan: RunPlan) -> Iterator[Finding]:
         yield Finding(OUTDATED, text)
 
 
-def findings(plan: RunPlan, present: list[Json]) -> Iterator[Finding]:
+def findings(plan: RunPlan, present: Sequence[Json]) -> Iterator[Finding]:
     workspace, account = plan.workspace, plan.account
     # A run finishes the others before it asks.
     earlier = {n: arrays_from(releases.stored_bytes(account, r)) for n, r in plan.earlier.items() if r.sha256}
@@ -58,7 +59,7 @@ def findings(plan: RunPlan, present: list[Json]) -> Iterator[Finding]:
         yield Finding(WARNING, f"So few {account.unit}s are new that the batch will add next to nothing.")
 
 
-def _are_renamed(plan: RunPlan, present: list[Json], new: list[Json]) -> bool:
+def _are_renamed(plan: RunPlan, present: Sequence[Json], new: Sequence[Json]) -> bool:
     gone: dict[str, Hashable] = {}
     here = _by_user(present)
     for copy in budgets.copies_of(plan.account):

@@ -74,14 +74,14 @@ def _has_copies(account: Account) -> bool:
     return bool(paths) and all(path.exists() for path in paths)
 
 
-def copies_of(account: Account, but: Collection[Path] = ()) -> Iterator[list[Json]]:
+def copies_of(account: Account, but: Collection[Path] = ()) -> Iterator[Sequence[Json]]:
     """The records of each paid snapshot that the vault still has, but for those in the given folders."""
     for snapshot in snapshots.paid(account):
         records = snapshots.stored_records(account, snapshot)
         if records and not newcomers.are_sites(records):
             yield records
     site_folders = (site_folder for site_folder in vault.site_folders_of(account) if site_folder not in but)
-    parts = [
+    parts: list[Sequence[Json]] = [
         records_in(path.read_bytes())
         for site_folder in site_folders
         for path in site_folder.glob("*.snapshot")
@@ -89,27 +89,29 @@ def copies_of(account: Account, but: Collection[Path] = ()) -> Iterator[list[Jso
     yield from with_their_union(parts) if _has_spent(account) else ()
 
 
-def with_their_union(parts: list[list[Json]]) -> list[list[Json]]:
+def with_their_union(parts: list[Sequence[Json]]) -> list[Sequence[Json]]:
     """A copy may be of one site's rows, or of the table that was dealt to them."""
     return [*parts, list(chain.from_iterable(parts))] if len(parts) > 1 else parts
 
 
-def _shares_text(ours: list[Json], theirs: list[Json]) -> bool:
+def _shares_text(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
     if not _wholes(ours).isdisjoint(_wholes(theirs)):
         return True
     return shares_texts(texts_in(ours).own, texts_in(theirs), one_is_enough=True)
 
 
-def _wholes(records: list[Json]) -> set[str]:
+def _wholes(records: Sequence[Json]) -> set[int]:
     """Without the label or the unit: two exports of one table may number their users differently."""
     wholes = ("\n".join(str(r[field]) for field in sorted(r) if field not in NOT_TEXT) for r in records)
-    return {whole for whole in wholes if len(whole) >= _TELLING}
+    return {hash(whole) for whole in wholes if len(whole) >= _TELLING}
 
 
-def _readings(workspace: Workspace, private: Sequence[PrivateData], other: Account) -> Iterator[list[Json]]:
+def _readings(
+    workspace: Workspace, private: Sequence[PrivateData], other: Account
+) -> Iterator[Sequence[Json]]:
     """A fingerprint covers the users as the other budget reads them."""
     if workspace.stages.has_sites:
-        yield site_setup.as_identified(other, {data.site: data.records for data in private})
+        yield site_setup.as_identified(other, {data.site: list(data.records) for data in private})
     yield from (data.records for data in private)
     if (column := other.budget().user_column) != workspace.user_column and not workspace.stages.has_sites:
         settings = workspace.settings

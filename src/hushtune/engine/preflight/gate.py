@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import digest_of
-from hushtune.base.formats import holds_all
+from hushtune.base.records import holds_all
 from hushtune.engine import ingest, overlap, restricted, site_setup
 from hushtune.engine.account import account_for
 from hushtune.engine.findings import Finding, PrivateData

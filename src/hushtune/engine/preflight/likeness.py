@@ -7,10 +7,14 @@ operator prune a public file by what the private one holds.
 import json
 import math
 import unicodedata
+from array import array
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from hushtune.base.arrays import Integers
 from hushtune.base.files import Json
 from hushtune.base.formats import TYPE_NOTE
 from hushtune.readers.cells import key_of
@@ -26,37 +30,45 @@ _GREETING, _STOCK_PHRASE, _TELLING = 12, 40, 75
 _DEVIATIONS = 5
 # In characters. Texts that start alike for so long are the same.
 _COMPARED = 200_000
+_LONGEST = 0xFF
 
 
 class Texts(NamedTuple):
-    own: set[str]
+    """Each as its `_mark`, once."""
+
+    own: Integers
     """What people wrote."""
-    others: set[str]
+    others: Integers
     """Replies and targets, and the starts of long texts."""
 
 
 def texts_in(records: Iterable[Json]) -> Texts:
-    own, others = set[str](), set[str]()
+    own, others = array("q"), array("q")
     for record in records:
-        for field, value in record.items():
-            if field == "targets" and str(value).startswith('["'):
-                others.update(json.loads(value))
-            elif isinstance(value, str) and field not in NOT_TEXT:
-                (others if field in _REPLIES else own).update(
-                    user_turns(value) if field == "prompt" else [value]
-                )
-    others |= {text[:PREFIX] for text in own | others if len(text) > PREFIX}
-    return Texts(*({_gist(text) for text in texts} - {""} for texts in (own, others)))
+        for is_own, text in _texts_of(record):
+            (own if is_own else others).append(_mark(text))
+            if len(text) > PREFIX:
+                others.append(_mark(text[:PREFIX]))
+    return Texts(*(np.setdiff1d(np.frombuffer(marks, np.int64), [_mark("")]) for marks in (own, others)))
 
 
-def shares_texts(ours: set[str], theirs: Texts, one_is_enough: bool) -> bool:
-    shared = ours & theirs.own | ours & theirs.others
-    if not shared:
+def _texts_of(record: Json) -> Iterator[tuple[bool, str]]:
+    for field, value in record.items():
+        if field == "targets" and str(value).startswith('["'):
+            yield from ((False, target) for target in json.loads(value))
+        elif isinstance(value, str) and field not in NOT_TEXT:
+            texts = user_turns(value) if field == "prompt" else [value]
+            yield from ((field not in _REPLIES, text) for text in texts)
+
+
+def shares_texts(ours: Integers, theirs: Texts, one_is_enough: bool) -> bool:
+    shared = ours[np.isin(ours, theirs.own) | np.isin(ours, theirs.others)]
+    if not len(shared):
         return False
-    fewest, lengths = min(len(ours), len(theirs.own)), list(map(len, shared))
+    fewest, lengths = min(len(ours), len(theirs.own)), (shared & _LONGEST).tolist()
     return (
         (one_is_enough and max(lengths) >= _TELLING)
-        or shared == ours
+        or len(shared) == len(ours)
         or len(shared) > max(2, fewest / 2)
         or sum(length > _GREETING for length in lengths) >= max(5, fewest / 10)
         or sum(length > _STOCK_PHRASE for length in lengths) >= max(3, fewest / 100)
@@ -116,5 +128,7 @@ def _values(rows: Sequence[Json], name: str) -> frozenset[tuple[object, int]]:
     return frozenset(Counter(row.get(name) for row in rows).items())
 
 
-def _gist(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text[:_COMPARED]).casefold().split())
+def _mark(text: str) -> int:
+    """A hash, whose last byte is the length. Millions of texts would not fit in memory."""
+    gist = " ".join(unicodedata.normalize("NFKC", text[:_COMPARED]).casefold().split())
+    return hash(gist) & ~_LONGEST | min(len(gist), _LONGEST)

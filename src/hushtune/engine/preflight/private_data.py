@@ -17,7 +17,7 @@ from hushtune.readers.sources import Source, is_there
 from hushtune.sites.site import Absent
 
 
-def here(workspace: Workspace, records: list[Json] | None = None) -> list[PrivateData]:
+def here(workspace: Workspace, records: Sequence[Json] | None = None) -> list[PrivateData]:
     """Those of the workspace's private sources that this machine has. `records` were just read from it."""
     if workspace.stages.has_sites:
         with suppress(Absent):
@@ -41,7 +41,7 @@ def screened_here(workspace: Workspace, private: Sequence[PrivateData]) -> Itera
 
 
 def screened_at_node(
-    settings: CoreSettings, site: str, source: Source, records: list[Json]
+    settings: CoreSettings, site: str, source: Source, records: Sequence[Json]
 ) -> list[list[str]]:
     """Only checks that take no text or value from the coordinator, who could otherwise ask what the file
     holds. The names of the checks go back, and no file's."""

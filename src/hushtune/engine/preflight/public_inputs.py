@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of, make_folder
-from hushtune.base.formats import content_digest
+from hushtune.base.records import content_digest
 from hushtune.base.settings import value_of
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.preflight import budgets
@@ -104,7 +104,7 @@ def _mark(workspace: Workspace, given: PublicInput) -> bytes:
 
 
 def _shared(
-    workspace: Workspace, inputs: Sequence[PublicInput], parts: Sequence[list[Json]], whose: str
+    workspace: Workspace, inputs: Sequence[PublicInput], parts: Sequence[Sequence[Json]], whose: str
 ) -> Iterator[Finding]:
     is_table = workspace.pipeline.preflight.is_table
     texts = None if is_table else texts_in(chain.from_iterable(parts))

@@ -1,13 +1,13 @@
 """How the releases use private pairs. They reach a result only through `privacy.mechanisms`.
 
 The claim assumes that each function that is given private rows here treats a unit apart from all others.
-Those are `pair_features`, `project`, `nearest`, `margins`, `projected_tastes`, `clusters_of_rows`,
-`context_of`, `in_context`, `points_of`, `unit_hashes`, `topics.embedded`, and the learner's `unit_gradients`.
+Those are `featuriser`, `project`, `nearest`, `margins`, `projected_tastes`, `clusters_of_rows`,
+`context_of`, `in_context`, `points_of`, `unit_hashes`, `topics.embedder`, and the learner's `unit_gradients`.
 The rest of `rewards` gets noisy results alone.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,13 +29,14 @@ from hushtune.pipelines.preferences.rewards.folding import Evidence, Fold
 from hushtune.pipelines.preferences.rewards.risk import context_of, in_context
 from hushtune.pipelines.preferences.settings import Reward, Settings
 from hushtune.pipelines.preferences.units import unit_hashes, units_of
+from hushtune.privacy.blocks import slices
 from hushtune.privacy.mechanisms.dp_sgd import SampledRows, noisy_gradient
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.mechanisms.moments import noisy_cross_moment, noisy_second_moment
 from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums, noisy_wins
 from hushtune.privacy.rows import directions
 from hushtune.privacy.units import rows_by_unit
-from hushtune.readers.layouts.pairs import protected_pairs
+from hushtune.readers.layouts.pairs import each_protected_pair
 from hushtune.readers.layouts.records import Reading
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 _HELD = "held."
 # Gives an empty batch's arrays their widths. Its own row is dropped.
 _BLANK = {"prompt": "a", "chosen": "b", "rejected": "c"}
+_PAIRS_A_BLOCK = 2**13
 
 # Clipping makes more pairs from one user add little, and each takes time.
 _PAIRS_PER_UNIT = 8
@@ -55,32 +57,36 @@ _LEAST_BATCH = 4.0
 _COUNT_WEIGHT = 0.25
 
 
-def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
+def ingest(settings: Settings, file: PrivateFile) -> Iterator[Json]:
     """Only the fields that are used, so that editing another column is no change."""
-    return protected_pairs(file.source, settings.protected_column(), Reading(settings.data.columns))
+    return each_protected_pair(file.source, settings.protected_column(), Reading(settings.data.columns))
 
 
-def embed_paper(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
-    arrays = paper.pair_features(pairs, *_embedder(settings, models))
-    # Training needs the difference alone. The holdout keeps both sides, under other names.
-    return {
-        n: a
-        for n, a in set_apart(arrays, pairs, settings.data.holdout).items()
-        if n not in ("chosen", "rejected")
-    }
+def embed_paper(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
+    for arrays in _in_blocks(paper.featuriser(*_embedder(settings, models)), pairs, settings.data.holdout):
+        # Training needs the difference alone. The holdout keeps both sides, under other names.
+        yield {name: rows for name, rows in arrays.items() if name not in ("chosen", "rejected")}
 
 
-def embed_tuned(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
-    arrays = tuned.pair_features(pairs or [_BLANK], *_embedder(settings, models))
-    arrays = {name: rows[: len(pairs)] for name, rows in arrays.items()}
-    return set_apart(arrays, pairs, settings.data.holdout)
+def embed_tuned(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
+    return _in_blocks(tuned.featuriser(*_embedder(settings, models)), pairs, settings.data.holdout)
+
+
+def _in_blocks(
+    features_of: Callable[[Sequence[Json]], Arrays], pairs: Sequence[Json], holdout: float | None = None
+) -> Iterator[Arrays]:
+    units = units_of(pairs)
+    for block in slices(len(pairs), _PAIRS_A_BLOCK) or [slice(0)]:
+        some = pairs[block]
+        arrays = {name: rows[: len(some)] for name, rows in features_of(some or [_BLANK]).items()}
+        yield set_apart(arrays | {"units": units[block]}, some, holdout)
 
 
 def _embedder(settings: Settings, models: dict[str, Path]) -> tuple[Path, int, str | None]:
     return models["embed.model"], settings.embed.max_tokens, settings.embed.prompt
 
 
-def set_apart(arrays: Arrays, pairs: list[Json], share: float | None) -> Arrays:
+def set_apart(arrays: Arrays, pairs: Sequence[Json], share: float | None) -> Arrays:
     """Moves the held-out rows under names of their own, where training does not look."""
     if share is None:
         return arrays
@@ -347,10 +353,9 @@ def holdout_rates(margins: Floats, shares: Floats, held: Arrays, mechanism: Gaus
     return np.array([calibration.rate_of(row, sigma) for row in won])
 
 
-def embed_prompts(settings: Settings, pairs: list[Json], models: dict[str, Path]) -> Arrays:
-    prompts = [pair["prompt"] for pair in pairs or [_BLANK]]
-    vectors = topics.embedded(prompts, *_embedder(settings, models))[: len(pairs)]
-    return {"vectors": vectors, "units": units_of(pairs)}
+def embed_prompts(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
+    embedded = topics.embedder(*_embedder(settings, models))
+    return _in_blocks(lambda some: {"vectors": embedded([pair["prompt"] for pair in some])}, pairs)
 
 
 def mean_prompt(job: ReleaseJob[Settings]) -> Arrays:

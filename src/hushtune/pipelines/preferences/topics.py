@@ -1,6 +1,6 @@
 """What prompts are about, and which of a public pool are nearest to the private ones' released mean."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,17 +21,25 @@ _PROMPTS_AT_ONCE = 8192
 def embedded(
     prompts: Sequence[str], folder: Path, max_tokens: int, prompt: str | None = None
 ) -> risk.Embeddings:
+    return embedder(folder, max_tokens, prompt)(prompts)
+
+
+def embedder(folder: Path, max_tokens: int, prompt: str | None) -> Callable[[Sequence[str]], risk.Embeddings]:
     """Of each first turn, at length 1. The middle layer keeps how people ask as well as what. Much of it is
     the same for any text, and would use up the clipping norm, so the mean of fixed requests is taken off."""
     from hushtune.models.embedding import Embedder
 
-    embedder = Embedder(folder, max_tokens, prompt=prompt)
-    common = embedder.at_two_depths(risk.ORDINARY + risk.HARMFUL)[1].mean(axis=0)
-    vectors = np.empty((len(prompts), len(common)), np.float32)
-    for some in slices(len(prompts), _PROMPTS_AT_ONCE):
-        turns = [user_turns(each)[0] for each in prompts[some]]
-        vectors[some] = directions(embedder.at_two_depths(turns)[1] - common)
-    return vectors
+    model = Embedder(folder, max_tokens, prompt=prompt)
+    common = model.at_two_depths(risk.ORDINARY + risk.HARMFUL)[1].mean(axis=0)
+
+    def embed(prompts: Sequence[str]) -> risk.Embeddings:
+        vectors = np.empty((len(prompts), len(common)), np.float32)
+        for some in slices(len(prompts), _PROMPTS_AT_ONCE):
+            turns = [user_turns(each)[0] for each in prompts[some]]
+            vectors[some] = directions(model.at_two_depths(turns)[1] - common)
+        return vectors
+
+    return embed
 
 
 def nearest_first(pool: risk.Embeddings, released: Arrays) -> Integers | None:

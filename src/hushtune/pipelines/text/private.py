@@ -50,9 +50,9 @@ def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
     return read_texts(file.source, settings.data, settings.protected_column())
 
 
-def embed(settings: Settings, records: list[Json], models: dict[str, Path]) -> Arrays:
+def embed(settings: Settings, records: Sequence[Json], models: dict[str, Path]) -> list[Arrays]:
     """The votes get these numbers, and never the texts."""
-    return Placer(settings, models["embed.model"]).placed(records)._asdict()
+    return [Placer(settings, models["embed.model"]).placed(list(records))._asdict()]
 
 
 class Placer:

@@ -1,12 +1,13 @@
 """Taking a user out of the vault, and keeping them out. Every step can be repeated after a kill."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
 from hushtune.base.files import FORMAT, Json, read_document, remove, write_durably
+from hushtune.base.records import where
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.boundary.snapshots import Snapshot
@@ -24,12 +25,11 @@ class Forgotten:
         found = frozenset(marks.forgotten(account)) if account else frozenset()
         return cls(newcomers.key_of(account), found) if account and found else cls()
 
-    def left_out_of(self, records: list[Json]) -> list[Json]:
+    def left_out_of(self, records: Sequence[Json]) -> Sequence[Json]:
         if not self.marks:
             return records
         users = (record.get(newcomers.user_field(record), "") for record in records)
-        kept = (newcomers.mark_of(self.key, user) not in self.marks for user in users)
-        return [record for record, stays in zip(records, kept, strict=True) if stays]
+        return where(records, (newcomers.mark_of(self.key, user) not in self.marks for user in users))
 
 
 def finish(account: Account) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
 from hushtune.base.files import Json
-from hushtune.base.formats import row_digest
+from hushtune.base.records import row_digests, where
 from hushtune.privacy.boundary import snapshots
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger import inputs, marks
@@ -37,16 +37,18 @@ def marks_of(key: bytes, unit: str, records: Sequence[Json]) -> list[bytes]:
         return [mark_of(key, record[user_field(record)]) for record in records]
     copies: Counter[bytes] = Counter()
     numbered = []
-    for digest in map(row_digest, records):
+    for digest in row_digests(records):
         copies[digest] += 1
         numbered.append(mark_of(key, f"{digest.hex()}/{copies[digest]}"))
     return numbered
 
 
-def among(key: bytes, unit: str, records: Sequence[Json], used: Set[bytes]) -> tuple[list[Json], list[bytes]]:
+def among(
+    key: bytes, unit: str, records: Sequence[Json], used: Set[bytes]
+) -> tuple[Sequence[Json], list[bytes]]:
     """The records of the units that are new, and their marks."""
-    new = [pair for pair in zip(records, marks_of(key, unit, records), strict=True) if pair[1] not in used]
-    return [record for record, _ in new], [mark for _, mark in new]
+    found = marks_of(key, unit, records)
+    return where(records, (mark not in used for mark in found)), [mark for mark in found if mark not in used]
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 leaves the vault."""
 
 import hmac
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of, random_id
-from hushtune.base.formats import content_digest, parquet_bytes, parquet_rows
+from hushtune.base.files import Json, digest_of, random_id, replacing
+from hushtune.base.formats import parquet_rows, write_parquet
+from hushtune.base.records import Spool, content_digest
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.ledger import inputs, marks
@@ -38,7 +39,7 @@ class Snapshot:
     content: str = field(repr=False)
     """The fingerprint of the records that it holds now."""
     batch: Batch | None = None
-    records: list[Json] | None = field(default=None, repr=False)
+    records: Sequence[Json] | None = field(default=None, repr=False)
     """Present when the snapshot was just read from the file."""
     marks: list[bytes] | None = field(default=None, repr=False)
     """Those of a batch's `records`."""
@@ -52,7 +53,7 @@ class Snapshot:
         return self.batch.file if self.batch else self.content
 
 
-def of_records(account: Account, records: list[Json], batch: Batch | None = None) -> Snapshot:
+def of_records(account: Account, records: Sequence[Json], batch: Batch | None = None) -> Snapshot:
     """Under the id that the ledger has for it, if it has one."""
     content = fingerprint_of(account, records)
     fingerprint = digest_of([content, asdict(batch)]) if batch else content
@@ -82,7 +83,7 @@ def paid(account: Account) -> list[Snapshot]:
     return [snapshot for snapshot in all_of(account) if snapshot.id in charged]
 
 
-def stored_records(account: Account, snapshot: Snapshot) -> list[Json] | None:
+def stored_records(account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
     """None if the vault's copy is missing or damaged."""
     records = unchecked_records(account, snapshot)
     return records if records is not None and fingerprint_of(account, records) == snapshot.content else None
@@ -96,9 +97,9 @@ def is_intact(account: Account, snapshot: Snapshot) -> bool:
         return False
 
 
-def unchecked_records(account: Account, snapshot: Snapshot) -> list[Json] | None:
+def unchecked_records(account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
     try:
-        return list(_each_record(account, snapshot))
+        return Spool(_each_record(account, snapshot), account.path.parent)
     except BadInput:
         return None
 
@@ -109,12 +110,17 @@ def _each_record(account: Account, snapshot: Snapshot) -> Iterator[Json]:
         yield {name: value for name, value in row.items() if value is not None}
 
 
-def store(account: Account, snapshot: Snapshot, records: list[Json]) -> None:
+def store(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
     batch = asdict(snapshot.batch) if snapshot.batch else None
     inputs.add_snapshot(account, snapshot.id, snapshot.fingerprint, snapshot.content, batch)
     if snapshot.marks is not None:
         marks.note(account, snapshot.id, snapshot.marks)
-    guarded(account, "ingest", lambda: vault.store(path_of(account, snapshot), parquet_bytes(records)))
+
+    def write() -> None:
+        with replacing(path_of(account, snapshot), mode=0o600) as file:
+            write_parquet(file, records)
+
+    guarded(account, "ingest", write)
 
 
 def path_of(account: Account, snapshot: Snapshot) -> Path:

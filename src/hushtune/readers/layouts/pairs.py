@@ -53,19 +53,21 @@ def why_no_pairs(kind: str) -> str:
 
 
 def protected_pairs(source: Source, user_column: str | None, reading: Reading) -> list[Json]:
+    return list(each_protected_pair(source, user_column, reading))
+
+
+def each_protected_pair(source: Source, user_column: str | None, reading: Reading) -> Iterator[Json]:
     """As a snapshot holds them: the same however the file was saved, and each tied to its unit.
 
     Without users, the pairs of a record that gave several share a `record`.
     """
-    protected: list[Json] = []
     copies: Counter[str] = Counter()
     for pairs in pairs_by_record(source, reading, user_column):
         pairs = list(map(canonical, pairs))
         if user_column is None and len(pairs) > 1:
             copies[name := _name_of(pairs)] += 1
             pairs = [{**pair, "record": f"{name}/{copies[name]}"} for pair in pairs]
-        protected += pairs
-    return protected
+        yield from pairs
 
 
 def both_sides(pairs: Sequence[Json]) -> tuple[list[str], list[str]]:

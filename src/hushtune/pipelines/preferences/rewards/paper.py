@@ -16,9 +16,17 @@ from hushtune.readers.layouts.pairs import both_sides
 
 
 def pair_features(pairs: Sequence[Json], folder: Path, max_tokens: int, prompt: str | None = None) -> Arrays:
-    chosen, rejected = np.split(_embedding(folder, max_tokens, prompt)(*both_sides(pairs)), 2)
-    sides = {"chosen": chosen, "rejected": rejected}
-    return {**sides, "differences": chosen - rejected, "units": units_of(pairs)}
+    return featuriser(folder, max_tokens, prompt)(pairs) | {"units": units_of(pairs)}
+
+
+def featuriser(folder: Path, max_tokens: int, prompt: str | None) -> Callable[[Sequence[Json]], Arrays]:
+    embed = _embedding(folder, max_tokens, prompt)
+
+    def features(pairs: Sequence[Json]) -> Arrays:
+        chosen, rejected = np.split(embed(*both_sides(pairs)), 2)
+        return {"chosen": chosen, "rejected": rejected, "differences": chosen - rejected}
+
+    return features
 
 
 def margins(features: Arrays, pca: Arrays, weights: Floats) -> Floats:

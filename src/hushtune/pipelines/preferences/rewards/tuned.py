@@ -1,6 +1,7 @@
 """What the tuned rewards see of a reply. Each row depends on its own prompt and reply alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,15 @@ _STYLE_WEIGHT, _RELEVANCE_WEIGHT = 0.15, 0.7
 
 
 def pair_features(pairs: Sequence[Json], folder: Path, max_tokens: int, prompt: str | None = None) -> Arrays:
-    models, differences, angles = _models(folder, max_tokens, prompt), np.empty(0, np.float32), []
+    return featuriser(folder, max_tokens, prompt)(pairs) | {"units": units_of(pairs)}
+
+
+def featuriser(folder: Path, max_tokens: int, prompt: str | None) -> Callable[[Sequence[Json]], Arrays]:
+    return partial(_features, _models(folder, max_tokens, prompt))
+
+
+def _features(models: tuple["Embedder", "Embedder | None"], pairs: Sequence[Json]) -> Arrays:
+    differences, angles = np.empty(0, np.float32), []
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         rows, twice = describe(*both_sides(pairs[start : start + _PAIRS_AT_ONCE]), *models)
         differences = differences if start else np.empty((len(pairs), rows.shape[1]), rows.dtype)
@@ -39,7 +48,6 @@ def pair_features(pairs: Sequence[Json], folder: Path, max_tokens: int, prompt: 
     return {
         "differences": differences,
         "angles": np.concatenate(angles),
-        "units": units_of(pairs),
         "calibrating": unit_hashes(pairs, "calibration") < CALIBRATING_SHARE,
     }
 

@@ -1,0 +1,100 @@
+"""Records that may be too many to hold, and the digests that tell them apart."""
+
+import copy
+import hashlib
+import json
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import overload
+
+import numpy as np
+
+from hushtune.base.arrays import Flags, Integers
+from hushtune.base.files import Json
+from hushtune.base.formats import TYPE_NOTE
+
+HELD_BYTES = 2**25
+_DIGEST = np.dtype("V32")
+
+
+class _Scratch(SpooledTemporaryFile[bytes]):
+    def __del__(self) -> None:
+        self.close()
+
+
+def scratch_file(folder: Path) -> SpooledTemporaryFile[bytes]:
+    """In memory while it is small, and then in a file with no name, of which a killed run leaves nothing."""
+    return _Scratch(HELD_BYTES, dir=str(folder))
+
+
+class Spool(Sequence[Json]):
+    """Reads like a list, and keeps about 50 bytes a record in memory. `folder` must be as private as they."""
+
+    def __init__(self, records: Iterable[Json], folder: Path) -> None:
+        self._file, ends, digests = scratch_file(folder), array("q", [0]), bytearray()
+        for record in records:
+            ends.append(ends[-1] + self._file.write(json.dumps(record).encode()))
+            digests += row_digest(record)
+        self._spans = np.column_stack([ends[:-1], np.diff(ends)]).astype(np.int64)
+        self.digests = np.frombuffer(digests, _DIGEST)
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    @overload
+    def __getitem__(self, index: int) -> Json: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Json]: ...
+    def __getitem__(self, index: int | slice) -> Json | list[Json]:
+        if isinstance(index, slice):
+            return [self._read(*span) for span in self._spans[index].tolist()]
+        return self._read(*self._spans[index])
+
+    def __iter__(self) -> Iterator[Json]:
+        for start in range(0, len(self), 1024):
+            yield from (self._read(*span) for span in self._spans[start : start + 1024].tolist())
+
+    def _read(self, start: int, size: int) -> Json:
+        self._file.seek(start)
+        return json.loads(self._file.read(size))
+
+    def taken(self, index: Integers | Flags) -> "Spool":
+        part = copy.copy(self)
+        part._spans, part.digests = self._spans[index], self.digests[index]
+        return part
+
+    def by_digest(self) -> "Spool":
+        """An order that owes nothing to the file's."""
+        return self.taken(np.argsort(self.digests.view("S32"), kind="stable"))
+
+
+def where(records: Sequence[Json], flags: Iterable[bool]) -> Sequence[Json]:
+    if isinstance(records, Spool):
+        return records.taken(np.fromiter(flags, bool, len(records)))
+    return list(compress(records, flags))
+
+
+def row_digests(records: Iterable[Json]) -> Iterator[bytes]:
+    return map(bytes, records.digests) if isinstance(records, Spool) else map(row_digest, records)
+
+
+def content_digest(records: Iterable[Json]) -> str:
+    """The same in any row order. It is not keyed, so for real data it must never leave the process."""
+    return hashlib.sha256(b"".join(sorted(row_digests(records)))).hexdigest()
+
+
+def row_digest(record: Json) -> bytes:
+    content = (
+        {name: value for name, value in record.items() if name != TYPE_NOTE}
+        if TYPE_NOTE in record
+        else record
+    )
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
+
+
+def holds_all(records: Iterable[Json], earlier: Iterable[Json]) -> bool:
+    return Counter(row_digests(earlier)) <= Counter(row_digests(records))

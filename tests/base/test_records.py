@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hushtune.base import formats, records
+from hushtune.base.records import Spool, content_digest, row_digest, row_digests, where
+
+ROWS = st.lists(st.dictionaries(st.sampled_from("abc"), st.text(st.characters()) | st.integers()))
+
+
+@pytest.mark.parametrize("held", [1, 2**20])
+@given(rows=ROWS)
+def test_a_spool_reads_as_the_list_would(rows, held, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(records, "HELD_BYTES", held)
+        spool = Spool(iter(rows), folder := tmp_path_factory.mktemp("spool"))
+    assert list(spool) == rows and spool[1:3] == rows[1:3] and (not rows or spool[-1] == rows[-1])
+    assert list(spool.by_digest()) == sorted(rows, key=row_digest)
+    assert content_digest(spool) == content_digest(rows)
+    odd = where(spool, (number % 2 == 1 for number in range(len(rows))))
+    assert list(odd) == rows[1::2] and list(row_digests(odd)) == list(map(row_digest, rows[1::2]))
+    assert not list(folder.iterdir())
+
+
+def test_a_digest_keeps_its_last_zero_byte(tmp_path):
+    row = next(row for number in range(10**4) if row_digest(row := {"a": number})[-1] == 0)
+    assert list(row_digests(Spool([row], tmp_path).by_digest())) == [row_digest(row)]
+
+
+def test_a_spool_does_not_hold_its_records(tmp_path, monkeypatch):
+    import tracemalloc
+
+    monkeypatch.setattr(records, "HELD_BYTES", 2**16)
+    tracemalloc.start()
+    spool = Spool(({"text": f"{number:>10000}"} for number in range(2000)), tmp_path)
+    total, (_, peak) = sum(len(row["text"]) for row in spool), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert total == 2 * 10**7 and peak < total / 10
+
+
+def test_a_column_that_only_a_late_row_has_is_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "_ROW_GROUP", 2)
+    (tmp_path / "f").write_bytes(
+        formats.parquet_bytes([{"a": 1, "b": None}] * 2 + [{"a": 0.5, "b": "x", "c": "y"}])
+    )
+    found = formats.read_parquet(tmp_path / "f")
+    assert found[-1] == {"a": 0.5, "b": "x", "c": "y"} and np.equal(found[0]["a"], 1)
