@@ -18,7 +18,7 @@ from hushtune.privacy.mechanisms.marginals import Belief, Clique, NoisyMarginals
 SELECTING = 0.1
 """The part of a round's share that pays for its choice."""
 STEPS = 60
-_ROUNDS_PER_COLUMN = 16
+_ROUNDS_PER_COLUMN, _STEADYING = 16, 0.04
 
 
 def run(
@@ -27,11 +27,17 @@ def run(
     candidates: dict[Clique, float],
     megabytes: float,
     rounds: Rounds,
+    unsteady: Callable[[list[Measurement]], list[int]] = lambda one_ways: [],
 ) -> list[Measurement]:
+    """`unsteady` names the columns to count again, with less noise."""
     columns, allowance = len(sizes), table.allowance
     share = 1 / (_ROUNDS_PER_COLUMN * columns)
-    start = paid(rounds, allowance, lambda: Findings(one_ways(table, columns, 1 / _ROUNDS_PER_COLUMN)))
-    measured = start.measurements
+
+    def first_round() -> Findings:
+        counts = one_ways(table, columns, 1 / _ROUNDS_PER_COLUMN)
+        return Findings(counts + [measure(table, (column,), _STEADYING) for column in unsteady(counts)])
+
+    measured = paid(rounds, allowance, first_round).measurements
     model = refitted(Model(sizes), measured, total_of(measured), 3 * STEPS)
     while allowance.left > 1e-6:
         if allowance.left < 2 * share:

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,7 +12,14 @@ from hushtune.base.arrays import Floats
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.histograms import histogram_sigma
 
-_ZOOMS, _PARTS = 3, 8
+_ZOOMS, _TAIL_ZOOMS, _PARTS = 3, 2, 8
+_TAIL_SHARE = 0.3
+FAR = 5
+"""A value is far if it is so many times the size of a usual one."""
+# 2^59 is within a schema's limit, at any number of places.
+_POWERS = 59
+# In standard deviations: what a tail needs beside the body, and far from it, where there are many to try.
+_NEAR, _DISTANT = 3.8, 5.5
 _DAYS, _LAST_DAY = 2**13, datetime.date.max.toordinal()
 
 
@@ -21,6 +28,8 @@ class Range(NamedTuple):
     end: float
     rows: float
     """Noisy."""
+    variance: float = math.inf
+    """Of the noise, once a zoom has counted it."""
 
 
 def first_ranges(ticks: Floats, kind: str) -> list[str]:
@@ -30,79 +39,159 @@ def first_ranges(ticks: Floats, kind: str) -> list[str]:
     return list(map(str, keys.astype(np.int64).tolist()))
 
 
-def ranges_in(found: Mapping[str, float], kind: str) -> list[Range]:
-    """Those that were found, and the gaps between them."""
+class Start(NamedTuple):
+    """What is known of a column before zooming."""
+
+    body: list[Range]
+    """The ranges that passed the threshold, and the gaps between them."""
+    beyond: list[Range]
+    """Where a thin tail could lie."""
+    spikes: Sequence[float]
+    """Single values that passed the threshold."""
+
+
+def start_from(found: Mapping[str, float], kind: str, spikes: Sequence[float]) -> Start:
     ranges = sorted(Range(*_ends(int(key), kind), count) for key, count in found.items())
     gaps = [Range(a.end, b.low, 0.0) for a, b in pairwise(ranges) if a.end < b.low]
-    return sorted(ranges + gaps)
+    low, end = ranges[0].low, ranges[-1].end
+    every = [] if kind == "date" else [Range(*_ends(key, kind), 0.0) for key in range(-_POWERS, _POWERS + 1)]
+    beyond = [part for part in every if part.end <= low or part.low >= end]
+    return Start(sorted(ranges + gaps), beyond, [tick for tick in spikes if low <= tick < end or beyond])
 
 
 def _ends(key: int, kind: str) -> tuple[float, float]:
     if kind == "date":
         return max(1, key * _DAYS), min((key + 1) * _DAYS, _LAST_DAY + 1)
-    # 2^59 is within a schema's limit, at any number of places.
-    power = min(abs(key), 59)
+    power = min(abs(key), _POWERS)
     low, end = (2.0 ** (power - 1), 2.0**power) if key else (0.0, 1.0)
     return (low, end) if key >= 0 else (1 - end, 1 - low)
 
 
 def zoomed(
     noisy_counts: Callable[[dict[str, list[float]], float], list[Floats]],
-    ranges: dict[str, list[Range]],
+    starts: dict[str, Start],
     bins: int,
     allowance: Allowance,
 ) -> dict[str, list[float]]:
-    """The cuts of each column in `ranges`. It spends what is left of the allowance.
+    """The cuts of each column in `starts`. It spends what is left of the allowance.
 
     `noisy_counts` takes each column's cuts and a share, and gives the counts between the cuts.
     """
-    if not ranges:
+    if not starts:
         return {}
-    share = allowance.left / _ZOOMS
-    sigma = histogram_sigma(len(ranges), allowance, share)
+    zooms = {name: list[list[Range]]() for name in starts}
+    latest = {name: sorted(start.body + start.beyond) for name, start in starts.items()}
+
+    def zoom(names: list[str], share: float) -> None:
+        sigma = histogram_sigma(len(names), allowance, share)
+        cuts = {name: _finer(latest[name], starts[name].spikes, sigma) for name in names}
+        for name, counts in zip(names, noisy_counts(cuts, share), strict=True):
+            ranges = [Range(*ends, n, sigma**2) for ends, n in zip(pairwise(cuts[name]), counts, strict=True)]
+            zooms[name].append(ranges)
+            latest[name] = _pooled(latest[name], ranges)
+
+    share = allowance.left * (1 - _TAIL_SHARE) / _ZOOMS
     for _ in range(_ZOOMS):
-        cuts = {name: _finer(parts, 2.5 * sigma) for name, parts in ranges.items()}
-        counts = noisy_counts(cuts, share)
-        ranges = {
-            name: _trimmed(
-                [Range(*ends, count) for ends, count in zip(pairwise(cuts[name]), part, strict=True)], sigma
-            )
-            for name, part in zip(ranges, counts, strict=True)
-        }
-    return {name: _merged(parts, bins, sigma) for name, parts in ranges.items()}
+        zoom(list(starts), share)
+    # The fewer the columns, the less noise each gets.
+    for left in range(_TAIL_ZOOMS, 0, -1):
+        zoom([name for name in starts if _has_tail(latest[name])] or list(starts), allowance.left / left)
+    return {name: _merged(_held(start, zooms[name], latest[name]), bins) for name, start in starts.items()}
 
 
-def _finer(ranges: list[Range], least: float) -> list[float]:
-    """A part is left with a count of `least`, on average, or it would be all noise."""
-    cuts = {ranges[-1].end}
-    for low, end, count in ranges:
-        parts = min(_PARTS, 2 ** int(math.log2(max(1, count / least))))
-        cuts |= set(np.ceil(np.linspace(low, end, parts + 1)).tolist())
+def _pooled(earlier: list[Range], later: list[Range]) -> list[Range]:
+    """A range that was counted before takes the weighted mean."""
+    known, pooled = {part[:2]: part for part in earlier}, []
+    for new in later:
+        old = known.get(new[:2], new._replace(variance=math.inf))
+        variance = 1 / (1 / old.variance + 1 / new.variance)
+        pooled.append(
+            Range(*new[:2], variance * (old.rows / old.variance + new.rows / new.variance), variance)
+        )
+    return pooled
+
+
+def _stands_out(part: Range, deviations: float) -> bool:
+    return part.rows > deviations * math.sqrt(part.variance)
+
+
+def _usual_size(ranges: list[Range]) -> float:
+    """The mean size of a value, without the ranges that noise could have filled."""
+    clear = [part for part in ranges if _stands_out(part, _NEAR + 1)]
+    return 1 + sum(abs(_middle(part)) * part.rows for part in clear) / (1 + sum(part.rows for part in clear))
+
+
+def _has_tail(ranges: list[Range]) -> bool:
+    size = _usual_size(ranges)
+    return any(_stands_out(part, 3) and FAR < abs(_middle(part)) / size < 1000 for part in ranges)
+
+
+def _finer(ranges: list[Range], spikes: Sequence[float], sigma: float) -> list[float]:
+    """A part keeps a count that stands out of the noise, unless the range is a heavy tail."""
+    cuts = {ranges[-1].end, *(tick + more for tick in spikes if abs(tick) < 2**52 for more in (0, 1))}
+    size = _usual_size(ranges)
+    for part in ranges:
+        is_heavy = _stands_out(part, 3.5) and abs(_middle(part)) > FAR * size
+        parts = min(_PARTS, 2 ** int(math.log2(max(1 + is_heavy, part.rows / (2.5 * sigma)))))
+        cuts |= set(np.ceil(np.linspace(part.low, part.end, parts + 1)).tolist())
     return sorted(cuts)
 
 
-def _trimmed(ranges: list[Range], sigma: float) -> list[Range]:
+def _held(start: Start, zooms: list[list[Range]], ranges: list[Range]) -> list[Range]:
+    """From the lowest range that clearly holds rows to the highest."""
+    low, end = start.body[0].low, start.body[-1].end
+    kept = _trimmed(_within(Range(low, end, 0.0), ranges))
+    for tail in start.beyond:
+        edge = end if tail.low >= end else low
+        doublings = abs(math.log2((abs(tail.low) + 1) / (abs(edge) + 1)))
+        least = min(_NEAR + doublings / 10, _DISTANT) if tail.low * edge > 0 else _DISTANT
+        if _evidence(tail, zooms) > least or any(tail.low <= tick < tail.end for tick in start.spikes):
+            kept = kept + _trimmed(_within(tail, ranges))
+    return _within(Range(min(kept).low, max(kept).end, 0.0), ranges)
+
+
+def _evidence(whole: Range, zooms: list[list[Range]]) -> float:
+    """What all the zooms counted in the range, in standard deviations."""
+    each = [_within(whole, ranges) for ranges in zooms]
+    precisions = np.array([1 / sum(part.variance for part in parts) for parts in each])
+    return float(precisions @ [sum(part.rows for part in parts) for parts in each] / precisions.sum() ** 0.5)
+
+
+def _within(whole: Range, ranges: list[Range]) -> list[Range]:
+    return [part for part in ranges if part.end > whole.low and part.low < whole.end]
+
+
+def _middle(part: Range) -> float:
+    return (part.low + part.end - 1) / 2
+
+
+def _trimmed(ranges: list[Range]) -> list[Range]:
     """Without the ranges at either end that, taken together, may well be empty."""
 
-    def first_held(counts: Floats) -> int:
-        return int(np.argmax(np.cumsum(counts) > 2.5 * sigma * np.sqrt(np.arange(len(counts)) + 1)))
+    def first_held(parts: list[Range]) -> int:
+        rows, variances = np.cumsum([part[2:] for part in parts], axis=0).T
+        is_clear = [_stands_out(part, 3.5) for part in parts]
+        return int(np.argmax((rows > 2.5 * np.sqrt(variances)) | is_clear))
 
-    counts = np.array([part.rows for part in ranges])
-    return ranges[first_held(counts) : len(ranges) - first_held(counts[::-1])] or ranges
+    return ranges[first_held(ranges) : len(ranges) - first_held(ranges[::-1])] or ranges
 
 
-def _merged(ranges: list[Range], bins: int, sigma: float) -> list[float]:
+def _merged(ranges: list[Range], bins: int) -> list[float]:
     """Joins the two neighbours that lose least by it, until at most `bins` are left."""
+    size, sigma = _usual_size(ranges), math.sqrt(max(part.variance for part in ranges))
     ranges = [part._replace(rows=max(part.rows, 0.0)) for part in ranges]
     while len(ranges) > bins:
-        number = min(range(len(ranges) - 1), key=lambda n: _loss(ranges[n], ranges[n + 1], sigma))
+        number = min(range(len(ranges) - 1), key=lambda n: _loss(ranges[n], ranges[n + 1], sigma, size))
         first, second = ranges[number : number + 2]
         ranges[number : number + 2] = [Range(first.low, second.end, first.rows + second.rows)]
     return [*(part.low for part in ranges), ranges[-1].end]
 
 
-def _loss(first: Range, second: Range, sigma: float) -> float:
-    """The rows that an even spread would misplace, and a little for those that the bin cannot tell apart."""
-    count = first.rows + second.rows
-    misplaced = abs(first.rows - count * (first.end - first.low) / (second.end - first.low))
-    return max(misplaced - sigma, 0.0) + count / 4
+def _loss(first: Range, second: Range, sigma: float, size: float) -> float:
+    """The rows that an even spread would misplace, and a little for those that the bin cannot tell apart.
+
+    A row counts for more the further it moves, beside the `size` of a usual value. Noise may hide some.
+    """
+    count, width = first.rows + second.rows, second.end - first.low
+    misplaced = abs(first.rows - count * (first.end - first.low) / width)
+    return max(misplaced - sigma, 0.0) + count / 4 + max(misplaced, sigma / 2) * (width / 2) / size

@@ -34,12 +34,16 @@ class Found(NamedTuple):
     sigma_on_values: float
 
 
-def with_values(drafts: Json, found: Found, bins: int) -> tuple[Json, dict[str, list[binning.Range]]]:
+def with_values(drafts: Json, found: Found, bins: int) -> tuple[Json, dict[str, binning.Start]]:
     """The drafts with their categories, and the ranges of the columns that are left to be binned."""
     drafts, counts, sigma = dict(drafts), np.array(list(found.kinds.values())), found.sigma_on_kinds
     total = float(np.median(np.where(counts > 3.5 * sigma, counts, 0).sum(axis=1)))
     noise = _Noise(total, sigma, found.sigma_on_values)
-    ranges = {n: binning.ranges_in(keys, drafts[n]["type"]) for n, keys in found.ranges.items() if keys}
+    ranges = {
+        name: binning.start_from(keys, drafts[name]["type"], _spikes(found.values[name], drafts[name]))
+        for name, keys in found.ranges.items()
+        if keys
+    }
     for name, common in found.values.items():
         if name not in found.ranges:
             drafts[name] = _with_truths(_category(common, found.kinds[name][kinds.EMPTY], noise)[0])
@@ -49,6 +53,11 @@ def with_values(drafts: Json, found: Found, bins: int) -> tuple[Json, dict[str, 
         elif name not in ranges:
             drafts[name] = {"type": "category", "other": OTHER, "missing": drafts[name]["missing"]}
     return drafts, ranges
+
+
+def _spikes(common: dict[str, float], draft: Json) -> list[float]:
+    ticks = ticks_of(sorted(common, key=common.__getitem__)[-_MOST_KEPT:], unbounded(draft))
+    return sorted(ticks[np.isfinite(ticks)].tolist())
 
 
 def with_bins(drafts: Json, cuts: dict[str, list[float]]) -> Schema:

@@ -9,12 +9,13 @@ from typing import Any
 from hushtune.base import extras
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.settings import Unquoted, parse_yaml
+from hushtune.base.settings import Unquoted, parse_yaml, validate
 from hushtune.engine.account import paid_settings
 from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.tables import rules
 from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.tables.schema import document_of, schema_from
-from hushtune.pipelines.tables.settings import Settings
+from hushtune.pipelines.tables.settings import Rows, Settings
 from hushtune.readers import sources
 
 _MOST_BYTES = 2**22
@@ -26,16 +27,33 @@ def with_schema(workspace: Workspace[Settings]) -> Settings:
     if (given := settings.data.schema) is None:
         return settings
     document = _read_schema(workspace, given) if isinstance(given, str) else given
+    document, stated = _without_rules(document)
+    settings = _with_rules(settings, stated)
     schema = schema_from(document, given) if isinstance(given, str) else schema_from(document)
     if settings.data.user_column in schema and settings.privacy.unit == "user":
         raise BadInput(
             f"data.schema lists {settings.data.user_column!r}, which holds the users. Take it out."
         )
     check_names(settings, schema)
+    rules.check(settings.rows.rules or (), settings.rows.given or {}, schema)
+    for unknown in rules.unknown_values(settings.rows.rules or (), schema):
+        raise BadInput(unknown)
     paid = _as_it_was_paid_for(workspace, document, document_of(schema))
     data = settings.data.model_copy(update={"schema": paid or document_of(schema)})
     data._has_lost_spellings = paid is not None
     return settings.model_copy(update={"data": data})
+
+
+def _without_rules(document: Any) -> tuple[Any, list[Any]]:
+    """They stay out of the releases' keys. A column of that name is a mapping, and no list."""
+    if isinstance(document, dict) and isinstance(stated := document.get("rules"), list):
+        return {name: column for name, column in document.items() if name != "rules"}, stated
+    return document, []
+
+
+def _with_rules(settings: Settings, stated: list[Any]) -> Settings:
+    every = [*(validate(Rows, {"rules": stated}).rules or ()), *(settings.rows.rules or ())]
+    return settings.model_copy(update={"rows": settings.rows.model_copy(update={"rules": every or None})})
 
 
 def _as_it_was_paid_for(workspace: Workspace, document: Json, as_written: Json) -> Json | None:

@@ -53,6 +53,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             after=("marginals",),
             reads=("fit.steps",),
             check=inputs.check_extra,
+            version=2,
         ),
         PublicStage(
             "rows",
@@ -60,7 +61,8 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             _rows,
             writes=("rows.csv", "rows.parquet"),
             after=("fit",),
-            reads=("seed", "rows.count"),
+            reads=("seed", "rows.count", "rows.given", "rows.rules"),
+            is_always_called=True,
             check=inputs.check_extra,
             version=2,
         ),
@@ -70,11 +72,11 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             report.run,
             writes=REPORT_FILES,
             after=("schema", "marginals", "rows"),
-            reads=("seed", "data.public_test", *_WANTED),
+            reads=("seed", "data.public_test", "rows.given", *_WANTED),
             files=("data.public_test",),
             check=inputs.check_test,
             states_budget=True,
-            version=3,
+            version=4,
         ),
     ]
 

@@ -21,7 +21,7 @@ from hushtune.engine.folding import with_batch
 from hushtune.engine.forecast import whole_noise
 from hushtune.engine.jobs import Earlier, ReleaseJob, SiteJob
 from hushtune.engine.pipeline import PrivateFile
-from hushtune.pipelines.tables import binning, kinds, queries
+from hushtune.pipelines.tables import binning, kinds, queries, tails
 from hushtune.pipelines.tables.coding import encoded, ticks_of
 from hushtune.pipelines.tables.estimation import (
     TYPES_SHARE,
@@ -134,7 +134,8 @@ def central(job: ReleaseJob[Settings]) -> Arrays:
         measured = aim.one_ways(table, len(schema), 1)
     else:
         candidates, megabytes = candidates_for(settings, list(schema)), settings.marginals.model_mb
-        measured = aim.run(table, sizes_of(schema), candidates, megabytes, job.rounds)
+        unsteady = partial(tails.unsteady, list(schema.values()))
+        measured = aim.run(table, sizes_of(schema), candidates, megabytes, job.rounds, unsteady)
     return _release(measured, document, method=method)
 
 

@@ -10,7 +10,7 @@ from hushtune.pipelines.tables.coding import UNFIT, bins_of, ticks_of
 from hushtune.pipelines.tables.schema import Schema
 from hushtune.privacy.mechanisms.marginals import Clique
 
-_MOST_TRAINING_ROWS = 200_000
+_MOST_TRAINING_ROWS, _MOST_FOLDED_ROWS, _FOLDS = 200_000, 50_000, 5
 
 
 def workload_error(one: Integers, other: Integers, workload: Iterable[Clique]) -> float:
@@ -54,6 +54,17 @@ def auc(train: Sequence[Json], test: Sequence[Json], schema: Schema, target: str
     return float(np.mean([roc_auc_score(truth == c, chances.get(c, np.zeros(len(truth)))) for c in classes]))
 
 
+def own_auc(real: Sequence[Json], schema: Schema, target: str, seed: int) -> float | None:
+    """What real rows reach in place of the synthetic ones: each fifth is tested on after the other four."""
+    order = np.random.default_rng(seed).permutation(len(real))[:_MOST_FOLDED_ROWS]
+    folds = [[real[row] for row in order[number::_FOLDS]] for number in range(_FOLDS)]
+    found = [
+        auc([row for other in folds if other is not fold for row in other], fold, schema, target, seed)
+        for fold in folds
+    ]
+    return None if None in found else float(np.mean(np.array(found)))
+
+
 def _examples(rows: Sequence[Json], schema: Schema, target: str) -> tuple[Floats, Integers]:
     """Those that have a target."""
     labels = bins_of([row[target] for row in rows], schema[target])
@@ -63,5 +74,5 @@ def _examples(rows: Sequence[Json], schema: Schema, target: str) -> tuple[Floats
         if column.type == "category":
             features[:, number] = np.where((bins := bins_of(texts, column)) == UNFIT, np.nan, bins)
         else:
-            features[:, number] = np.clip(ticks_of(texts, column), column.cuts[0], column.cuts[-1])
+            features[:, number] = np.clip(ticks_of(texts, column), -1e18, 1e18)
     return features[labels != UNFIT], labels[labels != UNFIT]

@@ -5,21 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from hushtune.base.arrays import Floats, Integers
+from hushtune.base.arrays import Integers
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.base.settings import values_of
 from hushtune.engine import folding
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
-from hushtune.pipelines.tables import quality
+from hushtune.pipelines.tables import comparison, quality
 from hushtune.pipelines.tables.coding import bin_names, encoded
+from hushtune.pipelines.tables.comparison import Binned
 from hushtune.pipelines.tables.measurements import Findings, Measurement, expected_noise
 from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.tables.scaling import whole_table
 from hushtune.pipelines.tables.schema import Column, Schema, schema_from, sizes_of
 from hushtune.pipelines.tables.settings import TRUSTED, Settings
-from hushtune.pipelines.tables.summary import lost_lines
+from hushtune.pipelines.tables.summary import caution_lines, lost_lines
 from hushtune.pipelines.tables.values import text_of, unambiguous
 from hushtune.pipelines.tables.workload import workload_of
 from hushtune.privacy.boundary.statement import AMONG_SITES, statement
@@ -39,17 +40,29 @@ def run(job: PublicJob[Settings]) -> None:
     schema, test_name = schema_from(release.facts["schema"]), job.settings.data.public_test
     typed = read_parquet(job.inputs["rows.parquet"])
     rows = [{name: _as_read(value, schema[name]) for name, value in row.items()} for row in typed]
-    test = read_table(located(test_name, job.root), list(schema)) if test_name else None
-    codes, test_codes = encoded(rows, schema), encoded(test, schema) if test else None
+    # Rows that were drawn for a condition are not meant to be like the whole table.
+    given = job.settings.rows.given
+    test = read_table(located(test_name, job.root), list(schema)) if test_name and not given else None
+    codes, is_estimated = encoded(rows, schema), "schema/schema.json" in job.inputs
+    raw = (
+        {n: ([row[n] for row in rows], [row[n] for row in test], c) for n, c in schema.items()}
+        if test
+        else {}
+    )
+    bins = {name: comparison.binned(*sides) for name, sides in raw.items()}
     estimates, total = whole_table(release)
     counts = Counts(codes, sizes_of(schema))
     measured = [_compared(measurement, total, counts, list(schema)) for measurement in estimates]
-    metrics = _overview(release, len(rows), total, measured) | {"lost_columns": _lost(schema, rows)}
+    metrics = _overview(release, len(rows), total, measured) | {
+        "lost_columns": _lost(schema, rows, given or {})
+    }
     job.notes += lost_lines(metrics)
     if batches := folding.history(arrays, read_document(job.inputs["releases/marginals.json"])):
         metrics["history"] = batches
-    if test and test_codes is not None:
-        metrics |= _against_test(job.settings, schema, rows, test, codes, test_codes)
+    if test:
+        coded = _in_real_bins(bins) if is_estimated else (codes, encoded(test, schema))
+        metrics |= _against_test(job.settings, schema, rows, test, *coded) | _of_numbers(raw)
+    metrics |= {"given": given} if given else {}
     privacy = _statement(job, release)
     page = html.render(
         "hushtune.pipelines.tables",
@@ -57,12 +70,13 @@ def run(job: PublicJob[Settings]) -> None:
         privacy=privacy,
         target=job.settings.data.target,
         trusted=TRUSTED if metrics["method"] == "distaim" else None,
-        is_estimated="schema/schema.json" in job.inputs,
-        columns=_side_by_side(schema, counts, test_codes, estimates),
+        is_estimated=is_estimated,
+        columns=_beside_real(schema, bins) if test else _beside_noisy(schema, counts, estimates),
         measured=[row for row in measured if len(row["columns"]) > 1],
         rounds=release.facts.get("rounds", []),
         examples=[{name: text_of(value) for name, value in row.items()} for row in typed[:_EXAMPLES]],
         lost=lost_lines(metrics),
+        cautions=caution_lines(metrics),
     )
     figures = values_of(metrics, _FIGURES) | {"lost_columns": len(metrics["lost_columns"])}
     html.write_report(job.output, metrics, privacy, page, figures)
@@ -73,10 +87,10 @@ def _as_read(value: Any, column: Column) -> str:
     return unambiguous(text_of(value)) if column.type == "decimal" else text_of(value)
 
 
-def _lost(schema: Schema, rows: list[Json]) -> dict[str, str]:
+def _lost(schema: Schema, rows: list[Json], given: Json) -> dict[str, str]:
     """The columns whose synthetic values say next to nothing, and why."""
     lost = {}
-    for name, column in schema.items():
+    for name, column in ((name, column) for name, column in schema.items() if name not in given):
         counts = Counter(row[name] for row in rows)
         filled = len(rows) - counts.pop("", 0)
         if column.other and counts[column.other] > filled / 2:
@@ -125,7 +139,19 @@ def _against_test(
         "test_rows": len(test),
         "workload_error": quality.workload_error(codes, test_codes, workload),
         "auc": quality.auc(rows, test, schema, target, settings.seed) if target else None,
+        "real_auc": quality.own_auc(test, schema, target, settings.seed) if target else None,
     }
+
+
+def _in_real_bins(bins: dict[str, Binned]) -> tuple[Integers, Integers]:
+    return np.array([each.synthetic for each in bins.values()]), np.array(
+        [each.real for each in bins.values()]
+    )
+
+
+def _of_numbers(raw: dict[str, tuple[list[str], list[str], Column]]) -> Json:
+    found = {name: both for name, sides in raw.items() if (both := comparison.statistics(*sides))}
+    return {"numbers": found, "drifted": [name for name in found if comparison.has_drifted(found[name])]}
 
 
 def _compared(measurement: Measurement, total: float, counts: Counts, names: list[str]) -> Json:
@@ -149,30 +175,33 @@ def _statement(job: PublicJob[Settings], release: Findings) -> Json:
     return statement(excerpts, job.budget, [*(AMONG_SITES if "sites" in release.facts else ()), *limits])
 
 
-def _side_by_side(
-    schema: Schema, counts: Counts, test: Integers | None, estimates: list[Measurement]
-) -> list[Json]:
-    if test is None:
-        references = {m.clique: np.maximum(m.counts, 0) for m in estimates}
-    else:
-        references = {(number,): Counts(test, counts.sizes)[number,] for number in range(len(schema))}
+def _beside_real(schema: Schema, bins: dict[str, Binned]) -> list[Json]:
     return [
-        _bars(name, column, counts[number,], references.get((number,), np.zeros(column.size)))
+        _bars(name, schema[name], labels, *(np.bincount(codes, minlength=len(labels)) for codes in sides))
+        for name, (labels, *sides) in bins.items()
+    ]
+
+
+def _beside_noisy(schema: Schema, counts: Counts, estimates: list[Measurement]) -> list[Json]:
+    references = {m.clique: np.maximum(m.counts, 0) for m in estimates}
+    return [
+        _bars(
+            name, column, bin_names(column), counts[number,], references.get((number,), np.zeros(column.size))
+        )
         for number, (name, column) in enumerate(schema.items())
     ]
 
 
-def _bars(name: str, column: Column, synthetic: Floats, reference: Floats) -> Json:
+def _bars(name: str, column: Column, labels: list[str], synthetic: Any, reference: Any) -> Json:
     """Categories by size, and numbers in their order. A long list loses its smallest bins."""
     shares = np.array([synthetic / synthetic.sum(), reference / max(reference.sum(), 1)]).T
-    largest = np.argsort(-shares.max(axis=1), kind="stable")
+    largest = np.argsort(-shares.max(axis=1), kind="stable")[: shares.any(axis=1).sum()]
     shown = largest[:_MOST_BARS] if column.type == "category" else np.sort(largest[: 2 * _MOST_BARS])
-    labels = bin_names(column)
     bars = [(labels[number], *shares[number]) for number in shown]
     return {
         "name": name,
         "type": column.type,
         "bars": bars,
         "peak": shares.max(),
-        "hidden": column.size - len(shown),
+        "hidden": len(largest) - len(shown),
     }

@@ -95,14 +95,14 @@ class Column(Section):
     @cached_property
     def cuts(self) -> Floats:
         """Bin i holds the ticks from cuts[i] up to cuts[i + 1], less one."""
-        low, high = self._tick(self.min), self._tick(self.max)
+        low, high = self.tick_of(self.min), self.tick_of(self.max)
         # Beyond 2^53 a float has no next whole number.
         end = max(high + 1, math.nextafter(high, math.inf))
         if self.edges is not None or high < low:
-            return np.array([low, *map(self._tick, self.edges or ()), end])
+            return np.array([low, *map(self.tick_of, self.edges or ()), end])
         return np.unique(np.ceil(np.linspace(low, end, self.bins + 1)))
 
-    def _tick(self, bound: Any) -> float:
+    def tick_of(self, bound: Any) -> float:
         if self.type == "date":
             if (day := iso_date(bound) if isinstance(bound, str) else None) is None:
                 raise ValueError(f"{shown(bound)} is not a date such as 2024-12-31.")

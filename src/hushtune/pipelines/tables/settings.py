@@ -1,13 +1,15 @@
 """The keys of `params.yaml` in the tables pipeline."""
 
+import datetime
 from typing import Annotated, Any, Literal, Self
 
 from babel import Locale, UnknownLocaleError
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from hushtune.base.settings import Section, shown
 from hushtune.engine import site_settings as federated
 from hushtune.engine.settings import DataSettings
+from hushtune.pipelines.tables.values import text_of
 
 TRUSTED = (
     "distaim assumes a trusted aggregator: the coordinator sees each cohort's counts without noise. "
@@ -75,8 +77,66 @@ class Fit(Section):
     steps: int = Field(default=5000, ge=50, le=10**6)
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(f"A rule or rows.given has {shown(value)} where a single value belongs.")
+    return value
+
+
+def _wanted(wanted: Any) -> Any:
+    if isinstance(wanted, list) and wanted:
+        return list(map(_plain, wanted))
+    if not isinstance(wanted, dict):
+        return _plain(wanted)
+    if not wanted or not wanted.keys() <= {"min", "max"} or None in wanted.values():
+        raise ValueError("A range in a rule or in rows.given takes min, max or both.")
+    return {end: _plain(value) for end, value in wanted.items()}
+
+
+Condition = dict[str, Annotated[Any, AfterValidator(_wanted)]]
+"""For each column a value, a list of values, or a range. Null is a missing value."""
+
+
+class Rule(Section):
+    never: Condition | None = Field(default=None, min_length=1)
+    column: str | None = None
+    follows: list[str] | None = Field(default=None, min_length=1)
+    by: dict[Any, Any] | None = None
+    sum_of: list[str] | None = Field(default=None, min_length=1)
+
+    @field_validator("follows", mode="before")
+    @classmethod
+    def _take_one(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
+
+    @field_validator("by")
+    @classmethod
+    def _as_json(cls, by: dict[Any, Any] | None) -> dict[Any, Any] | None:
+        return by and {text_of(_plain(key)): _plain(value) for key, value in by.items()}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        keys = {key for key, value in self if value is not None}
+        if keys not in ({"never"}, {"column", "follows"}, {"column", "follows", "by"}, {"column", "sum_of"}):
+            raise ValueError(
+                "A rule is {never: ...}, {column: ..., follows: ...} or {column: ..., sum_of: ...}."
+            )
+        if self.column in self.columns[1:] or (self.by and len(self.columns) > 2):
+            raise ValueError("A column cannot follow from itself, and by goes with one column in follows.")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.never or (str(self.column), *(self.follows or self.sum_of or ())))
+
+
 class Rows(Section):
     count: int | None = Field(default=None, ge=1, le=10**7)
+    given: Condition | None = None
+    rules: list[Rule] | None = Field(default=None, max_length=1000)
+    """Once a workspace is loaded, those of the schema's file are among them."""
 
 
 class Settings(federated.SiteSettings):

@@ -27,13 +27,25 @@ def lost_lines(metrics: Json) -> list[str]:
     return [f"These synthetic columns say next to nothing: {lost}."] if lost else []
 
 
+def caution_lines(metrics: Json) -> list[str]:
+    if metrics.get("given"):
+        return ["These rows were drawn for rows.given, so they are unlike the whole table, and not tested."]
+    means = (
+        f"{name!r} ({sides['synthetic']['mean']:.4g} against {sides['real']['mean']:.4g})"
+        for name, sides in metrics.get("numbers", {}).items()
+        if name in metrics["drifted"]
+    )
+    return [f"These means are far from the test rows': {', '.join(means)}."] if metrics.get("drifted") else []
+
+
 def _findings(metrics: Json) -> list[str]:
     found = [f"{metrics['rows']:,} synthetic rows, from {metrics['marginals']} noisy marginals."]
     if metrics["expected_noise"] is None or metrics["expected_noise"] > 0.5:
         found.append("The noise is large beside the counts, so these rows say little.")
-    found += lost_lines(metrics)
+    found += lost_lines(metrics) + caution_lines(metrics)
     if "workload_error" in metrics:
         auc = "" if metrics["auc"] is None else f", AUC {metrics['auc']:.3f}"
+        auc += f" (real rows: {real:.3f})" if auc and (real := metrics.get("real_auc")) else ""
         found.append(f"Against the public test rows: workload error {metrics['workload_error']:.3f}{auc}.")
     if sites := metrics.get("federation"):
         dropped = f" Dropped out: {', '.join(sites['dropped'])}." if sites["dropped"] else ""

@@ -1,7 +1,7 @@
 """The public stages that turn noisy marginals into rows. mbi fits the model, and samples from it."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,23 +10,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from ruamel.yaml import YAML
 
-from hushtune.base.arrays import Arrays, Floats, Integers
+from hushtune.base.arrays import Arrays, Flags, Floats, Integers
+from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.formats import arrays_bytes, json_array, json_in, read_arrays
 from hushtune.engine.jobs import PublicJob
-from hushtune.pipelines.tables import pgm
+from hushtune.pipelines.tables import pgm, rules, tails
 from hushtune.pipelines.tables.coding import decoded
 from hushtune.pipelines.tables.dates import EXCEL
 from hushtune.pipelines.tables.measurements import Findings, Measurement
+from hushtune.pipelines.tables.model import Model, spread
 from hushtune.pipelines.tables.pgm import mbi
 from hushtune.pipelines.tables.scaling import whole_table
-from hushtune.pipelines.tables.schema import Column, schema_from, sizes_of
-from hushtune.pipelines.tables.settings import Settings
+from hushtune.pipelines.tables.schema import Column, Schema, schema_from, sizes_of
+from hushtune.pipelines.tables.settings import Condition, Rule, Settings
 from hushtune.pipelines.tables.values import text_of
 from hushtune.privacy.mechanisms.marginals import Clique
 from hushtune.readers.layouts.exports import csv_text
 
 _MOST_ROWS = 10**7
+# A logarithm whose exponential is 0. Minus infinity would give NaN where it is subtracted.
+_NEVER = -1e4
+_LEAST_DRAW, _MOST_DRAWS = 20_000, 50
 _ARROW = {"integer": pa.int64(), "decimal": pa.float64(), "date": pa.date32()}
 
 
@@ -37,7 +42,7 @@ def fit(job: PublicJob[Settings]) -> None:
 
 
 def fitted(release: Findings, steps: int) -> Arrays:
-    sizes = sizes_of(schema_from(release.facts["schema"]))
+    sizes = sizes_of(schema := schema_from(release.facts["schema"]))
     estimates, total = whole_table(release)
     measured = list(map(_linear, estimates))
     model = mbi.estimation.MirrorDescent().estimate(pgm.domain_of(sizes), measured, total, iters=steps)
@@ -45,8 +50,16 @@ def fitted(release: Findings, steps: int) -> Arrays:
     tables: dict[Clique, Floats] = {(column,): np.zeros(size) for column, size in enumerate(sizes)}
     tables |= {clique: np.asarray(model.potentials[clique].values) for clique in model.cliques}
     cliques = pgm.maximal(tables)
+    for number, column in enumerate(schema.values()):
+        if counts := tails.one_way(estimates, number, sizes):
+            _rule_out(tables, cliques, number, tails.empty_bins(column, counts))
     about = {"schema": release.facts["schema"], "rows": total, "cliques": cliques}
     return {"about": json_array(about), **{str(number): tables[c] for number, c in enumerate(cliques)}}
+
+
+def _rule_out(tables: dict[Clique, Floats], cliques: Sequence[Clique], column: int, bins: Flags) -> None:
+    clique = next(clique for clique in cliques if column in clique)
+    tables[clique] = tables[clique] + spread(np.where(bins, _NEVER, 0), (column,), clique)
 
 
 def _linear(measurement: Measurement) -> mbi.LinearMeasurement:
@@ -62,7 +75,10 @@ def _linear(measurement: Measurement) -> mbi.LinearMeasurement:
 def rows(job: PublicJob[Settings]) -> None:
     model = read_arrays(job.inputs["model.safetensors"])
     schema = schema_from(json_in(model["about"])["schema"])
-    columns = sampled(model, job.settings.rows.count, job.settings.seed)
+    wanted = job.settings.rows
+    rules.check(wanted.rules or (), wanted.given or {}, schema)
+    job.notes += rules.unknown_values(wanted.rules or (), schema)
+    columns = sampled(model, wanted.count, job.settings.seed, wanted.rules or (), wanted.given)
     pq.write_table(
         pa.table({n: _typed(columns[n], c) for n, c in schema.items()}), job.output / "rows.parquet"
     )
@@ -72,25 +88,71 @@ def rows(job: PublicJob[Settings]) -> None:
     (job.output / "rows.csv").write_bytes((text[1:] if text[1:].isascii() else text).encode())
 
 
-def sampled(model: Arrays, count: int | None, seed: int) -> dict[str, list[Any]]:
-    """By column. Without `count`, as many rows as the noisy counts say that there are."""
-    about, rng = json_in(model["about"]), np.random.default_rng(seed)
-    schema = schema_from(about["schema"])
-    domain, cliques = pgm.domain_of(sizes_of(schema)), list(map(tuple, about["cliques"]))
-    factors = {
-        c: mbi.Factor(domain.project(c), pgm.jax.numpy.asarray(model[str(n)])) for n, c in enumerate(cliques)
-    }
-    potentials = mbi.CliqueVector(domain, cliques, factors)
+def sampled(
+    model: Arrays, count: int | None, seed: int, kept: Sequence[Rule] = (), given: Condition | None = None
+) -> rules.Columns:
+    """Without `count`, as many rows as the noisy counts say that there are in all."""
+    about = json_in(model["about"])
+    schema, count = schema_from(about["schema"]), count or min(round(about["rows"]), _MOST_ROWS)
+    tables = {tuple(clique): model[str(number)] for number, clique in enumerate(about["cliques"])}
+    draw = _sampler(_conditioned(tables, schema, given or {}), schema, rng := np.random.default_rng(seed))
+    with _seeded(seed):
+        return _keeping_to(kept, given or {}, draw, schema, count, rng) if kept or given else draw(count)
+
+
+def _conditioned(tables: dict[Clique, Floats], schema: Schema, given: Condition) -> dict[Clique, Floats]:
+    before, tables = Model(sizes_of(schema), tables), dict(tables)
+    for name, wanted in given.items():
+        number, allowed = list(schema).index(name), rules.allowed_bins(schema[name], wanted)
+        if before.marginal((number,))[allowed].sum() < 1e-12:
+            raise BadInput(f"The model has no rows whose {name!r} is as rows.given asks.")
+        _rule_out(tables, list(tables), number, ~allowed)
+    return tables
+
+
+def _sampler(
+    tables: dict[Clique, Floats], schema: Schema, rng: np.random.Generator
+) -> Callable[[int], rules.Columns]:
+    domain = pgm.domain_of(sizes_of(schema))
+    factors = {c: mbi.Factor(domain.project(c), pgm.jax.numpy.asarray(table)) for c, table in tables.items()}
+    potentials = mbi.CliqueVector(domain, list(tables), factors)
     # Sampling works the marginals out for itself.
     field = mbi.MarkovRandomField(potentials=potentials, marginals=mbi.CliqueVector.zeros(domain, ()))
-    with _seeded(seed):
-        codes: dict[int, Integers] = field.synthetic_data(
-            count or min(round(about["rows"]), _MOST_ROWS)
-        ).to_dict()
-    return {
-        name: decoded(np.asarray(codes[number], np.int64), column, rng)
-        for number, (name, column) in enumerate(schema.items())
-    }
+
+    def draw(count: int) -> rules.Columns:
+        codes: dict[int, Integers] = field.synthetic_data(count).to_dict()
+        return {
+            name: decoded(np.asarray(codes[number], np.int64), column, rng)
+            for number, (name, column) in enumerate(schema.items())
+        }
+
+    return draw
+
+
+def _keeping_to(
+    kept: Sequence[Rule],
+    given: Condition,
+    draw: Callable[[int], rules.Columns],
+    schema: Schema,
+    count: int,
+    rng: np.random.Generator,
+) -> rules.Columns:
+    """A row that breaks a rule is drawn again, which gives the model's law among the rows that keep them."""
+    follower, found = rules.Follower(kept, schema), {name: list[Any]() for name in schema}
+    lacking = count
+    for _ in range(_MOST_DRAWS):
+        drawn = follower.filled(rules.with_given_values(draw(max(count, _LEAST_DRAW)), given, schema))
+        is_sound = rules.meeting(drawn, given)
+        for forbidden in filter(None, (rule.never for rule in kept)):
+            is_sound &= ~rules.meeting(drawn, forbidden)
+        if not is_sound.any():
+            break
+        taken = rng.permutation(np.flatnonzero(is_sound))[:lacking].tolist()
+        for name, values in drawn.items():
+            found[name] += [values[row] for row in taken]
+        if not (lacking := lacking - len(taken)):
+            return found
+    raise BadInput("Almost none of the model's rows keeps to the rules and to rows.given. Loosen them.")
 
 
 @contextmanager
@@ -107,9 +169,10 @@ def _seeded(seed: int) -> Iterator[None]:
 def _typed(values: list[Any], column: Column) -> Any:
     if column.type != "category":
         return pa.array(values, _ARROW[column.type])
-    kinds = {type(label) for label in column.labels}
-    if kinds in ({bool}, {int}, {float}, {int, float}):
-        return pa.array(values, pa.array(column.labels).type)
+    # A rule may give a value that the column does not list.
+    labels = [*column.labels, *set(values) - {None}]
+    if set(map(type, labels)) in ({bool}, {int}, {float}, {int, float}):
+        return pa.array(values, pa.array(labels).type)
     return pa.array([None if value is None else text_of(value) for value in values], pa.string())
 
 

@@ -43,6 +43,8 @@ fit:
 
 rows:
   count: null                               # null is as many as the noisy counts show
+  given: null                               # such as {ward: surgery, age: {min: 65}}
+  rules: null                               # such as [{never: {sex: male, pregnant: true}}]
 
 compute:
   ray: null                                 # auto, HOST:PORT or ray://HOST:PORT

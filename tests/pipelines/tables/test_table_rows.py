@@ -1,0 +1,166 @@
+"""What the synthetic rows keep: tails, rules and conditions, and no value that the noise made up."""
+
+import datetime
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import spent
+from ruamel.yaml import YAML
+from table_helpers import SCHEMA, allowance, stays, write_csv
+
+from hushtune.base.errors import BadInput
+from hushtune.base.formats import read_parquet
+from hushtune.base.settings import validate
+from hushtune.pipelines.tables import comparison, private, rules, synthesis, tails
+from hushtune.pipelines.tables.coding import bins_of, decoded
+from hushtune.pipelines.tables.measurements import Findings, Measurement
+from hushtune.pipelines.tables.schema import Column, schema_from
+from hushtune.pipelines.tables.settings import Rows
+
+
+def gains(rng, count=30_000):
+    """Mostly 0, with a spike, and with half of the sum in 150 rows."""
+    return rng.permutation(
+        [*[0] * (count - 2150), *rng.integers(1000, 9000, 1500), *[7688] * 500, *[99_999] * 150]
+    )
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_estimate_keeps_a_thin_tail_and_a_spike_and_makes_up_neither(seed, sign):
+    rng = np.random.default_rng(seed)
+    amounts, ages = sign * gains(rng), rng.integers(18, 90, 30_000)
+    rows = [{"gain": str(gain), "age": str(age)} for gain, age in zip(amounts, ages, strict=True)]
+    schema = private.estimated(rows, ["gain", "age"], 16, allowance(9, seed, 5e-7))
+    again = np.array(decoded(bins_of([row["gain"] for row in rows], schema["gain"]), schema["gain"], rng))
+    assert again.mean() == pytest.approx(amounts.mean(), rel=0.1) and (again == sign * 7688).sum() >= 500
+    assert 16 <= schema["age"].min < schema["age"].max < 100 and not schema["age"].missing
+
+
+def test_only_a_mean_that_far_bins_sway_is_counted_again():
+    columns = [Column(type="integer", min=0, max=top, edges=[10, 20]) for top in (10**5, 30)]
+    counts = [Measurement((n,), np.array([9000.0, 9000, 50]), 30) for n in range(2)]
+    assert tails.unsteady(columns, counts) == [0]
+
+
+def model_of(document, *measured):
+    return synthesis.fitted(Findings(list(measured), {"schema": document}), 300)
+
+
+def test_noise_fills_no_bin_for_missing_other_or_far_values():
+    document = {
+        "gain": {"type": "integer", "min": 0, "max": 10**6, "edges": [100, 1000], "missing": True},
+        "ward": {"type": "category", "values": ["east"], "other": "else", "missing": True},
+    }
+    counts = np.array([3000.0, 2000, 15, 25]), np.array([4900.0, 25, 100])
+    drawn = synthesis.sampled(
+        model_of(document, *(Measurement((n,), counts[n], 10) for n in (0, 1))), 5000, 0
+    )
+    assert None not in drawn["gain"] and max(drawn["gain"]) < 1000
+    assert "else" not in drawn["ward"] and 70 < drawn["ward"].count(None) < 130
+
+
+@pytest.fixture(scope="module")
+def model():
+    """Noise has blurred a grade that follows from the school, and nothing else is related."""
+    document = {
+        "school": {"type": "category", "values": ["none", "some"]},
+        "grade": {"type": "category", "values": [1, 2]},
+        "age": {"type": "integer", "min": 0, "max": 99, "bins": 2},
+        "total": {"type": "decimal", "min": 0, "max": 200, "bins": 1},
+        "day": {"type": "date", "min": "2024-01-01", "max": "2024-12-31", "bins": 2},
+    }
+    return model_of(document, Measurement((0, 1), np.array([450.0, 50, 50, 450]), 1))
+
+
+def rows_of(model, **settings):
+    wanted = validate(Rows, settings)
+    columns = synthesis.sampled(model, 2000, 0, wanted.rules or (), wanted.given)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def test_every_row_keeps_the_rules(model):
+    stated = [
+        {"never": {"age": {"max": 17}, "school": ["Some"]}},
+        {"column": "grade", "follows": "school"},
+        {"column": "total", "sum_of": ["age", "grade"]},
+    ]
+    rows = rows_of(model, rules=stated)
+    assert len(rows) == 2000 and all(row["total"] == row["age"] + row["grade"] for row in rows)
+    assert {(row["school"], row["grade"]) for row in rows} == {("none", 1), ("some", 2)}
+    assert [min(r["age"] for r in rows if r["school"] == school) for school in ("none", "some")] == [0, 18]
+    turned = rows_of(model, rules=[{"column": "school", "follows": ["grade"], "by": {1: "some", 2: "none"}}])
+    assert {(row["school"], row["grade"]) for row in turned} == {("none", 2), ("some", 1)}
+
+
+def test_given_some_columns_the_others_follow_the_model(model):
+    rows = rows_of(model, given={"school": "some", "age": 71, "day": {"min": datetime.date(2024, 12, 1)}})
+    assert {(row["school"], row["age"], row["day"].month) for row in rows} == {("some", 71, 12)}
+    assert Counter(row["grade"] for row in rows)[2] / 2000 == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"given": {"school": "much"}}, "no rows whose 'school'"),
+        ({"given": {"age": 500}}, "no rows whose 'age'"),
+        ({"given": {"grade": 1}, "rules": [{"never": {"grade": 1}}]}, "Almost none"),
+        ({"rules": [{"column": "age"}]}, "A rule is"),
+        ({"rules": [{"column": "age", "follows": "age"}]}, "from itself"),
+        ({"rules": [{"never": {"age": {"least": 3}}}]}, "min, max or both"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused(model, settings, message):
+    with pytest.raises(BadInput, match=message):
+        rows_of(model, **settings)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ({"never": {"agee": 3}}, "Did you mean 'age'"),
+        ({"never": {"age": "old"}}, "cannot be compared"),
+        ({"never": {"ward": {"min": 2}}}, "cannot be compared"),
+        ({"column": "age", "sum_of": ["ward"]}, "must hold numbers"),
+    ],
+)
+def test_a_rule_must_fit_the_columns(rule, message):
+    with pytest.raises(BadInput, match=message):
+        rules.check(validate(Rows, {"rules": [rule]}).rules, {}, schema_from(SCHEMA))
+
+
+def test_rules_in_the_schemas_file_are_free_and_dvc_sees_them(table, command):
+    def save(*stated):
+        YAML().dump(SCHEMA | {"rules": list(stated)}, table.root / "schema.yaml")
+
+    save({"never": {"ward": "north"}})
+    table.set({"data.schema": "schema.yaml", "marginals.method": "independent"})
+    assert "no value of 'ward'" in command("run", "--spend", status=2) and spent() == 0
+    save()
+    command("approve")
+    table.sh("dvc", "repro")
+    save({"never": {"ward": "east", "ill": "yes"}})
+    table.sh("dvc", "repro")
+    pairs = {(row["ward"], row["ill"]) for row in read_parquet(table.root / "out/rows.parquet")}
+    assert ("east", "no") in pairs and ("east", "yes") not in pairs and spent() == 2
+    assert "rows.given" in command("run", "--set", "rows.given={coin: 1}") and spent() == 2
+
+
+def test_the_report_shows_a_tail_that_the_bounds_cut_off(table, command):
+    test = [row | {"age": "9000" if number < 9 else row["age"]} for number, row in enumerate(stays(500, 9))]
+    write_csv(table.root / "data/test.csv", [row | {"age": str(int(row["age"]) + 30)} for row in test])
+    table.set({"data.public_test": "data/test.csv", "marginals.method": "independent"})
+    printed = command("run", "--spend", "--allow", "public-input", "--reason", "made up")
+    metrics = table.json("out/metrics.json")
+    assert "far from the test rows': 'age'" in printed and metrics["numbers"]["age"]["real"]["max"] == 9030
+    assert (
+        metrics["real_auc"] > 0.75 > metrics["auc"] and "9030" in (table.root / "out/report.html").read_text()
+    )
+
+
+def test_real_values_settle_the_bins_of_a_comparison():
+    numbers = comparison.binned(["1", "2", ""], ["1", "500"], Column(type="integer", min=0, max=9, bins=1))
+    assert numbers.labels[numbers.synthetic[-1]] == comparison.MISSING and numbers.labels[-2].endswith("500")
+    words = comparison.binned(["a"], ["A", "rare", "?"], Column(type="category", values=["a"]))
+    assert [words.labels[code] for code in words.real] == ["a", "rare", comparison.MISSING]
