@@ -17,11 +17,16 @@ from statistics import median
 import hushtune
 from hushtune.base.formats import jsonl_lines
 from hushtune.engine import restricted
+from hushtune.engine.settings import Embed
 from hushtune.engine.workspace import Workspace
+from hushtune.models import hub
+from hushtune.models.embedding import Embedder
 from hushtune.pipelines.datastore import scoring
+from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.encoding import language_of
+from hushtune.pipelines.datastore.passages import Passage, Passages
 from hushtune.pipelines.datastore.search import Searcher
-from hushtune.pipelines.datastore.settings import Index
+from hushtune.pipelines.datastore.settings import Context, Index
 from hushtune.pipelines.datastore.store import Store, opened
 from hushtune.pipelines.datastore.tuning import mix_of
 from hushtune.readers.rows import read_rows
@@ -34,6 +39,25 @@ SETTINGS = {
     "data.validation": "private/validation.jsonl",
     "data.public_test": "private/test.jsonl",
 }
+
+
+class NoPassages(Passages):
+    def best(self, query: str) -> None:
+        return None
+
+
+class DensePassages(Passages):
+    """The same passages, by the cosine of the default embedder."""
+
+    def __init__(self, store: Store, entries: list[Entry], words: int) -> None:
+        super().__init__(store, entries, words)
+        self._all = [Passage(entry, store.text_of(entry)[span]) for entry, span in self._places]
+        self._embedder = Embedder(hub.fetch(Embed().model, Path()), Embed().max_tokens)
+        self._vectors = self._embedder.embed([""] * len(self._all), [each.text for each in self._all])
+
+    def best(self, query: str) -> Passage | None:
+        likeness = self._vectors @ self._embedder.embed([""], [query])[0]
+        return self._all[likeness.argmax()] if super().best(query) else None
 
 
 class Study:
@@ -116,6 +140,18 @@ class Study:
         count = sum(map(len, texts))
         print(f"tokens a second: {count / bare:.0f} bare, {count / mixed:.0f} with kNN: {bare / mixed:.2f}")
 
+    def dense(self) -> None:
+        """Retrieval in context, by BM25 and by embeddings. It needs no keys, so it may run by itself."""
+        self.write("stored", self.stored)
+        hushtune.run(self.root, overrides=SETTINGS, until="train")
+        with self.store() as store:
+            language, rule = language_of(store, self.workspace.settings, self.root), Context()
+            texts = [language.tokens(text) for text in self.test]
+            for kind in (NoPassages, Passages, DensePassages):
+                passages = kind(store, store.stored(), rule.words)
+                logs = (scoring.in_context(language, tokens, passages, rule.stride) for tokens in texts)
+                print(f"{kind.__name__}: perplexity {scoring.perplexity(logs):.2f}", flush=True)
+
     def optout(self) -> None:
         """Stored documents are scored before and after their removal. It changes the store, so it is last."""
         leaving = self.stored[: len(self.validation)]
@@ -133,7 +169,7 @@ def _timed(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    parts = ["build", "report", "exact", "speed", "optout"]
+    parts = ["build", "report", "exact", "speed", "dense", "optout"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("corpus", choices=CORPORA)

@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from hushtune.engine.preview import Plan
     from hushtune.engine.stage import StageResult
     from hushtune.operations.forgetting import Erasure
-    from hushtune.pipelines.datastore.api import add_documents, ask, list_documents, remove_documents
+    from hushtune.pipelines.datastore.api import add_documents, list_documents, remove_documents
+    from hushtune.pipelines.datastore.asking import Datastore, ask, load_datastore
     from hushtune.pipelines.datastore.results import Answer, Change, Credit, Listed
     from hushtune.pipelines.federate.api import Predictions, predict
     from hushtune.pipelines.preferences.api import load_reward
@@ -48,6 +49,7 @@ __all__ = [
     "Budget",
     "Change",
     "Credit",
+    "Datastore",
     "Erasure",
     "Forecast",
     "HushtuneError",
@@ -69,6 +71,7 @@ __all__ = [
     "highlights",
     "init",
     "list_documents",
+    "load_datastore",
     "load_reward",
     "open_budget",
     "plan",
@@ -88,6 +91,7 @@ _HOMES = (
     "api",
     "pipelines.preferences.api",
     "pipelines.datastore.api",
+    "pipelines.datastore.asking",
     "pipelines.datastore.results",
     "pipelines.federate.api",
 )

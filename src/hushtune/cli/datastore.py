@@ -1,12 +1,16 @@
 """The subcommands of `hushtune datastore`."""
 
+import json
 import textwrap
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from click import argument, option
 
 import hushtune
-from hushtune.base.terminal import table
+from hushtune.base.errors import BadInput
+from hushtune.base.terminal import say, table
 from hushtune.cli.options import ENCODING, JSON, SET, commands, show
 
 
@@ -16,7 +20,8 @@ def datastore() -> None:
 
 
 @datastore.command()
-@argument("prompt", metavar="TEXT")
+@argument("prompt", metavar="[TEXT]", required=False)
+@option("--file", metavar="FILE", help="Ask each of its prompts, in place of TEXT.")
 @SET
 @JSON
 @option("--method", default="knn", help="knn, context, or none: the model alone.")
@@ -24,20 +29,50 @@ def datastore() -> None:
 @option("--temperature", default=0.0, help="0 takes the likeliest token.")
 @option("--label", multiple=True, metavar="NAME[=WORD,...]", help="Classify among these; repeatable.")
 @option("--neutral", help="The prompt's fixed part, to even out the labels.")
-def ask(prompt: str, label: list[str], as_json: bool, **options: Any) -> None:
+def ask(
+    prompt: str | None,
+    file: str | None,
+    label: list[str],
+    as_json: bool,
+    method: str,
+    overrides: dict[str, Any],
+    **options: Any,
+) -> None:
     """Go on with a text, or classify it, and name the documents behind the output."""
+    if (prompt is None) == (file is None):
+        raise BadInput("Give either a text or --file.")
     parts = (text.partition("=") for text in label)
-    answer = hushtune.ask(
-        prompt, labels={name: words.split(",") if eq else [] for name, eq, words in parts}, **options
-    )
+    options["labels"] = {name: words.split(",") if eq else [] for name, eq, words in parts}
+    store = hushtune.load_datastore(method=method, overrides=overrides)
+    if prompt is not None:
+        answer = store.ask(prompt, **options)
+        show(answer, [*_answered(prompt, answer), answer.notice], as_json)
+        return
+    for text in _prompts_in(str(file)):
+        answer = store.ask(text, **options)
+        if as_json:
+            print(json.dumps({"prompt": text, **asdict(answer)}), flush=True)
+        else:
+            say(*[text] * bool(label), *_answered(text, answer))
+    if not as_json:
+        say(answer.notice)
+
+
+def _prompts_in(file: str) -> list[str]:
+    """All of them, so that a fault in the last shows before the first is asked."""
+    from hushtune.readers.layouts.prompts import each_prompt
+    from hushtune.readers.sources import located
+
+    if not (prompts := list(each_prompt(located(file, Path()), None))):
+        raise BadInput(f"{file} holds no prompts.")
+    return prompts
+
+
+def _answered(prompt: str, answer: "hushtune.Answer") -> list[str]:
     ranked = sorted(answer.labels.items(), key=lambda item: -item[1])
     output = table([(name, f"{chance:.1%}") for name, chance in ranked]) or (prompt + answer.text).split("\n")
     credits = [line for credit in answer.credits for line in _credited(credit)]
-    show(
-        answer,
-        [*output, "", *(credits or ["No stored document is behind this.", ""]), answer.notice],
-        as_json,
-    )
+    return [*output, "", *(credits or ["No stored document is behind this.", ""])]
 
 
 @datastore.command()

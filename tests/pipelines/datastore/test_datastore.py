@@ -249,3 +249,25 @@ def test_dvc_and_params_restate_the_pipeline(built):
 def test_the_sample_is_what_its_script_writes():
     for name, text in runpy.run_path(ROOT / "data/make_sample_documents.py")["files"]().items():
         assert (ROOT / "data" / name).read_text() == text
+
+
+@pytest.mark.parametrize("method", ["knn", "context"])
+def test_a_loaded_store_loads_once_and_again_after_a_removal(built, monkeypatch, method):
+    from hushtune.pipelines.datastore import answers
+
+    loads, language_of = [], answers.language_of
+    monkeypatch.setattr(answers, "language_of", lambda *given: loads.append(1) or language_of(*given))
+    store = hushtune.load_datastore(method=method)
+    first, _, again = (store.ask(text, max_tokens=6) for text in (QUESTION, "The ferry", QUESTION))
+    assert first == again and first.credits[0].id == "secret" and len(loads) == 1
+    built.sh("hushtune", "datastore", "remove", "secret")
+    assert "Zxqvplume" not in str(store.ask(QUESTION, max_tokens=6)) and len(loads) == 2
+
+
+def test_a_file_of_prompts_gets_a_line_of_json_each(built, command):
+    (built.root / "prompts.txt").write_bytes(f"\ufeff{QUESTION}\r\n\r\nThe ferry\r\n{QUESTION}\r\n".encode())
+    asking = "datastore", "ask", "--max-tokens", 6, "--file", "prompts.txt"
+    rows = list(map(json.loads, command(*asking, "--json").splitlines()))
+    assert [row["prompt"] for row in rows] == [QUESTION, "The ferry", QUESTION] and rows[0] == rows[2]
+    assert rows[0]["text"].startswith(" Zxqvplume") and command(*asking).count(NOTICE) == 1
+    assert "either a text or --file" in command(*asking, "Hello", status=2)

@@ -1,7 +1,7 @@
 """Generating and classifying through the store, with credit to the documents behind the output."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -121,13 +121,17 @@ class Reader:
         return [_credit(self.language, self.knn[0], n, owed[n]) for n in shown if any(owed[n].values())]
 
 
-def reader_for(store: Store, settings: Settings, root: Path, method: str, prompt: str) -> Reader:
+Readers = Callable[[str], Reader]
+"""From a prompt to its reader."""
+
+
+def readers_of(store: Store, settings: Settings, root: Path, method: str) -> Readers:
     language = language_of(store, settings, root)
-    if method == "knn":
-        return Reader(language, knn=(Searcher(store, store.stored(), settings.index), mix_of(store)))
     if method == "context":
-        return Reader(language, passage=Passages(store, store.stored(), settings.context.words).best(prompt))
-    return Reader(language)
+        passages = Passages(store, store.stored(), settings.context.words)
+        return lambda prompt: Reader(language, passage=passages.best(prompt))
+    knn = (Searcher(store, store.stored(), settings.index), mix_of(store)) if method == "knn" else None
+    return lambda prompt: Reader(language, knn)
 
 
 def _credit(language: Language, searcher: Searcher, number: int, owed: Debts) -> Credit:
