@@ -49,12 +49,12 @@ def cost(root: Path, *arguments: str) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
 
 
-def workspace(folder: Path, pipeline: str, write: Callable[[Path], object]) -> Path:
+def workspace(folder: Path, pipeline: str, write: Callable[[Path], object], unit: str = "record") -> Path:
     os.environ["HUSHTUNE_HOME"] = str(folder / "vault")
     root = hushtune.init(folder / "workspace", pipeline=pipeline)
     (root / "private").mkdir()
     write(root / "private/file")
-    hushtune.open_budget("study", epsilon=8, delta=1e-5, unit="record")
+    hushtune.open_budget("study", epsilon=8, delta=1e-5, unit=unit)
     return root
 
 
@@ -133,23 +133,29 @@ def pairs(data: Path, work: Path) -> None:
     cached(work, "preferences", (200, 160_000), write, QUICK)
 
 
-def memory(data: Path, work: Path, count: int = 160_800) -> None:
-    """The paper's number of pairs, all different. The embedder has one thin layer and reads 16 tokens,
-    which saves hours and leaves the features their size."""
-    real = read_pairs(data / "preferences/hh_helpful.jsonl.gz")
-    numbered = zip(range(count), itertools.cycle(real))
+def memory(data: Path, work: Path) -> None:
+    """The paper's number of pairs, all different."""
+    numbered = zip(range(160_800), itertools.cycle(read_pairs(data / "preferences/hh_helpful.jsonl.gz")))
     distinct = ({field: f"{text} ({n})" for field, text in pair.items()} for n, pair in numbered)
-    root = workspace(work / f"memory {count}", "preferences", lambda path: write_jsonl(path, distinct))
-    # In another process: a child's peak starts at its parent's size.
-    subprocess.run([sys.executable, "-c", ONE_THIN_LAYER, Embed().model, root / "embedder"], check=True)
-    settings = [*OURS, "embed.model=embedder", "embed.max_tokens=16"]
-    for command in (["check", "private/file"], ["run", "--spend", "--until", "reward", *flags(settings)]):
-        print(f"{command[0]} on {count:,}:", "{:.0f} s, {:.2f} GB".format(*cost(root, *command)), flush=True)
+    root = workspace(work / "memory", "preferences", lambda path: write_jsonl(path, distinct))
+    print("check:", "{:.0f} s, {:.2f} GB".format(*cost(root, "check", "private/file")), flush=True)
+    embed_thinly(root, OURS)
 
 
 def tenfold(data: Path, work: Path) -> None:
-    """It takes over an hour, and 30 GB of disk."""
-    memory(data, work, 1_608_000)
+    """Each pair has its own user. The texts recur, which saves two hours of embedding."""
+    real = read_pairs(data / "preferences/hh_helpful.jsonl.gz")[:200]
+    votes = (pair | {"user_id": n} for n, pair in zip(range(1_608_000), itertools.cycle(real)))
+    root = workspace(work / "tenfold", "preferences", lambda path: write_jsonl(path, votes), "user")
+    embed_thinly(root, [*OURS, "privacy.unit=user", "data.rater_column=null"])
+
+
+def embed_thinly(root: Path, settings: list[str]) -> None:
+    """The embedder has one thin layer and reads 16 tokens, which leaves the features their size."""
+    # In another process: a child's peak starts at its parent's size.
+    subprocess.run([sys.executable, "-c", ONE_THIN_LAYER, Embed().model, root / "embedder"], check=True)
+    thin = flags([*settings, "embed.model=embedder", "embed.max_tokens=16"])
+    print("{:.0f} s, {:.2f} GB".format(*cost(root, "run", "--spend", "--until", "reward", *thin)), flush=True)
 
 
 def rows(data: Path, work: Path) -> None:

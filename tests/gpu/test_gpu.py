@@ -46,7 +46,13 @@ def changes_for(models):
         "preferences": preferences,
         "text": {"embed.model": embedder, "generators": [generator], "votes.rounds": 1},
         "datastore": {"lm.model": tuned},
-        "federate": {"model.name": backbone, "privacy.epsilon": 2, **steps}
+        "federate-heads": {
+            "heads.encoder": backbone,
+            "heads.max_tokens": 64,
+            "heads.rounds": 4,
+            "privacy.epsilon": 2,
+        },
+        "federate": {"recipe": "full", "model.name": backbone, "privacy.epsilon": 2, **steps}
         | {"model.max_output": 8, "model.beams": 1, "privacy.sampling_rate": 0.03},
     }
 
@@ -60,19 +66,20 @@ def peak():
     return most
 
 
-@pytest.mark.parametrize("pipeline", ["preferences", "text", "datastore", "federate"])
-def test_every_stage_runs(models, pipeline, tmp_path, monkeypatch):
+@pytest.mark.parametrize("case", ["preferences", "text", "datastore", "federate", "federate-heads"])
+def test_every_stage_runs(models, case, tmp_path, monkeypatch):
+    pipeline = case.partition("-")[0]
     site = Site(hushtune.init(tmp_path / "workspace", pipeline=pipeline), tmp_path / "vault").enter(
         monkeypatch
     )
-    site.set(changes_for(models)[pipeline])
+    site.set(changes_for(models)[case])
     if pipeline != "datastore":
         hushtune.open_budget(f"sample-{pipeline}", epsilon=8, delta=1e-5)
     times = [time.monotonic()]
 
     def report(result):
         times.append(time.monotonic())
-        print(f"\n{pipeline:<12}{result.stage:<14}{times[-1] - times[-2]:6.1f} s {peak():6.1f} GB", end="")
+        print(f"\n{case:<16}{result.stage:<14}{times[-1] - times[-2]:6.1f} s {peak():6.1f} GB", end="")
 
     results = hushtune.run(on_stage=report)
     assert results[-1].stage == "report" and not results[-1].cached and list(site.root.rglob("report.html"))

@@ -4,6 +4,7 @@ No message quotes a server's answer, since some repeat the key that they refuse.
 """
 
 import os
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from hushtune.base.files import Json
 from hushtune.models.dialects import THINKING_TOKENS, Dialect
 from hushtune.models.replies import THINKING_END, THINKING_START, without_thinking
 
+_SECRET = re.compile("key|token|secret|passw|auth|sig", re.IGNORECASE)
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -141,6 +143,8 @@ class Endpoint:
     def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R]]:
         """In the order that they finish. After an error, what was under way is still handed over."""
         failure: BaseException | None = None
+        # A caller may have left the last one unfinished.
+        self._stopped.clear()
         with ThreadPoolExecutor(context.current().requests) as pool:
             futures = {pool.submit(self._unless_stopped, function, item): item for item in items}
             try:
@@ -250,7 +254,7 @@ def check_server(role: Role, backend: str, url: str | None, model: str | None) -
         if (
             parts.username
             or parts.password
-            or any("key" in name.lower() for name, _ in parse_qsl(parts.query))
+            or any(_SECRET.search(name) for name, _ in parse_qsl(parts.query))
         ):
             raise ValueError(f"{section}.url would put a password in dvc.lock. Use {role.key_variable}.")
 

@@ -110,7 +110,9 @@ def test_a_user_moves_a_sum_by_no_more_than_its_sensitivity(budgeted, folder, na
         rows[1] | {"user": "new", "text": "\u200b", "start": 0}
     ]
     clients = [
-        private.Client(SiteJob(settings, some, {"heads.encoder": folder}, name))
+        private.Client(
+            SiteJob(settings, some, {"heads.encoder": folder}, name, budgeted.vault / "checkpoints")
+        )
         for some in (rows[:6], added + rows[:6])
     ]
     centre = np.zeros(384)
@@ -164,3 +166,20 @@ def test_heads_need_a_budget(budgeted, command):
     assert "is for a budget" in command(
         "run", "--set", "recipe=heads", "--set", "privacy.epsilon=none", status=2
     )
+
+
+def test_an_encoder_of_another_make_answers_and_an_added_token_stops_nothing(folder, tmp_path):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    config = transformers.DistilBertConfig(
+        dim=16, n_layers=2, n_heads=2, hidden_dim=8, max_position_embeddings=40
+    )
+    tokenizer.add_tokens(["zzqx"])
+    tokenizer.save_pretrained(tmp_path)
+    transformers.DistilBertModel(config).save_pretrained(tmp_path)
+    task = tasks.Answer(tmp_path, 32)
+    (options,) = task.options([{"text": "A zzqx came.", "question": "Who?"}])
+    assert options.features.shape[1] == task.start(np.zeros(task.try_out())).shape[1]
+    with pytest.raises(hushtune.BadInput, match="cannot do this task"):
+        tasks.Classify(tmp_path, 64, ["a", "b"]).try_out()

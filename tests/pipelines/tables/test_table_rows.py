@@ -164,3 +164,26 @@ def test_real_values_settle_the_bins_of_a_comparison():
     assert numbers.labels[numbers.synthetic[-1]] == comparison.MISSING and numbers.labels[-2].endswith("500")
     words = comparison.binned(["a"], ["A", "rare", "?"], Column(type="category", values=["a"]))
     assert [words.labels[code] for code in words.real] == ["a", "rare", comparison.MISSING]
+
+
+def test_a_rule_waits_for_the_rules_that_it_reads(model):
+    stated = [{"column": "total", "sum_of": ["age", "grade"]}, {"column": "grade", "follows": "school"}]
+    assert all(row["total"] == row["age"] + row["grade"] for row in rows_of(model, rules=stated))
+    for more, message in (
+        ({"column": "school", "follows": "total"}, "from itself"),
+        (stated[1], "Two rules"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            rows_of(model, rules=[*stated, more])
+
+
+def test_a_condition_may_be_far_narrower_than_a_bin_and_keeps_codes_apart():
+    document = {
+        "pay": {"type": "integer", "min": 0, "max": 10**9 - 1, "bins": 2},
+        "code": {"type": "category", "values": ["01", "1"]},
+    }
+    wide, edge = model_of(document, Measurement((0,), np.array([500.0, 500]), 1)), 5 * 10**8
+    rows = rows_of(wide, given={"pay": [5, 7], "code": "01"})
+    assert {(row["pay"], row["code"]) for row in rows} == {(5, "01"), (7, "01")}
+    counts = Counter(row["pay"] for row in rows_of(wide, given={"pay": {"min": edge - 1.5, "max": edge + 2}}))
+    assert sorted(counts) == list(range(edge - 1, edge + 3)) and min(counts.values()) > 400

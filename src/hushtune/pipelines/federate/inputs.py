@@ -54,12 +54,12 @@ def completed(workspace: Workspace[Settings]) -> Settings:
 
 
 def _with_paid_recipe(workspace: Workspace[Settings]) -> Settings:
-    """`auto` yields to releases that were paid for with the full recipe, so that they replay."""
+    """Under `auto` a data set keeps the recipe of its first charge, so that its releases replay."""
     settings = workspace.settings
     if not (settings.is_private and settings.recipe == "auto"):
         return settings
     paid = paid_settings(workspace)
-    has_paid_in_full = paid and not any("heads.encoder" in each for each in paid)
+    has_paid_in_full = paid and "heads.encoder" not in paid[0]
     return settings.model_copy(update={"recipe": "full"}) if has_paid_in_full else settings
 
 

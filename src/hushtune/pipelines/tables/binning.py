@@ -180,10 +180,13 @@ def _merged(ranges: list[Range], bins: int) -> list[float]:
     """Joins the two neighbours that lose least by it, until at most `bins` are left."""
     size, sigma = _usual_size(ranges), math.sqrt(max(part.variance for part in ranges))
     ranges = [part._replace(rows=max(part.rows, 0.0)) for part in ranges]
+    losses = np.array([_loss(*pair, sigma, size) for pair in pairwise(ranges)])
     while len(ranges) > bins:
-        number = min(range(len(ranges) - 1), key=lambda n: _loss(ranges[n], ranges[n + 1], sigma, size))
-        first, second = ranges[number : number + 2]
+        first, second = ranges[(number := int(losses.argmin())) : number + 2]
         ranges[number : number + 2] = [Range(first.low, second.end, first.rows + second.rows)]
+        losses = np.delete(losses, number)
+        for near in range(max(number - 1, 0), min(number + 1, len(losses))):
+            losses[near] = _loss(ranges[near], ranges[near + 1], sigma, size)
     return [*(part.low for part in ranges), ranges[-1].end]
 
 

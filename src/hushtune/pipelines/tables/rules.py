@@ -4,13 +4,15 @@ import difflib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
 
-from hushtune.base.arrays import Flags
+from hushtune.base.arrays import Flags, Floats, Integers
 from hushtune.base.errors import BadInput
 from hushtune.base.settings import shown
+from hushtune.pipelines.tables.dates import iso_date
 from hushtune.pipelines.tables.schema import Column, Schema
 from hushtune.pipelines.tables.settings import Condition, Rule
 from hushtune.pipelines.tables.values import loose_key, text_of
@@ -27,23 +29,40 @@ def check(rules: Sequence[Rule], given: Condition, schema: Schema) -> None:
     for condition in (given, *(rule.never for rule in rules if rule.never)):
         for name, wanted in condition.items():
             _check_kind(name, schema[name], wanted)
-    for rule in rules:
+    for rule in _in_order(rules):
         if rule.sum_of and any(_number_kind(schema[name]) is not float for name in rule.columns):
             raise BadInput(f"The rule for {rule.column!r} adds up columns, so all of them must hold numbers.")
         for value in (rule.by or {}).values():
             _as_value(str(rule.column), schema[str(rule.column)], value)
 
 
+def _in_order(rules: Sequence[Rule]) -> list[Rule]:
+    """Those that fill in a column, each after the ones that it reads."""
+    by_column = {str(rule.column): rule for rule in rules if rule.column}
+    if len(by_column) < sum(bool(rule.column) for rule in rules):
+        raise BadInput("Two rules fill in the same column. Keep one.")
+    try:
+        order = TopologicalSorter({name: rule.columns[1:] for name, rule in by_column.items()}).static_order()
+        return [by_column[name] for name in order if name in by_column]
+    except CycleError as error:
+        raise BadInput(f"The rules make {error.args[1][0]!r} follow from itself.") from None
+
+
 def _check_kind(name: str, column: Column, wanted: Any) -> None:
     if column.type == "category" and not isinstance(wanted, dict):
         return
     values = wanted.values() if isinstance(wanted, dict) else _listed(wanted)
-    if any(type(_key(value)) is not _number_kind(column) for value in values if value is not None):
+    if not all(_is_comparable(column, value) for value in values if value is not None):
         raise BadInput(f"{name!r} is of type {column.type}, and cannot be compared with {shown(wanted)}.")
 
 
+def _is_comparable(column: Column, value: Any) -> bool:
+    if column.type == "date":
+        return isinstance(value, str) and str(iso_date(value)) == value
+    return type(_key(value)) is _number_kind(column)
+
+
 def _number_kind(column: Column) -> type | None:
-    """Dates compare as their ISO texts."""
     if column.type == "category":
         return float if column.values and all(isinstance(_key(v), float) for v in column.values) else None
     return str if column.type == "date" else float
@@ -58,42 +77,56 @@ def unknown_values(rules: Sequence[Rule], schema: Schema) -> Iterator[str]:
             yield from (f"A rule names {shown(value)}, which is no value of {name!r}." for value in lacking)
 
 
-def allowed_bins(column: Column, wanted: Any) -> Flags:
-    """Those that hold a value which meets the condition."""
-    meets = _test_for(wanted)
+def shares_meeting(column: Column, wanted: Any) -> Floats:
+    """Of each bin's values."""
+    meets = _test_for(column, wanted)
     if column.type == "category":
-        filled = list(map(meets, column.labels))
+        filled = np.array(list(map(meets, column.labels)), float)
     else:
-        points = [_key(v) for v in (wanted.values() if isinstance(wanted, dict) else _listed(wanted))]
-        ends = zip(*(map(column.value_at, c) for c in (column.cuts[:-1], column.cuts[1:] - 1)), strict=True)
-        filled = [
-            meets(low) or meets(high) or any(p is not None and _key(low) <= p <= _key(high) for p in points)
-            for low, high in ends
-        ]
-    return np.array(filled + [meets(None)] * bool(column.missing))
+        filled = _overlaps(column, wanted)[1].sum(axis=1) / np.diff(column.cuts)
+    return np.append(filled, [meets(None)] * bool(column.missing))
 
 
-def with_given_values(columns: Columns, given: Condition, schema: Schema) -> Columns:
-    """A bin may be wide, and few rows would land on the one number that was asked for."""
-    exact = {
-        n: v for n, v in given.items() if schema[n].type != "category" and not isinstance(v, dict | list)
-    }
-    return columns | {n: [_as_value(n, schema[n], v)] * len(columns[n]) for n, v in exact.items()}
+def decoded_within(codes: Integers, column: Column, wanted: Any, rng: np.random.Generator) -> list[Any]:
+    """Numbers or dates, spread evenly over the part of their bin that meets the condition."""
+    lows, widths = (each[np.minimum(codes, column.filled - 1)] for each in _overlaps(column, wanted))
+    ends, rows = widths.cumsum(axis=1), np.arange(len(codes))
+    places = np.floor(rng.random(len(codes)) * ends[:, -1])
+    parts = (ends > places[:, None]).argmax(axis=1)
+    ticks = lows[rows, parts] + places - (ends - widths)[rows, parts]
+    return [column.value_at(t) if c < column.filled else None for c, t in zip(codes, ticks, strict=True)]
 
 
-def meeting(columns: Columns, condition: Condition) -> Flags:
+def _overlaps(column: Column, wanted: Any) -> tuple[Floats, Floats]:
+    """Where each bin meets each of the condition's values or its range: the first tick, and how many."""
+    if isinstance(wanted, dict):
+        ends = {"min": -np.inf, "max": np.inf} | {end: _tick(column, v) for end, v in wanted.items()}
+        firsts, lasts = np.ceil([ends["min"]]), np.floor([ends["max"]])
+    else:
+        ticks = np.unique([_tick(column, v) for v in _listed(wanted) if v is not None] or [0.5])
+        firsts, lasts = np.ceil(ticks), np.floor(ticks)
+    lows = np.maximum(column.cuts[:-1, None], firsts)
+    return lows, np.maximum(np.minimum(column.cuts[1:, None], lasts + 1) - lows, 0)
+
+
+def _tick(column: Column, value: Any) -> float:
+    """It may lie between two."""
+    return column.tick_of(value) if column.type == "date" else round(_key(value) * column.ticks_in_one, 6)
+
+
+def meeting(columns: Columns, condition: Condition, schema: Schema) -> Flags:
     """The rows that meet all of it."""
     flags = np.ones(len(next(iter(columns.values()))), bool)
     for name, wanted in condition.items():
-        flags &= np.fromiter(map(cache(_test_for(wanted)), columns[name]), bool)
+        flags &= np.fromiter(map(cache(_test_for(schema[name], wanted)), columns[name]), bool)
     return flags
 
 
 class Follower:
-    """Fills in the columns that follow from others, in the rules' order. Equal rows get equal values."""
+    """Fills in the columns that follow from others. Equal rows get equal values."""
 
     def __init__(self, rules: Sequence[Rule], schema: Schema) -> None:
-        self._rules, self._schema = [rule for rule in rules if rule.column], schema
+        self._rules, self._schema = _in_order(rules), schema
         self._known: dict[str, dict[tuple[Any, ...], Any]] = defaultdict(dict)
 
     def filled(self, columns: Columns) -> Columns:
@@ -128,14 +161,23 @@ def _as_value(name: str, column: Column, given: Any) -> Any:
     if given is None:
         return None
     if column.type == "category":
-        return next((label for label in column.labels if _key(label) == _key(given)), given)
+        return next(iter(_labels_for(column, given)), given)
     try:
         return column.value_at(column.tick_of(given))
     except ValueError as error:
         raise BadInput(f"Column {name!r}: {error}") from None
 
 
-def _test_for(wanted: Any) -> Callable[[Any], bool]:
+def _labels_for(column: Column, given: Any) -> list[Any]:
+    """The one that is spelt so, or else those that differ only in case or number format."""
+    exact = [label for label in column.labels if text_of(label) == text_of(given)]
+    return exact or [label for label in column.labels if _key(label) == _key(given)]
+
+
+def _test_for(column: Column, wanted: Any) -> Callable[[Any], bool]:
+    if column.type == "category" and not isinstance(wanted, dict):
+        texts = {text_of(label) for v in _listed(wanted) for label in _labels_for(column, v) or [v]}
+        return lambda value: text_of(value) in texts
     if not isinstance(wanted, dict):
         keys = set(map(_key, _listed(wanted)))
         return lambda value: _key(value) in keys

@@ -52,14 +52,17 @@ def fitted(release: Findings, steps: int) -> Arrays:
     cliques = pgm.maximal(tables)
     for number, column in enumerate(schema.values()):
         if counts := tails.one_way(estimates, number, sizes):
-            _rule_out(tables, cliques, number, tails.empty_bins(column, counts))
+            _weigh(tables, cliques, number, ~tails.empty_bins(column, counts))
     about = {"schema": release.facts["schema"], "rows": total, "cliques": cliques}
     return {"about": json_array(about), **{str(number): tables[c] for number, c in enumerate(cliques)}}
 
 
-def _rule_out(tables: dict[Clique, Floats], cliques: Sequence[Clique], column: int, bins: Flags) -> None:
+def _weigh(
+    tables: dict[Clique, Floats], cliques: Sequence[Clique], column: int, weights: Flags | Floats
+) -> None:
+    logs = np.where(weights > 0, np.log(np.maximum(weights, 1e-300)), _NEVER)
     clique = next(clique for clique in cliques if column in clique)
-    tables[clique] = tables[clique] + spread(np.where(bins, _NEVER, 0), (column,), clique)
+    tables[clique] = tables[clique] + spread(logs, (column,), clique)
 
 
 def _linear(measurement: Measurement) -> mbi.LinearMeasurement:
@@ -95,7 +98,7 @@ def sampled(
     about = json_in(model["about"])
     schema, count = schema_from(about["schema"]), count or min(round(about["rows"]), _MOST_ROWS)
     tables = {tuple(clique): model[str(number)] for number, clique in enumerate(about["cliques"])}
-    draw = _sampler(_conditioned(tables, schema, given or {}), schema, rng := np.random.default_rng(seed))
+    draw = _sampler(tables, schema, given or {}, rng := np.random.default_rng(seed))
     with _seeded(seed):
         return _keeping_to(kept, given or {}, draw, schema, count, rng) if kept or given else draw(count)
 
@@ -103,28 +106,30 @@ def sampled(
 def _conditioned(tables: dict[Clique, Floats], schema: Schema, given: Condition) -> dict[Clique, Floats]:
     before, tables = Model(sizes_of(schema), tables), dict(tables)
     for name, wanted in given.items():
-        number, allowed = list(schema).index(name), rules.allowed_bins(schema[name], wanted)
-        if before.marginal((number,))[allowed].sum() < 1e-12:
+        number, shares = list(schema).index(name), rules.shares_meeting(schema[name], wanted)
+        if before.marginal((number,))[shares > 0].sum() < 1e-12:
             raise BadInput(f"The model has no rows whose {name!r} is as rows.given asks.")
-        _rule_out(tables, list(tables), number, ~allowed)
+        _weigh(tables, list(tables), number, shares)
     return tables
 
 
 def _sampler(
-    tables: dict[Clique, Floats], schema: Schema, rng: np.random.Generator
+    tables: dict[Clique, Floats], schema: Schema, given: Condition, rng: np.random.Generator
 ) -> Callable[[int], rules.Columns]:
-    domain = pgm.domain_of(sizes_of(schema))
+    domain, tables = pgm.domain_of(sizes_of(schema)), _conditioned(tables, schema, given)
     factors = {c: mbi.Factor(domain.project(c), pgm.jax.numpy.asarray(table)) for c, table in tables.items()}
     potentials = mbi.CliqueVector(domain, list(tables), factors)
     # Sampling works the marginals out for itself.
     field = mbi.MarkovRandomField(potentials=potentials, marginals=mbi.CliqueVector.zeros(domain, ()))
 
+    def values(codes: Integers, name: str) -> list[Any]:
+        if name in given and schema[name].type != "category":
+            return rules.decoded_within(codes, schema[name], given[name], rng)
+        return decoded(codes, schema[name], rng)
+
     def draw(count: int) -> rules.Columns:
         codes: dict[int, Integers] = field.synthetic_data(count).to_dict()
-        return {
-            name: decoded(np.asarray(codes[number], np.int64), column, rng)
-            for number, (name, column) in enumerate(schema.items())
-        }
+        return {name: values(np.asarray(codes[number], np.int64), name) for number, name in enumerate(schema)}
 
     return draw
 
@@ -141,10 +146,10 @@ def _keeping_to(
     follower, found = rules.Follower(kept, schema), {name: list[Any]() for name in schema}
     lacking = count
     for _ in range(_MOST_DRAWS):
-        drawn = follower.filled(rules.with_given_values(draw(max(count, _LEAST_DRAW)), given, schema))
-        is_sound = rules.meeting(drawn, given)
+        drawn = follower.filled(draw(max(count, _LEAST_DRAW)))
+        is_sound = rules.meeting(drawn, given, schema)
         for forbidden in filter(None, (rule.never for rule in kept)):
-            is_sound &= ~rules.meeting(drawn, forbidden)
+            is_sound &= ~rules.meeting(drawn, forbidden, schema)
         if not is_sound.any():
             break
         taken = rng.permutation(np.flatnonzero(is_sound))[:lacking].tolist()

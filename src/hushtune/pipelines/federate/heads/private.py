@@ -6,11 +6,11 @@ and subject depend on that row alone: see `tasks`. A unit adds the mean over its
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.cache import Cache
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json
 from hushtune.engine.jobs import SiteJob
@@ -30,12 +30,13 @@ Lesson = tuple[Floats, Floats]
 
 class Client:
     def __init__(self, job: SiteJob[Settings]) -> None:
-        self._task = task_of(job.settings, job.site, job.models["heads.encoder"])
+        cache = Cache(job.checkpoints.parent / "vectors")
+        self._task = task_of(job.settings, job.site, job.models["heads.encoder"], cache)
         field = "text" if job.settings.groups_passages(job.site) else "user"
         units = rows_by_unit(unit_numbers(record.get(field) for record in job.records))
         self._units = [[job.records[row] for row in rows] for rows in units]
-        # It is first made before the charge, when an encoder that cannot do the task must fail.
-        self._width = self._task.try_out()
+        # It is first made before the charge: whatever can fail does so then, and the features are cached.
+        self._width, self._lessons = self._task.try_out(), self._lessons_by_unit()
 
     def train(self, query: Arrays, steps: int, mechanism: Gaussian | None) -> Arrays:
         if mechanism is None:
@@ -54,9 +55,8 @@ class Client:
         total = noisy_gradient(mechanism, self._lessons, each, head.size, task.steps.l2_clip_norm)
         return total.reshape(head.shape)
 
-    @cached_property
-    def _lessons(self) -> list[list[Lesson]]:
-        """By unit. One whose rows teach nothing adds nothing."""
+    def _lessons_by_unit(self) -> list[list[Lesson]]:
+        """A unit whose rows teach nothing adds nothing."""
         options = iter(self._task.options([record for unit in self._units for record in unit]))
 
         def of_unit(records: Sequence[Json]) -> list[Lesson]:

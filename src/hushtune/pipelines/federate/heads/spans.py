@@ -5,15 +5,19 @@ Each window runs through the encoder by itself, so no other row can change its r
 
 import re
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
 from hushtune.base.arrays import Flags, Floats, Integers
-from hushtune.base.files import Json
-from hushtune.models.device import best_device, prepare_memory
+from hushtune.base.cache import Cache
+from hushtune.base.files import Json, digest_of
+from hushtune.models import hub
+from hushtune.models.device import best_device, hardware_of, prepare_memory
 from hushtune.pipelines.federate.examples import Framer, Window
 from hushtune.pipelines.federate.settings import Model
 
@@ -27,22 +31,33 @@ _CUE_WEIGHT = 0.5
 
 
 class Reader:
-    def __init__(self, folder: Path, max_tokens: int) -> None:
+    def __init__(self, folder: Path, max_tokens: int, cache: Cache | None) -> None:
         prepare_memory()
         self._framer = Framer(AutoTokenizer.from_pretrained(folder), Model(max_tokens=max_tokens))
         model = AutoModel.from_pretrained(folder, dtype=torch.float32, use_safetensors=True)
-        self._model = model.to(best_device()).eval()
+        self._model, self.width = model.to(device := best_device()).eval(), model.config.hidden_size + CUES
+        versions = [version(name) for name in ("torch", "transformers")]
+        self._cache, self._identity = (
+            cache,
+            [hub.revision_in(folder), max_tokens, hardware_of(device), versions],
+        )
 
     def tokens_of(self, record: Json) -> tuple[Floats, list[tuple[int, int]]]:
         """A row for each token of each window, and where it lies in the text."""
         windows = [window for window in self._framer.windows(record)[:_MOST_WINDOWS] if window.places]
-        rows = [self._rows(record, window) for window in windows]
-        none = np.zeros((0, self._model.config.hidden_size + CUES))
-        return np.concatenate([none, *rows]).astype(np.float16), [p for w in windows for p in w.places]
+        key = digest_of(["spans", self._identity, record["text"], record["question"]])
+        if (kept := dict(self._cache.found([key]) if self._cache else ()).get(key)) is None:
+            kept = b"".join(self._rows(record, window).astype(np.float16).tobytes() for window in windows)
+            if self._cache:
+                self._cache.keep([(key, kept)])
+        rows: Any = np.frombuffer(kept, np.float16).reshape(-1, self.width)
+        return rows, [place for window in windows for place in window.places]
 
     @torch.inference_mode()
     def _rows(self, record: Json, window: Window) -> Floats:
         ids = torch.tensor([window.example.tokens], device=self._model.device)
+        # A text that spells a token with no embedding must not be the one that fails.
+        ids = ids.clamp(max=self._model.get_input_embeddings().num_embeddings - 1)
         layers = self._model(input_ids=ids, output_hidden_states=True).hidden_states
         question, text = slice(1, (window.example.second or 0) - 1), slice(window.example.second, -1)
         states, last = (layers[n][0].cpu().numpy() for n in (len(layers) // 2, -1))

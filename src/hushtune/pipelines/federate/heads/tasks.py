@@ -15,8 +15,9 @@ import numpy as np
 from scipy.special import softmax
 
 from hushtune.base.arrays import Floats
+from hushtune.base.cache import Cache
+from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.models import hub
 from hushtune.models.embedding import Embedder
 from hushtune.pipelines.federate.heads import spans
 from hushtune.pipelines.federate.records import targets_of
@@ -45,7 +46,11 @@ class Task:
     axis: ClassVar[int] = 0
     """Of the scores, along which they compete."""
 
-    def __init__(self, folder: Path, max_tokens: int, labels: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, max_tokens: int, labels: Sequence[str] = (), cache: Cache | None = None
+    ) -> None:
+        """`cache` must be as private as the rows."""
+        self._cache = cache
         self.folder, self.max_tokens, self.labels = folder, max_tokens, sorted(labels)
 
     @property
@@ -79,9 +84,16 @@ class Task:
         return (softmax(rows @ head.T, self.axis) - target).T @ rows
 
     def try_out(self) -> int:
-        """On a made-up row. Returns the width of an embedding."""
-        self.options([{"text": "It rains.", "question": "Does it?"}])
-        return int(self.embedded(["It rains."]).shape[1])
+        """On a made-up row that fills the encoder. Returns the width of an embedding."""
+        text = "rain " * self.max_tokens
+        try:
+            self.options([{"text": text, "question": "Does it?"}])
+            self.start(centre := self.embedded([text])[0])
+        except (IndexError, RuntimeError, TypeError):
+            raise BadInput(
+                f"heads.encoder cannot do this task on {self.max_tokens} tokens (heads.max_tokens)."
+            ) from None
+        return len(centre)
 
     def embedded(self, texts: Sequence[str]) -> Floats:
         return self._embedder.embed([""] * len(texts), texts).astype(np.float64)
@@ -139,14 +151,14 @@ class Answer(Task):
         return ends / ends.sum(axis=0) if ends.any(axis=0).all() else None
 
     def start(self, centre: Floats) -> Floats:
-        return np.zeros((2, hub.config_of(str(self.folder), Path())["hidden_size"] + spans.CUES))
+        return np.zeros((2, self._reader.width))
 
     def output(self, record: Json, options: Options, scores: Floats) -> str:
         return str(record["text"][spans.likeliest(scores, options.parts)])
 
     @cached_property
     def _reader(self) -> spans.Reader:
-        return spans.Reader(self.folder, self.max_tokens)
+        return spans.Reader(self.folder, self.max_tokens, self._cache)
 
 
 class Summarise(Task):
@@ -187,9 +199,9 @@ class Summarise(Task):
 TASKS: dict[str, type[Task]] = {"classify": Classify, "answer": Answer, "summarise": Summarise}
 
 
-def task_of(settings: Settings, site: str, folder: Path) -> Task:
+def task_of(settings: Settings, site: str, folder: Path, cache: Cache | None = None) -> Task:
     member = settings.sites[site]
-    return TASKS[member["task"]](folder, settings.heads.max_tokens, labels_of(member))
+    return TASKS[member["task"]](folder, settings.heads.max_tokens, labels_of(member), cache)
 
 
 def _sentences(text: str) -> list[tuple[int, int]]:
