@@ -50,7 +50,7 @@ def run(job: PublicJob[Settings]) -> None:
     key = "heads.encoder" if is_heads else "model.name"
     folder = hub.fetch(value_of(settings, key), job.root, excerpts[-1]["settings"][key])
     for name in settings.sites:
-        trained, *untrained = of_site(settings, name, folder, done.models[name], notice)
+        trained, *untrained = of_site(job, name, folder, done.models[name], notice)
         trained.save(out / "models" / name)
         sites[name] = scored(trained, tests.get(name, [])) | {"model": f"models/{name}"}
         for model in untrained:
@@ -61,7 +61,10 @@ def run(job: PublicJob[Settings]) -> None:
     )
 
 
-def _in_full(settings: Settings, name: str, folder: Path, arrays: Arrays, notice: str) -> list[SiteModel]:
+def _in_full(
+    job: PublicJob[Settings], name: str, folder: Path, arrays: Arrays, notice: str
+) -> list[SiteModel]:
+    settings = job.settings
     task, labels = settings.sites[name]["task"], labels_of(settings.sites[name])
     network = Network(folder, settings.public_seed, task, len(labels))
     network.load(arrays)
@@ -70,8 +73,10 @@ def _in_full(settings: Settings, name: str, folder: Path, arrays: Arrays, notice
     ]
 
 
-def _with_head(settings: Settings, name: str, folder: Path, arrays: Arrays, notice: str) -> list[HeadModel]:
+def _with_head(
+    job: PublicJob[Settings], name: str, folder: Path, arrays: Arrays, notice: str
+) -> list[HeadModel]:
     """The trained model, and its start."""
-    chooser = task_of(settings, name, folder)
+    chooser = task_of(job.settings, name, folder, job.cache)
     start = arrays | {"head": chooser.start(arrays["centre"])}
-    return [HeadModel(settings.sites[name]["task"], chooser, each, notice) for each in (arrays, start)]
+    return [HeadModel(job.settings.sites[name]["task"], chooser, each, notice) for each in (arrays, start)]
