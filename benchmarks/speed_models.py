@@ -91,12 +91,14 @@ def trl_dpo(pairs: list[dict]) -> tuple[float, float]:
     from hushtune.models.adapters import lora_config
     from hushtune.readers.layouts.exports import conversational
 
+    # Its default is bfloat16, which takes many times as long where the CPU lacks it.
+    dtype = device.language_model_dtype(device.best_device())
+
     def epoch(rows: list[dict]) -> tuple[float, float]:
-        model = AutoModelForCausalLM.from_pretrained(hub.fetch(ALIGN.model, Path()))
+        model = AutoModelForCausalLM.from_pretrained(hub.fetch(ALIGN.model, Path()), dtype=dtype)
         with tempfile.TemporaryDirectory() as folder:
             same_work = {"num_train_epochs": 1, "learning_rate": ALIGN.dpo_learning_rate, "seed": 0}
-            # Its default is bfloat16, which takes many times as long where the CPU lacks it.
-            same_work["bf16"] = device.language_model_dtype(device.best_device()) == torch.bfloat16
+            same_work["bf16"] = dtype == torch.bfloat16
             quiet = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True}
             config = DPOConfig(folder, use_cpu=not torch.cuda.is_available(), **same_work, **quiet)
             start, data = time.perf_counter(), datasets.Dataset.from_list(rows)

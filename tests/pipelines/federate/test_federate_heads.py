@@ -11,7 +11,7 @@ from hushtune.base.formats import read_arrays
 from hushtune.engine.jobs import SiteJob
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
-from hushtune.pipelines.federate.heads import private, rounds, tasks
+from hushtune.pipelines.federate.heads import likeness, private, tasks
 from hushtune.pipelines.federate.records import read_records
 from hushtune.pipelines.federate.settings import Heads
 from hushtune.privacy.events import GaussianEvent
@@ -123,16 +123,18 @@ def test_a_user_moves_a_sum_by_no_more_than_its_sensitivity(budgeted, folder, na
         assert 0 < np.linalg.norm(present - without) <= norms[-1] * 1.0001
 
 
-def test_sites_agree_by_their_signal_and_not_by_their_noise():
-    rng = np.random.default_rng(0)
-    one, other = rng.normal(size=(2, 5000)) / 2
+@pytest.mark.parametrize("seed", range(5))
+def test_sites_part_by_their_signal_and_not_by_their_noise(seed):
+    rng = np.random.default_rng(seed)
+    one, other = rng.normal(size=(2, 30_000))
 
-    def noisy(signal):
-        return rounds.Noisy(signal + rng.normal(size=5000), 1.0)
+    def groups(*signals):
+        sums = {str(n): likeness.Noisy(s + rng.normal(size=len(s)), 1.0) for n, s in enumerate(signals)}
+        return sorted("".join(part) for part in likeness.alike(sums, 0.3))
 
-    assert all(rounds.agree(noisy(one), noisy(one), 0.3) for _ in range(50))
-    for unlike in (other, -one, 0 * one):
-        assert not any(rounds.agree(noisy(one), noisy(unlike), 0.3) for _ in range(50))
+    assert groups(one, other, one, other, -one) == ["02", "13", "4"]
+    # Two such sums alone show their likeness by under three standard deviations.
+    assert groups(*[one / 8] * 9, other / 3) == ["012345678", "9"]
 
 
 def test_sites_join_if_they_use_their_labels_alike(budgeted):

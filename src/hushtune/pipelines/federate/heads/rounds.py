@@ -4,18 +4,17 @@ It keeps no checkpoint: a run that resumes asks for every round again, and the s
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
 from hushtune.pipelines.federate.groups import Groups
+from hushtune.pipelines.federate.heads.likeness import Noisy, alike
 from hushtune.pipelines.federate.heads.private import COUNT_WEIGHT, SUBJECT_NORM
 from hushtune.pipelines.federate.heads.tasks import Steps, task_of
 from hushtune.pipelines.federate.rounds import GlobalState, facts_of, stopped, unfit_arrays
@@ -27,14 +26,8 @@ _MOMENTUM = 0.8
 _ALONE = 0.25
 # Cosines, once the noise is taken out.
 _SAME_DOMAIN, _SAME_LESSON = 0.8, 0.3
-_DEVIATIONS = 3.5
 # A sum over units, each of length 1 or so.
 _LARGEST = 1e9
-
-
-class Noisy(NamedTuple):
-    values: Floats
-    sigma: float
 
 
 def assign(settings: Settings, folder: Path, trainers: Trainers, multiplier: float) -> GlobalState:
@@ -45,11 +38,8 @@ def assign(settings: Settings, folder: Path, trainers: Trainers, multiplier: flo
     counts = {name: max(sums[name][-1], sigma) / COUNT_WEIGHT for name in names}
     subjects = {name: Noisy(sums[name][:-1], sigma) for name in names}
 
-    def is_with(one: str, other: str) -> bool:
-        agrees = agree(subjects[one], subjects[other], _SAME_DOMAIN)
-        return _by_rule(settings, settings.assign.group, one, other, agrees)
-
-    groups = _linked(names, is_with)
+    kinds = {name: settings.assign.group == "tasks" and settings.sites[name]["task"] for name in names}
+    groups = _grouped(settings.assign.group, kinds, subjects, _SAME_DOMAIN)
     models = {
         name: {"count": np.array([counts[name]]), "centre": _centre([sums[n] for n in group], sigma)}
         for name, group in groups.items()
@@ -92,7 +82,7 @@ def head_of(
 def contrast(
     settings: Settings, folder: Path, trainers: Trainers, multiplier: float, warmed: GlobalState
 ) -> GlobalState:
-    """The sites start alone. Then those whose gradients agree train one head together."""
+    """The sites start alone. Then they train one head together, unless their gradients differ."""
     names, rounds, known = trainers.names, settings.heads.rounds, warmed.models
     tasks = {name: task_of(settings, name, folder) for name in names}
     starts = {name: tasks[name].start(known[name]["centre"]) for name in names}
@@ -109,46 +99,39 @@ def contrast(
         sigma = multiplier * tasks[name].steps.l2_clip_norm * math.sqrt(descents[name].rounds)
         return Noisy(descents[name].gradients.ravel(), sigma)
 
-    def is_with(one: str, other: str) -> bool:
-        return _head_kind(settings, one) == _head_kind(settings, other) and _by_rule(
-            settings, settings.contrast.group, one, other, agree(noisy(one), noisy(other), _SAME_LESSON)
-        )
-
-    groups, played, shapes = _linked(names, is_with), [], {name: starts[name].shape for name in names}
+    rule, kinds = settings.contrast.group, {name: _head_kind(settings, name) for name in names}
+    groups = _grouped("alone" if rule == "nearest" else rule, kinds, {}, _SAME_LESSON)
+    played, shapes = [], {name: starts[name].shape for name in names}
     with progress_bar("Contrast", rounds) as advance:
         for number in range(rounds):
             sums, facts = _asked(trainers, number, {name: model(name) for name in names}, shapes)
             for name, gradient in sums.items():
                 descents[name].add(gradient)
             if number + 1 == math.ceil(_ALONE * rounds):
-                groups = _linked(names, is_with)
+                groups = _grouped(rule, kinds, {name: noisy(name) for name in names}, _SAME_LESSON)
             played.append(facts | {"objective": "task", "groups": groups})
             advance(1)
     return GlobalState({name: model(name) for name in names}, {}, played)
 
 
-def agree(one: Noisy, other: Noisy, least_cosine: float) -> bool:
-    """Whether the two point the same way, by more than their noise could make them."""
-    product, powers = float(one.values @ other.values), [float(e.values @ e.values) for e in (one, other)]
-    signals = [max(p - len(e.values) * e.sigma**2, 0) for p, e in zip(powers, (one, other), strict=True)]
-    # As it would spread if only the noise were shared.
-    spread = math.sqrt(powers[0] * other.sigma**2 + signals[1] * one.sigma**2)
-    return product > max(_DEVIATIONS * spread, least_cosine * math.sqrt(signals[0] * signals[1]))
-
-
-def _by_rule(settings: Settings, rule: str | None, one: str, other: str, agrees: bool) -> bool:
-    same_task = settings.sites[one]["task"] == settings.sites[other]["task"]
-    return {"alone": False, "all": True, "tasks": same_task}.get(rule or "", agrees)
+def _grouped(
+    rule: str | None, kinds: Mapping[str, object], sums: Mapping[str, Noisy], least: float
+) -> Groups:
+    """Only sites of one kind can be together."""
+    groups: Groups = {}
+    for name, kind in kinds.items():
+        if name not in groups:
+            same = [other for other in kinds if kinds[other] == kind]
+            if rule in ("clusters", "nearest"):
+                parts = alike({other: sums[other] for other in same}, least)
+            else:
+                parts = [[other] for other in same] if rule == "alone" else [same]
+            groups |= {member: part for part in parts for member in part}
+    return groups
 
 
 def _head_kind(settings: Settings, name: str) -> tuple[str, list[str]]:
     return settings.sites[name]["task"], sorted(labels_of(settings.sites[name]))
-
-
-def _linked(names: list[str], is_with: Callable[[str, str], bool]) -> Groups:
-    links = np.array([[one < other and is_with(one, other) for other in names] for one in names])
-    parts = dict(zip(names, connected_components(links, directed=False)[1], strict=True))
-    return {name: [other for other in names if parts[other] == parts[name]] for name in names}
 
 
 def _asked(
