@@ -28,7 +28,7 @@ def users_in(rows):
 
 def last_snapshot():
     account = vault.account_named(NAME)
-    return snapshots.stored_records(account, snapshots.paid(account)[-1])
+    return list(snapshots.stored_records(account, snapshots.paid(account)[-1]))
 
 
 def add_batch(site, command, rows, *options):
