@@ -30,7 +30,7 @@ def _of_heads(settings: Settings, epsilon: float, units: int) -> Forecast:
     ratio = units / (whole_noise(settings.privacy) * math.sqrt(labels))
     outlook = outlook_of(ratio, weak=5, useful=40, good=400)
     gain = {"hopeless": "nothing", "weak": "little", "useful": "clearly", "good": "much"}[outlook]
-    text = f"Such a site's signal is {ratio:.3g} times its noise. Alone, it gains {gain} on its start."
+    text = f"Such a site's signal is {ratio:,.0f} times its noise. Alone, it gains {gain} on its start."
     return Forecast("federate", units, epsilon, outlook, text, {"signal_to_noise": ratio})
 
 
@@ -38,7 +38,7 @@ def durations(settings: Settings, root: Path) -> dict[str, Duration]:
     """Under a budget a step takes a share of the rows, and otherwise a batch."""
     if settings.trains_heads:
         work = hub.work_per_token(settings.heads.encoder, root)
-        return {"assign": Duration(10, 4 * work), "contrast": Duration(10, 25 * work)}
+        return {"assign": Duration(10, 6 * work), "contrast": Duration(10, work)}
     row = hub.work_per_token(settings.model.name, root) / 50
     batch, sampled = (
         settings.train.batch * len(settings.sites) * row,
