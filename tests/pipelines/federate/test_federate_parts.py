@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
+from hushtune.base.files import read_document
 from hushtune.models import hub
 from hushtune.pipelines.federate import groups
 from hushtune.pipelines.federate.examples import DENOISE, FILL, IGNORED, TRAINED, Example, Framer
@@ -85,7 +86,8 @@ def test_the_saved_writer_has_the_loss_that_was_trained(folder, framer, tokenize
     network, (example, *_) = Network(folder, 0), examples_for(DENOISE, framer)
     SiteModel.of(network, tokenizer, "summarise", [], SIZES, "").save(tmp_path)
     targets = torch.tensor([example.targets])
-    output = SiteModel.load(tmp_path).model(torch.tensor([example.tokens]), decoder_input_ids=targets[:, :-1])
+    saved = SiteModel.load(tmp_path, read_document(tmp_path / "hushtune.json"))
+    output = saved.model(torch.tensor([example.tokens]), decoder_input_ids=targets[:, :-1])
     loss = torch.nn.functional.cross_entropy(output.logits[0], targets[0, 1:])
     assert loss.item() == pytest.approx(network.losses(DENOISE, [example]).item(), rel=0.01)
     assert inputs_of([example], network.device, 20)["attention_mask"].sum() == len(example.tokens)
