@@ -118,7 +118,8 @@ class Classify(Task):
         return np.append(spans.unit_length(features - centre), self._BIAS)[None]
 
     def target(self, record: Json, options: Options) -> Floats | None:
-        target = np.array([[label == targets_of(record)[0] for label in self.labels]], np.float64)
+        own = targets_of(record)[0]
+        target = np.array([[label == own for label in self.labels]], np.float64)
         return target if target.any() else None
 
     def start(self, centre: Floats) -> Floats:
