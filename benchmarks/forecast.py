@@ -32,6 +32,7 @@ from hushtune.pipelines.text import forecast as for_text
 from hushtune.pipelines.text import private as text_releases
 from hushtune.pipelines.text.evolution import evolved
 from hushtune.pipelines.text.generators import Local
+from hushtune.pipelines.text.points import Placer
 from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Data
 from hushtune.pipelines.text.settings import Settings as TextSettings
@@ -124,6 +125,7 @@ def text_settings(labels: list[str]) -> TextSettings:
         "about": "a customer's question to a bank",
     }
     params = {
+        "recipe": "wasp",
         "data": data,
         "privacy": {"epsilon": 4},
         "generators": ["google/flan-t5-small"],
@@ -138,7 +140,7 @@ def text(data: Path, cache: Path) -> dict:
         data / "text/banking77_train.jsonl.gz", Data(name="banking", private="none", labels=["any"])
     )
     settings = text_settings([name for name, _ in Counter(text["label"] for text in texts).most_common(40)])
-    place, ratios = text_releases.Placer(settings, hub.fetch(settings.embed.model, Path())).placed, []
+    place, ratios = Placer(settings, hub.fetch(settings.embed.model, Path())).placed, []
     writers = [Local(each.model, hub.fetch(each.model, Path()), Cache(cache)) for each in settings.generators]
     for size in SIZES[::2]:
         voters = place(random.Random(size).sample([t for t in texts if t["label"] in settings.labels], size))

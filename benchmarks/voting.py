@@ -11,8 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hushtune.pipelines.text import private
-from hushtune.pipelines.text.history import Points
-from hushtune.pipelines.text.private import on_sphere
+from hushtune.pipelines.text.points import Points, on_sphere
 from hushtune.pipelines.text.settings import Votes
 
 

@@ -44,6 +44,8 @@ class Stage(Generic[S]):
     and so costs users budget: a new setting goes in `optional` too, or in a new variant."""
     optional: tuple[str, ...] = ()
     """Those of `reads` that stay out of keys while they have their defaults."""
+    names_only: tuple[str, ...] = ()
+    """Those of `reads` that are mappings, of which the stage uses the keys alone."""
     files: tuple[str, ...] = ()
     """Those of `reads` that name a public file."""
     models: tuple[str, ...] = ()
@@ -86,6 +88,7 @@ class Stage(Generic[S]):
 
     def keyed_settings(self, settings: CoreSettings) -> Json:
         values = values_of(settings, self.reads)
+        values |= {key: values[key] and list(values[key]) for key in self.names_only}
         return {k: v for k, v in values.items() if k not in self.optional or v != default_of(settings, k)}
 
 

@@ -11,7 +11,7 @@ from mock_judge import mock_judge
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.pipelines.text import report
+from hushtune.pipelines.text import quality
 from hushtune.pipelines.text.history import rounds_in
 from hushtune.privacy.ledger.accounts import Account
 
@@ -98,7 +98,7 @@ def test_votes_steer_the_texts_and_no_private_text_gets_out(texts, server, comma
     made, metrics, rounds = written(texts), texts.json("out/metrics.json"), released(texts)
     assert len(made) == 120 and on_topic(made[:24]) < 0.6 and on_topic(made[-24:]) > 0.9
     assert (
-        metrics["accuracy"] == report.accuracy(made, test, ["text"])
+        metrics["accuracy"] == quality.accuracy(made, test, ["text"])
         and metrics["batches"][-1]["distance"] < metrics["batches"][0]["distance"]
     )
     assert (

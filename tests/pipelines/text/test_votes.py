@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from table_helpers import seeded
 
 from hushtune.base.settings import assign, validate
-from hushtune.pipelines.text import private, report, steering
-from hushtune.pipelines.text.history import Points, Tally
-from hushtune.pipelines.text.private import Central, on_sphere
+from hushtune.pipelines.text import private, quality, steering
+from hushtune.pipelines.text.history import Tally
+from hushtune.pipelines.text.points import Points, on_sphere
+from hushtune.pipelines.text.private import Central
 from hushtune.pipelines.text.settings import Settings, Votes
 from hushtune.privacy.mechanisms.allowance import Allowance
 
@@ -140,13 +141,13 @@ def test_the_distance_is_frechets():
     a, b = (some.vectors / 2048 for some in (one, other))
     s, t = np.cov(a.T, bias=True), np.cov(b.T, bias=True)
     expected = np.sum((a.mean(0) - b.mean(0)) ** 2) + np.trace(s + t - 2 * sqrtm(s @ t).real)
-    assert report.frechet_distance(one, other) == pytest.approx(expected)
+    assert quality.frechet_distance(one, other) == pytest.approx(expected)
 
 
 def test_accuracy_is_that_of_a_classifier_that_learnt_from_the_first_texts():
     train = [{"text": "my dog", "label": "pets"}, {"text": "my loan", "label": "money"}]
     test = [*train, {"text": "two dogs", "label": "pets"}, {"text": "loans", "label": "pets"}]
-    assert report.accuracy(train, test, ["text"]) == 0.75 == report.accuracy(train[:1], test, ["text"])
+    assert quality.accuracy(train, test, ["text"]) == 0.75 == quality.accuracy(train[:1], test, ["text"])
 
 
 def test_the_votes_decide_which_texts_are_strays():

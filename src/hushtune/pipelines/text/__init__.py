@@ -1,1 +1,1 @@
-"""Synthetic texts from frozen language models, steered by noisy votes (WASP and Aug-PE)."""
+"""Synthetic texts from frozen language models, steered by noisy centroids or by noisy votes."""

@@ -8,52 +8,58 @@ from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from hushtune.base.arrays import Floats
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
 from hushtune.models.replies import Sampling
 from hushtune.pipelines.text import prompts, steering
 from hushtune.pipelines.text.generators import Generator
-from hushtune.pipelines.text.history import Round, latest_tally, pool_of
 from hushtune.pipelines.text.prompts import Subject
 from hushtune.pipelines.text.settings import Settings
+from hushtune.pipelines.text.steering import Examples, Guidance
 
 _TRIES = 3
 # Some lines are empty or repeats, and reading the prompts again costs more than a few spare lines.
 _SPARE = 1.3
 
 
-def next_batch(
-    settings: Settings, generators: Sequence[Generator], rounds: list[Round], size: int, seed: int
-) -> tuple[list[Json], Floats]:
-    """Its texts, and the generators' weights. It is short of `size` where they only repeat themselves."""
-    batch = _Batch(settings, rounds, seed)
-    weights = steering.weights_of(settings, pool_of(rounds), latest_tally(rounds))
+def written_batch(
+    settings: Settings,
+    generators: Sequence[Generator],
+    pool: Sequence[Json],
+    guidance: Guidance,
+    number: int,
+    size: int,
+    seed: int,
+) -> list[Json]:
+    """Texts that the pool lacks. They are fewer than `size` where the generators only repeat themselves."""
+    batch = _Batch(settings, pool, guidance.examples, random.Random(f"{seed}/{number}"))
     quotas = steering.quotas_of(
-        size, np.array([label["quota"] for label in settings.labels.values()]), weights
+        size, np.array([label["quota"] for label in settings.labels.values()]), guidance.weights
     )
     texts = []
-    with progress_bar(f"Writing batch {len(rounds) + 1}", size) as advance:
-        for number, generator in enumerate(generators):
+    with progress_bar(f"Writing batch {number + 1}", size) as advance:
+        for author, generator in enumerate(generators):
             written = batch.written(
-                generator, dict(zip(settings.labels, quotas[:, number].tolist(), strict=True))
+                generator, dict(zip(settings.labels, quotas[:, author].tolist(), strict=True))
             )
-            texts += [text | {"generator": number, "batch": len(rounds)} for text in written]
-            advance(int(quotas[:, number].sum()))
-    return texts, weights
+            texts += [text | {"generator": author, "batch": number} for text in written]
+            advance(int(quotas[:, author].sum()))
+    return texts
 
 
 class _Batch:
-    def __init__(self, settings: Settings, rounds: list[Round], seed: int) -> None:
-        data, pool, tally = settings.data, pool_of(rounds), latest_tally(rounds)
+    def __init__(
+        self, settings: Settings, pool: Sequence[Json], examples: dict[str, Examples], rng: random.Random
+    ) -> None:
+        data = settings.data
         self._fields, self._rule = data.fields, settings.prompts
         self._subjects = {
             n: Subject(data.about, label["topic"], data.fields) for n, label in settings.labels.items()
         }
-        self._examples = {n: steering.examples_of(n, pool, tally, self._rule.best) for n in settings.labels}
+        self._examples = examples
         self._seen = {_key_of(text[data.fields[0]]) for text in pool}
-        self._rng = random.Random(f"{seed}/{len(rounds)}")
+        self._rng = rng
         self._sampling = Sampling(settings.generate.max_tokens, temperature=settings.generate.temperature)
 
     def written(self, generator: Generator, quotas: dict[str, int]) -> list[Json]:
@@ -88,8 +94,7 @@ class _Batch:
     def _prompts(self, label: str, count: int) -> list[prompts.Prompt]:
         subject, examples, rule = self._subjects[label], self._examples[label], self._rule
         drawn = (
-            prompts.opening(subject, examples, rule.kind, rule.shown, self._rng)
-            for _ in range(min(rule.per_label, count))
+            prompts.opening(subject, examples, rule, self._rng) for _ in range(min(rule.per_label, count))
         )
         return list(dict.fromkeys(drawn))
 

@@ -1,12 +1,12 @@
-"""Made-up neighbouring voters for `hushtune audit`. They vote in every round, at epsilon 1."""
+"""Made-up neighbouring voters for `hushtune audit`. They meet both recipes, at epsilon 1."""
 
 from functools import partial
 
 import numpy as np
 
 from hushtune.base.arrays import Floats
-from hushtune.pipelines.text.history import Points
-from hushtune.pipelines.text.private import Central, on_sphere
+from hushtune.pipelines.text.points import Points, on_sphere
+from hushtune.pipelines.text.private import Central, noisy_label_sums
 from hushtune.pipelines.text.settings import Votes
 from hushtune.privacy.accounting import calibrated
 from hushtune.privacy.audit import Experiment
@@ -20,7 +20,8 @@ _DELTA, _RULE = 1e-6, Votes(rounds=2, top=2)
 def experiments() -> list[Experiment]:
     events = calibrated(lambda m: [AllowanceEvent("votes", m)], 1, _DELTA)
     return [
-        Experiment("text.votes", canary, events, _DELTA, partial(_observe, texts))
+        Experiment(f"text.{name}", canary, events, _DELTA, partial(observe, texts))
+        for name, observe in (("votes", _votes), ("centroids", _centroids))
         for canary, texts in (("one odd record", 1), ("one user with 50 rows", 50))
     ]
 
@@ -33,9 +34,18 @@ def _points(angles: list[float], units: list[int]) -> Points:
 _POOL = _points([0, 1, 2, 3], [0, 1, 2, 3])
 
 
-def _observe(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
+def _voters(texts: int) -> Points:
     """The canary lies at one end of the pool, and the only other voter at the other."""
-    voters = _points([3.0] + [0.0] * texts * present, [0] + [1] * texts * present)
-    voting = Central(voters, _RULE, Allowance.of(noise["votes"]))
+    return _points([3.0] + [0.0] * texts, [0] + [1] * texts)
+
+
+def _centroids(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
+    """The best test weighs the sum and the count by their noise."""
+    noisy = noisy_label_sums(_voters(texts * present), 1, Allowance.of(noise["votes"]))
+    return noisy.sums[:, 0] / noisy.sigma**2 + noisy.counts / noisy.count_sigma**2
+
+
+def _votes(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
+    voting = Central(_voters(texts * present), _RULE, Allowance.of(noise["votes"]))
     summed = sum(voting.vote(number, _POOL)[0].votes for number in range(_RULE.rounds))
     return np.array([np.sum(summed * np.array([[1, 0.5, 0, 0], [0, 0, 0.5, 1]]))])

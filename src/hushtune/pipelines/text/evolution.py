@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from hushtune.base.arrays import Arrays
+from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import Json
 from hushtune.engine.jobs import Rounds
-from hushtune.pipelines.text.batches import next_batch
+from hushtune.pipelines.text.batches import written_batch
 from hushtune.pipelines.text.generators import Generator
-from hushtune.pipelines.text.history import Points, Round, Tally, arrays_of, pool_of, rounds_in
+from hushtune.pipelines.text.history import Round, Tally, arrays_of, latest_tally, pool_of, rounds_in
+from hushtune.pipelines.text.points import Points
 from hushtune.pipelines.text.settings import Settings, Votes
+from hushtune.pipelines.text.steering import by_votes
 from hushtune.sites.coordinator import Federation
 
 
@@ -23,6 +25,15 @@ class Voters(Protocol):
 
     def replayed(self) -> None:
         """A stored round takes from the budget what it took when it was drawn."""
+
+
+def next_batch(
+    settings: Settings, generators: Sequence[Generator], rounds: list[Round], size: int, seed: int
+) -> tuple[list[Json], Floats]:
+    """Its texts, and the generators' weights."""
+    pool = pool_of(rounds)
+    guidance = by_votes(settings, pool, latest_tally(rounds))
+    return written_batch(settings, generators, pool, guidance, len(rounds), size, seed), guidance.weights
 
 
 def evolved(

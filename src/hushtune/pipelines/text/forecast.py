@@ -10,15 +10,27 @@ from hushtune.pipelines.text.settings import Settings
 
 # The root mean square of the candidates' votes, over their mean.
 _UNEVENNESS = 1.8
+# A sum's length over the root of its cells, in texts: about 0.65 over the root of 384.
+_SIGNAL_PER_TEXT = 1 / 30
+_STEERING = {"hopeless": "steer nothing", "weak": "steer a little", "useful": "steer the writing"}
 
 
 def forecast(settings: Settings, units: int) -> Forecast:
-    rule = settings.votes
-    sigma = whole_noise(settings.privacy) * math.sqrt(rule.rounds) * l2_clip_norm(rule)
-    ratio = _UNEVENNESS * units * (2 - 2 ** (1 - rule.top)) / (rule.rounds * settings.generate.batch) / sigma
-    outlook = outlook_of(ratio, weak=0.15, useful=1.5)
-    steering = {"hopeless": "steer nothing", "weak": "steer a little", "useful": "steer the writing"}[outlook]
-    text = f"A candidate's votes are about {ratio:.2g} times their noise, so the private texts {steering}."
+    sigma, rule = whole_noise(settings.privacy), settings.votes
+    if settings.is_wasp:
+        votes = _UNEVENNESS * units * (2 - 2 ** (1 - rule.top)) / (rule.rounds * settings.generate.batch)
+        ratio = votes / (sigma * math.sqrt(rule.rounds) * l2_clip_norm(rule))
+        outlook, start = (
+            outlook_of(ratio, weak=0.15, useful=1.5),
+            f"A candidate's votes are about {ratio:.2g} times their",
+        )
+    else:
+        ratio = _SIGNAL_PER_TEXT * units / len(settings.labels) / sigma
+        outlook, start = (
+            outlook_of(ratio, weak=0.15, useful=1),
+            f"A label's centroid is about {ratio:.2g} times its",
+        )
+    text = f"{start} noise, so the private texts {_STEERING[outlook]}."
     return Forecast("text", units, settings.privacy.epsilon, outlook, text, {"signal_to_noise": ratio})
 
 
@@ -27,9 +39,10 @@ def durations(settings: Settings, root: Path) -> dict[str, Duration]:
         hub.work_per_token(g.model, root) / 10_000 if g.backend == "local" else 0.002
         for g in settings.generators
     ]
-    batch = settings.generate.batch * settings.generate.max_tokens * sum(token) / len(token)
+    text, sizes = settings.generate.max_tokens * sum(token) / len(token), settings.batch_sizes
+    released = sum(sizes[:-1]) if settings.is_wasp else 0
     return {
         "embed": Duration(10, hub.work_per_token(settings.embed.model, root) / 2),
-        "votes": Duration(10 + settings.votes.rounds * batch),
-        "texts": Duration(10 + batch),
+        "votes": Duration(10 + released * text),
+        "texts": Duration(20 + (sum(sizes) - released) * text),
     }

@@ -1,12 +1,8 @@
-"""All that is released: the batches that were written, and each round's noisy votes on them."""
+"""All that WASP releases: the batches that were written, and each round's noisy votes on them."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from hushtune.base.arrays import Arrays, Floats, Integers
+from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
 from hushtune.base.formats import json_array, json_in
 
@@ -48,12 +44,3 @@ def pool_of(rounds: list[Round]) -> list[Json]:
 
 def latest_tally(rounds: list[Round]) -> Tally | None:
     return next((played.tally for played in reversed(rounds) if played.tally), None)
-
-
-class Points(NamedTuple):
-    """Texts on a sphere, in whole numbers."""
-
-    vectors: NDArray[np.int16]
-    labels: Integers
-    """A label's number among the sorted names, or -1 for one that is not listed."""
-    units: Integers

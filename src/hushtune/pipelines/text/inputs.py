@@ -4,14 +4,26 @@ from pathlib import Path
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
+from hushtune.engine.account import paid_settings, with_paid_prompt
+from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.models.endpoints import api_key
-from hushtune.pipelines.text.batches import next_batch
+from hushtune.pipelines.text.batches import written_batch
 from hushtune.pipelines.text.generators import generators_of
-from hushtune.pipelines.text.private import Placer
+from hushtune.pipelines.text.points import Placer
 from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Settings
+from hushtune.pipelines.text.steering import unguided
 from hushtune.readers import sources
+
+
+def completed(workspace: Workspace[Settings]) -> Settings:
+    """Under `recipe: auto` a data set that first paid for WASP keeps it, so that its release replays."""
+    settings = with_paid_prompt(workspace)
+    if settings.recipe != "auto":
+        return settings
+    is_wasp = settings.is_wasp or any("votes.rounds" in paid for paid in paid_settings(workspace)[:1])
+    return settings.model_copy(update={"recipe": "wasp" if is_wasp else "centroids"})
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
@@ -46,6 +58,16 @@ def test_texts(settings: Settings, root: Path) -> list[Json]:
 
 def dry_run(settings: Settings, models: dict[str, Path]) -> None:
     """Has each generator write a line, so that a broken one is found before the charge."""
-    generators = generators_of(settings, models, None)
-    next_batch(settings, generators, [], len(generators), seed=0)
+    _try_generators(settings, models)
     Placer(settings, models["embed.model"])
+
+
+def try_servers(settings: Settings) -> None:
+    """Under `centroids` another generator is free, so a local one is not loaded just to try it."""
+    if served := [generator for generator in settings.generators if generator.backend != "local"]:
+        _try_generators(settings.model_copy(update={"generators": served}), {})
+
+
+def _try_generators(settings: Settings, models: dict[str, Path]) -> None:
+    generators = generators_of(settings, models, None)
+    written_batch(settings, generators, [], unguided(settings), 0, len(generators), seed=0)

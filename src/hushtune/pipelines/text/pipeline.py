@@ -1,7 +1,6 @@
 """The stages of the text pipeline, each defined once."""
 
 from hushtune.base.files import digest_of
-from hushtune.engine.account import with_paid_prompt
 from hushtune.engine.pipeline import Pipeline, Reader, Sample
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
@@ -24,8 +23,12 @@ _RECORD = ("data.fields", "data.labels")
 _EMBEDDER = ("embed.model", "embed.max_tokens", "embed.prompt")
 _WRITING = (
     *("data.about", "generate.batch", "generate.max_tokens", "generate.temperature"),
-    *("prompts.kind", "prompts.best", "prompts.shown", "prompts.per_label"),
+    *("prompts.shown", "prompts.per_label"),
 )
+_EXAMPLES = ("prompts.kind", "prompts.best")
+_WORDS = ("prompts.words", "prompts.vocabulary")
+_SELECTING = ("seed", "votes.rounds", "texts.last_batch", "texts.keep", "texts.drop_strays")
+_RELEASE = "each label's noisy centroid, or WASP's rounds of noisy votes"
 
 # By record and by user, each with labels and without.
 _SAMPLE = frozenset(
@@ -39,21 +42,16 @@ _SAMPLE = frozenset(
 
 
 def stages_for(settings: Settings) -> list[Stage[Settings]]:
-    has_sites = settings.federation.sites is not None
-    variant, sites = ("sites", ["federation.sites"]) if has_sites else ("", [])
-    # A server's address and key are in no key, so that it can move without a new charge.
-    parts = ("model", "cost") if settings.weights.thrift else ("model",)
-    generators = (
-        f"generators.{number}.{part}" for number in range(len(settings.generators)) for part in parts
-    )
-    common = (*_RECORD, *_EMBEDDER, "weights.temperature", "weights.thrift", *generators)
-    models = ("embed.model", *settings.local_models)
+    has_sites, is_wasp = settings.federation.sites is not None, settings.is_wasp
+    # The centroids' release knows no topic and no quota, so those are free to change.
+    names_only = () if is_wasp else ("data.labels",)
     return [
         PrivateStage(
             "ingest",
             "snapshot the texts into the vault, or each site's at that site",
-            reads=(*SOURCE_KEYS, *_RECORD, "data.label_column", *sites),
-            variant=variant,
+            reads=(*SOURCE_KEYS, *_RECORD, "data.label_column", *["federation.sites"] * has_sites),
+            names_only=names_only,
+            variant="sites" if has_sites else "",
         ),
         PrivateStage(
             "embed",
@@ -62,49 +60,83 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             after=("ingest",),
             reads=(*_RECORD, *_EMBEDDER),
             optional=("embed.prompt",),
+            names_only=names_only,
             models=("embed.model",),
             check=inputs.check_embedder,
             switch=Switch(("federation.sites",), on_when_null=True),
         ),
-        ReleaseStage(
-            "votes",
-            "round by round, write a batch and take noisy votes on it",
-            private.across_sites if has_sites else private.central,
-            after=("ingest" if has_sites else "embed",),
-            reads=(*PRIVACY_KEYS, *_VOTES, *_WRITING, *common, *["federation.colluders"] * has_sites),
-            optional=("embed.prompt",),
-            models=models,
-            check=inputs.check_models,
-            dry_run=inputs.dry_run,
-            variant=variant,
-            at_sites=AtSites(private.Client, ("embed.model",)) if has_sites else None,
-        ),
+        _votes(settings, has_sites) if is_wasp else _centroids(has_sites),
         PublicStage(
             "texts",
-            "the last batch, and all the texts",
-            synthesis.run,
+            "write the texts that the release lacks, and select among all",
+            synthesis.after_votes if is_wasp else synthesis.from_centroids,
             writes=("texts.jsonl", "texts.parquet"),
             after=("votes",),
-            reads=("seed", "texts.last_batch", "texts.keep", "texts.drop_strays", *_WRITING, *common),
+            reads=(*_SELECTING, *_WRITING, *(_EXAMPLES if is_wasp else _WORDS), *_common(settings)),
             optional=("embed.prompt",),
-            models=models,
+            models=("embed.model", *settings.local_models),
             check=inputs.check_generators,
+            dry_run=(lambda _: None) if is_wasp else inputs.try_servers,
+            variant="" if is_wasp else "centroids",
         ),
         PublicStage(
             "report",
             "metrics, the privacy statement and the report",
-            report.run,
+            report.of_votes if is_wasp else report.of_centroids,
             writes=REPORT_FILES,
             after=("votes", "texts"),
-            reads=("data.public_test", "data.label_column", *common),
+            reads=("data.public_test", "data.label_column", *_common(settings)),
             optional=("embed.prompt",),
             files=("data.public_test",),
             models=("embed.model",),
             check=inputs.test_texts,
             states_budget=True,
-            version=2,
+            version=3,
+            variant="" if is_wasp else "centroids",
         ),
     ]
+
+
+def _centroids(has_sites: bool) -> ReleaseStage[Settings]:
+    return ReleaseStage(
+        "votes",
+        _RELEASE,
+        private.centroids_across_sites if has_sites else private.centroids,
+        after=("ingest" if has_sites else "embed",),
+        reads=(*PRIVACY_KEYS, *_RECORD, *_EMBEDDER, *["federation.colluders"] * has_sites),
+        optional=("embed.prompt",),
+        names_only=("data.labels",),
+        models=("embed.model",),
+        check=inputs.check_embedder,
+        variant="centroids-sites" if has_sites else "centroids",
+        at_sites=AtSites(private.CentroidsClient, ("embed.model",)) if has_sites else None,
+    )
+
+
+def _votes(settings: Settings, has_sites: bool) -> ReleaseStage[Settings]:
+    writing = (*_VOTES, *_WRITING, *_EXAMPLES, *_common(settings))
+    return ReleaseStage(
+        "votes",
+        _RELEASE,
+        private.across_sites if has_sites else private.central,
+        after=("ingest" if has_sites else "embed",),
+        reads=(*PRIVACY_KEYS, *writing, *["federation.colluders"] * has_sites),
+        optional=("embed.prompt",),
+        models=("embed.model", *settings.local_models),
+        check=inputs.check_models,
+        dry_run=inputs.dry_run,
+        variant="sites" if has_sites else "",
+        at_sites=AtSites(private.Client, ("embed.model",)) if has_sites else None,
+    )
+
+
+def _common(settings: Settings) -> tuple[str, ...]:
+    # A server's address and key are in no key, so that it can move without a new charge.
+    parts = ("model", "cost") if settings.weights.thrift else ("model",)
+    generators = (
+        f"generators.{number}.{part}" for number in range(len(settings.generators)) for part in parts
+    )
+    return (*_RECORD, *_EMBEDDER, "weights.temperature", "weights.thrift", *generators)
 
 
 def _form(settings: Settings) -> str:
@@ -117,9 +149,9 @@ def _form(settings: Settings) -> str:
 PIPELINE = Pipeline(
     name="text",
     schema=Settings,
-    complete=with_paid_prompt,
+    complete=inputs.completed,
     stages=stages_for,
-    variants=[{"federation.sites": {"site": {"file": "site.jsonl"}}}],
+    variants=[{"federation.sites": {"site": {"file": "site.jsonl"}}}, {"recipe": "wasp"}],
     sample=Sample(("sample_texts.jsonl", "sample_texts_test.jsonl"), _SAMPLE),
     reader=Reader(private.ingest, _form),
     preflight=preflight.HOOKS,

@@ -1,10 +1,10 @@
 """How the text pipeline's release uses private texts. They reach a result only through `privacy.mechanisms`.
 
-It is top-Q voting (Zou et al., 2025). A text gives 2^-r to the r-th nearest candidate of its own label, for r
-from 0 to Q - 1, and in a second histogram to the r-th furthest. A user's votes are clipped together, to the
-length of one text's. The claim assumes that a text's point and ranking depend on that text and the pool
-alone, which for its embedding is up to `models.embedding`. Across sites, `sites.site` adds the noise to
-`Client.total`.
+Under `centroids`, a text adds its embedding and a count to its label's sum, once. Under `wasp` it votes in
+each round (Zou et al., 2025): it gives 2^-r to the r-th nearest candidate of its own label, for r from 0 to
+Q - 1, and in a second histogram to the r-th furthest. All that a user adds is clipped together, to the length
+of one text's part. The claim assumes that a text's point depends on that text alone, which is up to
+`models.embedding`. Across sites, `sites.site` adds the noise to a client's `total`.
 """
 
 import math
@@ -14,27 +14,29 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from hushtune.base.arrays import Arrays, Integers
+from hushtune.base.arrays import Arrays, Floats, Integers
 from hushtune.base.cache import Cache
-from hushtune.base.errors import Refused
+from hushtune.base.errors import HushtuneError, Refused
 from hushtune.base.files import Json
 from hushtune.engine.jobs import ReleaseJob, SiteJob
 from hushtune.engine.pipeline import PrivateFile
+from hushtune.pipelines.text.centroids import NoisySums
 from hushtune.pipelines.text.evolution import AcrossSites, Voters, evolved
 from hushtune.pipelines.text.generators import generators_of
-from hushtune.pipelines.text.history import Points, Tally, arrays_of
-from hushtune.pipelines.text.records import joined, read_texts
+from hushtune.pipelines.text.history import Tally, arrays_of
+from hushtune.pipelines.text.points import Placer, Points
+from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Settings, Votes
 from hushtune.privacy.accounting import calibrated
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.clipping import BoundedSum, clipped_sums
 from hushtune.privacy.mechanisms.sums import noisy_total
-from hushtune.privacy.units import unit_numbers
+from hushtune.sites.coordinator import Federation
 
-RADIUS = 2048
-"""Every part of a dot product stays below 2^24, so float32 gives it exactly, in any order of adding.
-If it did not, a record's place in the file could break another record's tie."""
+# Of a text's unit length, this much goes to its count. That costs its embedding 3%.
+_COUNT_WEIGHT = 0.25
+_EMBEDDING_WEIGHT = math.sqrt(1 - _COUNT_WEIGHT**2)
 _PRODUCT_CELLS = 2**23
 # Few enough to stay in a core's own cache through all the passes.
 _SCANNED_CELLS = 2**17
@@ -55,24 +57,35 @@ def embed(settings: Settings, records: Sequence[Json], models: dict[str, Path]) 
     return [Placer(settings, models["embed.model"]).placed(list(records))._asdict()]
 
 
-class Placer:
-    def __init__(self, settings: Settings, embedder: Path) -> None:
-        from hushtune.models.embedding import Embedder
-
-        self._fields, self._numbers = settings.data.fields, {n: i for i, n in enumerate(settings.labels)}
-        self._embedder = Embedder(embedder, settings.embed.max_tokens, prompt=settings.embed.prompt)
-
-    def placed(self, records: Sequence[Json]) -> Points:
-        vectors = self._embedder.embed([""] * len(records), [joined(r, self._fields) for r in records])
-        units = unit_numbers(record.get("user") for record in records)
-        labels = [self._numbers.get(record["label"], -1) for record in records]
-        return Points(on_sphere(vectors), np.array(labels, np.int64), units)
+def label_sums(voters: Points, labels: int) -> BoundedSum:
+    """For each label, its texts' embeddings and then their count, both weighted. The sensitivity is 1."""
+    counts = np.full((len(voters.labels), 1), _COUNT_WEIGHT)
+    rows = np.hstack([_EMBEDDING_WEIGHT * voters.embeddings, counts])
+    return clipped_sums(rows, voters.labels, voters.units, labels, l2_clip_norm=1.0)
 
 
-def on_sphere(vectors: NDArray[np.float32]) -> NDArray[np.int16]:
-    """For rows of length 1. Any other becomes zero."""
-    is_sound = np.einsum("nd,nd->n", vectors, vectors) < 1.1
-    return np.rint(np.where(is_sound[:, None], vectors, 0) * RADIUS).astype(np.int16)
+def noisy_label_sums(voters: Points, labels: int, allowance: Allowance) -> NoisySums:
+    """The Gaussian mechanism, with the whole allowance."""
+    return _unweighted(*noisy_total(label_sums(voters, labels), allowance, 1), facts={})
+
+
+def _unweighted(noisy: Floats, sigma: float, facts: Json) -> NoisySums:
+    sums, counts = noisy[:, :-1] / _EMBEDDING_WEIGHT, noisy[:, -1] / _COUNT_WEIGHT
+    return NoisySums(sums, counts, sigma / _EMBEDDING_WEIGHT, sigma / _COUNT_WEIGHT, facts)
+
+
+def centroids(job: ReleaseJob[Settings]) -> Arrays:
+    voters, allowance = Points(**job.inputs["embed"]), Allowance.of(job.noise["votes"])
+    return noisy_label_sums(voters, len(job.settings.labels), allowance).to_arrays()
+
+
+def centroids_across_sites(job: ReleaseJob[Settings]) -> Arrays:
+    federation = _federation_of(job)
+    names = federation.present(federation.names, essential=True)
+    if (summed := federation.secure_sum("centroids", names, 1, {}, essential=True)) is None:
+        raise HushtuneError("The sites' stored parts are not of one sum, and they cannot be drawn again.")
+    facts = {"sites": len(names), **federation.end_round()}
+    return _unweighted(summed.total.reshape(len(job.settings.labels), -1), summed.sigma, facts).to_arrays()
 
 
 def l2_clip_norm(rule: Votes) -> float:
@@ -116,13 +129,18 @@ class Client:
 
     def __init__(self, job: SiteJob[Settings]) -> None:
         self._voters = Placer(job.settings, job.models["embed.model"]).placed(job.records)
-        self._rule = job.settings.votes
+        self._settings = job.settings
 
     def total(self, query: Arrays) -> BoundedSum:
-        return tally(self._voters, Points(**query), self._rule)
+        return tally(self._voters, Points(**query), self._settings.votes)
 
     def answer(self, query: Arrays, allowance: Allowance, share: float) -> Arrays:
         raise Refused("A site of the text pipeline sends nothing but its part of a sum.")
+
+
+class CentroidsClient(Client):
+    def total(self, query: Arrays) -> BoundedSum:
+        return label_sums(self._voters, len(self._settings.labels))
 
 
 def central(job: ReleaseJob[Settings]) -> Arrays:
@@ -131,10 +149,11 @@ def central(job: ReleaseJob[Settings]) -> Arrays:
 
 
 def across_sites(job: ReleaseJob[Settings]) -> Arrays:
-    federation = job.sites.begin(
-        job.records, Allowance.of(job.noise["votes"]), job.settings.federation.colluders
-    )
-    return _released(job, AcrossSites(federation, job.settings.votes))
+    return _released(job, AcrossSites(_federation_of(job), job.settings.votes))
+
+
+def _federation_of(job: ReleaseJob[Settings]) -> Federation:
+    return job.sites.begin(job.records, Allowance.of(job.noise["votes"]), job.settings.federation.colluders)
 
 
 def _released(job: ReleaseJob[Settings], voting: Voters) -> Arrays:

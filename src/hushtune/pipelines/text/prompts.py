@@ -1,10 +1,11 @@
-"""What the generators are asked. A prompt is made of public settings and of synthetic texts alone."""
+"""What the generators are asked. A prompt is made of public settings and of what noisy results chose."""
 
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hushtune.base.files import Json
+from hushtune.pipelines.text.settings import Prompts
 from hushtune.pipelines.text.steering import Examples
 
 _STYLES = ("casual", "formal", "brief", "detailed", "plain", "polite")
@@ -30,21 +31,36 @@ class Subject:
         return whole if len(self.fields) == 1 else f"the {self.fields[0]} of {whole}"
 
 
-def opening(subject: Subject, examples: Examples, kind: str, shown: int, rng: random.Random) -> Prompt:
+def opening(subject: Subject, examples: Examples, rule: Prompts, rng: random.Random) -> Prompt:
     """For a record's first field."""
+    if examples.words is not None:
+        return _with_words(subject, _drawn(examples.words, rule.words, rng))
     good, bad = (
-        [_quoted(text[subject.fields[0]]) for text in rng.sample(texts, min(shown, len(texts)))]
+        [_quoted(text[subject.fields[0]]) for text in rng.sample(texts, min(rule.shown, len(texts)))]
         for texts in (examples.good, examples.bad)
     )
     if not good:
-        return Prompt(f"Write {subject.wanted}.", f'Here is {subject.wanted}:\n"')
-    if kind == "rephrase":
+        return _with_words(subject, [])
+    if rule.kind == "rephrase":
         task = f"Rephrase {subject.wanted}, in a {rng.choice(_STYLES)} way"
         return Prompt(f"{task}:\n{good[0]}", f'{task}.\nBefore: {good[0]}\nAfter: "')
     lists = "".join(_listed(name, texts) for name, texts in (("Unrealistic", bad), ("Realistic", good)))
     unlike = ", and unlike the unrealistic ones" if bad else ""
     task = f"Write {subject.wanted}. Make it like the realistic examples, in new words{unlike}."
     return Prompt(f"{lists}\n\n{task}".strip(), f'Each line is {subject.wanted}.{lists}\n"')
+
+
+def _drawn(chances: dict[str, float], count: int, rng: random.Random) -> list[str]:
+    return list(dict.fromkeys(rng.choices(list(chances), list(chances.values()), k=count))) if chances else []
+
+
+def _with_words(subject: Subject, words: list[str]) -> Prompt:
+    if not (listed := ", ".join(words)):
+        return Prompt(f"Write {subject.wanted}.", f'Here is {subject.wanted}:\n"')
+    return Prompt(
+        f"Write {subject.wanted}. Use the words: {listed}.",
+        f'Here is {subject.wanted}, with the words {listed}:\n"',
+    )
 
 
 def following(subject: Subject, record: Json, examples: Examples, shown: int) -> Prompt:

@@ -2,95 +2,138 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
+from hushtune.base.arrays import Floats
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.base.settings import values_of
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
-from hushtune.models import hub
 from hushtune.pipelines.text import steering
-from hushtune.pipelines.text.history import Points, Round, latest_tally, pool_of, rounds_in
+from hushtune.pipelines.text.centroids import NoisySums
+from hushtune.pipelines.text.history import latest_tally, pool_of, rounds_in
 from hushtune.pipelines.text.inputs import test_texts
-from hushtune.pipelines.text.private import RADIUS, Placer
+from hushtune.pipelines.text.points import Placer, Points
+from hushtune.pipelines.text.quality import accuracy, frechet_distance
 from hushtune.pipelines.text.records import joined
 from hushtune.pipelines.text.settings import UNLABELLED, Settings
+from hushtune.pipelines.text.steering import Examples
+from hushtune.pipelines.text.synthesis import RELEASE, placer_of
 from hushtune.privacy.boundary.statement import AMONG_SITES, statement
+from hushtune.privacy.rows import directions
 
 _PUBLIC = (
     "The labels, their quotas and data.about, which are settings. Unless data.other_labels is skip, that no "
     "text has another label. What a generator or the embedder learnt in its own training."
 )
 _FIGURES = ("texts", "signal_to_noise", "accuracy", "distance")
-_EXAMPLES = 3
-# How far out of the noise a spread of votes must stand, in its standard errors.
+_OF_LABEL = ("texts", "noisy_count", "words")
+_NO_SIGNAL = {"noise_sigma": None, "signal_to_noise": 0.0, "votes_are_clear": False}
+_EXAMPLES, _WORDS = 3, 5
+# How far out of the noise a release must stand, in its standard errors.
 _CLEAR = 3
 
 
-def run(job: PublicJob[Settings]) -> None:
-    settings, rounds = job.settings, rounds_in(read_arrays(job.inputs["releases/votes.safetensors"]))
-    texts = [{"label": UNLABELLED, **text} for text in read_parquet(job.inputs["texts.parquet"])]
-    metrics = _overview(settings, rounds, texts) | _against_test(job, texts) | _traffic(rounds)
+def of_centroids(job: PublicJob[Settings]) -> None:
+    settings, noisy, texts = (
+        job.settings,
+        NoisySums.from_arrays(read_arrays(job.inputs[RELEASE])),
+        _texts(job),
+    )
+    placer, test = placer_of(job), test_texts(settings, job.root)
+    weights = [_shares(settings, batch) for batch in _by_batch(texts)]
+    metrics = _overview(settings, "centroids", texts, weights[-1]) | _signal(noisy.sums, noisy.sigma)
+    metrics |= {"rounds": 1, "count_sigma": noisy.count_sigma, **_traffic([noisy.facts])}
+    if test and len(settings.labels) > 1:
+        real = placer.placed(test)
+        nearest = (real.embeddings @ directions(noisy.sums).T).argmax(axis=1)
+        metrics["centroid_accuracy"] = float(np.mean(nearest == real.labels))
+    labels = _around_centroids(settings, noisy, texts, placer.placed(texts))
+    metrics["labels"] = {each["name"]: {key: each[key] for key in _OF_LABEL} for each in labels}
+    _write(job, metrics | _against_test(settings, placer, texts, test), weights[:-1], labels)
+
+
+def of_votes(job: PublicJob[Settings]) -> None:
+    settings, rounds, texts = job.settings, rounds_in(read_arrays(job.inputs[RELEASE])), _texts(job)
+    pool, tally = pool_of(rounds), latest_tally(rounds)
+    metrics = _overview(settings, "wasp", texts, steering.weights_of(settings, pool, tally).tolist())
+    metrics |= _signal(tally.votes[0], tally.sigma) if tally else _NO_SIGNAL
+    metrics |= {"rounds": len(rounds), **_traffic([played.facts for played in rounds])}
+    if test := test_texts(settings, job.root):
+        metrics |= _against_test(settings, placer_of(job), texts, test)
+    labels = [
+        _of_label(settings, name, texts, steering.examples_of(name, pool, tally, _EXAMPLES))
+        for name in settings.labels
+    ]
+    _write(job, metrics, [played.weights for played in rounds], labels)
+
+
+def _texts(job: PublicJob[Settings]) -> list[Json]:
+    return [{"label": UNLABELLED, **text} for text in read_parquet(job.inputs["texts.parquet"])]
+
+
+def _write(job: PublicJob[Settings], metrics: Json, weights: list[list[float]], labels: list[Json]) -> None:
     limits = [*(AMONG_SITES if "federation" in metrics else ()), _PUBLIC]
     privacy = statement([read_document(job.inputs["releases/votes.json"])], job.budget, limits)
     page = html.render(
-        "hushtune.pipelines.text",
-        metrics=metrics,
-        privacy=privacy,
-        weights=[played.weights for played in rounds],
-        labels=[_of_label(settings, name, rounds, texts) for name in settings.labels],
+        "hushtune.pipelines.text", metrics=metrics, privacy=privacy, weights=weights, labels=labels
     )
     html.write_report(job.output, metrics, privacy, page, values_of(metrics, _FIGURES))
 
 
-def _overview(settings: Settings, rounds: list[Round], texts: list[Json]) -> Json:
-    tally, written = latest_tally(rounds), Counter(text["generator"] for text in texts)
-    weights = steering.weights_of(settings, pool_of(rounds), tally)
-    # Noise alone gives the votes a mean square of sigma^2.
-    excess = float(np.mean((tally.votes[0] / tally.sigma) ** 2)) - 1 if tally else 0.0
+def _overview(settings: Settings, recipe: str, texts: list[Json], weights: list[float]) -> Json:
+    written = Counter(text["generator"] for text in texts)
     return {
+        "recipe": recipe,
         "texts": len(texts),
-        "rounds": len(rounds),
-        "noise_sigma": tally and tally.sigma,
-        "signal_to_noise": math.sqrt(max(excess, 0)),
-        "votes_are_clear": bool(tally and excess > _CLEAR * math.sqrt(2 / tally.votes.shape[1])),
         "generators": {
-            generator.model: {"texts": written[generator.model], "weight": float(weight)}
+            generator.model: {"texts": written[generator.model], "weight": weight}
             for generator, weight in zip(settings.generators, weights, strict=True)
         },
     }
 
 
-def _against_test(job: PublicJob[Settings], texts: list[Json]) -> Json:
-    settings = job.settings
-    if not (test := test_texts(settings, job.root)):
-        return {}
-    placer, fields = Placer(settings, hub.fetch(settings.embed.model, job.root)), settings.data.fields
-    real, batches = placer.placed(test), []
-    for batch in sorted({text["batch"] for text in texts}):
-        own = [text for text in texts if text["batch"] == batch]
-        batches.append(
-            {
-                "texts": len(own),
-                "accuracy": accuracy(own, test, fields) if settings.data.labels else None,
-                "distance": frechet_distance(placer.placed(own), real),
-            }
-        )
+def _signal(noisy: Floats, sigma: float) -> Json:
+    # Noise alone gives a mean square of sigma^2.
+    excess = float(np.mean((noisy / sigma) ** 2)) - 1
     return {
-        "test_texts": len(test),
-        "accuracy": accuracy(texts, test, fields) if settings.data.labels else None,
-        "distance": frechet_distance(placer.placed(texts), real),
-        "batches": batches,
+        "noise_sigma": sigma,
+        "signal_to_noise": math.sqrt(max(excess, 0)),
+        "votes_are_clear": excess > _CLEAR * math.sqrt(2 / noisy.size),
     }
 
 
-def _traffic(rounds: list[Round]) -> Json:
-    if "sites" not in rounds[0].facts:
+def _by_batch(texts: list[Json]) -> list[list[Json]]:
+    return [list(batch) for _, batch in groupby(texts, itemgetter("batch"))]
+
+
+def _shares(settings: Settings, texts: list[Json]) -> list[float]:
+    written = Counter(text["generator"] for text in texts)
+    return [written[generator.model] / len(texts) for generator in settings.generators]
+
+
+def _against_test(settings: Settings, placer: Placer, texts: list[Json], test: list[Json]) -> Json:
+    if not test:
         return {}
-    facts = [played.facts for played in rounds]
+    real = placer.placed(test)
+
+    def figures(some: list[Json]) -> Json:
+        return {
+            "texts": len(some),
+            "accuracy": accuracy(some, test, settings.data.fields) if settings.data.labels else None,
+            "distance": frechet_distance(placer.placed(some), real),
+        }
+
+    return figures(texts) | {"test_texts": len(test), "batches": list(map(figures, _by_batch(texts)))}
+
+
+def _traffic(facts: list[Json]) -> Json:
+    if "sites" not in facts[0]:
+        return {}
     return {
         "federation": {
             "sites": facts[0]["sites"],
@@ -101,31 +144,18 @@ def _traffic(rounds: list[Round]) -> Json:
     }
 
 
-def _of_label(settings: Settings, name: str, rounds: list[Round], texts: list[Json]) -> Json:
-    examples = steering.examples_of(name, pool_of(rounds), latest_tally(rounds), _EXAMPLES)
+def _around_centroids(settings: Settings, noisy: NoisySums, texts: list[Json], points: Points) -> list[Json]:
+    likeness, labels = np.einsum("nd,nd->n", points.embeddings, noisy.sums[points.labels]), []
+    order = np.argsort(-likeness, kind="stable")
+    for number, name in enumerate(settings.labels):
+        own = [texts[row] for row in order[points.labels[order] == number]]
+        words = Counter(word for text in own for word in text["prompt_words"].split()).most_common(_WORDS)
+        examples = Examples(own[:_EXAMPLES], own[_EXAMPLES:][::-1][:_EXAMPLES])
+        facts = {"noisy_count": round(float(noisy.counts[number])), "words": [word for word, _ in words]}
+        labels.append(_of_label(settings, name, own, examples) | facts)
+    return labels
+
+
+def _of_label(settings: Settings, name: str, texts: list[Json], examples: Examples) -> Json:
     good, bad = ([joined(t, settings.data.fields) for t in some] for some in (examples.good, examples.bad))
     return {"name": name, "texts": sum(text["label"] == name for text in texts), "good": good, "bad": bad}
-
-
-def accuracy(train: Sequence[Json], test: Sequence[Json], fields: Sequence[str]) -> float:
-    """Of logistic regression on the TF-IDF of pieces of words. It shares no model with the votes."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-
-    labels, truth = ([text["label"] for text in texts] for texts in (train, test))
-    if len(set(labels)) < 2:
-        return truth.count(labels[0]) / len(truth)
-    pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, max_features=50_000)
-    model = make_pipeline(pieces, LogisticRegression(C=10, max_iter=1000))
-    model.fit([joined(text, fields) for text in train], labels)
-    return float(model.score([joined(text, fields) for text in test], truth))
-
-
-def frechet_distance(one: Points, other: Points) -> float:
-    """Squared, between Gaussians fitted to the embeddings. Fewer texts give a larger one."""
-    a, b = (points.vectors / RADIUS for points in (one, other))
-    shift = np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2)
-    # The triangular factors have the covariances of the rows, in at most as many rows as there are columns.
-    a, b = (np.asarray(np.linalg.qr((x - x.mean(axis=0)) / np.sqrt(len(x)), "r")) for x in (a, b))
-    return max(0.0, float(shift + np.sum(a**2) + np.sum(b**2) - 2 * np.linalg.norm(a @ b.T, "nuc")))

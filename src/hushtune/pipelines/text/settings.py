@@ -6,13 +6,15 @@ from pydantic import Field, field_validator, model_validator
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.settings import Section, shown, validate
+from hushtune.base.settings import Section, default_of, shown, validate, value_of
 from hushtune.engine.settings import DataSettings, Embed
 from hushtune.engine.site_settings import SiteSettings
 from hushtune.models.endpoints import GENERATOR, Role, check_server
 
 MOST_LABELS = 1000
 UNLABELLED = ""
+_WASPS_OWN = ("votes.top", "votes.furthest", "prompts.kind", "prompts.best")
+_COLUMNS = ("label", "user", "generator", "batch", "prompt_words")
 
 
 class _Label(Section):
@@ -31,8 +33,8 @@ class Data(DataSettings):
     @field_validator("fields")
     @classmethod
     def _check_fields(cls, fields: list[str]) -> list[str]:
-        if len(set(fields)) < len(fields) or {"", "label", "user", "generator", "batch"} & set(fields):
-            raise ValueError("data.fields must differ, and none may be label, user, generator or batch.")
+        if len(set(fields)) < len(fields) or {"", *_COLUMNS} & set(fields):
+            raise ValueError(f"data.fields must differ, and none may be {', '.join(_COLUMNS)}.")
         return fields
 
     @field_validator("labels")
@@ -100,6 +102,8 @@ class Prompts(Section):
     best: int = Field(default=8, ge=1, le=100)
     shown: int = Field(default=4, ge=1, le=20)
     per_label: int = Field(default=6, ge=1, le=1000)
+    words: int = Field(default=3, ge=0, le=20)
+    vocabulary: int = Field(default=30_000, ge=100, le=300_000)
 
 
 class Texts(Section):
@@ -109,6 +113,7 @@ class Texts(Section):
 
 
 class Settings(SiteSettings):
+    recipe: Literal["auto", "centroids", "wasp"] = "auto"
     data: Data
     embed: Embed = Embed()
     generators: list[Generator] = Field(min_length=1, max_length=32)
@@ -124,6 +129,18 @@ class Settings(SiteSettings):
         if not isinstance(generators, list):
             return generators
         return [{"model": entry} if isinstance(entry, str) else entry for entry in generators]
+
+    @property
+    def is_wasp(self) -> bool:
+        """Under `auto`, a change to a setting that only WASP has asks for it."""
+        if self.recipe != "auto":
+            return self.recipe == "wasp"
+        return any(value_of(self, key) != default_of(self, key) for key in _WASPS_OWN)
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        batch, last = self.generate.batch, self.texts.last_batch
+        return [batch] * self.votes.rounds + [batch if last is None else last]
 
     @property
     def local_models(self) -> dict[str, str]:

@@ -4,13 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from hushtune.base.arrays import Flags, Floats, Integers
 from hushtune.base.files import Json
-from hushtune.pipelines.text.history import Points, Tally
+from hushtune.pipelines.text.history import Tally
+from hushtune.pipelines.text.points import Points
 from hushtune.pipelines.text.settings import Settings
 
 
@@ -18,6 +20,24 @@ from hushtune.pipelines.text.settings import Settings
 class Examples:
     good: list[Json] = field(default_factory=list)
     bad: list[Json] = field(default_factory=list)
+    words: dict[str, float] | None = None
+    """With their chances. Where they are given, a record's first field is asked for by them alone."""
+
+
+class Guidance(NamedTuple):
+    weights: Floats
+    """The generators' shares of a batch."""
+    examples: dict[str, Examples]
+    """By label."""
+
+
+def unguided(settings: Settings) -> Guidance:
+    return Guidance(weights_of(settings, [], None), dict.fromkeys(settings.labels, Examples()))
+
+
+def by_votes(settings: Settings, pool: Sequence[Json], tally: Tally | None) -> Guidance:
+    examples = {name: examples_of(name, pool, tally, settings.prompts.best) for name in settings.labels}
+    return Guidance(weights_of(settings, pool, tally), examples)
 
 
 def scores_of(tally: Tally, authors: Integers, generators: int) -> Floats:

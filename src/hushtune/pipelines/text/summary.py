@@ -23,11 +23,11 @@ def _findings(metrics: Json) -> list[str]:
     weights = ", ".join(f"{name} {entry['weight']:.0%}" for name, entry in metrics["generators"].items())
     found = [f"{metrics['texts']:,} synthetic texts. The generators' last weights: {weights}."]
     if not metrics["votes_are_clear"]:
-        found.append("The votes cannot be told from their noise, so the private texts steered little.")
+        found.append("The release cannot be told from its noise, so the private texts steered little.")
     if "distance" in metrics:
         accuracy = "" if metrics["accuracy"] is None else f"accuracy {metrics['accuracy']:.1%}, "
         found.append(f"Against the public test texts: {accuracy}distance {metrics['distance']:.3f}.")
     if sites := metrics.get("federation"):
         dropped = f" Dropped out: {', '.join(sites['dropped'])}." if sites["dropped"] else ""
-        found.append(f"Sites: {sites['sites']}. Rounds whose votes were lost: {sites['lost_sums']}.{dropped}")
+        found.append(f"Sites: {sites['sites']}. Sums lost: {sites['lost_sums']}.{dropped}")
     return found

@@ -1,42 +1,66 @@
-"""The public stage that writes the last batch, from the last votes, and gives out all the texts."""
+"""The public stage that writes what the release has not written, and gives out the texts."""
 
+from dataclasses import replace
 from itertools import compress
 
+from hushtune.base import context
 from hushtune.base.files import Json
 from hushtune.base.formats import jsonl_lines, parquet_bytes, read_arrays
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
-from hushtune.pipelines.text.batches import next_batch
-from hushtune.pipelines.text.generators import generators_of
+from hushtune.pipelines.text import guided
+from hushtune.pipelines.text.centroids import NoisySums
+from hushtune.pipelines.text.evolution import next_batch
+from hushtune.pipelines.text.generators import Generator, generators_of
 from hushtune.pipelines.text.history import Round, latest_tally, pool_of, rounds_in
-from hushtune.pipelines.text.private import Placer
+from hushtune.pipelines.text.points import Placer
 from hushtune.pipelines.text.settings import Settings
 from hushtune.pipelines.text.steering import best_voted, strays
 
+RELEASE = "releases/votes.safetensors"
+_SOURCE = ("batch", "prompt_words")
 
-def run(job: PublicJob[Settings]) -> None:
-    settings, rounds = job.settings, rounds_in(read_arrays(job.inputs["releases/votes.safetensors"]))
-    size = settings.generate.batch if settings.texts.last_batch is None else settings.texts.last_batch
-    pool, last = pool_of(rounds), _last_batch(job, rounds, size) if size else []
-    if lacking := len(rounds) * settings.generate.batch + size - len(pool) - len(last):
-        job.notes.append(f"The batches lack {lacking:,} texts, since the generators repeated themselves.")
+
+def from_centroids(job: PublicJob[Settings]) -> None:
+    settings, noisy = job.settings, NoisySums.from_arrays(read_arrays(job.inputs[RELEASE]))
+    writer = guided.written(settings, _generators(job), placer_of(job), noisy)
+    texts = writer.kept(settings.texts.keep, settings.texts.drop_strays)
+    _note_lacking(job, writer.pool)
+    job.notes.append(f"Kept {len(texts):,} of the {len(writer.pool):,} texts that were written.")
+    _give_out(job, texts)
+
+
+def after_votes(job: PublicJob[Settings]) -> None:
+    settings, rounds = job.settings, rounds_in(read_arrays(job.inputs[RELEASE]))
+    pool, size = pool_of(rounds), settings.batch_sizes[-1]
+    last = next_batch(settings, _generators(job), rounds, size, settings.seed)[0] if size else []
+    _note_lacking(job, pool + last)
     texts = best_voted(pool, latest_tally(rounds), settings.texts.keep) + last
     if settings.texts.drop_strays and len(settings.labels) > 1:
         texts = _without_strays(job, rounds, pool + last, texts)
-    names = [*settings.data.fields, *(["label"] if settings.data.labels else [])]
-    plain = [{name: text[name] for name in names} for text in texts]
-    (job.output / "texts.jsonl").write_text("".join(jsonl_lines(plain)), "utf-8")
-    sourced = [
-        row | {"generator": settings.generators[text["generator"]].model, "batch": text["batch"]}
-        for row, text in zip(plain, texts, strict=True)
-    ]
-    (job.output / "texts.parquet").write_bytes(parquet_bytes(sourced))
+    _give_out(job, texts)
+
+
+def placer_of(job: PublicJob[Settings]) -> Placer:
+    """It keeps its embeddings in the workspace's cache, since a vocabulary takes a while."""
+    with context.using(replace(context.current(), vectors=job.cache)):
+        return Placer(job.settings, hub.fetch(job.settings.embed.model, job.root))
+
+
+def _generators(job: PublicJob[Settings]) -> list[Generator]:
+    folders = {key: hub.fetch(name, job.root) for key, name in job.settings.local_models.items()}
+    return generators_of(job.settings, folders, job.cache)
+
+
+def _note_lacking(job: PublicJob[Settings], written: list[Json]) -> None:
+    if lacking := sum(job.settings.batch_sizes) - len(written):
+        job.notes.append(f"The batches lack {lacking:,} texts, since the generators repeated themselves.")
 
 
 def _without_strays(
     job: PublicJob[Settings], rounds: list[Round], written: list[Json], texts: list[Json]
 ) -> list[Json]:
-    points = Placer(job.settings, hub.fetch(job.settings.embed.model, job.root)).placed(written)
+    points = placer_of(job).placed(written)
     astray = {id(text) for text in compress(written, strays(points, latest_tally(rounds)))}
     kept = [text for text in texts if id(text) not in astray]
     job.notes.append(
@@ -45,7 +69,15 @@ def _without_strays(
     return kept
 
 
-def _last_batch(job: PublicJob[Settings], rounds: list[Round], size: int) -> list[Json]:
-    folders = {key: hub.fetch(name, job.root) for key, name in job.settings.local_models.items()}
-    generators = generators_of(job.settings, folders, job.cache)
-    return next_batch(job.settings, generators, rounds, size, job.settings.seed)[0]
+def _give_out(job: PublicJob[Settings], texts: list[Json]) -> None:
+    settings = job.settings
+    names = [*settings.data.fields, *(["label"] if settings.data.labels else [])]
+    plain = [{name: text[name] for name in names} for text in texts]
+    (job.output / "texts.jsonl").write_text("".join(jsonl_lines(plain)), "utf-8")
+    sourced = [
+        row
+        | {"generator": settings.generators[text["generator"]].model}
+        | {key: text[key] for key in _SOURCE if key in text}
+        for row, text in zip(plain, texts, strict=True)
+    ]
+    (job.output / "texts.parquet").write_bytes(parquet_bytes(sourced))

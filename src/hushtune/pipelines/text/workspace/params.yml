@@ -1,5 +1,6 @@
-# A change above seed can ask for a new charge: `hushtune plan` shows it first.
+# A change to the data, privacy or embed can ask for a new charge: `hushtune plan` shows it first.
 pipeline: text
+recipe: auto                                # centroids, or wasp; under wasp, all above seed is charged for
 
 data:
   name: sample-text                         # the data set whose budget pays
@@ -29,26 +30,28 @@ generators:
   - google/flan-t5-small
 
 generate:
-  batch: 40                                 # texts before each vote; small here, so that the sample is quick
+  batch: 40                                 # texts written at a time; small here, so that the sample is quick
   max_tokens: 24                            # of a text
   temperature: 0.8
 
 votes:
-  rounds: 4
-  top: 8                                    # candidates that a private text votes for
-  furthest: true                            # also vote on the furthest, and show them as bad examples
+  rounds: 4                                 # batches before the last
+  top: 8                                    # wasp: candidates that a private text votes for
+  furthest: true                            # wasp: also vote on the furthest, and show them as bad examples
 
 weights:
   temperature: 0.25                         # lower favours the best generator more; null keeps them equal
   thrift: 0                                 # a weight is divided by the generator's cost to this power
 
 prompts:
-  kind: examples                            # or rephrase one good text, as Aug-PE does
-  best: 8                                   # good and bad texts of each label, to draw examples from
-  shown: 2                                  # of each kind, in a prompt
+  words: 3                                  # centroids: drawn for a prompt, from those near the label's centroid
+  vocabulary: 30000                         # centroids: the embedder's commonest words, to draw from
+  kind: examples                            # wasp: or rephrase one good text, as Aug-PE does
+  best: 8                                   # wasp: good and bad texts of each label, to draw examples from
+  shown: 2                                  # examples of each kind, in a prompt that has any
   per_label: 2                              # prompts for each generator, at most
 
-# Only for votes across sites. They are Ray actors if compute.ray is set, and else run in this process.
+# Only for texts at several sites. They are Ray actors if compute.ray is set, and else run in this process.
 federation:
   sites: null                               # such as {north: {file: north.jsonl}, south: {file: south.csv}}
   colluders: 1                              # the claim holds against so many sites, which know their own noise
@@ -57,9 +60,9 @@ federation:
 seed: 0                                     # public stages only; no setting fixes a release's noise
 
 texts:
-  last_batch: null                          # texts written after the last vote, for free; null is generate.batch
-  keep: 1.0                                 # the share of each label's earlier texts that is kept, by their votes
-  drop_strays: true                         # drop a text that is more like another label's well-voted texts
+  last_batch: null                          # more texts, for free; null is generate.batch
+  keep: 1.0                                 # the share of each label's texts that is kept, at most
+  drop_strays: true                         # drop or move a text that is nearer to another label's centroid
 
 compute:
   requests: 8                               # to a served generator, at once

@@ -1,0 +1,182 @@
+"""The text pipeline against controls with no private data: python benchmarks/texts.py DATA DOMAIN
+
+It runs the real writing and noise at epsilon 4, with no vault. The seed settles the private sample, the
+prompts and the sampling, and the noise is always fresh. Tune on `tuning` alone.
+"""
+
+import argparse
+import gzip
+import json
+import random
+from collections import Counter
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from hushtune.base.cache import Cache
+from hushtune.base.context import Context, using
+from hushtune.base.files import Json
+from hushtune.base.settings import assign, parse_overrides, validate
+from hushtune.engine.jobs import unstored
+from hushtune.models import hub
+from hushtune.pipelines.text import guided, private
+from hushtune.pipelines.text.centroids import NoisySums
+from hushtune.pipelines.text.evolution import evolved, next_batch
+from hushtune.pipelines.text.generators import Local
+from hushtune.pipelines.text.history import Round, latest_tally, pool_of
+from hushtune.pipelines.text.points import Placer, Points
+from hushtune.pipelines.text.quality import accuracy, frechet_distance
+from hushtune.pipelines.text.settings import UNLABELLED, Settings
+from hushtune.pipelines.text.steering import strays
+from hushtune.privacy.mechanisms.allowance import Allowance
+from hushtune.privacy.noise import Noise
+from hushtune.privacy.rows import directions
+
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
+CONTROLS = ("topics", "public")
+ROWS = (*CONTROLS, "real", "classifier:1000", "centroids:1000")
+HELP = """topics: prompts with the topics alone. public: the centroids recipe with no private text.
+With :N for so many private texts: centroids, wasp, classifier (the nearest noisy centroid), real (those
+texts, with no privacy)."""
+
+
+class Domain(NamedTuple):
+    about: str
+    train: list[Json]
+    test: list[Json]
+
+
+def rows_of(path: Path) -> list[Json]:
+    with gzip.open(path) as lines:
+        return list(map(json.loads, lines))
+
+
+def banking(data: Path, tuning: bool) -> Domain:
+    """Twenty intents, drawn once among those that have 120 texts. Tuning takes others, and no test text."""
+    train, test = (rows_of(data / f"text/banking77_{part}.jsonl.gz") for part in ("train", "test"))
+    large = sorted(name for name, count in Counter(text["label"] for text in train).items() if count >= 120)
+    intents = random.Random(0).sample(large, 20)
+    if not tuning:
+        intents = random.Random(0).sample([name for name in large if name not in intents], 20)
+    train, test = ([text for text in texts if text["label"] in intents] for texts in (train, test))
+    if tuning:
+        train, test = [text for n, text in enumerate(train) if n % 3], train[::3]
+    return Domain("a customer's question to a bank", train, test)
+
+
+def squad(data: Path) -> Domain:
+    """Questions, by their article. Those on every fourth passage are the test."""
+    rows = [row for part in ("train", "test") for row in rows_of(data / f"text/squad2_{part}.jsonl.gz")]
+    aside = set(list(dict.fromkeys(row["context"] for row in rows))[::4])
+    train, test = (
+        [{"text": r["question"], "label": r["title"]} for r in rows if (r["context"] in aside) == is_test]
+        for is_test in (False, True)
+    )
+    return Domain("a quiz question", train, test)
+
+
+class Study:
+    def __init__(self, domain: Domain, cache: Cache | None, changes: Json) -> None:
+        labels = sorted({text["label"] for text in domain.train})
+        params = {
+            "data": {"name": "study", "private": "none", "labels": labels, "about": domain.about},
+            "privacy": {"epsilon": 4, "delta": 1e-5},
+            "generators": MODELS,
+            "generate": {"batch": 200, "max_tokens": 24},
+            "prompts": {"shown": 2, "per_label": 1},
+        }
+        for key, value in changes.items():
+            assign(params, key, value)
+        self.settings, self.train, self.test = validate(Settings, params), domain.train, domain.test
+        if not self.settings.data.labels:
+            self.train, self.test = ([t | {"label": UNLABELLED} for t in some] for some in domain[1:])
+        self.generators = [
+            Local(g.model, hub.fetch(g.model, Path()), cache) for g in self.settings.generators
+        ]
+        with using(replace(Context(), vectors=cache)):
+            self.placer = Placer(self.settings, hub.fetch(self.settings.embed.model, Path()))
+        self.real = self.placer.placed(self.test)
+
+    def run(self, row: str, seed: int) -> list[float]:
+        """The accuracy, the distance and the count of texts."""
+        method, _, size = row.partition(":")
+        sample = random.Random(seed).sample(self.train, int(size or 1000))
+        settings, voters = self.settings.model_copy(update={"seed": seed}), self.placer.placed(sample)
+        if method == "classifier":
+            nearest = (self.real.embeddings @ directions(self.sums(voters).sums).T).argmax(axis=1)
+            return [100 * np.mean(nearest == self.real.labels), np.nan, 0]
+        write = {"topics": self.topics, "public": self.public, "centroids": self.centroids, "wasp": self.wasp}
+        texts = sample if method == "real" else write[method](settings, voters)
+        distance = frechet_distance(self.placer.placed(texts), self.real)
+        return [100 * accuracy(texts, self.test, ["text"]), distance, len(texts)]
+
+    def allowance(self) -> Allowance:
+        return Allowance(private.events(self.settings)["votes"][0], Noise())
+
+    def sums(self, voters: Points) -> NoisySums:
+        return private.noisy_label_sums(voters, len(self.settings.labels), self.allowance())
+
+    def topics(self, settings: Settings, _: Points) -> list[Json]:
+        rounds: list[Round] = []
+        for size in settings.batch_sizes:
+            rounds.append(
+                Round(next_batch(settings, self.generators, rounds, size, settings.seed)[0], [], None)
+            )
+        return pool_of(rounds)
+
+    def public(self, settings: Settings, voters: Points) -> list[Json]:
+        """With no count, a centroid is its public guess."""
+        labels, width = len(settings.labels), voters.vectors.shape[1]
+        return self.guided(settings, NoisySums(np.zeros((labels, width)), np.zeros(labels), 1, 1, {}))
+
+    def centroids(self, settings: Settings, voters: Points) -> list[Json]:
+        return self.guided(settings, self.sums(voters))
+
+    def guided(self, settings: Settings, noisy: NoisySums) -> list[Json]:
+        writer = guided.written(settings, self.generators, self.placer, noisy)
+        return writer.kept(settings.texts.keep, settings.texts.drop_strays)
+
+    def wasp(self, settings: Settings, voters: Points) -> list[Json]:
+        voting, place = private.Central(voters, settings.votes, self.allowance()), self.placer.placed
+        rounds = evolved(settings, self.generators, place, voting, unstored, settings.seed)
+        last, _ = next_batch(settings, self.generators, rounds, settings.batch_sizes[-1], settings.seed)
+        written = pool_of(rounds) + last
+        return list(compress(written, ~strays(place(written), latest_tally(rounds))))
+
+
+def interval(gains: np.ndarray) -> str:
+    """Student's, over the seeds."""
+    half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+    return f"{gains.mean():+.1f} ({gains.mean() - half:+.1f} to {gains.mean() + half:+.1f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("domain", choices=["banking", "squad", "tuning"])
+    parser.add_argument("rows", nargs="*", default=ROWS, help=HELP)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--cache", type=Path, help="a folder that keeps texts and embeddings between runs")
+    parser.add_argument("--set", action="append", default=[])
+    arguments = parser.parse_args()
+    data, name, scores = arguments.data, arguments.domain, {}
+    domain = squad(data) if name == "squad" else banking(data, name == "tuning")
+    study = Study(domain, arguments.cache and Cache(arguments.cache), parse_overrides(arguments.set))
+    for row in arguments.rows:
+        scores[row], distances, texts = np.array([study.run(row, seed) for seed in range(arguments.seeds)]).T
+        controls = [each for each in CONTROLS if each in scores and each != row and arguments.seeds > 1]
+        print(
+            f"{row}: accuracy {scores[row].mean():.1f} {scores[row].round(1)}, "
+            f"distance {distances.mean():.3f} {distances.round(3)}, {texts.mean():.0f} texts",
+            *(f"over {each} {interval(scores[row] - scores[each])}" for each in controls),
+            sep=", ",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
