@@ -44,7 +44,8 @@ def changes_for(models):
     steps = section("assign", rounds=1, steps=2) | section("contrast", rounds=1, steps=2)
     return {
         "preferences": preferences,
-        "text": {"embed.model": embedder, "generators": [generator], "votes.rounds": 1},
+        "text": {"embed.model": embedder, "generators": [generator], "votes.rounds": 1}
+        | {"prompts.vocabulary": 30_000 if IS_CUDA else 100},
         "datastore": {"lm.model": tuned},
         "federate-heads": {
             "heads.encoder": backbone,

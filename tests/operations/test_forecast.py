@@ -22,7 +22,7 @@ def test_it_needs_no_workspace_and_no_vault(tmp_path, monkeypatch, command):
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "vault"))
     found = json.loads(command("forecast", "--units", "300", "--epsilon", "2", "--json"))
     outlooks = {each["pipeline"]: each["outlook"] for each in found}
-    assert outlooks == {"preferences": "useful", "tables": "hopeless", "text": "weak", "federate": "useful"}
+    assert outlooks == {"preferences": "useful", "tables": "hopeless", "text": "useful", "federate": "useful"}
     assert found[1]["figures"]["fewest_rows"] == pytest.approx(174, abs=1) and not list(tmp_path.iterdir())
     assert "Expect one shared taste" in command("forecast", "--units", "240")
 

@@ -149,14 +149,14 @@ def test_the_tables_mechanisms_stand_and_a_tenth_of_their_noise_is_caught(monkey
     assert of_tables(name, 1500).refutes_claim
 
 
-@pytest.mark.parametrize("number", [0, 1])
-def test_the_vote_stands_and_a_tenth_of_its_noise_or_a_missing_clip_is_caught(monkeypatch, number):
+@pytest.mark.parametrize("number", range(4))
+def test_the_text_release_stands_and_a_tenth_of_its_noise_or_a_missing_clip_is_caught(monkeypatch, number):
     def found():
         return audit(text_canaries.experiments()[number], 600, Noise(np.random.default_rng(0).bytes))
 
     assert not found().refutes_claim
     sigma = Allowance.sigma
-    if number:
+    if number % 2:
         monkeypatch.setattr(clipping, "_shrinkage", lambda rows, units, norm: np.ones((len(rows), 1)))
     else:
         monkeypatch.setattr(Allowance, "sigma", lambda *arguments: sigma(*arguments) / 10)
@@ -174,6 +174,7 @@ def test_the_command_spends_nothing_and_fails_when_a_claim_does(command, monkeyp
     expected = {f"preferences.{stage}" for stage in STAGES + OTHERS} | {f"tables.{name}" for name in TABLES}
     assert {found["mechanism"] for found in findings} == expected | {
         "text.votes",
+        "text.centroids",
         "federate.steps",
         "preferences.batches",
     }

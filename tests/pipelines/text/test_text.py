@@ -1,13 +1,13 @@
-"""The text pipeline through the runner and the ledger. Its generators here are served by a mock."""
+"""WASP, and what both recipes share, through the runner and the ledger. A mock serves the generators."""
 
 import json
 import random
-import re
 import shutil
 
 import pytest
-from helpers import NAME, Site, computed, spent, write_jsonl
+from helpers import NAME, computed, spent, write_jsonl
 from mock_judge import mock_judge
+from text_helpers import SITES, UNTIL, WORDS, notes, on_topic, prompts_of, served, writer, written
 
 import hushtune
 from hushtune.base.formats import read_arrays
@@ -15,77 +15,15 @@ from hushtune.pipelines.text import quality
 from hushtune.pipelines.text.history import rounds_in
 from hushtune.privacy.ledger.accounts import Account
 
-UNTIL = ("run", "--spend", "--until", "votes")
-WORDS = {"pets": ["dog", "cat", "puppy", "kitten"], "money": ["loan", "bank", "debt", "salary"]}
-OTHERS = ["volcano", "guitar", "planet", "bicycle", "soup", "winter"]
-SITES = {"data.private": "private", "federation.sites": {name: {"file": f"{name}.jsonl"} for name in "ab"}}
-
-
-def notes(count, seed=0):
-    rng = random.Random(seed)
-    labels = rng.choices(list(WORDS), k=count)
-    return [{"text": f"My {rng.choice(WORDS[label])}, says Zxqv.", "label": label} for label in labels]
-
-
-def writer():
-    """A quarter of its guesses are on the topic. Shown good examples, it follows the last."""
-    rng = random.Random(0)
-
-    def answer(prompt):
-        shown = re.findall(r'"My (\w+) ', prompt)
-        topic = WORDS["pets" if "pets" in prompt else "money"]
-        word = shown[-1] if shown else rng.choice(topic + OTHERS * 2)
-        return f'Here is one:\n"My {word} {rng.randrange(10**4)}"'
-
-    return answer
-
 
 @pytest.fixture
-def server():
-    with mock_judge() as server:
-        server.answer = writer()
-        yield server
-
-
-def served(server, model="writer"):
-    return {"model": model, "backend": "compatible", "url": server.url}
-
-
-@pytest.fixture(scope="session")
-def new_texts(built_once):
-    def build(folder):
-        site = Site(hushtune.init(folder / "workspace", pipeline="text"), folder / "vault")
-        site.set({"data.name": NAME, "data.private": "private/a.jsonl", "data.labels": list(WORDS)})
-        site.set({"data.about": "a note", "data.public_test": None, "generate.batch": 24, "prompts.best": 2})
-        site.set({"texts.drop_strays": False})
-        for seed, name in enumerate("ab"):
-            write_jsonl(site.root / f"private/{name}.jsonl", notes(300, seed))
-
-    return built_once("new-texts", build)
-
-
-@pytest.fixture
-def texts(new_texts, server, tmp_path, monkeypatch):
-    site = new_texts.copy(tmp_path).enter(monkeypatch)
-    site.set({"generators": [served(server)]})
-    hushtune.open_budget(NAME, epsilon=12, delta=1e-5)
-    return site
+def texts(texts):
+    texts.set({"recipe": "wasp", "prompts.best": 2})
+    return texts
 
 
 def released(site):
     return rounds_in(read_arrays(site.root / "out/releases/votes.safetensors"))
-
-
-def written(site):
-    return [json.loads(line) for line in (site.root / "out/texts.jsonl").read_text().splitlines()]
-
-
-def prompts_of(server):
-    return [request["messages"][0]["content"] for request in server.requests]
-
-
-def on_topic(some):
-    return sum(text["text"].split()[1] in WORDS[text["label"]] for text in some) / len(some)
 
 
 @pytest.mark.parametrize("changes", [{}, SITES])
@@ -221,10 +159,12 @@ def test_sites_resend_their_votes_after_a_kill_though_the_server_has_moved(texts
     assert all(played.tally for played in released(texts)) and spent() == 4
 
 
+@pytest.mark.parametrize("recipe", ["wasp", "centroids"])
 @pytest.mark.parametrize("reply", ["", "Sure, here it is:", 400])
-def test_a_broken_generator_is_found_before_the_charge(texts, server, command, reply):
+def test_a_broken_generator_is_found_before_the_charge(texts, server, command, reply, recipe):
     server.answer = lambda prompt: reply
-    assert "The generator writer" in command(*UNTIL, status=1) and spent() == 0
+    texts.set({"recipe": recipe})
+    assert "The generator writer" in command("run", "--spend", status=1) and spent() == 0
 
 
 def test_only_the_operator_hears_of_labels(texts, command):
@@ -259,8 +199,9 @@ def test_only_the_operator_hears_of_labels(texts, command):
         ({"generators": [{"model": "x", "backend": "compatible"}]}, "needs both"),
     ],
 )
-def test_bad_input_names_its_cause_and_spends_nothing(texts, command, no_noise, changes, cause):
-    texts.set(changes)
+@pytest.mark.parametrize("recipe", ["wasp", "centroids"])
+def test_bad_input_names_its_cause_and_spends_nothing(texts, command, no_noise, changes, cause, recipe):
+    texts.set(changes | {"recipe": recipe})
     assert cause in command("run", "--spend", status=2) and spent() == 0
 
 

@@ -17,7 +17,7 @@ from hushtune.pipelines.text.prompts import Prompt
 from hushtune.pipelines.text.settings import Settings
 
 SMALL = {"generate.batch": 8, "generate.max_tokens": 8, "votes.rounds": 2, "prompts.shown": 1}
-SMALL["texts.drop_strays"] = False
+SMALL |= {"texts.drop_strays": False, "prompts.vocabulary": 1000}
 
 
 @pytest.fixture(scope="session")
@@ -77,12 +77,16 @@ def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
 def test_dvc_and_params_restate_the_pipeline(tmp_path):
     root = hushtune.init(tmp_path, pipeline="text")
     stated, keys = YAML(typ="safe").load(root / "dvc.yaml")["stages"], keys_of(Settings)
-    variants = [Workspace.load(root, {"federation.sites": s}).stages for s in (None, {"a": {"file": "a"}})]
+    variants = [
+        Workspace.load(root, c).stages
+        for c in ({}, {"federation.sites": {"a": {"file": "a"}}}, {"recipe": "wasp"})
+    ]
     assert list(stated) == [stage.name for stage in stages_of(root).values()]
     for name, entry in stated.items():
         forms = [(variant, stage) for variant in variants for stage in variant if stage.name == name]
         reads = {"generators" if key.startswith("generators") else key for _, s in forms for key in s.reads}
         reads |= {"federation.sites"} if name in ("embed", "votes") else set()
+        reads |= set() if name in ("ingest", "embed") else {"recipe"}
         assert {key for key in keys if {key, key.partition(".")[0]} & set(entry["params"])} == reads
         parents = [parent for variant, stage in forms for parent in variant.parents(stage)]
         deps = {dep for parent in parents for dep in (["out/embed"] if parent.switch else parent.products)}

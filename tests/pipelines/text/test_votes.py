@@ -5,37 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from table_helpers import seeded
+from text_helpers import only, points, settings_with
 
-from hushtune.base.settings import assign, validate
 from hushtune.pipelines.text import private, quality, steering
 from hushtune.pipelines.text.history import Tally
 from hushtune.pipelines.text.points import Points, on_sphere
 from hushtune.pipelines.text.private import Central
-from hushtune.pipelines.text.settings import Settings, Votes
+from hushtune.pipelines.text.settings import Votes
 from hushtune.privacy.mechanisms.allowance import Allowance
-
-
-def settings_with(**changes):
-    params = {
-        "data": {"name": "a", "private": "b"},
-        "privacy": {"epsilon": 4, "delta": 1e-5},
-        "generators": ["one", {"model": "two", "cost": 9}],
-    }
-    for key, value in changes.items():
-        assign(params, key.replace("__", "."), value)
-    return validate(Settings, params)
-
-
-def points(count, seed=0, labels=1, users=None, width=8):
-    rng = np.random.default_rng(seed)
-    vectors = rng.standard_normal((count, width), np.float32)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    units = np.arange(count) if users is None else rng.integers(users, size=count)
-    return Points(on_sphere(vectors), rng.integers(labels, size=count), units)
-
-
-def only(some, rows):
-    return Points(*(array[rows] for array in some))
 
 
 def tally_of(voters, pool, rule):

@@ -16,7 +16,7 @@ from hushtune.pipelines.text.points import Placer, Points
 from hushtune.pipelines.text.selection import labels_by_centroid, selected
 from hushtune.pipelines.text.settings import Settings
 from hushtune.pipelines.text.steering import Examples, Guidance
-from hushtune.pipelines.text.words import Vocabulary
+from hushtune.pipelines.text.words import Vocabulary, whole_words
 
 # The share of the texts so far that guides the next batch. `texts.keep` does not, so it rewrites nothing.
 _GUIDING = 0.6
@@ -74,7 +74,7 @@ class GuidedWriter:
         return Guidance(steering.weights_of(self._settings, self.pool, Tally(votes, 0.0)), examples)
 
     def _words(self, chosen: list[Integers]) -> list[dict[str, float]]:
-        if not self._settings.prompts.words:
+        if self._vocabulary is None:
             return [{} for _ in chosen]
         embeddings = self._points.embeddings
         means = np.array([embeddings[rows].sum(axis=0) / max(len(rows), 1) for rows in chosen])
@@ -84,8 +84,11 @@ class GuidedWriter:
         return [self._vocabulary.toward(direction) for direction in lacking - shared]
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self._placer, self._settings.prompts.vocabulary)
+    def _vocabulary(self) -> Vocabulary | None:
+        """An embedder that reads characters has no words."""
+        rule = self._settings.prompts
+        words = whole_words(self._placer.folder, rule.vocabulary) if rule.words else []
+        return Vocabulary(self._placer, words) if words else None
 
 
 def written(

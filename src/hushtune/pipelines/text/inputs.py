@@ -18,11 +18,11 @@ from hushtune.readers import sources
 
 
 def completed(workspace: Workspace[Settings]) -> Settings:
-    """Under `recipe: auto` a data set that first paid for WASP keeps it, so that its release replays."""
+    """Under `recipe: auto` a data set keeps the recipe of its first charge, so that its release replays."""
     settings = with_paid_prompt(workspace)
     if settings.recipe != "auto":
         return settings
-    is_wasp = settings.is_wasp or any("votes.rounds" in paid for paid in paid_settings(workspace)[:1])
+    is_wasp = "votes.rounds" in paid[0] if (paid := paid_settings(workspace)) else settings.is_wasp
     return settings.model_copy(update={"recipe": "wasp" if is_wasp else "centroids"})
 
 

@@ -22,7 +22,7 @@ from hushtune.pipelines.text.quality import accuracy, frechet_distance
 from hushtune.pipelines.text.records import joined
 from hushtune.pipelines.text.settings import UNLABELLED, Settings
 from hushtune.pipelines.text.steering import Examples
-from hushtune.pipelines.text.synthesis import RELEASE, placer_of
+from hushtune.pipelines.text.synthesis import EXCERPT, RELEASE, placer_of
 from hushtune.privacy.boundary.statement import AMONG_SITES, statement
 from hushtune.privacy.rows import directions
 
@@ -78,7 +78,7 @@ def _texts(job: PublicJob[Settings]) -> list[Json]:
 
 def _write(job: PublicJob[Settings], metrics: Json, weights: list[list[float]], labels: list[Json]) -> None:
     limits = [*(AMONG_SITES if "federation" in metrics else ()), _PUBLIC]
-    privacy = statement([read_document(job.inputs["releases/votes.json"])], job.budget, limits)
+    privacy = statement([read_document(job.inputs[EXCERPT])], job.budget, limits)
     page = html.render(
         "hushtune.pipelines.text", metrics=metrics, privacy=privacy, weights=weights, labels=labels
     )

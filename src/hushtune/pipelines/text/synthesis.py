@@ -1,10 +1,8 @@
 """The public stage that writes what the release has not written, and gives out the texts."""
 
-from dataclasses import replace
 from itertools import compress
 
-from hushtune.base import context
-from hushtune.base.files import Json
+from hushtune.base.files import Json, read_document
 from hushtune.base.formats import jsonl_lines, parquet_bytes, read_arrays
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
@@ -17,7 +15,7 @@ from hushtune.pipelines.text.points import Placer
 from hushtune.pipelines.text.settings import Settings
 from hushtune.pipelines.text.steering import best_voted, strays
 
-RELEASE = "releases/votes.safetensors"
+RELEASE, EXCERPT = "releases/votes.safetensors", "releases/votes.json"
 _SOURCE = ("batch", "prompt_words")
 
 
@@ -42,9 +40,9 @@ def after_votes(job: PublicJob[Settings]) -> None:
 
 
 def placer_of(job: PublicJob[Settings]) -> Placer:
-    """It keeps its embeddings in the workspace's cache, since a vocabulary takes a while."""
-    with context.using(replace(context.current(), vectors=job.cache)):
-        return Placer(job.settings, hub.fetch(job.settings.embed.model, job.root))
+    """With the embedder's revision that the release used: another's embeddings would not fit its sums."""
+    revision = read_document(job.inputs[EXCERPT])["settings"]["embed.model"]
+    return Placer(job.settings, hub.fetch(job.settings.embed.model, job.root, revision))
 
 
 def _generators(job: PublicJob[Settings]) -> list[Generator]:

@@ -17,8 +17,8 @@ _RARITY, _COMMON = 0.02, 500
 
 
 class Vocabulary:
-    def __init__(self, placer: Placer, size: int) -> None:
-        self._words = whole_words(placer.folder, size)
+    def __init__(self, placer: Placer, words: list[str]) -> None:
+        self._words = words
         vectors = placer.embedded(self._words).astype(np.float64)
         # Single words have much in common that says nothing about any of them.
         self._directions = directions(vectors - vectors.mean(axis=0))
@@ -40,6 +40,8 @@ def whole_words(embedder: Path, size: int) -> list[str]:
     letters = {
         token: piece for token, piece in enumerate(pieces) if len(w := piece.strip()) > 2 and w.isalpha()
     }
+    if not letters:
+        return []
     alone = tokenizer([f" {piece.strip()}" for piece in letters.values()], add_special_tokens=False).input_ids
     words = (
         piece.strip() for (token, piece), ids in zip(letters.items(), alone, strict=True) if ids == [token]

@@ -1,0 +1,34 @@
+import pytest
+from helpers import NAME, Site, write_jsonl
+from mock_judge import mock_judge
+from text_helpers import WORDS, notes, served, writer
+
+import hushtune
+
+
+@pytest.fixture
+def server():
+    with mock_judge() as server:
+        server.answer = writer()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def new_texts(built_once):
+    def build(folder):
+        site = Site(hushtune.init(folder / "workspace", pipeline="text"), folder / "vault")
+        site.set({"data.name": NAME, "data.private": "private/a.jsonl", "data.labels": list(WORDS)})
+        site.set({"data.about": "a note", "data.public_test": None, "generate.batch": 24})
+        site.set({"texts.drop_strays": False, "prompts.vocabulary": 3000})
+        for seed, name in enumerate("ab"):
+            write_jsonl(site.root / f"private/{name}.jsonl", notes(300, seed))
+
+    return built_once("new-texts", build)
+
+
+@pytest.fixture
+def texts(new_texts, server, tmp_path, monkeypatch):
+    site = new_texts.copy(tmp_path).enter(monkeypatch)
+    site.set({"generators": [served(server)]})
+    hushtune.open_budget(NAME, epsilon=12, delta=1e-5)
+    return site

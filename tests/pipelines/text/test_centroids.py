@@ -1,0 +1,122 @@
+"""The noisy sums of the centroids recipe, and what is made of them."""
+
+import numpy as np
+import pytest
+from helpers import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from text_helpers import only, points, settings_with
+
+from hushtune.models import hub
+from hushtune.pipelines.text import private, selection
+from hushtune.pipelines.text.centroids import NoisySums, centroids_of
+from hushtune.pipelines.text.points import Placer, Points, on_sphere
+from hushtune.pipelines.text.words import Vocabulary, whole_words
+from hushtune.privacy.mechanisms.allowance import Allowance
+from hushtune.privacy.noise import Noise
+from hushtune.privacy.rows import directions
+
+
+def allowance(seed=0):
+    return Allowance(private.events(settings_with())["votes"][0], Noise(np.random.default_rng(seed).bytes))
+
+
+def placed(vectors, labels):
+    vectors = directions(np.array(vectors, float)).astype(np.float32)
+    return Points(on_sphere(vectors), np.array(labels), np.arange(len(vectors)))
+
+
+@given(st.integers(0, 99), st.sampled_from([None, 1, 5]))
+def test_a_unit_moves_the_sums_by_at_most_one(seed, users):
+    voters = points(30, seed, labels=4, users=users)
+    # The last label is not listed.
+    whole = private.label_sums(voters, 3)
+    moves = [
+        np.linalg.norm(whole.total - private.label_sums(only(voters, voters.units != unit), 3).total)
+        for unit in np.unique(voters.units)
+    ]
+    assert whole.l2_sensitivity == 1 and max(moves) == pytest.approx(1, abs=1e-3) and max(moves) <= 1 + 1e-9
+
+
+def test_the_sums_and_counts_are_unbiased_and_have_the_stated_noise():
+    voters, spent = points(4000, labels=1000), allowance()
+    noisy = private.noisy_label_sums(voters, 1000, spent)
+    sums = np.array([voters.embeddings[voters.labels == label].sum(axis=0) for label in range(1000)])
+    errors = (
+        (noisy.sums - sums) / noisy.sigma,
+        (noisy.counts - np.bincount(voters.labels)) / noisy.count_sigma,
+    )
+    assert all(abs(each.mean()) < 0.1 and each.std() == pytest.approx(1, abs=0.07) for each in errors)
+    # The Gaussian mechanism at epsilon 4 and delta 1e-5 has mu = 0.9249.
+    assert np.hypot(1 / noisy.sigma, 1 / noisy.count_sigma) == pytest.approx(0.9249, abs=1e-3)
+    with pytest.raises(RuntimeError, match="more than was charged"):
+        private.noisy_label_sums(voters, 1000, spent)
+
+
+@pytest.mark.parametrize(("count", "most"), [(10, 0.5), (50, 0.9), (5000, 1.05)])
+def test_a_centroid_is_nearer_the_truth_than_the_noisy_mean(count, most):
+    rng, spread = np.random.default_rng(0), np.r_[np.ones(10), np.full(190, 0.05)]
+    centres = rng.standard_normal((8, 200)) * spread
+
+    def around(middles, each):
+        labels = np.repeat(np.arange(8), each)
+        return placed(middles[labels] + rng.standard_normal((len(labels), 200)) * spread, labels)
+
+    voters, guessed = around(centres, count), centres + rng.standard_normal((8, 200)) * spread
+    truth, noisy = (
+        voters.embeddings.reshape(8, count, -1).mean(axis=1),
+        private.noisy_label_sums(voters, 8, allowance()),
+    )
+    found = centroids_of(noisy, directions(guessed), around(guessed, 10))
+    assert np.linalg.norm(found - truth) < most * np.linalg.norm(noisy.sums / count - truth)
+
+
+def test_a_label_with_no_private_or_written_text_follows_its_topic():
+    noisy = NoisySums(np.array([[0, 0, 900.0], [3, -3, 3]]), np.array([900.0, -4]), 1, 4, {})
+    found = centroids_of(noisy, np.eye(3)[:2], placed([[1, 0, 0]], [0]))
+    assert np.allclose(found, [[0, 0, 1], [0, 1, 0]], atol=0.01)
+
+
+def test_a_clear_stray_moves_a_vague_one_is_dropped_and_no_label_is_emptied():
+    written = placed(
+        [[1, 0, 0, 1], [1, 0, 0, 1], [1, 0, 0, 1], [0, 1, 0, 0], [0, 1, 0, 9], [1, 0, 0.9, 0], [1, 0, 0, 0]],
+        [0, 0, 0, 0, 0, 2, 2],
+    )
+    labels = selection.labels_by_centroid(written, np.eye(4)[:3])
+    assert labels.tolist() == [0, 0, 0, 1, selection.DROPPED, 2, 0]
+
+
+@pytest.mark.parametrize("chunk", [1000, 7])
+def test_herding_keeps_both_kinds_of_text_in_their_shares(monkeypatch, chunk):
+    monkeypatch.setattr(selection, "_CHUNK", chunk)
+    kinds, centroid = np.random.default_rng(0).permutation(200) % 3, np.array([0.75, 0.25, 0])
+    chosen = selection.herded(np.eye(3)[kinds], centroid, 40)
+    assert np.bincount(kinds[chosen], minlength=3) == pytest.approx([30, 10, 0], abs=1)
+    assert sorted(selection.herded(np.eye(3)[kinds], centroid, 999)) == list(range(200))
+    assert not len(selection.herded(np.zeros((0, 3)), centroid, 5))
+
+
+@pytest.mark.parametrize(
+    "name", ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2", "google/flan-t5-small"]
+)
+def test_each_kind_of_tokenizer_gives_words_and_no_endings(name):
+    words = whole_words(hub.fetch(name, ROOT), 2000)
+    assert (
+        len(words) == 2000 and {"people", "money"} <= set(words) and not {"ness", "tion", "ized"} & set(words)
+    )
+
+
+def test_a_tokenizer_of_characters_gives_no_words(tmp_path):
+    from transformers import BertTokenizer
+
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "##a", "##b"]
+    BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}).save_pretrained(tmp_path)
+    assert whole_words(tmp_path, 100) == []
+
+
+def test_the_words_name_what_the_texts_are_about():
+    settings = settings_with()
+    placer = Placer(settings, hub.fetch(settings.embed.model, ROOT))
+    texts = placer.embedded(["Our puppy barks all night.", "Which leash suits a terrier?"])
+    words = Vocabulary(placer, whole_words(placer.folder, 3000)).toward(texts.mean(axis=0).astype(float))
+    assert next(iter(words)) in ("dog", "dogs") and sum(words.values()) == pytest.approx(1)
