@@ -1,7 +1,6 @@
 """What is checked and read before anything is spent: the schema's file, the private table, the test table."""
 
 import copy
-import difflib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from hushtune.engine.account import paid_settings
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.tables import rules
 from hushtune.pipelines.tables.reading import read_table
-from hushtune.pipelines.tables.schema import document_of, schema_from
+from hushtune.pipelines.tables.schema import check_column, document_of, schema_from
 from hushtune.pipelines.tables.settings import Rows, Settings
 from hushtune.readers import sources
 
@@ -94,11 +93,8 @@ def check_names(settings: Settings, names: Collection[str], are_public: bool = T
         ("marginals.workload", name) for marginal in settings.marginals.workload or () for name in marginal
     )
     for key, name in (("data.target", settings.data.target), *listed):
-        if name is not None and name not in names:
-            nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)[0]
-            # What was taken for a header may be a record.
-            hint = f"Did you mean {nearest!r}?" if are_public else "To list them: hushtune check FILE"
-            raise BadInput(f"{key} names {name!r}, and there is no such column. {hint}")
+        if name is not None:
+            check_column(key, name, names, are_public)
 
 
 def check_extra(settings: Settings, root: Path) -> None:

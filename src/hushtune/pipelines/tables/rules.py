@@ -1,6 +1,5 @@
 """What every synthetic row must keep to. Rules act on the rows alone, so they cost no budget."""
 
-import difflib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
@@ -13,7 +12,7 @@ from hushtune.base.arrays import Flags, Floats, Integers
 from hushtune.base.errors import BadInput
 from hushtune.base.settings import shown
 from hushtune.pipelines.tables.dates import iso_date
-from hushtune.pipelines.tables.schema import Column, Schema
+from hushtune.pipelines.tables.schema import Column, Schema, check_column
 from hushtune.pipelines.tables.settings import Condition, Rule
 from hushtune.pipelines.tables.values import loose_key, text_of
 
@@ -23,9 +22,7 @@ Columns = dict[str, list[Any]]
 def check(rules: Sequence[Rule], given: Condition, schema: Schema) -> None:
     named = [("rows.given", name) for name in given]
     for key, name in named + [("A rule", name) for rule in rules for name in rule.columns]:
-        if name not in schema:
-            (nearest,) = difflib.get_close_matches(name, schema, n=1, cutoff=0)
-            raise BadInput(f"{key} names {name!r}, and there is no such column. Did you mean {nearest!r}?")
+        check_column(key, name, schema)
     for condition in (given, *(rule.never for rule in rules if rule.never)):
         for name, wanted in condition.items():
             _check_kind(name, schema[name], wanted)

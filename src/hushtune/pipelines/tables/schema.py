@@ -1,7 +1,9 @@
 """A table's schema: each column's type, its categories or bounds, and so its bins. A schema is public."""
 
 import datetime
+import difflib
 import math
+from collections.abc import Collection
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -155,3 +157,11 @@ def _undated(value: Any) -> Any:
         if isinstance(value, str)
         else value
     )
+
+
+def check_column(key: str, name: str, names: Collection[str], are_public: bool = True) -> None:
+    if name not in names:
+        (nearest,) = difflib.get_close_matches(name, names, n=1, cutoff=0)
+        # What was taken for a header may be a record.
+        hint = f"Did you mean {nearest!r}?" if are_public else "To list them: hushtune check FILE"
+        raise BadInput(f"{key} names {name!r}, and there is no such column. {hint}")
