@@ -21,6 +21,8 @@ from hushtune.pipelines.text.steering import Examples, Guidance
 _TRIES = 3
 # Some lines are empty or repeats, and reading the prompts again costs more than a few spare lines.
 _SPARE = 1.3
+# A large quota from a few prompts would be all about a few words.
+_TEXTS_PER_DRAW = 10
 
 
 def written_batch(
@@ -93,9 +95,8 @@ class _Batch:
 
     def _prompts(self, label: str, count: int) -> list[prompts.Prompt]:
         subject, examples, rule = self._subjects[label], self._examples[label], self._rule
-        drawn = (
-            prompts.opening(subject, examples, rule, self._rng) for _ in range(min(rule.per_label, count))
-        )
+        wanted = max(rule.per_label, count // _TEXTS_PER_DRAW) if examples.words else rule.per_label
+        drawn = (prompts.opening(subject, examples, rule, self._rng) for _ in range(min(wanted, count)))
         return list(dict.fromkeys(drawn))
 
     def _continued(self, generator: Generator, texts: list[Json], field: str) -> list[Json]:

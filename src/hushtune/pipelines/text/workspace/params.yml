@@ -49,7 +49,7 @@ prompts:
   kind: examples                            # wasp: or rephrase one good text, as Aug-PE does
   best: 8                                   # wasp: good and bad texts of each label, to draw examples from
   shown: 2                                  # examples of each kind, in a prompt that has any
-  per_label: 2                              # prompts for each generator, at most
+  per_label: 2                              # prompts for each generator; centroids adds more for a large batch
 
 # Only for texts at several sites. They are Ray actors if compute.ray is set, and else run in this process.
 federation:
