@@ -29,6 +29,8 @@ KEYS = {
     "1-text": {"votes": "26a6954c849bcacb"},
     "1-tuned": {"pca": "595f3fa9a50627a9", "cluster": "435f00dc8088ff90", "reward": "07808cd546a75848"},
     "1": {"pca": "ea8f0727ab37b919", "cluster": "e48809a241b669ef", "reward": "4608fbfe6632a6d4"},
+    "2-federate-heads": {"assign": "19b83fa0a17394e0", "contrast": "8682edfcdf9800c2"},
+    "2-text-centroids": {"votes": "fba2c0261d587a31"},
 }
 UNFINISHED = [name for name in KEYS if name.endswith("unfinished")]
 FINISHED = [name for name in KEYS if name not in UNFINISHED]
@@ -123,7 +125,8 @@ def test_pulled_releases_pass_through(stored, name, command):
 @of(*KEYS)
 def test_the_backup_restores(stored, name, command):
     before = [release for release in hushtune.show_budget(NAME).releases if release["sha256"]]
-    copies = contents(stored.vault, "*.parquet", "*.snapshot", "*.sent")
+    # Only the first backups held records.
+    copies = contents(stored.vault, "*.parquet", "*.snapshot", "*.sent") if name.startswith("1") else {}
     shutil.rmtree(stored.vault)
     command("vault", "restore", FORMATS / name / "backup.zip")
     assert hushtune.show_budget(NAME).releases == before and spent() == 2
@@ -138,6 +141,31 @@ def test_a_data_set_that_paid_by_question_keeps_that_unit(stored):
 @of("1-tables-sites", "1-text-sites")
 def test_sites_that_were_trusted_with_their_noise_are_not_trusted_again(stored):
     assert "[colluders]" in hushtune.plan(overrides={"privacy.epsilon": 1}).refusal
+
+
+@of("2-text-centroids")
+def test_stored_centroids_give_texts_at_no_charge(stored, command, no_noise):
+    assert computed(command("run")) == ["texts", "report"] and spent() == 2
+    assert stored.json("out/metrics.json")["recipe"] == "centroids"
+
+
+@of("2-federate-heads")
+def test_stored_heads_answer_as_they_did(stored, command, no_noise):
+    """They are weights on features that today's code computes. The encoder is random, hence the nonsense."""
+    assert computed(command("run")) == ["report"] and spent() == 2
+    texts = [
+        "On monday crew 3 loaded the ship with coal. My dog is sick. The ship is new.",
+        "My loan is late.",
+    ]
+    outputs = {
+        site: hushtune.predict(f"out/report/models/{site}", texts, question=question).outputs
+        for site, question in {"desk": None, "quay": "What did the crew load?", "post": None}.items()
+    }
+    assert outputs == {
+        "desk": ["pets", "pets"],
+        "quay": [". The ship is", "is"],
+        "post": ["My dog is sick.", "My loan is late."],
+    }
 
 
 @of("1-datastore")
