@@ -44,9 +44,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--develop", action="store_true")
+    parser.add_argument("--rows", type=int, help="take only the first so many private rows")
     arguments = parser.parse_args()
     files = [read_table(arguments.data / f"tables/adult_{n}.csv.gz", list(SCHEMA)) for n in ("train", "test")]
     private, test = files[::-1] if arguments.develop else files
+    private = private[: arguments.rows]
     changes = {"marginals.workload": None, "data.schema": None, "privacy.epsilon": 2}
     for seed in range(arguments.draws):
         release = Findings.from_arrays(central(settings_with(changes, seed), private))

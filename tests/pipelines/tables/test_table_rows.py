@@ -12,7 +12,7 @@ from table_helpers import SCHEMA, allowance, stays, write_csv
 from hushtune.base.errors import BadInput
 from hushtune.base.formats import read_parquet
 from hushtune.base.settings import validate
-from hushtune.pipelines.tables import comparison, private, rules, synthesis, tails
+from hushtune.pipelines.tables import binning, comparison, kinds, private, rules, synthesis, tails
 from hushtune.pipelines.tables.coding import bins_of, decoded
 from hushtune.pipelines.tables.measurements import Findings, Measurement
 from hushtune.pipelines.tables.schema import Column, schema_from
@@ -36,6 +36,42 @@ def test_an_estimate_keeps_a_thin_tail_and_a_spike_and_makes_up_neither(seed, si
     again = np.array(decoded(bins_of([row["gain"] for row in rows], schema["gain"]), schema["gain"], rng))
     assert again.mean() == pytest.approx(amounts.mean(), rel=0.1) and (again == sign * 7688).sum() >= 500
     assert 16 <= schema["age"].min < schema["age"].max < 100 and not schema["age"].missing
+
+
+def estimate_of(amounts, seed):
+    """Beside five other columns, with the noise that a schema gets at epsilon 2."""
+    others = np.random.default_rng(seed).integers(18, 90, (5, len(amounts)))
+    rows = [dict(zip("abcdef", map(str, row), strict=True)) for row in zip(amounts, *others, strict=True)]
+    return private.estimated(rows, list("abcdef"), 16, allowance(5, seed, 4e-7))["a"]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_amount_that_is_nearly_always_zero_keeps_the_rest(seed, sign):
+    column = estimate_of([*[0] * 2890, *range(sign * 1500, sign * 1610, sign)], seed)
+    near, far = sorted([abs(column.min), abs(column.max)])
+    assert column.type == "integer" and near == 0 and 1500 < far < 4096
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_amount_that_is_always_zero_gains_no_other_value(seed):
+    column = estimate_of([0] * 3000, seed)
+    assert (column.type, column.min, column.max, column.missing) == ("integer", 0, 0, False)
+
+
+def test_a_range_that_passed_the_threshold_stays_though_the_zooms_miss_it():
+    def only_zeros(cuts, share):
+        return [5000.0 * (np.array(cuts["a"][:-1]) == 0)]
+
+    start = binning.start_from({"0": 5000, "11": 200}, "integer", [0.0])
+    cuts = binning.zoomed(only_zeros, {"a": start}, 16, allowance(5, 0, 4e-7))["a"]
+    assert cuts[0] == 0 and 1024 < cuts[-1] <= 2048
+
+
+def test_a_count_that_noise_could_give_adds_no_decimal_places():
+    counts = np.zeros(kinds.KINDS)
+    counts[kinds.WHOLE], counts[kinds.kind_of("0.1234")] = 5000, 220
+    assert [kinds.draft_from(counts, sigma, None).get("places") for sigma in (50, 10)] == [None, 4]
 
 
 def test_only_a_mean_that_far_bins_sway_is_counted_again():

@@ -18,8 +18,9 @@ FAR = 5
 """A value is far if it is so many times the size of a usual one."""
 # 2^59 is within a schema's limit, at any number of places.
 _POWERS = 59
-# In standard deviations: what a tail needs beside the body, and far from it, where there are many to try.
-_NEAR, _DISTANT = 3.8, 5.5
+# In standard deviations: what a tail needs beside the rows found so far, and far off, where many are tried.
+_NEAR, _DISTANT = 3.2, 5.5
+_CLEAR = 4.8
 _DAYS, _LAST_DAY = 2**13, datetime.date.max.toordinal()
 
 
@@ -95,7 +96,8 @@ def zoomed(
         zoom(list(starts), share)
     # The fewer the columns, the less noise each gets.
     for left in range(_TAIL_ZOOMS, 0, -1):
-        zoom([name for name in starts if _has_tail(latest[name])] or list(starts), allowance.left / left)
+        tailed = [name for name, start in starts.items() if _may_have_tail(start, latest[name])]
+        zoom(tailed or list(starts), allowance.left / left)
     return {name: _merged(_held(start, zooms[name], latest[name]), bins) for name, start in starts.items()}
 
 
@@ -117,13 +119,17 @@ def _stands_out(part: Range, deviations: float) -> bool:
 
 def _usual_size(ranges: list[Range]) -> float:
     """The mean size of a value, without the ranges that noise could have filled."""
-    clear = [part for part in ranges if _stands_out(part, _NEAR + 1)]
+    clear = [part for part in ranges if _stands_out(part, _CLEAR)]
     return 1 + sum(abs(_middle(part)) * part.rows for part in clear) / (1 + sum(part.rows for part in clear))
 
 
-def _has_tail(ranges: list[Range]) -> bool:
+def _may_have_tail(start: Start, ranges: list[Range]) -> bool:
+    """If only zeros were found, a tail is all that the column could tell."""
     size = _usual_size(ranges)
-    return any(_stands_out(part, 3) and FAR < abs(_middle(part)) / size < 1000 for part in ranges)
+    likely = [part for part in ranges if _stands_out(part, 3) and abs(_middle(part)) < 1000 * size]
+    sure = [part for part in start.body if part.rows]
+    is_zero = all(_middle(part) == 0 for part in sure)
+    return is_zero or any(abs(_middle(part)) > FAR * size for part in likely + sure)
 
 
 def _finer(ranges: list[Range], spikes: Sequence[float], sigma: float) -> list[float]:
@@ -139,15 +145,21 @@ def _finer(ranges: list[Range], spikes: Sequence[float], sigma: float) -> list[f
 
 def _held(start: Start, zooms: list[list[Range]], ranges: list[Range]) -> list[Range]:
     """From the lowest range that clearly holds rows to the highest."""
-    low, end = start.body[0].low, start.body[-1].end
-    kept = _trimmed(_within(Range(low, end, 0.0), ranges))
-    for tail in start.beyond:
-        edge = end if tail.low >= end else low
-        doublings = abs(math.log2((abs(tail.low) + 1) / (abs(edge) + 1)))
-        least = min(_NEAR + doublings / 10, _DISTANT) if tail.low * edge > 0 else _DISTANT
-        if _evidence(tail, zooms) > least or any(tail.low <= tick < tail.end for tick in start.spikes):
-            kept = kept + _trimmed(_within(tail, ranges))
-    return _within(Range(min(kept).low, max(kept).end, 0.0), ranges)
+    # No empty range passes the threshold, so each end of the body keeps a part.
+    held = [start.body[0], start.body[-1]]
+    for tail in sorted(start.beyond, key=lambda part: abs(_middle(part) - _middle(held[0]))):
+        has_spike = any(tail.low <= tick < tail.end for tick in start.spikes)
+        if has_spike or _evidence(tail, zooms) > _least_evidence(tail, min(held).low, max(held).end):
+            held.append(tail)
+    lowest, highest = (_trimmed(_within(end, ranges)) for end in (min(held), max(held)))
+    return _within(Range(lowest[0].low, highest[-1].end, 0.0), ranges)
+
+
+def _least_evidence(tail: Range, low: float, end: float) -> float:
+    """It grows with the distance from the rows found so far, which lie from `low` to `end`."""
+    near, edge = (tail.low, end) if tail.low >= end else (tail.end - 1, low)
+    doublings = abs(math.log2((abs(near) + 1) / (abs(edge) + 1)))
+    return min(_NEAR + 0.35 * doublings**0.5, _DISTANT) if near * edge > 0 else _DISTANT
 
 
 def _evidence(whole: Range, zooms: list[list[Range]]) -> float:

@@ -105,6 +105,9 @@ def _few_values(
     ticks = ticks_of(category["values"], unbounded(draft))
     if not len(ticks := ticks[~np.isnan(ticks)]) or len(ticks) > _MOST_KEPT or rest > 0.15 * noise.total:
         return None
+    if not ticks.any():
+        # An amount that is mostly zero may have a tail, which only the zooms can find.
+        return None
     is_sparse = np.ptp(ticks) > 5 * len(ticks)
     if "other" in category:
         # Only for codes, such as postcodes. An amount is better binned than called (other).

@@ -82,7 +82,8 @@ def draft_from(counts: Floats, sigma: float, locale: str | None) -> Json:
     mark = amounts.mark_of(locale) if locale else mark_in(counts, 3.5 * sigma) or POINT
     by_places = np.maximum(*(counts[start : start + MOST_PLACES + 1] for start in _WITH.values()))
     by_places[3] = max(by_places[3], counts[EITHER_POINT if mark == POINT else EITHER_COMMA])
-    places = int(np.flatnonzero(by_places > max(0.02 * seen[NUMBERS].sum(), 4 * sigma)).max(initial=0))
+    # Any of these many counts could give whole numbers made-up decimals, so each must stand out further.
+    places = int(np.flatnonzero(by_places > max(0.02 * seen[NUMBERS].sum(), 5 * sigma)).max(initial=0))
     spelling = (
         {"locale": locale or _LOCALES[mark]}
         if locale or mark == COMMA or seen[EITHER_COMMA] or seen[EITHER_POINT]
