@@ -56,7 +56,34 @@ def test_an_amount_that_is_nearly_always_zero_keeps_the_rest(seed, sign):
 @pytest.mark.parametrize("seed", range(4))
 def test_an_amount_that_is_always_zero_gains_no_other_value(seed):
     column = estimate_of([0] * 3000, seed)
-    assert (column.type, column.min, column.max, column.missing) == ("integer", 0, 0, False)
+    assert set(decoded(np.arange(column.size), column, np.random.default_rng(0))) == {0}
+
+
+@pytest.mark.parametrize("other", ["0.25", "refused"])
+def test_a_frequent_value_beside_zero_is_kept(other):
+    assert other in map(str, estimate_of([*[0] * 19_700, *[other] * 300], 0).values)
+
+
+def test_numbers_beyond_a_schemas_limit_do_not_stretch_the_bounds():
+    assert estimate_of([*range(20, 90)] * 110 + ["1e30"] * 240, 0).max < 128
+
+
+def test_columns_of_zeros_do_not_cost_another_column_its_tail():
+    gains = [*[0] * 2220, *range(100, 300, 2)] + [*range(101, 300)] * 3 + [9000] * 100
+    rows = [{"gain": str(gain)} | dict.fromkeys("abcdefgh", "0") for gain in gains]
+    schemas = [private.estimated(rows, list(rows[0]), 16, allowance(5, seed, 4e-7)) for seed in range(6)]
+    assert all(schema["gain"].max >= 9000 for schema in schemas)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_tail_beside_zeros_needs_the_same_evidence_on_either_side(sign):
+    def counts(cuts, share):
+        low, end = np.array([cuts["a"][:-1], cuts["a"][1:]])
+        return [5000.0 * (low == 0) + 45.0 * ((low <= sign * 100) & (sign * 100 < end))]
+
+    start = binning.start_from({"0": 5000}, "integer", [0.0])
+    cuts = binning.zoomed(counts, {"a": start}, 16, allowance(10, 0, 4e-7))["a"]
+    assert cuts[0] <= sign * 100 < cuts[-1]
 
 
 def test_a_range_that_passed_the_threshold_stays_though_the_zooms_miss_it():

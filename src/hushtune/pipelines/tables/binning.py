@@ -52,7 +52,9 @@ class Start(NamedTuple):
 
 
 def start_from(found: Mapping[str, float], kind: str, spikes: Sequence[float]) -> Start:
-    ranges = sorted(Range(*_ends(int(key), kind), count) for key, count in found.items())
+    # Numbers beyond a schema's limit lie in no range.
+    fitting = {key: count for key, count in found.items() if kind == "date" or abs(int(key)) <= _POWERS}
+    ranges = sorted(Range(*_ends(int(key), kind), count) for key, count in (fitting or found).items())
     gaps = [Range(a.end, b.low, 0.0) for a, b in pairwise(ranges) if a.end < b.low]
     low, end = ranges[0].low, ranges[-1].end
     every = [] if kind == "date" else [Range(*_ends(key, kind), 0.0) for key in range(-_POWERS, _POWERS + 1)]
@@ -157,9 +159,10 @@ def _held(start: Start, zooms: list[list[Range]], ranges: list[Range]) -> list[R
 
 def _least_evidence(tail: Range, low: float, end: float) -> float:
     """It grows with the distance from the rows found so far, which lie from `low` to `end`."""
-    near, edge = (tail.low, end) if tail.low >= end else (tail.end - 1, low)
+    near, edge = (tail.low, end - 1) if tail.low >= end else (tail.end - 1, low)
     doublings = abs(math.log2((abs(near) + 1) / (abs(edge) + 1)))
-    return min(_NEAR + 0.35 * doublings**0.5, _DISTANT) if near * edge > 0 else _DISTANT
+    is_new_sign = near * edge <= 0 and (low, end) != (0, 1)
+    return _DISTANT if is_new_sign else min(_NEAR + 0.35 * doublings**0.5, _DISTANT)
 
 
 def _evidence(whole: Range, zooms: list[list[Range]]) -> float:

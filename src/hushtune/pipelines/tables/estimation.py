@@ -105,8 +105,8 @@ def _few_values(
     ticks = ticks_of(category["values"], unbounded(draft))
     if not len(ticks := ticks[~np.isnan(ticks)]) or len(ticks) > _MOST_KEPT or rest > 0.15 * noise.total:
         return None
-    if not ticks.any():
-        # An amount that is mostly zero may have a tail, which only the zooms can find.
+    if len(category["values"]) == 1 and not ticks[0] and rest > noise.on_kinds:
+        # Only the zooms can find the rest. They are shared, so a column with no hint of any stays out.
         return None
     is_sparse = np.ptp(ticks) > 5 * len(ticks)
     if "other" in category:
