@@ -18,7 +18,7 @@ from hushtune.privacy.mechanisms.marginals import Belief, Clique, NoisyMarginals
 SELECTING = 0.1
 """The part of a round's share that pays for its choice."""
 STEPS = 60
-_ROUNDS_PER_COLUMN, _STEADYING = 16, 0.04
+_ROUNDS_PER_COLUMN, _STEADYING, _OPENING = 16, 0.04, 1 / 6
 
 
 def run(
@@ -28,14 +28,19 @@ def run(
     megabytes: float,
     rounds: Rounds,
     unsteady: Callable[[list[Measurement]], list[int]] = lambda one_ways: [],
+    opening: Sequence[Clique] = (),
 ) -> list[Measurement]:
-    """`unsteady` names the columns to count again, with less noise."""
+    """`unsteady` names the columns to count again, with less noise. `opening` needs no pick, and may
+    have one marginal for each column."""
     columns, allowance = len(sizes), table.allowance
     share = 1 / (_ROUNDS_PER_COLUMN * columns)
 
     def first_round() -> Findings:
         counts = one_ways(table, columns, 1 / _ROUNDS_PER_COLUMN)
-        return Findings(counts + [measure(table, (column,), _STEADYING) for column in unsteady(counts)])
+        again = [measure(table, (column,), _STEADYING) for column in unsteady(counts)]
+        each, wanted = _OPENING / columns, dict.fromkeys(opening, 1.0)
+        fitting = within_reach(wanted, sizes, allowance.sigma(each), total_of(counts), megabytes * each)
+        return Findings(counts + again + [measure(table, clique, each) for clique in fitting])
 
     measured = paid(rounds, allowance, first_round).measurements
     model = refitted(Model(sizes), measured, total_of(measured), 3 * STEPS)

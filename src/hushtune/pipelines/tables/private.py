@@ -36,7 +36,7 @@ from hushtune.pipelines.tables.measurements import Findings, Measurement, renumb
 from hushtune.pipelines.tables.reading import USER, cells_of, names_in, read_table
 from hushtune.pipelines.tables.schema import Schema, document_of, schema_from, sizes_of
 from hushtune.pipelines.tables.settings import Settings
-from hushtune.pipelines.tables.workload import candidates_for
+from hushtune.pipelines.tables.workload import candidates_for, with_target
 from hushtune.privacy.accounting import SLACK_SHARE, calibrated
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 from hushtune.privacy.mechanisms.allowance import Allowance
@@ -135,7 +135,8 @@ def central(job: ReleaseJob[Settings]) -> Arrays:
     else:
         candidates, megabytes = candidates_for(settings, list(schema)), settings.marginals.model_mb
         unsteady = partial(tails.unsteady, list(schema.values()))
-        measured = aim.run(table, sizes_of(schema), candidates, megabytes, job.rounds, unsteady)
+        opening = with_target(settings, list(schema))
+        measured = aim.run(table, sizes_of(schema), candidates, megabytes, job.rounds, unsteady, opening)
     return _release(measured, document, method=method)
 
 

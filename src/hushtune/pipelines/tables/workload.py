@@ -40,6 +40,15 @@ def candidates_for(settings: Settings, names: Sequence[str]) -> dict[Clique, flo
     return candidates_of(workload_of(names, listed, settings.data.target if listed is None else None))
 
 
+def with_target(settings: Settings, names: Sequence[str]) -> list[Clique]:
+    """Each column beside the default workload's target. The picks favour errors that cover many rows, and
+    would pass over a column that tells much of few."""
+    if settings.marginals.workload is not None or settings.data.target is None:
+        return []
+    target = names.index(settings.data.target)
+    return [tuple(sorted((column, target))) for column in range(len(names)) if column != target]
+
+
 def within_reach(
     candidates: dict[Clique, float], sizes: tuple[int, ...], sigma: float, rows: float, megabytes: float
 ) -> dict[Clique, float]:
