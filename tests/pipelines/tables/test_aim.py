@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from table_helpers import SCHEMA, allowance, stays
 
+from hushtune.base.settings import validate
 from hushtune.engine.jobs import unstored
 from hushtune.pipelines.tables import aim, pgm, scaling
 from hushtune.pipelines.tables.descent import refitted
@@ -15,8 +16,9 @@ from hushtune.pipelines.tables.measurements import Findings, Measurement, total_
 from hushtune.pipelines.tables.model import Model, spread
 from hushtune.pipelines.tables.private import counts_of
 from hushtune.pipelines.tables.schema import schema_from
+from hushtune.pipelines.tables.settings import Settings
 from hushtune.pipelines.tables.synthesis import fitted
-from hushtune.pipelines.tables.workload import candidates_of, workload_of
+from hushtune.pipelines.tables.workload import candidates_of, with_target, workload_of
 from hushtune.privacy.mechanisms.marginals import Belief, Counts, NoisyMarginals, errors_of
 from hushtune.privacy.units import unit_numbers
 
@@ -96,14 +98,10 @@ def test_the_doubled_sensitivities_are_needed():
         assert after[0, 1] - before[0, 1] == pytest.approx(reached) and claimed >= reached
 
 
-def run_aim(megabytes):
+def run_aim(megabytes, opening=()):
     counts, budget = counts_of(stays(3000), schema_from(SCHEMA)), allowance(3)
-    candidates = candidates_of(workload_of(list(SCHEMA), None, "ill"))
-    return (
-        counts,
-        budget,
-        aim.run(NoisyMarginals(counts, budget), counts.sizes, candidates, megabytes, unstored),
-    )
+    table, candidates = NoisyMarginals(counts, budget), candidates_of(workload_of(list(SCHEMA), None, "ill"))
+    return counts, budget, aim.run(table, counts.sizes, candidates, megabytes, unstored, opening=opening)
 
 
 def test_aim_finds_the_relation_anneals_and_spends_everything():
@@ -115,8 +113,23 @@ def test_aim_finds_the_relation_anneals_and_spends_everything():
     assert np.abs(model.marginal((0, 3)).ravel() - counts[0, 3] / 3000).sum() < 0.03
 
 
+def opening_for(workload, target):
+    data = {"name": "stays", "private": "none", "schema": SCHEMA, "target": target}
+    params = {"data": data, "privacy": {"epsilon": 1}, "marginals": {"workload": workload}}
+    return with_target(validate(Settings, params), list(SCHEMA))
+
+
+def test_each_column_is_measured_beside_the_target_within_the_allowance():
+    _, budget, measured = run_aim(8, opening_for(None, "ill"))
+    assert [m.clique for m in measured[4:7]] == [(0, 3), (1, 3), (2, 3)] and budget.spent == pytest.approx(1)
+
+
+def test_a_target_that_is_free_to_change_steers_nothing():
+    assert opening_for([list(SCHEMA)[:2]], "ill") == opening_for(None, None) == []
+
+
 def test_the_model_stays_within_its_cap():
-    counts, _, measured = run_aim(cap := 12 * 8 / 2**20)
+    counts, _, measured = run_aim(cap := 12 * 8 / 2**20, opening_for(None, "ill"))
     cliques = pgm.maximal([measurement.clique for measurement in measured])
     assert pgm.megabytes(counts.sizes, cliques) <= cap and max(map(len, cliques)) == 2
 
