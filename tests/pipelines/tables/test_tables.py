@@ -192,10 +192,10 @@ def test_a_killed_run_keeps_its_rounds_and_pays_once(table, command, monkeypatch
     command("vault", "purge", NAME)
     assert "is sound" in command("vault", "verify") and not list(table.vault.rglob("*.sent"))
     if not sent:
-        # A tenth of each round's share pays for its choice.
+        # After the four columns, and three beside the target, a tenth of each share pays for the pick.
         whole = table.json("out/releases/marginals.json")["events"][0]["noise_multiplier"]
         shares = [(whole / m.sigma) ** 2 for m in released(table).measurements]
-        assert sum(shares[:4]) + sum(shares[4:]) / 0.9 == pytest.approx(1)
+        assert sum(shares[:7]) + sum(shares[7:]) / 0.9 == pytest.approx(1)
 
 
 @pytest.mark.parametrize("method", ["aim", "flaim"])
