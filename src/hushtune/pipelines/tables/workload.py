@@ -36,16 +36,20 @@ def candidates_of(workload: Sequence[Clique]) -> dict[Clique, float]:
 
 
 def candidates_for(settings: Settings, names: Sequence[str]) -> dict[Clique, float]:
-    listed = settings.marginals.workload
-    return candidates_of(workload_of(names, listed, settings.data.target if listed is None else None))
+    return candidates_of(workload_of(names, settings.marginals.workload, _steering_target(settings)))
+
+
+def _steering_target(settings: Settings) -> str | None:
+    """Beside a listed workload the target is free to change, so it must steer no release."""
+    return settings.data.target if settings.marginals.workload is None else None
 
 
 def with_target(settings: Settings, names: Sequence[str]) -> list[Clique]:
     """Each column beside the default workload's target. The picks favour errors that cover many rows, and
     would pass over a column that tells much of few."""
-    if settings.marginals.workload is not None or settings.data.target is None:
+    if (name := _steering_target(settings)) is None:
         return []
-    target = names.index(settings.data.target)
+    target = names.index(name)
     return [tuple(sorted((column, target))) for column in range(len(names)) if column != target]
 
 
