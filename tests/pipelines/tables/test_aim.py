@@ -98,10 +98,10 @@ def test_the_doubled_sensitivities_are_needed():
         assert after[0, 1] - before[0, 1] == pytest.approx(reached) and claimed >= reached
 
 
-def run_aim(megabytes, opening=()):
+def run_aim(megabytes, opening=(), again=lambda measured: None):
     counts, budget = counts_of(stays(3000), schema_from(SCHEMA)), allowance(3)
     table, candidates = NoisyMarginals(counts, budget), candidates_of(workload_of(list(SCHEMA), None, "ill"))
-    return counts, budget, aim.run(table, counts.sizes, candidates, megabytes, unstored, opening=opening)
+    return counts, budget, aim.run(table, counts.sizes, candidates, megabytes, unstored, again, opening)
 
 
 def test_aim_finds_the_relation_anneals_and_spends_everything():
@@ -122,6 +122,12 @@ def opening_for(workload, target):
 def test_each_column_is_measured_beside_the_target_within_the_allowance():
     _, budget, measured = run_aim(8, opening_for(None, "ill"))
     assert [m.clique for m in measured[4:7]] == [(0, 3), (1, 3), (2, 3)] and budget.spent == pytest.approx(1)
+
+
+def test_a_column_that_stays_in_doubt_leaves_budget_for_the_picks():
+    _, budget, measured = run_aim(8, opening_for(None, "ill"), again=lambda measured: 0)
+    assert [m.clique for m in measured[7:14]] == [(0,)] * 7 and budget.spent == pytest.approx(1)
+    assert len(measured) > 15 and max(len(m.clique) for m in measured[14:]) > 1
 
 
 def test_a_target_that_is_free_to_change_steers_nothing():

@@ -2,6 +2,7 @@
 
 import datetime
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,11 +13,12 @@ from table_helpers import SCHEMA, allowance, stays, write_csv
 from hushtune.base.errors import BadInput
 from hushtune.base.formats import read_parquet
 from hushtune.base.settings import validate
-from hushtune.pipelines.tables import binning, comparison, kinds, private, rules, synthesis, tails
+from hushtune.pipelines.tables import aim, binning, comparison, kinds, private, rules, synthesis, tails
 from hushtune.pipelines.tables.coding import bins_of, decoded
 from hushtune.pipelines.tables.measurements import Findings, Measurement
-from hushtune.pipelines.tables.schema import Column, schema_from
+from hushtune.pipelines.tables.schema import Column, schema_from, sizes_of
 from hushtune.pipelines.tables.settings import Rows
+from hushtune.privacy.mechanisms.marginals import NoisyMarginals
 
 
 def gains(rng, count=30_000):
@@ -48,9 +50,43 @@ def estimate_of(amounts, seed):
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("seed", range(4))
 def test_an_amount_that_is_nearly_always_zero_keeps_the_rest(seed, sign):
-    column = estimate_of([*[0] * 2890, *range(sign * 1500, sign * 1610, sign)], seed)
-    near, far = sorted([abs(column.min), abs(column.max)])
-    assert column.type == "integer" and near == 0 and 1500 < far < 4096
+    amounts = [*[0] * 2890, *range(sign * 1500, sign * 1610, sign)]
+    column = estimate_of(amounts, seed)
+    again = np.abs(decoded(bins_of(list(map(str, amounts)), column), column, np.random.default_rng(0)))
+    assert column.type == "integer" and (again == 0).sum() == 2890 and 1500 < again.max() < 4096
+
+
+class Opened(Exception):
+    """It ends AIM after its first round."""
+
+
+def first_round_on(amounts, seed):
+    """The column's schema, and its counts from a release at epsilon 2 with ten columns."""
+    column = estimate_of(amounts, seed)
+    schema = {"a": column} | dict.fromkeys("bcdefghijk", Column(type="category", values=[0]))
+    rows = [dict.fromkeys(schema, "0") | {"a": str(amount)} for amount in amounts]
+    table = NoisyMarginals(private.counts_of(rows, schema), allowance(2.5, seed))
+
+    def rounds(draw):
+        raise Opened(Findings.from_arrays(draw()).measurements)
+
+    with pytest.raises(Opened) as opened:
+        aim.run(table, sizes_of(schema), {}, 8, rounds, partial(tails.to_count_again, list(schema.values())))
+    return column, tails.one_way(opened.value.args[0], 0, sizes_of(schema))
+
+
+@pytest.mark.parametrize(("far", "least", "most"), [(22, 6, 8), (0, 0, 0)])
+def test_a_small_table_keeps_a_tail_too_thin_for_its_schema_and_makes_up_none(far, least, most):
+    amounts = [*[0] * 4500, *range(2000, 8000, 12), *[40_000] * far]
+    found = (first_round_on(amounts, seed) for seed in range(8))
+    ends = [column.cuts[1:][~tails.empty_bins(column, counts)[: column.filled]] for column, counts in found]
+    assert least <= sum(each.max() > 16_384 for each in ends) <= most
+
+
+def test_spare_bins_fit_in_the_limit_and_go_only_to_a_skewed_column_of_a_small_table():
+    skewed = [*[0] * 2700, *range(1100, 2000, 3)]
+    assert estimate_of(skewed, 0).filled <= 16 and estimate_of(skewed, 0).max > 8000
+    assert estimate_of(skewed * 12, 0).max < 2048 and estimate_of(list(range(1000, 2000)) * 3, 0).max < 2048
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -104,7 +140,14 @@ def test_a_count_that_noise_could_give_adds_no_decimal_places():
 def test_only_a_mean_that_far_bins_sway_is_counted_again():
     columns = [Column(type="integer", min=0, max=top, edges=[10, 20]) for top in (10**5, 30)]
     counts = [Measurement((n,), np.array([9000.0, 9000, 50]), 30) for n in range(2)]
-    assert tails.unsteady(columns, counts) == [0]
+    assert tails.to_count_again(columns, counts) == 0
+    assert tails.to_count_again(columns[1:], [Measurement((0,), counts[1].counts, 30)]) is None
+
+
+@pytest.mark.parametrize(("far", "again"), [(10, None), (50, 0), (150, None)])
+def test_a_far_bin_is_counted_until_it_is_plainly_empty_or_plainly_not(far, again):
+    column = Column(type="integer", min=0, max=10**4, edges=[100, 200])
+    assert tails.to_count_again([column], [Measurement((0,), np.array([2000.0, 2000, far]), 30)] * 2) == again
 
 
 def model_of(document, *measured):

@@ -19,6 +19,7 @@ SELECTING = 0.1
 """The part of a round's share that pays for its choice."""
 STEPS = 60
 _ROUNDS_PER_COLUMN, _STEADYING, _OPENING = 16, 0.04, 1 / 6
+_MOST_RECOUNTS = 7
 
 
 def run(
@@ -27,20 +28,24 @@ def run(
     candidates: dict[Clique, float],
     megabytes: float,
     rounds: Rounds,
-    unsteady: Callable[[list[Measurement]], list[int]] = lambda one_ways: [],
+    to_count_again: Callable[[list[Measurement]], int | None] = lambda measured: None,
     opening: Sequence[Clique] = (),
 ) -> list[Measurement]:
-    """`unsteady` names the columns to count again, with less noise. `opening` needs no pick, and may
-    have one marginal for each column."""
+    """`to_count_again` names the next column to count with less noise, if any. `opening` needs no pick,
+    and may have one marginal for each column."""
     columns, allowance = len(sizes), table.allowance
     share = 1 / (_ROUNDS_PER_COLUMN * columns)
 
     def first_round() -> Findings:
         counts = one_ways(table, columns, 1 / _ROUNDS_PER_COLUMN)
-        again = [measure(table, (column,), _STEADYING) for column in unsteady(counts)]
         each, wanted = _OPENING / columns, dict.fromkeys(opening, 1.0)
         fitting = within_reach(wanted, sizes, allowance.sigma(each), total_of(counts), megabytes * each)
-        return Findings(counts + again + [measure(table, clique, each) for clique in fitting])
+        found = counts + [measure(table, clique, each) for clique in fitting]
+        for _ in range(_MOST_RECOUNTS):
+            if (column := to_count_again(found)) is None:
+                break
+            found.append(measure(table, (column,), _STEADYING))
+        return Findings(found)
 
     measured = paid(rounds, allowance, first_round).measurements
     model = refitted(Model(sizes), measured, total_of(measured), 3 * STEPS)

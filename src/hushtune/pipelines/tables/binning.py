@@ -21,6 +21,8 @@ _POWERS = 59
 # In standard deviations: what a tail needs beside the rows found so far, and far off, where many are tried.
 _NEAR, _DISTANT = 3.2, 5.5
 _CLEAR = 4.8
+# Spare bins, and the share of the rows that the zooms must be able to miss for a column to get them.
+_SPARE, _MISSABLE = 3, 0.004
 _DAYS, _LAST_DAY = 2**13, datetime.date.max.toordinal()
 
 
@@ -100,7 +102,27 @@ def zoomed(
     for left in range(_TAIL_ZOOMS, 0, -1):
         tailed = [name for name, start in starts.items() if _may_have_tail(start, latest[name])]
         zoom(tailed or list(starts), allowance.left / left)
-    return {name: _merged(_held(start, zooms[name], latest[name]), bins) for name, start in starts.items()}
+    return {name: _cuts(start, zooms[name], latest[name], bins) for name, start in starts.items()}
+
+
+def _cuts(start: Start, zooms: list[list[Range]], ranges: list[Range], bins: int) -> list[float]:
+    held = _held(start, zooms, ranges)
+    spare = _spare_cuts(held, start.beyond, ranges)
+    if len(spare) > bins / 2:
+        spare = []
+    return sorted(_merged(held, bins - len(spare)) + spare)
+
+
+def _spare_cuts(held: list[Range], beyond: list[Range], ranges: list[Range]) -> list[float]:
+    """In a small table a skewed column gets a few doublings beyond its last rows. The marginals have more
+    of the budget than the zooms, and can find a thinner tail there."""
+    least_variance = min(part.variance for part in ranges)
+    if not beyond or _NEAR * math.sqrt(least_variance) < _MISSABLE * sum(part.rows for part in held):
+        return []
+    low, end, far = held[0].low, held[-1].end, FAR * _usual_size(held)
+    factors = [2.0**power for power in range(1, _SPARE + 1)]
+    cuts = [low * each for each in factors if low < -far] + [end * each for each in factors if end > far]
+    return [cut for cut in cuts if abs(cut) <= 2.0**_POWERS]
 
 
 def _pooled(earlier: list[Range], later: list[Range]) -> list[Range]:

@@ -134,9 +134,9 @@ def central(job: ReleaseJob[Settings]) -> Arrays:
         measured = aim.one_ways(table, len(schema), 1)
     else:
         candidates, megabytes = candidates_for(settings, list(schema)), settings.marginals.model_mb
-        unsteady = partial(tails.unsteady, list(schema.values()))
+        again = partial(tails.to_count_again, list(schema.values()))
         opening = with_target(settings, list(schema))
-        measured = aim.run(table, sizes_of(schema), candidates, megabytes, job.rounds, unsteady, opening)
+        measured = aim.run(table, sizes_of(schema), candidates, megabytes, job.rounds, again, opening)
     return _release(measured, document, method=method)
 
 

@@ -4,6 +4,7 @@ It is all post-processing of noisy counts.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +15,10 @@ from hushtune.pipelines.tables.measurements import Measurement
 from hushtune.pipelines.tables.schema import Column
 
 # In standard deviations of the noise.
-_SURE, _LIKELY = 3.0, 2.0
-_TOLERATED_ERROR, _MOST_REMEASURED = 0.02, 3
+_POSSIBLE, _LIKELY, _SURE, _SETTLED = 1.0, 2.0, 3.0, 4.5
+# Shares of a mean.
+_TOLERATED_ERROR, _HARMFUL = 0.02, 0.05
+_MOST_REMEASURED = 3
 
 
 def one_way(measurements: Sequence[Measurement], number: int, sizes: Sequence[int]) -> Measurement | None:
@@ -37,20 +40,30 @@ def empty_bins(column: Column, measured: Measurement) -> Flags:
     deviations, least = measured.counts / measured.sigma, np.full(column.size, -np.inf)
     least[column.filled - bool(column.other) :] = _SURE
     if _is_amount(column):
-        least[: column.filled][np.abs(_middles(column)) > FAR * _usual_size(column, measured)] = _LIKELY
+        sway = _sway(column, measured)
+        least[: column.filled] = np.select([sway > _HARMFUL, sway > 0], [_SURE, _LIKELY], -np.inf)
     # The largest stays, however noisy.
     return (deviations < least) & (deviations < deviations.max())
 
 
-def unsteady(columns: Sequence[Column], one_ways: Sequence[Measurement]) -> list[int]:
-    """The few columns whose means the noise moves most, if a second count could steady them."""
-    errors = {
-        number: _error_of_mean(column, measured)
-        for number, (column, measured) in enumerate(zip(columns, one_ways, strict=True))
-        if _is_amount(column)
-    }
-    worst = sorted(errors, key=errors.__getitem__, reverse=True)[:_MOST_REMEASURED]
-    return [number for number in worst if errors[number] > _TOLERATED_ERROR]
+def to_count_again(columns: Sequence[Column], measured: Sequence[Measurement]) -> int | None:
+    """A column whose mean one more count could steady: first the few that the noise moves most, once each,
+    and then any that has a bin in doubt."""
+    sizes, times = [column.size for column in columns], Counter(m.clique for m in measured)
+    amounts = [number for number, column in enumerate(columns) if _is_amount(column)]
+    counts = {number: each for number in amounts if (each := one_way(measured, number, sizes))}
+    errors = {n: math.hypot(*_sway(columns[n], counts[n])) for n in counts if times[n,] == 1}
+    if len(counts) - len(errors) < _MOST_REMEASURED and max(errors.values(), default=0) > _TOLERATED_ERROR:
+        return max(errors, key=errors.__getitem__)
+    doubts = {number: _doubt(columns[number], each) for number, each in counts.items()}
+    return max(doubts, key=doubts.__getitem__) if any(doubts.values()) else None
+
+
+def _doubt(column: Column, measured: Measurement) -> float:
+    """How far the mean hangs on a bin that may or may not hold rows."""
+    deviations, sway = measured.counts[: column.filled] / measured.sigma, _sway(column, measured)
+    is_open = (sway > _HARMFUL) & (deviations > _POSSIBLE) & (deviations < _SETTLED)
+    return float(np.max(deviations * sway, where=is_open, initial=0))
 
 
 def _is_amount(column: Column) -> bool:
@@ -68,8 +81,8 @@ def _usual_size(column: Column, measured: Measurement) -> float:
     return max(float(np.abs(_middles(column)) @ sure / sure.sum()), 1.0) if sure.any() else math.inf
 
 
-def _error_of_mean(column: Column, measured: Measurement) -> float:
-    """Relative, and from the far bins alone."""
+def _sway(column: Column, measured: Measurement) -> Floats:
+    """For each far bin, the share of the mean that one standard deviation of its count stands for."""
     size, middles = _usual_size(column, measured), np.abs(_middles(column))
-    far = float(np.linalg.norm(middles[middles > FAR * size]))
-    return measured.sigma * far / (size * max(float(measured.counts.sum()), 1.0))
+    rows = max(float(measured.counts.sum()), 1.0)
+    return np.where(middles > FAR * size, middles, 0) * measured.sigma / (size * rows)
