@@ -89,6 +89,12 @@ def test_spare_bins_fit_in_the_limit_and_go_only_to_a_skewed_column_of_a_small_t
     assert estimate_of(skewed * 12, 0).max < 2048 and estimate_of(list(range(1000, 2000)) * 3, 0).max < 2048
 
 
+@pytest.mark.parametrize("count", [300, 450])
+def test_a_column_is_not_skewed_because_noise_hides_its_usual_size(count):
+    heights = np.random.default_rng(0).integers(130, 250, count).tolist()
+    assert max(estimate_of(heights, seed).max for seed in range(20)) < 512
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_an_amount_that_is_always_zero_gains_no_other_value(seed):
     column = estimate_of([0] * 3000, seed)

@@ -107,19 +107,25 @@ def zoomed(
 
 def _cuts(start: Start, zooms: list[list[Range]], ranges: list[Range], bins: int) -> list[float]:
     held = _held(start, zooms, ranges)
-    spare = _spare_cuts(held, start.beyond, ranges)
+    spare = _spare_cuts(start, held) if _may_have_missed(held, ranges) else []
     if len(spare) > bins / 2:
         spare = []
     return sorted(_merged(held, bins - len(spare)) + spare)
 
 
-def _spare_cuts(held: list[Range], beyond: list[Range], ranges: list[Range]) -> list[float]:
-    """In a small table a skewed column gets a few doublings beyond its last rows. The marginals have more
-    of the budget than the zooms, and can find a thinner tail there."""
-    least_variance = min(part.variance for part in ranges)
-    if not beyond or _NEAR * math.sqrt(least_variance) < _MISSABLE * sum(part.rows for part in held):
+def _may_have_missed(held: list[Range], ranges: list[Range]) -> bool:
+    """Whether a tail that the zooms cannot see could still hold a fair share of the rows."""
+    least_sigma = math.sqrt(min(part.variance for part in ranges))
+    return _NEAR * least_sigma > _MISSABLE * sum(part.rows for part in held)
+
+
+def _spare_cuts(start: Start, held: list[Range]) -> list[float]:
+    """A few doublings beyond a skewed column's last rows. The marginals have more of the budget than the
+    zooms, and can find a thinner tail there."""
+    if not start.beyond:
         return []
-    low, end, far = held[0].low, held[-1].end, FAR * _usual_size(held)
+    # In a very small table no zoomed range is clear, but those that passed the threshold are sure.
+    low, end, far = held[0].low, held[-1].end, FAR * max(_usual_size(held), _mean_size(start.body))
     factors = [2.0**power for power in range(1, _SPARE + 1)]
     cuts = [low * each for each in factors if low < -far] + [end * each for each in factors if end > far]
     return [cut for cut in cuts if abs(cut) <= 2.0**_POWERS]
@@ -143,8 +149,13 @@ def _stands_out(part: Range, deviations: float) -> bool:
 
 def _usual_size(ranges: list[Range]) -> float:
     """The mean size of a value, without the ranges that noise could have filled."""
-    clear = [part for part in ranges if _stands_out(part, _CLEAR)]
-    return 1 + sum(abs(_middle(part)) * part.rows for part in clear) / (1 + sum(part.rows for part in clear))
+    return _mean_size([part for part in ranges if _stands_out(part, _CLEAR)])
+
+
+def _mean_size(ranges: list[Range]) -> float:
+    return 1 + sum(abs(_middle(part)) * part.rows for part in ranges) / (
+        1 + sum(part.rows for part in ranges)
+    )
 
 
 def _may_have_tail(start: Start, ranges: list[Range]) -> bool:

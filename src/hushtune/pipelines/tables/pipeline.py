@@ -53,7 +53,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             after=("marginals",),
             reads=("fit.steps",),
             check=inputs.check_extra,
-            version=2,
+            version=3,
         ),
         PublicStage(
             "rows",
