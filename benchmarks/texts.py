@@ -8,6 +8,7 @@ import argparse
 import gzip
 import json
 import random
+import tempfile
 from collections import Counter
 from dataclasses import replace
 from itertools import compress
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import text_rivals
 from scipy import stats
 
 from hushtune.base.cache import Cache
@@ -26,7 +28,7 @@ from hushtune.models import hub
 from hushtune.pipelines.text import guided, private
 from hushtune.pipelines.text.centroids import NoisySums
 from hushtune.pipelines.text.evolution import evolved, next_batch
-from hushtune.pipelines.text.generators import Local
+from hushtune.pipelines.text.generators import Generator, Local
 from hushtune.pipelines.text.history import Round, latest_tally, pool_of
 from hushtune.pipelines.text.points import Placer, Points
 from hushtune.pipelines.text.quality import accuracy, frechet_distance
@@ -40,8 +42,9 @@ MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
 CONTROLS = ("topics", "public")
 ROWS = (*CONTROLS, "real", "classifier:1000", "centroids:1000")
 HELP = """topics: prompts with the topics alone. public: the centroids recipe with no private text.
-With :N for so many private texts: centroids, wasp, classifier (the nearest noisy centroid), real (those
-texts, with no privacy)."""
+With :N for so many private texts: centroids, wasp, clusters (votes on clusters of candidates), popri
+(centroids, with a generator tuned by DPO), classifier (the nearest noisy centroid), real (those texts, with
+no privacy)."""
 
 
 class Domain(NamedTuple):
@@ -110,6 +113,7 @@ class Study:
             nearest = (self.real.embeddings @ directions(self.sums(voters).sums).T).argmax(axis=1)
             return [100 * np.mean(nearest == self.real.labels), np.nan, 0]
         write = {"topics": self.topics, "public": self.public, "centroids": self.centroids, "wasp": self.wasp}
+        write |= {"clusters": self.clusters, "popri": self.popri}
         texts = sample if method == "real" else write[method](settings, voters)
         distance = frechet_distance(self.placer.placed(texts), self.real)
         return [100 * accuracy(texts, self.test, ["text"]), distance, len(texts)]
@@ -136,8 +140,21 @@ class Study:
     def centroids(self, settings: Settings, voters: Points) -> list[Json]:
         return self.guided(settings, self.sums(voters))
 
-    def guided(self, settings: Settings, noisy: NoisySums) -> list[Json]:
-        writer = guided.written(settings, self.generators, self.placer, noisy)
+    def clusters(self, settings: Settings, voters: Points) -> list[Json]:
+        pool = self.topics(settings, voters)
+        rows = text_rivals.by_cluster_votes(self.placer.placed(pool), voters, self.allowance(), settings.seed)
+        return [pool[row] for row in rows]
+
+    def popri(self, settings: Settings, voters: Points) -> list[Json]:
+        noisy, folder = self.sums(voters), hub.fetch(settings.generators[0].model, Path())
+        with tempfile.TemporaryDirectory() as work:
+            tuned = text_rivals.popri(settings, folder, self.placer, noisy, Path(work))
+            return self.guided(settings, noisy, [tuned, *self.generators[1:]])
+
+    def guided(
+        self, settings: Settings, noisy: NoisySums, tuned: list[Generator] | None = None
+    ) -> list[Json]:
+        writer = guided.written(settings, tuned or self.generators, self.placer, noisy)
         return writer.kept(settings.texts.keep, settings.texts.drop_strays)
 
     def wasp(self, settings: Settings, voters: Points) -> list[Json]:
