@@ -299,3 +299,44 @@ def test_a_condition_may_be_far_narrower_than_a_bin_and_keeps_codes_apart():
     assert {(row["pay"], row["code"]) for row in rows} == {(5, "01"), (7, "01")}
     counts = Counter(row["pay"] for row in rows_of(wide, given={"pay": {"min": edge - 1.5, "max": edge + 2}}))
     assert sorted(counts) == list(range(edge - 1, edge + 3)) and min(counts.values()) > 400
+
+
+def drawn_from(column, counts, given=None):
+    model = model_of({"x": column}, Measurement((0,), np.array(counts, float), 1))
+    return synthesis.sampled(model, 20_000, 0, given=given)["x"]
+
+
+AGES = {"type": "integer", "min": 48, "max": 127, "edges": [56, 64], "missing": True}
+
+
+@pytest.mark.parametrize(
+    ("column", "counts", "unit"),
+    [
+        (AGES, [500, 400, 250, 100], 1),
+        ({"type": "integer", "min": -127, "max": -48, "edges": [-63, -55]}, [250, 400, 500], -1),
+        (
+            {"type": "decimal", "places": 1, "min": 4.8, "max": 12.7, "edges": [5.6, 6.4]},
+            [500, 400, 250],
+            0.1,
+        ),
+        (AGES | {"edges": [55, 63, 64]}, [500, 400, 900, 250, 100], 1),
+    ],
+)
+def test_values_thin_out_within_a_wide_end_bin(column, counts, unit):
+    ages = np.rint([value / unit for value in drawn_from(column, counts) if value is not None])
+    old = ages[ages >= 64]
+    assert len(old) / 20_000 == pytest.approx(250 / sum(counts), abs=0.01)
+    assert 67 < old.mean() < 71 and 0 < np.mean(old > 90) < 0.03
+
+
+def test_an_end_bin_that_is_dense_or_far_stays_even():
+    dense = drawn_from(AGES, [500, 400, 3000, 0])
+    far = drawn_from(AGES | {"min": 0, "edges": [1, 56, 64]}, [20_000, 500, 400, 250, 0])
+    for ages in (dense, far):
+        assert np.mean([age for age in ages if age >= 64]) == pytest.approx(95.5, abs=3)
+
+
+def test_a_condition_within_a_wide_end_bin_follows_its_taper():
+    over_60, over_110 = (np.array(drawn_from(AGES, [500, 400, 250, 0], {"x": {"min": m}})) for m in (60, 110))
+    assert over_60.min() == 60 and np.mean(over_60 >= 64) == pytest.approx(250 / 450, abs=0.02)
+    assert np.mean(over_60 > 90) < 0.02 and set(over_110) == set(range(110, 128))

@@ -64,7 +64,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             reads=("seed", "rows.count", "rows.given", "rows.rules"),
             is_always_called=True,
             check=inputs.check_extra,
-            version=2,
+            version=3,
         ),
         PublicStage(
             "report",

@@ -24,6 +24,7 @@ from hushtune.pipelines.tables.pgm import mbi
 from hushtune.pipelines.tables.scaling import whole_table
 from hushtune.pipelines.tables.schema import Column, Schema, schema_from, sizes_of
 from hushtune.pipelines.tables.settings import Condition, Rule, Settings
+from hushtune.pipelines.tables.tapering import Parts, parts_of
 from hushtune.pipelines.tables.values import text_of
 from hushtune.privacy.mechanisms.marginals import Clique
 from hushtune.readers.layouts.exports import csv_text
@@ -103,29 +104,36 @@ def sampled(
         return _keeping_to(kept, given or {}, draw, schema, count, rng) if kept or given else draw(count)
 
 
-def _conditioned(tables: dict[Clique, Floats], schema: Schema, given: Condition) -> dict[Clique, Floats]:
-    before, tables = Model(sizes_of(schema), tables), dict(tables)
-    for name, wanted in given.items():
-        number, shares = list(schema).index(name), rules.shares_meeting(schema[name], wanted)
-        if before.marginal((number,))[shares > 0].sum() < 1e-12:
-            raise BadInput(f"The model has no rows whose {name!r} is as rows.given asks.")
-        _weigh(tables, list(tables), number, shares)
-    return tables
+def _conditioned(
+    tables: dict[Clique, Floats], schema: Schema, given: Condition
+) -> tuple[dict[Clique, Floats], dict[str, Parts]]:
+    """The model and each column's parts, among the rows that meet the condition."""
+    before, tables, parts = Model(sizes_of(schema), tables), dict(tables), {}
+    for number, (name, column) in enumerate(schema.items()):
+        parts[name] = own = parts_of(column, law := before.marginal((number,)))
+        if name in given:
+            parts[name] = own._replace(shares=own.shares * rules.shares_meeting(own.column, given[name]))
+            shares = np.bincount(own.bins, parts[name].shares).astype(np.float64)
+            if law[shares > 0].sum() < 1e-12:
+                raise BadInput(f"The model has no rows whose {name!r} is as rows.given asks.")
+            _weigh(tables, list(tables), number, shares)
+    return tables, parts
 
 
 def _sampler(
     tables: dict[Clique, Floats], schema: Schema, given: Condition, rng: np.random.Generator
 ) -> Callable[[int], rules.Columns]:
-    domain, tables = pgm.domain_of(sizes_of(schema)), _conditioned(tables, schema, given)
+    domain, (tables, parts) = pgm.domain_of(sizes_of(schema)), _conditioned(tables, schema, given)
     factors = {c: mbi.Factor(domain.project(c), pgm.jax.numpy.asarray(table)) for c, table in tables.items()}
     potentials = mbi.CliqueVector(domain, list(tables), factors)
     # Sampling works the marginals out for itself.
     field = mbi.MarkovRandomField(potentials=potentials, marginals=mbi.CliqueVector.zeros(domain, ()))
 
     def values(codes: Integers, name: str) -> list[Any]:
-        if name in given and schema[name].type != "category":
-            return rules.decoded_within(codes, schema[name], given[name], rng)
-        return decoded(codes, schema[name], rng)
+        codes, column = parts[name].drawn(codes, rng), parts[name].column
+        if name in given and column.type != "category":
+            return rules.decoded_within(codes, column, given[name], rng)
+        return decoded(codes, column, rng)
 
     def draw(count: int) -> rules.Columns:
         codes: dict[int, Integers] = field.synthetic_data(count).to_dict()
