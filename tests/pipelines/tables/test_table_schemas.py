@@ -144,7 +144,9 @@ def test_an_estimate_finds_types_values_and_bounds_and_nothing_rare():
     found = document_of(estimated(rows, list(rows[0]), 8, budget := allowance(4, threshold_delta=1e-6)))
     assert budget.left < 1e-9 and "Planted" not in json.dumps(found)
     assert 1985 <= found["year"]["min"] <= 1992 and 2018 <= found["year"]["max"] <= 2025
-    assert (found["gain"]["min"], found["gain"]["edges"][0]) == (0, 1) and 7000 < found["gain"]["max"] < 17000
+    assert (found["gain"]["min"], found["gain"]["edges"][0]) == (0, 1)
+    # The last three bins are spare.
+    assert 7000 < (end := found["gain"]["edges"][-3]) < 17000 and found["gain"]["max"] == 8 * end - 1
     assert (found["depth"]["places"], found["depth"]["missing"]) == (3, True) and found["depth"]["min"] > -3.3
     assert "2020-11" < found["day"]["min"] < "2021-02" and "missing" not in found["day"]
     assert found["zip"] == {"type": "category", "values": ["00501", "90210"]}
