@@ -39,7 +39,7 @@ def empty_bins(column: Column, measured: Measurement) -> Flags:
     """Those for missing and other values, and the far ones, whose counts the noise could explain."""
     deviations, least = measured.counts / measured.sigma, np.full(column.size, -np.inf)
     least[column.filled - bool(column.other) :] = _SURE
-    if _is_amount(column):
+    if is_amount(column):
         sway = _sway(column, measured)
         least[: column.filled] = np.select([sway > _HARMFUL, sway > 0], [_SURE, _LIKELY], -np.inf)
     # The largest stays, however noisy.
@@ -50,7 +50,7 @@ def to_count_again(columns: Sequence[Column], measured: Sequence[Measurement]) -
     """A column whose mean one more count could steady: first the few that the noise moves most, once each,
     and then any that has a bin in doubt."""
     sizes, times = [column.size for column in columns], Counter(m.clique for m in measured)
-    amounts = [number for number, column in enumerate(columns) if _is_amount(column)]
+    amounts = [number for number, column in enumerate(columns) if is_amount(column)]
     counts = {number: each for number in amounts if (each := one_way(measured, number, sizes))}
     errors = {n: math.hypot(*_sway(columns[n], counts[n])) for n in counts if times[n,] == 1}
     if len(counts) - len(errors) < _MOST_REMEASURED and max(errors.values(), default=0) > _TOLERATED_ERROR:
@@ -66,23 +66,24 @@ def _doubt(column: Column, measured: Measurement) -> float:
     return float(np.max(deviations * sway, where=is_open, initial=0))
 
 
-def _is_amount(column: Column) -> bool:
+def is_amount(column: Column) -> bool:
     return column.type in ("integer", "decimal")
 
 
-def _middles(column: Column) -> Floats:
-    return (column.cuts[:-1] + column.cuts[1:] - 1) / 2
+def sizes_within(cuts: Floats) -> Floats:
+    """How far each bin's middle lies from zero."""
+    return np.abs(cuts[:-1] + cuts[1:] - 1) / 2
 
 
 def _usual_size(column: Column, measured: Measurement) -> float:
     """The mean size of the values in the bins that surely hold some. Infinite if none does."""
     counts = measured.counts[: column.filled]
     sure = np.where(counts > _SURE * measured.sigma, counts, 0)
-    return max(float(np.abs(_middles(column)) @ sure / sure.sum()), 1.0) if sure.any() else math.inf
+    return max(float(sizes_within(column.cuts) @ sure / sure.sum()), 1.0) if sure.any() else math.inf
 
 
 def _sway(column: Column, measured: Measurement) -> Floats:
     """For each far bin, the share of the mean that one standard deviation of its count stands for."""
-    size, middles = _usual_size(column, measured), np.abs(_middles(column))
+    size, middles = _usual_size(column, measured), sizes_within(column.cuts)
     rows = max(float(measured.counts.sum()), 1.0)
     return np.where(middles > FAR * size, middles, 0) * measured.sigma / (size * rows)

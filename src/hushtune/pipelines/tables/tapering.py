@@ -10,6 +10,7 @@ import numpy as np
 from hushtune.base.arrays import Floats, Integers
 from hushtune.pipelines.tables.binning import FAR
 from hushtune.pipelines.tables.schema import Column
+from hushtune.pipelines.tables.tails import is_amount, sizes_within
 
 # An end bin is wide if it is so many times its neighbour.
 _WIDE = 4
@@ -41,7 +42,7 @@ class Parts(NamedTuple):
 def parts_of(column: Column, law: Floats) -> Parts:
     """`law` has the probability of each bin."""
     whole = Parts(column, np.arange(column.size), np.ones(column.size))
-    if column.type not in ("integer", "decimal") or column.filled < 3 or np.abs(column.cuts).max() > 2**48:
+    if not is_amount(column) or column.filled < 3 or np.abs(column.cuts).max() > 2**48:
         return whole
     cuts, law = column.cuts, law[: column.filled]
     (below, low_shares), (above, high_shares) = _tapered(1 - cuts[::-1], law[::-1]), _tapered(cuts, law)
@@ -57,9 +58,9 @@ def parts_of(column: Column, law: Floats) -> Parts:
 def _tapered(cuts: Floats, law: Floats) -> tuple[Floats, Floats]:
     """Cuts within the last bin, and its parts' shares. The density falls exponentially from that of the
     nearest bin which is not a single value. A far bin stays even, as a spike there can carry the mean."""
-    even, widths, middles = (np.zeros(0), np.ones(1)), np.diff(cuts), np.abs(cuts[:-1] + cuts[1:] - 1) / 2
+    even, widths = (np.zeros(0), np.ones(1)), np.diff(cuts)
     near = -2 if widths[-2] > 1 else -3
-    is_far = abs(cuts[-2]) * law.sum() > FAR * (middles @ law)
+    is_far = abs(cuts[-2]) * law.sum() > FAR * (sizes_within(cuts) @ law)
     if (
         is_far
         or widths[-1] < _WIDE * widths[near]
