@@ -54,6 +54,9 @@ def test_an_amount_that_is_nearly_always_zero_keeps_the_rest(seed, sign):
     column = estimate_of(amounts, seed)
     again = np.abs(decoded(bins_of(list(map(str, amounts)), column), column, np.random.default_rng(0)))
     assert column.type == "integer" and (again == 0).sum() == 2890 and 1500 < again.max() < 4096
+    near, far = sorted([abs(column.min), abs(column.max)])
+    # Three spare bins may each double the far bound.
+    assert near == 0 and 1500 < far < 8 * 4096
 
 
 class Opened(Exception):
@@ -61,7 +64,7 @@ class Opened(Exception):
 
 
 def first_round_on(amounts, seed):
-    """The column's schema, and its counts from a release at epsilon 2 with ten columns."""
+    """The column's schema, and its counts from a release at epsilon 2 beside ten other columns."""
     column = estimate_of(amounts, seed)
     schema = {"a": column} | dict.fromkeys("bcdefghijk", Column(type="category", values=[0]))
     rows = [dict.fromkeys(schema, "0") | {"a": str(amount)} for amount in amounts]
