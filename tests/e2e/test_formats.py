@@ -29,6 +29,12 @@ KEYS = {
     "1-text": {"votes": "26a6954c849bcacb"},
     "1-tuned": {"pca": "595f3fa9a50627a9", "cluster": "435f00dc8088ff90", "reward": "07808cd546a75848"},
     "1": {"pca": "ea8f0727ab37b919", "cluster": "e48809a241b669ef", "reward": "4608fbfe6632a6d4"},
+    "2-batches-by-user": {
+        "pca": "c5bf7a5bce689496",
+        "cluster": "52b6a88d62e2f8ac",
+        "reward": "bff97f1ea861c050",
+    },
+    "2-batches-by-record": {"marginals": "803593d94af54b6f"},
     "2-federate-heads": {"assign": "19b83fa0a17394e0", "contrast": "8682edfcdf9800c2"},
     "2-text-centroids": {"votes": "fba2c0261d587a31"},
 }
