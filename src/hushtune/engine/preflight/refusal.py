@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hushtune.base.errors import BadInput, Refused
 from hushtune.engine.findings import Finding
 from hushtune.engine.preflight.waivers import Allowed
-from hushtune.privacy.boundary.checks import WARNING, Check
+from hushtune.privacy.boundary.checks import NOTICE, WARNING, Check
 
 _WITHHELD = "The preflight refuses this run. To see why, on your own screen: hushtune plan"
 
@@ -29,10 +29,10 @@ class Asker:
         self, findings: Iterable[Finding], waived: Collection[tuple[str, str]], command: Callable[..., str]
     ) -> None:
         """Raises unless all of them are waived. `command` spells a command of the workspace."""
-        distinct, passing = list(dict.fromkeys(findings)), (WARNING, *self.allowed.checks)
+        distinct, passing = list(dict.fromkeys(findings)), (WARNING, NOTICE, *self.allowed.checks)
         unwaived = [f for f in distinct if f.check not in passing and (f.check.name, f.scope) not in waived]
         if not unwaived:
-            for finding in (f for f in distinct if f.check is WARNING and self.is_operator):
+            for finding in (f for f in distinct if f.check in (WARNING, NOTICE) and self.is_operator):
                 warnings.warn(f"{finding.text} This warning is not private.", stacklevel=2)
             return
         if not self.is_operator and not (unwaived := [f for f in unwaived if not f.check.is_private]):

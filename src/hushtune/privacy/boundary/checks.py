@@ -26,6 +26,12 @@ REPEATED_IDS = Check(
     can_be_waived=True,
     caveat="A person who has several records is protected only as a group of that size.",
 )
+PEOPLE_COLUMN = Check(
+    "people-column",
+    is_private=True,
+    can_be_waived=True,
+    caveat="A column whose values are published may name people, who are not protected by it.",
+)
 DUPLICATE_FILES = Check(
     "duplicate-files",
     is_private=True,
@@ -76,12 +82,14 @@ UNSTATED = Check("unstated", is_private=False)
 SETTINGS = Check("settings", is_private=False, is_bad_input=True)
 CONTENT = Check("content", is_private=True, is_bad_input=True)
 WARNING = Check("warning", is_private=True)
+NOTICE = Check("notice", is_private=True)
+"""No fault: something that the operator should read before approving."""
 
 CHECKS = {
     check.name: check
     for check in (
         *(PUBLIC_INPUT, REPEATED_IDS, DUPLICATE_FILES, SECOND_BUDGET, COLLUDERS, TRACKED_FILE, STORE_OWNER),
-        *(UNFIT_CELLS, TOO_FEW_UNITS, CHANGED_UNITS, RESTORED),
-        *(OUTDATED, SAMPLE, UNSTATED, SETTINGS, CONTENT, WARNING),
+        *(UNFIT_CELLS, TOO_FEW_UNITS, CHANGED_UNITS, RESTORED, PEOPLE_COLUMN),
+        *(OUTDATED, SAMPLE, UNSTATED, SETTINGS, CONTENT, WARNING, NOTICE),
     )
 }
