@@ -1,7 +1,7 @@
 """What is checked and read before anything is spent: the schema's file, the private table, the test table."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.tables.schema import check_column, document_of, schema_from
 from hushtune.pipelines.tables.settings import Rows, Settings
 from hushtune.readers import sources
+from hushtune.readers.cells import key_of
 
 _MOST_BYTES = 2**22
 
@@ -24,6 +25,7 @@ def with_schema(workspace: Workspace[Settings]) -> Settings:
     """With the schema's content in place of its path, so that a release's key follows the content alone."""
     settings = workspace.settings
     if (given := settings.data.schema) is None:
+        _check_record_column(settings, ())
         return settings
     document = _read_schema(workspace, given) if isinstance(given, str) else given
     document, stated = _without_rules(document)
@@ -33,6 +35,7 @@ def with_schema(workspace: Workspace[Settings]) -> Settings:
         raise BadInput(
             f"data.schema lists {settings.data.user_column!r}, which holds the users. Take it out."
         )
+    _check_record_column(settings, schema)
     check_names(settings, schema)
     rules.check(settings.rows.rules or (), settings.rows.given or {}, schema)
     for unknown in rules.unknown_values(settings.rows.rules or (), schema):
@@ -41,6 +44,17 @@ def with_schema(workspace: Workspace[Settings]) -> Settings:
     data = settings.data.model_copy(update={"schema": paid or document_of(schema)})
     data._has_lost_spellings = paid is not None
     return settings.model_copy(update={"data": data})
+
+
+def _check_record_column(settings: Settings, listed: Collection[str]) -> None:
+    """Refuses a setting that would publish the records' ids, in any spelling that the reader takes."""
+    column = settings.data.record_column
+    if column is None:
+        return
+    named = [*(("data.schema", name) for name in listed), *_named_columns(settings)]
+    for key, name in named:
+        if key_of(name) == key_of(column):
+            raise BadInput(f"{key} lists {name!r}, which holds the records' ids. Take it out.")
 
 
 def _without_rules(document: Any) -> tuple[Any, list[Any]]:
@@ -89,12 +103,25 @@ def _read_schema(workspace: Workspace, name: str) -> Any:
 
 
 def check_names(settings: Settings, names: Collection[str], are_public: bool = True) -> None:
-    listed = (
-        ("marginals.workload", name) for marginal in settings.marginals.workload or () for name in marginal
-    )
-    for key, name in (("data.target", settings.data.target), *listed):
-        if name is not None:
-            check_column(key, name, names, are_public)
+    for key, name in _named_columns(settings):
+        check_column(key, name, names, are_public)
+
+
+def _named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
+    """Yields each column that the target or the workload names, after the name of its setting."""
+    if settings.data.target is not None:
+        yield "data.target", settings.data.target
+    for marginal in settings.marginals.workload or ():
+        for name in marginal:
+            yield "marginals.workload", name
+
+
+def without_record_column(rows: list[Json], settings: Settings) -> list[Json]:
+    """Leaves the records' ids out of the table's columns."""
+    column = settings.data.record_column
+    if column is None:
+        return rows
+    return [{name: text for name, text in row.items() if key_of(name) != key_of(column)} for row in rows]
 
 
 def check_extra(settings: Settings, root: Path) -> None:
@@ -111,6 +138,7 @@ def check_test(settings: Settings, root: Path) -> None:
 def test_rows(settings: Settings, root: Path) -> list[Json]:
     """With all the columns that the private rows have."""
     data = settings.data
-    return read_table(
+    rows = read_table(
         sources.located(data.public_test, root), data.schema and list(data.schema), None, data.user_column
     )
+    return without_record_column(rows, settings)

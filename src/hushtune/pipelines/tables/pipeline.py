@@ -21,7 +21,8 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
         PrivateStage(
             "ingest",
             "snapshot the table into the vault, or each site's at that site",
-            reads=(*SOURCE_KEYS, "data.schema", *_WANTED, *sites),
+            reads=(*SOURCE_KEYS, "data.record_column", "data.schema", *_WANTED, *sites),
+            optional=("data.record_column",),
             variant=variant,
         ),
         ReleaseStage(

@@ -77,11 +77,11 @@ def _for_batch(earlier: dict[str, Arrays], present: PrivateData) -> Iterator[Fin
 
 
 def _names_a_column(settings: Settings, columns: set[str]) -> bool:
-    """Ingest has found the target and the workload's columns in the header."""
+    """Ingest has found the target, the workload's columns and the units' ids in the header."""
+    if settings.data.target or settings.marginals.workload or settings.protected_column():
+        return True
     users = key_of(settings.data.user_column or "")
-    return bool(
-        settings.data.target or settings.marginals.workload or (users and users in map(key_of, columns))
-    )
+    return bool(users) and users in map(key_of, columns)
 
 
 def _repeated_names(rows: list[Json], data_set: str) -> Iterator[Finding]:

@@ -44,6 +44,8 @@ class Data(_Base):
     schema: Any = None
     """A file's name, or the schema itself. Once a workspace is loaded, it is the schema itself."""
     target: str | None = Field(default=None, min_length=1)
+    record_column: str | None = Field(default=None, min_length=1)
+    """The column of the records' ids, by which a batch tells new records from old ones."""
     _has_lost_spellings: bool = False
     """Whether the schema is as a paid release read it, with 2116 for an unquoted 02116."""
 
@@ -150,6 +152,12 @@ class Settings(federated.SiteSettings):
     @property
     def has_sites(self) -> bool:
         return self.marginals.method not in ("aim", "independent") or self.federation.sites is not None
+
+    def protected_column(self) -> str | None:
+        """Returns the column whose ids stand for the units, or None if each row stands for itself."""
+        if self.privacy.unit == "record":
+            return self.data.record_column
+        return super().protected_column()
 
     def remarks(self) -> list[str]:
         return (

@@ -8,6 +8,7 @@ data:
   schema: data/sample_table_schema.yaml     # public types, bounds and categories; null estimates them, at a cost
   target: readmitted                        # a column that users will predict, or null
   user_column: user_id                      # whom privacy.unit: user protects
+  record_column: null                       # each record's own id, which batches need under privacy.unit: record
   public_test: data/sample_table_test.csv   # public rows, or null; exact figures on them are published
 
 privacy:
