@@ -11,7 +11,6 @@ telemetry.switch_off()
 if TYPE_CHECKING:
     from hushtune.api import (
         approve,
-        audit,
         benchmark,
         check,
         export,
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from hushtune.engine.forecast import Forecast
     from hushtune.engine.preview import Plan
     from hushtune.engine.stage import StageResult
+    from hushtune.operations.audit.suite import audit
     from hushtune.operations.forgetting import Erasure
     from hushtune.pipelines.datastore.api import add_documents, list_documents, remove_documents
     from hushtune.pipelines.datastore.asking import Datastore, ask, load_datastore
@@ -94,6 +94,7 @@ _HOMES = (
     "pipelines.datastore.asking",
     "pipelines.datastore.results",
     "pipelines.federate.api",
+    "operations.audit.suite",
 )
 
 

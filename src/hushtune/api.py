@@ -30,12 +30,10 @@ from hushtune.pipelines.preferences.benchmark import sweep
 from hushtune.pipelines.preferences.rewards.agreement import Score
 from hushtune.pipelines.preferences.rewards.evaluation import score_file
 from hushtune.pipelines.preferences.settings import Embed
-from hushtune.privacy import audit as empirical
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.vault import create_vault
 from hushtune.privacy.ledger import accounts, amendments, reconciliation
 from hushtune.privacy.ledger.accounts import Budget
-from hushtune.privacy.noise import Noise
 from hushtune.readers.layouts.mapping import checked_columns
 from hushtune.readers.sources import FileOrFrame, located
 
@@ -251,14 +249,6 @@ def benchmark(
         raise BadInput("A benchmark's figures are not private. If the file is public, say so with --public.")
     source, mapping = located(file, encoding=encoding), checked_columns(columns, "columns")
     return sweep.benchmark(source, user_column, group_column, draws, model or Embed().model, mapping)
-
-
-def audit(*, trials: int = 15_000) -> list[empirical.Finding]:
-    """Tests every pipeline's releases on made-up data. It touches no vault, and spends nothing."""
-    if trials < 100:
-        raise BadInput("An audit needs at least 100 trials.")
-    experiments = [experiment for name in PIPELINES for experiment in pipeline_named(name).experiments()]
-    return [empirical.audit(experiment, trials, Noise()) for experiment in experiments]
 
 
 def _unit_for(name: str, workspace: PathName) -> str:

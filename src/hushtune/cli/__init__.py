@@ -10,7 +10,7 @@ import click
 
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.terminal import warn
-from hushtune.cli import budget, datastore, files, running, using, vault  # noqa: F401 (they add their commands)
+from hushtune.cli import audit, budget, datastore, files, running, using, vault  # noqa: F401 (add commands)
 from hushtune.cli.options import commands
 
 

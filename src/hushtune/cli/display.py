@@ -12,7 +12,6 @@ from hushtune.base.terminal import table
 if TYPE_CHECKING:
     from hushtune import Budget, Forecast, Plan
     from hushtune.base.files import Json
-    from hushtune.privacy.audit import Finding
 
 
 def budget_line(budget: Budget) -> str:
@@ -38,16 +37,6 @@ def budget_lines(budget: Budget) -> list[str]:
     log = [("when", "action", "detail"), *((e["at"], e["action"], e["detail"]) for e in budget.log)]
     closed = [] if budget.state == "open" else [f"It was {budget.state}, and is closed here."]
     return [budget_line(budget), *closed, *(["", *table(rows)] if rows[1:] else []), "", *table(log)]
-
-
-def audit_lines(findings: Sequence[Finding]) -> list[str]:
-    rows = [("mechanism", "canary", "epsilon claimed", "95% lower bound", "")]
-    for finding in findings:
-        epsilons = f"{finding.epsilon_claimed:.2f}", f"{finding.epsilon_lower_bound:.2f}"
-        rows.append(
-            (finding.mechanism, finding.canary, *epsilons, "REFUTED" if finding.refutes_claim else "stands")
-        )
-    return [*table(rows), "", "A bound above its claim would refute it. A bound below it is no proof."]
 
 
 def plan_lines(plan: Plan) -> list[str]:

@@ -10,7 +10,6 @@ from typing import Any
 from click import argument, option
 
 import hushtune
-from hushtune.base.errors import HushtuneError
 from hushtune.base.terminal import say
 from hushtune.cli import display
 from hushtune.cli.options import JSON, SET, commands, show
@@ -133,16 +132,6 @@ def serve(host: str, port: int, cron: str | None) -> None:
     from hushtune.operations import serving
 
     serving.serve(host, port, cron)
-
-
-@commands.command()
-@JSON
-@option("--trials", default=15_000, help="Runs on each side.")
-def audit(trials: int, as_json: bool) -> None:
-    """Test each mechanism's epsilon on made-up data; spends nothing."""
-    show(findings := hushtune.audit(trials=trials), display.audit_lines(findings), as_json)
-    if refuted := sorted({finding.mechanism for finding in findings if finding.refutes_claim}):
-        raise HushtuneError(f"The audit refutes the claim of {', '.join(refuted)}. Release nothing with it.")
 
 
 def _reporter() -> "Callable[[hushtune.StageResult], None]":

@@ -1,0 +1,1 @@
+"""`hushtune audit`: tests of the privacy claim on made-up data."""
