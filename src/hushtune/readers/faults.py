@@ -1,6 +1,18 @@
 """What can be wrong with a file. A cause is fixed text; only a place may quote the file."""
 
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import islice
+
 from hushtune.base.errors import BadInput
+
+# So many faulty rows and no sound one mean a broken export, which must not pass for an empty batch. Fewer
+# may well be one person's rows in a quiet week.
+FAULTS_OF_A_BROKEN_FILE = 20
+_FAULTS_SHOWN = 5
 
 NOT_GIVEN = "the Hugging Face Hub did not give it. Check the name, and HF_TOKEN if it is private"
 STRAY_QUOTE = (
@@ -36,3 +48,80 @@ class UnreadableFile(BadInput):
 
 class NoRecords(UnreadableFile):
     """The file is sound, and holds nothing. Only a batch may be empty."""
+
+
+@dataclass
+class _LeftOut:
+    rows: int = 0
+    first: list[UnreadableFile] = field(default_factory=list)
+
+
+_left_out: ContextVar[_LeftOut | None] = ContextVar("left_out", default=None)
+
+
+@contextmanager
+def skipping_faulty_rows() -> Iterator[None]:
+    """Makes the readers leave out each faulty row, so that no one person's row can stop a run.
+
+    A fault of the whole file still raises. Readers are lazy, so consume them inside the block. At its end,
+    one warning counts the rows and says where the first were. That warning is private.
+    """
+    token = _left_out.set(left_out := _LeftOut())
+    try:
+        yield
+    finally:
+        _left_out.reset(token)
+        if left_out.rows:
+            summary = f"Faulty rows that were left out: {left_out.rows:,}. The first of them:"
+            warnings.warn("\n".join([summary, *map(str, left_out.first)]), stacklevel=3)
+
+
+def is_skipping() -> bool:
+    """Tells whether faulty rows are being left out."""
+    return _left_out.get() is not None
+
+
+def reject_row(fault: UnreadableFile) -> None:
+    """Raises one row's fault, or only counts it if faulty rows are being left out."""
+    if (left_out := _left_out.get()) is None:
+        raise fault from None
+    left_out.rows += 1
+    if len(left_out.first) < _FAULTS_SHOWN:
+        left_out.first.append(fault)
+
+
+class RowGuard:
+    """Rejects a row if the block that reads it fails. Where the row is left out, the block just ends.
+
+    With `row`, the message lists its columns. This is a class because it is entered for every row, and
+    `contextmanager` is several times slower.
+    """
+
+    def __init__(self, source: object, place: str, row: Iterable[str] | None = None) -> None:
+        self._source, self._place, self._row = source, place, row
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, BadRow):
+            cause = str(error)
+        elif isinstance(error, Exception) and is_skipping():
+            # The error's own text may quote the row.
+            cause = f"a row has an unexpected form, which caused a {type(error).__name__}"
+        else:
+            return False
+        place = self._place
+        if self._row is not None:
+            names = ", ".join(repr(str(name)[:60]) for name in islice(self._row, 50))
+            place = f"{place}, with the columns {names}"
+        reject_row(UnreadableFile(self._source, cause, place))
+        return True
+
+
+def fault_of_empty(source: object, cause: str) -> UnreadableFile:
+    """Returns the error for a file in which no row could be read."""
+    left_out = _left_out.get()
+    if left_out is not None and left_out.rows >= FAULTS_OF_A_BROKEN_FILE:
+        return left_out.first[0]
+    return NoRecords(source, cause)

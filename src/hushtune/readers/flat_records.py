@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from hushtune.base.files import Json
 from hushtune.readers.cells import column_among
-from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.faults import BadRow, RowGuard
 from hushtune.readers.grids import Wanted
 from hushtune.readers.rows import OnFile, read_rows
 from hushtune.readers.sources import Source
@@ -33,8 +33,6 @@ def flat_records(
 ) -> list[Json]:
     records = []
     for place, row in read_rows(source, wanted, on_file):
-        try:
+        with RowGuard(source, place):
             records.append(record_of(row) | ({"user": user_of(row, user_column)} if user_column else {}))
-        except BadRow as error:
-            raise UnreadableFile(source, str(error), place) from None
     return records

@@ -16,6 +16,11 @@ Wanted = Callable[[tuple[str, ...]], bool]
 
 NO_HEADER = Unusable("no row is clearly its header. Delete the rows above the header")
 _TWICE = Unusable("two columns have the same name. Rename one")
+_REORDERED = "its header is repeated with the columns in another order. Make two files of it"
+_RAGGED = (
+    "a row has more or fewer cells than the header. Put quotes around text that holds a separator or a "
+    "line break"
+)
 
 
 def names_in(cells: Sequence[Any]) -> tuple[str, ...]:
@@ -60,8 +65,8 @@ def likeliest_header(head: Sequence[Sequence[Any]], place: str) -> Iterator[tupl
 
 
 def under_header(
-    header: Sequence[Any], rows: Iterable[tuple[str, Sequence[Any]]]
-) -> Iterator[tuple[str, Json]]:
+    header: Sequence[Any], rows: Iterable[tuple[str, Sequence[Any] | BadFile]]
+) -> Iterator[tuple[str, Json | BadFile]]:
     names = names_in(header)
     width = max(number for number, name in enumerate(names, 1) if name)
     counts = Counter(key_of(name) or name for name in names)
@@ -69,21 +74,22 @@ def under_header(
     keys = [key_of(name) for name in names[:width]]
     known = {"", *keys}
     for place, cells in rows:
+        if isinstance(cells, BadFile):
+            yield place, cells
+            continue
         # Files that were joined repeat their header.
         could_be = all(isinstance(cell, str) and key_of(cell) in known for cell in cells[:width])
-        if all(map(is_blank, cells)) or (could_be and _is_again(keys, cells, place)):
+        again = [key_of(name) for name in names_in(cells[:width])] if could_be else None
+        if all(map(is_blank, cells)) or again == keys:
             continue
-        if len(cells) < width or width_of(cells[width:]):
-            raise BadFile(
-                "a row has more or fewer cells than the header. Put quotes around text that holds a "
-                "separator or a line break",
-                f"{place}: {len(cells)} cells for {width} columns",
-            )
-        yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name} | doubled
+        if again and sorted(again) == sorted(keys):
+            yield place, BadFile(_REORDERED, place)
+        elif not fits(cells, width):
+            yield place, BadFile(_RAGGED, f"{place}: {len(cells)} cells for {width} columns")
+        else:
+            yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name} | doubled
 
 
-def _is_again(keys: list[str], cells: Sequence[Any], place: str) -> bool:
-    again = [key_of(name) for name in names_in(cells[: len(keys)])]
-    if again != keys and sorted(again) == sorted(keys):
-        raise BadFile("its header is repeated with the columns in another order. Make two files of it", place)
-    return again == keys
+def fits(cells: Sequence[Any], width: int) -> bool:
+    """Tells whether a row has a cell for each of `width` columns, and nothing beyond them."""
+    return len(cells) >= width and not width_of(cells[width:])

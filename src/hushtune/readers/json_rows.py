@@ -20,11 +20,14 @@ _DECODER = json.JSONDecoder()
 def json_rows(text: TextIO, wanted: Wanted) -> Iterator[tuple[str, Any]]:
     if _is_by_line(text):
         for number, line in enumerate(streams.lines_of(text), 1):
-            for place, value in _values(line, number):
-                # Counting brackets is much quicker than walking the value.
-                if line.count("[") + line.count("{") > limits.NESTING:
-                    limits.check_value(value, place)
-                yield from _rows_in(place, value)
+            try:
+                for place, value in _values(line, number):
+                    # Counting brackets is much quicker than walking the value.
+                    if line.count("[") + line.count("{") > limits.NESTING:
+                        limits.check_value(value, place)
+                    yield from _rows_in(place, value)
+            except BadFile as fault:
+                yield fault.place, fault
         return
     limits.check_document(streams.size_of(text.buffer))
     text.seek(0)

@@ -8,13 +8,14 @@ from typing import Any, BinaryIO, TextIO
 from hushtune.base.files import Json
 from hushtune.readers import streams
 from hushtune.readers.delimited import delimited_rows, header_in
-from hushtune.readers.faults import BadFile
+from hushtune.readers.faults import BadFile, reject_row
 from hushtune.readers.faults import UnreadableFile as UnreadableFile
 from hushtune.readers.grids import Wanted
 from hushtune.readers.json_rows import json_rows
 from hushtune.readers.sources import File, Source, encoding_of, files_of, place_of
 
 Rows = Iterator[tuple[str, Any]]
+"""What a container yields, by place: a row, or the `BadFile` that stands for a faulty one."""
 OnFile = Callable[[File, str], None]
 
 _ARROW = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow"}
@@ -25,6 +26,7 @@ _REFUSED = {
     b"BZh91AY": "it is packed with bzip2. Unpack it, or use gzip",
     b"version https://git-lfs": "it is a Git LFS pointer. To get the data: git lfs pull",
 }
+_NO_OBJECT = "a row is not a JSON object"
 _JSON_START = re.compile(r'[\s\ufeff]*(\{\s*["\'}]|\[\s*[\[{\]]|[\[{]?\s*$)')
 # JSON whose first line is broken should be told so, and not that it lacks a header.
 _SECOND_LINE_JSON = re.compile(r'.*\n(\{"[^\t\n]*\}|[\[{])\s*(\n|$)')
@@ -50,15 +52,21 @@ def read_rows(
                 kind, rows = _container(stream, encoding_of(path), wanted or any, column)
                 on_file(file, f"gzipped {kind}" if gzipped else kind)
                 for place, row in rows:
-                    if not isinstance(row, dict):
-                        raise BadFile("a row is not a JSON object", place)
-                    yield f"{shard}, {place}" if shard else place, row
+                    if isinstance(row, dict):
+                        yield f"{shard}, {place}" if shard else place, row
+                    else:
+                        fault = row if isinstance(row, BadFile) else BadFile(_NO_OBJECT, place)
+                        reject_row(_named(fault, path, shard))
     except BadFile as error:
-        raise UnreadableFile(path, error.cause, ", ".join(filter(None, (shard, error.place)))) from None
+        raise _named(error, path, shard) from None
     except UnicodeError:
         raise UnreadableFile(path, streams.UNDECODABLE, shard) from None
     except OSError as error:
         raise UnreadableFile(path, str(error.strerror).lower(), shard) from None
+
+
+def _named(fault: BadFile, source: Source, shard: str) -> UnreadableFile:
+    return UnreadableFile(source, fault.cause, ", ".join(filter(None, (shard, fault.place))))
 
 
 def is_txt(file: File) -> bool:

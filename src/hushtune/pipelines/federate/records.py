@@ -7,7 +7,7 @@ from hushtune.base.files import Json
 from hushtune.pipelines.federate.settings import Member, Role
 from hushtune.readers.cells import column_among, is_blank, structured, value_in
 from hushtune.readers.dialogue import label_in, text_of
-from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.faults import BadRow, UnreadableFile, fault_of_empty, is_skipping
 from hushtune.readers.flat_records import flat_records, header_with
 from hushtune.readers.grids import Wanted
 from hushtune.readers.rows import OnFile
@@ -32,7 +32,8 @@ def read_records(
     """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
     wanted = header_of(site)
     if not (records := flat_records(source, wanted, lambda row: _record(row, site), user_column, on_file)):
-        raise UnreadableFile(source, "it holds no rows")
+        cause = "it holds no rows"
+        raise fault_of_empty(source, cause) if is_skipping() else UnreadableFile(source, cause)
     return records
 
 

@@ -13,7 +13,7 @@ from hushtune.pipelines.tables import totals
 from hushtune.pipelines.tables.schema import MOST_COLUMNS
 from hushtune.pipelines.tables.values import text_of, unambiguous
 from hushtune.readers.cells import Number, column_among
-from hushtune.readers.faults import BadRow, NoRecords, UnreadableFile
+from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty
 from hushtune.readers.grids import Wanted
 from hushtune.readers.rows import OnFile, read_rows
 from hushtune.readers.sources import File, Source
@@ -55,10 +55,10 @@ def read_table(
         files.append(_File(has_types=kind.endswith(("Parquet", "Arrow"))))
         on_file(file, kind)
 
-    headers, place = set(), ""
-    try:
-        for place, row in read_rows(source, header_of(names), begin):
-            headers.add(header := tuple(row))
+    headers = set()
+    for place, row in read_rows(source, header_of(names), begin):
+        with RowGuard(source, place):
+            header = tuple(row)
             texts = {
                 name: text_of(row[column] if column else None) for name, column in layout(header).items()
             }
@@ -69,10 +69,9 @@ def read_table(
             if user_column:
                 texts[USER] = text_of(user_of(row, user_column))
             files[-1].add(place, texts, row)
-    except BadRow as error:
-        raise UnreadableFile(source, str(error), place) from None
+            headers.add(header)
     if not (rows := [row for file in files for row in file.rows]):
-        raise NoRecords(source, "it holds no rows")
+        raise fault_of_empty(source, "it holds no rows")
     if absent := [name for name in names or () if not any(layout(header)[name] for header in headers)]:
         raise UnreadableFile(source, f"it has no column {absent[0]!r}, which the schema lists")
     if names is None and (fault := _header_fault(rows, headers)):

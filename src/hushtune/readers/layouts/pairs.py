@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from hushtune.base.files import Json, digest_of
-from hushtune.readers.faults import NoRecords
+from hushtune.readers.faults import fault_of_empty
 from hushtune.readers.layouts import roles, trees
 from hushtune.readers.layouts.mapping import Columns
 from hushtune.readers.layouts.records import Reading, Record, faults_of, read_records
@@ -28,7 +28,7 @@ def read_pairs(path: Source, user_column: str | None = None, columns: Columns | 
 def pairs_by_record(source: Source, reading: Reading, user_column: str | None = None) -> Iterator[list[Json]]:
     found, kind = False, ""
     for record in read_records(source, replace(reading, user_column=user_column or reading.user_column)):
-        kind = record.layout.kind
+        kind, pairs = record.layout.kind, []
         with faults_of(source, record.place, record.row):
             pairs = [
                 pair if user_column is None else {**pair, "user": user_in(record, vote, user_column)}
@@ -38,7 +38,7 @@ def pairs_by_record(source: Source, reading: Reading, user_column: str | None = 
             found = True
             yield pairs
     if not found:
-        raise NoRecords(source, why_no_pairs(kind))
+        raise fault_of_empty(source, why_no_pairs(kind))
 
 
 def why_no_pairs(kind: str) -> str:

@@ -2,13 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 from hushtune.base.files import Json
 from hushtune.readers.cells import column_among, is_blank, value_in
-from hushtune.readers.faults import BadRow, UnreadableFile
+from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, is_skipping
 from hushtune.readers.grids import NO_HEADER, Wanted
 from hushtune.readers.layouts import (
     argilla,
@@ -64,16 +62,20 @@ def read_records(source: Source, reading: Reading) -> Iterator[Record]:
     for whole in _row_by_row(source, reading):
         is_rated = whole.layout.kind == roles.RATED
         for record in [replace(whole, votes=[vote]) for vote in whole.votes] if is_rated else [whole]:
+            is_complete = False
             with faults_of(source, record.place, record.row):
-                name = _spanning_name(record, reading.user_column)
-            if name is None:
+                if (name := _spanning_name(record, reading.user_column)) is None:
+                    is_complete = True
+                else:
+                    spanning.setdefault((record.layout.kind, *name), []).append(record)
+            if is_complete:
                 yield record
-            else:
-                spanning.setdefault((record.layout.kind, *name), []).append(record)
     for parts in spanning.values():
+        votes = None
         with faults_of(source, f"the record that starts at {parts[0].place}", parts[0].row):
             votes = _votes_across(parts)
-        yield replace(parts[0], votes=votes)
+        if votes is not None:
+            yield replace(parts[0], votes=votes)
 
 
 def _votes_across(parts: list[Record]) -> list[Vote]:
@@ -87,6 +89,7 @@ def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
     known: set[frozenset[str]] = set()
     doubtful: dict[frozenset[str], tuple[str, Json]] = {}
     for place, row in filled_rows(source, header_of(reading), reading.on_file):
+        record = None
         with faults_of(source, place, row):
             if record := _record_in(place, row, _columns_for(tuple(row), reading)):
                 known.add(frozenset(row))
@@ -98,12 +101,13 @@ def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
                 record = Record(place, row, Layout("replies with no verdict", {}), [])
             else:
                 raise BadRow(_UNKNOWN)
-        yield record
+        if record:
+            yield record
     for names, (place, row) in doubtful.items():
         if not any(names <= others for others in known):
             with faults_of(source, place, row):
                 raise BadRow(_UNKNOWN)
-    if reading.strict and known:
+    if reading.strict and known and not is_skipping():
         _check_all_were_found(source, reading.columns or {}, sorted(frozenset().union(*known)))
 
 
@@ -189,13 +193,9 @@ def filled_rows(
     )
 
 
-@contextmanager
-def faults_of(source: Source, place: str, row: Json) -> Iterator[None]:
-    try:
-        yield
-    except BadRow as error:
-        names = ", ".join(repr(str(name)[:60]) for name in islice(row, 50))
-        raise UnreadableFile(source, str(error), f"{place}, with the columns {names}") from None
+def faults_of(source: Source, place: str, row: Json) -> RowGuard:
+    """Guards the reading of one row. A fault's place lists the row's columns."""
+    return RowGuard(source, place, row)
 
 
 def _columns_for(names: tuple[str, ...], reading: Reading) -> Columns | None:
