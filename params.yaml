@@ -11,6 +11,7 @@ data:
   about: null                             # public, such as 'customer support for an online bank': writes prompts
   prompt_column: null                     # only if the column of prompts is not recognised
   user_column: user_id                    # whom privacy.unit: user protects
+  record_column: null                     # each record's own id, which batches need under privacy.unit: record
   rater_column: user_id                   # who voted; if that is the protected user, tuned finds their tastes
   holdout: null                           # a share of the units, such as 0.1, kept apart for a noisy agreement
   public_test: null                       # public labelled pairs; exact figures on them are published

@@ -158,5 +158,5 @@ def new_table(built_once):
 def table(new_table, tmp_path, monkeypatch):
     """A tables workspace on made-up private rows, with a cap of epsilon 8 and nothing spent."""
     site = new_table.copy(tmp_path).enter(monkeypatch)
-    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="record")
     return site

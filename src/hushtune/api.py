@@ -11,11 +11,13 @@ from hushtune.base.context import OnProgress
 from hushtune.base.errors import BadInput
 from hushtune.base.files import read_document
 from hushtune.engine import restricted, runner, site_budget, versioning
+from hushtune.engine.account import holder_of
 from hushtune.engine.forecast import Forecast
 from hushtune.engine.pipeline import PIPELINES, pipeline_named
 from hushtune.engine.preflight import exposure
+from hushtune.engine.preflight.batches import recount_stored
 from hushtune.engine.preflight.waivers import Allowed
-from hushtune.engine.preview import Plan, preview
+from hushtune.engine.preview import Plan, preview, without_spending
 from hushtune.engine.reports.text import batches_page, budget_page
 from hushtune.engine.runner import Asked
 from hushtune.engine.stage import ReleaseStage, StageResult
@@ -51,7 +53,11 @@ def upgrade(workspace: PathName = ".") -> list[Path]:
 
     Returns the files that it wrote. Those under .hushtune/replaced are copies of what it replaced.
     """
-    return upgrading.upgrade(migrations.load(workspace))
+    loaded = migrations.load(workspace)
+    if account := holder_of(loaded):
+        with vault.sole_access(account):
+            recount_stored(account)
+    return upgrading.upgrade(loaded)
 
 
 def open_budget(
@@ -133,17 +139,25 @@ def approve(
     new_only: bool = False,
     standing: bool = False,
     every: int | None = None,
+    inputs: bool = False,
     allow: Sequence[str] = (),
     reason: str | None = None,
 ) -> Plan:
     """Approves the plan for one run. `refresh` moves to the private file's present content.
 
     `new_only` spends on the units that no release has used, and folds them into the present results.
-    `standing` lets every later run do so, or one in `every` days, until it is revoked.
+    `standing` lets later runs do so, once a day or once in `every` days, until it is revoked.
+    `inputs` approves no spending: it compares changed public inputs with the private data, and pins them.
     `allow` waives checks of the preflight, by name. The ledger logs it with `reason`, which is published.
     """
     loaded, asked = migrations.load(workspace, overrides), Asked(refresh, new_only, standing, every)
-    return preview(loaded, Asked(), approved=runner.approve(loaded, asked, Allowed.of(allow, reason)))
+    if not inputs:
+        return preview(loaded, Asked(), *runner.approve(loaded, asked, Allowed.of(allow, reason)))
+    if asked != Asked():
+        raise BadInput(
+            "--inputs approves no spending, so it goes with no --refresh, --new-only or --standing."
+        )
+    return without_spending(loaded, runner.approve_inputs(loaded, Allowed.of(allow, reason)))
 
 
 def run(
@@ -158,7 +172,7 @@ def run(
 ) -> list[StageResult]:
     """Runs the pipeline, or `until` and what it needs, and updates `dvc.lock`. `spend` approves first.
 
-    `allow` and `reason` are as for `approve`.
+    `allow` and `reason` are as for `approve`. With neither they nor `spend` it is safe to run unattended.
     """
     loaded, results = migrations.load(workspace, overrides), []
 

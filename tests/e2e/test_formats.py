@@ -13,8 +13,8 @@ from helpers import NAME, ROOT, SMALL, Site, charged, computed, spent
 import hushtune
 from hushtune.base.formats import read_arrays
 from hushtune.engine.account import account_for
-from hushtune.engine.choosing import choose
 from hushtune.engine.plan import RunPlan
+from hushtune.engine.snapshots import held
 from hushtune.operations import migrations
 
 FORMATS = ROOT / "tests/formats"
@@ -68,7 +68,7 @@ def test_no_stored_ledger_is_left_out():
 @of(*KEYS)
 def test_the_keys_are_those_that_were_paid_for(stored, name):
     account = account_for(workspace := migrations.load("."))
-    needed = RunPlan(workspace, account, choose(workspace, account)).releases
+    needed = RunPlan(workspace, account, held(workspace, account)).releases
     assert {stage: release.key[:16] for stage, release in needed.items()} == KEYS[name]
 
 
@@ -101,7 +101,7 @@ def test_a_new_workspaces_prompt_for_the_embedder_asks_for_no_charge(stored, nam
     stored.set({"embed.prompt": "auto"})
     assert "spent epsilon 0." in command(*to_the_last_release(name))
     account = account_for(own := migrations.load(".", {"embed.prompt": "own"}))
-    assert RunPlan(own, account, choose(own, account)).bill.epsilon == 2
+    assert RunPlan(own, account, held(own, account)).bill.epsilon == 2
 
 
 @of("1", "1-tuned")

@@ -19,10 +19,13 @@ def budget() -> None:
 @argument("name")
 @option("--epsilon", type=float, required=True, help="The cap on all runs together.")
 @option("--delta", type=float, required=True)
-@option("--unit", type=Choice(["record", "user"]), help="Needed unless NAME is this workspace's data set.")
+@option("--unit", type=Choice(["record", "user"]), help="On real data, record must be asked for.")
 def open_budget(name: str, **terms: Any) -> None:
     """Create a data set's cap. It never resets one, and the first charge fixes the unit."""
-    say(budget_line(hushtune.open_budget(name, **terms)))
+    opened = hushtune.open_budget(name, **terms)
+    say(budget_line(opened))
+    if opened.unit == "record" and not (terms["unit"] or name.startswith("sample-")):
+        say("If no person has several records, add --unit record. Otherwise set privacy.unit to user.")
 
 
 @budget.command("show")

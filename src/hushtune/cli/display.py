@@ -26,7 +26,10 @@ def budget_lines(budget: Budget) -> list[str]:
     rows = [("charged", "epsilon", "delta", "release", "id", "state", "settings")]
     for charge in budget.charges:
         cost = (charge["charged_at"], f"{charge['epsilon']:g}", f"{charge['delta']:g}")
-        for release in (r for r in budget.releases if r["charge"] == charge["id"] and "round" not in r):
+        releases = [r for r in budget.releases if r["charge"] == charge["id"] and "round" not in r]
+        if not releases:
+            rows.append((*cost, "none", "", ", ".join(event["name"] for event in charge["events"]), ""))
+        for release in releases:
             state = "stored" if release["sha256"] else "unfinished"
             state = f"kept by {release['kept_by']}" if "kept_by" in release else state
             state += ", new units" * ("batch" in charge)
@@ -36,7 +39,21 @@ def budget_lines(budget: Budget) -> list[str]:
             cost = ("", "", "")
     log = [("when", "action", "detail"), *((e["at"], e["action"], e["detail"]) for e in budget.log)]
     closed = [] if budget.state == "open" else [f"It was {budget.state}, and is closed here."]
-    return [budget_line(budget), *closed, *(["", *table(rows)] if rows[1:] else []), "", *table(log)]
+    head = [budget_line(budget), *_total_lines(budget), *closed]
+    return [*head, *(["", *table(rows)] if rows[1:] else []), "", *table(log)]
+
+
+def _total_lines(budget: Budget) -> list[str]:
+    from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
+    from hushtune.privacy.composition import has_unproved_batches
+
+    lines = []
+    if budget.mu_spent:
+        slack = f", but for a chance of {budget.mu_slack:g}" if budget.mu_slack else ""
+        lines.append(f"As Gaussian DP, that is mu {budget.mu_spent:g}{slack}.")
+    if has_unproved_batches(budget.charges):
+        lines.append(UNPROVED_BATCHES)
+    return lines
 
 
 def plan_lines(plan: Plan) -> list[str]:
@@ -57,7 +74,7 @@ def plan_lines(plan: Plan) -> list[str]:
         ]
     cost = f"This run spends epsilon {plan.epsilon:g} and delta {plan.delta:g}, for its releases together."
     if plan.new_only:
-        cost += f" Only {plan.unit}s that no release has used bear it."
+        cost += f" Only {plan.unit}s that these releases have not used bear it."
     if plan.budget and plan.budget.charges:
         cost += f" The data set's total would be epsilon {plan.epsilon_total:g}."
     lines += [budget_line(plan.budget)] if plan.budget else []

@@ -74,25 +74,35 @@ def plan(as_json: bool, **options: Any) -> None:
 @SET
 @REFRESH
 @NEW_ONLY
-@option("--standing", is_flag=True, help="Let every later run add those who are new, until it is revoked.")
-@option("--every", type=int, metavar="DAYS", help="With --standing: the fewest days between two batches.")
+@option("--standing", is_flag=True, help="Let later runs add those who are new, until it is revoked.")
+@option("--every", type=int, metavar="DAYS", help="With --standing: days between batches; 0 is every run.")
+@option(
+    "--inputs", is_flag=True, help="Only compare changed public inputs with the private data, and pin them."
+)
 @ALLOW
 @REASON
 def approve(**options: Any) -> None:
     """Show the plan, and approve it for one run."""
     made = hushtune.approve(**options)
-    approved = "Approved for one run, by hushtune run, dvc repro or the Prefect flow."
-    if options["standing"]:
-        runs = f"one run in {options['every']} days" if options["every"] else "every run"
-        approved = (
-            f"Approved: {runs} adds the new {made.unit}s, by hushtune run, dvc repro or the Prefect flow. To "
-            f"end that: hushtune budget revoke {made.data_set}"
-        )
-    say(
-        *display.plan_lines(made),
-        made.refusal or (approved if made.delta else "There is nothing to approve."),
-    )
+    if options["inputs"]:
+        say(*made.notes, "Nothing was spent or approved for spending.")
+    else:
+        say(*display.plan_lines(made), made.refusal or _approval_line(made, options))
     say(*(f"Waived, and logged: {name}." for name in options["allow"]))
+
+
+def _approval_line(made: "hushtune.Plan", options: dict[str, Any]) -> str:
+    from hushtune.privacy.ledger.standing import frequency
+
+    if not made.delta:
+        return "There is nothing to approve."
+    runners = "by hushtune run, dvc repro or the Prefect flow"
+    if not options["standing"]:
+        return f"Approved for one run, {runners}. To withdraw that: hushtune budget revoke {made.data_set}"
+    return (
+        f"Approved: {frequency(options['every'])} adds the new {made.unit}s, {runners}. To end that: "
+        f"hushtune budget revoke {made.data_set}"
+    )
 
 
 @commands.command()
@@ -100,7 +110,7 @@ def approve(**options: Any) -> None:
 @ALLOW
 @REASON
 @option("--until", metavar="STAGE", help="Stop after this stage. Any release pays for all of them.")
-@option("--spend", is_flag=True, help="Approve the plan and run it, in one step.")
+@option("--spend", is_flag=True, help="Approve the plan and run it, in one step; not for schedules.")
 def run(overrides: dict[str, Any], **options: Any) -> None:
     """Run the pipeline."""
     from hushtune.engine.account import account_for

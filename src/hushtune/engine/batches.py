@@ -1,24 +1,25 @@
-"""The next batch: the units that no release has used, and the releases that they are folded into."""
+"""A chain of batches: where it ends, the units that it has not used, and the releases that they add to."""
 
 from dataclasses import replace
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.engine import ingest, release_stage
-from hushtune.engine.choosing import CHANGED, NEW_ONLY, UNCOMPARED, choose
+from hushtune.engine import ingest
 from hushtune.engine.plan import COST_KEYS, RunPlan
 from hushtune.engine.stage import INGEST, ReleaseStage
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import newcomers, snapshots
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.boundary.snapshots import Batch, Snapshot
-from hushtune.privacy.ledger import inputs, standing
-from hushtune.privacy.ledger.accounts import Account, is_due
+from hushtune.privacy.ledger import inputs
+from hushtune.privacy.ledger.accounts import Account
 
-_STANDING = "A standing approval lets this run add the units that are new, if there are any."
-_OTHER_TERMS = "The standing approval is for other settings. To renew it: hushtune approve --standing"
+
+def are_possible(workspace: Workspace) -> bool:
+    return workspace.stages.takes_batches and workspace.unit_key is not None
 
 
 def check_possible(workspace: Workspace) -> None:
+    """Raise `BadInput`, with the reason, unless these settings can take batches."""
     if workspace.stages.is_unprotected:
         raise BadInput("This workspace spends no budget, so it has no batches.")
     if unable := [s.name for s in workspace.stages.of(ReleaseStage) if not (s.fold or s.is_kept)]:
@@ -26,86 +27,61 @@ def check_possible(workspace: Workspace) -> None:
             f"The {unable[0]} release cannot add new units to an earlier one. Batches are for preferences "
             "with the tuned recipe and no finetune, and for tables at one site."
         )
-
-
-def next_batch(workspace: Workspace, account: Account) -> Snapshot:
-    """It stores nothing. Until the data set has spent, everyone is new, and it is the whole file."""
-    check_possible(workspace)
-    if not (charges := list(inputs.charged(account))):
-        return ingest.from_file(workspace, account)
-    last = _latest(workspace, account, _last_paid(workspace, account))
-    earlier = {name: release.id for name, release in _paid_on(workspace, account, last).releases.items()}
-    used = guarded(account, INGEST, lambda: newcomers.used(account))
-    if used.is_lost:
-        raise Refused(
-            f"The vault does not know whom one charge of {account.name} has used, so it cannot tell who is "
-            "new. Batches can follow once a charge has read the whole file: hushtune approve --refresh"
+    if workspace.unit_key is None:
+        raise BadInput(
+            "A batch needs each record's own key, or an edited record would pass for a new one. Set "
+            "data.record_column to a column of ids that never change. If the data set has spent without it, "
+            "pay for the whole file once: hushtune approve --refresh"
         )
-    present = ingest.from_file(workspace, account, may_be_empty=True)
-    new, marks = newcomers.among(newcomers.key_of(account), account.unit, present.records or [], used.marks)
-    snapshot = snapshots.of_records(account, new, Batch(last.id, earlier, charges[-1], present.content))
-    return replace(snapshot, marks=marks, stamp=present.stamp)
 
 
-def for_run(workspace: Workspace, account: Account) -> Snapshot:
-    """The workspace's snapshot, or the next batch if a standing approval makes one due. Whether it does
-    follows from the settings and the calendar, and not from who is in the file."""
-    held, approval = choose(workspace, account), standing.of(account)
-    if approval is None or not snapshots.is_paid(account, held):
-        return held
-    notes = tuple(note for note in held.notes if note not in (CHANGED, NEW_ONLY, UNCOMPARED))
-    plan = RunPlan(workspace, account, last := _latest(workspace, account, held))
-    if plan.terms != approval.terms:
-        return replace(held, notes=(*held.notes, _OTHER_TERMS))
-    if not is_due(approval.days, account.budget().charges):
-        return replace(last, notes=notes)
-    try:
-        return replace(next_batch(workspace, account), notes=(_STANDING,))
-    except (BadInput, Refused) as error:
-        return replace(held, notes=(f"No batch is drawn. {error.for_logs()}",))
+def take_batch(workspace: Workspace, account: Account, last: Snapshot, is_exact: bool) -> Snapshot:
+    """Read the units that the chain which ends in `last` has not used. It stores nothing."""
+    check_possible(workspace)
+    if (before := paid_plan(workspace, account, last_drawn(workspace, account, last))) is None:
+        raise Refused(
+            "A batch adds to paid releases, and keeps all their settings but privacy.epsilon and "
+            "privacy.delta. This workspace has none. Undo the change, or pay for the whole "
+            f"file: {workspace.command('approve', refresh=True)}"
+        )
+    used = guarded(account, INGEST, lambda: newcomers.used_by(account, last))
+    if last.key != workspace.unit_key or not used.is_complete:
+        raise Refused(
+            f"The vault does not know the ids that these releases of {account.name} have used, so it cannot "
+            "tell who is new. Batches can follow once a charge has read the whole file with its ids: "
+            f"{workspace.command('approve', refresh=True)}"
+        )
+    present = ingest.read_file(workspace, account, is_exact, may_be_empty=True)
+    new = newcomers.select_new(newcomers.key_of(account), present.records or [], used.marks)
+    batch = Batch(last.id, {name: release.id for name, release in before.releases.items()}, present.content)
+    snapshot = snapshots.of_records(account, new, last.key, batch)
+    return replace(snapshot, file_records=present.records, stamp=present.stamp)
 
 
-def with_earlier_finished(plan: RunPlan) -> RunPlan:
-    """A run that was cut short, or told to stop early, leaves paid releases undrawn. They come first."""
-    if not (batch := plan.snapshot.batch) or all(release.sha256 for release in plan.earlier.values()):
-        return plan
-    snapshot = next(each for each in snapshots.all_of(plan.account) if each.id == batch.follows)
-    before = _paid_on(plan.workspace, plan.account, snapshot)
-    for stage in before.workspace.stages.of(ReleaseStage):
-        release_stage.finished(before, stage)
-    return replace(plan)
-
-
-def _last_paid(workspace: Workspace, account: Account) -> Snapshot:
-    """A refresh that is approved and not yet run is given up for the batch."""
-    pinned = (ingest.pinned(workspace, account, role) for role in ("snapshot", "previous"))
-    return next((s for s in pinned if s and snapshots.is_paid(account, s)), None) or choose(
-        workspace, account
-    )
-
-
-def _latest(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
-    """Another workspace may have added batches. Their units would be lost to this one if it forked."""
+def last_in_chain(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
+    """Follow the batches that were paid for after `snapshot` with these settings, in any workspace."""
+    in_chain = {snapshot.id}
     for later in snapshots.paid(account):
-        if later.batch and later.batch.follows == snapshot.id and RunPlan(workspace, account, later).earlier:
-            # A restore gives up a batch that was unfinished.
-            drawn = {release.charge for release in account.releases()}
-            charges = {charge for charge, each in inputs.charged(account).items() if each == later.id}
-            snapshot = later if charges & drawn else snapshot
+        if later.batch and later.batch.follows in in_chain and RunPlan(workspace, account, later).earlier:
+            in_chain.add((snapshot := later).id)
     return snapshot
 
 
-def _paid_on(workspace: Workspace, account: Account, snapshot: Snapshot) -> RunPlan:
-    """The snapshot's paid plan for these settings. It may have had another epsilon."""
-    charged = inputs.charged(account)
-    paid = [r.description["settings"] for r in account.releases() if charged[r.charge or ""] == snapshot.id]
+def last_drawn(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
+    """Step back over batches that a restore gave up unfinished. Their units stay used."""
+    for each in snapshots.chain_of(account, snapshot):
+        if not RunPlan(workspace, account, each).earlier or paid_plan(workspace, account, each):
+            return each
+    return snapshot
+
+
+def paid_plan(workspace: Workspace, account: Account, snapshot: Snapshot) -> RunPlan | None:
+    """Return the snapshot's paid plan for these settings, which may have had another epsilon and delta."""
+    charges = inputs.charges_on(account, {snapshot.id})
+    paid = [release.description["settings"] for release in account.releases() if release.charge in charges]
     costs = [{key: s[key] for key in COST_KEYS} for s in reversed(paid) if set(COST_KEYS) <= set(s)]
     for cost in [{}, *costs]:
         then = Workspace.load(workspace.root, {**workspace.overrides, **cost}) if cost else workspace
         if not (plan := RunPlan(then, account, snapshot)).is_unpaid():
             return plan
-    raise Refused(
-        "A batch adds to paid releases, and keeps all their settings but privacy.epsilon and "
-        "privacy.delta. This workspace has none. Undo the change, or pay for the whole "
-        f"file: {workspace.command('approve', refresh=True)}"
-    )
+    return None

@@ -56,6 +56,8 @@ class PreflightHooks(Generic[S]):
     """The same for those rows of a site's file that are one record."""
     unprotected: Callable[[Json], Iterable[Finding]] = lambda params: ()
     """Gets `params.yaml` as it was written, before a run on real data with no budget."""
+    unprotected_texts: Callable[[S, Path], Iterable[tuple[Source, Iterable[str]]]] = lambda *given: ()
+    """Each file on this machine that a run with no budget reads, with its texts, which are read on demand."""
     for_batch: Callable[[dict[str, Arrays], PrivateData], Iterable[Finding]] = lambda *given: ()
     """Gets the earlier releases by stage, and the whole file."""
     is_table: bool = False

@@ -1,11 +1,13 @@
-"""From the private file to a snapshot, and a workspace's pin to one."""
+"""Reading the private file into a snapshot, and keeping the vault's copy of it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from hushtune.base.errors import Refused
-from hushtune.base.files import Json
+from hushtune.base.errors import BadInput, Refused
+from hushtune.base.files import Json, remove
 from hushtune.base.records import content_digest, where
 from hushtune.engine import site_setup, stamps
 from hushtune.engine.stage import INGEST
@@ -13,78 +15,26 @@ from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.boundary.erasure import Forgotten
 from hushtune.privacy.boundary.guard import guarded
+from hushtune.privacy.boundary.signatures import comparable_text, comparable_value
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import Account
-from hushtune.readers.faults import NoRecords
+from hushtune.readers.faults import NoRecords, skipping_faulty_rows
 from hushtune.readers.sources import is_there
 
 
-def pinned(workspace: Workspace, account: Account, role: str = "snapshot") -> Snapshot | None:
-    pin = workspace.pin()
-    # Another column means other people are protected, so the old snapshot does not answer.
-    if pin.get("user_column") != workspace.user_column or pin.get("form") != workspace.form:
-        return None
-    return next((snapshot for snapshot in snapshots.all_of(account) if snapshot.id == pin.get(role)), None)
+def read_file(
+    workspace: Workspace, account: Account, is_exact: bool = True, may_be_empty: bool = False
+) -> Snapshot:
+    """Read the present file into a new snapshot, which is not stored yet.
 
-
-def keep(workspace: Workspace, account: Account, snapshot: Snapshot, hold: bool = False) -> bool:
-    """Stores the snapshot and pins the workspace to it. Returns whether the vault knew it before."""
-    known, before = snapshots.is_kept(account, snapshot), pinned(workspace, account)
-    pin: Json = {"budget_id": account.id, "snapshot": snapshot.id}
-    if snapshot.records is not None or before is None or before.id != snapshot.id:
-        pin |= {"file": workspace.settings.data.private, "user_column": workspace.user_column}
-        if workspace.form or "form" in workspace.pin():
-            pin["form"] = workspace.form
-    if snapshot.records is not None and not known:
-        if workspace.stages.has_sites:
-            with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
-                sites.hold(list(snapshot.records))
-        snapshots.store(account, snapshot, snapshot.records)
-    if stamp := snapshot.stamp:
-        guarded(account, INGEST, lambda: vault.store(stamp, snapshot.file.encode()))
-    if hold:
-        pin["refreshed"] = snapshot.id
-    if before and before.id != snapshot.id and snapshots.is_paid(account, before):
-        pin["previous"] = before.id
-    elif before is None and workspace.pin().get("form") != workspace.form:
-        pin["previous"] = None
-    workspace.update_pin(**pin)
-    return known
-
-
-def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json]:
-    """From the vault's copy. One that is lost is made again, if the file still has the same content."""
-    if snapshot.records is not None and snapshots.is_intact(account, snapshot):
-        return snapshot.records
-    records = snapshots.stored_records(account, snapshot)
-    if records is None and (workspace.stages.has_sites or is_there(workspace.private)):
-        present = from_file(workspace, account, may_be_empty=bool(snapshot.batch))
-        again = _part_in(account, snapshot, present.records or [])
-        if again is not None and snapshots.fingerprint_of(account, again) == snapshot.content:
-            snapshots.store(account, snapshot, records := again)
-    if records is None:
-        raise Refused(
-            "This workspace's snapshot was deleted or is damaged, and the private file no longer equals it. "
-            "To move to the file's present content: hushtune approve --refresh"
-        )
-    return records
-
-
-def _part_in(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> Sequence[Json] | None:
-    if not snapshot.batch:
-        return records
-    if (held := marks.of_snapshot(account, snapshot.id)) is None:
-        return None
-    found = newcomers.marks_of(newcomers.key_of(account), account.unit, records)
-    return where(records, (mark in held for mark in found))
-
-
-def from_file(workspace: Workspace, account: Account, may_be_empty: bool = False) -> Snapshot:
+    With `is_exact`, a faulty row raises `BadInput`, which only an operator may learn. Otherwise it is left
+    out, and only a fault of the whole file raises.
+    """
     if workspace.stages.has_sites:
-        return _of_sites(workspace, account)
+        return _read_sites(workspace, account, is_exact)
     stamp = _stamp_file(workspace, account)
-    records = guarded(account, INGEST, lambda: _read(workspace, may_be_empty))
+    records = guarded(account, INGEST, lambda: _read(workspace, is_exact or account.is_sample, may_be_empty))
     if account.is_sample and content_digest(records) not in workspace.pipeline.sample.digests:
         raise Refused(
             f"{account.name} is a sample's budget, and data.private is not the bundled sample. Give your "
@@ -92,16 +42,68 @@ def from_file(workspace: Workspace, account: Account, may_be_empty: bool = False
         )
     # The file may have been written to meanwhile.
     stamp = stamp if stamp == _stamp_file(workspace, account) else None
-    return replace(snapshots.of_records(account, Forgotten.by(account).left_out_of(records)), stamp=stamp)
+    kept = Forgotten.by(account).left_out_of(records)
+    return replace(snapshots.of_records(account, kept, workspace.unit_key), stamp=stamp)
 
 
-def _read(workspace: Workspace, may_be_empty: bool) -> Sequence[Json]:
+def read_for_charge(workspace: Workspace, account: Account, snapshot: Snapshot, is_exact: bool) -> Snapshot:
+    """Read the present file, which a new charge on `snapshot` needs."""
     try:
-        return workspace.read_private().by_digest()
-    except NoRecords:
-        if may_be_empty:
-            return []
-        raise
+        return read_file(workspace, account, is_exact, may_be_empty=bool(snapshot.batch))
+    except BadInput as error:
+        raise type(error)(f"{error} A new charge reads the present file.") from None
+
+
+def store(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
+    """Copy a snapshot that was just read into the vault. Return whether the vault knew it before."""
+    is_known = snapshots.is_kept(account, snapshot)
+    if snapshot.records is not None and not is_known:
+        if workspace.stages.has_sites:
+            with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
+                sites.hold(list(snapshot.records))
+        snapshots.store(account, snapshot, snapshot.records)
+    if stamp := snapshot.stamp:
+        guarded(account, INGEST, lambda: vault.store(stamp, snapshot.file.encode()))
+    return is_known
+
+
+def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json]:
+    """Return the records of the vault's copy. One that is lost is made again from the file."""
+    in_ledger = snapshots.find(account, snapshot.id) or snapshot
+    if snapshot.records is not None and snapshot.content == in_ledger.content:
+        if not snapshots.is_intact(account, snapshot):
+            snapshots.store(account, snapshot, snapshot.records)
+        return snapshot.records
+    records = snapshots.stored_records(account, in_ledger)
+    if records is None and (records := _recover(workspace, account, in_ledger)) is not None:
+        snapshots.rewrite(account, in_ledger, records)
+        _drop_intermediates(account)
+    if records is None:
+        raise Refused(
+            "This workspace's snapshot was deleted or is damaged, and the private file no longer has its "
+            "records. To move to the file's present content: hushtune approve --refresh"
+        )
+    return records
+
+
+def leave_out_departed(workspace: Workspace, account: Account, snapshot: Snapshot) -> None:
+    """Take the units that have left the file out of the snapshot, just before it is charged for.
+
+    To refuse the charge instead would tell that someone has left. Sites keep the copy that was approved.
+    """
+    if workspace.stages.has_sites or stamped(workspace, account) == snapshot.file:
+        return
+    present = read_for_charge(workspace, account, snapshot, is_exact=False).records or []
+    records = records_of(workspace, account, snapshot)
+    kept = guarded(account, INGEST, lambda: where(records, _still_there(records, present, snapshot.key)))
+    if not (kept or snapshot.batch):
+        raise Refused(
+            "The private file holds none of the records that were approved. To spend on its present "
+            f"content: {workspace.command('approve', refresh=True)}"
+        )
+    if len(kept) < len(records):
+        _drop_intermediates(account)
+        snapshots.rewrite(account, snapshot, kept)
 
 
 def stamped(workspace: Workspace, account: Account) -> str | None:
@@ -110,14 +112,57 @@ def stamped(workspace: Workspace, account: Account) -> str | None:
     return stamp.read_text("ascii", "replace") if stamp and stamp.exists() else None
 
 
+def _still_there(records: Sequence[Json], present: Sequence[Json], key: str | None) -> Iterator[bool]:
+    """By parsed values, so that saving the file again does not make its records leave."""
+
+    def name_of(record: Json) -> int:
+        if key is None:
+            return hash(comparable_text(record))
+        return hash(comparable_value(record.get(newcomers.user_field(record), "")))
+
+    left = Counter(map(name_of, present))
+    for name in map(name_of, records):
+        yield left[name] > 0
+        if key is None:
+            left[name] -= 1
+
+
+def _recover(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
+    """The snapshot's units as the file has them now. No other unit enters, so the charge still covers it."""
+    if not (workspace.stages.has_sites or is_there(workspace.private)):
+        return None
+    present = read_file(workspace, account, is_exact=False, may_be_empty=bool(snapshot.batch))
+    records = present.records or []
+    held = marks.of_snapshot(account, snapshot.id) if present.key == snapshot.key else None
+    if held is None or workspace.stages.has_sites:
+        return records if present.content == snapshot.content else None
+    found = newcomers.marks_of(newcomers.key_of(account), records, has_keys=snapshot.key is not None)
+    kept = where(records, (mark in held for mark in found))
+    return kept if kept or snapshot.batch else None
+
+
+def _drop_intermediates(account: Account) -> None:
+    remove(vault.folder_of(account) / "intermediates")
+
+
+def _read(workspace: Workspace, is_exact: bool, may_be_empty: bool) -> Sequence[Json]:
+    try:
+        with nullcontext() if is_exact else skipping_faulty_rows():
+            return workspace.read_private().by_digest()
+    except NoRecords:
+        if may_be_empty:
+            return []
+        raise
+
+
 def _stamp_file(workspace: Workspace, account: Account) -> Path | None:
     reading = f"{account.secret} {stamps.reading_of(workspace)}"
     stamp = guarded(account, INGEST, lambda: stamps.stamp_of(workspace.private, reading))
     return vault.stored_path(account, "stamps", stamp) if stamp else None
 
 
-def _of_sites(workspace: Workspace, account: Account) -> Snapshot:
+def _read_sites(workspace: Workspace, account: Account, is_exact: bool) -> Snapshot:
     """The sites keep their rows. Here, each is one record: its name, and the id of its own snapshot."""
-    with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
+    with site_setup.sites_of(workspace, vault.folder_of(account), is_exact=is_exact) as sites:
         records = sites.identify(workspace.pipeline.sample.digests if account.is_sample else None)
-    return snapshots.of_records(account, records)
+    return snapshots.of_records(account, records, workspace.unit_key)

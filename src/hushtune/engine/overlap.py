@@ -1,6 +1,6 @@
 """Noticing that records with a budget are about to be used with none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -10,15 +10,17 @@ from hushtune.base.files import Json, digest_of
 from hushtune.base.formats import TYPE_NOTE
 from hushtune.base.settings import read_params
 from hushtune.engine import site_setup
+from hushtune.engine.samples import is_sample
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
-from hushtune.privacy.boundary import snapshots
+from hushtune.privacy.boundary import snapshots, vault
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.boundary.vault import ledger_path, real_accounts
-from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
+from hushtune.privacy.ledger import amendments
+from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account, operator
 from hushtune.readers.faults import UnreadableFile
 from hushtune.readers.layouts.mapping import Columns, checked_columns
-from hushtune.readers.sources import Source, is_there, local_files, located, overlap
+from hushtune.readers.sources import Source, digest_of_source, is_there, local_files, located, overlap
 
 # A shorter text, such as a label, says nothing about whose record it is.
 _TELLING = 20
@@ -42,6 +44,7 @@ def refuse_private(source: Source, read: Read, columns: Columns | None = None) -
     for root, data in declared:
         if _shares_records(root, data, contents, read):
             raise _refusal(source, str(data.get("name")))
+    _log_comparison(source)
     for account in real_accounts():
         # A purged snapshot is known only by a fingerprint, which covers the users as that account reads them.
         if guarded(account, INGEST, partial(_overlaps, account, records_by(account.budget().user_column))):
@@ -105,7 +108,8 @@ def _shares_records(root: Path, data: Json, contents: set[tuple[object, ...]], r
 def _refusal(path: Source, name: str) -> Refused:
     return Refused(
         f"{path} holds private records of {name}, and this command is for public data. For a charged "
-        "figure, set data.holdout and use: hushtune run. This refusal is not private."
+        "figure, set data.holdout and use: hushtune run. This message reveals facts about your data, so do "
+        "not share it."
     )
 
 
@@ -135,23 +139,57 @@ def check_no_budget(workspace: Workspace) -> None:
         raise refusal(f"The data set {name} has")
 
 
-def text_guard(source: Source, on_screen: bool = False) -> Callable[[str], None]:
-    """Refuses a file that belongs to a data set with a budget, and gives the same check for its texts.
+def clear_texts(source: Source, texts: Iterable[str], pins: bool = True) -> None:
+    """Refuse a file that holds a text of a data set with a budget, or else let later runs use it. The answer
+    tells of that data set's records, so this is for an operator's command, and is logged."""
+    _refuse_private_file(source)
+    _log_comparison(source)
+    owners = budgeted_texts()
+    for text in texts if owners else ():
+        if owner := owners.get(mark_of(text)):
+            raise refusal(f"{source} holds text of {owner}, which has")
+    if pins and (pin := _pin_of(source)):
+        vault.store(pin, b"")
 
-    Whose text it is tells of that data set's records, so a stage's error, which reaches logs, does not say.
-    """
+
+def is_cleared(source: Source) -> bool:
+    """Whether a run may use the file with no privacy. It reads nothing of any budget's records."""
+    if is_sample(source) or not _accounts_with_records() or not is_there(source):
+        return True
+    return (pin := _pin_of(source)) is not None and pin.exists()
+
+
+def require_cleared(source: Source) -> None:
+    _refuse_private_file(source)
+    if not is_cleared(source):
+        raise Refused(
+            f"This vault holds data with a privacy budget, and only an operator may compare {source} with "
+            "it. To do so, on the machine that has the file: hushtune approve --inputs, or hushtune check "
+            "FILE"
+        )
+
+
+def _refuse_private_file(source: Source) -> None:
     if name := budget_over(source):
         raise refusal(f"{source} is the private file of {name}, which has")
-    owners = budgeted_texts()
 
-    def check(text: str) -> None:
-        if (owner := owners.get(mark_of(text))) is None:
-            return
-        if on_screen:
-            raise refusal(f"{source} holds text of {owner}, which has")
-        raise Refused(f"{source} may not be used here. To see why, on your own screen: hushtune check FILE")
 
-    return check
+def _log_comparison(source: Source) -> None:
+    for account in _accounts_with_records():
+        amendments.note(account, "compare", f"{source}, for use with no budget, by {operator()}")
+
+
+def _accounts_with_records() -> list[Account]:
+    return [each for each in real_accounts() if snapshots.all_of(each) or site_setup.snapshots_here(each)]
+
+
+def _pin_of(source: Source) -> Path | None:
+    """It holds for this content until another data set enters the vault. A pipe cannot be pinned."""
+    accounts = [account.id for account in _accounts_with_records()]
+    if not accounts or not all(file.is_file() for file in local_files(source)):
+        return None
+    content = digest_of_source(source)
+    return vault.vault_home() / "cleared" / digest_of([content, accounts]) if content else None
 
 
 def refusal(subject: str) -> Refused:

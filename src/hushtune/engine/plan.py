@@ -13,12 +13,12 @@ from hushtune.engine.stage import INGEST, PrivateStage, ReleaseStage, Stage
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.privacy.accounting import epsilon_of, round_up
-from hushtune.privacy.boundary import newcomers
+from hushtune.privacy.boundary import newcomers, snapshots
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.boundary.newcomers import Used
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.events import GaussianEvent
-from hushtune.privacy.ledger import inputs
+from hushtune.privacy.ledger import inputs, standing
 from hushtune.privacy.ledger.accounts import Account, Bill, Release
 
 COST_KEYS = ("privacy.epsilon", "privacy.delta")
@@ -60,7 +60,7 @@ class RunPlan:
         if not ((batch := self.snapshot.batch) and self.workspace.stages.takes_batches):
             return {}
         by_id = {release.id: release for release in self.account.releases()}
-        earlier = {name: by_id[release] for name, release in batch.releases.items()}
+        earlier = {name: by_id[release] for name, release in batch.releases.items() if release in by_id}
         for stage in self.workspace.stages.of(ReleaseStage):
             if stage.name not in earlier:
                 return {}
@@ -71,7 +71,10 @@ class RunPlan:
 
     @cached_property
     def used(self) -> Used:
-        return guarded(self.account, INGEST, lambda: newcomers.used(self.account))
+        """Whom the chain before this batch has read."""
+        assert self.snapshot.batch is not None
+        last = snapshots.chain_of(self.account, self.snapshot)[1]
+        return guarded(self.account, INGEST, lambda: newcomers.used_by(self.account, last))
 
     @cached_property
     def terms(self) -> str:
@@ -99,7 +102,17 @@ class RunPlan:
         cost = cost_of(workspace, events, list(lacking)), workspace.settings.privacy.delta
         terms = self._digest(priced, *cost), self.snapshot.id, workspace.user_column
         bill = Bill(*terms, *cost, priced, self.is_granted, workspace.command("approve"))
-        return replace(bill, batch=self.used.terms, terms=self.terms) if self.earlier else bill
+        if not self.earlier:
+            return bill
+        approval = standing.of(self.account)
+        is_due = approval is not None and standing.is_due(self.account, approval, self.snapshot_ids)
+        batch = newcomers.batch_terms(self.account, self.used, self.snapshot.key)
+        return replace(bill, batch=batch, terms=self.terms if is_due else "")
+
+    @property
+    def snapshot_ids(self) -> set[str]:
+        """The ids of the snapshots in its chain."""
+        return {snapshot.id for snapshot in snapshots.chain_of(self.account, self.snapshot)}
 
     def in_ledger(self, stage: str) -> Release | None:
         """The stage's release as the ledger has it now."""

@@ -7,11 +7,12 @@ from functools import partial
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, read_document
 from hushtune.base.settings import value_of
-from hushtune.engine import public_stage, pulled
-from hushtune.engine.account import account_for
+from hushtune.engine import public_stage, pulled, schedule
+from hushtune.engine.account import account_for, holder_of
 from hushtune.engine.forecast import Duration, Forecast
 from hushtune.engine.plan import RunPlan, cost_of
-from hushtune.engine.preflight import exposure, gate
+from hushtune.engine.preflight import exposure, gate, public_inputs
+from hushtune.engine.preflight.batches import recount_stored
 from hushtune.engine.preflight.refusal import Asker
 from hushtune.engine.private_stage import path_of
 from hushtune.engine.receipts import is_done, read_receipt
@@ -22,6 +23,7 @@ from hushtune.engine.workspace import Workspace
 from hushtune.privacy import composition
 from hushtune.privacy.accounting import epsilon_of, round_up
 from hushtune.privacy.boundary import releases, snapshots
+from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
 from hushtune.privacy.composition import Cost
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger.accounts import Account, Budget
@@ -63,35 +65,51 @@ class Plan:
     """What the data set would then have spent."""
 
 
-def preview(workspace: Workspace, asked: Asked, approved: RunPlan | None = None) -> Plan:
-    """`approved` is a plan that has just passed the preflight."""
-    plan, pipeline = _costed(workspace, asked, approved), workspace.pipeline
+def preview(
+    workspace: Workspace, asked: Asked, approved: RunPlan | None = None, notices: Sequence[str] = ()
+) -> Plan:
+    """`approved` is a plan that has just passed the preflight, which gave `notices`."""
+    notes, pipeline = list(notices), workspace.pipeline
+    asker = Asker(is_operator=True, only_looks=True, options=asdict(asked), on_notice=notes.append)
+    plan = _costed(workspace, asked, asker, approved)
     due = [stage.name for stage in plan.stages if stage.action != "cached"]
     durations = pipeline.durations(workspace.settings, workspace.root) if due else {}
     stages = [replace(s, duration=durations.get(s.name)) if s.name in due else s for s in plan.stages]
     forecast = (
         [pipeline.forecast(workspace.settings, n) for n in _UNITS] if plan.delta and pipeline.forecast else []
     )
-    return replace(plan, stages=stages, forecast=forecast)
+    return replace(plan, stages=stages, forecast=forecast, notes=[*plan.notes, *notes])
 
 
-def _costed(workspace: Workspace, asked: Asked, approved: RunPlan | None) -> Plan:
+def without_spending(workspace: Workspace, notes: list[str]) -> Plan:
+    """Return the result of a command that approves nothing."""
+    account, settings = holder_of(workspace), workspace.settings
+    budget = account.budget() if account else None
+    return Plan(settings.data.name, settings.privacy.unit, 0.0, 0.0, [], budget, None, notes)
+
+
+def _costed(workspace: Workspace, asked: Asked, asker: Asker, approved: RunPlan | None) -> Plan:
     exposure.hide_from_git(workspace.all_private, workspace.root)
     workspace.check_inputs(workspace.stages)
-    asker = Asker(is_operator=True, only_looks=True, options=asdict(asked))
     if workspace.stages.is_unprotected:
         return _without_budget(workspace, asker)
     if (account := account_for(workspace)) is None:
         return _without_vault(workspace, asker)
+    recount_stored(account)
     plan = approved or RunPlan(workspace, account, asked.snapshot(workspace, account))
     exported = {
         n for n, r in plan.releases.items() if read_receipt(workspace, workspace.stages[n]).get("id") == r.id
     }
     stages = [*_vault_stages(plan), *_public_stages(workspace, exported)]
-    refusal = _refusal(partial(_check, plan, stages, asker, is_cleared=approved is not None))
+    refusal = _refusal(partial(_check, plan, asker, is_cleared=approved is not None))
     cost = (plan.bill.epsilon, plan.bill.delta) if plan.bill else (0.0, 0.0)
-    notes = [*plan.snapshot.notes, *workspace.settings.remarks()]
+    notes = [*plan.snapshot.notes, *plan.snapshot.exact_notes, *workspace.settings.remarks()]
     budget, due = account.budget(), [plan.bill.as_charge()] if plan.bill else []
+    if plan.bill and (check := schedule.pending_check(plan, plan.bill)):
+        due.append(check.as_charge() | {"id": "check"})
+        notes.append(schedule.describe(check))
+    if composition.has_unproved_batches(budget.charges):
+        notes.append(UNPROVED_BATCHES)
     total = composition.total([*budget.charges, *due], Cost(budget.epsilon_cap, budget.delta_cap)).epsilon
     made = Plan(account.name, account.unit, *cost, stages, budget, refusal, notes)
     return replace(made, new_only=bool(plan.bill and plan.bill.batch), epsilon_total=total)
@@ -115,12 +133,12 @@ def _vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
         yield _release(plan.workspace, each, action, releases.events_of(release))
 
 
-def _check(plan: RunPlan, stages: Sequence[PlannedStage], asker: Asker, is_cleared: bool) -> None:
+def _check(plan: RunPlan, asker: Asker, is_cleared: bool) -> None:
     for release in plan.releases.values():
         if release.sha256:
             releases.stored_bytes(plan.account, release)
     if plan.bill is None:
-        _check_public_inputs(plan.workspace, plan.account, stages, asker)
+        _check_public_inputs(plan.workspace, plan.account, asker)
         return
     if is_cleared:
         return
@@ -128,11 +146,10 @@ def _check(plan: RunPlan, stages: Sequence[PlannedStage], asker: Asker, is_clear
     plan.account.check(replace(plan.bill, advice=plan.workspace.command("approve", (), **asker.options)))
 
 
-def _check_public_inputs(
-    workspace: Workspace, account: Account | None, stages: Sequence[PlannedStage], asker: Asker
-) -> None:
-    if any(stage.action == "run" and workspace.stages[stage.name].files for stage in stages):
-        gate.before_public_use(workspace, account, asker)
+def _check_public_inputs(workspace: Workspace, account: Account | None, asker: Asker) -> None:
+    gate.clear_public_inputs(workspace, account, asker)
+    if account:
+        public_inputs.require_pinned(workspace, account)
 
 
 def _without_vault(workspace: Workspace, asker: Asker) -> Plan:
@@ -148,9 +165,7 @@ def _without_vault(workspace: Workspace, asker: Asker) -> Plan:
     stages += [_release(workspace, stage, actions[1], events[stage.name]) for stage in released]
     stages += _public_stages(workspace, set() if refusal else set(events))
     notes = [pulled.NOTE] * (not refusal) + settings.remarks()
-    refusals = filter(
-        None, (refusal, _refusal(partial(_check_public_inputs, workspace, None, stages, asker)))
-    )
+    refusals = filter(None, (refusal, _refusal(partial(_check_public_inputs, workspace, None, asker))))
     return Plan(
         settings.data.name, settings.privacy.unit, *cost, stages, None, " ".join(refusals) or None, notes
     )

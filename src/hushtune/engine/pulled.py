@@ -4,8 +4,8 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import arrays_from, read_arrays
+from hushtune.engine import snapshots
 from hushtune.engine.account import account_for
-from hushtune.engine.choosing import choose
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.receipts import current_stages
 from hushtune.engine.stage import PublicStage, ReleaseStage
@@ -25,9 +25,10 @@ def releases_of(workspace: Workspace) -> tuple[dict[str, Arrays], dict[str, Json
         check(workspace)
         arrays = {stage.name: read_arrays(workspace.root / stage.outputs[0]) for stage in stages}
         return arrays, {stage.name: read_document(workspace.root / stage.outputs[1]) for stage in stages}
-    plan = RunPlan(workspace, account, choose(workspace, account))
-    needed = {stage.name: plan.releases[stage.name] for stage in stages}
-    if not all(release.sha256 for release in needed.values()):
+    snapshot = snapshots.held(workspace, account)
+    releases = RunPlan(workspace, account, snapshot).releases if snapshot else {}
+    needed = {stage.name: releases[stage.name] for stage in stages if releases}
+    if not (needed and all(release.sha256 for release in needed.values())):
         raise Refused("Nothing has been released for these settings yet. To see the cost: hushtune plan")
     arrays = {name: arrays_from(stored_bytes(account, release)) for name, release in needed.items()}
     return arrays, {name: {"id": release.id, **release.description} for name, release in needed.items()}

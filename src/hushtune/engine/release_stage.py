@@ -9,16 +9,16 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document, remove, write_document, write_durably
 from hushtune.base.formats import arrays_from
-from hushtune.engine import ingest, private_stage, site_budget
+from hushtune.engine import batches, ingest, private_stage, site_budget
 from hushtune.engine.jobs import NO_SITES, Earlier, ReleaseJob
 from hushtune.engine.plan import RunPlan
-from hushtune.engine.preflight import gate
 from hushtune.engine.receipts import write_receipt
 from hushtune.engine.site_setup import sites_of
 from hushtune.engine.stage import INGEST, PrivateStage, ReleaseStage, Stage, StageResult
 from hushtune.engine.workspace import Workspace
-from hushtune.privacy.boundary import newcomers, releases, vault
+from hushtune.privacy.boundary import newcomers, releases, snapshots, vault
 from hushtune.privacy.boundary.statement import widened
+from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import Bill, Release
 from hushtune.privacy.ledger.reconciliation import public_part
 
@@ -47,18 +47,19 @@ def publish_budget(plan: RunPlan) -> None:
 
 def _charge(plan: RunPlan, bill: Bill) -> None:
     """Only once nothing else can go wrong. Embedding may have taken hours since the preflight."""
-    if plan.snapshot.batch or ingest.stamped(plan.workspace, plan.account) != plan.snapshot.file:
-        gate.check_not_outdated(
-            replace(plan, snapshot=replace(plan.snapshot, records=None)), is_approved=True
-        )
+    account, snapshot = plan.account, plan.snapshot
+    # A scheduled batch was read by this very run, and its file may since hold the next newcomers.
+    if not snapshot.batch or snapshots.is_approved(account, snapshot):
+        ingest.leave_out_departed(plan.workspace, account, snapshot)
     for release in (*plan.releases.values(), *plan.earlier.values()):
         if release.sha256:
             releases.stored_bytes(plan.account, release)
     for stage in plan.workspace.stages.of(ReleaseStage):
         if plan.releases[stage.name].charge is None:
             _prepare(plan, stage, bill)
-    newcomers.note(plan.account, plan.snapshot)
-    plan.account.charge(bill)
+    if marks.of_snapshot(account, snapshot.id) is None:
+        newcomers.record_units(account, snapshot, ingest.records_of(plan.workspace, account, snapshot))
+    account.charge(bill)
     publish_budget(plan)
 
 
@@ -100,6 +101,19 @@ def finished(plan: RunPlan, stage: ReleaseStage) -> Release:
         release = releases.draw(account, release, lambda noise: compute(replace(job, noise=noise)))
     remove(checkpoints)
     return release
+
+
+def finish_earlier(plan: RunPlan) -> RunPlan:
+    """Draw what the releases before a batch still lack, as after a kill, and return the plan anew."""
+    if all(release.sha256 for release in plan.earlier.values()):
+        return plan
+    workspace, account = plan.workspace, plan.account
+    last = batches.last_drawn(workspace, account, snapshots.chain_of(account, plan.snapshot)[1])
+    before = batches.paid_plan(workspace, account, last)
+    assert before is not None
+    for stage in before.workspace.stages.of(ReleaseStage):
+        finished(before, stage)
+    return replace(plan)
 
 
 def _function_of(plan: RunPlan, stage: ReleaseStage) -> Callable[[ReleaseJob], Arrays]:

@@ -16,15 +16,17 @@ from hushtune.engine import (
     public_stage,
     pulled,
     release_stage,
+    schedule,
+    snapshots,
     unprotected_stage,
 )
 from hushtune.engine.account import account_for, holder_of
-from hushtune.engine.choosing import choose
 from hushtune.engine.plan import RunPlan
-from hushtune.engine.preflight import exposure, gate
+from hushtune.engine.preflight import exposure, gate, public_inputs
+from hushtune.engine.preflight.batches import recount_stored
 from hushtune.engine.preflight.refusal import Asker
 from hushtune.engine.preflight.waivers import Allowed
-from hushtune.engine.receipts import clear_switched_off, read_receipt, stage_key, write_receipt
+from hushtune.engine.receipts import clear_switched_off, write_receipt
 from hushtune.engine.stage import (
     INGEST,
     PrivateStage,
@@ -35,8 +37,12 @@ from hushtune.engine.stage import (
     UnprotectedStage,
 )
 from hushtune.engine.workspace import Workspace
+from hushtune.privacy import composition
 from hushtune.privacy.boundary import erasure, vault
+from hushtune.privacy.boundary.checks import CHANGED_UNITS
+from hushtune.privacy.boundary.guard import tell_operator
 from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
 from hushtune.privacy.ledger import standing
 from hushtune.privacy.ledger.accounts import Account
 from hushtune.privacy.ledger.standing import Standing
@@ -50,9 +56,8 @@ def run_stage(workspace: Workspace, name: str, on_progress: OnProgress | None = 
         return StageResult(name, cached=True, off=True)
     results: list[StageResult] = []
     # DVC and Prefect go on to the other stages, so a charge waits until those can run too.
-    _Run(workspace, list(workspace.stages), on_progress=on_progress).run(
-        [workspace.stages[name]], results.append, Allowed()
-    )
+    whole = _Run(workspace, list(workspace.stages), on_progress=on_progress)
+    whole.run([workspace.stages[name]], results.append)
     return results[0]
 
 
@@ -63,8 +68,9 @@ def run(
     allowed: Allowed,
     on_stage: Callable[[StageResult], None],
 ) -> None:
-    stages = workspace.stages.until(until)
-    _Run(workspace, stages, Asker(is_operator=True), spend).run(stages, on_stage, allowed)
+    """Run the stages. It is an operator's command only if it approves or waives: cron may be calling it."""
+    stages, asker = workspace.stages.until(until), Asker(spend or bool(allowed.checks), allowed)
+    _Run(workspace, stages, asker, spend).run(stages, on_stage)
 
 
 @dataclass(frozen=True)
@@ -79,41 +85,75 @@ class Asked:
     def __post_init__(self) -> None:
         if self.every is not None and not (self.standing and 0 <= self.every <= 36_500):
             raise BadInput("--every goes with --standing, and takes a number of days.")
+        if self.standing and self.refresh and not self.new_only:
+            raise BadInput(
+                "A standing approval covers batches of new units, and never a refresh of the whole file. "
+                "Give either --standing or --refresh."
+            )
 
     def snapshot(self, workspace: Workspace, account: Account) -> Snapshot:
         if self.new_only or self.standing:
-            return batches.next_batch(workspace, account)
-        return (
-            choose(workspace, account, refresh=True) if self.refresh else batches.for_run(workspace, account)
-        )
+            return snapshots.choose_batch(workspace, account)
+        if self.refresh:
+            return snapshots.choose_refresh(workspace, account)
+        return snapshots.choose_for_run(workspace, account, is_operator=True)
 
 
-def approve(workspace: Workspace, asked: Asked, allowed: Allowed) -> RunPlan | None:
-    """Approves the plan once, and pins the workspace to the snapshot that the plan is for.
+def approve(workspace: Workspace, asked: Asked, allowed: Allowed) -> tuple[RunPlan | None, list[str]]:
+    """Approve the plan once, and pin the workspace to the snapshot that the plan is for. Return the plan,
+    and what the operator should read.
 
     A standing approval pins no batch: the preflight tries today's, and each run takes its own.
     """
     if asked.new_only or asked.standing:
         batches.check_possible(workspace)
-    approval_id = random_id() if asked.standing else None
-    asker = Asker(is_operator=True, allowed=allowed, options=asdict(asked), standing=approval_id)
+    approval_id, notices = random_id() if asked.standing else None, list[str]()
+    asker = Asker(True, allowed, options=asdict(asked), standing=approval_id, on_notice=notices.append)
     with _sole_access(workspace), _budget(workspace) as account:
-        if account is None and not workspace.stages.is_unprotected:
-            pulled.check(workspace)
-            raise Refused(f"This vault does not hold {workspace.settings.data.name}, so it cannot approve.")
-        plan = RunPlan(workspace, account, asked.snapshot(workspace, account)) if account else None
+        if account is None:
+            _check_needs_no_budget(workspace)
+            gate.before_run(workspace, None, list(workspace.stages), asker)
+            return None, notices
+        recount_stored(account)
+        plan = RunPlan(workspace, account, asked.snapshot(workspace, account))
+        is_checked = asked.standing and CHANGED_UNITS not in allowed.checks and not account.is_sample
+        if is_checked and plan.bill:
+            schedule.check_room(plan, plan.bill)
         # A refresh that is refused must leave the workspace on its old snapshot.
         gate.before_run(workspace, plan, list(workspace.stages), asker)
-        if plan and not (asked.standing and plan.snapshot.batch):
-            ingest.keep(workspace, plan.account, plan.snapshot, hold=asked != Asked())
+        if not (asked.standing and plan.snapshot.batch):
+            snapshots.pin(workspace, account, plan.snapshot)
             if plan.bill:
-                plan.account.approve(plan.bill)
-        if plan and plan.bill and approval_id:
+                # The run that spends must find a copy, since it may not compare the file with a lost one.
+                ingest.records_of(workspace, account, plan.snapshot)
+                account.approve(plan.bill)
+        if plan.bill and approval_id:
             stored = plan.snapshot.batch.follows if plan.snapshot.batch else plan.snapshot.id
-            standing.grant(
-                plan.account, Standing(plan.terms, asked.every or 0, approval_id), plan.bill, stored
-            )
-        return plan
+            standing.grant(account, Standing(plan.terms, asked.every, approval_id), plan.bill, stored)
+        return plan, notices
+
+
+def approve_inputs(workspace: Workspace, allowed: Allowed) -> list[str]:
+    """Compare the changed public inputs with the private data, and pin them. Return a line for each."""
+    asker = Asker(True, allowed, options={"inputs": True})
+    with _sole_access(workspace), _budget(workspace) as account:
+        if workspace.stages.is_unprotected:
+            gate.before_unprotected(workspace, asker)
+            return ["The workspace's files are cleared for runs."]
+        if account is None and not workspace.is_sample:
+            _check_needs_no_budget(workspace)
+        # An input that cannot be read would be passed over, and seem to be pinned.
+        workspace.check_inputs(stage for stage in workspace.stages if stage.files)
+        pinned = gate.clear_public_inputs(workspace, account, asker)
+    return [f"Compared {key} with the private data, and pinned it." for key in pinned] or [
+        "No public input has changed."
+    ]
+
+
+def _check_needs_no_budget(workspace: Workspace) -> None:
+    if not workspace.stages.is_unprotected:
+        pulled.check(workspace)
+        raise Refused(f"This vault does not hold {workspace.settings.data.name}, so it cannot approve.")
 
 
 @dataclass(frozen=True)
@@ -125,15 +165,15 @@ class _Run:
     spend: bool = False
     on_progress: OnProgress | None = None
 
-    def run(self, stages: Sequence[Stage], on_stage: Callable[[StageResult], None], allowed: Allowed) -> None:
+    def run(self, stages: Sequence[Stage], on_stage: Callable[[StageResult], None]) -> None:
         """The data set stays locked from the plan to the last release, and is free during public stages."""
         workspace, private = self.workspace, [s for s in stages if not isinstance(s, PublicStage)]
         with _sole_access(workspace):
             with _budget(workspace, is_needed=bool(private)) as account:
-                plan = batches.with_earlier_finished(self._plan(account, stages[0])) if account else None
+                plan = release_stage.finish_earlier(self._plan(account, stages[0])) if account else None
                 # It approves or refuses before the long private stages, and not after them.
                 due = plan if any(isinstance(stage, ReleaseStage) for stage in stages) else None
-                gate.before_run(workspace, due, self.whole, replace(self.asker, allowed=allowed), pays=True)
+                gate.before_run(workspace, due, self.whole, self.asker, pays=True)
                 for stage in private:
                     on_stage(self._noted(self._private(stage, plan)))
             for stage in stages:
@@ -142,16 +182,12 @@ class _Run:
 
     def _plan(self, account: Account, first: Stage) -> RunPlan:
         """A later stage works on the snapshot that ingest chose. If ingest has not run, it runs first."""
-        workspace, stage = self.workspace, self.workspace.stages[INGEST]
-        receipt, pinned = read_receipt(workspace, stage), ingest.pinned(workspace, account)
-        is_current = pinned and (receipt.get("id"), receipt.get("key")) == (
-            pinned.id,
-            stage_key(workspace, stage),
-        )
-        if pinned and is_current and first.name != INGEST:
-            return RunPlan(workspace, account, pinned, self.spend)
+        workspace = self.workspace
+        if first.name != INGEST and (chosen := snapshots.of_last_ingest(workspace, account)):
+            return RunPlan(workspace, account, chosen, self.spend)
         # Only a run that begins at ingest draws a batch, so that none of its later stages draws another.
-        snapshot = (batches.for_run if first.name == INGEST else choose)(workspace, account)
+        choose = snapshots.choose_for_run if first.name == INGEST else snapshots.choose
+        snapshot = choose(workspace, account, self.asker.is_operator)
         plan = RunPlan(workspace, account, snapshot, self.spend)
         if first.name != INGEST:
             self._ingest(plan)
@@ -173,7 +209,7 @@ class _Run:
 
     def _public(self, stage: PublicStage) -> StageResult:
         if stage.files and not public_stage.is_cached(self.workspace, stage):
-            gate.before_public_use(self.workspace, holder_of(self.workspace), self.asker)
+            public_inputs.require_pinned(self.workspace, holder_of(self.workspace))
         start, result = time.monotonic(), public_stage.run(self.workspace, stage, self.on_progress)
         return replace(result, seconds=time.monotonic() - start)
 
@@ -185,14 +221,28 @@ class _Run:
         return StageResult(stage.name, cached=True, notes=(pulled.NOTE,))
 
     def _ingest(self, plan: RunPlan) -> StageResult:
-        workspace = self.workspace
-        cached = ingest.keep(workspace, plan.account, plan.snapshot)
+        workspace, account, snapshot = self.workspace, plan.account, plan.snapshot
+        notes, check = list(snapshot.notes), None
+        # A batch that a run has just read is a scheduled one.
+        if snapshot.file_records is not None:
+            try:
+                check = schedule.admit(plan)
+            finally:
+                release_stage.publish_budget(plan)
+        cached = snapshots.pin(workspace, account, snapshot)
         release_stage.publish_budget(plan)
-        self._note_public_test(plan.account)
-        write_receipt(workspace, workspace.stages[INGEST], id=plan.snapshot.id)
+        tell_operator(account, snapshot.exact_notes)
+        self._note_public_test(account)
+        write_receipt(workspace, workspace.stages[INGEST], id=snapshot.id)
+        if check:
+            notes.append(
+                f"Charged epsilon {check.epsilon:g}, once, for a noisy check that ids do not change."
+            )
+        if composition.has_unproved_batches(account.budget().charges):
+            notes.append(UNPROVED_BATCHES)
         # Only a new charge is refused for this: what was paid for replays.
-        tracked = (finding.text for finding in exposure.tracked(workspace.all_private, workspace.root))
-        return StageResult(INGEST, cached, (*plan.snapshot.notes, *tracked))
+        notes += [finding.text for finding in exposure.tracked(workspace.all_private, workspace.root)]
+        return StageResult(INGEST, cached, tuple(notes), check.epsilon if check else 0.0)
 
     def _note_public_test(self, account: Account | None) -> None:
         """DVC has no optional dependency. It sees this file change through the lock file."""
@@ -200,7 +250,7 @@ class _Run:
         digest = digest_of_source(located(name, workspace.root)) if name else None
         if digest and digest != workspace.pin().get("public_test"):
             # The lock file is committed, so the digest must not be one of private records.
-            gate.before_public_use(workspace, account, self.asker)
+            public_inputs.require_pinned(workspace, account)
         workspace.update_pin(public_test=digest)
 
     def _noted(self, result: StageResult) -> StageResult:

@@ -1,7 +1,7 @@
 """A workspace's sites: where each runs, which file it opens, and where it keeps what it has sent."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ from hushtune.privacy.boundary.guard import guarded_in
 from hushtune.privacy.boundary.vault import create_vault, vault_home
 from hushtune.privacy.ledger.accounts import Account, find_account
 from hushtune.readers import sources
-from hushtune.readers.faults import BadFile, UnreadableFile
+from hushtune.readers.faults import BadFile, UnreadableFile, skipping_faulty_rows
 from hushtune.readers.frames import Frame
 from hushtune.sites.links import Actors, InProcess, Link
 from hushtune.sites.roster import Sites
@@ -63,16 +63,17 @@ def sites_of(
     models: dict[str, Path] | None = None,
     charge: Json | None = None,
     screen: Screen | None = None,
+    is_exact: bool = False,
 ) -> Iterator[Sites]:
     """`folder` is the data set's, in the vault. With `stage`, they are ready to work on it.
 
-    Actors last no longer than this.
+    Under a budget they leave faulty rows out, unless `is_exact`. Actors last no longer than this.
     """
     settings, in_vault = workspace.settings, folder.relative_to(vault_home())
     assert isinstance(settings, SiteSettings)
     places, worker = _places(workspace, settings), _worker_of(workspace, stage, models or {})
     forgotten = Forgotten.by(find_account(vault.ledger_path(), settings.data.name))
-    read = partial(_without, forgotten, _reader_of(workspace))
+    read = partial(_without, forgotten, _reader_of(workspace, is_exact or workspace.stages.is_unprotected))
     how = digest_of([stamps.reading_of(workspace), sorted(mark.hex() for mark in forgotten.marks)])
     reading = how if workspace.pipeline.reader.opens_one_file else None
     makers = {
@@ -91,12 +92,16 @@ def sites_of(
         yield Sites(list(makers), link, run, charge)
 
 
-def _reader_of(workspace: Workspace) -> Callable[[PrivateFile], list[Json]]:
-    return partial(_whole, workspace.pipeline.reader.read, workspace.settings_for(workspace.stages[INGEST]))
+def _reader_of(workspace: Workspace, is_exact: bool = True) -> Callable[[PrivateFile], list[Json]]:
+    settings = workspace.settings_for(workspace.stages[INGEST])
+    return partial(_whole, workspace.pipeline.reader.read, settings, is_exact)
 
 
-def _whole(read: Callable[..., Iterable[Json]], settings: CoreSettings, file: PrivateFile) -> list[Json]:
-    return list(read(settings, file))
+def _whole(
+    read: Callable[..., Iterable[Json]], settings: CoreSettings, is_exact: bool, file: PrivateFile
+) -> list[Json]:
+    with nullcontext() if is_exact else skipping_faulty_rows():
+        return list(read(settings, file))
 
 
 def _without(

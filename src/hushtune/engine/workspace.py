@@ -71,6 +71,18 @@ class Workspace(Generic[S_co]):
         return self.settings.data.user_column if self.settings.privacy.unit == "user" else None
 
     @property
+    def unit_key(self) -> str | None:
+        """What a snapshot knows its units by. Only equal keys can prove two snapshots apart."""
+        if self.settings.privacy.unit == "user":
+            return "user"
+        column = self.settings.protected_column()
+        return f"record:{column}" if column else None
+
+    @property
+    def is_sample(self) -> bool:
+        return self.settings.data.name.startswith("sample-")
+
+    @property
     def form(self) -> str | None:
         return self.pipeline.reader.form(self.settings)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import FORMAT, Json, check_format, make_folder, replacing
+from hushtune.engine.preflight.public_inputs import PINS
 from hushtune.operations import upkeep
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.vault import shared_tree_around, vault_home
@@ -21,11 +22,11 @@ from hushtune.privacy.ledger.accounts import NAME_PATTERN, Account, accounts_in
 
 Removals = dict[str, list[str]]
 
-_KEPT = ("releases/*.safetensors", "sites/*/secret", "sites/*/*.journal", "shelves/" + "?" * 64)
+_KEPT = ("releases/*.safetensors", PINS, "sites/*/secret", "sites/*/*.journal", "shelves/" + "?" * 64)
 _REMOVALS = "removals.json"
 _ID = "[0-9a-f]{32}"
 _AT_A_SITE = rf"secret|{_ID}\.(snapshot|journal)|{_ID}-{_ID}\.sent|checkpoints/{_ID}/\d{{5}}-{_ID}"
-_STORED = rf"(releases|snapshots)/{_ID}\.[a-z]+|sites/{_ID}/({_AT_A_SITE})|shelves/{_ID}{_ID}"
+_STORED = rf"(releases|snapshots)/{_ID}\.[a-z]+|sites/{_ID}/({_AT_A_SITE})|shelves/{_ID}{_ID}|{PINS}"
 _MEMBER = re.compile(rf"ledger\.sqlite|removals\.json|data_sets/{_ID}/({_STORED})")
 
 

@@ -67,7 +67,7 @@ def _at_rest(ledger: Path) -> Iterator[tuple[Path, list[Account]]]:
             for account in unlocked:
                 locked.append(replace(account, path=ledger))
                 locks.enter_context(vault.sole_access(locked[-1]))
-                newcomers.note_paid(locked[-1])
+                newcomers.record_paid_units(locked[-1])
             database.copy(ledger, copy)
         yield copy, locked
 

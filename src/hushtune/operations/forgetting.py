@@ -42,10 +42,13 @@ def forget(name: str, user: str | int, root: Path) -> Erasure:
         raise BadInput("--user takes the id as data.user_column has it: text, or a whole number.") from None
     with vault.scratch_folder(), vault.sole_access(account):
         marks.forget(account, [newcomers.mark_of(newcomers.key_of(account), each) for each in spellings])
-        beside = _copy_list(account, root)
-        was_found = erasure.finish(account)
+        try:
+            beside = _copy_list(account, root)
+        finally:
+            was_found = erasure.finish(account)
     notes = [
-        f"Erased the user from the snapshots of {name}, and deleted its embeddings and logs. It cost nothing."
+        f"No snapshot of {name} holds that id now, and its embeddings and logs are deleted. It cost nothing.",
+        "Whether any held it is private, so only a terminal is warned of a misspelt id.",
     ]
     notes += [*_STAYS, *(f"A restore from {archive} will forget them too." for archive in beside)]
     notes.append("Back up the vault now: a restore from any other older backup may not know of this.")
@@ -78,9 +81,12 @@ def _account_of_users(name: str) -> Account:
 
 def _copy_list(account: Account, root: Path) -> list[Path]:
     """Into the workspace, and beside each backup that is still where it was. Returns those backups."""
-    with suppress(BadInput):
-        if (workspace := Workspace.load(root)).settings.data.name == account.name:
-            erasure.write_list(account, workspace.forgotten)
+    try:
+        with suppress(BadInput):
+            if (workspace := Workspace.load(root)).settings.data.name == account.name:
+                erasure.write_list(account, workspace.forgotten)
+    except OSError:
+        warnings.warn(f"The workspace {root.resolve()} cannot be written, so it gets no list.", stacklevel=2)
     done = []
     for archive in filter(Path.is_file, _backups()):
         try:
@@ -96,4 +102,10 @@ def _backups_file() -> Path:
 
 
 def _backups() -> list[Path]:
-    return list(map(Path, json.loads(_backups_file().read_bytes()))) if _backups_file().exists() else []
+    try:
+        return list(map(Path, json.loads(_backups_file().read_bytes())))
+    except FileNotFoundError:
+        return []
+    except (ValueError, TypeError):
+        warnings.warn(f"{_backups_file()} is damaged, so earlier backups cannot be found.", stacklevel=2)
+        return []

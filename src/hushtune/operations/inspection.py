@@ -97,7 +97,7 @@ class Given:
         if not (self.workspace and (here := self._settings)):
             return Reading(self.columns)
         strict = bool(self.columns) or overlap(self.source, self.workspace.private)
-        return Reading(self.columns or here.data.columns, strict, user_column=self.workspace.user_column)
+        return Reading(self.columns or here.data.columns, strict, user_column=here.protected_column())
 
     @property
     def _prompt_column(self) -> str | None:

@@ -37,7 +37,7 @@ def send(name: str, archive: Path, target: str) -> Account | None:
         files = []
         if account:
             erasure.finish(account)
-            newcomers.note_paid(account)
+            newcomers.record_paid_units(account)
             transfer.close(account, target)
             transfer.extract(account, extract)
             files = [*archives.lasting_files(account), *archives.unfinished_files(account)]

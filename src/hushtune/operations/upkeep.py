@@ -7,11 +7,13 @@ from hushtune.base.errors import Refused
 from hushtune.base.files import remove
 from hushtune.engine import restricted
 from hushtune.privacy.accounting import epsilon_of
-from hushtune.privacy.boundary import erasure, newcomers, releases, snapshots, vault
+from hushtune.privacy.boundary import erasure, id_check, newcomers, releases, snapshots, vault
+from hushtune.privacy.composition import has_unproved_batches
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import database, marks
 from hushtune.privacy.ledger.accounts import Account, Release, accounts_in, find_account
 from hushtune.privacy.ledger.amendments import note, revoke_approvals
+from hushtune.privacy.mechanisms import sparse_vector
 
 
 def verify() -> list[str]:
@@ -70,7 +72,7 @@ def _purge(account: Account) -> None:
     """Deletes snapshots, intermediates and the private log. The ledger and the releases stay."""
     with vault.scratch_folder(), vault.sole_access(account):
         revoke_approvals(account)
-        newcomers.note_paid(account)
+        newcomers.record_paid_units(account)
         marks.drop_unpaid(account)
         remove(vault.folder_of(account) / "snapshots")
         erasure.delete_caches(account, ["*.snapshot"])
@@ -83,9 +85,17 @@ def _unerased(account: Account) -> list[str]:
     )
 
 
+def _is_pure_cost(events: list[GaussianEvent], epsilon: float) -> bool:
+    """Only the noisy check of ids is charged with no delta."""
+    least_noise = sparse_vector.cost(id_check.EVENT, epsilon * 1.005).noise_multiplier
+    return len(events) == 1 and events[0].name == id_check.EVENT and events[0].noise_multiplier >= least_noise
+
+
 def _overspending(account: Account) -> list[str]:
     budget, problems = account.budget(), []
-    if budget.epsilon_spent > budget.epsilon_cap or budget.delta_spent > budget.delta_cap:
+    is_over = budget.epsilon_spent > budget.epsilon_cap or budget.delta_spent > budget.delta_cap
+    # A recount can pass the cap with nothing wrong in the vault. `budget show` and each run tell of it.
+    if is_over and not has_unproved_batches(budget.charges):
         problems.append("more is spent than the cap allows.")
     for charge in budget.charges:
         try:
@@ -93,7 +103,11 @@ def _overspending(account: Account) -> list[str]:
         except Refused as error:
             problems.append(str(error))
             continue
-        # The margin is for the accountant's grid, which differs from the one that priced the charge.
-        if epsilon_of(events, charge["delta"]) > charge["epsilon"] * 1.005:
+        if charge["delta"] == 0:
+            is_covered = _is_pure_cost(events, charge["epsilon"])
+        else:
+            # The margin is for the accountant's grid, which differs from the one that priced the charge.
+            is_covered = epsilon_of(events, charge["delta"]) <= charge["epsilon"] * 1.005
+        if not is_covered:
             problems.append(f"charge {charge['id']} is less than its events cost.")
     return problems

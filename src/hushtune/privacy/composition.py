@@ -58,11 +58,38 @@ def total(charges: Sequence[Json], cap: Cost | None = None) -> Cost:
     return Cost(max(cost.epsilon for cost in costs), max(cost.delta for cost in costs))
 
 
+def total_mu(charges: Sequence[Json]) -> tuple[float | None, float]:
+    """Return a mu and a slack such that the charges are mu-GDP for every unit, but for a chance of the slack.
+    The mu is None if some of their events are unknown."""
+    mus, slacks = zip(*map(_gaussian, borne_together(charges)), strict=True)
+    return None if math.isinf(max(mus)) else round_up(max(mus)), round_up(max(slacks))
+
+
+def recount(charges: Sequence[Json], unit: str) -> list[Json]:
+    """Return the charges as they must be counted. Format 2 took a record for new by its content, so an
+    edited one may be in every batch. Its terms name no `key`, and under the user unit it used the id."""
+    counted: list[Json] = []
+    for charge in charges:
+        if "batch" in charge and "key" not in charge["batch"] and unit == "record":
+            charge = charge | {"batch": unproved_terms(counted)}
+        counted.append(charge)
+    return counted
+
+
+def unproved_terms(earlier: Sequence[Json]) -> Json:
+    """Return the terms of a batch that may share units with all the earlier charges."""
+    return {"apart_from": [], "adds_to": [c["id"] for c in earlier if "batch" in c], "key": None}
+
+
+def has_unproved_batches(charges: Sequence[Json]) -> bool:
+    return any(charge.get("batch", {}).get("key", "") is None for charge in charges)
+
+
 def borne_together(charges: Sequence[Json]) -> Iterator[list[Json]]:
     """Every set of charges that one unit may be in, going by the last batch that has it.
 
     A batch holds no unit of the whole-file charges that it is `apart_from`, and none of another batch, but
-    for those that it `adds_to`.
+    for those that it `adds_to`. Each of those may stand for several of its cost that share no unit.
     """
     whole = [charge for charge in charges if "batch" not in charge]
     yield whole

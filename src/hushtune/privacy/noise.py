@@ -60,6 +60,13 @@ class Noise:
             if kept.any():
                 return int(tries[kept.argmax()])
 
+    def geometric(self, scale: int) -> int:
+        """An integer from 0, with P(x) proportional to exp(-x / scale)."""
+        while True:
+            low = self._below(scale, 1)
+            if self._exp_coin(low, scale)[0]:
+                return int(low[0] + scale * self._geometric(1)[0])
+
     def _try_gaussians(self, tries: int) -> Integers:
         laplace = self._try_laplaces(tries)
         laplace = laplace[np.abs(laplace) < _FARTHEST]

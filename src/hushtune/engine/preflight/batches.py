@@ -1,76 +1,96 @@
 """What is asked of a batch of new units. No check stops one for its size, which is private."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from hushtune.base.files import Json
 from hushtune.base.formats import arrays_from
-from hushtune.base.records import row_digest
+from hushtune.engine import batches
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.plan import RunPlan
-from hushtune.engine.preflight import budgets
-from hushtune.engine.preflight.likeness import shares_rows
-from hushtune.privacy.boundary import newcomers, releases
+from hushtune.privacy import composition
+from hushtune.privacy.boundary import newcomers, releases, signatures, snapshots
 from hushtune.privacy.boundary.checks import CHANGED_UNITS, OUTDATED, RESTORED, WARNING
-from hushtune.privacy.ledger import inputs, standing
+from hushtune.privacy.boundary.guard import guarded
+from hushtune.privacy.ledger import amendments, inputs
+from hushtune.privacy.ledger.accounts import Account, operator
+
+_EXAMINED = "examine"
 
 
 def outdated(plan: RunPlan) -> Iterator[Finding]:
-    """A batch is charged once, and only while its units are known to be new."""
-    if (batch := plan.snapshot.batch) and (
-        not plan.earlier or plan.used.is_lost or batch.after != list(inputs.charged(plan.account))[-1]
-    ):
-        command = plan.workspace.command
-        text = (
+    """A batch is charged once, and only while it is the next of its chain. This reads no private data."""
+    workspace, account = plan.workspace, plan.account
+    if not (batch := plan.snapshot.batch):
+        return
+    follows = snapshots.find(account, batch.follows)
+    is_next = follows and batches.last_in_chain(workspace, account, follows).id == follows.id
+    if not (is_next and plan.earlier and plan.used.is_complete):
+        yield Finding(
+            OUTDATED,
             "This workspace is on a batch of new units, which cannot be drawn now with these settings. For "
-            f"the next batch: {command('approve', refresh=True, new_only=True)}. For the whole file: "
-            f"{command('approve', refresh=True)}"
+            f"the next batch: {workspace.command('approve', refresh=True, new_only=True)}. For the whole "
+            f"file: {workspace.command('approve', refresh=True)}",
         )
-        yield Finding(OUTDATED, text)
+
+
+def in_whole_file(plan: RunPlan, present: Sequence[Json]) -> Iterator[Finding]:
+    """Find what the file as a whole lacks for a batch. An unattended run may be told of it."""
+    # A run finishes the others before it asks.
+    stored = {name: release for name, release in plan.earlier.items() if release.sha256}
+    earlier = {name: arrays_from(releases.stored_bytes(plan.account, r)) for name, r in stored.items()}
+    file = PrivateData("", plan.workspace.private, present)
+    yield from plan.workspace.pipeline.preflight.for_batch(earlier, file)
 
 
 def findings(plan: RunPlan, present: Sequence[Json]) -> Iterator[Finding]:
     workspace, account = plan.workspace, plan.account
-    # A run finishes the others before it asks.
-    earlier = {n: arrays_from(releases.stored_bytes(account, r)) for n, r in plan.earlier.items() if r.sha256}
-    yield from workspace.pipeline.preflight.for_batch(earlier, PrivateData("", workspace.private, present))
-    if standing.may_have_missed_batches(account):
+    yield from in_whole_file(plan, present)
+    if _was_restored_since(plan):
         yield Finding(
             RESTORED,
-            "This ledger was restored from a time when a schedule could draw batches, and the units of any "
-            "later batch would look new. Waive this only if none was drawn after the backup.",
+            "This ledger was restored from a backup, and the units of any batch after that backup would look "
+            "new. Run hushtune budget reconcile in every workspace. Waive this only once the ledger lacks no "
+            "charge, or pay for the whole file: hushtune approve --refresh.",
         )
-    reading = newcomers.key_of(account), account.unit, present
-    new, marks = newcomers.among(*reading, plan.used.marks)
-    if account.unit == "record" and not plan.used.recent <= set(newcomers.marks_of(*reading)):
+    new = newcomers.select_new(newcomers.key_of(account), present, plan.used.marks)
+    if signatures.is_beyond_chance(newcomers.compare_with_used(account, plan.used.snapshots, new, present)):
         yield Finding(
             CHANGED_UNITS,
-            "Records that a release has used are gone from the file. If they were edited, they would pass "
-            "for new ones, and be spent on twice. Put them back as they were, and only add to the file.",
+            f"Some {account.unit}s who look new have the records of used ones, or their ids in another "
+            "spelling, such as 1 for 00001. Export the file with the same ids as before.",
         )
-    if account.unit == "user" and _are_renamed(plan, present, new):
-        yield Finding(
-            CHANGED_UNITS,
-            "Users who look new have the very records of users who have left the file, so the ids seem to "
-            "have changed. Export the file with the same ids as before.",
-        )
-    forecast = workspace.pipeline.forecast
-    if forecast and forecast(workspace.settings, max(len(set(marks)), 1)).outlook == "hopeless":
+    forecast, units = workspace.pipeline.forecast, len({r[newcomers.user_field(r)] for r in new})
+    if forecast and forecast(workspace.settings, max(units, 1)).outlook == "hopeless":
         yield Finding(WARNING, f"So few {account.unit}s are new that the batch will add next to nothing.")
 
 
-def _are_renamed(plan: RunPlan, present: Sequence[Json], new: Sequence[Json]) -> bool:
-    gone: dict[str, Hashable] = {}
-    here = _by_user(present)
-    for copy in budgets.copies_of(plan.account):
-        gone |= {user: rows for user, rows in _by_user(copy).items() if user not in here}
-    return shares_rows(Counter(gone.values()), Counter(_by_user(new).values()))
+def recount_stored(account: Account) -> None:
+    """Examine, once, the batches of users that format 2 drew with a weaker check of their ids. One that
+    holds earlier users under other ids is counted on top of the earlier charges. It is for an operator."""
+    budget, snapshot_ids = account.budget(), inputs.charged(account)
+    unexamined = [c for c in budget.charges if "batch" in c and "key" not in c["batch"]]
+    if not unexamined or budget.charges_before(_EXAMINED):
+        return
+    for charge in unexamined:
+        if guarded(account, "preflight", partial(_repeats_users, account, snapshot_ids[charge["id"]])):
+            earlier = budget.charges[: budget.charges.index(charge)]
+            amendments.widen_batch(account, charge["id"], composition.unproved_terms(earlier))
+    amendments.note(account, _EXAMINED, f"the stored batches, for changed ids, by {operator()}")
 
 
-def _by_user(records: Sequence[Json]) -> dict[str, Hashable]:
-    """What each user's records hold, without the id."""
-    rows: dict[str, list[bytes]] = {}
-    for record in records:
-        field = newcomers.user_field(record)
-        rows.setdefault(record.get(field, ""), []).append(row_digest(record | {field: ""}))
-    return {user: tuple(sorted(digests)) for user, digests in rows.items()}
+def _repeats_users(account: Account, snapshot_id: str | None) -> bool:
+    snapshot = snapshots.find(account, snapshot_id)
+    if not (snapshot and (records := snapshots.stored_records(account, snapshot))):
+        return False
+    earlier = snapshots.chain_of(account, snapshot)[1:]
+    return signatures.is_beyond_chance(newcomers.compare_with_used(account, earlier, records, file=[]))
+
+
+def _was_restored_since(plan: RunPlan) -> bool:
+    """Whether the ledger was restored after the last time that the chain was approved and paid for."""
+    budget = plan.account.budget()
+    if not (restores := budget.charges_before("restore")):
+        return False
+    since = {charge["id"] for charge in budget.charges[restores[-1] :]}
+    return since.isdisjoint(inputs.charges_on(plan.account, {each.id for each in plan.used.snapshots}))

@@ -15,6 +15,7 @@ from hushtune.engine.preflight.likeness import NOT_TEXT, shares_table, shares_te
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.boundary.checks import SECOND_BUDGET
+from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
 from hushtune.readers.sources import located, overlap
 from hushtune.sites.site import records_in
@@ -59,24 +60,32 @@ def without_copies(
 def _finding(name: str) -> Finding:
     return Finding(
         SECOND_BUDGET,
-        f"The budget of {name} has spent on the same records, and for people in both the epsilons add up. "
-        f"Set data.name to {name}. If its cap is reached: hushtune budget raise {name} --epsilon NEW "
-        "--reason TEXT.",
+        f"The budget of {name} has spent on the same records, or is approved to, and for people in both the "
+        f"epsilons add up. Set data.name to {name}. If its cap is reached: hushtune budget raise {name} "
+        "--epsilon NEW --reason TEXT.",
     )
 
 
 def _has_spent(account: Account) -> bool:
-    return not account.is_sample and bool(account.budget().charges)
+    """An approval counts, since the run that uses it will not look at the records again."""
+    return not account.is_sample and bool(account.budget().charges or _copied(account))
+
+
+def _copied(account: Account) -> list[Snapshot]:
+    every = snapshots.all_of(account)
+    return [
+        each for each in every if snapshots.is_paid(account, each) or snapshots.is_approved(account, each)
+    ]
 
 
 def _has_copies(account: Account) -> bool:
-    paths = [snapshots.path_of(account, snapshot) for snapshot in snapshots.paid(account)]
+    paths = [snapshots.path_of(account, snapshot) for snapshot in _copied(account)]
     return bool(paths) and all(path.exists() for path in paths)
 
 
 def copies_of(account: Account, but: Collection[Path] = ()) -> Iterator[Sequence[Json]]:
-    """The records of each paid snapshot that the vault still has, but for those in the given folders."""
-    for snapshot in snapshots.paid(account):
+    """The records of each paid or approved snapshot that the vault still has, outside the given folders."""
+    for snapshot in _copied(account):
         records = snapshots.stored_records(account, snapshot)
         if records and not newcomers.are_sites(records):
             yield records

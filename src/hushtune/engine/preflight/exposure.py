@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from hushtune.engine.findings import Finding
-from hushtune.engine.preflight.samples import is_as_bundled
+from hushtune.engine.samples import is_as_bundled
 from hushtune.engine.versioning import git
 from hushtune.privacy.boundary.checks import TRACKED_FILE
 from hushtune.readers.sources import Source, local_files

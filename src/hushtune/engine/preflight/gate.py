@@ -1,7 +1,9 @@
-"""The preflight's three gates: before a charge, before a public input is used, and with no budget."""
+"""The preflight's gates. An operator's command looks at the records. An unattended run never does: it is
+held to what an operator approved, so that whether it goes on does not turn on any one unit."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -31,8 +33,8 @@ from hushtune.privacy.boundary.checks import (
 from hushtune.privacy.boundary.guard import guarded_in
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.vault import create_vault, vault_home
-from hushtune.privacy.ledger import standing
-from hushtune.privacy.ledger.accounts import Account, Bill
+from hushtune.privacy.ledger import amendments, standing
+from hushtune.privacy.ledger.accounts import Account, Bill, operator
 from hushtune.readers.sources import OnHub, is_there, place_of
 
 T = TypeVar("T")
@@ -41,39 +43,37 @@ T = TypeVar("T")
 def before_run(
     workspace: Workspace, plan: RunPlan | None, stages: Sequence[Stage], asker: Asker, pays: bool = False
 ) -> None:
-    """The gate that the run needs. `plan` is left out if the run draws no release."""
+    """Pass the gate that the run needs. `plan` is left out if the run draws no release."""
     if workspace.stages.is_unprotected:
         before_unprotected(workspace, asker)
         workspace.check_inputs(stages)
     elif plan and plan.bill:
         workspace.check_inputs(stages)
         before_charge(plan, plan.bill, asker, pays)
-    elif asker.allowed.checks:
-        before_public_use(workspace, account_for(workspace), asker)
+    elif asker.is_operator:
+        clear_public_inputs(workspace, account_for(workspace), asker)
 
 
 def before_charge(plan: RunPlan, bill: Bill, asker: Asker, pays: bool = False) -> None:
-    """Raises unless the plan may be paid for. A run that `pays` needs its approval too."""
+    """Raise unless the plan may be paid for. A run that `pays` needs its approval too."""
     workspace, account = plan.workspace, plan.account
     _check_writable(workspace)
     account.check_cap(bill)
-    is_approved = account.has_approved(bill)
-    present = check_not_outdated(plan, is_approved)
+    asker.hear(batches.outdated(plan), (), workspace.command)
     if account.is_sample:
-        before_public_use(workspace, account, asker)
+        _read_unless_outdated(plan, is_approved=False)
         return
+    is_approved = account.has_approved(bill)
+    present = _read_unless_outdated(plan, is_approved) if asker.is_operator else None
     if pays:
-        # Or a run that nobody approved would tell its log whether the records pass.
         account.check(bill)
-    scope, inputs = bill.digest[:16], public_inputs.read(workspace, account.secret)
-    findings = _guarded(account, lambda: list(_of_plan(workspace, account, present, inputs)))
-    if bill.batch:
-        findings = [finding for finding in findings if finding.check is not TOO_FEW_UNITS]
-        findings += _guarded(account, lambda: list(batches.findings(plan, present.records or [])))
-        # A schedule's log may be that of `hushtune run`.
-        findings = [finding for finding in findings if not (pays and finding.check is WARNING)]
-    if account.is_unit_asked_for or workspace.asks_for_unit:
-        findings = [finding for finding in findings if finding.check is not REPEATED_IDS]
+    scope = bill.digest[:16]
+    findings, inputs = list(exposure.tracked(workspace.all_private, workspace.root)), []
+    if present:
+        inputs = public_inputs.read(workspace, account.secret)
+        findings += _examine(plan, present, inputs)
+    else:
+        public_inputs.require_pinned(workspace, account)
     # A plan's waiver goes with its approval, when that is used or revoked.
     waived = {(check, given) for check, given in waivers.given(account) if given != scope or is_approved}
     if not asker.standing and (approval := standing.of(account)) and approval.terms == bill.terms:
@@ -81,21 +81,63 @@ def before_charge(plan: RunPlan, bill: Bill, asker: Asker, pays: bool = False) -
     asker.hear((f._replace(scope=f.scope or scope) for f in findings), waived, workspace.command)
     if not asker.only_looks:
         _record(account, asker, inputs, *[scope] * (not (asker.standing and bill.batch)), asker.standing)
-        public_inputs.clear(workspace, account, inputs)
+        public_inputs.pin(workspace, account, inputs)
 
 
-def check_not_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
-    """A new charge reads the present file, which it returns. Once approved, the file may go on growing."""
+def clear_public_inputs(workspace: Workspace, account: Account | None, asker: Asker) -> list[str]:
+    """Compare the public inputs that are not pinned with the private data, and pin them if they pass.
+    Return their settings' names. It is for an operator's command alone."""
+    if asker.allowed.checks and account is None:
+        raise BadInput("A waiver goes in the ledger, and this vault holds no budget for the data set.")
+    if workspace.is_sample:
+        return []
+    inputs = public_inputs.read(workspace, account.secret if account else "")
+    new = public_inputs.unpinned(workspace, account, inputs) if account else inputs
+    held = _readable(workspace, account) if new else []
+    found = public_inputs.findings(workspace, new, held)
+    # With nothing private on it, a colleague's machine gets no vault.
+    findings = _guarded(account, lambda: list(found)) if vault_home().exists() else list(found)
+    asker.hear(findings, waivers.given(account) if account else (), workspace.command)
+    if account and not asker.only_looks:
+        _record(account, asker, inputs)
+        public_inputs.pin(workspace, account, new)
+    return [each.key for each in new]
+
+
+def before_unprotected(workspace: Workspace, asker: Asker) -> None:
+    overlap.check_no_budget(workspace)
+    folder, files = restricted.folder_of(workspace), workspace.all_private
+    if workspace.is_sample:
+        asker.hear(stores.beyond_sample(workspace.settings.data.name, files), (), workspace.command)
+        return
+    hooks = workspace.pipeline.preflight
+    asker.hear(hooks.unprotected(workspace.params), (), workspace.command)
+    inputs, scope = public_inputs.read(workspace, ""), digest_of(list(map(str, files)))[:16]
+    for source, texts in hooks.unprotected_texts(workspace.settings, workspace.root):
+        if asker.is_operator and not overlap.is_cleared(source):
+            _guarded(None, partial(overlap.clear_texts, source, texts, pins=not asker.only_looks))
+    held = _guarded(None, lambda: private_data.here(workspace)) if inputs else []
+    # This data has no privacy claim, so any run may look at it. Other data sets' records do have one.
+    found = public_inputs.findings(workspace, inputs, held, with_budgets=asker.is_operator)
+    findings = [
+        *(finding._replace(scope=scope) for finding in exposure.tracked(files, workspace.root)),
+        *stores.of_another_workspace(workspace),
+        *_guarded(None, lambda: list(found)),
+    ]
+    asker.hear(findings, waivers.given(folder), workspace.command)
+    if not asker.only_looks:
+        with restricted.sole_access(folder):
+            _record(folder, asker, inputs, scope)
+            stores.claim(workspace, by_force=STORE_OWNER in asker.allowed.checks)
+
+
+def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
+    """Return the present file, which a new charge reads. Once approved, the file may go on growing."""
     workspace, account, snapshot = plan.workspace, plan.account, plan.snapshot
-    Asker().hear(batches.outdated(plan), (), workspace.command)
-    try:
-        is_fresh = snapshot.records is not None and not snapshot.batch
-        present = snapshot if is_fresh else ingest.from_file(workspace, account, bool(snapshot.batch))
-    except BadInput as error:
-        raise type(error)(f"{error} A new charge reads the present file.") from None
-    if present.content != snapshot.file and not (
-        is_approved and _has_only_grown(workspace, account, snapshot, present)
-    ):
+    if snapshot.records is not None:
+        return replace(snapshot, records=snapshot.file_records) if snapshot.batch else snapshot
+    present = ingest.read_for_charge(workspace, account, snapshot, is_exact=True)
+    if present.content != snapshot.file and not (is_approved and _has_only_grown(plan, present)):
         command = workspace.command("approve", refresh=True, new_only=bool(snapshot.batch))
         text = (
             "The private file has changed since this workspace's snapshot, which may hold people who have "
@@ -105,61 +147,47 @@ def check_not_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
     return present
 
 
-def before_public_use(workspace: Workspace, account: Account | None, asker: Asker) -> None:
-    """Public inputs are compared with the private data once for each content, and before each charge."""
-    if asker.allowed.checks and account is None:
-        raise BadInput("A waiver goes in the ledger, and this vault holds no budget for the data set.")
-    inputs = public_inputs.read(workspace, account.secret if account else "")
-    new = public_inputs.uncleared(workspace, account, inputs) if account else inputs
-    held = _readable(workspace, account) if new else []
-    found = public_inputs.findings(workspace, new, held)
-    # With nothing private on it, a colleague's machine gets no vault.
-    findings = _guarded(account, lambda: list(found)) if vault_home().exists() else list(found)
-    asker.hear(findings, waivers.given(account) if account else (), workspace.command)
-    if account and not asker.only_looks:
-        _record(account, asker, inputs)
-        public_inputs.clear(workspace, account, new if held else [])
+def _examine(plan: RunPlan, present: Snapshot, inputs: Sequence[PublicInput]) -> list[Finding]:
+    """Run the exact checks, and log that an operator did."""
+    workspace, account = plan.workspace, plan.account
+    amendments.note(account, "preflight", f"the records were examined, by {operator()}")
+    findings = _guarded(account, lambda: list(_of_plan(workspace, account, present, inputs)))
+    if plan.snapshot.batch:
+        findings = [finding for finding in findings if finding.check is not TOO_FEW_UNITS]
+        findings += _guarded(account, lambda: list(batches.findings(plan, present.records or [])))
+    if account.unit == "user":
+        return findings
+    if account.is_unit_asked_for or workspace.asks_for_unit:
+        return [f._replace(check=WARNING) if f.check is REPEATED_IDS else f for f in findings]
+    return [*findings, _unit_not_chosen(account)]
 
 
-def before_unprotected(workspace: Workspace, asker: Asker) -> None:
-    overlap.check_no_budget(workspace)
-    folder, files = restricted.folder_of(workspace), workspace.all_private
-    if (name := workspace.settings.data.name).startswith("sample-"):
-        asker.hear(stores.beyond_sample(name, files), (), workspace.command)
-        return
-    asker.hear(workspace.pipeline.preflight.unprotected(workspace.params), (), workspace.command)
-    inputs, scope = public_inputs.read(workspace, ""), digest_of(list(map(str, files)))[:16]
-    held = _guarded(None, lambda: private_data.here(workspace)) if inputs else []
-    findings = [
-        *(finding._replace(scope=scope) for finding in exposure.tracked(files, workspace.root)),
-        *stores.of_another_workspace(workspace),
-        *_guarded(None, lambda: list(public_inputs.findings(workspace, inputs, held))),
-    ]
-    asker.hear(findings, waivers.given(folder), workspace.command)
-    if not asker.only_looks:
-        with restricted.sole_access(folder):
-            _record(folder, asker, inputs, scope)
-            stores.claim(workspace, by_force=STORE_OWNER in asker.allowed.checks)
+def _unit_not_chosen(account: Account) -> Finding:
+    return Finding(
+        REPEATED_IDS,
+        f"The budget of {account.name} protects each record alone, and nobody has chosen that. If one person "
+        "can have several records, set privacy.unit to user and data.user_column to their ids. If not, say "
+        f"so: {account.opening_command} --unit record.",
+    )
 
 
 def _of_plan(
     workspace: Workspace, account: Account, present: Snapshot, inputs: Sequence[PublicInput]
 ) -> Iterator[Finding]:
     yield from workspace.pipeline.preflight.in_settings(workspace.settings)
-    yield from exposure.tracked(workspace.all_private, workspace.root)
     # Only the file of a batch can be empty.
     if held := private_data.here(workspace, present.records) if present.records else []:
         yield from private_data.screened_here(workspace, held)
     yield from public_inputs.findings(workspace, inputs, held)
     if workspace.stages.has_sites and (nodes := site_setup.sites_with_nodes(workspace)):
         screen = partial(private_data.screened_at_node, workspace.settings)
-        with site_setup.sites_of(workspace, vault.folder_of(account), screen=screen) as sites:
+        with site_setup.sites_of(workspace, vault.folder_of(account), screen=screen, is_exact=True) as sites:
             yield from (Finding(CHECKS[name], text) for name, text in sites.screen(nodes))
 
 
-def _has_only_grown(workspace: Workspace, account: Account, snapshot: Snapshot, present: Snapshot) -> bool:
-    before = snapshots.stored_records(account, snapshot) if snapshot.records is None else snapshot.records
-    if before is None:
+def _has_only_grown(plan: RunPlan, present: Snapshot) -> bool:
+    workspace, account = plan.workspace, plan.account
+    if (before := snapshots.stored_records(account, plan.snapshot)) is None:
         return False
     if not workspace.stages.has_sites:
         return holds_all(present.records or [], before)

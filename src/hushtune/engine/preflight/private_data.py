@@ -32,7 +32,7 @@ def screened_here(workspace: Workspace, private: Sequence[PrivateData]) -> Itera
     settings, hooks = workspace.settings, workspace.pipeline.preflight
     scan, ours = scanned(private, settings, hooks), settings.payers()
     yield from in_files(scan, settings.data.name)
-    if workspace.user_column:
+    if workspace.unit_key:
         yield from _shared_users(private, hooks.user_field)
     yield from hooks.in_records(settings, private, scan.columns)
     yield from hooks.in_own_records(settings, private)

@@ -1,4 +1,8 @@
-"""Private records in what the settings declare public. Such a file can change with no approval."""
+"""Private records in what the settings declare public. Only an operator's command looks for them.
+
+Whoever can edit a public input could ask, run by run, whether a guess is among the records. So the command
+logs each comparison and pins the content that passed, and every other run uses pinned content alone.
+"""
 
 import hmac
 from collections.abc import Iterator, Sequence
@@ -7,24 +11,31 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from hushtune.base.errors import BadInput
+from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json, digest_of, make_folder
 from hushtune.base.records import content_digest
 from hushtune.base.settings import value_of
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.preflight import budgets
 from hushtune.engine.preflight.likeness import shares_table, shares_texts, texts_in
-from hushtune.engine.preflight.samples import is_as_bundled, is_sample
+from hushtune.engine.preflight.shared_ids import shares_ids
+from hushtune.engine.samples import is_as_bundled
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.checks import PUBLIC_INPUT
-from hushtune.privacy.ledger.accounts import Account
-from hushtune.readers.sources import Source, located
+from hushtune.privacy.ledger import amendments
+from hushtune.privacy.ledger.accounts import Account, operator
+from hushtune.readers.sources import Source, local_files, located
 
-_CLEARED = "cleared"
+PINS = "cleared"
 _WAY_OUT = (
     "Replace all of it with data from another source. Waive this only if it was public first, as when raters "
     "voted on public prompts."
+)
+_SAME_PEOPLE = (
+    "has ids that the private data has too, as when one export is split in two, and it is not protected. Set "
+    "it to null, and judge by data.holdout where the pipeline has one. Waive this only if the two files "
+    "number different people alike."
 )
 
 
@@ -35,10 +46,6 @@ class PublicInput:
     """A name for its content, which a waiver is tied to."""
     records: list[Json] = field(repr=False)
     source: Source | None
-
-    @property
-    def is_bundled(self) -> bool:
-        return self.source is not None and is_as_bundled(self.source)
 
     @property
     def is_test(self) -> bool:
@@ -54,13 +61,15 @@ def read(workspace: Workspace, secret: str) -> list[PublicInput]:
             content = digest_of([key, content_digest(records := reader())]).encode()
             scope = hmac.digest(secret.encode(), content, "sha256").hex()[:16]
             inputs.append(PublicInput(key, scope, records, _source_of(workspace, key)))
-    # A sample's test comes from the same templates as its records, which people try under their own name.
-    is_trial = _runs_sample(workspace)
-    return [each for each in inputs if not ((each.is_test or is_trial) and each.is_bundled)]
+    # What hushtune itself ships is public, whatever the records hold.
+    return [each for each in inputs if not (each.source and is_as_bundled(each.source))]
 
 
 def findings(
-    workspace: Workspace, inputs: Sequence[PublicInput], held: Sequence[PrivateData]
+    workspace: Workspace,
+    inputs: Sequence[PublicInput],
+    held: Sequence[PrivateData],
+    with_budgets: bool = True,
 ) -> Iterator[Finding]:
     """Against the files, and every budget's copies in the vault: rows that have left are private still."""
     if not inputs:
@@ -70,33 +79,55 @@ def findings(
             yield Finding(
                 PUBLIC_INPUT, f"{each.key} lies in private/, and is not protected. {_WAY_OUT}", each.scope
             )
-    parts = budgets.with_their_union([] if _runs_sample(workspace) else [data.records for data in held])
-    foreign = [each for each in inputs if not each.is_bundled]
-    for account in vault.real_accounts():
+    parts = budgets.with_their_union([data.records for data in held])
+    compared = ", ".join(f"{each.key} {each.scope}" for each in inputs)
+    for account in vault.real_accounts() if with_budgets else ():
+        amendments.note(account, "compare", f"{compared}, of {workspace.settings.data.name}, by {operator()}")
         if account.name in workspace.settings.payers():
             parts += budgets.copies_of(account)
-        elif foreign:
-            yield from _shared(
-                workspace, foreign, list(budgets.copies_of(account)), f"records of {account.name}"
-            )
+        else:
+            copies = list(budgets.copies_of(account))
+            yield from _shared(workspace, inputs, copies, f"records of {account.name}")
     yield from _shared(workspace, inputs, parts, "private records")
+    for each in inputs:
+        if each.is_test and each.source and shares_ids(workspace, each.source, held, parts):
+            yield Finding(PUBLIC_INPUT, f"{each.key} {_SAME_PEOPLE}", each.scope)
 
 
-def uncleared(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> list[PublicInput]:
-    path = vault.folder_of(account) / _CLEARED
+def unpinned(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> list[PublicInput]:
+    path = vault.folder_of(account) / PINS
     marks = path.read_bytes().split() if path.exists() else []
     return [each for each in inputs if _mark(workspace, each) not in marks]
 
 
-def clear(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> None:
-    """So a schedule does not stop when, one week, somebody types a public prompt."""
+def pin(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> None:
+    """Let every later run use this content, whatever the private file comes to hold."""
     make_folder(vault.folder_of(account))
-    with (vault.folder_of(account) / _CLEARED).open("ab") as file:
-        file.writelines(_mark(workspace, each) + b"\n" for each in uncleared(workspace, account, inputs))
+    for each in unpinned(workspace, account, inputs):
+        amendments.note(account, "pin", f"{each.key} {each.scope}, by {operator()}")
+        with (vault.folder_of(account) / PINS).open("ab") as file:
+            file.write(_mark(workspace, each) + b"\n")
 
 
-def _runs_sample(workspace: Workspace) -> bool:
-    return workspace.settings.data.name.startswith("sample-") and all(map(is_sample, workspace.all_private))
+def require_pinned(workspace: Workspace, account: Account | None) -> None:
+    """Raise `Refused` if a public input has not been cleared. It reads no private data.
+
+    A sample has nothing to protect, and a colleague has no private data to compare with.
+    """
+    if workspace.is_sample:
+        return
+    if account and unpinned(workspace, account, read(workspace, account.secret)):
+        raise Refused(
+            "A public input is new or has changed, and only an operator may compare it with the private "
+            f"data. To do so, at no cost: {workspace.command('approve', inputs=True)}"
+        )
+    is_owner = not workspace.pin().get("budget_id") and any(map(local_files, workspace.all_private))
+    if account is None and is_owner and read(workspace, ""):
+        name = workspace.settings.data.name
+        raise Refused(
+            f"No budget is open for {name}, so its public inputs have not been compared with it. Run "
+            f"hushtune budget open {name} --epsilon 8 --delta 1e-5, and then: hushtune approve --inputs"
+        )
 
 
 def _mark(workspace: Workspace, given: PublicInput) -> bytes:

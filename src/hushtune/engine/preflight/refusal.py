@@ -10,11 +10,16 @@ from hushtune.engine.preflight.waivers import Allowed
 from hushtune.privacy.boundary.checks import NOTICE, WARNING, Check
 
 _WITHHELD = "The preflight refuses this run. To see why, on your own screen: hushtune plan"
+_NOT_PRIVATE = "This message reveals facts about your data, so do not share it."
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=2)
 
 
 @dataclass(frozen=True)
 class Asker:
-    """Who meets the preflight. By default DVC or Prefect, whose logs are kept and shared."""
+    """Who meets the preflight. By default an unattended run, whose logs are kept and shared."""
 
     is_operator: bool = False
     allowed: Allowed = field(default_factory=Allowed)
@@ -24,6 +29,7 @@ class Asker:
     """Those of `approve`, which the advice repeats."""
     standing: str | None = None
     """The id of the standing approval that is being given. Its waivers hold for all its batches."""
+    on_notice: Callable[[str], None] = _warn
 
     def hear(
         self, findings: Iterable[Finding], waived: Collection[tuple[str, str]], command: Callable[..., str]
@@ -31,9 +37,12 @@ class Asker:
         """Raises unless all of them are waived. `command` spells a command of the workspace."""
         distinct, passing = list(dict.fromkeys(findings)), (WARNING, NOTICE, *self.allowed.checks)
         unwaived = [f for f in distinct if f.check not in passing and (f.check.name, f.scope) not in waived]
+        for finding in distinct if self.is_operator else ():
+            if finding.check is NOTICE:
+                self.on_notice(f"{finding.text} {_NOT_PRIVATE}")
+            elif finding.check is WARNING and not unwaived:
+                _warn(f"{finding.text} {_NOT_PRIVATE}")
         if not unwaived:
-            for finding in (f for f in distinct if f.check in (WARNING, NOTICE) and self.is_operator):
-                warnings.warn(f"{finding.text} This warning is not private.", stacklevel=2)
             return
         if not self.is_operator and not (unwaived := [f for f in unwaived if not f.check.is_private]):
             raise Refused(_WITHHELD)
@@ -42,7 +51,7 @@ class Asker:
         raise error(" ".join([*map(_named, unwaived), *self._ending(checks, command)]))
 
     def _ending(self, checks: list[Check], command: Callable[..., str]) -> list[str]:
-        ending = ["This refusal is not private."] * any(check.is_private for check in checks)
+        ending = [_NOT_PRIVATE] * any(check.is_private for check in checks)
         if all(check.can_be_waived for check in checks):
             names = [check.name for check in dict.fromkeys([*self.allowed.checks, *checks])]
             ending.append(f"If you know better: {command('approve', names, **self.options)}")

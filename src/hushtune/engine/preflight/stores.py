@@ -6,8 +6,8 @@ from pathlib import Path
 from hushtune.base.files import read_document, write_document
 from hushtune.engine import restricted, unprotected_stage
 from hushtune.engine.findings import Finding
-from hushtune.engine.preflight.samples import is_sample
 from hushtune.engine.receipts import is_done, read_receipt
+from hushtune.engine.samples import is_sample
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary.checks import SAMPLE, STORE_OWNER

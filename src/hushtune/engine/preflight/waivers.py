@@ -9,7 +9,7 @@ from hushtune.base.errors import BadInput
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.checks import CHECKS, Check
 from hushtune.privacy.ledger import amendments
-from hushtune.privacy.ledger.accounts import Account, Waiver, now, operator
+from hushtune.privacy.ledger.accounts import Account, Waiver, checked_reason, now, operator
 
 WAIVABLE = [name for name, check in CHECKS.items() if check.can_be_waived]
 LOG = "waivers.json"
@@ -24,7 +24,7 @@ class Allowed:
 
     @classmethod
     def of(cls, names: Sequence[str], reason: str | None) -> "Allowed":
-        names, reason = [names] if isinstance(names, str) else names, " ".join((reason or "").split())
+        names, reason = [names] if isinstance(names, str) else names, checked_reason(reason)
         if others := [name for name in names if name not in WAIVABLE]:
             raise BadInput(f"There is no waiver for {others[0]!r}. Choose from: {', '.join(WAIVABLE)}.")
         if bool(names) != bool(reason):

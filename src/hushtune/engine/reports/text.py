@@ -48,9 +48,7 @@ def batches_page(metrics: Json) -> dict[str, str]:
         rows.append([*cells, f"{percent(tested['value'])} {span(tested['interval'])}" if tested else ""])
     lines = (f"| {' | '.join(row[: len(head)])} |" for row in rows)
     return {
-        "batches": "\n".join(
-            ["# Batches", "", "No unit is in two of them, so their ε do not add up.", "", *lines]
-        )
+        "batches": "\n".join(["# Batches", "", "Each is of the units that were new at the time.", "", *lines])
     }
 
 

@@ -1,10 +1,11 @@
 """`hushtune check` in a datastore workspace: a file's documents, and the tier of each licence."""
 
-from collections import Counter, deque
+from collections import Counter
 
 from hushtune.base.terminal import table
+from hushtune.engine import overlap
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.datastore.documents import read_documents, unbudgeted
+from hushtune.pipelines.datastore.documents import read_documents
 from hushtune.pipelines.datastore.intake import SHARED_ID
 from hushtune.pipelines.datastore.licences import joined, tier_of
 from hushtune.pipelines.datastore.settings import Settings
@@ -23,7 +24,7 @@ def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
         if found.setdefault(document.id, mark := (document.digest, document.source)) != mark:
             raise UnreadableFile(source, SHARED_ID, document.id)
         terms[document.id] = list(dict.fromkeys([*terms.get(document.id, ()), document.licence]))
-    deque(unbudgeted(source, settings.data, on_screen=True), maxlen=0)
+    overlap.clear_texts(source, (document.text for document in read_documents(source, settings.data)))
     licences = Counter(map(joined, terms.values()))
     rows = [("licence", "documents", "tier", "goes to")]
     for licence, count in licences.most_common(_MOST_LICENCES):

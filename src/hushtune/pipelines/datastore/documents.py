@@ -9,7 +9,7 @@ from typing import Any
 from hushtune.base.files import Json, digest_of
 from hushtune.engine import overlap
 from hushtune.pipelines.datastore.licences import joined
-from hushtune.pipelines.datastore.settings import Data
+from hushtune.pipelines.datastore.settings import Data, Settings
 from hushtune.readers import streams
 from hushtune.readers.cells import Label, is_blank, structured, value_in
 from hushtune.readers.dialogue import text_of
@@ -31,12 +31,24 @@ class Document:
         return hashlib.sha256(self.text.encode()).hexdigest()
 
 
-def unbudgeted(source: Source, data: Data, on_screen: bool = False) -> Iterator[Document]:
-    """Refuses a file or a text that belongs to a data set with a privacy budget."""
-    check = overlap.text_guard(source, on_screen)
-    for document in read_documents(source, data):
-        check(document.text)
-        yield document
+def unbudgeted(source: Source, data: Data) -> Iterator[Document]:
+    """Read a file that an operator has found to hold no text of a data set with a privacy budget."""
+    overlap.require_cleared(source)
+    return read_documents(source, data)
+
+
+def clear_documents(source: Source, data: Data) -> list[Document]:
+    """Read a file for an operator, and refuse it if it holds a text of a data set with a privacy budget."""
+    documents = list(read_documents(source, data))
+    overlap.clear_texts(source, (document.text for document in documents))
+    return documents
+
+
+def texts_by_file(settings: Settings, root: Path) -> Iterator[tuple[Source, Iterator[str]]]:
+    data = settings.data
+    held_out = [located(name, root) for name in (data.validation, data.public_test) if name]
+    for source in (data.private_source(root), *held_out):
+        yield source, (document.text for document in read_documents(source, data))
 
 
 def read_documents(

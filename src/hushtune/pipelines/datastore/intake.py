@@ -8,7 +8,7 @@ from hushtune.engine.jobs import UnprotectedJob
 from hushtune.engine.templates import template_folder
 from hushtune.pipelines.datastore import removals
 from hushtune.pipelines.datastore.catalogue import Entry
-from hushtune.pipelines.datastore.documents import Document, read_documents, unbudgeted
+from hushtune.pipelines.datastore.documents import Document, clear_documents, read_documents, unbudgeted
 from hushtune.pipelines.datastore.licences import joined
 from hushtune.pipelines.datastore.settings import REPORT, Data, Settings
 from hushtune.pipelines.datastore.store import Store, opened
@@ -71,7 +71,7 @@ def add(
     """The ids that are new, and those of them that were removed before. `on_change` precedes the commit."""
     new, returned = [], []
     with store.changing():
-        for document in unbudgeted(source, data, on_screen=True):
+        for document in clear_documents(source, data):
             if (known := store.catalogue.entry(document.id)) is None:
                 returned += [document.id] * is_barred(store, document)
                 store.put(document, is_added=True)

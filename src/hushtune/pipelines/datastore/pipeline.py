@@ -1,9 +1,11 @@
 """The stages of the datastore pipeline, each defined once."""
 
+from hushtune.engine.findings import PreflightHooks
 from hushtune.engine.jobs import UnprotectedJob
 from hushtune.engine.pipeline import Pipeline, Sample
 from hushtune.engine.stage import UnprotectedStage
 from hushtune.pipelines.datastore import check, encoding, held_out, intake, store, summary, training
+from hushtune.pipelines.datastore.documents import texts_by_file
 from hushtune.pipelines.datastore.settings import REPORT, Settings
 
 _COLUMNS = ("data.text_column", "data.id_column", "data.source_column", "data.licence_column")
@@ -76,6 +78,7 @@ PIPELINE = Pipeline(
     schema=Settings,
     stages=lambda settings: STAGES,
     sample=Sample(("sample_documents.jsonl",)),
+    preflight=PreflightHooks(unprotected_texts=texts_by_file),
     inspect=check.lines,
     summary=summary.lines,
     highlights=summary.highlights,

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from hushtune.base.errors import BadInput
+from hushtune.base.errors import BadInput, Refused
 from hushtune.base.terminal import table
 from hushtune.engine import overlap
 from hushtune.engine.workspace import Workspace
@@ -25,9 +25,11 @@ def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
     ]
     if empty := sum(not targets_of(record) for record in records):
         found.append(f"Questions without an answer, which serve only for the warm-up: {empty:,}.")
-    owners = {} if settings.is_private else overlap.budgeted_texts()
-    if names := {owners[mark] for r in records if (mark := overlap.mark_of(r["text"])) in owners}:
-        found.append(f"It holds text of {', '.join(sorted(names))}, which has a budget, so a run is refused.")
+    try:
+        if not settings.is_private:
+            overlap.clear_texts(source, (record["text"] for record in records))
+    except Refused as refusal:
+        found.append(str(refusal))
     if site["task"] == "classify":
         counts, listed = Counter(targets_of(record)[0] for record in records), labels_of(site)
         rows = [

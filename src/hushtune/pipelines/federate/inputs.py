@@ -38,9 +38,7 @@ def at_site(settings: Settings, given: PrivateFile) -> list[Json]:
 
 
 def _unbudgeted(source: Source, records: list[Json]) -> list[Json]:
-    check_text = overlap.text_guard(source)
-    for record in records:
-        check_text(record["text"])
+    overlap.require_cleared(source)
     return records
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from hushtune.base.files import Json
 from hushtune.engine.findings import Finding, PreflightHooks, PrivateData, Readers, too_few_units, units_in
 from hushtune.engine.preflight.likeness import shares_texts, texts_in
-from hushtune.engine.preflight.samples import is_as_bundled
+from hushtune.engine.samples import is_as_bundled
 from hushtune.pipelines.federate.forecast import forecast
 from hushtune.pipelines.federate.records import header_of, read_records, targets_of, text_in
-from hushtune.pipelines.federate.settings import NO_DP, Settings, labels_of
+from hushtune.pipelines.federate.settings import NO_DP, Member, Settings, labels_of
 from hushtune.privacy.boundary.checks import CONTENT, DUPLICATE_FILES, REPEATED_IDS, UNSTATED, WARNING
-from hushtune.readers.sources import located
+from hushtune.readers.sources import Source, located
 
 
 def _public(settings: Settings, root: Path) -> Readers:
@@ -34,6 +34,16 @@ def _unless_asked_for(params: Json) -> Iterator[Finding]:
             "With no differential privacy, the sites' updates and models can give their texts away. Set "
             f"privacy.epsilon to a number, or to {NO_DP} to accept that.",
         )
+
+
+def _texts_by_file(settings: Settings, root: Path) -> Iterator[tuple[Source, Iterator[str]]]:
+    def texts_in_file(source: Source, site: Member) -> Iterator[str]:
+        yield from (record["text"] for record in read_records(source, site))
+
+    for site in settings.sites.values():
+        for name in () if site.get("node") else filter(None, (site["file"], site.get("test"))):
+            source = settings.data.private_source(root, settings.below_private(name))
+            yield source, texts_in_file(source, site)
 
 
 def _record_of(settings: Settings, site: str, row: Json) -> Hashable:
@@ -90,4 +100,5 @@ HOOKS = PreflightHooks[Settings](
     in_own_records=_repeated_passages,
     record_of=_record_of,
     unprotected=_unless_asked_for,
+    unprotected_texts=_texts_by_file,
 )

@@ -25,6 +25,8 @@ class Data(DataSettings):
     about: str | None = Field(default=None, min_length=1, max_length=500)
     """Public. The generator writes prompts from it."""
     rater_column: str | None = "user_id"
+    record_column: str | None = Field(default=None, min_length=1)
+    """The column of the records' ids, by which a batch tells new records from old ones."""
     holdout: float | None = Field(default=None, gt=0, le=0.5)
     columns: Columns | None = None
     prompt_column: str | None = Field(default=None, min_length=1)
@@ -152,6 +154,9 @@ class Settings(CoreSettings):
     control: Control = Control()
     finetune: Finetune = Finetune()
     judge: Judge = Judge()
+
+    def protected_column(self) -> str | None:
+        return self.data.record_column if self.privacy.unit == "record" else super().protected_column()
 
     @property
     def clusters_raters(self) -> bool:

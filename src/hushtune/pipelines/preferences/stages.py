@@ -38,8 +38,8 @@ def _private(is_tuned: bool) -> list[PrivateStage[Settings]]:
         PrivateStage(
             "ingest",
             "snapshot the file into the vault",
-            reads=(*SOURCE_KEYS, "data.columns"),
-            optional=("data.columns",),
+            reads=(*SOURCE_KEYS, "data.record_column", "data.columns"),
+            optional=("data.record_column", "data.columns"),
             variant=variant,
         ),
         PrivateStage(

@@ -60,7 +60,7 @@ CHANGED_UNITS = Check(
     "changed-units",
     is_private=True,
     can_be_waived=True,
-    caveat="A record that was edited or deleted, or a user whose id changed, may count in several batches.",
+    caveat="A unit whose id or key has changed may count in several batches.",
 )
 RESTORED = Check(
     "restored",

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from hushtune.base.records import where
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.boundary.snapshots import Snapshot
-from hushtune.privacy.ledger import inputs, marks
+from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import Account
 
 
@@ -37,7 +37,7 @@ def finish(account: Account) -> bool:
     if all(marks.forgotten(account).values()):
         return False
     # The record of who was used must stay whole, and a copy is about to lose them.
-    newcomers.note_paid(account)
+    newcomers.record_paid_units(account)
     found = guarded(account, "forget", lambda: _from_copies(account))
     delete_caches(account)
     marks.mark_erased(account)
@@ -61,6 +61,9 @@ def delete_caches(account: Account, site_patterns: Iterable[str] = ()) -> None:
 
 def _from_copies(account: Account) -> bool:
     forgotten, known = Forgotten.by(account), snapshots.all_of(account)
+    for snapshot in known:
+        if signatures := marks.signatures_of(account, snapshot.id):
+            marks.note_signatures(account, snapshot.id, signatures)
     found = [_from_snapshot(account, snapshot, forgotten) for snapshot in known]
     # What a killed write left.
     for path in set(vault.folder_of(account).glob("snapshots/*")) - {
@@ -72,14 +75,13 @@ def _from_copies(account: Account) -> bool:
 
 
 def _from_snapshot(account: Account, snapshot: Snapshot, forgotten: Forgotten) -> bool:
-    """The ledger learns the new content first. A copy that fits neither content is damaged, and goes."""
+    """A copy that fits the ledger neither before nor after the erasure is damaged, and goes."""
     if (records := snapshots.unchecked_records(account, snapshot)) is not None:
         kept = forgotten.left_out_of(records)
         content = snapshots.fingerprint_of(account, kept)
         if snapshot.content in (content, snapshots.fingerprint_of(account, records)):
             if len(kept) < len(records):
-                inputs.set_content(account, snapshot.id, content)
-                snapshots.store(account, replace(snapshot, content=content), kept)
+                snapshots.rewrite(account, snapshot, kept)
             return len(kept) < len(records)
     remove(snapshots.path_of(account, snapshot))
     return False

@@ -2,13 +2,15 @@
 
 import errno
 import logging
+import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from hushtune.base.errors import HushtuneError
+from hushtune.base.terminal import warn
 from hushtune.privacy.boundary.vault import folder_of
 from hushtune.privacy.ledger.accounts import Account
 
@@ -39,6 +41,15 @@ def guarded_in(folder: Path, stage: str, work: Callable[[], T]) -> T:
             safe = _safe_error(error, stage, log_file)
     # Raised out here so that it has no link to the original, which Prefect would store.
     raise safe
+
+
+def tell_operator(account: Account, lines: Sequence[str]) -> None:
+    """Write exact findings to the private log, and show them if this is a terminal."""
+    with _logging_to(folder_of(account) / "private.log") as log:
+        for line in lines:
+            log.warning("%s", line)
+            if sys.stderr.isatty():
+                warn(f"  {line}")
 
 
 def _safe_error(error: BaseException, stage: str, log_file: Path) -> HushtuneError:

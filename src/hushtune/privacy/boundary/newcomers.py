@@ -1,7 +1,9 @@
-"""Which units no release has used. Whether a unit is new depends on that unit's own past alone.
+"""Which units a chain of releases has not used. Whether a unit is new depends on its own past alone.
 
-A user is known by their id, so their later votes and edits are never new. A record is known by its content
-and its number among equal records. In a file that only grows, a record then takes no other's place.
+A chain is a snapshot of the whole file, the batches that follow it, and the chain that it refreshed. A unit
+is known by its key: a user's id, or a record's value of `data.record_column`. So its edits and later records
+are never new. A batch is proved to be apart from the snapshots of its chain that have the same kind of key,
+and is counted on top of every other charge.
 """
 
 import hmac
@@ -11,7 +13,8 @@ from dataclasses import dataclass, field
 
 from hushtune.base.files import Json
 from hushtune.base.records import row_digests, where
-from hushtune.privacy.boundary import snapshots
+from hushtune.privacy.boundary import signatures, snapshots
+from hushtune.privacy.boundary.signatures import Comparison, Signatures
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger import inputs, marks
 from hushtune.privacy.ledger.accounts import Account
@@ -27,14 +30,15 @@ def mark_of(key: bytes, name: str) -> bytes:
 
 
 def user_field(record: Json) -> str:
-    """A table may have a column named user, so it keeps its users under no name."""
+    """Where a record has its user or its key. A table may have a column named user, so it uses no name."""
     return "" if "" in record else "user"
 
 
-def marks_of(key: bytes, unit: str, records: Sequence[Json]) -> list[bytes]:
-    """One for each record."""
-    if unit == "user":
-        return [mark_of(key, record[user_field(record)]) for record in records]
+def marks_of(key: bytes, records: Sequence[Json], has_keys: bool = True) -> list[bytes]:
+    """Return the mark of each record's unit. A record with no key is marked by its content and its number
+    among equal records, which finds it again in an unchanged file and proves nothing for a batch."""
+    if has_keys:
+        return [mark_of(key, record.get(user_field(record), "")) for record in records]
     copies: Counter[bytes] = Counter()
     numbered = []
     for digest in row_digests(records):
@@ -43,54 +47,99 @@ def marks_of(key: bytes, unit: str, records: Sequence[Json]) -> list[bytes]:
     return numbered
 
 
-def among(
-    key: bytes, unit: str, records: Sequence[Json], used: Set[bytes]
-) -> tuple[Sequence[Json], list[bytes]]:
-    """The records of the units that are new, and their marks."""
-    found = marks_of(key, unit, records)
-    return where(records, (mark not in used for mark in found)), [mark for mark in found if mark not in used]
+def select_new(key: bytes, records: Sequence[Json], used: Set[bytes]) -> Sequence[Json]:
+    """Return the records of the units that are not among the used ones."""
+    return where(records, (mark not in used for mark in marks_of(key, records)))
 
 
 @dataclass(frozen=True)
 class Used:
-    """Whom the data set's charges have read."""
+    """Whom a chain has read, as far as that can be compared with its last snapshot."""
 
+    snapshots: list[Snapshot]
     marks: set[bytes] = field(repr=False)
-    recent: set[bytes] = field(repr=False)
-    """Those of the last charge on the whole file, and of the batches since."""
-    terms: Json
-    """Of a batch that leaves out `marks`. Where a charge's units are unknown, it may hold them too."""
-    is_lost: bool
-    """Whether some are unknown, and no later charge has read the whole file."""
+    is_complete: bool
+    """Whether it covers the chain's last snapshot of the whole file, and every batch since."""
 
 
-def used(account: Account) -> Used:
-    everyone, recent, is_lost = set[bytes](), set[bytes](), False
-    terms: Json = {"apart_from": [], "adds_to": []}
-    snapshot_of, known = inputs.charged(account), {s.id: s for s in snapshots.all_of(account)}
-    for charge in account.budget().charges:
-        snapshot = known.get(snapshot_of[charge["id"]] or "")
-        if snapshot is None or (found := _units_of(account, snapshot)) is None:
-            is_lost = True
-            terms["adds_to"] += [charge["id"]] * ("batch" in charge)
-            continue
-        if "batch" not in charge:
-            recent, is_lost = set(), False
-            terms["apart_from"].append(charge["id"])
-        everyone |= found
-        recent |= found
-    return Used(everyone, recent, terms, is_lost)
+def used_by(account: Account, last: Snapshot) -> Used:
+    """Collect the units of the chain that ends in `last`."""
+    known, everyone = [], set[bytes]()
+    is_complete, is_since_refresh = True, True
+    for snapshot in snapshots.chain_of(account, last):
+        found = _marks_in(account, snapshot) if snapshot.key and snapshot.key == last.key else None
+        if found is not None:
+            known.append(snapshot)
+            everyone |= found
+        elif is_since_refresh:
+            is_complete = False
+        is_since_refresh = is_since_refresh and snapshot.batch is not None
+    return Used(known, everyone, is_complete)
 
 
-def note(account: Account, snapshot: Snapshot) -> None:
-    """Before its charge. Format 1 kept no marks, so also before a paid snapshot's copy is left behind."""
-    if marks.of_snapshot(account, snapshot.id) is None and (found := _from_copy(account, snapshot)):
-        marks.note(account, snapshot.id, found)
+def batch_terms(account: Account, used: Used, key: str | None) -> Json:
+    """State which charges a batch that leaves out `used` is apart from, and which batches it adds to."""
+    snapshot_ids, apart = inputs.charged(account), {snapshot.id for snapshot in used.snapshots}
+    charges = account.budget().charges
+    others = [charge for charge in charges if "batch" in charge and snapshot_ids[charge["id"]] not in apart]
+    return {
+        "apart_from": [c["id"] for c in charges if "batch" not in c and snapshot_ids[c["id"]] in apart],
+        "adds_to": [charge["id"] for charge in _one_of_each_kind(account, others)],
+        "key": key,
+    }
 
 
-def note_paid(account: Account) -> None:
+def _one_of_each_kind(account: Account, batches: Sequence[Json]) -> list[Json]:
+    """A unit is in at most one batch of another chain, so one of them stands for all with the same cost."""
+    snapshot_ids, known = inputs.charged(account), {each.id: each for each in snapshots.all_of(account)}
+    groups: list[list[Json]] = []
+    chains: dict[str, set[str | None]] = {}
+    for charge in batches:
+        snapshot = known.get(snapshot_ids[charge["id"]] or "")
+        # Without the marks, a later batch must list each, or it would pass for being apart from the rest.
+        is_proved = snapshot and charge["batch"].get("key") and _marks_in(account, snapshot) is not None
+        chain = snapshots.chain_of(account, snapshot) if snapshot and is_proved else []
+        chains[charge["id"]] = {each.id for each in chain}
+
+    def is_apart_at_same_cost(earlier: Json, later: Json) -> bool:
+        return (
+            bool(chains[earlier["id"]])
+            and snapshot_ids[earlier["id"]] in chains[later["id"]]
+            and earlier["id"] not in later["batch"]["adds_to"]
+            and earlier["batch"]["key"] == later["batch"]["key"]
+            and all(earlier[part] == later[part] for part in ("epsilon", "delta", "events"))
+        )
+
+    for charge in batches:
+        group = next((g for g in groups if all(is_apart_at_same_cost(member, charge) for member in g)), None)
+        if group is None:
+            groups.append([charge])
+        else:
+            group.append(charge)
+    return [group[-1] for group in groups]
+
+
+def compare_with_used(
+    account: Account, used: Sequence[Snapshot], new: Sequence[Json], file: Sequence[Json]
+) -> list[Comparison]:
+    """Compare the units of `new` with those of the `used` snapshots, by all but their ids. It is exact."""
+    earlier: Signatures = {}
+    for snapshot in used:
+        earlier = _signatures_in(account, snapshot) | earlier
+    return signatures.compare(earlier, _sign(account, new), set(marks_of(key_of(account), file)))
+
+
+def record_units(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
+    """Enter in the ledger whom the snapshot holds."""
+    if not are_sites(records):
+        marks.note(account, snapshot.id, marks_of(key_of(account), records, snapshot.key is not None))
+
+
+def record_paid_units(account: Account) -> None:
+    """Enter what the ledger still lacks of the paid snapshots, before their copies are left behind."""
     for snapshot in snapshots.paid(account):
-        note(account, snapshot)
+        if snapshot.key and _marks_in(account, snapshot) is not None:
+            _signatures_in(account, snapshot)
 
 
 def are_sites(records: Sequence[Json]) -> bool:
@@ -98,18 +147,29 @@ def are_sites(records: Sequence[Json]) -> bool:
     return bool(records) and set(records[0]) == {"site", "snapshot"}
 
 
-def _units_of(account: Account, snapshot: Snapshot) -> set[bytes] | None:
-    noted = marks.of_snapshot(account, snapshot.id)
-    return _from_copy(account, snapshot) if noted is None else noted
+def _marks_in(account: Account, snapshot: Snapshot) -> set[bytes] | None:
+    """Format 1 kept no marks, so they may have to be taken from the copy."""
+    if (noted := marks.of_snapshot(account, snapshot.id)) is not None:
+        return noted
+    records = snapshots.stored_records(account, snapshot)
+    if records is None or not all(user_field(record) in record for record in records):
+        return None
+    record_units(account, snapshot, records)
+    return marks.of_snapshot(account, snapshot.id)
 
 
-def _from_copy(account: Account, snapshot: Snapshot) -> set[bytes] | None:
-    """A batch's copy does not tell its records' numbers among those of the whole file."""
-    if snapshot.batch and account.unit == "record":
-        return None
-    records = snapshot.records or snapshots.stored_records(account, snapshot)
-    if records is None or are_sites(records):
-        return None
-    if account.unit == "user" and not all(user_field(record) in record for record in records):
-        return None
-    return set(marks_of(key_of(account), account.unit, records))
+def _signatures_in(account: Account, snapshot: Snapshot) -> Signatures:
+    """They are computed from the copy on first need. Empty if that was deleted before."""
+    if (noted := marks.signatures_of(account, snapshot.id)) is not None:
+        return noted
+    if (records := snapshots.stored_records(account, snapshot)) is None:
+        return {}
+    found = _sign(account, records)
+    marks.note_signatures(account, snapshot.id, found)
+    return found
+
+
+def _sign(account: Account, records: Sequence[Json]) -> Signatures:
+    secret = hmac.digest(bytes.fromhex(account.secret), b"signatures", "sha256")
+    id_field = user_field(records[0]) if records else ""
+    return signatures.sign_units(secret, marks_of(key_of(account), records), records, id_field)

@@ -9,7 +9,7 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, digest_of, digest_of_path
 from hushtune.base.formats import arrays_bytes, arrays_from
-from hushtune.privacy.boundary import vault
+from hushtune.privacy.boundary import id_check, vault
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger.accounts import Account, Release
@@ -54,6 +54,9 @@ def excerpt_of(account: Account, release: Release) -> Json:
     budget = account.budget()
     data_set = {"name": budget.name, "budget_id": budget.id, "unit": budget.unit}
     charges, earlier = {charge["id"]: charge for charge in budget.charges}, _folded_into(account, release)
+    # That a scheduled batch was drawn at all shows what the noisy check of ids answered.
+    before = budget.charges[: list(charges).index(release.charge)] if earlier else []
+    checks = [charge for charge in before if any(e["name"] == id_check.EVENT for e in charge["events"])]
     return {
         "id": release.id,
         **release.description,
@@ -61,6 +64,7 @@ def excerpt_of(account: Account, release: Release) -> Json:
         "data_set": data_set | {"user_column": budget.user_column},
         "charge": charges[release.charge],
         **({"earlier_charges": [charges[each.charge] for each in earlier]} if earlier else {}),
+        **({"checks": checks} if checks else {}),
     }
 
 

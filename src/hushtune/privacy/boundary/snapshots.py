@@ -1,5 +1,5 @@
-"""Copies of the private records, which change only when someone is forgotten. Only a snapshot's random id
-leaves the vault."""
+"""Copies of the private records, which only ever lose units: those that are forgotten, or that leave the file
+before a charge. Only a snapshot's random id leaves the vault."""
 
 import hmac
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ from hushtune.base.formats import parquet_rows, write_parquet
 from hushtune.base.records import Spool, content_digest
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.guard import guarded
-from hushtune.privacy.ledger import inputs, marks
+from hushtune.privacy.ledger import inputs
 from hushtune.privacy.ledger.accounts import Account
 
 
@@ -21,11 +21,9 @@ class Batch:
     """What makes a snapshot one of new units only."""
 
     follows: str
-    """The snapshot whose results it adds to."""
+    """The last snapshot of its chain."""
     releases: dict[str, str]
-    """The ids of those results, by stage."""
-    after: str
-    """The data set's last charge when the units were found to be new."""
+    """The ids of the results that it adds to, by stage."""
     file: str = field(repr=False)
     """The fingerprint of the whole file."""
 
@@ -39,11 +37,18 @@ class Snapshot:
     content: str = field(repr=False)
     """The fingerprint of the records that it holds now."""
     batch: Batch | None = None
+    key: str | None = None
+    """What its units are known by, such as `user`. None for records that have no key."""
+    replaces: str | None = None
+    """For a refresh, the last snapshot of the chain before it."""
     records: Sequence[Json] | None = field(default=None, repr=False)
     """Present when the snapshot was just read from the file."""
-    marks: list[bytes] | None = field(default=None, repr=False)
-    """Those of a batch's `records`."""
+    file_records: Sequence[Json] | None = field(default=None, repr=False)
+    """Those of the whole file, when a batch was just taken from it."""
     notes: tuple[str, ...] = ()
+    """What any log may say of it."""
+    exact_notes: tuple[str, ...] = field(default=(), repr=False)
+    """What one unit could change, which is for the operator alone."""
     stamp: Path | None = field(default=None, repr=False)
     """Where the vault may note that the bytes just read give this snapshot."""
 
@@ -53,12 +58,17 @@ class Snapshot:
         return self.batch.file if self.batch else self.content
 
 
-def of_records(account: Account, records: Sequence[Json], batch: Batch | None = None) -> Snapshot:
-    """Under the id that the ledger has for it, if it has one."""
-    content = fingerprint_of(account, records)
-    fingerprint = digest_of([content, asdict(batch)]) if batch else content
-    ids = {known.fingerprint: known.id for known in all_of(account)}
-    return Snapshot(ids.get(fingerprint) or random_id(), fingerprint, content, batch, records)
+def of_records(
+    account: Account, records: Sequence[Json], key: str | None, batch: Batch | None = None
+) -> Snapshot:
+    """Make a snapshot with a new id, even of records that an earlier one holds. It stores nothing.
+
+    To take the earlier id would tell whoever sees the lock file or the charges that no unit has changed.
+    """
+    snapshot_id, content = random_id(), fingerprint_of(account, records)
+    is_taken = batch is not None or any(known.fingerprint == content for known in all_of(account))
+    fingerprint = digest_of([content, snapshot_id]) if is_taken else content
+    return Snapshot(snapshot_id, fingerprint, content, batch, key, records=records)
 
 
 def is_kept(account: Account, snapshot: Snapshot) -> bool:
@@ -75,7 +85,26 @@ def is_approved(account: Account, snapshot: Snapshot) -> bool:
 
 
 def all_of(account: Account) -> list[Snapshot]:
-    return [Snapshot(*row[:3], Batch(**row[3]) if row[3] else None) for row in inputs.snapshots(account)]
+    return [
+        Snapshot(
+            *(row["id"], row["fingerprint"], row["content"]),
+            Batch(**row["batch"]) if row["batch"] else None,
+            *(row["key"], row["replaces"]),
+        )
+        for row in inputs.snapshots(account)
+    ]
+
+
+def find(account: Account, snapshot_id: str | None) -> Snapshot | None:
+    return next((snapshot for snapshot in all_of(account) if snapshot.id == snapshot_id), None)
+
+
+def chain_of(account: Account, last: Snapshot) -> list[Snapshot]:
+    """Return the snapshot and all that it follows or replaces, newest first."""
+    known, chain = {snapshot.id: snapshot for snapshot in all_of(account)}, [last]
+    while earlier := known.get(last.batch.follows if last.batch else last.replaces or ""):
+        chain.append(last := earlier)
+    return chain
 
 
 def paid(account: Account) -> list[Snapshot]:
@@ -111,16 +140,20 @@ def _each_record(account: Account, snapshot: Snapshot) -> Iterator[Json]:
 
 
 def store(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
-    batch = asdict(snapshot.batch) if snapshot.batch else None
-    inputs.add_snapshot(account, snapshot.id, snapshot.fingerprint, snapshot.content, batch)
-    if snapshot.marks is not None:
-        marks.note(account, snapshot.id, snapshot.marks)
+    row = {name: getattr(snapshot, name) for name in ("id", "fingerprint", "content", "key", "replaces")}
+    inputs.add_snapshot(account, row | {"batch": asdict(snapshot.batch) if snapshot.batch else None})
 
     def write() -> None:
         with replacing(path_of(account, snapshot), mode=0o600) as file:
             write_parquet(file, records)
 
     guarded(account, "ingest", write)
+
+
+def rewrite(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
+    """Replace the records of a stored snapshot. After a kill, its copy is whole or counts as damaged."""
+    inputs.set_content(account, snapshot.id, fingerprint_of(account, records))
+    store(account, snapshot, records)
 
 
 def path_of(account: Account, snapshot: Snapshot) -> Path:

@@ -14,7 +14,8 @@ NEIGHBOURS = {
 NOT_COVERED = (
     "Whoever can read the private file or the vault, the operator included.",
     "Settings chosen by looking at exact figures on the private data, such as those of hushtune score.",
-    "How long a run took, that the private file changed or could not be read, and that a run was refused.",
+    "How long a run took, and that the private file as a whole was missing or could not be read.",
+    "What an operator did after the preflight, which looks at exact data: approving, waiving or giving up.",
     "One person whom the data does not show to be one: under two ids, or in the text of others' records.",
     "Private matter that was typed into a setting, reworded into a public input, or trained into a model "
     "that the settings name.",
@@ -29,11 +30,19 @@ AMONG_SITES = (
     "How rows were dealt to the sites. The claim is about their files, and not a table that was split.",
 )
 _COMPOSITION = (
-    "Charges compose as Gaussian mechanisms do, and a batch of new units costs the other units nothing. A "
-    "total of several charges holds if their number and sizes did not follow from their results. The cap "
-    "holds even if they did."
+    "Charges compose as Gaussian mechanisms do, and a batch costs nothing to the units that it is proved to "
+    "leave out. A total of several charges holds if their number and sizes did not follow from their results."
 )
-_BY_CONTENT = "Batches know a record by its content. One that was edited or deleted may count in several."
+_CAP_HOLDS = "The cap was set before the first charge, so it holds even if they did."
+_CAP_CHANGED = (
+    "The cap, or the rule that keeps it, was changed after the first charge. It bounds the total only if "
+    "that change did not follow from the results either."
+)
+UNPROVED_BATCHES = (
+    "Some batches were drawn with no proof that their units were new, so they may overlap. The totals count "
+    "each of them on top of the earlier charges."
+)
+_RESTORED = "The ledger was restored from a backup on {}. It may lack spending from after that backup."
 _TWO_RUNS = (
     "A run has not finished, so out/ holds its releases beside the results of the run before. "
     "This statement covers them all."
@@ -44,17 +53,18 @@ def statement(releases: Sequence[Json], budget: Json | None, also_not_covered: S
     """`releases` are the excerpts in out/releases; `budget` is the ledger's totals, from the lock file."""
     data_set = releases[0]["data_set"]
     charges = _charges_of(releases)
+    limits = [*_chosen_limits(releases), *_ledger_limits(charges, budget), *also_not_covered, *NOT_COVERED]
     return {
         "data_set": data_set["name"],
         "unit": data_set["unit"],
         "user_column": data_set["user_column"],
         "neighbours": NEIGHBOURS[data_set["unit"]],
-        **composition.total(charges)._asdict(),
-        "composition": _COMPOSITION,
+        **_totals(charges),
+        "composition": _composition(budget),
         "charges": charges,
         "releases": [_brief(release) for release in releases],
         **_of_budget(budget, charges),
-        "not_covered": [*_chosen_limits(releases), *also_not_covered, *NOT_COVERED],
+        "not_covered": limits,
     }
 
 
@@ -62,8 +72,30 @@ def _chosen_limits(releases: Sequence[Json]) -> list[str]:
     """What follows from the unit and the settings, with or without a waiver."""
     by_record = releases[0]["data_set"]["unit"] == "record"
     trusts_sites = any(release["settings"].get("federation.colluders") == 0 for release in releases)
-    by_content = by_record and any("follows" in release for release in releases)
-    return [REPEATED_IDS.caveat] * by_record + [_BY_CONTENT] * by_content + [COLLUDERS.caveat] * trusts_sites
+    return [REPEATED_IDS.caveat] * by_record + [COLLUDERS.caveat] * trusts_sites
+
+
+def _ledger_limits(charges: Sequence[Json], budget: Json | None) -> list[str]:
+    """What follows from the ledger's own history."""
+    budget, limits = budget or {}, []
+    if composition.has_unproved_batches([*charges, *budget.get("charges", ())]):
+        limits.append(UNPROVED_BATCHES)
+    if days := budget.get("restored_at"):
+        limits.append(_RESTORED.format(days[-1]))
+    return limits
+
+
+def _totals(charges: Sequence[Json]) -> Json:
+    mu, slack = composition.total_mu(charges)
+    return {**composition.total(charges)._asdict(), "mu": mu, "mu_slack": slack}
+
+
+def _composition(budget: Json | None) -> str:
+    """Say only what the theorems cover. Without the history of the caps, that is nothing about the cap."""
+    if not (budget and "caps" in budget):
+        return _COMPOSITION
+    is_changed = budget["rule_changed_at"] or any(cap["after_charges"] for cap in budget["caps"])
+    return f"{_COMPOSITION} {_CAP_CHANGED if is_changed else _CAP_HOLDS}"
 
 
 def widened(earlier: Json, release: Json, budget: Json | None) -> Json:
@@ -73,7 +105,7 @@ def widened(earlier: Json, release: Json, budget: Json | None) -> Json:
     if _brief(release) in earlier["releases"]:
         return earlier
     charges = _charges_of([release], earlier["charges"])
-    totals = composition.total(charges)._asdict()
+    totals = _totals(charges) | {"composition": _composition(budget)}
     both = {"charges": charges, "releases": [*earlier["releases"], _brief(release)], "note": _TWO_RUNS}
     return earlier | totals | both | _of_budget(budget, charges)
 
@@ -90,8 +122,11 @@ def _of_budget(budget: Json | None, charges: Sequence[Json]) -> Json:
 
 
 def _charges_of(releases: Sequence[Json], known: Sequence[Json] = ()) -> list[Json]:
-    own = (charge for each in releases for charge in (*each.get("earlier_charges", ()), each["charge"]))
-    return list({charge["id"]: charge for charge in (*known, *own)}.values())
+    charges = list(known)
+    for release in releases:
+        charges += [*release.get("earlier_charges", ()), *release.get("checks", ()), release["charge"]]
+    distinct = {charge["id"]: charge for charge in charges}
+    return composition.recount(list(distinct.values()), releases[0]["data_set"]["unit"])
 
 
 def _brief(release: Json) -> Json:

@@ -114,6 +114,11 @@ def create_vault() -> None:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         home.chmod(0o700)
     except OSError as error:
+        if home.is_dir():
+            raise BadInput(
+                f"The vault {home} cannot be written: {error.strerror}. Every run locks it, so mount it for "
+                "writing, and run as its owner."
+            ) from None
         raise BadInput(f"The vault {home} cannot be made: {error.strerror}. Set HUSHTUNE_HOME.") from None
 
 

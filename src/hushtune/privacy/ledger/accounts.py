@@ -9,7 +9,7 @@ import secrets
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 UNITS = ("record", "user")
 OPEN = "open"
 _WAIVER = re.compile(r"(\S+) for (\w+), by (.*?): (.*)")
+_CAP = re.compile(r"epsilon (?:\S+ to )?([^\s,]+), delta (?:\S+ to )?([^\s,:]+)")
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,15 @@ class Bill:
     advice: str = "hushtune approve"
     """The command that approves it."""
     batch: Json | None = None
-    """For new units only: the charges that it is `apart_from` and those that it `adds_to`."""
+    """For new units only: the charges that it is `apart_from`, those that it `adds_to`, and its `key`."""
     terms: str = ""
-    """A digest of the settings alone. A standing approval covers every batch on its terms."""
+    """A digest of the settings alone, if a standing approval on those terms would be due to pay."""
+    other_events: Sequence[Json] = ()
+    """What it pays for besides releases."""
 
     def as_charge(self) -> Json:
         events = [event for release in self.releases for event in release.description["events"]]
+        events += self.other_events
         batch = {"batch": self.batch} if self.batch else {}
         return {"id": "", "epsilon": self.epsilon, "delta": self.delta, "events": events, **batch}
 
@@ -95,6 +99,31 @@ class Budget:
     charges: list[Json]
     releases: list[Json]
     log: list[Json]
+    mu_spent: float | None = None
+    """The total as Gaussian DP, which holds but for a chance of `mu_slack`."""
+    mu_slack: float = 0.0
+
+    def charges_before(self, action: str, detail: str = "") -> list[int]:
+        """Count the charges before each entry of the log that has this action, and starts with `detail`."""
+        counts, charges = [], 0
+        for entry in self.log:
+            if entry["action"] == action and entry["detail"].startswith(detail):
+                counts.append(charges)
+            if entry["action"] in ("charge", "reconcile"):
+                charges += 1
+        return counts
+
+    @property
+    def caps(self) -> list[Json]:
+        """Every cap that the data set has had, with its day and the number of charges before it."""
+        entries = [entry for entry in self.log if entry["action"] in ("open", "raise")]
+        caps = []
+        for entry, charges in zip(entries, [0, *self.charges_before("raise")], strict=True):
+            found = _CAP.match(entry["detail"])
+            assert found is not None
+            cap = {"epsilon": float(found[1]), "delta": float(found[2])}
+            caps.append(cap | {"set_at": entry["at"][:10], "after_charges": charges})
+        return caps
 
     @property
     def moves(self) -> list[Json]:
@@ -137,8 +166,8 @@ class Account:
                 {key: entry[key] for key in ("at", "action", "detail")} for entry in self.rows(db, "log")
             ]
         terms, cap = (self.unit, row["user_column"], row["rule"], row["state"]), _cap_in(row)
-        spent = composition.total(charges, cap)
-        return Budget(self.name, self.id, *terms, *cap, *spent, charges, releases, entries)
+        spent, mu = composition.total(charges, cap), composition.total_mu(charges)
+        return Budget(self.name, self.id, *terms, *cap, *spent, charges, releases, entries, *mu)
 
     def releases(self) -> list[Release]:
         with database.transaction(self.path) as db:
@@ -160,7 +189,7 @@ class Account:
 
     def check_unit(self, unit: str, user_column: str | None) -> None:
         if unit != self.unit:
-            change = f"Or, as it has spent nothing: hushtune budget open {self.name} {self._caps()}"
+            change = f"Or, as it has spent nothing: {self.opening_command}"
             change += " --unit record" * (unit == "record" and self.is_unit_asked_for)
             change = "The first charge fixed it." if self.budget().charges else change
             raise Refused(
@@ -169,9 +198,12 @@ class Account:
             )
         self._check_user_column(self.budget().user_column, user_column)
 
-    def _caps(self) -> str:
+    @property
+    def opening_command(self) -> str:
         budget = self.budget()
-        return f"--epsilon {budget.epsilon_cap!r} --delta {budget.delta_cap!r}"
+        return (
+            f"hushtune budget open {self.name} --epsilon {budget.epsilon_cap!r} --delta {budget.delta_cap!r}"
+        )
 
     def _check_user_column(self, fixed: str | None, asked: str | None) -> None:
         if fixed not in (None, asked):
@@ -180,9 +212,10 @@ class Account:
                 f"{fixed!r}, and that is fixed. Set data.user_column to {fixed}."
             )
 
-    def check_cap(self, bill: Bill) -> None:
+    def check_cap(self, bill: Bill, after: Sequence[Bill] = ()) -> None:
+        """Raise `Refused` unless the bill fits under the cap, once those of `after` are paid too."""
         with database.transaction(self.path) as db:
-            self._check_cap(db, bill)
+            self._check_cap(db, bill, after)
 
     def check(self, bill: Bill) -> None:
         """Raises what `charge` would raise, and changes nothing."""
@@ -197,6 +230,8 @@ class Account:
             rule = self._check_cap(db, bill)
             self._check_approval(db, bill)
             db.execute("DELETE FROM approvals WHERE plan = ?", (bill.digest,))
+            if rule != self.row(db)["rule"] and self.rows(db, "charges"):
+                log(db, self.id, "rule", f"from {self.row(db)['rule']} to {rule}")
             query = "UPDATE data_sets SET user_column = ?, rule = ? WHERE id = ?"
             db.execute(query, (bill.user_column, rule, self.id))
             # The day only: this is published, and the hour would tell how long embedding took.
@@ -248,7 +283,7 @@ class Account:
                 f"The budget of {self.name} adds up by {row['rule']}, unknown here. Upgrade hushtune."
             )
 
-    def _check_cap(self, db: sqlite3.Connection, bill: Bill) -> str:
+    def _check_cap(self, db: sqlite3.Connection, bill: Bill, after: Sequence[Bill] = ()) -> str:
         """Returns the rule under which it fits."""
         row = self.row(db)
         self.check_open(row)
@@ -256,6 +291,7 @@ class Account:
             raise Refused(f"The unit of {self.name} was changed during this run. Run again.")
         self._check_user_column(row["user_column"], bill.user_column)
         cap, charges, new = _cap_in(row), self._charges(db), bill.as_charge()
+        charges += [each.as_charge() | {"id": f"planned-{number}"} for number, each in enumerate(after)]
         rule = composition.rule_after(charges or [new], cap)
         if composition.fits([new], cap, composition.BASIC) and composition.fits([*charges, new], cap, rule):
             return rule
@@ -277,13 +313,12 @@ class Account:
 
     def _has_approved(self, db: sqlite3.Connection, bill: Bill) -> bool:
         return any(
-            row["plan"] == bill.digest
-            or (bill.batch and row["terms"] == bill.terms and is_due(row["days"], self._charges(db)))
+            row["plan"] == bill.digest or (bill.terms and row["terms"] == bill.terms)
             for row in self.rows(db, "approvals")
         )
 
     def _charges(self, db: sqlite3.Connection) -> list[Json]:
-        return [_charge_json(charge) for charge in self.rows(db, "charges")]
+        return composition.recount([_charge_json(row) for row in self.rows(db, "charges")], self.unit)
 
     def rows(self, db: sqlite3.Connection, table: str) -> list[sqlite3.Row]:
         return db.execute(f"SELECT * FROM {table} WHERE data_set = ? ORDER BY rowid", (self.id,)).fetchall()
@@ -346,10 +381,12 @@ def log(db: sqlite3.Connection, data_set: str, action: str, detail: str) -> None
     db.execute("INSERT INTO log VALUES (?, ?, ?, ?)", (data_set, now(), action, detail))
 
 
-def is_due(days: int, charges: Sequence[Json]) -> bool:
-    """Whether so many days have passed since the last charge."""
-    today = date.fromisoformat(now()[:10])
-    return not days or all((today - date.fromisoformat(c["charged_at"])).days >= days for c in charges)
+def checked_reason(reason: str | None) -> str:
+    """Return an operator's reason on one line, or raise `BadInput` if the log could not hold it."""
+    try:
+        return " ".join((reason or "").encode().decode().split())
+    except UnicodeError:
+        raise BadInput("The reason is not text in UTF-8. Check the terminal's encoding.") from None
 
 
 def add_charge(db: sqlite3.Connection, data_set: str, snapshot: str | None, charge: Json) -> None:

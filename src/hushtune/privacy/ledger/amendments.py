@@ -1,17 +1,27 @@
 """The few changes that an operator may make to a budget. Each is logged, and none lowers what is spent."""
 
+import json
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.privacy.ledger import database, standing
-from hushtune.privacy.ledger.accounts import Account, Release, accounts_in, check_terms, log, operator
+from hushtune.base.files import Json
+from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger.accounts import (
+    Account,
+    Release,
+    accounts_in,
+    check_terms,
+    checked_reason,
+    log,
+    operator,
+)
 
 
 def raise_cap(account: Account, epsilon: float | None, delta: float | None, reason: str) -> None:
-    if not reason.strip():
+    if not (reason := checked_reason(reason)):
         raise BadInput("Raising a cap needs a reason, which goes in the ledger's log.")
     with database.transaction(account.path, write=True) as db:
         row = account.row(db)
@@ -47,6 +57,13 @@ def note(account: Account, action: str, detail: str) -> None:
         log(db, account.id, action, detail)
 
 
+def widen_batch(account: Account, charge: str, terms: Json) -> None:
+    """Count a stored batch on top of more charges than it was."""
+    with database.transaction(account.path, write=True) as db:
+        db.execute("UPDATE charges SET batch = ? WHERE id = ?", (json.dumps(terms), charge))
+        log(db, account.id, "recount", f"batch {charge} may share units with earlier charges")
+
+
 def revoke_approvals(account: Account) -> int:
     with database.transaction(account.path, write=True) as db:
         count = db.execute("DELETE FROM approvals WHERE data_set = ?", (account.id,)).rowcount
@@ -68,8 +85,6 @@ def forfeit(db: sqlite3.Connection, data_set: str, releases: Sequence[Release]) 
 def mark_restored(ledger: Path) -> None:
     """Since the backup, approvals may have been used and unfinished releases drawn."""
     for account in accounts_in(ledger):
-        if standing.of(account):
-            note(account, standing.UNATTENDED, "a schedule may have drawn batches after the backup")
         revoke_approvals(account)
         releases = account.releases()
         with database.transaction(ledger, write=True) as db:

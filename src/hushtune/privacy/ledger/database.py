@@ -36,7 +36,7 @@ TABLES = (
         data_set TEXT NOT NULL REFERENCES data_sets, at TEXT NOT NULL, action TEXT NOT NULL,
         detail TEXT NOT NULL)""",
 )
-VERSION = 2
+VERSION = 3
 # A new ledger is made as version 1 was, and migrated, so that all ledgers are alike.
 _TO_VERSION_2 = (
     "ALTER TABLE charges ADD COLUMN batch TEXT",
@@ -51,6 +51,21 @@ _TO_VERSION_2 = (
         data_set TEXT NOT NULL, mark BLOB NOT NULL, erased INTEGER NOT NULL, PRIMARY KEY (data_set, mark))""",
     "PRAGMA user_version = 2",
 )
+_TO_VERSION_3 = (
+    "ALTER TABLE snapshots ADD COLUMN key TEXT",
+    "ALTER TABLE snapshots ADD COLUMN replaces TEXT",
+    "ALTER TABLE units ADD COLUMN signatures BLOB",
+    # Version 2 knew a user by id, and a record only by its content.
+    "UPDATE snapshots SET key = 'user' WHERE data_set IN (SELECT id FROM data_sets WHERE unit = 'user')",
+    # It also had one chain for each data set.
+    """UPDATE snapshots SET replaces = (
+        SELECT earlier.id FROM snapshots AS earlier JOIN charges ON charges.snapshot = earlier.id
+        WHERE earlier.data_set = snapshots.data_set AND earlier.rowid < snapshots.rowid
+        ORDER BY earlier.rowid DESC LIMIT 1) WHERE batch IS NULL""",
+    "UPDATE snapshots SET batch = json_remove(batch, '$.after') WHERE batch IS NOT NULL",
+    "PRAGMA user_version = 3",
+)
+_MIGRATIONS = {1: _TO_VERSION_2, 2: _TO_VERSION_3}
 
 
 @contextmanager
@@ -64,7 +79,7 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
             # On macOS a plain sync stops at the drive's cache.
             db.execute("PRAGMA fullfsync = ON")
             db.execute("PRAGMA foreign_keys = ON")
-            db.execute("BEGIN IMMEDIATE" if write or _version(db) == 1 else "BEGIN")
+            db.execute("BEGIN IMMEDIATE" if write or _version(db) in _MIGRATIONS else "BEGIN")
             check_format(_version(db), path, VERSION)
             _migrate(db)
             yield db
@@ -87,8 +102,9 @@ def create(path: Path) -> None:
 
 
 def _migrate(db: sqlite3.Connection) -> None:
-    for change in _TO_VERSION_2 if _version(db) == 1 else ():
-        db.execute(change)
+    while changes := _MIGRATIONS.get(_version(db)):
+        for change in changes:
+            db.execute(change)
 
 
 def exists(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """What the ledger knows of a release's inputs: each snapshot's fingerprint, and each model's revision."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 from hushtune.base.files import Json
@@ -9,20 +9,22 @@ from hushtune.privacy.ledger import database
 from hushtune.privacy.ledger.accounts import Account
 
 
-def snapshots(account: Account) -> list[tuple[str, str, str, Json | None]]:
-    """Oldest first: each one's id, its fingerprint, that of its content now, and what makes it a batch."""
+def snapshots(account: Account) -> list[Json]:
+    """Return each snapshot's row, oldest first."""
     with database.transaction(account.path) as db:
         rows = account.rows(db, "snapshots")
     return [
-        (r["id"], r["fingerprint"], r["content"] or r["fingerprint"], json.loads(r["batch"] or "null"))
-        for r in rows
+        dict(row)
+        | {"content": row["content"] or row["fingerprint"], "batch": json.loads(row["batch"] or "null")}
+        for row in rows
     ]
 
 
-def add_snapshot(account: Account, snapshot: str, fingerprint: str, content: str, batch: Json | None) -> None:
+def add_snapshot(account: Account, snapshot: Json) -> None:
+    row = snapshot | {"data_set": account.id, "batch": snapshot["batch"] and json.dumps(snapshot["batch"])}
+    values = ":id, :data_set, :fingerprint, :content, :batch, :key, :replaces"
     with database.transaction(account.path, write=True) as db:
-        row = snapshot, account.id, fingerprint, content, json.dumps(batch) if batch else None
-        db.execute("INSERT OR IGNORE INTO snapshots VALUES (?, ?, ?, ?, ?)", row)
+        db.execute(f"INSERT INTO snapshots VALUES ({values}) ON CONFLICT (id) DO NOTHING", row)
 
 
 def set_content(account: Account, snapshot: str, content: str) -> None:
@@ -34,6 +36,11 @@ def charged(account: Account) -> dict[str, str | None]:
     """Each charge's snapshot, oldest first. A charge that was reconciled, or made by a site, has none."""
     with database.transaction(account.path) as db:
         return {row["id"]: row["snapshot"] for row in account.rows(db, "charges")}
+
+
+def charges_on(account: Account, snapshot_ids: Collection[str]) -> set[str]:
+    """Return the ids of the charges that read one of these snapshots."""
+    return {charge for charge, snapshot in charged(account).items() if snapshot in snapshot_ids}
 
 
 def mentions(account: Account, table: Literal["charges", "approvals"], snapshot: str) -> bool:

@@ -4,12 +4,12 @@ They lie in the ledger, so that no backup, restore or move can bring a charge wi
 """
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from hushtune.privacy.ledger import database
 from hushtune.privacy.ledger.accounts import Account, log, operator
 
-MARK_BYTES = 16
+MARK_BYTES, SIGNATURE_BYTES = 16, 24
 
 
 def of_snapshot(account: Account, snapshot: str) -> set[bytes] | None:
@@ -26,7 +26,27 @@ def note(account: Account, snapshot: str, marks: Iterable[bytes]) -> None:
     joined = b"".join(sorted(set(marks)))
     with database.transaction(account.path, write=True) as db:
         row = snapshot, account.id, joined, _digest(snapshot, joined)
-        db.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?)", row)
+        db.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, NULL)", row)
+
+
+def signatures_of(account: Account, snapshot: str) -> dict[bytes, bytes] | None:
+    """Return the signatures of the snapshot's units by their marks, or None if they were never noted."""
+    with database.transaction(account.path) as db:
+        row = db.execute("SELECT signatures FROM units WHERE snapshot = ?", (snapshot,)).fetchone()
+    if row is None or row[0] is None:
+        return None
+    size = MARK_BYTES + SIGNATURE_BYTES
+    entries = (row[0][start : start + size] for start in range(0, len(row[0]), size))
+    return {entry[:MARK_BYTES]: entry[MARK_BYTES:] for entry in entries}
+
+
+def note_signatures(account: Account, snapshot: str, signatures: Mapping[bytes, bytes]) -> None:
+    """Store them, but for those of anyone who is to be forgotten."""
+    left_out = forgotten(account)
+    joined = b"".join(mark + signatures[mark] for mark in sorted(signatures) if mark not in left_out)
+    with database.transaction(account.path, write=True) as db:
+        db.execute("PRAGMA secure_delete = ON")
+        db.execute("UPDATE units SET signatures = ? WHERE snapshot = ?", (joined, snapshot))
 
 
 def drop_unpaid(account: Account) -> None:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json
+from hushtune.privacy import composition
 from hushtune.privacy.ledger import database
 from hushtune.privacy.ledger.accounts import Account, Release, Waiver, add_charge, log
 from hushtune.privacy.ledger.amendments import forfeit
@@ -15,6 +16,9 @@ def public_part(account: Account) -> Json:
     budget = account.budget()
     rounds = _rounds_of(account)
     totals = {key: value for key, value in asdict(budget).items() if key not in ("state", "releases", "log")}
+    totals["caps"] = budget.caps
+    for name, action in (("restored_at", "restore"), ("rule_changed_at", "rule")):
+        totals[name] = [entry["at"][:10] for entry in budget.log if entry["action"] == action]
     return {
         **({"rounds": dict(rounds)} if rounds else {}),
         "budget": totals | ({"waivers": waivers} if (waivers := _waivers_of(account)) else {}),
@@ -75,7 +79,10 @@ def _waivers_of(account: Account) -> list[Json]:
 
 def _unknown_charges(account: Account, seen: Json) -> list[Json]:
     known = {charge["id"] for charge in account.budget().charges}
-    return [c for c in seen["budget"]["charges"] if c["id"] not in known] if _is_about(account, seen) else []
+    if not _is_about(account, seen):
+        return []
+    charges = composition.recount(seen["budget"]["charges"], seen["budget"]["unit"])
+    return [charge for charge in charges if charge["id"] not in known]
 
 
 def _drawn_since(account: Account, seen: Json) -> list[Release]:

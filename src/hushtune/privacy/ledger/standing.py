@@ -1,21 +1,30 @@
 """A standing approval: it covers every batch of new units on the same terms, until it is withdrawn."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from datetime import date
 
 from hushtune.base.files import random_id
-from hushtune.privacy.ledger import database
+from hushtune.privacy.ledger import accounts, database, inputs
 from hushtune.privacy.ledger.accounts import Account, Bill, log, operator
 
-UNATTENDED = "unattended"
-"""The log's action for a restore of a ledger that had one."""
+ALARM = "alarm"
+"""The log's action when the noisy check finds that ids have changed."""
+_GRANTED = "standing,"
 
 
 @dataclass(frozen=True)
 class Standing:
     terms: str
-    days: int
-    """The fewest between two charges."""
+    days: int | None
+    """The fewest between two charges of the chain. With None, the approval pays for one run a day."""
     id: str = field(default_factory=random_id)
+
+
+def frequency(days: int | None) -> str:
+    if days == 0:
+        return "every run"
+    return "one run a day" if days in (None, 1) else f"one run in {days} days"
 
 
 def of(account: Account) -> Standing | None:
@@ -31,12 +40,32 @@ def grant(account: Account, standing: Standing, bill: Bill, snapshot: str) -> No
         db.execute("DELETE FROM approvals WHERE data_set = ? AND terms IS NOT NULL", (account.id,))
         row = standing.id, account.id, snapshot, standing.terms, standing.days
         db.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, ?)", row)
-        often = f"every {standing.days} days at most" if standing.days else "at every run"
         cost = f"epsilon {bill.epsilon}, delta {bill.delta}"
-        log(db, account.id, "approve", f"standing, for new units {often}: {cost}, by {operator()}")
+        detail = f"{_GRANTED} for new units at {frequency(standing.days)}: {cost}, by {operator()}"
+        log(db, account.id, "approve", detail)
 
 
-def may_have_missed_batches(account: Account) -> bool:
-    """Whether it was restored from a time when a schedule could spend, and has not been charged since."""
-    actions = [entry["action"] for entry in account.budget().log if entry["action"] in (UNATTENDED, "charge")]
-    return actions[-1:] == [UNATTENDED]
+def is_due(account: Account, standing: Standing, chain: Collection[str]) -> bool:
+    """Whether enough days have passed since the charges on the snapshots that `chain` names."""
+    budget, today = account.budget(), date.fromisoformat(accounts.now()[:10])
+    charges, days = budget.charges, standing.days
+    if days is None:
+        charges, days = charges[budget.charges_before("approve", _GRANTED)[-1] :], 1
+    own = inputs.charges_on(account, chain)
+    waited = [(today - date.fromisoformat(c["charged_at"])).days for c in charges if c["id"] in own]
+    return days == 0 or all(each >= days for each in waited)
+
+
+def halt(account: Account) -> None:
+    """Stop the schedule until an operator approves it again."""
+    with database.transaction(account.path, write=True) as db:
+        log(db, account.id, ALARM, "the noisy check found that ids have changed")
+
+
+def is_halted(account: Account) -> bool:
+    for entry in reversed(account.budget().log):
+        if entry["action"] == ALARM:
+            return True
+        if entry["action"] == "approve" and entry["detail"].startswith(_GRANTED):
+            return False
+    return False
