@@ -8,7 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import NAME, ROOT, SMALL, Site, charged, computed, spent
+from helpers import NAME, ROOT, SMALL, Site, charged, computed, spent, votes, write_jsonl
 
 import hushtune
 from hushtune.base.formats import read_arrays
@@ -16,6 +16,9 @@ from hushtune.engine.account import account_for
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.snapshots import held
 from hushtune.operations import migrations
+from hushtune.privacy.boundary import snapshots, vault
+from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
+from hushtune.privacy.ledger import accounts
 
 FORMATS = ROOT / "tests/formats"
 KEYS = {
@@ -40,6 +43,8 @@ KEYS = {
 }
 UNFINISHED = [name for name in KEYS if name.endswith("unfinished")]
 FINISHED = [name for name in KEYS if name not in UNFINISHED]
+# Its three charges knew a record only by its content, so they count on top of one another.
+RECOUNTED = pytest.approx(3.49, abs=0.01)
 
 
 def of(*names):
@@ -55,6 +60,10 @@ def stored(name, tmp_path, monkeypatch):
 
 def to_the_last_release(name):
     return "run", "--until", list(KEYS[name])[-1]
+
+
+def total_of(name):
+    return RECOUNTED if name == "2-batches-by-record" else 2
 
 
 def contents(folder, *patterns):
@@ -76,10 +85,14 @@ def test_the_keys_are_those_that_were_paid_for(stored, name):
 def test_the_vault_replays_at_no_charge(stored, name, command, no_noise):
     patterns = [f"{folder}/{stage}.*" for stage in KEYS[name] for folder in ("releases", stage)]
     before = contents(stored.root / "out", *patterns)
+    charges = hushtune.show_budget(NAME).charges
     shutil.rmtree(stored.root / "out")
     assert computed(command(*to_the_last_release(name))) == []
-    assert contents(stored.root / "out", *patterns) == before and len(before) == 2 * len(KEYS[name])
-    assert spent() == 2 and "is sound" in command("vault", "verify")
+    after = contents(stored.root / "out", *patterns)
+    changed = {path.name for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
+    assert changed == ({"marginals.json"} if total_of(name) != 2 else set())
+    assert len(before) == 2 * len(KEYS[name]) and hushtune.show_budget(NAME).charges == charges
+    assert spent() == total_of(name) and "is sound" in command("vault", "verify")
 
 
 @of(*UNFINISHED)
@@ -119,7 +132,8 @@ def test_todays_features_are_those_that_the_rewards_were_trained_on(stored):
 
 @of(*KEYS)
 def test_the_file_still_equals_its_snapshot(stored):
-    assert hushtune.run_stage("ingest").notes == ()
+    assert set(hushtune.run_stage("ingest").notes) <= {UNPROVED_BATCHES}
+    assert not list(stored.vault.rglob("private.log"))
 
 
 @of(*FINISHED)
@@ -135,8 +149,68 @@ def test_the_backup_restores(stored, name, command):
     copies = contents(stored.vault, "*.parquet", "*.snapshot", "*.sent") if name.startswith("1") else {}
     shutil.rmtree(stored.vault)
     command("vault", "restore", FORMATS / name / "backup.zip")
-    assert hushtune.show_budget(NAME).releases == before and spent() == 2
+    assert hushtune.show_budget(NAME).releases == before and spent() == total_of(name)
     assert contents(stored.vault, "*.parquet", "*.snapshot", "*.sent") == copies
+
+
+def last_units():
+    account = vault.account_named(NAME)
+    records = snapshots.stored_records(account, snapshots.paid(account)[-1])
+    return {record.get("user") or record[""] for record in records}
+
+
+@of("2-batches-by-user")
+def test_a_stored_standing_approval_goes_on_and_the_forgotten_user_stays_out(stored, command, monkeypatch):
+    write_jsonl(stored.root / "votes.jsonl", votes(10, seed=3), "a")
+    monkeypatch.setattr(accounts, "now", lambda: "2999-01-01")
+    assert "on new users only" in command("run", "--until", "reward")
+    assert last_units() == {row["user_id"] for row in votes(10, seed=3)} and 2 < spent() < 2.1
+    assert len(stored.json("out/releases/reward.json")["earlier_charges"]) == 3
+    assert stored.json("hushtune.lock")["data_sets"][NAME]["budget"]["waivers"][0]["check"] == "too-few-units"
+    command("approve", "--refresh")
+    command("run", "--until", "reward")
+    assert "user-0-3" not in last_units() and len(last_units()) == 24
+
+
+@of("2-batches-by-user")
+def test_batches_go_on_from_a_stored_backup(stored, name, command):
+    shutil.rmtree(stored.vault)
+    command("vault", "restore", FORMATS / name / "backup.zip")
+    write_jsonl(stored.root / "votes.jsonl", votes(10, seed=3), "a")
+    assert "[restored]" in command("approve", "--new-only", status=3)
+    command("approve", "--new-only", "--allow", "restored", "--reason", "Nothing ran after the backup")
+    command("run", "--until", "reward")
+    assert last_units() == {row["user_id"] for row in votes(10, seed=3)} and spent() == 2
+
+
+@of("2-batches-by-user")
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_stored_batch_of_renamed_users_is_counted_on_top(stored, command, is_renamed):
+    account = vault.account_named(NAME)
+    first, batch, _ = snapshots.paid(account)
+    rows = [row | {"user": row["user"].upper()} for row in snapshots.stored_records(account, first)]
+    if is_renamed:
+        snapshots.rewrite(account, batch, rows)
+    command("upgrade")
+    assert (spent() > 2.8) == (UNPROVED_BATCHES in command("budget", "show", NAME)) == is_renamed
+
+
+@of("2-batches-by-record")
+def test_stored_batches_of_records_are_recounted_and_go_on_once_they_have_keys(stored, command, monkeypatch):
+    assert UNPROVED_BATCHES in command("run")
+    privacy = stored.json("out/privacy.json")
+    assert privacy["epsilon"] == RECOUNTED and UNPROVED_BATCHES in privacy["not_covered"]
+    monkeypatch.setattr(accounts, "now", lambda: "2999-01-01")
+    assert "data.record_column" in command("run", status=2)
+    stored.set({"data.record_column": "stay"})
+    command("budget", "open", NAME, "--epsilon", "8", "--delta", "1e-5", "--unit", "record")
+    command("approve", "--refresh")
+    command("run", "--until", "marginals")
+    with (stored.root / "stays.csv").open("a") as file:
+        file.write("600,44,east,1,yes\n")
+    command("approve", "--standing", "--every", "0")
+    command("run", "--until", "marginals")
+    assert last_units() == {"600"} and spent() == pytest.approx(4.1, abs=0.05)
 
 
 @of("1-federate")

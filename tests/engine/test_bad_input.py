@@ -1,10 +1,12 @@
 """Each gets a one-line cause and exit status 2, and nothing is spent."""
 
+import errno
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import spent, votes, write_jsonl
+from helpers import NAME, spent, votes, write_jsonl
 
 import hushtune
 
@@ -152,3 +154,16 @@ def test_a_lock_file_with_merge_markers_gets_its_remedy(finished, command):
     lock = finished.root / "hushtune.lock"
     lock.write_text(f"<<<<<<< HEAD\n{lock.read_text()}=======\n{{}}\n>>>>>>> other\n")
     assert "git checkout --ours hushtune.lock" in command("run", status=2)
+
+
+def test_a_reason_that_is_not_text_is_refused(table, command):
+    for arguments in (("approve", "--allow", "restored"), ("budget", "raise", NAME, "--epsilon", "9")):
+        assert "not text in UTF-8" in command(*arguments, "--reason", "caf\udce9", status=2)
+
+
+def test_a_vault_that_is_read_only_is_called_that(table, command, monkeypatch):
+    def refused(path, mode):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(Path, "chmod", refused)
+    assert "cannot be written: Read-only" in command("run", status=2)

@@ -20,6 +20,8 @@ from hushtune.privacy.ledger import accounts
 
 TO_REWARD, TO_MARGINALS = ("run", "--until", "reward"), ("run", "--until", "marginals")
 NEW_ONLY = ("approve", "--refresh", "--new-only")
+EVERY_RUN = ("approve", "--standing", "--every", "0")
+ONCE_CHECKED = pytest.approx(2.09, abs=0.01)
 
 
 def users_in(rows):
@@ -42,11 +44,11 @@ def sql(site, statement):
         db.execute(statement)
 
 
-def batches_of(unit, files):
+def batches_of(files):
     used, batches = set(), []
     for file in files:
-        new, marks = newcomers.among(b"key", unit, file, used)
-        used.update(marks)
+        new = newcomers.select_new(b"key", file, used)
+        used.update(newcomers.marks_of(b"key", new))
         batches.append(sorted(json.dumps(row, sort_keys=True) for row in new))
     return batches
 
@@ -58,25 +60,16 @@ ROWS = st.lists(
 
 @given(st.lists(ROWS, max_size=5))
 def test_a_user_is_in_one_batch_at_most_and_moves_no_other_however_the_file_changes(files):
-    without = batches_of("user", [[row for row in file if row["user"] != "a"] for file in files])
-    within = batches_of("user", files)
+    without = batches_of([[row for row in file if row["user"] != "a"] for file in files])
+    within = batches_of(files)
     assert [[row for row in batch if '"a"' not in row] for batch in within] == without
     assert sum(one != other for one, other in zip(within, without, strict=True)) <= 1
-
-
-@given(st.lists(ROWS, min_size=1, max_size=5), st.integers(0, 4))
-def test_a_record_adds_itself_to_one_batch_even_among_its_duplicates(arrivals, when):
-    record, when = {"user": "a", "vote": 0}, when % len(arrivals)
-    files = [[row for rows in arrivals[: n + 1] for row in rows] for n in range(len(arrivals))]
-    expected = batches_of("record", files)
-    expected[when] = sorted([*expected[when], json.dumps(record)])
-    assert batches_of("record", [[record] * (n >= when) + file for n, file in enumerate(files)]) == expected
 
 
 def test_new_users_cost_the_others_nothing_and_a_returning_users_votes_stay_out(finished, command):
     before, returning = finished.releases(), [row | {"chosen": "Again!"} for row in votes(4)]
     write_jsonl(finished.private, votes(200, seed=1) + returning, "a")
-    assert "--new-only" in command(*TO_REWARD)
+    assert "--new-only" in command("plan")
     assert "total would be epsilon 2." in command("plan", "--refresh", "--new-only")
     command(*NEW_ONLY)
     assert "on new users only" in finished.sh("dvc", "repro")
@@ -92,7 +85,7 @@ def test_new_users_cost_the_others_nothing_and_a_returning_users_votes_stay_out(
     assert "| 2 |" in hushtune.highlights("report")["batches"] and "is sound" in command("vault", "verify")
 
     after = finished.releases()
-    assert "has changed" not in command(*TO_REWARD)
+    assert "has changed" not in command("plan")
     (finished.root / "hushtune.lock").unlink()
     assert "spent epsilon 0." in command(*TO_REWARD, "--spend") and finished.releases() == after
 
@@ -159,7 +152,9 @@ def test_a_purge_a_backup_and_a_move_keep_the_record(finished, command, tmp_path
     command("vault", "backup", tmp_path / "backup.zip")
     shutil.rmtree(finished.vault)
     command("vault", "restore", tmp_path / "backup.zip")
-    add_batch(finished, command, votes(10, seed=2))
+    write_jsonl(finished.private, votes(10, seed=2), "a")
+    command(*NEW_ONLY, "--allow", "restored", "--reason", "Nothing ran after the backup")
+    command(*TO_REWARD)
     assert users_in(last_snapshot()) == users_in(votes(10, seed=2))
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "new"))
     target = command("vault", "id").strip()
@@ -184,7 +179,7 @@ def test_a_lost_record_makes_nobody_new(finished, command, loss):
 
 
 def test_a_restore_from_before_a_batch_makes_nobody_new(finished, command, tmp_path):
-    command("approve", "--standing")
+    command(*EVERY_RUN)
     command("vault", "backup", tmp_path / "backup.zip")
     write_jsonl(finished.private, votes(10, seed=1), "a")
     command(*TO_REWARD)
@@ -196,7 +191,11 @@ def test_a_restore_from_before_a_batch_makes_nobody_new(finished, command, tmp_p
     (finished.root / "hushtune.lock").write_bytes(lock)
     assert "reconcile" in command(*NEW_ONLY, status=3)
     command("budget", "reconcile")
-    assert spent() == 2 and "cannot tell who is new" in command(*NEW_ONLY, status=3)
+    assert spent() == ONCE_CHECKED and "[restored]" in command(*NEW_ONLY, status=3)
+    command(*NEW_ONLY, "--allow", "restored", "--reason", "It is reconciled")
+    command(*TO_REWARD)
+    # The ledger does not know whom the lost batch held, so the new one counts on top of it.
+    assert spent() > 2.8
 
 
 @pytest.mark.parametrize("is_purged", [False, True])
@@ -212,14 +211,15 @@ def test_a_vault_of_format_1_takes_a_batch(tmp_path, monkeypatch, command, is_pu
 
 
 def test_a_standing_approval_spends_at_each_run_on_its_terms_until_it_is_revoked(finished, command):
-    assert "every run adds the new users" in command("approve", "--standing")
+    assert "every run adds the new users" in command(*EVERY_RUN)
     for seed in (1, 2):
         write_jsonl(finished.private, votes(10, seed), "a")
         for stage in ("ingest", "embed", "pca", "cluster", "reward"):
             command("stage", stage)
         assert users_in(last_snapshot()) == users_in(votes(10, seed))
     hushtune.score(write_jsonl(finished.root / "test.jsonl", votes(4, seed=9)))
-    assert "has changed" not in command(*TO_REWARD) and last_snapshot() == []
+    command(*TO_REWARD)
+    assert last_snapshot() == []
     for change in ("privacy.epsilon=1", "tuned.steps=5"):
         command(*TO_REWARD, "--set", change, status=3)
     write_jsonl(finished.root / "private/other.jsonl", votes(10, seed=3))
@@ -228,7 +228,7 @@ def test_a_standing_approval_spends_at_each_run_on_its_terms_until_it_is_revoked
     assert "withdrawn: 1" in command("budget", "revoke", NAME)
     command("stage", "reward", status=3)
     assert "spent epsilon 0." in command(*TO_REWARD)
-    assert spent() == 2 and len(hushtune.show_budget(NAME).charges) == 4
+    assert spent() == ONCE_CHECKED and len(hushtune.show_budget(NAME).charges) == 5
 
 
 def test_a_standing_approval_can_start_a_data_set_and_keeps_to_its_days(site, command, monkeypatch):
@@ -238,36 +238,29 @@ def test_a_standing_approval_can_start_a_data_set_and_keeps_to_its_days(site, co
         write_jsonl(site.private, votes(10, seed=1), "a")
     assert len(hushtune.show_budget(NAME).charges) == 1
     monkeypatch.setattr(accounts, "now", lambda: "2999-01-01")
-    assert "on new users only" in command(*TO_REWARD) and spent() == 2
+    assert "on new users only" in command(*TO_REWARD) and spent() == ONCE_CHECKED
 
 
 def test_a_batch_that_waits_is_not_paid_for_before_its_day(finished, command, no_noise):
-    command("approve", "--standing")
+    command(*EVERY_RUN)
     command("stage", "ingest")
     assert "one run in 7 days" in command("approve", "--standing", "--every", "7")
     assert "not approved" in command("stage", "pca", status=3)
 
 
 def test_a_schedule_says_and_spends_the_same_whoever_is_in_a_file_of_newcomers(finished, command, capsys):
-    command("approve", "--standing")
+    command(*EVERY_RUN)
+    command(*TO_REWARD)
     printed = []
     for rows in ([], [row | {"prompt": f"{n}?"} for n, row in enumerate(votes(200, seed=1))]):
         write_jsonl(finished.private, rows)
         assert hushtune.cli.main(TO_REWARD) == 0
         printed.append(capsys.readouterr())
-    assert printed[0] == printed[1] and len(hushtune.show_budget(NAME).charges) == 3
-
-
-def test_a_purged_batch_is_refused_even_if_it_was_empty(finished, command, no_noise):
-    command(*NEW_ONLY)
-    command("stage", "ingest")
-    command("vault", "purge", NAME)
-    command("approve", "--standing")
-    assert "was deleted" in command("stage", "pca", status=3)
+    assert printed[0] == printed[1] and len(hushtune.show_budget(NAME).charges) == 5
 
 
 def test_a_killed_batch_is_finished_before_the_next_begins(finished, command):
-    command("approve", "--standing")
+    command(*EVERY_RUN)
     write_jsonl(finished.private, votes(10, seed=1), "a")
     command("run", "--until", "pca")
     write_jsonl(finished.private, votes(10, seed=2), "a")
@@ -289,12 +282,18 @@ def test_runs_that_stop_at_the_reward_still_take_batches(site, command):
     assert len(site.json("out/topics/topics.json")["earlier_charges"]) == 2 and spent() == 2
 
 
+def save_with_keys(table, rows):
+    table.set({"data.record_column": "stay"})
+    write_csv(table.root / "private/rows.csv", [{"stay": number, **row} for number, row in enumerate(rows)])
+
+
 @pytest.mark.parametrize("changes", [{}, {"data.schema": None}, {"marginals.method": "independent"}])
 def test_a_table_takes_batches_and_equal_rows_are_new_records(table, command, changes):
     table.set(changes)
+    save_with_keys(table, stays(3000))
     command(*TO_MARGINALS, "--spend")
     for rows in [stays(3000) + stays(3000, seed=1)] * 2:
-        write_csv(table.root / "private/rows.csv", rows)
+        save_with_keys(table, rows)
         command(*NEW_ONLY)
         command("run")
         assert total_of(released(table).measurements) == pytest.approx(6000, abs=150)
@@ -303,24 +302,12 @@ def test_a_table_takes_batches_and_equal_rows_are_new_records(table, command, ch
     assert table.json("out/privacy.json")["epsilon"] == 2
 
 
-def test_an_edited_record_is_refused_unless_that_is_waived_for_good(table, command):
-    command(*TO_MARGINALS, "--spend")
-    command("approve", "--standing")
-    rows = stays(3000)
-    write_csv(table.root / "private/rows.csv", [rows[0] | {"age": "19"}, *rows[1:]])
-    assert "changed-units" not in command("stage", "ingest") + command("stage", "marginals", status=3)
-    assert "--standing --allow changed-units" in command("approve", "--standing", status=3)
-    command("approve", "--standing", "--allow", "changed-units", "--reason", "rows expire")
-    for _ in range(2):
-        command("run")
-    assert "several batches" in table.json("out/privacy.json")["waivers"][0]["caveat"]
-    command("approve", "--standing", status=3)
-
-
 def test_a_column_that_left_an_estimated_schema_is_refused_before_the_charge(table, command):
     table.set({"data.schema": None})
+    save_with_keys(table, stays(3000))
     command(*TO_MARGINALS, "--spend")
-    write_csv(
-        table.root / "private/rows.csv", [{"age": row["age"], "ill": row["ill"]} for row in stays(3000)]
-    )
-    assert "no longer has the column 'ward'" in command(*NEW_ONLY, status=2)
+    command(*EVERY_RUN)
+    save_with_keys(table, [{"age": row["age"], "ill": row["ill"]} for row in stays(3000)])
+    for arguments in (NEW_ONLY, TO_MARGINALS):
+        assert "no longer has the column 'ward'" in command(*arguments, status=2)
+    assert len(hushtune.show_budget(NAME).charges) == 1

@@ -6,7 +6,7 @@ import shlex
 import shutil
 
 import pytest
-from helpers import NAME, PROMPTS, charged, spent, votes, write_jsonl
+from helpers import NAME, PROMPTS, charged, public_votes, spent, votes, write_jsonl
 from table_helpers import ACROSS_SITES, stays, write_csv
 
 import hushtune
@@ -42,13 +42,13 @@ def test_prompts_that_turn_private_after_the_approval_reach_neither_out_nor_dvc(
     prompts(site, [*PROMPTS, LETTER.upper()])
     for stage in ("candidates", "pca"):
         log = site.sh("dvc", "repro", stage, status=None)
-        assert "on your own screen: hushtune plan" in log and "public-input" not in log
+        assert "hushtune approve --inputs" in log and "public-input" not in log
     assert not (site.root / "out/candidates.parquet").exists() and spent() == 0
 
 
 def test_prompts_are_compared_before_any_budget_is_open(unopened, command):
     prompts(unopened, [row["prompt"] for row in votes(60)])
-    assert "hushtune plan" in command("stage", "candidates", status=3)
+    assert "No budget is open" in command("stage", "candidates", status=3)
     assert "[public-input]" in command("plan")
 
 
@@ -57,7 +57,7 @@ def test_a_prompt_that_has_left_the_file_is_private_still(site, command):
     command(*TO_REWARD, "--spend")
     write_jsonl(site.private, votes(60))
     prompts(site, [*PROMPTS, LETTER])
-    assert "[public-input]" in command("run", status=3)
+    assert "[public-input]" in command("approve", "--inputs", status=3)
 
 
 def test_common_prompts_need_no_pruning_and_a_growing_file_stops_no_schedule(finished, command):
@@ -72,7 +72,7 @@ def test_common_prompts_need_no_pruning_and_a_growing_file_stops_no_schedule(fin
 def test_a_waiver_is_logged_is_published_and_covers_one_content(finished, command):
     voted_on = sorted({row["prompt"] for row in votes(60)})
     prompts(finished, voted_on)
-    refusal = command("run", status=3)
+    refusal = command(*advice_in(command("run", status=3)), status=3)
     command(*advice_in(refusal)[:-1], "<b>Raters</b> saw public prompts")
     finished.sh("dvc", "repro")
     (waiver,) = finished.json("out/privacy.json")["waivers"]
@@ -113,28 +113,54 @@ def with_a_regular(column, count=156):
     return [row | {column: "ann@example.invalid"} for row in rows[:count]] + rows[count:]
 
 
+@pytest.fixture
+def unchosen(new_table, tmp_path, monkeypatch):
+    """A table whose budget was opened with no --unit, and so took the sample's."""
+    site = new_table.copy(tmp_path).enter(monkeypatch)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    return site
+
+
 @pytest.mark.parametrize("column", ["user_id", "Patient ID", "contact"])
-def test_repeated_ids_are_refused_until_the_unit_is_the_user(table, command, column):
-    write_csv(table.root / "private/rows.csv", with_a_regular(column))
-    table.set({"data.schema": None})
+def test_repeated_ids_are_refused_until_the_unit_is_the_user(unchosen, command, column):
+    write_csv(unchosen.root / "private/rows.csv", with_a_regular(column))
+    unchosen.set({"data.schema": None})
     said = command(*TO_MARGINALS, status=3)
-    assert f"[repeated-ids] An id in the column {column!r}" in said and "ann@" not in said and spent() == 0
-    table.set({"privacy.unit": "user", "data.user_column": column})
+    assert "[repeated-ids]" in said and repr(column) in said and "ann@" not in said and spent() == 0
+    unchosen.set({"privacy.unit": "user", "data.user_column": column})
     command(*advice_in(command("plan", status=3)))
     assert hushtune.plan().unit == "user" and "not approved" in hushtune.plan().refusal
 
 
-def test_the_record_may_be_asked_for_and_ids_that_do_not_repeat_need_nothing(table, command):
-    write_csv(table.root / "private/rows.csv", with_a_regular("user_id", count=1))
-    command("approve")
-    write_csv(table.root / "private/rows.csv", with_a_regular("user_id"))
-    command("approve", status=3)
+def test_on_real_data_the_record_must_be_asked_for_and_repeated_ids_are_then_shown(unchosen, command):
+    assert "nobody has chosen that" in command("approve", status=3)
+    write_csv(unchosen.root / "private/rows.csv", with_a_regular("user_id"))
     command(*OPEN, NAME, "--unit", "record")
+    with pytest.warns(match="An id in the column 'user_id' has several records"):
+        hushtune.approve()
+
+
+@pytest.mark.parametrize("unit", ["user", "record"])
+def test_a_test_file_of_the_same_people_is_refused_though_its_rows_differ(table, command, unit):
+    def with_ids(rows, first):
+        return [row | {"user_id": f"{first + number // 3:05}"} for number, row in enumerate(rows)]
+
+    table.set({"privacy.unit": unit, "data.public_test": "test.csv"})
+    command(*OPEN, NAME, "--unit", unit)
+    write_csv(table.root / "private/rows.csv", with_ids(stays(3000), 0))
+    write_csv(table.root / "test.csv", with_ids(stays(300, seed=9), 999))
+    assert "has ids that the private data has too" in command("approve", status=3)
+    write_csv(table.root / "test.csv", with_ids(stays(300, seed=9), 1000))
     command("approve")
 
 
-def test_a_plans_waiver_goes_with_its_approval(table, command):
-    write_csv(table.root / "private/rows.csv", with_a_regular("user_id"))
+def test_a_test_file_of_the_same_raters_is_refused(site, command):
+    write_jsonl(site.root / "test.jsonl", public_votes(10, seed=0))
+    assert "has ids that" in command("approve", "--set", "data.public_test=test.jsonl", status=3)
+
+
+def test_a_plans_waiver_goes_with_its_approval(unchosen, command):
+    write_csv(unchosen.root / "private/rows.csv", with_a_regular("user_id"))
     waive = ("approve", "--allow", "repeated-ids", "--reason", "An id is a ward's")
     command(*waive)
     command("budget", "revoke", NAME)
@@ -166,7 +192,7 @@ def test_a_new_charge_leaves_out_whoever_has_left_the_file(table, command, chang
 
     # Nor does an approval that waits hold on to anyone, though the file may grow.
     write_csv(table.root / "private" / file, stays(count, seed)[2:])
-    assert "approve --refresh" in command("run", *cheaper, status=3) and spent() == 2
+    assert "approve --refresh" in command("run", "--spend", *cheaper, status=3) and spent() == 2
     write_csv(table.root / "private" / file, stays(count + 5, seed)[1:])
     command("run", "--until", "marginals", *cheaper)
     assert charged() == 3
@@ -182,7 +208,7 @@ def test_a_lost_lock_file_buys_no_second_release(finished, command, no_noise):
     (finished.root / "hushtune.lock").unlink()
     write_jsonl(finished.private, votes(1, seed=1), "a")
     assert "has paid for these settings before" in command(*TO_REWARD, "--spend")
-    assert "approve --refresh" in command(*TO_REWARD, "--spend")
+    assert "spent epsilon 0." in command(*TO_REWARD, "--spend") and "approve --refresh" in command("plan")
     assert finished.releases() == before and spent() == 2
 
 
@@ -217,7 +243,7 @@ def test_a_new_name_gets_no_second_budget(table, command, monkeypatch, tmp_path,
     file = "private/rows.csv" if change in ("purged", "another vault") else "private/again.csv"
     write_csv(table.root / file, rows)
     table.set({"data.name": "again", "data.private": file, "data.schema": None})
-    command(*OPEN, "again")
+    command(*OPEN, "again", "--unit", "record")
     assert f"[second-budget] The budget of {NAME}" in command(*TO_MARGINALS, status=3)
     assert hushtune.show_budget("again").epsilon_spent == 0
 
@@ -226,16 +252,15 @@ def test_other_people_with_the_same_columns_get_their_own_budget(table, command)
     command(*TO_MARGINALS)
     write_csv(table.root / "private/rows.csv", stays(3000, seed=7))
     table.set({"data.name": "again"})
-    command(*OPEN, "again")
+    command(*OPEN, "again", "--unit", "record")
     command("approve")
 
 
-def test_an_approval_does_not_outrun_another_budgets_charge(table, command):
+def test_another_budget_does_not_outrun_an_approval(table, command):
     command("approve")
     command(*OPEN, "again", "--unit", "record")
-    command(*TO_MARGINALS, "--set", "data.name=again")
-    assert command("stage", "marginals", status=3).endswith("on your own screen: hushtune plan\n")
-    assert spent() == 0
+    assert "[second-budget]" in command(*TO_MARGINALS, "--set", "data.name=again", status=3)
+    assert hushtune.show_budget("again").epsilon_spent == 0
 
 
 @pytest.mark.parametrize("method", ["aim", "flaim"])

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from helpers import ROOT
+from helpers import NAME, ROOT
 
 from hushtune.privacy.boundary.statement import NOT_COVERED, statement
 
@@ -50,3 +50,19 @@ def test_releases_from_two_charges_compose(excerpts):
 
 def test_a_total_from_before_the_charge_is_not_quoted(excerpts):
     assert statement(excerpts, {"epsilon_spent": 0, "charges": []})["budget"] is None
+
+
+def test_the_statement_gives_mu_and_every_cap_and_claims_no_cap_that_followed_results(table, command):
+    table.set({"marginals.method": "independent"})
+    command("budget", "raise", NAME, "--epsilon", "9", "--reason", "Before any result")
+    command("run", "--spend")
+    first = table.json("out/privacy.json")
+    assert first["mu"] == first["budget"]["mu_spent"] == pytest.approx(0.4483, abs=1e-3)
+    assert "holds even if they did" in first["composition"]
+    command("budget", "raise", NAME, "--epsilon", "12", "--reason", "Results were poor")
+    command("run")
+    privacy = table.json("out/privacy.json")
+    caps = [(cap["epsilon"], cap["delta"], cap["after_charges"]) for cap in privacy["budget"]["caps"]]
+    assert caps == [(8, 1e-5, 0), (9, 1e-5, 0), (12, 1e-5, 1)]
+    assert "holds even if" not in privacy["composition"] and "was changed after" in privacy["composition"]
+    assert "The cap was raised" in (table.root / "out/report.html").read_text()

@@ -1,0 +1,59 @@
+"""A small table with ids, and what a test of batches or schedules reads off its vault."""
+
+import random
+
+from helpers import NAME
+from table_helpers import SCHEMA, stays, write_csv
+
+import hushtune
+from hushtune import cli
+from hushtune.privacy.boundary import snapshots, vault
+
+RUN = ("run", "--until", "marginals")
+NEW_ONLY = ("approve", "--refresh", "--new-only")
+EVERY_RUN = ("approve", "--standing", "--every", "0")
+_QUICK = {
+    "marginals.method": "independent",
+    "data.schema": SCHEMA | {"cost": {"type": "integer", "min": 0, "max": 10**6, "bins": 4}},
+}
+
+
+def people(start, end):
+    """One row for each id. The cost makes nearly every row unlike the others."""
+    rows = stays(end)[start:]
+    return [
+        {"id": f"{number:05}", **row, "cost": str(random.Random(number).randrange(10**6))}
+        for number, row in enumerate(rows, start)
+    ]
+
+
+def save(site, rows):
+    return write_csv(site.root / "private/rows.csv", rows)
+
+
+def start(site, rows, unit="user", spend=True):
+    """Points the `table` fixture at these rows, with `id` as the key of its units."""
+    site.set(_QUICK | {"privacy.unit": unit, f"data.{unit}_column": "id"})
+    save(site, rows)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit=unit)
+    if spend:
+        hushtune.run(until="marginals", spend=True)
+    return site
+
+
+def paid_ids():
+    """The ids in each snapshot that was paid for, oldest first."""
+    account = vault.account_named(NAME)
+    copies = (snapshots.stored_records(account, snapshot) for snapshot in snapshots.paid(account))
+    return [{row[""] for row in records} for records in copies]
+
+
+def ids_of(rows):
+    return {row["id"] for row in rows}
+
+
+def observe(capsys, *arguments):
+    """All that a log shows of a command: its exit status and output, and the cost of every charge."""
+    capsys.readouterr()
+    status = cli.main(arguments)
+    return status, *capsys.readouterr(), [charge["epsilon"] for charge in hushtune.show_budget(NAME).charges]

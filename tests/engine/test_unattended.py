@@ -1,0 +1,215 @@
+"""Whether an unattended run charges, fails or logs a line does not turn on one unit."""
+
+import shutil
+import sys
+
+import pytest
+from chain_helpers import EVERY_RUN, RUN, ids_of, observe, paid_ids, people, save, start
+from helpers import NAME, PROMPTS, Site, spent, votes, write_jsonl
+from table_helpers import ACROSS_SITES, stays, write_csv
+
+import hushtune
+from hushtune.base.formats import read_parquet
+
+SECRET = "Please send the results of my biopsy to room {}, where I am staying until the end of March."
+
+
+def ask(site, texts):
+    write_jsonl(site.root / "data/guesses.jsonl", [{"prompt": text} for text in [*PROMPTS, *texts]])
+
+
+def actions():
+    return [entry["action"] for entry in hushtune.show_budget(NAME).log]
+
+
+@pytest.fixture
+def with_a_secret(site):
+    write_jsonl(site.private, [votes(1)[0] | {"prompt": SECRET.format(173)}], "a")
+    hushtune.approve()
+    hushtune.revoke_approvals(NAME)
+    return site
+
+
+@pytest.fixture
+def twins(table, tmp_path, monkeypatch):
+    """Enters a new copy of the workspace and its vault as they are now."""
+    return lambda name: table.copy(tmp_path / name).enter(monkeypatch)
+
+
+@pytest.mark.parametrize("arguments", [("stage", "candidates"), ("run", "--until", "candidates")])
+def test_a_run_answers_a_right_and_a_wrong_guess_alike(with_a_secret, capsys, arguments):
+    with_a_secret.set({"data.prompts": "data/guesses.jsonl"})
+    seen = []
+    for room in (172, 173):
+        ask(with_a_secret, [SECRET.format(room)])
+        seen.append(observe(capsys, *arguments))
+    assert seen[0] == seen[1] and seen[0][0] == 3 and "approve --inputs" in seen[0][2]
+
+
+def test_a_public_test_is_no_way_to_guess_either(with_a_secret, capsys):
+    with_a_secret.set({"data.public_test": "test.jsonl"})
+    seen = []
+    for room in (172, 173):
+        pair = {"prompt": SECRET.format(room), "chosen": "Gladly.", "rejected": "Not now."}
+        write_jsonl(with_a_secret.root / "test.jsonl", [pair])
+        seen.append(observe(capsys, "stage", "ingest"))
+    assert seen[0] == seen[1] and seen[0][0] == 3
+
+
+def test_the_operators_comparison_is_logged_pins_what_passed_and_approves_nothing(with_a_secret, command):
+    with_a_secret.set({"data.prompts": "data/guesses.jsonl"})
+    ask(with_a_secret, [SECRET.format(173)])
+    before = len(actions())
+    assert "[public-input]" in command("approve", "--inputs", status=3)
+    assert actions()[before:] == ["compare"]
+    ask(with_a_secret, ["Name a tree."])
+    assert "pinned it" in command("approve", "--inputs")
+    assert actions()[before:] == ["compare", "compare", "pin"]
+    assert "No public input has changed" in command("approve", "--inputs")
+    assert "not approved" in hushtune.plan().refusal
+    assert "no --refresh" in command("approve", "--inputs", "--refresh", status=2)
+
+
+def test_a_samples_workspace_cannot_ask_about_a_real_budget(with_a_secret, tmp_path):
+    sample = Site(hushtune.init(tmp_path / "sample"), with_a_secret.vault)
+    hushtune.open_budget("sample-preferences", epsilon=8, delta=1e-5)
+    sample.set({"data.prompts": "data/guesses.jsonl"})
+    ask(sample, [SECRET.format(173)])
+    before = actions()
+    assert hushtune.plan(sample.root).refusal is None and actions() == before
+
+
+def test_a_datastore_cannot_ask_about_a_budget(with_a_secret, tmp_path, capsys, monkeypatch, command):
+    store = Site(hushtune.init(tmp_path / "store", pipeline="datastore"), with_a_secret.vault)
+    store.enter(monkeypatch).set({"data.name": "notes", "data.private": "private/notes.jsonl"})
+    seen = []
+    for room in (173, 172):
+        write_jsonl(store.root / "private/notes.jsonl", [{"id": "a", "text": SECRET.format(room)}])
+        seen.append(observe(capsys, "stage", "ingest"))
+    assert seen[0] == seen[1] and seen[0][0] == 3
+    command("approve", "--inputs")
+    command("stage", "ingest")
+    assert actions()[-1] == "compare"
+
+
+def test_pins_outlive_a_restore(table, command, tmp_path):
+    write_csv(table.root / "test.csv", stays(500, seed=9))
+    table.set({"data.public_test": "test.csv"})
+    command("approve", "--inputs")
+    command("vault", "backup", tmp_path / "backup.zip")
+    shutil.rmtree(table.vault)
+    command("vault", "restore", tmp_path / "backup.zip")
+    command("stage", "ingest")
+
+
+def test_a_rater_who_pastes_a_public_prompt_does_not_stop_the_schedule(site, command):
+    site.set({"data.prompts": "data/guesses.jsonl"})
+    ask(site, [SECRET.format(1)])
+    command("run", "--until", "reward", "--spend")
+    command(*EVERY_RUN)
+    write_jsonl(site.private, [votes(1, seed=1)[0] | {"prompt": SECRET.format(1)}], "a")
+    assert "on new users only" in command("run", "--until", "reward")
+
+
+@pytest.mark.parametrize("unit", ["user", "record"])
+@pytest.mark.parametrize("tail", [",44,east,1,yes,7\n", "00900,44,ea", '00900,44,"ea', "00900,44,east,1,ye"])
+def test_one_faulty_row_changes_nothing_that_a_schedule_shows(table, twins, capsys, unit, tail):
+    start(table, people(0, 300), unit)
+    hushtune.approve(standing=True, every=0)
+    seen = []
+    for name, end in (("sound", ""), ("faulty", tail)):
+        twin = twins(name)
+        with save(twin, people(0, 400)).open("a") as file:
+            file.write(end)
+        seen.append(observe(capsys, *RUN))
+        assert paid_ids()[-1] == ids_of(people(300, 400))
+    assert seen[0] == seen[1] and seen[0][0] == 0
+
+
+def test_a_row_that_was_still_being_written_is_used_once_and_stops_no_later_run(table, command):
+    start(table, people(0, 300), "record")
+    command(*EVERY_RUN)
+    rows = people(0, 400)
+    file = save(table, rows)
+    file.write_bytes(file.read_bytes()[:-4])
+    command(*RUN)
+    save(table, people(0, 500))
+    command(*RUN)
+    assert paid_ids()[1:] == [ids_of(people(300, 400)), ids_of(people(400, 500))]
+
+
+@pytest.mark.parametrize("fault", ["missing", "no id column"])
+def test_a_fault_of_the_whole_file_fails_a_batch_that_is_due(table, command, fault):
+    start(table, people(0, 300))
+    command(*EVERY_RUN)
+    file = save(table, [{name: row[name] for name in row if name != "id"} for row in people(0, 400)])
+    if fault == "missing":
+        file.unlink()
+    assert "cannot be read" in command(*RUN, status=2) and spent() == 2
+
+
+@pytest.mark.parametrize("is_paid", [False, True])
+def test_only_a_terminal_and_the_private_log_learn_that_the_file_changed(
+    table, twins, command, capsys, monkeypatch, is_paid
+):
+    start(table, people(0, 300), spend=is_paid)
+    hushtune.run_stage("ingest")
+    seen = []
+    for name, rows in (("same", people(0, 300)), ("one more", people(0, 301))):
+        save(twin := twins(name), rows)
+        seen.append(
+            (observe(capsys, *RUN), twin.json("hushtune.lock"), twin.json("out/receipts/ingest.json"))
+        )
+    assert seen[0] == seen[1]
+    command("stage", "ingest")
+    assert "has changed" in next(twin.vault.rglob("private.log")).read_text()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "has changed" in observe(capsys, "stage", "ingest")[2]
+
+
+@pytest.mark.parametrize("user", ["00007", "nobody"])
+def test_a_refresh_is_a_new_charge_whether_or_not_the_forgotten_user_was_there(table, command, user):
+    start(table, people(0, 300))
+    command("forget", NAME, "--user", user)
+    for _ in range(2):
+        command("approve", "--refresh")
+    assert "spent epsilon 2." in command(*RUN) and "spent epsilon 0." in command(*RUN)
+    assert paid_ids()[-1] == ids_of(people(0, 300)) - {user}
+
+
+@pytest.mark.parametrize("unit", ["user", "record"])
+def test_whoever_leaves_after_the_approval_is_left_out_and_the_run_does_not_tell(table, twins, capsys, unit):
+    start(table, people(0, 300), unit, spend=False)
+    hushtune.approve()
+    seen = []
+    for name, first in (("stays", 0), ("leaves", 1)):
+        save(twins(name), people(first, 310))
+        seen.append(observe(capsys, *RUN))
+        assert paid_ids() == [ids_of(people(first, 300))]
+    assert seen[0] == seen[1] and seen[0][3] == [2]
+
+
+def test_records_with_no_key_do_not_leave_when_the_file_is_saved_again(table, command):
+    command("approve")
+    write_csv(table.root / "private/rows.csv", [row | {"age": f"{row['age']}.0"} for row in stays(3000)[1:]])
+    command(*RUN)
+    (copy,) = table.vault.rglob("*.parquet")
+    assert len(read_parquet(copy)) == 2999
+
+
+def test_an_approval_is_not_spent_on_a_file_of_other_people(table, command):
+    start(table, people(0, 300), spend=False)
+    command("approve")
+    save(table, people(300, 600))
+    assert "approve --refresh" in command(*RUN, status=3) and spent() == 0
+
+
+def test_a_faulty_row_at_a_site_shows_to_the_operator_alone(table, twins, capsys, command):
+    table.set(ACROSS_SITES)
+    seen = []
+    for name, end in (("sound", ""), ("faulty", "44,east\n")):
+        with (twins(name).root / "private/sites/north.csv").open("a") as file:
+            file.write(end)
+        seen.append(observe(capsys, *RUN))
+    assert seen[0] == seen[1]
+    assert "fewer cells" in command("approve", status=2)
