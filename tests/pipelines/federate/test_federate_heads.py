@@ -28,7 +28,7 @@ def budgeted(built_once, tmp_path, monkeypatch):
     for file in (site.root / "private").iterdir():
         file.write_text("".join(file.read_text().splitlines(keepends=True)[:60]))
     site.set({"privacy.epsilon": 8, "heads.rounds": 8})
-    hushtune.open_budget(NAME, epsilon=20, delta=1e-5)
+    hushtune.open_budget(NAME, epsilon=20, delta=1e-5, unit="record")
     return site
 
 

@@ -30,7 +30,7 @@ def small(built_once, tmp_path, monkeypatch):
 @pytest.fixture
 def budgeted(small):
     small.set(PRIVATE)
-    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="record")
     return small
 
 

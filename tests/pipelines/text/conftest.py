@@ -30,5 +30,5 @@ def new_texts(built_once):
 def texts(new_texts, server, tmp_path, monkeypatch):
     site = new_texts.copy(tmp_path).enter(monkeypatch)
     site.set({"generators": [served(server)]})
-    hushtune.open_budget(NAME, epsilon=12, delta=1e-5)
+    hushtune.open_budget(NAME, epsilon=12, delta=1e-5, unit="record")
     return site

@@ -11,7 +11,7 @@ data:
 privacy:
   epsilon: null                             # a number turns DP-SGD on; real data needs one, or none: NO FORMAL PRIVACY
   delta: 1.0e-6
-  unit: record                              # record or user, as the budget was opened
+  unit: record                              # or user; on real data, record needs budget open --unit record
   sampling_rate: 0.1                        # of a site's units in each step, with recipe full
   clip: 1.0                                 # on the length of a unit's gradient, with recipe full
 

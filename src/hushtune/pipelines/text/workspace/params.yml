@@ -17,7 +17,7 @@ data:
 privacy:
   epsilon: 4.0
   delta: 1.0e-6
-  unit: record                              # record or user, as the budget was opened
+  unit: record                              # or user; on real data, record needs budget open --unit record
 
 embed:
   model: sentence-transformers/all-MiniLM-L6-v2
