@@ -9,40 +9,58 @@ import pyarrow.parquet as pq
 
 from hushtune.base.files import Json
 from hushtune.readers import limits
-from hushtune.readers.cells import Label, Unusable
-from hushtune.readers.faults import BadFile
+from hushtune.readers.cells import Header, Label, Unusable
+from hushtune.readers.faults import BadFile, is_skipping
 from hushtune.readers.streams import size_of, start_of
 
 _BATCH_ROWS, _BATCH_BYTES = 64, 2**28
+_DAMAGE = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
+_BAD_VALUE = "a row holds text that is not UTF-8, or a date or a number that is out of range"
 _PERIOD = Unusable("a column holds pandas periods, which are stored as bare numbers. Save it as text")
 
 
-def arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json]]:
+def arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | BadFile]]:
+    """Yields the `Header`, and then each row or its fault."""
     number, unpacked = 0, 0
     try:
-        for batch in _parquet_batches(stream) if kind == "Parquet" else _arrow_batches(stream):
+        schema, batches = _open_parquet(stream) if kind == "Parquet" else _open_arrow(stream)
+        classes = _classes(schema)
+        periods = {
+            field.name: _PERIOD for field in schema if "pandas.period" in f"{field.type}{field.metadata}"
+        }
+        yield "the header", Header(dict.fromkeys(schema.names) | periods)
+        for batch in batches:
             # Repeated texts are stored once, so the ratio to the file's size says nothing here.
             limits.check_unpacked(unpacked := unpacked + batch.nbytes, packed=unpacked)
-            # A character takes four bytes at most.
-            limits.check_record(batch.nbytes // (4 * max(1, len(batch))), f"near row {number + 1}")
-            classes = _classes(batch.schema)
-            periods = {
-                field.name: _PERIOD
-                for field in batch.schema
-                if "pandas.period" in f"{field.type}{field.metadata}"
-            }
-            for row in _widened(batch).to_pylist():
+            for row in _rows_in(batch, number + 1):
                 number += 1
-                limits.check_value(row, place := f"row {number}")
-                yield (
-                    place,
-                    row | periods | {name: _label(row[name], names) for name, names in classes.items()},
-                )
-    except (pa.ArrowException, OSError, ValueError, TypeError, OverflowError):
+                place = f"row {number}"
+                checked = limits.row_or_fault(row, place)
+                if isinstance(checked, dict):
+                    checked = (
+                        row | periods | {name: _label(row[name], names) for name, names in classes.items()}
+                    )
+                yield place, checked
+    except _DAMAGE:
         raise BadFile(f"its {kind} data is damaged or cut short") from None
 
 
-def _parquet_batches(stream: BinaryIO) -> Iterator[Any]:
+def _rows_in(batch: Any, first_number: int) -> list[Any]:
+    """Converts a batch. Where faulty rows are left out, one that fails is converted a row at a time."""
+    try:
+        # A character takes four bytes at most.
+        limits.check_record(batch.nbytes // (4 * max(1, len(batch))), f"near row {first_number}")
+        return _widened(batch).to_pylist()
+    except (BadFile, *_DAMAGE) as error:
+        if not is_skipping():
+            raise
+        if len(batch) == 1:
+            return [error if isinstance(error, BadFile) else BadFile(_BAD_VALUE, f"row {first_number}")]
+    return [row for n in range(len(batch)) for row in _rows_in(batch.slice(n, 1), first_number + n)]
+
+
+def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
+    """Returns the schema and the batches."""
     packed = size_of(stream)
     file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -50,16 +68,22 @@ def _parquet_batches(stream: BinaryIO) -> Iterator[Any]:
     limits.check_unpacked(sum(sizes), packed)
     # A text is stored once however often it recurs, so each row may be as large as its whole group.
     rows = min(max(_BATCH_BYTES // max(1, *sizes, 0), 1), _BATCH_ROWS)
-    return iter(file.iter_batches(rows, use_threads=False))
+    return file.schema_arrow, iter(file.iter_batches(rows, use_threads=False))
 
 
-def _arrow_batches(stream: BinaryIO) -> Iterator[Any]:
-    packed, unpacked = size_of(stream), 0
+def _open_arrow(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
+    """Returns the schema and the batches."""
+    packed = size_of(stream)
     if start_of(stream).startswith(b"ARROW1"):
         file = pa.ipc.open_file(stream)
         batches = map(file.get_batch, range(file.num_record_batches))
     else:
-        batches = pa.ipc.open_stream(stream)
+        file = batches = pa.ipc.open_stream(stream)
+    return file.schema, _in_slices(batches, packed)
+
+
+def _in_slices(batches: Iterator[Any], packed: int) -> Iterator[Any]:
+    unpacked = 0
     for batch in batches:
         limits.check_unpacked(unpacked := unpacked + batch.nbytes, packed)
         batch.validate(full=True)

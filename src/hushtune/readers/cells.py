@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -47,6 +47,10 @@ class Unusable:
     """Whether a table may take it for a missing value, as it does #N/A."""
 
 
+class Header(dict[str, Any]):
+    """A container's columns, as a row with no values. A column that cannot be read is `Unusable`."""
+
+
 def key_of(name: str) -> str:
     """The same for 'Response A', 'response_a' and 'responseA'."""
     return _folded(name[:_LONGEST_NAME])
@@ -82,6 +86,14 @@ def value_in(row: Json, name: str | None) -> Any:
     if isinstance(value := row[column], Unusable):
         raise BadRow(value.cause)
     return value
+
+
+def require_column(header: Header, names: Sequence[str], setting: str) -> None:
+    """Refuses a header without a usable column by one of `names`, which may be paths such as 'meta.user'."""
+    column = column_among(header, *names, *(name.partition(".")[0] for name in names))
+    if column is None:
+        raise BadRow(f"it has no column {names[0]!r}. Name yours in {setting}")
+    value_in(header, column)
 
 
 def is_blank(value: Any) -> bool:

@@ -10,9 +10,19 @@ from typing import Any, TextIO
 from hushtune.base.files import Json
 from hushtune.readers import limits
 from hushtune.readers.cells import Cell
-from hushtune.readers.faults import STRAY_QUOTE, BadFile
-from hushtune.readers.grids import HEAD, Wanted, header_among, likeliest_header, names_in, under_header
-from hushtune.readers.streams import lines_of
+from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_skipping
+from hushtune.readers.grids import (
+    HEAD,
+    Wanted,
+    fits,
+    header_among,
+    likeliest_header,
+    named_width,
+    names_in,
+    under_header,
+)
+from hushtune.readers.quoting import PADDED_SEPARATORS, RowLines
+from hushtune.readers.streams import BAD_BYTES, UNDECODABLE, check_text, lines_of
 
 _SEPARATORS = {"\t": "TSV", ";": "CSV with semicolons", ",": "CSV", "|": "CSV with bars"}
 # In a file of one column, a comma is text.
@@ -20,22 +30,29 @@ _NO_SEPARATOR = "\x1f"
 # The sniffer takes quadratic time.
 _SNIFFED = 1000
 _MOST_LINES_IN_A_CELL = 100
+_OPEN_QUOTE = 'a quoted cell is never closed, or has text after its closing quote. Write a quote in it as ""'
 _DOUBLED = re.compile(r'\w""')
 _INCHES = re.compile(r'[^\W\d] \d{1,2}(\.\d)?"$')
 
 
-def delimited_rows(text: TextIO, wanted: Wanted) -> tuple[str, Iterator[tuple[str, Json]]]:
+def delimited_rows(text: TextIO, wanted: Wanted) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
     """A name for the format, and the rows."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_CHARACTERS + 1))
     head = list(islice(lines_of(text), HEAD))
     separators = list(map(_separator_in, head))
     grid = [_split(head[n : n + 10], separator) for n, separator in enumerate(separators)]
-    if (start := header_among(grid, wanted, separators)) is None:
+    start = header_among(grid, wanted, separators)
+    if any(BAD_BYTES in line for line in (head if start is None else head[: start + 1])):
+        raise BadFile(UNDECODABLE)
+    if start is None:
         limits.check_width(max(map(len, grid), default=0), "")
         return "CSV", likeliest_header(grid, "line")
     header, separator = grid[start], separators[start]
     text.seek(0)
-    rows = _cells(islice(lines_of(text), start, None), separator if len(header) > 1 else _NO_SEPARATOR, start)
+    read_cells = _cells_despite_faults if is_skipping() else _cells
+    rows = read_cells(
+        islice(lines_of(text), start, None), separator if len(header) > 1 else _NO_SEPARATOR, start
+    )
     title = f", with its header on line {start + 1}" if start else ""
     return _SEPARATORS[separator] + title, under_header(header, islice(rows, 1, None))
 
@@ -53,7 +70,9 @@ def _separator_in(line: str) -> str:
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator in ",;|", strict=strict)
+    return csv.reader(
+        lines, delimiter=separator, skipinitialspace=separator in PADDED_SEPARATORS, strict=strict
+    )
 
 
 def _split(lines: Sequence[str], separator: str) -> list[str]:
@@ -79,22 +98,96 @@ def _cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple
         for cells in reader:
             header = header or spanned[0]
             if len(spanned) > 1 and _may_be_rows(spanned, len(cells), separator, header):
-                if separator == "\t" or len(spanned) > _MOST_LINES_IN_A_CELL:
+                if _is_beyond_doubt(spanned, separator):
                     raise BadFile(STRAY_QUOTE, place)
                 doubt = doubt or place
-            # Only a program that quotes its cells writes a quote twice.
-            is_quoted = is_quoted or (bool(_DOUBLED.search("".join(spanned))) and '""' not in "".join(cells))
+            is_quoted = is_quoted or _shows_quoting(spanned, cells)
             limits.check_width(len(cells), place)
             yield place, list(map(Cell, cells))
             spanned.clear()
             place, characters = f"line {skipped + reader.line_num + 1}", 0
     except csv.Error:
-        raise BadFile(
-            'a quoted cell is never closed, or has text after its closing quote. Write a quote in it as ""',
-            place,
-        ) from None
+        raise BadFile(_OPEN_QUOTE, place) from None
     if doubt and not is_quoted:
         raise BadFile(STRAY_QUOTE, doubt)
+
+
+def _cells_despite_faults(
+    lines: Iterator[str], separator: str, skipped: int
+) -> Iterator[tuple[str, list[Cell] | BadFile]]:
+    """Yields what `_cells` does, but goes on after a faulty row, and judges each by itself and the header.
+
+    A broken row that spans lines may have swallowed other people's rows, so its later lines are read again.
+    Those that are no rows were its own text, and are passed over. A well-formed row is never taken apart:
+    else anybody could forge rows by typing them into a cell.
+    """
+    rows = RowLines(lines, separator, skipped)
+    header, is_closed = rows.take_row()
+    place = f"line {skipped + 1}"
+    names = _parsed(header, is_closed, separator, place)
+    yield place, names
+    width, last_swallowed = named_width(names), 0
+    while True:
+        number, (spanned, is_closed) = rows.next_number, rows.take_row()
+        if not spanned:
+            return
+        place = f"line {number}"
+        is_broken = not is_closed
+        row: list[Cell] | BadFile
+        try:
+            row = _parsed(spanned, is_closed, separator, place)
+            is_broken = not fits(row, width)
+            if not is_broken and _may_join_rows(spanned, row, separator, header[0]):
+                row = BadFile(STRAY_QUOTE, place)
+        except BadFile as fault:
+            row = fault
+        if number > last_swallowed or not (is_broken or _is_prose(spanned[0], separator, header[0])):
+            yield place, row
+        if is_broken and not _is_unfinished_text(spanned, separator):
+            last_swallowed = max(last_swallowed, rows.next_number - 1)
+            rows.put_back(spanned[1:])
+
+
+def _parsed(spanned: list[str], is_closed: bool, separator: str, place: str) -> list[Cell]:
+    """Splits one row's lines into cells."""
+    if not is_closed:
+        raise BadFile(_OPEN_QUOTE, place)
+    check_text("".join(spanned), place)
+    cells = next(_reader(spanned, separator, strict=False))
+    limits.check_width(len(cells), place)
+    return list(map(Cell, cells))
+
+
+def _may_join_rows(spanned: list[str], cells: Sequence[str], separator: str, header: str) -> bool:
+    """Applies the test for a stray quote, with no evidence but the row's and the header's."""
+    if len(spanned) == 1 or not _may_be_rows(spanned, len(cells), separator, header):
+        return False
+    is_quoted = header.startswith('"') or _shows_quoting(spanned, cells)
+    return _is_beyond_doubt(spanned, separator) or not is_quoted
+
+
+def _is_prose(line: str, separator: str, header: str) -> bool:
+    """Tells a line of a cell's text from a row: in prose, a space or a newline follows each comma."""
+    if separator in ("\t", _NO_SEPARATOR) or f"{separator} " in header:
+        return False
+    _, *after_separators = line.partition('"')[0].split(separator)
+    return bool(after_separators) and all(text.startswith((" ", "\n")) for text in after_separators)
+
+
+def _is_unfinished_text(spanned: list[str], separator: str) -> bool:
+    """In a file of one column any line could be a row, so only a missing last newline tells."""
+    is_short = len(spanned) <= _MOST_LINES_IN_A_CELL
+    return separator == _NO_SEPARATOR and is_short and not spanned[-1].endswith("\n")
+
+
+def _shows_quoting(spanned: list[str], cells: Sequence[str]) -> bool:
+    """Only a program that quotes its cells writes a quote twice."""
+    return bool(_DOUBLED.search("".join(spanned))) and '""' not in "".join(cells)
+
+
+def _is_beyond_doubt(spanned: list[str], separator: str) -> bool:
+    """Tells whether lines that look like rows are rows even in a file that quotes its cells."""
+    return separator == "\t" or len(spanned) > _MOST_LINES_IN_A_CELL
 
 
 def _may_be_rows(spanned: list[str], width: int, separator: str, header: str) -> bool:

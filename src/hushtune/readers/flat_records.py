@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import column_among
-from hushtune.readers.faults import BadRow, RowGuard
+from hushtune.readers.cells import Header, column_among
+from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty, is_skipping
 from hushtune.readers.grids import Wanted
-from hushtune.readers.rows import OnFile, read_rows
+from hushtune.readers.rows import CheckHeader, OnFile, read_rows
 from hushtune.readers.sources import Source
-from hushtune.readers.users import user_of
+from hushtune.readers.users import require_user_column, user_of
 
 
 def header_with(*names: str) -> Wanted:
@@ -30,9 +30,23 @@ def flat_records(
     record_of: Callable[[Json], Json],
     user_column: str | None,
     on_file: OnFile,
+    require_columns: CheckHeader,
+    cause_if_empty: str,
 ) -> list[Json]:
+    """Reads a record out of each row, with its `user` if there is a column for that."""
+
+    def check_header(header: Header) -> None:
+        require_columns(header)
+        require_user_column(header, user_column)
+
     records = []
-    for place, row in read_rows(source, wanted, on_file):
+    for place, row in read_rows(source, wanted, on_file, check_header=check_header):
         with RowGuard(source, place):
             records.append(record_of(row) | ({"user": user_of(row, user_column)} if user_column else {}))
+    if not records:
+        raise (
+            fault_of_empty(source, cause_if_empty)
+            if is_skipping()
+            else UnreadableFile(source, cause_if_empty)
+        )
     return records

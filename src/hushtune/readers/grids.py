@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Unusable, is_blank, key_of
-from hushtune.readers.faults import BadFile
+from hushtune.readers.cells import Header, Unusable, is_blank, key_of
+from hushtune.readers.faults import BadFile, is_skipping
 
 # The header lies within this many lines.
 HEAD = 100
@@ -61,18 +61,24 @@ def likeliest_header(head: Sequence[Sequence[Any]], place: str) -> Iterator[tupl
     widths = [width_of(cells) for cells in head]
     usual = max(Counter(width for width in widths if width > 1).most_common(1), default=(1, 0))[0]
     if wide := [number for number, width in enumerate(widths) if width >= usual]:
-        yield f"{place} {wide[0] + 1}", {name: NO_HEADER for name in names_in(head[wide[0]]) if name}
+        names = list(filter(None, names_in(head[wide[0]])))
+        if is_skipping():
+            # No row can be read without a header, so this is a fault of the whole file.
+            yield f"{place} {wide[0] + 1}", Header(dict.fromkeys(names))
+            raise BadFile(NO_HEADER.cause, f"{place} {wide[0] + 1}")
+        yield f"{place} {wide[0] + 1}", dict.fromkeys(names, NO_HEADER)
 
 
 def under_header(
     header: Sequence[Any], rows: Iterable[tuple[str, Sequence[Any] | BadFile]]
 ) -> Iterator[tuple[str, Json | BadFile]]:
-    names = names_in(header)
-    width = max(number for number, name in enumerate(names, 1) if name)
+    """Yields the `Header`, and then each row or its fault."""
+    names, width = names_in(header), named_width(header)
     counts = Counter(key_of(name) or name for name in names)
     doubled = {name: _TWICE for name in names if name and counts[key_of(name) or name] > 1}
     keys = [key_of(name) for name in names[:width]]
     known = {"", *keys}
+    yield "the header", Header(dict.fromkeys(filter(None, names)) | doubled)
     for place, cells in rows:
         if isinstance(cells, BadFile):
             yield place, cells
@@ -88,6 +94,11 @@ def under_header(
             yield place, BadFile(_RAGGED, f"{place}: {len(cells)} cells for {width} columns")
         else:
             yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name} | doubled
+
+
+def named_width(header: Sequence[Any]) -> int:
+    """Counts the columns up to the last that has a name."""
+    return max(number for number, name in enumerate(names_in(header), 1) if name)
 
 
 def fits(cells: Sequence[Any], width: int) -> bool:

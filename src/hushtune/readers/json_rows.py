@@ -2,49 +2,105 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice, pairwise
 from typing import Any, TextIO
 
 from hushtune.readers import limits, streams
-from hushtune.readers.faults import BadFile
-from hushtune.readers.grids import Wanted
+from hushtune.readers.faults import BadFile, is_skipping
+from hushtune.readers.grids import HEAD, Wanted
 
 # Files that were joined with `cat` have byte order marks in the middle, and DOS ends one with Ctrl-Z.
 _FILLED = re.compile(r"[^\s\ufeff\x1a]")
 _INVALID = "it is not valid JSONL or JSON"
 _WRAPPERS = ("data", "rows", "records", "items", "examples", "train")
 _DECODER = json.JSONDecoder()
+# A list, an indented object, a list for each column, or rows under a key.
+_DOCUMENT_START = re.compile(
+    rf'[\s\ufeff]*(\[|\{{\s*\n\s*"|\{{\s*"[^"\n]*"\s*:\s*\[|\{{.*"({"|".join(_WRAPPERS)})"\s*:\s*\[)'
+)
 
 
-def json_rows(text: TextIO, wanted: Wanted) -> Iterator[tuple[str, Any]]:
-    if _is_by_line(text):
-        for number, line in enumerate(streams.lines_of(text), 1):
-            try:
-                for place, value in _values(line, number):
-                    # Counting brackets is much quicker than walking the value.
-                    if line.count("[") + line.count("{") > limits.NESTING:
-                        limits.check_value(value, place)
-                    yield from _rows_in(place, value)
-            except BadFile as fault:
-                yield fault.place, fault
-        return
+def json_rows(text: TextIO, wanted: Wanted, is_named_jsonl: bool) -> Iterator[tuple[str, Any]]:
+    """Yields each row or its fault. A damaged document raises."""
+    if _is_by_line(text) or (is_skipping() and _has_successive_objects(text)):
+        return _rows_by_line(text)
+    try:
+        return _rows_of_document(text, wanted)
+    except BadFile as fault:
+        # JSONL whose first or only line is faulty has come this far too.
+        if not (is_skipping() and (is_named_jsonl or _is_broken_jsonl(text, fault))):
+            raise
+    text.seek(0)
+    return _rows_by_line(text)
+
+
+def _rows_by_line(text: TextIO) -> Iterator[tuple[str, Any]]:
+    skips = is_skipping()
+    for number, line in enumerate(streams.lines_of(text), 1):
+        try:
+            values: Iterable[tuple[str, Any]] = _values(line, number)
+            if skips:
+                streams.check_text(line, f"line {number}")
+                # Nothing is taken from a line that turns out to be faulty further on.
+                values = list(values)
+            for place, value in values:
+                # Counting brackets is much quicker than walking the value.
+                if line.count("[") + line.count("{") > limits.NESTING:
+                    limits.check_value(value, place)
+                yield from _rows_in(place, value)
+        except BadFile as fault:
+            yield fault.place, fault
+
+
+def _rows_of_document(text: TextIO, wanted: Wanted) -> Iterator[tuple[str, Any]]:
+    """Parses the whole text at once, so that damage raises before any row is taken."""
     limits.check_document(streams.size_of(text.buffer))
     text.seek(0)
-    values = list(_values(text.read(), 1))
-    for place, value in values:
-        for where, row in _rows_in(place, _unwrapped(value, wanted) if len(values) == 1 else value):
-            limits.check_value(row, where)
-            yield where, row
+    document = text.read()
+    values, has_bad_bytes = list(_values(document, 1)), streams.BAD_BYTES in document
+    if len(values) == 1:
+        values = [(place, _unwrapped(value, wanted)) for place, value in values]
+
+    def checked(place: str, row: Any) -> tuple[str, Any]:
+        row = limits.row_or_fault(row, place)
+        if (
+            has_bad_bytes
+            and isinstance(row, dict)
+            and streams.BAD_BYTES in json.dumps(row, ensure_ascii=False)
+        ):
+            return place, BadFile(streams.UNDECODABLE, place)
+        return place, row
+
+    return (checked(where, row) for place, value in values for where, row in _rows_in(place, value))
+
+
+def _is_broken_jsonl(text: TextIO, fault: BadFile) -> bool:
+    """Tells whether text that is no sound document starts as a row does, and not as a document."""
+    text.seek(0)
+    return fault.cause in (_INVALID, limits.TOO_DEEP) and not _DOCUMENT_START.match(text.read(4096))
+
+
+def _has_successive_objects(text: TextIO) -> bool:
+    """Tells JSONL from a document without loading it: in a document, a comma parts any two objects."""
+    head = islice(filter(_FILLED.search, streams.lines_of(text)), HEAD)
+    found = any(one and other for one, other in pairwise(map(_is_object, head)))
+    text.seek(0)
+    return found
+
+
+def _is_object(line: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return len(line) <= limits.RECORD_CHARACTERS and isinstance(json.loads(line), dict)
+    return False
 
 
 def _is_by_line(text: TextIO) -> bool:
     """Whether the first line is a whole object, and more follows."""
     first, rest = text.readline(limits.RECORD_CHARACTERS), text.read(4096)
     text.seek(0)
-    with suppress(ValueError, RecursionError):
-        return bool(_FILLED.search(rest)) and isinstance(json.loads(first), dict)
-    return False
+    return bool(_FILLED.search(rest)) and _is_object(first)
 
 
 def _values(text: str, line: int) -> Iterator[tuple[str, Any]]:

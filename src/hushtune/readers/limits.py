@@ -53,6 +53,15 @@ def check_unpacked(unpacked: int, packed: int) -> None:
         )
 
 
+def row_or_fault(row: Any, place: str) -> Any:
+    """Returns a parsed row, or its `BadFile` if it is too large or too deep."""
+    try:
+        check_value(row, place)
+    except BadFile as fault:
+        return fault
+    return row
+
+
 def check_value(value: Any, place: str) -> None:
     """The size and depth of a record that is already parsed."""
     level, characters = [value], 0

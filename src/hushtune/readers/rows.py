@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from hushtune.base.files import Json
 from hushtune.readers import streams
+from hushtune.readers.cells import Header
 from hushtune.readers.delimited import delimited_rows, header_in
-from hushtune.readers.faults import BadFile, reject_row
+from hushtune.readers.faults import BadFile, BadRow, is_skipping, reject_row
 from hushtune.readers.faults import UnreadableFile as UnreadableFile
-from hushtune.readers.grids import Wanted
+from hushtune.readers.grids import HEAD, Wanted
 from hushtune.readers.json_rows import json_rows
 from hushtune.readers.sources import File, Source, encoding_of, files_of, place_of
 
 Rows = Iterator[tuple[str, Any]]
-"""What a container yields, by place: a row, or the `BadFile` that stands for a faulty one."""
+"""What a container yields, by place: its `Header` if it has one, and each row or the row's `BadFile`."""
 OnFile = Callable[[File, str], None]
+CheckHeader = Callable[[Header], None]
+"""Raises `BadRow` if no row under this header could be read."""
 
 _ARROW = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow"}
 _REFUSED = {
@@ -26,10 +30,34 @@ _REFUSED = {
     b"BZh91AY": "it is packed with bzip2. Unpack it, or use gzip",
     b"version https://git-lfs": "it is a Git LFS pointer. To get the data: git lfs pull",
 }
+_JSON = "JSON"
+_JSONL_SUFFIXES = (".jsonl", ".ndjson")
+_OBJECT_START = re.compile(r'\{\s*"')
 _NO_OBJECT = "a row is not a JSON object"
 _JSON_START = re.compile(r'[\s\ufeff]*(\{\s*["\'}]|\[\s*[\[{\]]|[\[{]?\s*$)')
 # JSON whose first line is broken should be told so, and not that it lacks a header.
 _SECOND_LINE_JSON = re.compile(r'.*\n(\{"[^\t\n]*\}|[\[{])\s*(\n|$)')
+
+
+class Headers:
+    """Collects a source's headers, for checks across its files. Give `on_file` and `check` to `read_rows`."""
+
+    def __init__(self, on_file: OnFile, check_header: CheckHeader) -> None:
+        self._on_file, self._check_header = on_file, check_header
+        self._has_json = False
+        self.seen: set[tuple[str, ...]] = set()
+
+    def on_file(self, file: File, kind: str) -> None:
+        self._has_json = self._has_json or kind.endswith(_JSON)
+        self._on_file(file, kind)
+
+    def check(self, header: Header) -> None:
+        self._check_header(header)
+        self.seen.add(tuple(header))
+
+    def complete(self) -> set[tuple[str, ...]]:
+        """Returns the headers if they tell all of the source's columns, and else none. JSON has no header."""
+        return set() if self._has_json else self.seen
 
 
 def read_rows(
@@ -37,11 +65,13 @@ def read_rows(
     wanted: Wanted | None = None,
     on_file: OnFile = lambda file, kind: None,
     lines_as: str | None = None,
+    check_header: CheckHeader = lambda header: None,
 ) -> Iterator[tuple[str, Json]]:
     """Each row, with its place for error messages. `on_file` hears how each file is read.
 
     `wanted` finds the header under a title, and the sheet. Without it the first row is the header.
     With `lines_as`, each line of a .txt file that starts with no header is a row, with that one column.
+    `check_header` is called only where faulty rows are left out. Elsewhere the first row shows the fault.
     """
     shard = ""
     try:
@@ -49,10 +79,12 @@ def read_rows(
             shard = "" if file == place_of(path) else _short_name(file, place_of(path))
             with streams.opened(file) as (stream, gzipped):
                 column = lines_as if is_txt(file) else None
-                kind, rows = _container(stream, encoding_of(path), wanted or any, column)
+                kind, rows = _container(stream, encoding_of(path), wanted or any, column, file.name)
                 on_file(file, f"gzipped {kind}" if gzipped else kind)
                 for place, row in rows:
-                    if isinstance(row, dict):
+                    if isinstance(row, Header):
+                        _check(row, check_header)
+                    elif isinstance(row, dict):
                         yield f"{shard}, {place}" if shard else place, row
                     else:
                         fault = row if isinstance(row, BadFile) else BadFile(_NO_OBJECT, place)
@@ -63,6 +95,14 @@ def read_rows(
         raise UnreadableFile(path, streams.UNDECODABLE, shard) from None
     except OSError as error:
         raise UnreadableFile(path, str(error.strerror).lower(), shard) from None
+
+
+def _check(header: Header, check_header: CheckHeader) -> None:
+    if is_skipping():
+        try:
+            check_header(header)
+        except BadRow as error:
+            raise BadFile(str(error), "the header") from None
 
 
 def _named(fault: BadFile, source: Source, shard: str) -> UnreadableFile:
@@ -80,7 +120,7 @@ def _short_name(file: File, source: Source) -> str:
 
 
 def _container(
-    stream: BinaryIO, encoding: str | None, wanted: Wanted, lines_as: str | None
+    stream: BinaryIO, encoding: str | None, wanted: Wanted, lines_as: str | None, name: str
 ) -> tuple[str, Rows]:
     start = streams.start_of(stream)
     if cause := next((cause for magic, cause in _REFUSED.items() if start.startswith(magic)), None):
@@ -93,17 +133,57 @@ def _container(
         from hushtune.readers.workbooks import workbook_rows
 
         return workbook_rows(stream, wanted)
-    return _text_container(streams.text_in(stream, encoding), wanted, lines_as)
+    return _text_container(
+        streams.text_in(stream, encoding, marks_bad_bytes=is_skipping()), wanted, lines_as, name
+    )
 
 
-def _text_container(text: TextIO, wanted: Wanted, lines_as: str | None) -> tuple[str, Rows]:
+def _text_container(text: TextIO, wanted: Wanted, lines_as: str | None, name: str) -> tuple[str, Rows]:
     start = text.read(4096)
     text.seek(0)
-    if "\0" in (first := start.partition("\n")[0]):
+    first, name = start.partition("\n")[0], name.lower().removesuffix(".gz")
+    if is_skipping():
+        is_json = _is_json_despite_faults(text, start, wanted, name)
+    else:
+        is_json = "\0" not in first and bool(_JSON_START.match(start) or _SECOND_LINE_JSON.match(start))
+    if is_json:
+        return _JSON, json_rows(text, wanted, name.endswith(_JSONL_SUFFIXES))
+    if "\0" in first:
         raise BadFile(streams.UNDECODABLE)
-    if _JSON_START.match(start) or _SECOND_LINE_JSON.match(start):
-        return "JSON", json_rows(text, wanted)
     if lines_as and not wanted(header_in(first)):
-        lines = enumerate(streams.lines_of(text), 1)
-        return "lines of text", ((f"line {number}", {lines_as: line}) for number, line in lines)
+        return "lines of text", _plain_lines(text, lines_as)
     return delimited_rows(text, wanted)
+
+
+def _is_json_despite_faults(text: TextIO, start: str, wanted: Wanted, name: str) -> bool:
+    """Tells JSON from CSV in a way that no one row sways.
+
+    JSONL's first line may hold anything, and so may the line under a CSV header. No row has a say in the
+    file's name, so the name settles what the content leaves open.
+    """
+    if _JSON_START.match(start):
+        return True
+    head = list(islice(streams.lines_of(text), HEAD))
+    text.seek(0)
+    has_objects = any(map(_OBJECT_START.match, head))
+    if name.endswith(_JSONL_SUFFIXES):
+        # Text in UTF-16, read as UTF-8, has a NUL in each line.
+        return has_objects or not any("\0" in line or wanted(header_in(line)) for line in head)
+    if name.endswith(".json"):
+        return has_objects
+    return (
+        has_objects
+        and not name.endswith((".csv", ".tsv", ".txt"))
+        and not any(
+            wanted(header_in(line)) for line in takewhile(lambda line: not _OBJECT_START.match(line), head)
+        )
+    )
+
+
+def _plain_lines(text: TextIO, column: str) -> Rows:
+    for number, line in enumerate(streams.lines_of(text), 1):
+        try:
+            streams.check_text(line, place := f"line {number}")
+            yield place, {column: line}
+        except BadFile as fault:
+            yield fault.place, fault

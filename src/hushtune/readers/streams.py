@@ -1,5 +1,6 @@
 """From a file to bytes, and from bytes to text."""
 
+import codecs
 import gzip
 import io
 import zlib
@@ -9,7 +10,7 @@ from functools import partial
 from typing import BinaryIO, TextIO, cast
 
 from hushtune.readers import limits
-from hushtune.readers.faults import BadFile
+from hushtune.readers.faults import BadFile, is_skipping
 from hushtune.readers.sources import File
 
 _CHUNK = 2**20
@@ -17,6 +18,19 @@ UNDECODABLE = (
     "it is not text in UTF-8, or in the encoding that was named. Save it as UTF-8. For private data, you "
     "can name its encoding in data.encoding or --encoding, such as cp1252 or utf-16"
 )
+# Stands for bytes that do not decode. Text that does decode has no lone surrogates.
+BAD_BYTES = "\udcff\udc00\udcfe"
+_MARK_BAD_BYTES = "hushtune.mark_bad_bytes"
+
+
+def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
+    """Python's own `surrogateescape` gives up on UTF-16."""
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    return BAD_BYTES, error.end
+
+
+codecs.register_error(_MARK_BAD_BYTES, _mark_bad_bytes)
 
 
 @contextmanager
@@ -51,14 +65,25 @@ def size_of(stream: BinaryIO) -> int:
     return size
 
 
-def text_in(stream: BinaryIO, encoding: str | None) -> TextIO:
+def text_in(stream: BinaryIO, encoding: str | None, marks_bad_bytes: bool = False) -> TextIO:
     """With every kind of line end as a newline."""
-    return io.TextIOWrapper(stream, encoding or "utf-8-sig")
+    return io.TextIOWrapper(stream, encoding or "utf-8-sig", _MARK_BAD_BYTES if marks_bad_bytes else None)
 
 
 def lines_of(text: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(text.readline, limits.RECORD_CHARACTERS + 1), ""), 1):
-        limits.check_record(len(line), f"line {number}")
+    """Yields the lines. Where faulty rows are left out, any comes whole, for the caller to `check_text`."""
+    is_limited = not is_skipping()
+    longest = limits.RECORD_CHARACTERS + 1 if is_limited else -1
+    for number, line in enumerate(iter(partial(text.readline, longest), ""), 1):
+        if is_limited:
+            limits.check_record(len(line), f"line {number}")
         # DOS ends a file with Ctrl-Z.
         if line != "\x1a":
             yield line
+
+
+def check_text(text: str, place: str) -> None:
+    """Refuses one row's text if it is too long, or if some of its bytes did not decode."""
+    limits.check_record(len(text), place)
+    if BAD_BYTES in text:
+        raise BadFile(UNDECODABLE, place)

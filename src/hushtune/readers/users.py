@@ -1,12 +1,14 @@
-"""Whose a row is."""
+"""Whose a row is. A record's key is read just as a user's id is."""
 
 import re
 import unicodedata
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Cell, value_in
+from hushtune.readers.cells import Cell, Header, require_column, value_in
 from hushtune.readers.dialogue import text_of
 from hushtune.readers.faults import BadRow
+
+_SETTINGS = "data.user_column or data.record_column"
 
 
 def user_of(row: Json, column: str) -> str:
@@ -14,10 +16,19 @@ def user_of(row: Json, column: str) -> str:
     user = value_in(row, column)
     if isinstance(user, Cell):
         if re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", user.strip()):
-            raise BadRow(f"a spreadsheet has rounded a user id in {column!r}. Export that column as text")
+            raise BadRow(
+                f"a spreadsheet has rounded a user id or record key in {column!r}. Export that column as text"
+            )
         user = re.sub(r"^(-?\d+)[.,]0$", r"\1", user.strip())
     if isinstance(user, float) and user.is_integer():
         user = int(user)
     if isinstance(user, bool) or not isinstance(user, str | int) or not str(user).strip():
-        raise BadRow(f"a row has no user id, as text or a whole number, in {column!r} (data.user_column)")
+        raise BadRow(
+            f"a row has no user id or record key, as text or a whole number, in {column!r} ({_SETTINGS})"
+        )
     return unicodedata.normalize("NFC", text_of(str(user), column).strip())
+
+
+def require_user_column(header: Header, column: str | None) -> None:
+    if column:
+        require_column(header, [column], _SETTINGS)

@@ -34,7 +34,7 @@ _DAMAGE = (
 )
 
 
-def workbook_rows(stream: BinaryIO, wanted: Wanted) -> tuple[str, Iterator[tuple[str, Json]]]:
+def workbook_rows(stream: BinaryIO, wanted: Wanted) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
     """A name for the format, and the rows."""
     with _damage_named():
         book = _Workbook(stream)
@@ -54,13 +54,15 @@ def workbook_rows(stream: BinaryIO, wanted: Wanted) -> tuple[str, Iterator[tuple
     return f"xlsx, sheet {title!r}", under_header(list(names.values()), body)
 
 
-def _body(book: "_Workbook", title: str, start: int, columns: list[int]) -> Iterator[tuple[str, list[Any]]]:
+def _body(
+    book: "_Workbook", title: str, start: int, columns: list[int]
+) -> Iterator[tuple[str, list[Any] | BadFile]]:
     with _damage_named():
         for number, cells in enumerate(islice(book.rows(title, columns), start, _MOST_ROWS + 1), start + 1):
             if number > _MOST_ROWS:
                 raise ValueError
-            limits.check_value(cells, place := f"sheet {title!r}, row {number}")
-            yield place, cells
+            place = f"sheet {title!r}, row {number}"
+            yield place, limits.row_or_fault(cells, place)
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from typing import Any
 
 from hushtune.base.files import Json
 from hushtune.pipelines.federate.settings import Member, Role
-from hushtune.readers.cells import column_among, is_blank, structured, value_in
+from hushtune.readers.cells import Header, column_among, is_blank, require_column, structured, value_in
 from hushtune.readers.dialogue import label_in, text_of
-from hushtune.readers.faults import BadRow, UnreadableFile, fault_of_empty, is_skipping
+from hushtune.readers.faults import BadRow
 from hushtune.readers.flat_records import flat_records, header_with
 from hushtune.readers.grids import Wanted
 from hushtune.readers.rows import OnFile
@@ -31,10 +31,15 @@ def read_records(
 ) -> list[Json]:
     """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
     wanted = header_of(site)
-    if not (records := flat_records(source, wanted, lambda row: _record(row, site), user_column, on_file)):
-        cause = "it holds no rows"
-        raise fault_of_empty(source, cause) if is_skipping() else UnreadableFile(source, cause)
-    return records
+    return flat_records(
+        source,
+        wanted,
+        lambda row: _record(row, site),
+        user_column,
+        on_file,
+        require_columns=lambda header: _require_columns(header, site),
+        cause_if_empty="it holds no rows",
+    )
 
 
 def header_of(site: Member) -> Wanted:
@@ -48,6 +53,11 @@ def text_in(row: Json, site: Member) -> str:
 def targets_of(record: Json) -> list[str]:
     """Training uses the first. A question without an answer has none."""
     return list(json.loads(record["targets"]))
+
+
+def _require_columns(header: Header, site: Member) -> None:
+    for role in _COLUMNS[site["task"]]:
+        require_column(header, _names(site, role), f"the site's columns, as {{{role}: NAME}}")
 
 
 def _record(row: Json, site: Member) -> Json:

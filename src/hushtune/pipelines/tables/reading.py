@@ -12,18 +12,19 @@ from hushtune.base.formats import TYPE_NOTE
 from hushtune.pipelines.tables import totals
 from hushtune.pipelines.tables.schema import MOST_COLUMNS
 from hushtune.pipelines.tables.values import text_of, unambiguous
-from hushtune.readers.cells import Number, column_among
-from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty
+from hushtune.readers.cells import Header, Number, column_among, value_in
+from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty, is_skipping, reject_row
 from hushtune.readers.grids import Wanted
-from hushtune.readers.rows import OnFile, read_rows
+from hushtune.readers.rows import Headers, OnFile, read_rows
 from hushtune.readers.sources import File, Source
-from hushtune.readers.users import user_of
+from hushtune.readers.users import require_user_column, user_of
 
 USER = ""
 """Where a row keeps its user. No column has this name."""
 _TOO_WIDE = (
     f"it has no columns, or is over the limit of {MOST_COLUMNS}. List those that you need in data.schema"
 )
+_OTHER_KEYS = "its rows differ in their columns, or in their order. List the columns in data.schema"
 _TOTALS = (
     "it has a row of totals, which depends on every record and would be taken for one. Delete that row. If "
     "it is a record, move it up among the others"
@@ -55,31 +56,82 @@ def read_table(
         files.append(_File(has_types=kind.endswith(("Parquet", "Arrow"))))
         on_file(file, kind)
 
-    headers = set()
-    for place, row in read_rows(source, header_of(names), begin):
+    def check_width(columns: dict[str, str | None]) -> None:
+        if names is None and not 0 < len(columns) <= MOST_COLUMNS:
+            raise BadRow(_TOO_WIDE)
+
+    def check_header(header: Header) -> None:
+        columns = layout(tuple(header))
+        check_width(columns)
+        for column in filter(None, columns.values()):
+            value_in(header, column)
+        require_user_column(header, user_column)
+
+    skips, headers = is_skipping(), Headers(begin, check_header)
+    row_keys: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for place, row in read_rows(source, header_of(names), headers.on_file, check_header=headers.check):
         with RowGuard(source, place):
-            header = tuple(row)
-            texts = {
-                name: text_of(row[column] if column else None) for name, column in layout(header).items()
-            }
+            # Rows with the same keys share one tuple.
+            keys = row_keys.setdefault(keys := tuple(row), keys)
+            texts = {name: text_of(row[column] if column else None) for name, column in layout(keys).items()}
             if notes_types and (
                 typed := [n for n, text in texts.items() if files[-1].type_tells(row[n], text)]
             ):
                 texts[TYPE_NOTE] = json.dumps(typed)
             if user_column:
                 texts[USER] = text_of(user_of(row, user_column))
-            files[-1].add(place, texts, row)
-            headers.add(header)
-    if not (rows := [row for file in files for row in file.rows]):
-        raise fault_of_empty(source, "it holds no rows")
-    if absent := [name for name in names or () if not any(layout(header)[name] for header in headers)]:
+            if skips:
+                check_width(layout(keys))
+                if totals.is_totals_by_itself(row.values(), texts[USER] if user_column else None):
+                    raise BadRow(_TOTALS)
+            files[-1].add(place, texts, row, keys)
+    if skips and names is None:
+        _leave_out_other_keys(source, files, headers.seen)
+    # Where faulty rows are left out, only headers can make the whole file fail.
+    all_keys = headers.complete() if skips else set(row_keys)
+    rows = [row for file in files for row in file.rows]
+    absent = [name for name in names or () if not any(layout(keys)[name] for keys in all_keys)]
+    if all_keys and absent:
         raise UnreadableFile(source, f"it has no column {absent[0]!r}, which the schema lists")
-    if names is None and (fault := _header_fault(rows, headers)):
-        raise UnreadableFile(source, fault)
-    for file in files:
-        if file.rows and (number := totals.totals_among(file.rows, file.labels, names_in(rows))) is not None:
-            raise UnreadableFile(source, _TOTALS, file.places[number])
+    if not rows:
+        raise fault_of_empty(source, "it holds no rows")
+    if not skips:
+        _check_together(source, files, names_in(rows), all_keys if names is None else None)
     return rows
+
+
+def _check_together(
+    source: Source, files: list["_File"], names: list[str], row_keys: set[tuple[str, ...]] | None
+) -> None:
+    """Refuses a table whose rows do not fit together. `row_keys` is None if a schema names the columns."""
+    if row_keys is not None:
+        # The names and their order are published as they are, so no record may decide them.
+        if len(row_keys) > 1:
+            raise UnreadableFile(source, _OTHER_KEYS)
+        if not 0 < len(names) <= MOST_COLUMNS:
+            raise UnreadableFile(source, _TOO_WIDE)
+    for file in files:
+        if file.rows and (number := totals.totals_among(file.rows, file.labels, names)) is not None:
+            raise UnreadableFile(source, _TOTALS, file.places[number])
+
+
+def _leave_out_other_keys(source: Source, files: list["_File"], headers: set[tuple[str, ...]]) -> None:
+    """Keeps the rows that have the table's columns: the header's, or in JSON those that most units have.
+
+    Units are counted, not rows, so that one user with many rows cannot outvote the others.
+    """
+    if len(headers) > 1:
+        raise UnreadableFile(source, _OTHER_KEYS)
+    units: dict[tuple[str, ...], set[str]] = {}
+    for file in files:
+        for place, row, keys in zip(file.places, file.rows, file.keys, strict=True):
+            units.setdefault(keys, set()).add(row.get(USER, place))
+    columns = min(headers) if headers else max(sorted(units), key=lambda keys: len(units[keys]), default=())
+    for file in files:
+        for place, keys in zip(file.places, file.keys, strict=True):
+            if keys != columns:
+                reject_row(UnreadableFile(source, _OTHER_KEYS, place))
+        file.rows = [row for row, keys in zip(file.rows, file.keys, strict=True) if keys == columns]
 
 
 @dataclass
@@ -88,6 +140,7 @@ class _File:
     """In JSON and in a sheet, digits are often text by accident."""
     rows: list[Json] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
+    keys: list[tuple[str, ...]] = field(default_factory=list)
     labels: dict[int, str] = field(default_factory=dict)
 
     def type_tells(self, value: object, text: str) -> bool:
@@ -96,12 +149,13 @@ class _File:
             return unambiguous(text) != text
         return self.has_types and isinstance(value, str) and text.isdecimal()
 
-    def add(self, place: str, texts: Json, row: Json) -> None:
+    def add(self, place: str, texts: Json, row: Json, keys: tuple[str, ...]) -> None:
         for cell in islice(row.values(), MOST_COLUMNS):
             if isinstance(cell, str) and _has_label(cell[:100]):
                 self.labels.setdefault(len(self.rows), cell)
         self.rows.append(texts)
         self.places.append(place)
+        self.keys.append(keys)
 
 
 _has_label = lru_cache(2**16)(totals.has_label)
@@ -126,13 +180,3 @@ def _is_among(header: tuple[str, ...], name: str) -> bool:
         return column_among(header, name) is not None
     except BadRow:
         return True
-
-
-def _header_fault(rows: list[Json], headers: set[tuple[str, ...]]) -> str | None:
-    """The names and their order are published as they are, so no record may decide them."""
-    names = names_in(rows)
-    if len(headers) > 1:
-        return "its rows differ in their columns, or in their order. List the columns in data.schema"
-    if not 0 < len(names) <= MOST_COLUMNS:
-        return _TOO_WIDE
-    return None

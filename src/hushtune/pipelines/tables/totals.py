@@ -23,6 +23,24 @@ def has_label(cell: str) -> bool:
     return len(cell) < _LONGEST_LABEL and _LABEL.search(cell) is not None
 
 
+def is_totals_by_itself(cells: Iterable[object], unit_id: str | None) -> bool:
+    """Tells a row of totals with no look at any other row: it starts with a label, and goes on with amounts.
+
+    Where rows have ids, a row with an id of its own is a record whatever else it says.
+    """
+    texts = (str(cell).strip() for cell in cells if cell is not None)
+    filled = filter(None, texts)
+    label = next(filled, "")
+    if unit_id is None:
+        is_label = _LABEL.fullmatch(label.strip(" :*")) is not None
+    else:
+        is_label = label == unit_id and has_label(label)
+    if not is_label:
+        return False
+    others = list(filled)
+    return bool(others) and all(map(amount_in, others))
+
+
 def totals_among(rows: Sequence[Json], labels: Mapping[int, str], names: Sequence[str]) -> int | None:
     """The number of one such row. `labels` has, by row, a cell with a word such as Total, read or not.
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from hushtune.base.files import Json
 from hushtune.pipelines.text.settings import UNLABELLED, Data
-from hushtune.readers.cells import column_among, is_blank, structured, value_in
+from hushtune.readers.cells import Header, column_among, is_blank, require_column, structured, value_in
 from hushtune.readers.dialogue import label_in, text_of
-from hushtune.readers.faults import BadRow, UnreadableFile, fault_of_empty, is_skipping
+from hushtune.readers.faults import BadRow
 from hushtune.readers.flat_records import flat_records, header_with
 from hushtune.readers.rows import OnFile
 from hushtune.readers.sources import Source
@@ -21,15 +21,27 @@ def read_texts(
 ) -> list[Json]:
     """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
     wanted = header_with(data.fields[0])
-    if not (records := flat_records(source, wanted, lambda row: _record(row, data), user_column, on_file)):
-        cause = "it holds no texts"
-        raise fault_of_empty(source, cause) if is_skipping() else UnreadableFile(source, cause)
-    return records
+    return flat_records(
+        source,
+        wanted,
+        lambda row: _record(row, data),
+        user_column,
+        on_file,
+        require_columns=lambda header: _require_columns(header, data),
+        cause_if_empty="it holds no texts",
+    )
 
 
 def joined(record: Json, fields: Sequence[str]) -> str:
     """What is embedded and classified."""
     return "\n".join(record[field] for field in fields)
+
+
+def _require_columns(header: Header, data: Data) -> None:
+    for field in data.fields:
+        require_column(header, [field], "data.fields")
+    if data.labels:
+        require_column(header, [data.label_column], "data.label_column")
 
 
 def _record(row: Json, data: Data) -> Json:

@@ -5,7 +5,7 @@ from typing import Any
 
 from hushtune.base.files import Json
 from hushtune.readers.cells import Cell, is_blank, structured, value_in
-from hushtune.readers.faults import BadRow
+from hushtune.readers.faults import BadRow, RowGuard
 from hushtune.readers.layouts.annotations import Annotation, objects_in
 from hushtune.readers.layouts.roles import is_argillas_own
 
@@ -17,19 +17,24 @@ def has_responses(row: Json) -> bool:
     return any(map(_are_responses, row.values()))
 
 
-def annotations_in(row: Json) -> list[Annotation]:
+def annotations_in(row: Json, guard: RowGuard) -> list[Annotation]:
     """Only what was submitted. How one rater's answers are read must not depend on another's."""
     by_rater: dict[str, Json] = {}
     for question, response in _responses_in(row):
-        if not response.get("status") and row.get("status") == "pending":
-            raise BadRow(
-                "a pending Argilla record has answers, and this export does not say whether they were "
-                "submitted. Export with flatten=True, or only the completed records"
-            )
-        if (response.get("status") or "submitted") == "submitted" and response.get("value") is not None:
-            by_rater.setdefault(str(response.get("user_id") or ""), {})[question] = response["value"]
+        with guard:
+            if _is_submitted(response, row) and response.get("value") is not None:
+                by_rater.setdefault(str(response.get("user_id") or ""), {})[question] = response["value"]
     fields = {name: value for name, value in row.items() if _is_field(name, row)} | _nested(row, "fields")
     return [Annotation(fields, answers, _others(row, rater, answers)) for rater, answers in by_rater.items()]
+
+
+def _is_submitted(response: Json, row: Json) -> bool:
+    if not response.get("status") and row.get("status") == "pending":
+        raise BadRow(
+            "a pending Argilla record has answers, and this export does not say whether they were "
+            "submitted. Export with flatten=True, or only the completed records"
+        )
+    return (response.get("status") or "submitted") == "submitted"
 
 
 def _is_field(name: str, row: Json) -> bool:

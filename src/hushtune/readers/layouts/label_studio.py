@@ -5,7 +5,7 @@ from typing import Any
 
 from hushtune.base.files import Json
 from hushtune.readers.cells import column_among, structured, value_in
-from hushtune.readers.faults import BadRow
+from hushtune.readers.faults import BadRow, RowGuard
 from hushtune.readers.layouts.annotations import Annotation, objects_in
 from hushtune.readers.layouts.mapping import VERDICT_ROLES, Columns
 from hushtune.readers.layouts.roles import other_replies
@@ -14,15 +14,17 @@ from hushtune.readers.layouts.verdicts import unwrapped
 _KINDS = ("pairwise", "ranker", "choices", "rating", "number")
 
 
-def annotations_in(task: Json, columns: Columns | None) -> list[Annotation]:
+def annotations_in(task: Json, columns: Columns | None, guard: RowGuard) -> list[Annotation]:
+    """Reads each rater's annotation under `guard`, so that a fault in it leaves the others as they are."""
     data, annotations = (structured(value_in(task, name)) for name in ("data", "annotations"))
     objects_in([data], "a Label Studio task's data")
     named = [name for role, name in (columns or {}).items() if role in VERDICT_ROLES]
-    return [
-        _annotation(task, data, annotation, named)
-        for annotation in objects_in(annotations, "a Label Studio task's annotations")
-        if not annotation.get("was_cancelled")
-    ]
+    found = []
+    for annotation in objects_in(annotations, "a Label Studio task's annotations"):
+        if not annotation.get("was_cancelled"):
+            with guard:
+                found.append(_annotation(task, data, annotation, named))
+    return found
 
 
 def _annotation(task: Json, data: Json, annotation: Json, named: list[str]) -> Annotation:

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 
 from hushtune.base.files import Json, digest_of
-from hushtune.readers.faults import fault_of_empty
+from hushtune.readers.faults import BadRow, NoRecords, fault_of_empty, is_skipping
 from hushtune.readers.layouts import roles, trees
 from hushtune.readers.layouts.mapping import Columns
 from hushtune.readers.layouts.records import Reading, Record, faults_of, read_records
@@ -26,26 +28,45 @@ def read_pairs(path: Source, user_column: str | None = None, columns: Columns | 
 
 
 def pairs_by_record(source: Source, reading: Reading, user_column: str | None = None) -> Iterator[list[Json]]:
-    found, kind = False, ""
+    found, was_read, kind = False, False, ""
     for record in read_records(source, replace(reading, user_column=user_column or reading.user_column)):
         kind, pairs = record.layout.kind, []
-        with faults_of(source, record.place, record.row):
-            pairs = [
-                pair if user_column is None else {**pair, "user": user_in(record, vote, user_column)}
-                for vote, pair in pairs_of(record.votes)
-            ]
+        for votes in _shares_of(record, user_column):
+            with faults_of(source, record.place, record.row):
+                pairs += [
+                    pair if user_column is None else {**pair, "user": user_in(record, vote, user_column)}
+                    for vote, pair in pairs_of(votes)
+                ]
+                was_read = was_read or (is_skipping() and _has_sound_vote(record, votes, user_column))
         if pairs:
             found = True
             yield pairs
     if not found:
-        raise fault_of_empty(source, why_no_pairs(kind))
+        cause = why_no_pairs(kind)
+        raise NoRecords(source, cause) if was_read else fault_of_empty(source, cause)
+
+
+def _shares_of(record: Record, user_column: str | None) -> list[list[Vote]]:
+    """Splits a record's votes into those that are left out together: each rater's, if users are protected."""
+    if user_column is None or not is_skipping():
+        return [record.votes]
+    # The votes of one annotation share the row that was made for it.
+    return [list(votes) for _, votes in groupby(record.votes, key=lambda vote: id(vote.row))]
+
+
+def _has_sound_vote(record: Record, votes: list[Vote], user_column: str | None) -> bool:
+    """A tie needs no id. Without one, though, it does not show that an export is sound."""
+    with suppress(BadRow):
+        return bool(votes) and (user_column is None or bool(user_in(record, votes[0], user_column)))
+    return False
 
 
 def why_no_pairs(kind: str) -> str:
     if kind == roles.RATED:
         return (
-            "it holds no pairs. A pair needs two replies to one prompt with different ratings, and with "
-            "privacy.unit user both ratings must be one user's"
+            "it holds no pairs. A pair needs two replies to one prompt with different ratings. With "
+            "privacy.unit user both ratings must be one user's, and with data.record_column they must have "
+            "the same key"
         )
     if kind in (roles.FEEDBACK, roles.CHAT):
         return "it holds no pairs. A pair needs a saved chat in which a rated reply has a sibling"

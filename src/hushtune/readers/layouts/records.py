@@ -1,11 +1,12 @@
 """A file's records, each with its votes. What one record becomes never depends on another."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import column_among, is_blank, value_in
+from hushtune.readers.cells import Header, column_among, is_blank, require_column, value_in
 from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, is_skipping
 from hushtune.readers.grids import NO_HEADER, Wanted
 from hushtune.readers.layouts import (
@@ -23,9 +24,9 @@ from hushtune.readers.layouts.annotations import Annotation
 from hushtune.readers.layouts.mapping import OPTIONAL_ROLES, VALUE_ROLES, Columns
 from hushtune.readers.layouts.roles import Layout, layout_of
 from hushtune.readers.layouts.votes import Vote
-from hushtune.readers.rows import OnFile, read_rows
+from hushtune.readers.rows import CheckHeader, Headers, OnFile, read_rows
 from hushtune.readers.sources import Source
-from hushtune.readers.users import user_of
+from hushtune.readers.users import require_user_column, user_of
 
 _UNKNOWN = (
     "its columns are not recognised. In params.yaml, name them as "
@@ -53,7 +54,7 @@ class Reading:
     """If not, `columns` is for another file, and holds only for rows that have those columns."""
     on_file: OnFile = field(default=lambda file, kind: None)
     user_column: str | None = None
-    """If given, rated replies are paired within each user: a pair of two would be in both their shares."""
+    """If given, rated replies are paired within each user or key: a pair of two would belong to both."""
 
 
 def read_records(source: Source, reading: Reading) -> Iterator[Record]:
@@ -87,49 +88,84 @@ def _votes_across(parts: list[Record]) -> list[Vote]:
 
 def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
     known: set[frozenset[str]] = set()
+    # By their columns, the first of the rows that have no verdict, and their number.
     doubtful: dict[frozenset[str], tuple[str, Json]] = {}
-    for place, row in filled_rows(source, header_of(reading), reading.on_file):
-        record = None
-        with faults_of(source, place, row):
-            if record := _record_in(place, row, _columns_for(tuple(row), reading)):
+    doubts: Counter[frozenset[str]] = Counter()
+    headers = Headers(reading.on_file, lambda header: _check_header(header, reading))
+    for place, row in filled_rows(source, header_of(reading), headers.on_file, check_header=headers.check):
+        records: list[Record] = []
+        guard = faults_of(source, place, row)
+        with guard:
+            if records := _records_in(place, row, _columns_for(tuple(row), reading), guard):
                 known.add(frozenset(row))
             elif NO_HEADER not in row.values() and (
                 roles.other_replies(tuple(row)) or roles.has_one_reply(tuple(row))
             ):
                 # JSON leaves out a verdict that was never given. Unless other rows have one, it is an error.
                 doubtful.setdefault(frozenset(row), (place, row))
-                record = Record(place, row, Layout("replies with no verdict", {}), [])
+                doubts[frozenset(row)] += 1
+                records = [Record(place, row, Layout("replies with no verdict", {}), [])]
             else:
                 raise BadRow(_UNKNOWN)
-        if record:
-            yield record
+        yield from records
     for names, (place, row) in doubtful.items():
         if not any(names <= others for others in known):
-            with faults_of(source, place, row):
-                raise BadRow(_UNKNOWN)
-    if reading.strict and known and not is_skipping():
-        _check_all_were_found(source, reading.columns or {}, sorted(frozenset().union(*known)))
+            # They gave no votes either way, so where faulty rows are left out this only counts them.
+            for _ in range(doubts[names]):
+                with faults_of(source, place, row):
+                    raise BadRow(_UNKNOWN)
+    # In JSON one row could bring the only instance of a column, and so decide whether the reading fails.
+    columns_seen = headers.complete() if is_skipping() else known
+    if reading.strict and columns_seen:
+        _check_all_were_found(source, reading.columns or {}, sorted(frozenset().union(*columns_seen)))
 
 
-def _record_in(place: str, row: Json, columns: Columns | None) -> Record | None:
+def _check_header(header: Header, reading: Reading) -> None:
+    names = tuple(header)
+    layout = layout_of(names, _columns_for(names, reading))
+    # These hold their raters inside their cells. Argilla 1 marks its questions only by their content.
+    if "external_id" in names or (layout and layout.kind in (*_EXPORTS, roles.TREE)):
+        return
+    if layout is None:
+        raise BadRow(_UNKNOWN)
+    needed = [name for role, name in layout.roles.items() if role not in (*VALUE_ROLES, *OPTIONAL_ROLES)]
+    for name in (*needed, *(reply.column for reply in layout.replies)):
+        require_column(header, [name], "data.columns")
+    require_user_column(header, reading.user_column)
+
+
+def _records_in(place: str, row: Json, columns: Columns | None, guard: RowGuard) -> list[Record]:
+    """Reads a row, which is nearly always one record. There is none if its columns are not recognised."""
     layout = layout_of(tuple(row), columns)
     kind = layout.kind if layout else ""
     if kind == roles.TASK:
-        return _annotated(place, row, kind, label_studio.annotations_in(row, columns), columns)
+        return _annotated(place, row, kind, label_studio.annotations_in(row, columns, guard), columns, guard)
     if kind == roles.ARGILLA or (kind != roles.SIDES and argilla.has_responses(row)):
-        return _annotated(place, row, roles.ARGILLA, argilla.annotations_in(row), columns)
-    return Record(place, row, layout, votes_in(row, layout)) if layout else None
+        return _annotated(place, row, roles.ARGILLA, argilla.annotations_in(row, guard), columns, guard)
+    return [Record(place, row, layout, votes_in(row, layout))] if layout else []
 
 
 def _annotated(
-    place: str, row: Json, tool: str, annotations: list[Annotation], columns: Columns | None
-) -> Record:
-    """Each rater's answers are read as a row of a plain table would be."""
-    judged = [(each.as_row(), layout) for each in annotations if (layout := each.layout(columns))]
-    if len({layout.kind == roles.RATED for _, layout in judged}) > 1:
+    place: str, row: Json, tool: str, annotations: list[Annotation], columns: Columns | None, guard: RowGuard
+) -> list[Record]:
+    """Each rater's answers are read as a row of a plain table would be, and under a guard of their own."""
+    # By whether they rate one reply.
+    judged: dict[bool, list[tuple[Json, Layout]]] = {}
+    for annotation in annotations:
+        with guard:
+            if layout := annotation.layout(columns):
+                judged.setdefault(layout.kind == roles.RATED, []).append((annotation.as_row(), layout))
+    # Each rater's answers are sound, and to leave the row out would let one rater remove another.
+    if len(judged) > 1 and not is_skipping():
         raise BadRow("some of a record's raters rated one reply, and others compared several")
-    votes = [vote for flat, layout in judged for vote in votes_in(flat, layout)]
-    return Record(place, row, replace(judged[0][1], tool=tool) if judged else Layout(tool, {}), votes)
+    records = []
+    for alike in judged.values():
+        votes = []
+        for flat, layout in alike:
+            with guard:
+                votes += votes_in(flat, layout)
+        records.append(Record(place, row, replace(alike[0][1], tool=tool), votes))
+    return records or [Record(place, row, Layout(tool, {}), [])]
 
 
 def _spanning_name(record: Record, user_column: str | None) -> tuple[str, ...] | None:
@@ -184,11 +220,15 @@ def votes_in(row: Json, layout: Layout) -> list[Vote]:
 
 
 def filled_rows(
-    source: Source, wanted: Wanted, on_file: OnFile, lines_as: str | None = None
+    source: Source,
+    wanted: Wanted,
+    on_file: OnFile,
+    lines_as: str | None = None,
+    check_header: CheckHeader = lambda header: None,
 ) -> Iterator[tuple[str, Json]]:
     return (
         (place, row)
-        for place, row in read_rows(source, wanted, on_file, lines_as)
+        for place, row in read_rows(source, wanted, on_file, lines_as, check_header)
         if not all(map(is_blank, row.values()))
     )
 

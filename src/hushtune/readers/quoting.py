@@ -1,0 +1,53 @@
+"""Where a row of CSV text ends. Unlike `csv.reader`, this needs no limit on a cell's size."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from functools import cache
+
+# Around these, files are often written with a space, as in `a, "b"`.
+PADDED_SEPARATORS = ",;|"
+
+
+class RowLines:
+    """Groups lines into rows by their quotes. Lines that were grouped wrongly can be put back."""
+
+    def __init__(self, lines: Iterator[str], separator: str, lines_before: int) -> None:
+        self._lines, self._pattern = lines, _line_pattern(separator)
+        self._returned: deque[str] = deque()
+        self.next_number = lines_before + 1
+
+    def take_row(self) -> tuple[list[str], bool]:
+        """Returns the next row's lines, and whether its quotes are in order. At the end there are none."""
+        taken: list[str] = []
+        while line := self._take_line():
+            is_in_quotes = bool(taken)
+            taken.append(line)
+            if '"' not in line:
+                if is_in_quotes:
+                    continue
+                return taken, True
+            match = self._pattern.fullmatch(f'"{line}' if is_in_quotes else line)
+            if match is None or match["open"] is None:
+                return taken, match is not None
+        return taken, False
+
+    def put_back(self, lines: list[str]) -> None:
+        self._returned.extendleft(reversed(lines))
+        self.next_number -= len(lines)
+
+    def _take_line(self) -> str:
+        line = self._returned.popleft() if self._returned else next(self._lines, "")
+        if line:
+            self.next_number += 1
+        return line
+
+
+@cache
+def _line_pattern(separator: str) -> re.Pattern[str]:
+    """Matches a line that `csv.reader` accepts. The group `open` is a last cell that goes on below."""
+    padding = " *+" if separator in PADDED_SEPARATORS else ""
+    separator = re.escape(separator)
+    opened = rf'{padding}"(?:[^"]++|"")*+'
+    cell = rf'(?:{opened}"|(?!{padding}")[^{separator}\n]*+)'
+    return re.compile(rf"(?:{cell}{separator})*+(?:(?P<open>{opened})|{cell}\n?)")
