@@ -16,9 +16,14 @@ _FILLED = re.compile(r"[^\s\ufeff\x1a]")
 _INVALID = "it is not valid JSONL or JSON"
 _WRAPPERS = ("data", "rows", "records", "items", "examples", "train")
 _DECODER = json.JSONDecoder()
-# A list, an indented object, a list for each column, or rows under a key.
 _DOCUMENT_START = re.compile(
-    rf'[\s\ufeff]*(\[|\{{\s*\n\s*"|\{{\s*"[^"\n]*"\s*:\s*\[|\{{.*"({"|".join(_WRAPPERS)})"\s*:\s*\[)'
+    rf"""[\s\ufeff]*(
+        \[                                       # a list
+        | \{{\s*\n\s*"                           # an indented object
+        | \{{\s*"[^"\n]*"\s*:\s*\[\s*["\d]       # a list of values for each column
+        | \{{.*"({"|".join(_WRAPPERS)})"\s*:\s*\[  # rows under a key
+    )""",
+    re.VERBOSE,
 )
 
 

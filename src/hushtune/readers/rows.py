@@ -161,23 +161,20 @@ def _is_json_despite_faults(text: TextIO, start: str, wanted: Wanted, name: str)
     JSONL's first line may hold anything, and so may the line under a CSV header. No row has a say in the
     file's name, so the name settles what the content leaves open.
     """
-    if _JSON_START.match(start):
+    if _JSON_START.match(start.removesuffix(streams.BAD_BYTES)):
         return True
     head = list(islice(streams.lines_of(text), HEAD))
     text.seek(0)
     has_objects = any(map(_OBJECT_START.match, head))
-    if name.endswith(_JSONL_SUFFIXES):
-        # Text in UTF-16, read as UTF-8, has a NUL in each line.
-        return has_objects or not any("\0" in line or wanted(header_in(line)) for line in head)
-    if name.endswith(".json"):
-        return has_objects
-    return (
-        has_objects
-        and not name.endswith((".csv", ".tsv", ".txt"))
-        and not any(
-            wanted(header_in(line)) for line in takewhile(lambda line: not _OBJECT_START.match(line), head)
-        )
-    )
+    if name.endswith(_JSONL_SUFFIXES) and not has_objects:
+        # It may be misnamed CSV. Or it may be UTF-16, which read as UTF-8 has a NUL in each line.
+        return len(head) == 1 or not any("\0" in line or wanted(header_in(line)) for line in head)
+    if not has_objects or name.endswith((".csv", ".tsv", ".txt")):
+        return False
+    if name.endswith((".json", *_JSONL_SUFFIXES)):
+        return True
+    above_objects = takewhile(lambda line: not _OBJECT_START.match(line), head)
+    return not any(wanted(header_in(line)) for line in above_objects)
 
 
 def _plain_lines(text: TextIO, column: str) -> Rows:

@@ -1,0 +1,425 @@
+"""In an unattended run one unit's fault leaves its row out, and only a fault of the whole file fails."""
+
+import csv
+import gzip
+import io
+import json
+import random
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from savers import CONTAINERS, delimited, grid, jsonl, saved, workbook
+
+from hushtune import BadInput
+from hushtune.pipelines.federate.records import read_records
+from hushtune.pipelines.tables.reading import read_table
+from hushtune.pipelines.text.records import read_texts
+from hushtune.pipelines.text.settings import Data
+from hushtune.readers import limits, quoting
+from hushtune.readers.faults import FAULTS_OF_A_BROKEN_FILE, NoRecords, skipping_faulty_rows
+from hushtune.readers.layouts import sides
+from hushtune.readers.layouts.pairs import protected_pairs
+from hushtune.readers.layouts.records import Reading
+from hushtune.readers.sources import located
+
+PLAIN = ["Why", "café au lait", "42 things", "so it goes"]
+AWKWARD = [*PLAIN, 'say "hi"', "one, two", "Dear Al,\n\nthanks", "a\tb; c"]
+LIMIT = 5000
+
+
+@pytest.fixture(autouse=True)
+def small_limit(monkeypatch):
+    monkeypatch.setattr(limits, "RECORD_CHARACTERS", LIMIT)
+
+
+def pairs(path, user="user", columns=None):
+    return protected_pairs(path, user, Reading(columns))
+
+
+def annotation(rater, side):
+    return {
+        "completed_by": rater,
+        "result": [{"type": "pairwise", "from_name": "pw", "value": {"selected": side}}],
+    }
+
+
+class Kind(NamedTuple):
+    read: Callable
+    rows: Callable
+    """One unit's rows, from its id and a text."""
+    faults: tuple = ()
+    """Changes that spoil a row, beside those that spoil any."""
+    is_flat: bool = True
+
+
+def stay(user, text):
+    return [{"ward": text, "nights": str(len(text)), "user": user}]
+
+
+KINDS = {
+    "sides": Kind(
+        pairs,
+        lambda user, text: [{"prompt": text, "chosen": f"Yes {text}", "rejected": "No", "user": user}],
+        ({"chosen": "<|im_start|>" * LIMIT},),
+    ),
+    "side-by-side": Kind(
+        pairs,
+        lambda user, text: [{"user": user, "winner": "a", "image": "", "prompt": "Q", "a": "Yes", "b": text}],
+        ({"winner": "neither, really"}, {"image": "cat.png"}),
+    ),
+    "rated": Kind(
+        pairs,
+        lambda user, text: [
+            {"prompt": "Q", "response": f"{text} {n}", "user": user, "rating": n} for n in "15"
+        ],
+        ({"rating": "1,200"}, {"rating": "so so"}),
+    ),
+    "ranked": Kind(
+        pairs,
+        lambda user, text: [
+            {"prompt": "Q", "responses": [text, "b", "c"], "scores": [3, 2, 1], "user": user}
+        ],
+        ({"scores": [1]},),
+        is_flat=False,
+    ),
+    "label-studio": Kind(
+        lambda path: pairs(path, "annotator"),
+        lambda user, text: [
+            {"data": {"prompt": "Q", "a": text, "b": "No"}, "annotations": [annotation(user, "left")]}
+        ],
+        is_flat=False,
+    ),
+    "table": Kind(lambda path: read_table(path, None, "user", ["user"], notes_types=True), stay),
+    "table-with-schema": Kind(lambda path: read_table(path, ["nights", "ward"], "user"), stay),
+    "text": Kind(
+        lambda path: read_texts(path, Data.model_construct(labels={"a": {}}), "user"),
+        lambda user, text: [{"user": user, "label": "a", "text": text}],
+        ({"text": " "}, {"label": ""}),
+    ),
+    "federate": Kind(
+        lambda path: read_records(path, {"task": "answer"}, "user"),
+        lambda user, text: [{"context": f"{text} fog", "question": "What?", "answer": "fog", "user": user}],
+        ({"answer": "rain"},),
+    ),
+}
+FLAT = [name for name, kind in KINDS.items() if kind.is_flat]
+
+
+def skipping(read, path):
+    """Returns the records, and the warnings that the block gave."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with skipping_faulty_rows():
+            try:
+                records = read(path)
+            except NoRecords:
+                records = []
+    return records, [str(each.message) for each in caught if each.category is UserWarning]
+
+
+def sound_rows(kind, rng, units, texts=(*AWKWARD, ",odd", "\nlate")):
+    return [row for number in range(units) for row in kind.rows(f"u{number}", rng.choice(texts))]
+
+
+def inserted(items, new, place):
+    return [*items[:place], *new, *items[place:]]
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("name", KINDS)
+def test_a_unit_with_a_faulty_value_changes_nothing(tmp_path, name, container):
+    kind, rng = KINDS[name], random.Random(f"{name} {container}")
+
+    def save(rows):
+        return saved(tmp_path, CONTAINERS[container](rows))
+
+    faulty_units = [kind.rows("", "x"), kind.rows(" ", "x"), kind.rows("odd", "x" * (LIMIT + 1))]
+    faulty_units += [[row | change for row in kind.rows("odd", "x")] for change in kind.faults]
+    if kind.is_flat and container in ("csv", "tsv", "csv.gz", "xlsx"):
+        faulty_units.append(kind.rows("1.23E+11", "x"))
+    for faulty in faulty_units:
+        rows = sound_rows(kind, rng, rng.randrange(1, 5))
+        expected = kind.read(save(rows))
+        assert skipping(kind.read, save(rows)) == (expected, [])
+        path = save(inserted(rows, faulty, rng.randint(0, len(rows))))
+        with pytest.raises(BadInput):
+            kind.read(path)
+        records, told = skipping(kind.read, path)
+        assert records == expected and len(told) == 1
+        assert skipping(kind.read, save(faulty))[0] == []
+
+
+def faulty_json_lines(row, rng):
+    line = json.dumps(row, ensure_ascii=False).encode()
+    yield from (line[:end] for end in (1, 2, rng.randrange(3, len(line) - 1), len(line) - 1))
+    yield from (line.replace(b"caf", b"\xff"), line.replace(b"caf", b"\0"), line + b" and more")
+    yield from (b'{"a": ' + b"[" * depth + b"]" * depth + b"}" for depth in (300, 2000))
+    yield json.dumps(row | {"user": ["a"], "annotations": 1}).encode()
+    yield from (b"not JSON", b"7", b"null", b'{"user": {"0": 1}}')
+
+
+@pytest.mark.parametrize("file", ["rows.jsonl", "rows.json", "rows"])
+@pytest.mark.parametrize("name", KINDS)
+def test_a_faulty_json_line_changes_nothing(tmp_path, name, file):
+    kind, rng = KINDS[name], random.Random(name)
+    faulty = list(faulty_json_lines(kind.rows("odd", "café")[0], rng))
+    if file == "rows.jsonl":
+        faulty += [b"[1, 2", b"[1, 2]", b"prompt,chosen,rejected,user,text,context,ward"]
+    for units in (1, 2, 4):
+        lines = jsonl(sound_rows(kind, rng, units)).encode().splitlines()
+        expected = kind.read(saved(tmp_path, b"\n".join(lines), file))
+        for line in faulty:
+            for place in {0, 1, len(lines)}:
+                path = saved(tmp_path, b"\n".join(inserted(lines, [line], place)), file)
+                records, told = skipping(kind.read, path)
+                assert records == expected and len(told) == 1, (line[:80], place)
+    for line in faulty if file == "rows.jsonl" else faulty[:4]:
+        assert skipping(kind.read, saved(tmp_path, line, file))[0] == [], line[:80]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("name", FLAT)
+def test_a_faulty_csv_line_changes_nothing(tmp_path, name, separator):
+    kind, rng = KINDS[name], random.Random(name + separator)
+    header, cells = grid(kind.rows("odd", "TEXT")[:1])
+    line = separator.join(cells)
+    faulty = [
+        *(separator.join(some) for some in (cells[:-1], [*cells, "more"], header[::-1])),
+        *(separator.join([text, *cells[1:]]) for text in ('"open', '"a" b')),
+        *(separator.join([*cells[:-1], text]) for text in ('"open', '"a" b')),
+        *(line.replace("TEXT", text) for text in ("\udcff", "x" * (LIMIT + 1))),
+        *("{", '{"a": 1}', '"'),
+    ]
+    for texts in (PLAIN, AWKWARD, AWKWARD):
+        lines = [delimited([row], separator) for row in grid(sound_rows(kind, rng, 4, texts))]
+        expected = kind.read(saved(tmp_path, "".join(lines)))
+        for bad in faulty:
+            for place in range(1, len(lines) + 1):
+                content = "".join(inserted(lines, [f"{bad}\n"], place))
+                records, told = skipping(kind.read, saved(tmp_path, content.encode(errors="surrogateescape")))
+                assert records == expected and len(told) == 1, (bad[:80], content[:400])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("container", ["csv", "jsonl"])
+@pytest.mark.parametrize("units", [0, 2])
+def test_a_last_row_may_be_cut_at_any_byte(tmp_path, container, units, encoding):
+    rows = sound_rows(KINDS["sides"], random.Random(0), units)
+    last = {"prompt": "Où,\n\nwell, yes, no, maybe", "chosen": 'é "x"', "rejected": "No", "user": "7"}
+    whole = CONTAINERS[container]([*rows, last]).decode()
+    last_text = jsonl([last]) if container == "jsonl" else delimited([last.values()])
+    before = whole.removesuffix(last_text).encode(encoding)
+    expected = [{**row, "prompt": row["prompt"].strip()} for row in rows]
+    for end in range(len(before), len(whole.rstrip().encode(encoding))):
+        path = located(saved(tmp_path, whole.encode(encoding)[:end]), encoding=encoding)
+        assert skipping(pairs, path)[0] == expected, end
+
+
+HEADER, ANN, BO = "prompt,chosen,rejected,user\n", "Q,Yes,No,ann\n", "Q,Yes,No,bo\n"
+
+
+def users_in(tmp_path, content, read=pairs):
+    return [record["user"] for record in skipping(read, saved(tmp_path, content))[0]]
+
+
+@pytest.mark.parametrize("forged", [3, LIMIT])
+@pytest.mark.parametrize("other", [BO, 'Q,"say ""hi""",No,bo\n'])
+def test_rows_that_are_typed_into_a_cell_never_become_records(tmp_path, other, forged):
+    typed = delimited([["Q,a,b,fake\n" * forged + "end", "Yes", "No", "eve"]])
+    assert users_in(tmp_path, HEADER + ANN + typed + other) == ["ann", "bo"]
+
+
+def test_a_cell_that_looks_like_rows_is_kept_if_its_own_row_or_the_header_is_quoted(tmp_path):
+    row = ["Q,a,b,c\nQ,a,b,c\nend", "Yes", "No", "eve"]
+    assert users_in(tmp_path, delimited([HEADER.strip().split(","), row], quoting=csv.QUOTE_ALL)) == ["eve"]
+    assert users_in(tmp_path, HEADER + delimited([[row[0], 'say "hi"', *row[2:]]])) == ["eve"]
+
+
+def test_a_stray_quote_swallows_no_rows_however_many_follow(tmp_path):
+    assert users_in(tmp_path, f'{HEADER}"Q,Yes,No,eve\n{BO * LIMIT}') == ["bo"] * LIMIT
+
+
+def test_in_one_column_a_stray_quote_and_an_unfinished_text_each_cost_one_row(tmp_path):
+    def texts(content):
+        records, _ = skipping(lambda path: read_texts(path, Data.model_construct()), saved(tmp_path, content))
+        return [record["text"] for record in records]
+
+    assert texts('text\na\n"stray\nb\nc\n') == ["a", "b", "c"]
+    assert texts('text\na\n"Dear Al\nI write\nto sa') == ["a"]
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_rows_end_where_the_csv_module_ends_them(separator):
+    rng = random.Random(0)
+    for _ in range(3000):
+        lines = "".join(rng.choices(['"', '"', separator, " ", "a", "\n"], k=10)).splitlines(keepends=True)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator == ",", strict=True)
+        try:
+            is_sound = next(reader) is not None
+        except csv.Error:
+            is_sound = False
+        assert quoting.RowLines(iter(lines), separator, 0).take_row() == (lines[: reader.line_num], is_sound)
+
+
+def test_one_raters_annotation_leaves_the_others_on_the_same_task(tmp_path):
+    stars = {"type": "rating", "from_name": "r", "to_name": "response", "value": {"rating": 3}}
+    twice = annotation("eve", "left")["result"] * 2
+    odd = [
+        annotation("", "left"),
+        annotation("eve", "up"),
+        *({"completed_by": "eve", "result": r} for r in (twice, [stars], 7)),
+    ]
+    for one in odd:
+        for place in range(3):
+            annotations = inserted([annotation("ann", "left"), annotation("bo", "right")], [one], place)
+            task = {
+                "data": {"prompt": "Q", "a": "Yes", "b": "No", "response": "R"},
+                "annotations": annotations,
+            }
+            assert users_in(tmp_path, jsonl([task]), KINDS["label-studio"].read) == ["ann", "bo"]
+    answers = {"best.responses": ["a", "what", "b"], "best.responses.users": ["ann", "eve", "bo"]}
+    argilla = jsonl([{"prompt": "Q", "a": "Yes", "b": "No", **answers}])
+    assert users_in(tmp_path, argilla, lambda path: pairs(path, "user_id")) == ["ann", "bo"]
+
+
+def test_a_faulty_message_tree_leaves_the_other_trees(tmp_path):
+    def tree(name):
+        shared = {"message_tree_id": name, "role": "assistant", "parent_id": "q"}
+        question = shared | {"message_id": "q", "parent_id": None, "role": "prompter", "text": name}
+        return [question, *(shared | {"message_id": str(n), "text": str(n), "rank": n} for n in (0, 1))]
+
+    path = saved(tmp_path, jsonl([*tree("twice"), *tree("sound"), *tree("twice")]))
+    assert [pair["prompt"] for pair in skipping(lambda path: pairs(path, None), path)[0]] == ["sound"]
+
+
+def test_no_json_row_decides_whether_the_others_can_be_read(tmp_path):
+    row = {"prompt": "Q", "chosen": "Yes", "rejected": "No", "user": "ann"}
+    unjudged = {"prompt": "Q", "response_a": "x", "response_b": "y", "user": "eve"}
+    assert users_in(tmp_path, jsonl([row, unjudged])) == ["ann"]
+    assert users_in(tmp_path, jsonl([row]), lambda path: pairs(path, columns={"system": "role"})) == ["ann"]
+    table = saved(tmp_path, jsonl([{"a": 1}]))
+    assert skipping(lambda path: read_table(path, ["a", "b"]), table)[0] == [{"a": "1", "b": ""}]
+
+
+@pytest.mark.parametrize(
+    "odd", [{"b": 1, "a": 1}, {"a": 1}, {"a": 1, "b": 1, "Ann Lee": 1}, {"a": [1], "b": 1}]
+)
+def test_a_json_table_has_the_keys_that_most_units_have(tmp_path, odd):
+    rows = [{"a": 1, "b": 2, "user": user} for user in ("ann", "bo")]
+    for place in range(3):
+        path = saved(tmp_path, jsonl(inserted(rows, [odd | {"user": "eve"}] * 30, place)))
+        records, _ = skipping(lambda path: read_table(path, None, "user", ["user"]), path)
+        assert records == [{"a": "1", "b": "2", "": user} for user in ("ann", "bo")]
+
+
+@pytest.mark.parametrize(
+    ("user", "line", "is_kept"),
+    [
+        ("id", "Total,,30", False),
+        ("id", "North total,,30", False),
+        ("id", ",,30", False),
+        ("id", "7,Total,30", True),
+        ("id", "mean girl,east,30", True),
+        (None, "Total:,,30", False),
+        (None, "7,Total,30", True),
+    ],
+)
+def test_a_row_of_totals_is_told_by_itself_wherever_it_stands(tmp_path, user, line, is_kept):
+    lines = [f"{number},east,2" for number in range(15)]
+    for place in (0, 7, 15):
+        path = saved(tmp_path, "\n".join(["id,ward,nights", *inserted(lines, [line], place)]))
+        assert len(skipping(lambda path: read_table(path, None, user), path)[0]) == 15 + is_kept
+
+
+def test_a_value_that_does_not_decode_costs_its_row_in_a_document_and_in_parquet(tmp_path):
+    rows = [{"prompt": "Q", "chosen": text, "rejected": "No", "user": text} for text in ("ann", "eve", "bo")]
+    assert users_in(tmp_path, json.dumps(rows).encode().replace(b"eve", b"\xff")) == ["ann", "bo"]
+    table = pa.Table.from_pylist(rows)
+    for column in (
+        pa.array([b"a", b"\xff", b"b"]).view(pa.string()),
+        pa.array([0, 2**60, 0], pa.timestamp("ms")),
+    ):
+        pq.write_table(table.append_column("note", column), content := io.BytesIO())
+        assert users_in(tmp_path, content.getvalue()) == ["ann", "bo"]
+
+
+def test_a_formula_that_a_rater_typed_costs_its_row(tmp_path):
+    cells = [HEADER.strip().split(","), ["Q", "=oops(", "No", "eve"], ["Q", "Yes", "No", "bo"]]
+    assert users_in(tmp_path, workbook(cells)) == ["bo"]
+
+
+def test_an_unexpected_error_costs_its_row_and_is_not_quoted(tmp_path, monkeypatch):
+    vote_of = sides.vote_of
+    monkeypatch.setattr(sides, "vote_of", lambda row, layout: {"bo": vote_of(row, layout)}[row["user"]])
+    records, (told,) = skipping(pairs, path := saved(tmp_path, HEADER + ANN + BO))
+    assert len(records) == 1 and "KeyError" in told and "'ann'" not in told
+    with pytest.raises(KeyError):
+        pairs(path)
+
+
+@pytest.mark.parametrize("container", ["csv", "xlsx", "parquet", "arrow"])
+@pytest.mark.parametrize("name", FLAT)
+def test_a_header_that_lacks_a_needed_column_fails_with_any_number_of_rows(tmp_path, name, container):
+    kind = KINDS[name]
+    row = kind.rows("ann", "x")[0]
+    for column in ["user"] if name == "table" else row.keys() - {"image", "prompt"}:
+        rest = {key: value for key, value in row.items() if key != column}
+        empty = io.BytesIO()
+        pq.write_table(pa.Table.from_pylist([rest]).slice(0, 0), empty)
+        for content in (CONTAINERS[container]([rest]), delimited([rest]), empty.getvalue()):
+            with pytest.raises(BadInput, match=r"no column|not recognised"):
+                skipping(kind.read, saved(tmp_path, content))
+
+
+ROWS = sound_rows(KINDS["sides"], random.Random(0), 3)
+BROKEN_FILES = {
+    **{name: CONTAINERS[name](ROWS)[:-20] for name in ("json", "parquet", "xlsx", "csv.gz")},
+    "wrapped": json.dumps({"version": 1, "data": ROWS})[:-20],
+    "list-by-line": "[\n" + ",\n".join(map(json.dumps, ROWS)),
+    "pandas-columns": json.dumps({name: {"0": value} for name, value in ROWS[0].items()}),
+    "utf-16-csv": (HEADER + ANN).encode("utf-16"),
+    "utf-16-jsonl": jsonl(ROWS).encode("utf-16"),
+    "cp1252-header": f"année,{HEADER}1,{ANN}".encode("cp1252"),
+    "user-twice": f"user,{HEADER}x,{ANN}",
+    "binary": gzip.compress(random.Random(0).randbytes(300)),
+    "zstd": b"\x28\xb5\x2f\xfd",
+}
+
+
+@pytest.mark.parametrize("name", [*BROKEN_FILES, "missing"])
+def test_a_fault_of_the_whole_file_fails(tmp_path, name):
+    path = saved(tmp_path, BROKEN_FILES[name]) if name in BROKEN_FILES else tmp_path / name
+    with pytest.raises(BadInput):
+        skipping(pairs, path)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_many_faulty_rows_fail_only_if_none_is_sound(tmp_path, name):
+    kind = KINDS[name]
+    faulty = '{"cut\n' * FAULTS_OF_A_BROKEN_FILE
+    assert skipping(kind.read, saved(tmp_path, faulty.partition("\n")[2]))[0] == []
+    assert skipping(kind.read, saved(tmp_path, faulty + jsonl(kind.rows("ann", "x"))))[0]
+    with pytest.raises(BadInput, match=r"not valid JSON.*line 1:"):
+        skipping(kind.read, saved(tmp_path, faulty))
+
+
+def test_a_tie_is_a_sound_row_only_if_it_has_an_id(tmp_path):
+    vote = {"prompt": "Q", "response_a": "x", "response_b": "y"}
+    nameless = [vote | {"winner": "a"}] * FAULTS_OF_A_BROKEN_FILE
+    assert users_in(tmp_path, jsonl([*nameless, vote | {"winner": "tie", "user": "ann"}])) == []
+    with pytest.raises(BadInput, match="no user id"):
+        users_in(tmp_path, jsonl([*nameless, vote | {"winner": "tie"}]))
+    with pytest.raises(BadInput, match="not recognised"):
+        users_in(tmp_path, jsonl([vote | {"user": "ann"}] * FAULTS_OF_A_BROKEN_FILE))
+
+
+def test_one_warning_counts_the_rows_and_places_the_first_and_then_reading_is_strict_again(tmp_path):
+    path = saved(tmp_path, HEADER + ANN + "Q,Yes\n" * 9)
+    _, (told,) = skipping(pairs, path)
+    assert "left out: 9." in told and "line 3:" in told and "line 11:" not in told
+    with pytest.raises(BadInput, match="line 3"):
+        pairs(path)
