@@ -122,7 +122,8 @@ def test_without_a_schema_no_record_can_become_a_name(tmp_path, content, cause):
 
 def test_the_user_column_is_never_a_column_of_the_table(tmp_path):
     file = write_csv(tmp_path / "rows.csv", [row | {"User ID": "7.0"} for row in stays(2)])
-    assert list(read_table(file, None, leave_out="user_id")[0]) == ["age", "ward", "coin", "ill"]
+    assert list(read_table(file, None, leave_out=["user_id"])[0]) == ["age", "ward", "coin", "ill"]
+    assert list(read_table(file, None, leave_out=["user_id", "Coin"])[0]) == ["age", "ward", "ill"]
     assert read_table(file, ["age"], "user_id")[0][""] == "7"
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from hushtune.base.terminal import table
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.tables import kinds, misfits
-from hushtune.pipelines.tables.inputs import without_record_column
+from hushtune.pipelines.tables.inputs import id_columns
 from hushtune.pipelines.tables.reading import USER, cells_of, names_in, read_table
 from hushtune.pipelines.tables.schema import Column, schema_from
 from hushtune.pipelines.tables.settings import Settings
@@ -15,16 +15,15 @@ from hushtune.readers.sources import Source
 def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
     settings, formats = workspace.settings, Counter[str]()
     schema = None if settings.data.schema is None else schema_from(settings.data.schema)
-    names, left_out = None if schema is None else list(schema), settings.data.user_column
+    names = None if schema is None else list(schema)
     rows = read_table(
         source,
         names,
         workspace.user_column,
-        left_out,
+        id_columns(settings),
         lambda _, kind: formats.update([kind]),
         notes_types=schema is None,
     )
-    rows = without_record_column(rows, settings)
     users = f", of {len({row[USER] for row in rows}):,} users" if workspace.user_column else ""
     head = [f"{len(rows):,} rows{users}, read as {'; '.join(formats)}.", ""]
     texts = {name: [row[name] for row in rows] for name in names_in(rows)}

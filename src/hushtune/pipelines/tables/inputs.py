@@ -116,12 +116,9 @@ def _named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
             yield "marginals.workload", name
 
 
-def without_record_column(rows: list[Json], settings: Settings) -> list[Json]:
-    """Leaves the records' ids out of the table's columns."""
-    column = settings.data.record_column
-    if column is None:
-        return rows
-    return [{name: text for name, text in row.items() if key_of(name) != key_of(column)} for row in rows]
+def id_columns(settings: Settings) -> list[str]:
+    """Lists the columns that hold the ids of users or of records. They are no part of the table."""
+    return [column for column in (settings.data.user_column, settings.data.record_column) if column]
 
 
 def check_extra(settings: Settings, root: Path) -> None:
@@ -138,7 +135,6 @@ def check_test(settings: Settings, root: Path) -> None:
 def test_rows(settings: Settings, root: Path) -> list[Json]:
     """With all the columns that the private rows have."""
     data = settings.data
-    rows = read_table(
-        sources.located(data.public_test, root), data.schema and list(data.schema), None, data.user_column
+    return read_table(
+        sources.located(data.public_test, root), data.schema and list(data.schema), None, id_columns(settings)
     )
-    return without_record_column(rows, settings)

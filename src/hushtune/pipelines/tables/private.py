@@ -31,7 +31,7 @@ from hushtune.pipelines.tables.estimation import (
     with_bins,
     with_values,
 )
-from hushtune.pipelines.tables.inputs import check_names, without_record_column
+from hushtune.pipelines.tables.inputs import check_names, id_columns
 from hushtune.pipelines.tables.measurements import Findings, Measurement, renumbered, total_of
 from hushtune.pipelines.tables.reading import USER, cells_of, names_in, read_table
 from hushtune.pipelines.tables.schema import Schema, document_of, schema_from, sizes_of
@@ -70,8 +70,7 @@ def batch_events(settings: Settings) -> dict[str, list[GaussianEvent]]:
 def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
     data, users = settings.data, settings.protected_column()
     names = data.schema and list(data.schema)
-    rows = read_table(file.source, names, users, data.user_column, notes_types=data.schema is None)
-    rows = without_record_column(rows, settings)
+    rows = read_table(file.source, names, users, id_columns(settings), notes_types=data.schema is None)
     if data.schema is None:
         check_names(settings, names_in(rows), are_public=False)
     return rows

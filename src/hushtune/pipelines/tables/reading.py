@@ -35,20 +35,23 @@ def read_table(
     source: Source,
     names: Sequence[str] | None,
     user_column: str | None = None,
-    leave_out: str | None = None,
+    leave_out: Sequence[str] = (),
     on_file: OnFile = lambda file, kind: None,
     notes_types: bool = False,
 ) -> list[Json]:
     """With `names`, only those columns. Without, all but `leave_out`, and every row must have the same."""
+    # A type checker takes one name for a sequence of letters, and the column of ids would be published.
+    if isinstance(leave_out, str):
+        raise TypeError("leave_out takes a list of names.")
 
     @cache
     def layout(header: tuple[str, ...]) -> dict[str, str | None]:
         if names:
             return {name: column_among(header, name) for name in names}
-        if len(header) > MOST_COLUMNS + 1:
+        if len(header) > MOST_COLUMNS + max(1, len(leave_out)):
             raise BadRow(_TOO_WIDE)
-        left_out = leave_out and column_among(header, leave_out)
-        return {name: name for name in header if name.strip() and name != left_out}
+        left_out = {column_among(header, name) for name in leave_out}
+        return {name: name for name in header if name.strip() and name not in left_out}
 
     files: list[_File] = []
 

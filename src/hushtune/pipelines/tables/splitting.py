@@ -34,7 +34,7 @@ def split(
     _check_folder(folder)
     if seed < 0 or not 0 < concentration < math.inf:
         raise BadInput("--seed must not be negative, and --concentration must be a number above 0.")
-    rows = read_table(source, None, user_column, leave_out=user_column)
+    rows = read_table(source, None, user_column, leave_out=[user_column] if user_column else [])
     parts = dealt(rows, sites, by, label, concentration, np.random.default_rng(seed))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     files = [folder / f"site-{number + 1:0{len(str(sites))}}.jsonl" for number in range(sites)]
