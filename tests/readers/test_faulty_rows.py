@@ -286,6 +286,16 @@ def test_one_raters_annotation_leaves_the_others_on_the_same_task(tmp_path):
     assert users_in(tmp_path, argilla, lambda path: pairs(path, "user_id")) == ["ann", "bo"]
 
 
+def test_a_header_need_not_name_a_verdict_and_a_rater_that_lie_inside_a_column(tmp_path):
+    row = {
+        "prompt": "Q",
+        "a": "Yes",
+        "b": "No",
+        "pick": [{"user_id": "ann", "value": "a", "status": "submitted"}],
+    }
+    assert users_in(tmp_path, CONTAINERS["parquet"]([row]), lambda path: pairs(path, "user_id")) == ["ann"]
+
+
 def test_a_faulty_message_tree_leaves_the_other_trees(tmp_path):
     def tree(name):
         shared = {"message_tree_id": name, "role": "assistant", "parent_id": "q"}

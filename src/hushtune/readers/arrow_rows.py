@@ -28,7 +28,9 @@ def arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | BadFil
         periods = {
             field.name: _PERIOD for field in schema if "pandas.period" in f"{field.type}{field.metadata}"
         }
-        yield "the header", Header(dict.fromkeys(schema.names) | periods)
+        header = Header(dict.fromkeys(schema.names) | periods)
+        header.inner_names = frozenset(name for field in schema for name in _names_inside(field.type))
+        yield "the header", header
         for batch in batches:
             # Repeated texts are stored once, so the ratio to the file's size says nothing here.
             limits.check_unpacked(unpacked := unpacked + batch.nbytes, packed=unpacked)
@@ -43,6 +45,12 @@ def arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | BadFil
                 yield place, checked
     except _DAMAGE:
         raise BadFile(f"its {kind} data is damaged or cut short") from None
+
+
+def _names_inside(kind: Any) -> Iterator[str]:
+    for number in range(kind.num_fields):
+        yield kind.field(number).name
+        yield from _names_inside(kind.field(number).type)
 
 
 def _rows_in(batch: Any, first_number: int) -> list[Any]:

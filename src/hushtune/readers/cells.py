@@ -50,6 +50,9 @@ class Unusable:
 class Header(dict[str, Any]):
     """A container's columns, as a row with no values. A column that cannot be read is `Unusable`."""
 
+    inner_names: frozenset[str] = frozenset()
+    """The fields inside its nested columns, where the container declares them."""
+
 
 def key_of(name: str) -> str:
     """The same for 'Response A', 'response_a' and 'responseA'."""

@@ -73,7 +73,7 @@ def read_table(
     skips, headers = is_skipping(), Headers(begin, check_header)
     row_keys: dict[tuple[str, ...], tuple[str, ...]] = {}
     for place, row in read_rows(source, header_of(names), headers.on_file, check_header=headers.check):
-        with RowGuard(source, place):
+        try:
             # Rows with the same keys share one tuple.
             keys = row_keys.setdefault(keys := tuple(row), keys)
             texts = {name: text_of(row[column] if column else None) for name, column in layout(keys).items()}
@@ -88,6 +88,10 @@ def read_table(
                 if totals.is_totals_by_itself(row.values(), texts[USER] if user_column else None):
                     raise BadRow(_TOTALS)
             files[-1].add(place, texts, row, keys)
+        except Exception:
+            # A table's row is read so quickly that to enter the guard for each would slow it by a twentieth.
+            with RowGuard(source, place):
+                raise
     if skips and names is None:
         _leave_out_other_keys(source, files, headers.seen)
     # Where faulty rows are left out, only headers can make the whole file fail.

@@ -4,17 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Cell, is_blank, structured, value_in
+from hushtune.readers.cells import Cell, Header, is_blank, structured, value_in
 from hushtune.readers.faults import BadRow, RowGuard
 from hushtune.readers.layouts.annotations import Annotation, objects_in
 from hushtune.readers.layouts.roles import is_argillas_own
 
 _RESPONSES = "an Argilla record's responses"
+_RESPONSE_FIELDS = {"user_id", "value", "status"}
 
 
 def has_responses(row: Json) -> bool:
     """Version 1 marks the column of a question by nothing but its content."""
     return any(map(_are_responses, row.values()))
+
+
+def may_have_responses(header: Header) -> bool:
+    """Tells from the header alone whether a file may be version 1's. A CSV file declares no inner fields."""
+    return header.inner_names >= _RESPONSE_FIELDS or "external_id" in header
 
 
 def annotations_in(row: Json, guard: RowGuard) -> list[Annotation]:
@@ -92,7 +98,7 @@ def _are_responses(value: Any) -> bool:
     if isinstance(value, Cell) and "user_id" in value:
         value = structured(value)
     first = value[0] if isinstance(value, list) and value else value
-    return isinstance(first, dict) and first.keys() >= {"user_id", "value", "status"}
+    return isinstance(first, dict) and first.keys() >= _RESPONSE_FIELDS
 
 
 def _nested(row: Json, name: str) -> Json:

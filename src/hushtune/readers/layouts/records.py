@@ -123,8 +123,8 @@ def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
 def _check_header(header: Header, reading: Reading) -> None:
     names = tuple(header)
     layout = layout_of(names, _columns_for(names, reading))
-    # These hold their raters inside their cells. Argilla 1 marks its questions only by their content.
-    if "external_id" in names or (layout and layout.kind in (*_EXPORTS, roles.TREE)):
+    # These hold their raters inside their cells.
+    if argilla.may_have_responses(header) or (layout and layout.kind in (*_EXPORTS, roles.TREE)):
         return
     if layout is None:
         raise BadRow(_UNKNOWN)
