@@ -233,6 +233,31 @@ def test_rows_that_are_typed_into_a_cell_never_become_records(tmp_path, other, f
     assert users_in(tmp_path, HEADER + ANN + typed + other) == ["ann", "bo"]
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+def test_whatever_raters_type_each_row_of_a_well_written_file_reads_as_it_does_alone(tmp_path, separator):
+    rng = random.Random(separator)
+    pieces = [
+        '"',
+        "\n",
+        "\r",
+        "\0",
+        " ",
+        "{",
+        "[",
+        '{"a": 1}',
+        "user",
+        separator,
+        separator.join("abcd") + "\n",
+    ]
+
+    def read(rows):
+        return skipping(pairs, saved(tmp_path, delimited([HEADER.strip().split(","), *rows], separator)))[0]
+
+    for _ in range(150):
+        rows = [["".join(rng.choices(pieces, k=rng.randrange(5))) for _ in range(4)] for _ in range(3)]
+        assert read(rows) == [record for row in rows for record in read([row])], rows
+
+
 def test_a_cell_that_looks_like_rows_is_kept_if_its_own_row_or_the_header_is_quoted(tmp_path):
     row = ["Q,a,b,c\nQ,a,b,c\nend", "Yes", "No", "eve"]
     assert users_in(tmp_path, delimited([HEADER.strip().split(","), row], quoting=csv.QUOTE_ALL)) == ["eve"]
