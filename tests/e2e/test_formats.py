@@ -98,6 +98,8 @@ def test_the_vault_replays_at_no_charge(stored, name, command, no_noise):
 @of(*UNFINISHED)
 def test_an_unfinished_release_is_finished_under_its_charge(stored, name, command):
     drawn = contents(stored.vault, "releases/*", "*.sent")
+    # Format 1 pinned no public inputs.
+    command("approve", "--inputs")
     assert computed(command("run"))[0] == list(KEYS[name])[-1]
     assert drawn and drawn.items() < contents(stored.vault, "releases/*", "*.sent").items()
     assert spent() == 2 and all(release["sha256"] for release in hushtune.show_budget(NAME).releases)

@@ -188,7 +188,7 @@ def test_a_faulty_csv_line_changes_nothing(tmp_path, name, separator):
     header, cells = grid(kind.rows("odd", "TEXT")[:1])
     line = separator.join(cells)
     faulty = [
-        *(separator.join(some) for some in (cells[:-1], [*cells, "more"], header[::-1])),
+        *(separator.join(some) for some in (cells[:-1], [*cells, "more"])),
         *(separator.join([text, *cells[1:]]) for text in ('"open', '"a" b')),
         *(separator.join([*cells[:-1], text]) for text in ('"open', '"a" b')),
         *(line.replace("TEXT", text) for text in ("\udcff", "x" * (LIMIT + 1))),
@@ -420,6 +420,7 @@ BROKEN_FILES = {
     "utf-16-jsonl": jsonl(ROWS).encode("utf-16"),
     "cp1252-header": f"année,{HEADER}1,{ANN}".encode("cp1252"),
     "user-twice": f"user,{HEADER}x,{ANN}",
+    "joined-in-another-order": f"{HEADER}{ANN}{','.join(HEADER.strip().split(',')[::-1])}\n{ANN}",
     "binary": gzip.compress(random.Random(0).randbytes(300)),
     "zstd": b"\x28\xb5\x2f\xfd",
 }

@@ -54,12 +54,12 @@ def read_for_charge(workspace: Workspace, account: Account, snapshot: Snapshot, 
         raise type(error)(f"{error} A new charge reads the present file.") from None
 
 
-def store(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
+def store(workspace: Workspace, account: Account, snapshot: Snapshot, is_exact: bool) -> bool:
     """Copy a snapshot that was just read into the vault. Return whether the vault knew it before."""
     is_known = snapshots.is_kept(account, snapshot)
     if snapshot.records is not None and not is_known:
         if workspace.stages.has_sites:
-            with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
+            with site_setup.sites_of(workspace, vault.folder_of(account), is_exact=is_exact) as sites:
                 sites.hold(list(snapshot.records))
         snapshots.store(account, snapshot, snapshot.records)
     if stamp := snapshot.stamp:
@@ -77,7 +77,6 @@ def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> Se
     records = snapshots.stored_records(account, in_ledger)
     if records is None and (records := _recover(workspace, account, in_ledger)) is not None:
         snapshots.rewrite(account, in_ledger, records)
-        _drop_intermediates(account)
     if records is None:
         raise Refused(
             "This workspace's snapshot was deleted or is damaged, and the private file no longer has its "
@@ -102,7 +101,7 @@ def leave_out_departed(workspace: Workspace, account: Account, snapshot: Snapsho
             f"content: {workspace.command('approve', refresh=True)}"
         )
     if len(kept) < len(records):
-        _drop_intermediates(account)
+        remove(vault.folder_of(account) / "intermediates")
         snapshots.rewrite(account, snapshot, kept)
 
 
@@ -139,10 +138,6 @@ def _recover(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequ
     found = newcomers.marks_of(newcomers.key_of(account), records, has_keys=snapshot.key is not None)
     kept = where(records, (mark in held for mark in found))
     return kept if kept or snapshot.batch else None
-
-
-def _drop_intermediates(account: Account) -> None:
-    remove(vault.folder_of(account) / "intermediates")
 
 
 def _read(workspace: Workspace, is_exact: bool, may_be_empty: bool) -> Sequence[Json]:

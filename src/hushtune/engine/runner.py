@@ -122,7 +122,7 @@ def approve(workspace: Workspace, asked: Asked, allowed: Allowed) -> tuple[RunPl
         # A refresh that is refused must leave the workspace on its old snapshot.
         gate.before_run(workspace, plan, list(workspace.stages), asker)
         if not (asked.standing and plan.snapshot.batch):
-            snapshots.pin(workspace, account, plan.snapshot)
+            snapshots.pin(workspace, account, plan.snapshot, is_operator=True)
             if plan.bill:
                 # The run that spends must find a copy, since it may not compare the file with a lost one.
                 ingest.records_of(workspace, account, plan.snapshot)
@@ -229,7 +229,7 @@ class _Run:
                 check = schedule.admit(plan)
             finally:
                 release_stage.publish_budget(plan)
-        cached = snapshots.pin(workspace, account, snapshot)
+        cached = snapshots.pin(workspace, account, snapshot, self.asker.is_operator)
         release_stage.publish_budget(plan)
         tell_operator(account, snapshot.exact_notes)
         self._note_public_test(account)

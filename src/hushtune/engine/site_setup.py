@@ -73,8 +73,9 @@ def sites_of(
     assert isinstance(settings, SiteSettings)
     places, worker = _places(workspace, settings), _worker_of(workspace, stage, models or {})
     forgotten = Forgotten.by(find_account(vault.ledger_path(), settings.data.name))
-    read = partial(_without, forgotten, _reader_of(workspace, is_exact or workspace.stages.is_unprotected))
-    how = digest_of([stamps.reading_of(workspace), sorted(mark.hex() for mark in forgotten.marks)])
+    is_exact = is_exact or workspace.stages.is_unprotected
+    read = partial(_without, forgotten, _reader_of(workspace, is_exact))
+    how = digest_of([stamps.reading_of(workspace), is_exact, sorted(mark.hex() for mark in forgotten.marks)])
     reading = how if workspace.pipeline.reader.opens_one_file else None
     makers = {
         place.name: partial(_site_at, place, folder, in_vault, read, worker, screen, reading)

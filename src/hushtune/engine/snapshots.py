@@ -158,9 +158,9 @@ def of_last_ingest(workspace: Workspace, account: Account) -> Snapshot | None:
     return stored.find(account, snapshot_id) if is_current else None
 
 
-def pin(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
+def pin(workspace: Workspace, account: Account, snapshot: Snapshot, is_operator: bool) -> bool:
     """Store the snapshot, and name it in the lock file. Return whether the vault knew it before."""
-    is_known = ingest.store(workspace, account, snapshot)
+    is_known = ingest.store(workspace, account, snapshot, is_exact=is_operator)
     entry, paid = LockEntry.read(workspace), _last_paid(workspace, account)
     if entry.form and entry.form != workspace.form:
         left = _first_paid(account, entry.snapshot, entry.previous)

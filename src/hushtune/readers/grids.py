@@ -89,8 +89,9 @@ def under_header(
         if all(map(is_blank, cells)) or again == keys:
             continue
         if again and sorted(again) == sorted(keys):
-            yield place, BadFile(_REORDERED, place)
-        elif not fits(cells, width):
+            # Every later row would be misread, so this is a fault of the whole file.
+            raise BadFile(_REORDERED, place)
+        if not fits(cells, width):
             yield place, BadFile(_RAGGED, f"{place}: {len(cells)} cells for {width} columns")
         else:
             yield place, {name: cell for name, cell in zip(names, cells, strict=False) if name} | doubled
