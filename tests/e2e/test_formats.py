@@ -165,6 +165,8 @@ def last_units():
 def test_a_stored_standing_approval_goes_on_and_the_forgotten_user_stays_out(stored, command, monkeypatch):
     write_jsonl(stored.root / "votes.jsonl", votes(10, seed=3), "a")
     monkeypatch.setattr(accounts, "now", lambda: "2999-01-01")
+    assert "approve --standing" in command("run", "--until", "reward", status=3) and spent() == 2
+    command("approve", "--standing", "--every", "7")
     assert "on new users only" in command("run", "--until", "reward")
     assert last_units() == {row["user_id"] for row in votes(10, seed=3)} and 2 < spent() < 2.1
     assert len(stored.json("out/releases/reward.json")["earlier_charges"]) == 3
@@ -187,7 +189,7 @@ def test_batches_go_on_from_a_stored_backup(stored, name, command):
 
 @of("2-batches-by-user")
 @pytest.mark.parametrize("is_renamed", [False, True])
-def test_a_stored_batch_of_renamed_users_is_counted_on_top(stored, command, is_renamed):
+def test_a_stored_batch_of_renamed_users_is_counted_on_top(stored, name, command, is_renamed):
     account = vault.account_named(NAME)
     first, batch, _ = snapshots.paid(account)
     rows = [row | {"user": row["user"].upper()} for row in snapshots.stored_records(account, first)]
@@ -195,6 +197,13 @@ def test_a_stored_batch_of_renamed_users_is_counted_on_top(stored, command, is_r
         snapshots.rewrite(account, batch, rows)
     command("upgrade")
     assert (spent() > 2.8) == (UNPROVED_BATCHES in command("budget", "show", NAME)) == is_renamed
+    total = spent()
+    command("stage", "ingest")
+    command("vault", "restore", FORMATS / name / "backup.zip")
+    shutil.rmtree(stored.vault)
+    command("vault", "restore", FORMATS / name / "backup.zip")
+    command("budget", "reconcile")
+    assert spent() == total
 
 
 @of("2-batches-by-record")

@@ -89,7 +89,7 @@ def test_a_bad_params_file(site, command, text, cause):
 )
 def test_an_unreadable_private_file_is_not_quoted(site, command, no_noise, tail, cause):
     site.private.write_bytes(site.private.read_bytes() + tail)
-    for arguments in (["run", "--spend"], ["stage", "ingest"], ["plan"]):
+    for arguments in (["run", "--spend"], ["approve"], ["plan"]):
         message = command(*arguments, status=2).replace(str(site.root), "")
         assert cause in message and "SECRET" not in message and "61" not in message
     assert spent() == 0

@@ -62,6 +62,24 @@ def test_releases_that_were_paid_for_with_no_key_or_another_need_one_refresh(tab
     assert len(hushtune.show_budget(NAME).charges[-1]["batch"]["apart_from"]) == 1 and spent() == THRICE
 
 
+def test_a_key_that_groups_rows_cannot_follow_a_charge_on_single_rows(table, command):
+    start(table, people(0, 100) + people(0, 100)[:50], "record", spend=False)
+    command(*RUN, "--spend", "--set", "data.record_column=null")
+    assert "Several rows share a key" in command("approve", "--refresh", status=3)
+
+
+def test_a_checkout_from_before_a_refresh_goes_on_with_the_same_chain(table, command, tmp_path):
+    start(table, people(0, 300))
+    shutil.copytree(table.root, stale := tmp_path / "stale")
+    command("approve", "--refresh")
+    command(*RUN)
+    command(*EVERY_RUN, "--allow", "changed-units", "--reason", "The ids are a database's")
+    shutil.copy(save(table, people(0, 400)), stale / "private")
+    for root in (stale, table.root):
+        hushtune.run(root, until="marginals")
+    assert paid_ids()[2:] == [ids_of(people(300, 400)), set()] and spent() == TWICE
+
+
 def test_an_edited_record_is_never_new_and_a_rolling_file_loses_no_newcomer(table, command):
     # Nearly every row has an equal among those that expire.
     def alike(first, end):
@@ -74,6 +92,7 @@ def test_an_edited_record_is_never_new_and_a_rolling_file_loses_no_newcomer(tabl
         save(table, [edited, *alike(1000 * week - 500, 1000 * week + 1000)])
         command(*RUN)
     assert paid_ids() == [ids_of(people(1000 * week, 1000 * week + 1000)) for week in range(4)]
+    assert table.json("out/releases/marginals.json")["data_set"]["record_column"] == "id"
     assert spent() == ONCE_CHECKED and "is sound" in command("vault", "verify")
 
 
@@ -154,7 +173,7 @@ def test_changed_ids_are_refused_by_hand_and_halt_a_schedule(table, command, cha
 def test_changed_ids_are_noticed_after_a_purge_and_one_respelt_id_is_enough(table, command):
     start(table, rows := people(0, 100))
     command("vault", "purge", NAME)
-    for changed in (renamed(rows), [*saved_by_pandas(rows[:1]), *rows[1:]]):
+    for changed in (rows + renamed(rows), [*saved_by_pandas(rows[:1]), *rows[1:]]):
         save(table, changed)
         assert "[changed-units]" in command(*NEW_ONLY, status=3)
 
@@ -183,7 +202,9 @@ def test_every_restore_is_flagged_until_the_chain_is_paid_for_again(table, comma
     for arguments in (NEW_ONLY, EVERY_RUN):
         assert "[restored]" in command(*arguments, status=3)
     command("run")
-    assert any("restored from a backup" in limit for limit in table.json("out/privacy.json")["not_covered"])
+    privacy = table.json("out/privacy.json")
+    assert any("restored from a backup" in limit for limit in privacy["not_covered"])
+    assert "the cap is no bound" in privacy["composition"]
     command("approve", "--refresh")
     command(*RUN)
     command(*NEW_ONLY)

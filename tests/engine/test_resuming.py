@@ -44,6 +44,7 @@ def test_embedding(site, monkeypatch, command):
     rows = [row | {"chosen": "word " * 10 * number} for number, row in enumerate(votes(8))]
     write_jsonl(site.private, rows)
     site.set({"reward.recipe": "paper"})
+    hushtune.approve()
     one_by_one = "module.Encoder.shards = lambda self, texts: [[number] for number in range(len(texts))]"
     killed(site, "embed", Encoder, "vectors", at_call=3, setup=one_by_one)
     shards = watched(monkeypatch, Encoder, "vectors")
@@ -55,17 +56,19 @@ def test_embedding(site, monkeypatch, command):
     command("vault", "purge", "clinic")
     assert not list(site.vault.rglob("vectors/*"))
     shards.clear()
+    hushtune.approve()
     hushtune.run_stage("embed")
     (path,) = site.vault.rglob("intermediates/*")
     assert 0 < resumed < sum(map(len, shards)) and np.array_equal(read_arrays(path)["differences"], before)
 
     shards.clear()
     write_jsonl(site.private, [rows[0] | {"chosen": "Something new."}], "a")
-    hushtune.run(until="embed")
+    hushtune.run(until="embed", spend=True)
     assert sum(map(len, shards)) == 1 and not list((site.root / ".hushtune").glob("memo*"))
 
 
 def test_generation(unopened, monkeypatch):
+    unopened.private.unlink()
     killed(unopened, "candidates", Writer, "_decode", at_call=3, setup="module._MOST_ROWS['cpu'] = 3")
     batches = watched(monkeypatch, Writer, "_decode")
     hushtune.run_stage("candidates")

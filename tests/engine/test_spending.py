@@ -9,6 +9,7 @@ import pytest
 from helpers import NAME, RELEASES, charged, computed, spent, votes, write_jsonl
 
 import hushtune
+from hushtune.base.formats import read_parquet
 from hushtune.engine.plan import RunPlan
 
 TO_REWARD = ("run", "--until", "reward")
@@ -75,18 +76,20 @@ def test_an_approval_is_tied_to_its_settings_and_used_once(site, command):
     assert spent() == 1
 
 
-def test_an_approval_is_tied_to_the_files_content(site, command, no_noise):
+def test_an_approval_is_tied_to_the_snapshot_that_it_saw(site, command):
     command("approve")
     write_jsonl(site.private, votes(5, seed=1), "a")
-    command(*TO_REWARD, status=3)
-    assert spent() == 0
+    command(*TO_REWARD)
+    (copy,) = site.vault.rglob("*.parquet")
+    assert len(read_parquet(copy)) == 60
 
 
 def test_a_refresh_holds_its_snapshot_while_the_file_grows_on(finished, command):
     write_jsonl(finished.private, votes(5, seed=1), "a")
     command("approve", "--refresh")
     write_jsonl(finished.private, votes(5, seed=2), "a")
-    assert "stays on the snapshot" in command(*TO_REWARD)
+    assert "stays on the snapshot" in command("plan")
+    command(*TO_REWARD)
     assert charged() == 4
 
 
@@ -96,7 +99,8 @@ def test_a_revoked_refresh_falls_back_to_the_paid_snapshot(finished, command, no
     command("approve", "--refresh")
     command("stage", "ingest")
     assert "withdrawn: 1" in command("budget", "revoke", NAME)
-    assert "stays on the snapshot" in command(*TO_REWARD)
+    assert "stays on the snapshot" in command("plan")
+    command(*TO_REWARD)
     assert finished.releases() == before and spent() == 2
 
 
@@ -140,15 +144,17 @@ def test_a_new_epsilon_reuses_embeddings_and_candidates(finished):
     ]
 
 
-def test_planning_changes_nothing(site, command, no_noise):
+def test_planning_changes_nothing_but_the_log(site, command, no_noise):
     def files():
-        return {path: path.read_bytes() for path in site.root.parent.rglob("*") if path.is_file()}
+        paths = (path for path in site.root.parent.rglob("*") if path.name != "ledger.sqlite")
+        return {path: path.read_bytes() for path in paths if path.is_file()}
 
     before = files()
     assert json.loads(command("plan", "--json"))["epsilon"] == 2
     assert '"noise_multiplier": 4.07' in command("plan", "--json")
     assert '"noise_multiplier": 15.4' in command("plan", "--json", "--set", "reward.recipe=paper")
     assert files() == before
+    assert {entry["action"] for entry in hushtune.show_budget(NAME).log} == {"open", "preflight", "compare"}
 
 
 def test_order_path_format_and_unused_columns_are_no_change(finished, command, no_noise):
@@ -157,12 +163,13 @@ def test_order_path_format_and_unused_columns_are_no_change(finished, command, n
     finished.private.unlink()
     before = finished.releases()
     printed = command(*TO_REWARD, "--set", "data.private=private/moved.json", "--set", "privacy.epsilon=2")
-    assert "has changed" not in printed and finished.releases() == before and spent() == 2
+    assert "cached" in printed and not list(finished.vault.rglob("private.log"))
+    assert finished.releases() == before and spent() == 2
 
 
 def test_spend_alone_does_not_move_to_a_grown_file(finished, command, no_noise):
     write_jsonl(finished.private, votes(5, seed=1), "a")
-    assert "approve --refresh" in command(*TO_REWARD, "--spend")
+    command(*TO_REWARD, "--spend")
     assert (hushtune.plan().epsilon, hushtune.plan(refresh=True).epsilon, spent()) == (0, 2, 2)
 
 

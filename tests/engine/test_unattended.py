@@ -25,8 +25,7 @@ def actions():
 @pytest.fixture
 def with_a_secret(site):
     write_jsonl(site.private, [votes(1)[0] | {"prompt": SECRET.format(173)}], "a")
-    hushtune.approve()
-    hushtune.revoke_approvals(NAME)
+    hushtune.run(until="pca", spend=True)
     return site
 
 
@@ -63,10 +62,10 @@ def test_the_operators_comparison_is_logged_pins_what_passed_and_approves_nothin
     assert "[public-input]" in command("approve", "--inputs", status=3)
     assert actions()[before:] == ["compare"]
     ask(with_a_secret, ["Name a tree."])
-    assert "pinned it" in command("approve", "--inputs")
+    assert "is pinned" in command("approve", "--inputs")
     assert actions()[before:] == ["compare", "compare", "pin"]
     assert "No public input has changed" in command("approve", "--inputs")
-    assert "not approved" in hushtune.plan().refusal
+    assert "not approved" in hushtune.plan(overrides={"privacy.epsilon": 1}).refusal
     assert "no --refresh" in command("approve", "--inputs", "--refresh", status=2)
 
 
@@ -92,14 +91,43 @@ def test_a_datastore_cannot_ask_about_a_budget(with_a_secret, tmp_path, capsys, 
     assert actions()[-1] == "compare"
 
 
+@pytest.mark.parametrize("name", [NAME, "sample-preferences"])
+def test_settings_that_nobody_approved_are_no_way_to_guess(site, capsys, name):
+    write_jsonl(site.private, [votes(1)[0] | {"prompt": "room 173"}], "a")
+    hushtune.open_budget(name, epsilon=8, delta=1e-5, unit="user")
+    seen = []
+    for guess in ("room 172", "room 173"):
+        roles = {"prompt": "user_id", "first": "chosen", "second": "rejected", "winner": "prompt"}
+        site.set({"data.name": name, "data.columns": roles | {"first_wins": guess, "second_wins": "none"}})
+        seen.append(observe(capsys, "stage", "ingest"))
+    assert seen[0] == seen[1] and seen[0][0] == 3
+
+
+def test_an_approval_is_for_the_file_that_it_read(table, command):
+    start(table, people(0, 300))
+    command("approve", "--set", "privacy.epsilon=1")
+    write_csv(table.root / "private/guess.csv", people(7, 8))
+    table.set({"privacy.epsilon": 1, "data.private": "private/guess.csv"})
+    assert "not approved" in command(*RUN, status=3)
+
+
+def test_a_faulty_row_does_not_keep_the_file_from_being_compared(table, command):
+    start(table, rows := people(0, 600))
+    command("vault", "purge", NAME)
+    save(table, [*rows, rows[0] | {"id": ""}])
+    write_csv(table.root / "test.csv", rows[:300])
+    assert "[public-input]" in command("approve", "--inputs", "--set", "data.public_test=test.csv", status=3)
+
+
 def test_pins_outlive_a_restore(table, command, tmp_path):
     write_csv(table.root / "test.csv", stays(500, seed=9))
     table.set({"data.public_test": "test.csv"})
-    command("approve", "--inputs")
+    table.set({"marginals.method": "independent"})
+    command(*RUN, "--spend")
     command("vault", "backup", tmp_path / "backup.zip")
     shutil.rmtree(table.vault)
     command("vault", "restore", tmp_path / "backup.zip")
-    command("stage", "ingest")
+    command("run")
 
 
 def test_a_rater_who_pastes_a_public_prompt_does_not_stop_the_schedule(site, command):
@@ -126,7 +154,7 @@ def test_one_faulty_row_changes_nothing_that_a_schedule_shows(table, twins, caps
     assert seen[0] == seen[1] and seen[0][0] == 0
 
 
-def test_a_row_that_was_still_being_written_is_used_once_and_stops_no_later_run(table, command):
+def test_a_row_that_was_still_being_written_waits_for_the_next_batch(table, command):
     start(table, people(0, 300), "record")
     command(*EVERY_RUN)
     rows = people(0, 400)
@@ -135,7 +163,7 @@ def test_a_row_that_was_still_being_written_is_used_once_and_stops_no_later_run(
     command(*RUN)
     save(table, people(0, 500))
     command(*RUN)
-    assert paid_ids()[1:] == [ids_of(people(300, 400)), ids_of(people(400, 500))]
+    assert paid_ids()[1:] == [ids_of(people(300, 399)), ids_of(people(399, 500))]
 
 
 @pytest.mark.parametrize("fault", ["missing", "no id column"])
@@ -150,18 +178,22 @@ def test_a_fault_of_the_whole_file_fails_a_batch_that_is_due(table, command, fau
 
 @pytest.mark.parametrize("is_paid", [False, True])
 def test_only_a_terminal_and_the_private_log_learn_that_the_file_changed(
-    table, twins, command, capsys, monkeypatch, is_paid
+    table, twins, capsys, monkeypatch, is_paid
 ):
     start(table, people(0, 300), spend=is_paid)
+    hushtune.approve()
     hushtune.run_stage("ingest")
     seen = []
     for name, rows in (("same", people(0, 300)), ("one more", people(0, 301))):
         save(twin := twins(name), rows)
         seen.append(
-            (observe(capsys, *RUN), twin.json("hushtune.lock"), twin.json("out/receipts/ingest.json"))
+            (
+                observe(capsys, "stage", "ingest"),
+                twin.json("hushtune.lock"),
+                twin.json("out/receipts/ingest.json"),
+            )
         )
     assert seen[0] == seen[1]
-    command("stage", "ingest")
     assert "has changed" in next(twin.vault.rglob("private.log")).read_text()
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "has changed" in observe(capsys, "stage", "ingest")[2]
@@ -197,19 +229,20 @@ def test_records_with_no_key_do_not_leave_when_the_file_is_saved_again(table, co
     assert len(read_parquet(copy)) == 2999
 
 
-def test_an_approval_is_not_spent_on_a_file_of_other_people(table, command):
+def test_an_approval_is_not_spent_on_what_a_broken_export_leaves(table, command):
     start(table, people(0, 300), spend=False)
     command("approve")
-    save(table, people(300, 600))
+    save(table, people(0, 200))
     assert "approve --refresh" in command(*RUN, status=3) and spent() == 0
 
 
 def test_a_faulty_row_at_a_site_shows_to_the_operator_alone(table, twins, capsys, command):
-    table.set(ACROSS_SITES)
+    table.set(ACROSS_SITES | {"federation.rounds": 1})
+    command("approve")
     seen = []
     for name, end in (("sound", ""), ("faulty", "44,east\n")):
         with (twins(name).root / "private/sites/north.csv").open("a") as file:
             file.write(end)
-        seen.append(observe(capsys, *RUN))
+        seen.append(observe(capsys, "stage", "ingest"))
     assert seen[0] == seen[1]
     assert "fewer cells" in command("approve", status=2)

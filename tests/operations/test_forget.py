@@ -9,7 +9,7 @@ from table_helpers import ACROSS_SITES, stays, write_csv
 
 import hushtune
 from hushtune.base.formats import read_parquet
-from hushtune.privacy.boundary import erasure, newcomers, snapshots, vault
+from hushtune.privacy.boundary import erasure, snapshots, vault
 from hushtune.privacy.ledger import inputs, marks
 
 TO_REWARD = ("run", "--until", "reward")
@@ -199,13 +199,3 @@ def test_nothing_beside_the_vault_stops_the_erasure(paid, command, obstacle):
         shutil.rmtree(paid.root / ".hushtune")
         (paid.root / ".hushtune").write_text("")
     assert "Erased" not in command(*FORGET) and is_gone(paid)
-
-
-def test_her_signatures_go_too(paid, command):
-    account = vault.account_named(NAME)
-    newcomers.record_paid_units(account)
-    mark, last = newcomers.mark_of(newcomers.key_of(account), "Zoë-4711"), snapshots.paid(account)[-1]
-    signature = marks.signatures_of(account, last.id)[mark]
-    command(*FORGET)
-    assert signature not in (paid.vault / "ledger.sqlite").read_bytes()
-    assert len(marks.signatures_of(account, last.id)) == 32

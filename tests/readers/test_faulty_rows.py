@@ -185,7 +185,7 @@ def test_a_faulty_json_line_changes_nothing(tmp_path, name, file):
 @pytest.mark.parametrize("name", FLAT)
 def test_a_faulty_csv_line_changes_nothing(tmp_path, name, separator):
     kind, rng = KINDS[name], random.Random(name + separator)
-    header, cells = grid(kind.rows("odd", "TEXT")[:1])
+    _, cells = grid(kind.rows("odd", "TEXT")[:1])
     line = separator.join(cells)
     faulty = [
         *(separator.join(some) for some in (cells[:-1], [*cells, "more"])),

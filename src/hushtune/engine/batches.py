@@ -59,10 +59,14 @@ def take_batch(workspace: Workspace, account: Account, last: Snapshot, is_exact:
 
 
 def last_in_chain(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
-    """Follow the batches that were paid for after `snapshot` with these settings, in any workspace."""
+    """Follow the batches and refreshes that any workspace paid for after `snapshot`, with these settings."""
     in_chain = {snapshot.id}
     for later in snapshots.paid(account):
-        if later.batch and later.batch.follows in in_chain and RunPlan(workspace, account, later).earlier:
+        if later.batch:
+            is_next = later.batch.follows in in_chain and bool(RunPlan(workspace, account, later).earlier)
+        else:
+            is_next = later.replaces in in_chain and paid_plan(workspace, account, later) is not None
+        if is_next:
             in_chain.add((snapshot := later).id)
     return snapshot
 

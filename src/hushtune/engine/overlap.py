@@ -41,10 +41,10 @@ def refuse_private(source: Source, read: Read, columns: Columns | None = None) -
             raise _refusal(source, str(data.get("name")))
     records_by = cache(lambda user_column: read(source, user_column, columns))
     contents = set(map(_content, records_by(None)))
+    log_comparison(source)
     for root, data in declared:
         if _shares_records(root, data, contents, read):
             raise _refusal(source, str(data.get("name")))
-    _log_comparison(source)
     for account in real_accounts():
         # A purged snapshot is known only by a fingerprint, which covers the users as that account reads them.
         if guarded(account, INGEST, partial(_overlaps, account, records_by(account.budget().user_column))):
@@ -72,12 +72,11 @@ def budgeted_texts() -> dict[int, str]:
 
 
 def state_of_budgets() -> str:
-    """It changes whenever `budgeted_texts` may have grown."""
-    accounts = real_accounts()
-    held = (path for account in accounts for path in site_setup.snapshots_here(account))
-    return digest_of(
-        [[each.id for a in accounts for each in snapshots.all_of(a)], sorted(p.name for p in held)]
-    )
+    """It changes when another data set with a budget comes to have records in the vault. New records of a
+    known one change nothing, or any of its people could stop a store by pasting one of its texts."""
+    with_records = _accounts_with_records()
+    at_sites = [account.id for account in with_records if site_setup.snapshots_here(account)]
+    return digest_of([[account.id for account in with_records], at_sites])
 
 
 def mark_of(text: str) -> int:
@@ -143,7 +142,7 @@ def clear_texts(source: Source, texts: Iterable[str], pins: bool = True) -> None
     """Refuse a file that holds a text of a data set with a budget, or else let later runs use it. The answer
     tells of that data set's records, so this is for an operator's command, and is logged."""
     _refuse_private_file(source)
-    _log_comparison(source)
+    log_comparison(source)
     owners = budgeted_texts()
     for text in texts if owners else ():
         if owner := owners.get(mark_of(text)):
@@ -174,7 +173,7 @@ def _refuse_private_file(source: Source) -> None:
         raise refusal(f"{source} is the private file of {name}, which has")
 
 
-def _log_comparison(source: Source) -> None:
+def log_comparison(source: Source | str) -> None:
     for account in _accounts_with_records():
         amendments.note(account, "compare", f"{source}, for use with no budget, by {operator()}")
 

@@ -102,6 +102,7 @@ class RunPlan:
         cost = cost_of(workspace, events, list(lacking)), workspace.settings.privacy.delta
         terms = self._digest(priced, *cost), self.snapshot.id, workspace.user_column
         bill = Bill(*terms, *cost, priced, self.is_granted, workspace.command("approve"))
+        bill = replace(bill, reading=stamps.reading_of(workspace))
         if not self.earlier:
             return bill
         approval = standing.of(self.account)

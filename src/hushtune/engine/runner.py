@@ -121,15 +121,16 @@ def approve(workspace: Workspace, asked: Asked, allowed: Allowed) -> tuple[RunPl
             schedule.check_room(plan, plan.bill)
         # A refresh that is refused must leave the workspace on its old snapshot.
         gate.before_run(workspace, plan, list(workspace.stages), asker)
+        ingest.note_line_ends(workspace, account)
         if not (asked.standing and plan.snapshot.batch):
-            snapshots.pin(workspace, account, plan.snapshot, is_operator=True)
+            snapshots.pin(workspace, account, plan.snapshot)
             if plan.bill:
                 # The run that spends must find a copy, since it may not compare the file with a lost one.
                 ingest.records_of(workspace, account, plan.snapshot)
                 account.approve(plan.bill)
         if plan.bill and approval_id:
-            stored = plan.snapshot.batch.follows if plan.snapshot.batch else plan.snapshot.id
-            standing.grant(account, Standing(plan.terms, asked.every, approval_id), plan.bill, stored)
+            last = plan.snapshot.batch.follows if plan.snapshot.batch else plan.snapshot.id
+            standing.grant(account, Standing(plan.terms, asked.every, last, approval_id), plan.bill)
         return plan, notices
 
 
@@ -145,7 +146,7 @@ def approve_inputs(workspace: Workspace, allowed: Allowed) -> list[str]:
         # An input that cannot be read would be passed over, and seem to be pinned.
         workspace.check_inputs(stage for stage in workspace.stages if stage.files)
         pinned = gate.clear_public_inputs(workspace, account, asker)
-    return [f"Compared {key} with the private data, and pinned it." for key in pinned] or [
+    return [f"{key} passed the comparison, and is pinned." for key in pinned] or [
         "No public input has changed."
     ]
 
@@ -183,6 +184,8 @@ class _Run:
     def _plan(self, account: Account, first: Stage) -> RunPlan:
         """A later stage works on the snapshot that ingest chose. If ingest has not run, it runs first."""
         workspace = self.workspace
+        if self.asker.is_operator:
+            recount_stored(account)
         if first.name != INGEST and (chosen := snapshots.of_last_ingest(workspace, account)):
             return RunPlan(workspace, account, chosen, self.spend)
         # Only a run that begins at ingest draws a batch, so that none of its later stages draws another.
@@ -229,7 +232,7 @@ class _Run:
                 check = schedule.admit(plan)
             finally:
                 release_stage.publish_budget(plan)
-        cached = snapshots.pin(workspace, account, snapshot, self.asker.is_operator)
+        cached = snapshots.pin(workspace, account, snapshot)
         release_stage.publish_budget(plan)
         tell_operator(account, snapshot.exact_notes)
         self._note_public_test(account)
@@ -250,6 +253,7 @@ class _Run:
         digest = digest_of_source(located(name, workspace.root)) if name else None
         if digest and digest != workspace.pin().get("public_test"):
             # The lock file is committed, so the digest must not be one of private records.
+            workspace.check_inputs(stage for stage in workspace.stages if "data.public_test" in stage.files)
             public_inputs.require_pinned(workspace, account)
         workspace.update_pin(public_test=digest)
 

@@ -58,6 +58,12 @@ def admit(plan: RunPlan) -> Bill | None:
     Asker().hear(lacking, (), plan.workspace.command)
     if not _is_checked(account, approval):
         return None
+    if not approval.covers_check:
+        raise Refused(
+            "A schedule now pays once for a noisy check that the ids have not changed, and the standing "
+            "approval is from before that. To see the cost and renew it, with the same --every: "
+            f"{plan.workspace.command('approve', standing=True)}"
+        )
     check_room(plan, bill)
     if check := id_check.unpaid_bill(account, bill):
         id_check.start(account, check)

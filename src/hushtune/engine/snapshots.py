@@ -4,12 +4,12 @@
 |---|---|---|---|
 | approved | an unpaid snapshot with an approval | it | it if it is a refresh or a batch, or else the file |
 | paid | a paid snapshot | it, or the next batch if one is due | the same |
-| draft | an unpaid snapshot with no approval | it, unless the ledger has one for these settings | the file |
-| unknown | none that suits the settings | the ledger's for these settings, or else the file | the file |
+| unknown | neither | the ledger's for these settings, or else it is refused | the file |
 
 Where an operator's command takes the file, a stored snapshot of the same records stands for it, and failing
 that one which the ledger has paid for with these settings. `--refresh` always takes a new snapshot, and
-`--new-only` the next batch. What an unattended run takes never depends on what the file holds.
+`--new-only` the next batch. What an unattended run takes never depends on what the file holds. Nor
+does it take a snapshot by settings that nobody approved: whether they find a sound row would answer a guess.
 """
 
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -17,6 +17,7 @@ from enum import Enum, auto
 from typing import Self
 
 from hushtune.base.errors import BadInput, HushtuneError
+from hushtune.base.files import random_id
 from hushtune.engine import batches, ingest, stamps
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.receipts import read_receipt, stage_key
@@ -36,13 +37,14 @@ _NEW_ONLY = "To add only those who are new, at no cost to the others: hushtune a
 _GONE = "The private file is not there. The run stays on this workspace's snapshot, which is in the vault."
 _PAID_BEFORE = "The ledger has paid for these settings before, which hushtune.lock did not know."
 _STANDING = "A standing approval lets this run add the units that are new, if there are any."
-_OTHER_TERMS = "The standing approval is for other settings. To renew it: hushtune approve --standing"
+_OTHER_TERMS = (
+    "The standing approval is for other settings or releases. Renew it: hushtune approve --standing"
+)
 
 
 class State(Enum):
     APPROVED = auto()
     PAID = auto()
-    DRAFT = auto()
     UNKNOWN = auto()
 
 
@@ -92,28 +94,29 @@ def state_of(workspace: Workspace, account: Account) -> tuple[State, Snapshot | 
         return State.APPROVED, unpaid
     if paid := _last_paid(workspace, account):
         return State.PAID, batches.last_drawn(workspace, account, paid)
-    return (State.DRAFT, unpaid) if unpaid and not unpaid.batch else (State.UNKNOWN, None)
+    return State.UNKNOWN, None
 
 
 def held(workspace: Workspace, account: Account) -> Snapshot | None:
     """Return the stored snapshot that the workspace is on, if there is one. It reads no private data."""
-    state, snapshot = state_of(workspace, account)
-    if state in (State.APPROVED, State.PAID):
-        return snapshot
-    return _in_ledger(workspace, account) or snapshot
+    return state_of(workspace, account)[1] or _in_ledger(workspace, account)
 
 
 def choose(workspace: Workspace, account: Account, is_operator: bool) -> Snapshot:
     """Return the snapshot to run on when no batch is due. It stores nothing."""
-    state, snapshot = state_of(workspace, account)
+    state, _ = state_of(workspace, account)
     is_first_plan = state is State.APPROVED and not _last_paid(workspace, account)
     # A sample is public, so its runs may look at it.
     is_exact = is_operator or account.is_sample
-    if is_exact and (state in (State.DRAFT, State.UNKNOWN) or is_first_plan):
+    if is_exact and (state is State.UNKNOWN or is_first_plan):
         return _follow_file(workspace, account)
     if snapshot := held(workspace, account):
         return _compare_with_file(workspace, account, snapshot, is_exact)
-    return ingest.read_file(workspace, account, is_exact=False)
+    unread = RunPlan(workspace, account, Snapshot(random_id(), random_id(), content=""))
+    assert unread.bill is not None
+    workspace.check_inputs(workspace.stages)
+    account.check_cap(unread.bill)
+    raise account.not_approved(unread.bill)
 
 
 def choose_for_run(workspace: Workspace, account: Account, is_operator: bool) -> Snapshot:
@@ -124,10 +127,11 @@ def choose_for_run(workspace: Workspace, account: Account, is_operator: bool) ->
         return choose(workspace, account, is_operator)
     last = batches.last_in_chain(workspace, account, snapshot)
     drawn = batches.last_drawn(workspace, account, last)
-    if RunPlan(workspace, account, drawn).terms != approval.terms:
+    chain = RunPlan(workspace, account, last).snapshot_ids
+    if RunPlan(workspace, account, drawn).terms != approval.terms or approval.snapshot not in chain:
         chosen = choose(workspace, account, is_operator)
         return replace(chosen, notes=(*chosen.notes, _OTHER_TERMS))
-    if not standing.is_due(account, approval, RunPlan(workspace, account, last).snapshot_ids):
+    if not standing.is_due(account, approval, chain):
         return drawn
     return replace(batches.take_batch(workspace, account, last, is_operator), notes=(_STANDING,))
 
@@ -158,9 +162,9 @@ def of_last_ingest(workspace: Workspace, account: Account) -> Snapshot | None:
     return stored.find(account, snapshot_id) if is_current else None
 
 
-def pin(workspace: Workspace, account: Account, snapshot: Snapshot, is_operator: bool) -> bool:
+def pin(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
     """Store the snapshot, and name it in the lock file. Return whether the vault knew it before."""
-    is_known = ingest.store(workspace, account, snapshot, is_exact=is_operator)
+    is_known = ingest.store(workspace, account, snapshot)
     entry, paid = LockEntry.read(workspace), _last_paid(workspace, account)
     if entry.form and entry.form != workspace.form:
         left = _first_paid(account, entry.snapshot, entry.previous)

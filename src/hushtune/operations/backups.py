@@ -12,7 +12,7 @@ from hushtune.base.files import replacing
 from hushtune.operations import archives, forgetting, upkeep
 from hushtune.pipelines.datastore import removals
 from hushtune.privacy.boundary import erasure, newcomers, vault
-from hushtune.privacy.ledger import database, marks
+from hushtune.privacy.ledger import database, inputs, marks
 from hushtune.privacy.ledger.accounts import Account, accounts_in
 from hushtune.privacy.ledger.amendments import mark_restored
 
@@ -94,11 +94,9 @@ def restore(archive: Path) -> int | None:
 
 
 def _check_nothing_ignored(saved: Path, ledger: Path) -> None:
-    live = {account.id: account.budget().charges for account in accounts_in(ledger)}
+    live = {account.id: set(inputs.charged(account)) for account in accounts_in(ledger)}
     for account in accounts_in(saved):
-        if account.id not in live or any(
-            charge not in live[account.id] for charge in account.budget().charges
-        ):
+        if account.id not in live or not set(inputs.charged(account)) <= live[account.id]:
             raise Refused(
                 f"The backup knows more of {account.name} than this vault's ledger, and a ledger is never "
                 "overwritten. Restore it with HUSHTUNE_HOME set to an empty folder."

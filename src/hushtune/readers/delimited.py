@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from hushtune.base.files import Json
 from hushtune.readers import limits
 from hushtune.readers.cells import Cell
-from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_skipping
+from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_cut_short, is_skipping
 from hushtune.readers.grids import (
     HEAD,
     Wanted,
@@ -139,6 +139,8 @@ def _cells_despite_faults(
             is_broken = not fits(row, width)
             if not is_broken and _may_join_rows(spanned, row, separator, header[0]):
                 row = BadFile(STRAY_QUOTE, place)
+            elif is_cut_short(spanned[-1]):
+                row = BadFile("its last row is still being written", place)
         except BadFile as fault:
             row = fault
         if number > last_swallowed or not (is_broken or _is_prose(spanned[0], separator, header[0])):

@@ -52,6 +52,7 @@ class NoRecords(UnreadableFile):
 
 @dataclass
 class _LeftOut:
+    lines_must_end: bool
     rows: int = 0
     first: list[UnreadableFile] = field(default_factory=list)
 
@@ -60,13 +61,16 @@ _left_out: ContextVar[_LeftOut | None] = ContextVar("left_out", default=None)
 
 
 @contextmanager
-def skipping_faulty_rows() -> Iterator[None]:
+def skipping_faulty_rows(lines_must_end: bool = False) -> Iterator[None]:
     """Makes the readers leave out each faulty row, so that no one person's row can stop a run.
 
     A fault of the whole file still raises. Readers are lazy, so consume them inside the block. At its end,
     one warning counts the rows and says where the first were. That warning is private.
+
+    `lines_must_end` is for an export that is known to end each line. A last CSV row with no newline is then
+    still being written.
     """
-    token = _left_out.set(left_out := _LeftOut())
+    token = _left_out.set(left_out := _LeftOut(lines_must_end))
     try:
         yield
     finally:
@@ -79,6 +83,12 @@ def skipping_faulty_rows() -> Iterator[None]:
 def is_skipping() -> bool:
     """Tells whether faulty rows are being left out."""
     return _left_out.get() is not None
+
+
+def is_cut_short(line: str) -> bool:
+    """Tells whether a line lacks the newline that its export is known to write."""
+    left_out = _left_out.get()
+    return left_out is not None and left_out.lines_must_end and not line.endswith("\n")
 
 
 def reject_row(fault: UnreadableFile) -> None:

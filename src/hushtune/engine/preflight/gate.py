@@ -2,6 +2,7 @@
 held to what an operator approved, so that whether it goes on does not turn on any one unit."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,16 @@ from hushtune.engine import ingest, overlap, restricted, site_setup
 from hushtune.engine.account import account_for
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.plan import RunPlan
-from hushtune.engine.preflight import batches, exposure, private_data, public_inputs, stores, waivers
+from hushtune.engine.preflight import (
+    batches,
+    budgets,
+    exposure,
+    private_data,
+    public_inputs,
+    shared_ids,
+    stores,
+    waivers,
+)
 from hushtune.engine.preflight.public_inputs import PublicInput
 from hushtune.engine.preflight.refusal import Asker
 from hushtune.engine.stage import Stage
@@ -35,9 +45,12 @@ from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.vault import create_vault, vault_home
 from hushtune.privacy.ledger import amendments, standing
 from hushtune.privacy.ledger.accounts import Account, Bill, operator
+from hushtune.readers.faults import skipping_faulty_rows
 from hushtune.readers.sources import OnHub, is_there, place_of
 
 T = TypeVar("T")
+_UNREAD = "The private file cannot be read here, so public inputs are compared with the vault's copies alone."
+_NOTHING_TO_COMPARE = "This machine has neither the private file nor a copy to compare public inputs with."
 
 
 def before_run(
@@ -51,7 +64,10 @@ def before_run(
         workspace.check_inputs(stages)
         before_charge(plan, plan.bill, asker, pays)
     elif asker.is_operator:
-        clear_public_inputs(workspace, account_for(workspace), asker)
+        account = account_for(workspace)
+        # With no budget there is nowhere to log or to pin, and only a waiver has to be told so.
+        if account or asker.allowed.checks:
+            clear_public_inputs(workspace, account, asker)
 
 
 def before_charge(plan: RunPlan, bill: Bill, asker: Asker, pays: bool = False) -> None:
@@ -158,8 +174,24 @@ def _examine(plan: RunPlan, present: Snapshot, inputs: Sequence[PublicInput]) ->
     if account.unit == "user":
         return findings
     if account.is_unit_asked_for or workspace.asks_for_unit:
-        return [f._replace(check=WARNING) if f.check is REPEATED_IDS else f for f in findings]
-    return [*findings, _unit_not_chosen(account)]
+        findings = [f._replace(check=WARNING) if f.check is REPEATED_IDS else f for f in findings]
+    else:
+        findings.append(_unit_not_chosen(account))
+    return findings + _guarded(account, lambda: list(_regrouped(plan)))
+
+
+def _regrouped(plan: RunPlan) -> Iterator[Finding]:
+    """Charges add up only if they protect the same records, which keys that group rows differently do not."""
+    keys = {snapshot.key for snapshot in (*snapshots.paid(plan.account), plan.snapshot)}
+    columns = sorted(key.removeprefix("record:") for key in keys if key) if len(keys) > 1 else []
+    for column in columns:
+        ids = list(shared_ids.ids_in(plan.workspace.private, column))
+        if len(set(ids)) < len(ids):
+            yield Finding(
+                REPEATED_IDS,
+                f"Several rows share a key in {column!r}, and not every charge of this budget takes them as "
+                "one record, so their epsilons would not add up. Use a key that is unique to each row.",
+            )
 
 
 def _unit_not_chosen(account: Account) -> Finding:
@@ -196,17 +228,26 @@ def _has_only_grown(plan: RunPlan, present: Snapshot) -> bool:
 
 
 def _readable(workspace: Workspace, account: Account | None) -> list[PrivateData]:
-    """A file that cannot be read stops the run, unless the vault has a copy to compare with."""
+    """A faulty row is left out. A file that cannot be read stops the command, unless the vault has a copy."""
     # A colleague's machine is not to fetch the private data.
     is_remote = isinstance(place_of(workspace.private), OnHub)
-    if account is None and (is_remote or not any(map(is_there, workspace.all_private))):
+    is_missing = not any(map(is_there, workspace.all_private))
+    if account is None and (is_remote or is_missing):
         return []
+
+    def read() -> list[PrivateData]:
+        with skipping_faulty_rows():
+            return private_data.here(workspace)
+
     try:
-        return _guarded(account, lambda: private_data.here(workspace))
+        held = _guarded(account, read)
     except BadInput:
-        if account and snapshots.paid(account):
-            return []
-        raise
+        if account is None or not any(budgets.copies_of(account)):
+            raise
+        held = []
+    if account and not held:
+        warnings.warn(_UNREAD if any(budgets.copies_of(account)) else _NOTHING_TO_COMPARE, stacklevel=2)
+    return held
 
 
 def _guarded(account: Account | None, work: Callable[[], T]) -> T:

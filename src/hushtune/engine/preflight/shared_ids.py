@@ -23,20 +23,20 @@ def shares_ids(
     """Whether the test file has a user or a record key that the private `files` or `records` have."""
     protected = workspace.settings.protected_column()
     for column in filter(None, dict.fromkeys([protected, workspace.settings.data.user_column])):
-        if not (public_ids := set(_ids_in(test, column))):
+        if not (public_ids := set(ids_in(test, column))):
             continue
         if column == protected:
             named = (record.get(user_field(record), "") for record in chain.from_iterable(records))
             private_ids: Iterable[str] = map(comparable_value, named)
         else:
-            private_ids = chain.from_iterable(_ids_in(file.source, column) for file in files)
+            private_ids = chain.from_iterable(ids_in(file.source, column) for file in files)
         if not public_ids.isdisjoint(private_ids):
             return True
     return False
 
 
-def _ids_in(source: Source, column: str) -> Iterator[str]:
-    """A file need not have the column, nor a row an id."""
+def ids_in(source: Source, column: str) -> Iterator[str]:
+    """Yield each row's id, by its parsed value. A file need not have the column, nor a row an id."""
     with suppress(BadInput):
         for _, row in read_rows(source, header_with(column)):
             with suppress(BadRow):

@@ -57,6 +57,7 @@ def check_unbudgeted(store: Store) -> None:
     """A budget may have been opened, on the same texts, after they were stored."""
     if store.catalogue.fact("budgets") == (budgets := overlap.state_of_budgets()):
         return
+    overlap.log_comparison("a datastore")
     owners = overlap.budgeted_texts()
     for entry in store.catalogue.entries() if owners else ():
         if name := owners.get(overlap.mark_of(store.text_of(entry))):

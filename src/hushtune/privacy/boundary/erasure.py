@@ -61,9 +61,6 @@ def delete_caches(account: Account, site_patterns: Iterable[str] = ()) -> None:
 
 def _from_copies(account: Account) -> bool:
     forgotten, known = Forgotten.by(account), snapshots.all_of(account)
-    for snapshot in known:
-        if signatures := marks.signatures_of(account, snapshot.id):
-            marks.note_signatures(account, snapshot.id, signatures)
     found = [_from_snapshot(account, snapshot, forgotten) for snapshot in known]
     # What a killed write left.
     for path in set(vault.folder_of(account).glob("snapshots/*")) - {

@@ -123,10 +123,18 @@ def compare_with_used(
     account: Account, used: Sequence[Snapshot], new: Sequence[Json], file: Sequence[Json]
 ) -> list[Comparison]:
     """Compare the units of `new` with those of the `used` snapshots, by all but their ids. It is exact."""
-    earlier: Signatures = {}
+    copied: Signatures = {}
+    without_copies: dict[bytes, bytes] = {}
     for snapshot in used:
-        earlier = _signatures_in(account, snapshot) | earlier
-    return signatures.compare(earlier, _sign(account, new), set(marks_of(key_of(account), file)))
+        if (records := snapshots.stored_records(account, snapshot)) is not None:
+            copied = _sign(account, records) | copied
+        else:
+            without_copies |= marks.id_digests_of(account, snapshot.id) or {}
+    in_file = marks_of(key_of(account), file)
+    # After a purge or a restore, the file still shows the records of the used units that it holds.
+    still_there = _sign(account, where(file, (mark in without_copies for mark in in_file)))
+    earlier = signatures.from_id_digests(without_copies) | still_there | copied
+    return signatures.compare(earlier, _sign(account, new), set(in_file))
 
 
 def record_units(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
@@ -138,8 +146,9 @@ def record_units(account: Account, snapshot: Snapshot, records: Sequence[Json]) 
 def record_paid_units(account: Account) -> None:
     """Enter what the ledger still lacks of the paid snapshots, before their copies are left behind."""
     for snapshot in snapshots.paid(account):
-        if snapshot.key and _marks_in(account, snapshot) is not None:
-            _signatures_in(account, snapshot)
+        is_known = snapshot.key and _marks_in(account, snapshot) is not None
+        if is_known and marks.id_digests_of(account, snapshot.id) is None:
+            _record_id_digests(account, snapshot)
 
 
 def are_sites(records: Sequence[Json]) -> bool:
@@ -158,18 +167,20 @@ def _marks_in(account: Account, snapshot: Snapshot) -> set[bytes] | None:
     return marks.of_snapshot(account, snapshot.id)
 
 
-def _signatures_in(account: Account, snapshot: Snapshot) -> Signatures:
-    """They are computed from the copy on first need. Empty if that was deleted before."""
-    if (noted := marks.signatures_of(account, snapshot.id)) is not None:
-        return noted
-    if (records := snapshots.stored_records(account, snapshot)) is None:
-        return {}
-    found = _sign(account, records)
-    marks.note_signatures(account, snapshot.id, found)
-    return found
+def _record_id_digests(account: Account, snapshot: Snapshot) -> None:
+    if (records := snapshots.stored_records(account, snapshot)) is not None:
+        key, secret = key_of(account), _signing_secret(account)
+        names = {record[user_field(record)] for record in records}
+        digests = {mark_of(key, name): signatures.digest_id(secret, name) for name in names}
+        marks.note_id_digests(account, snapshot.id, digests)
 
 
 def _sign(account: Account, records: Sequence[Json]) -> Signatures:
-    secret = hmac.digest(bytes.fromhex(account.secret), b"signatures", "sha256")
     id_field = user_field(records[0]) if records else ""
-    return signatures.sign_units(secret, marks_of(key_of(account), records), records, id_field)
+    return signatures.sign_units(
+        _signing_secret(account), marks_of(key_of(account), records), records, id_field
+    )
+
+
+def _signing_secret(account: Account) -> bytes:
+    return hmac.digest(bytes.fromhex(account.secret), b"signatures", "sha256")

@@ -9,9 +9,10 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, digest_of, digest_of_path
 from hushtune.base.formats import arrays_bytes, arrays_from
-from hushtune.privacy.boundary import id_check, vault
+from hushtune.privacy.boundary import id_check, snapshots, vault
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.ledger import inputs
 from hushtune.privacy.ledger.accounts import Account, Release
 from hushtune.privacy.mechanisms.gaussian import Gaussian, spending
 from hushtune.privacy.noise import Noise
@@ -53,6 +54,9 @@ def excerpt_of(account: Account, release: Release) -> Json:
     """What the ledger says of the release. It is published beside it, and never changes."""
     budget = account.budget()
     data_set = {"name": budget.name, "budget_id": budget.id, "unit": budget.unit}
+    snapshot = snapshots.find(account, inputs.charged(account)[release.charge or ""])
+    key = (snapshot and snapshot.key) or ""
+    record_column = {"record_column": key.removeprefix("record:")} if key.startswith("record:") else {}
     charges, earlier = {charge["id"]: charge for charge in budget.charges}, _folded_into(account, release)
     # That a scheduled batch was drawn at all shows what the noisy check of ids answered.
     before = budget.charges[: list(charges).index(release.charge)] if earlier else []
@@ -61,7 +65,7 @@ def excerpt_of(account: Account, release: Release) -> Json:
         "id": release.id,
         **release.description,
         "sha256": release.sha256,
-        "data_set": data_set | {"user_column": budget.user_column},
+        "data_set": data_set | {"user_column": budget.user_column} | record_column,
         "charge": charges[release.charge],
         **({"earlier_charges": [charges[each.charge] for each in earlier]} if earlier else {}),
         **({"checks": checks} if checks else {}),

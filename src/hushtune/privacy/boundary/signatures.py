@@ -4,13 +4,15 @@ Each unit gets three short keyed digests that survive a change of its id. One is
 zeros or case. The others are of its one and its three lowest record digests, which mostly stay the same when
 it gains a record. If ids have changed, the same signatures turn up equally often among the used units and the
 new ones. Among unrelated units that is rarer than a difference of two or more, however common a signature is.
+
+A record's digest gives it away to whoever has the key and can guess at it. So only the id's is stored.
 """
 
 import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,7 +21,7 @@ import numpy as np
 from hushtune.base.arrays import Integers
 from hushtune.base.files import Json
 from hushtune.base.formats import TYPE_NOTE
-from hushtune.privacy.ledger.marks import SIGNATURE_BYTES
+from hushtune.privacy.ledger.marks import ID_DIGEST_BYTES
 
 Signatures = dict[bytes, bytes]
 """Each unit's three digests of 8 bytes, by its mark."""
@@ -62,17 +64,23 @@ def _comparable_cell(text: str) -> str:
 
 def sign_units(secret: bytes, marks: Iterable[bytes], records: Iterable[Json], id_field: str) -> Signatures:
     """Compute each unit's signatures, from its own records alone. `marks` has one for each record."""
-
-    def digest(text: str) -> bytes:
-        return hashlib.blake2b(text.encode(errors="replace"), digest_size=8, key=secret).digest()
-
     ids: dict[bytes, bytes] = {}
     lowest: dict[bytes, list[bytes]] = {}
     for mark, record in zip(marks, records, strict=True):
         if mark not in ids:
-            ids[mark] = digest(comparable_value(record[id_field]))
-        lowest[mark] = sorted([*lowest.get(mark, ()), digest(comparable_text(record, id_field))])[:3]
-    return {mark: ids[mark] + three[0] + digest(b"".join(three).hex()) for mark, three in lowest.items()}
+            ids[mark] = digest_id(secret, record[id_field])
+        digest = _digest(secret, comparable_text(record, id_field))
+        lowest[mark] = sorted([*lowest.get(mark, ()), digest])[:3]
+    return {mark: ids[mark] + low[0] + _digest(secret, b"".join(low).hex()) for mark, low in lowest.items()}
+
+
+def digest_id(secret: bytes, name: str) -> bytes:
+    return _digest(secret, comparable_value(name))
+
+
+def from_id_digests(digests: Mapping[bytes, bytes]) -> Signatures:
+    """Sign units whose records are gone. A mark stands in for those digests, and matches nothing."""
+    return {mark: digest + mark for mark, digest in digests.items()}
 
 
 def compare(used: Signatures, new: Signatures, in_file: Set[bytes]) -> list[Comparison]:
@@ -102,8 +110,12 @@ def is_beyond_chance(comparisons: Iterable[Comparison]) -> bool:
     )
 
 
+def _digest(secret: bytes, text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=ID_DIGEST_BYTES, key=secret).digest()
+
+
 def _as_rows(signatures: Iterable[bytes]) -> Integers:
-    return np.frombuffer(b"".join(signatures), np.int64).reshape(-1, SIGNATURE_BYTES // 8)
+    return np.frombuffer(b"".join(signatures), np.int64).reshape(-1, 3)
 
 
 def _compare_columns(used: Integers, new: Integers) -> Iterator[Comparison]:

@@ -10,6 +10,7 @@ NEIGHBOURS = {
     "record": "Neighbouring data sets differ by adding or removing one record.",
     "user": "Neighbouring data sets differ by adding or removing all the records of one user.",
 }
+_BY_KEY = " All rows with one key are one record."
 
 NOT_COVERED = (
     "Whoever can read the private file or the vault, the operator included.",
@@ -38,6 +39,7 @@ _CAP_CHANGED = (
     "The cap, or the rule that keeps it, was changed after the first charge. It bounds the total only if "
     "that change did not follow from the results either."
 )
+_CAP_NOT_KEPT = "The ledger did not see every charge's whole cost when it was made, so the cap is no bound."
 UNPROVED_BATCHES = (
     "Some batches were drawn with no proof that their units were new, so they may overlap. The totals count "
     "each of them on top of the earlier charges."
@@ -58,7 +60,8 @@ def statement(releases: Sequence[Json], budget: Json | None, also_not_covered: S
         "data_set": data_set["name"],
         "unit": data_set["unit"],
         "user_column": data_set["user_column"],
-        "neighbours": NEIGHBOURS[data_set["unit"]],
+        "record_column": data_set.get("record_column"),
+        "neighbours": NEIGHBOURS[data_set["unit"]] + (_BY_KEY if "record_column" in data_set else ""),
         **_totals(charges),
         "composition": _composition(budget),
         "charges": charges,
@@ -94,6 +97,9 @@ def _composition(budget: Json | None) -> str:
     """Say only what the theorems cover. Without the history of the caps, that is nothing about the cap."""
     if not (budget and "caps" in budget):
         return _COMPOSITION
+    is_over = budget["epsilon_spent"] > budget["epsilon_cap"] or budget["delta_spent"] > budget["delta_cap"]
+    if is_over or budget["restored_at"] or composition.has_unproved_batches(budget["charges"]):
+        return f"{_COMPOSITION} {_CAP_NOT_KEPT}"
     is_changed = budget["rule_changed_at"] or any(cap["after_charges"] for cap in budget["caps"])
     return f"{_COMPOSITION} {_CAP_CHANGED if is_changed else _CAP_HOLDS}"
 

@@ -59,6 +59,8 @@ class Bill:
     """A digest of the settings alone, if a standing approval on those terms would be due to pay."""
     other_events: Sequence[Json] = ()
     """What it pays for besides releases."""
+    reading: str = ""
+    """A digest of the settings by which the run reads the file. An approval is for those alone."""
 
     def as_charge(self) -> Json:
         events = [event for release in self.releases for event in release.description["events"]]
@@ -179,8 +181,8 @@ class Account:
     def approve(self, bill: Bill) -> None:
         with database.transaction(self.path, write=True) as db:
             self._check_cap(db, bill)
-            row = (bill.digest, self.id, bill.snapshot)
-            db.execute("INSERT OR IGNORE INTO approvals VALUES (?, ?, ?, NULL, NULL)", row)
+            row = (bill.digest, self.id, bill.snapshot, bill.reading)
+            db.execute("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, NULL, NULL, ?)", row)
             log(db, self.id, "approve", _approval(bill))
 
     def has_approved(self, bill: Bill) -> bool:
@@ -306,14 +308,18 @@ class Account:
 
     def _check_approval(self, db: sqlite3.Connection, bill: Bill) -> None:
         if not (self._has_approved(db, bill) or bill.granted or self.is_sample):
-            raise Refused(
-                f"This run would spend epsilon {bill.epsilon:g} of the budget of {self.name}, and that is "
-                f"not approved. To see the plan and approve it: {bill.advice}"
-            )
+            raise self.not_approved(bill)
+
+    def not_approved(self, bill: Bill) -> Refused:
+        return Refused(
+            f"This run would spend epsilon {bill.epsilon:g} of the budget of {self.name}, and that is "
+            f"not approved. To see the plan and approve it: {bill.advice}"
+        )
 
     def _has_approved(self, db: sqlite3.Connection, bill: Bill) -> bool:
         return any(
-            row["plan"] == bill.digest or (bill.terms and row["terms"] == bill.terms)
+            (row["plan"] == bill.digest and row["reading"] in (None, bill.reading))
+            or (bill.terms and row["terms"] == bill.terms)
             for row in self.rows(db, "approvals")
         )
 

@@ -54,7 +54,8 @@ _TO_VERSION_2 = (
 _TO_VERSION_3 = (
     "ALTER TABLE snapshots ADD COLUMN key TEXT",
     "ALTER TABLE snapshots ADD COLUMN replaces TEXT",
-    "ALTER TABLE units ADD COLUMN signatures BLOB",
+    "ALTER TABLE units ADD COLUMN id_digests BLOB",
+    "ALTER TABLE approvals ADD COLUMN reading TEXT",
     # Version 2 knew a user by id, and a record only by its content.
     "UPDATE snapshots SET key = 'user' WHERE data_set IN (SELECT id FROM data_sets WHERE unit = 'user')",
     # It also had one chain for each data set.

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from hushtune.privacy.ledger import database
 from hushtune.privacy.ledger.accounts import Account, log, operator
 
-MARK_BYTES, SIGNATURE_BYTES = 16, 24
+MARK_BYTES, ID_DIGEST_BYTES = 16, 8
 
 
 def of_snapshot(account: Account, snapshot: str) -> set[bytes] | None:
@@ -29,24 +29,21 @@ def note(account: Account, snapshot: str, marks: Iterable[bytes]) -> None:
         db.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, NULL)", row)
 
 
-def signatures_of(account: Account, snapshot: str) -> dict[bytes, bytes] | None:
-    """Return the signatures of the snapshot's units by their marks, or None if they were never noted."""
+def id_digests_of(account: Account, snapshot: str) -> dict[bytes, bytes] | None:
+    """Return a digest of each unit's id, in any spelling, by its mark. None if they were never noted."""
     with database.transaction(account.path) as db:
-        row = db.execute("SELECT signatures FROM units WHERE snapshot = ?", (snapshot,)).fetchone()
+        row = db.execute("SELECT id_digests FROM units WHERE snapshot = ?", (snapshot,)).fetchone()
     if row is None or row[0] is None:
         return None
-    size = MARK_BYTES + SIGNATURE_BYTES
+    size = MARK_BYTES + ID_DIGEST_BYTES
     entries = (row[0][start : start + size] for start in range(0, len(row[0]), size))
     return {entry[:MARK_BYTES]: entry[MARK_BYTES:] for entry in entries}
 
 
-def note_signatures(account: Account, snapshot: str, signatures: Mapping[bytes, bytes]) -> None:
-    """Store them, but for those of anyone who is to be forgotten."""
-    left_out = forgotten(account)
-    joined = b"".join(mark + signatures[mark] for mark in sorted(signatures) if mark not in left_out)
+def note_id_digests(account: Account, snapshot: str, digests: Mapping[bytes, bytes]) -> None:
+    joined = b"".join(mark + digests[mark] for mark in sorted(digests))
     with database.transaction(account.path, write=True) as db:
-        db.execute("PRAGMA secure_delete = ON")
-        db.execute("UPDATE units SET signatures = ? WHERE snapshot = ?", (joined, snapshot))
+        db.execute("UPDATE units SET id_digests = ? WHERE snapshot = ?", (joined, snapshot))
 
 
 def drop_unpaid(account: Account) -> None:

@@ -8,7 +8,7 @@ from hushtune.base.files import Json
 from hushtune.privacy import composition
 from hushtune.privacy.ledger import database
 from hushtune.privacy.ledger.accounts import Account, Release, Waiver, add_charge, log
-from hushtune.privacy.ledger.amendments import forfeit
+from hushtune.privacy.ledger.amendments import forfeit, widen_batch
 
 
 def public_part(account: Account) -> Json:
@@ -36,7 +36,7 @@ def has_moved_on(account: Account, seen: Json) -> bool:
 
 
 def check_not_behind(account: Account, seen: Json) -> None:
-    if _unknown_charges(account, seen) or _drawn_since(account, seen):
+    if _unknown_charges(account, seen) or _drawn_since(account, seen) or _recounted_since(account, seen):
         raise Refused(
             f"This workspace has seen spending from {account.name} that the ledger lacks, so the vault is an "
             "old copy. Use the newer vault, or bring this one up to date: hushtune budget reconcile"
@@ -51,6 +51,8 @@ def catch_up(account: Account, seen: Json) -> None:
     ids = {charge["id"] for charge in seen.get("budget", {}).get("charges", ())}
     unseen = [c["id"] for c in account.budget().charges if "batch" in c and c["id"] not in ids]
     known = {(waiver.check, waiver.reason) for waiver in account.budget().waivers}
+    for charge in _recounted_since(account, seen):
+        widen_batch(account, charge["id"], charge["batch"])
     with database.transaction(account.path, write=True) as db:
         forfeit(db, account.id, drawn)
         for waiver in seen["budget"].get("waivers", ()) if _is_about(account, seen) else ():
@@ -83,6 +85,16 @@ def _unknown_charges(account: Account, seen: Json) -> list[Json]:
         return []
     charges = composition.recount(seen["budget"]["charges"], seen["budget"]["unit"])
     return [charge for charge in charges if charge["id"] not in known]
+
+
+def _recounted_since(account: Account, seen: Json) -> list[Json]:
+    """The batches that the workspace has seen counted on top, and that this ledger still takes as apart."""
+    if not _is_about(account, seen):
+        return []
+    apart = {c["id"] for c in account.budget().charges if not composition.has_unproved_batches([c])}
+    return [
+        c for c in seen["budget"]["charges"] if c["id"] in apart and composition.has_unproved_batches([c])
+    ]
 
 
 def _drawn_since(account: Account, seen: Json) -> list[Release]:

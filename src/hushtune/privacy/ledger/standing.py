@@ -1,10 +1,9 @@
 """A standing approval: it covers every batch of new units on the same terms, until it is withdrawn."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 
-from hushtune.base.files import random_id
 from hushtune.privacy.ledger import accounts, database, inputs
 from hushtune.privacy.ledger.accounts import Account, Bill, log, operator
 
@@ -18,7 +17,11 @@ class Standing:
     terms: str
     days: int | None
     """The fewest between two charges of the chain. With None, the approval pays for one run a day."""
-    id: str = field(default_factory=random_id)
+    snapshot: str
+    """The end of its chain when it was given. It pays for no other chain."""
+    id: str
+    covers_check: bool = True
+    """Whether it was given with the cost of the noisy check of ids, which format 2 did not have."""
 
 
 def frequency(days: int | None) -> str:
@@ -30,30 +33,33 @@ def frequency(days: int | None) -> str:
 def of(account: Account) -> Standing | None:
     with database.transaction(account.path) as db:
         rows = account.rows(db, "approvals")
-    return next((Standing(row["terms"], row["days"], row["plan"]) for row in rows if row["terms"]), None)
+    for row in rows:
+        if row["terms"]:
+            return Standing(row["terms"], row["days"], row["snapshot"], row["plan"], bool(row["reading"]))
+    return None
 
 
-def grant(account: Account, standing: Standing, bill: Bill, snapshot: str) -> None:
+def grant(account: Account, standing: Standing, bill: Bill) -> None:
     """In place of any other: two would split the new units between them."""
     with database.transaction(account.path, write=True) as db:
         account.check_open(account.row(db))
         db.execute("DELETE FROM approvals WHERE data_set = ? AND terms IS NOT NULL", (account.id,))
-        row = standing.id, account.id, snapshot, standing.terms, standing.days
-        db.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, ?)", row)
+        row = standing.id, account.id, standing.snapshot, standing.terms, standing.days, bill.reading
+        db.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?)", row)
         cost = f"epsilon {bill.epsilon}, delta {bill.delta}"
         detail = f"{_GRANTED} for new units at {frequency(standing.days)}: {cost}, by {operator()}"
         log(db, account.id, "approve", detail)
 
 
 def is_due(account: Account, standing: Standing, chain: Collection[str]) -> bool:
-    """Whether enough days have passed since the charges on the snapshots that `chain` names."""
+    """Whether it is for the chain of these snapshots, and enough days have passed since their charges."""
     budget, today = account.budget(), date.fromisoformat(accounts.now()[:10])
     charges, days = budget.charges, standing.days
     if days is None:
         charges, days = charges[budget.charges_before("approve", _GRANTED)[-1] :], 1
     own = inputs.charges_on(account, chain)
     waited = [(today - date.fromisoformat(c["charged_at"])).days for c in charges if c["id"] in own]
-    return days == 0 or all(each >= days for each in waited)
+    return standing.snapshot in chain and (days == 0 or all(each >= days for each in waited))
 
 
 def halt(account: Account) -> None:

@@ -56,7 +56,7 @@ def check_newer(sent: Account, here: Account | None) -> None:
         )
     budget, theirs = here.budget(), sent.budget()
     moved_since = len(theirs.moves) > len(budget.moves) and theirs.moves[: len(budget.moves)] == budget.moves
-    knows_all = all(charge in theirs.charges for charge in budget.charges)
+    knows_all = {c["id"] for c in budget.charges} <= {c["id"] for c in theirs.charges}
     if budget.state == OPEN or not (moved_since and knows_all):
         raise Refused(f"This vault's record of {sent.name} is newer than the archive, which was used before.")
 
