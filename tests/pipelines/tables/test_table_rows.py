@@ -268,17 +268,24 @@ def test_the_report_shows_a_tail_that_the_bounds_cut_off(table, command):
     table.set({"data.public_test": "data/test.csv", "marginals.method": "independent"})
     printed = command("run", "--spend", "--allow", "public-input", "--reason", "made up")
     metrics = table.json("out/metrics.json")
-    assert "far from the test rows': 'age'" in printed and metrics["numbers"]["age"]["real"]["max"] == 9030
-    assert (
-        metrics["real_auc"] > 0.75 > metrics["auc"] and "9030" in (table.root / "out/report.html").read_text()
-    )
+    assert "far from the test rows': 'age'" in printed
+    assert metrics["numbers"]["age"]["real"]["beyond_bounds"] == pytest.approx(0.5, abs=0.1)
+    assert metrics["real_auc"] > 0.75 > metrics["auc"]
+    assert "over 79" in (table.root / "out/report.html").read_text()
 
 
-def test_real_values_settle_the_bins_of_a_comparison():
+def test_a_comparison_shows_what_the_release_lacks_without_naming_it():
     numbers = comparison.binned(["1", "2", ""], ["1", "500"], Column(type="integer", min=0, max=9, bins=1))
-    assert numbers.labels[numbers.synthetic[-1]] == comparison.MISSING and numbers.labels[-2].endswith("500")
+    assert numbers.labels[numbers.synthetic[-1]] == comparison.MISSING
+    assert [numbers.labels[code] for code in numbers.real] == ["0 to 9", "over 9"]
     words = comparison.binned(["a"], ["A", "rare", "?"], Column(type="category", values=["a"]))
-    assert [words.labels[code] for code in words.real] == ["a", "rare", comparison.MISSING]
+    assert [words.labels[code] for code in words.real] == ["a", comparison.UNLISTED, comparison.MISSING]
+
+
+def test_real_values_settle_the_bins_of_a_distance():
+    column = Column(type="integer", min=0, max=9, bins=1)
+    synthetic, real = comparison.code_by_real(["1", "5", ""], ["1", "500", ""], column)
+    assert list(synthetic == real) == [True, False, True]
 
 
 def test_a_rule_waits_for_the_rules_that_it_reads(model):

@@ -23,7 +23,7 @@ _NEAR, _DISTANT = 3.2, 5.5
 _CLEAR = 4.8
 # Spare bins, and the share of the rows that the zooms must be able to miss for a column to get them.
 _SPARE, _MISSABLE = 3, 0.004
-_DAYS, _LAST_DAY = 2**13, datetime.date.max.toordinal()
+_DAYS, LAST_DAY = 2**13, datetime.date.max.toordinal()
 
 
 class Range(NamedTuple):
@@ -66,7 +66,7 @@ def start_from(found: Mapping[str, float], kind: str, spikes: Sequence[float]) -
 
 def _ends(key: int, kind: str) -> tuple[float, float]:
     if kind == "date":
-        return max(1, key * _DAYS), min((key + 1) * _DAYS, _LAST_DAY + 1)
+        return max(1, key * _DAYS), min((key + 1) * _DAYS, LAST_DAY + 1)
     power = min(abs(key), _POWERS)
     low, end = (2.0 ** (power - 1), 2.0**power) if key else (0.0, 1.0)
     return (low, end) if key >= 0 else (1 - end, 1 - low)
@@ -110,7 +110,7 @@ def _cuts(start: Start, zooms: list[list[Range]], ranges: list[Range], bins: int
     spare = _spare_cuts(start, held) if _may_have_missed(held, ranges) else []
     if len(spare) > bins / 2:
         spare = []
-    return sorted(_merged(held, bins - len(spare)) + spare)
+    return sorted(merged(held, bins - len(spare)) + spare)
 
 
 def _may_have_missed(held: list[Range], ranges: list[Range]) -> bool:
@@ -224,7 +224,7 @@ def _trimmed(ranges: list[Range]) -> list[Range]:
     return ranges[first_held(ranges) : len(ranges) - first_held(ranges[::-1])] or ranges
 
 
-def _merged(ranges: list[Range], bins: int) -> list[float]:
+def merged(ranges: list[Range], bins: int) -> list[float]:
     """Joins the two neighbours that lose least by it, until at most `bins` are left."""
     size, sigma = _usual_size(ranges), math.sqrt(max(part.variance for part in ranges))
     ranges = [part._replace(rows=max(part.rows, 0.0)) for part in ranges]

@@ -17,14 +17,29 @@ UNFIT = -1
 
 
 def encoded(rows: Sequence[Json], schema: Schema) -> Integers:
-    """A row of bin numbers for each column. What a record becomes depends on that record alone."""
-    codes = np.array([bins_of([row[name] for row in rows], column) for name, column in schema.items()])
+    """Returns the codes of `codes_of`, with a bin chosen by the row's hash for each cell that has none."""
+    codes = codes_of(rows, schema)
     for column_codes, (name, column) in zip(codes, schema.items(), strict=True):
         unfit = np.flatnonzero(column_codes == UNFIT).tolist()
-        column_codes[unfit] = (
-            column.filled if column.missing else [_lot(rows[n], name, column) for n in unfit]
-        )
+        column_codes[unfit] = [_lot(rows[number], name, column) for number in unfit]
     return codes
+
+
+def codes_of(rows: Sequence[Json], schema: Schema) -> Integers:
+    """Returns a row of bin numbers for each column. What a record becomes depends on that record alone.
+
+    A cell that fits no bin counts as missing, and is `UNFIT` if the column allows no missing value.
+    """
+    codes = np.array([bins_of(texts_of(rows, name), column) for name, column in schema.items()])
+    for column_codes, column in zip(codes, schema.values(), strict=True):
+        if column.missing:
+            column_codes[column_codes == UNFIT] = column.filled
+    return codes
+
+
+def texts_of(rows: Sequence[Json], name: str) -> list[str]:
+    """Returns a column's cells. In a row that lacks the column, the cell is empty."""
+    return [row.get(name, "") for row in rows]
 
 
 def bins_of(texts: Sequence[str], column: Column) -> Integers:

@@ -1,25 +1,26 @@
-"""Synthetic and real columns side by side, as they are written. The real ones here are public.
+"""Synthetic rows beside the test rows, as both are written.
 
-The release's own bins would hide what it has lost: a tail beyond its bounds, or a value that it lacks.
+A test file may hold people too, so no label or figure here gives a value of it that the release lacks. What
+the release has lost shows as a share: of cells beyond its bounds, or of values that it does not list.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from hushtune.base.arrays import Floats, Integers
 from hushtune.base.files import Json
-from hushtune.pipelines.tables.coding import bins_of, is_missing, ticks_of
+from hushtune.pipelines.tables import outside
+from hushtune.pipelines.tables.coding import UNFIT, bin_names, bins_of, is_missing, ticks_of
 from hushtune.pipelines.tables.schema import Column
-from hushtune.pipelines.tables.values import loose_key, text_of
 
-MISSING = "(missing)"
+MISSING, UNLISTED = "(missing)", "(not in the schema)"
 _QUANTILES = (*np.linspace(0, 1, 11)[1:-1], 0.95, 0.99, 0.999)
-_SPIKE, _MOST_UNLISTED = 0.05, 100
+_SPIKE = 0.05
 _FAR_OFF = 0.2
+# The mean and the standard deviation of fewer values could give the values away.
+_FEWEST_VALUES = 10
 
 
 class Binned(NamedTuple):
@@ -29,57 +30,77 @@ class Binned(NamedTuple):
 
 
 def binned(synthetic: Sequence[str], real: Sequence[str], column: Column) -> Binned:
-    """In bins that the real values settle."""
+    """Puts both sides in the release's bins, with further ones for what lies outside those."""
+    names, is_ordered = bin_names(column)[: column.filled], column.type != "category"
+    if is_ordered:
+        least, greatest = column.value_at(column.cuts[0]), column.value_at(column.cuts[-1] - 1)
+        names = [f"under {least}", *names, f"over {greatest}"]
+
+    def place(texts: Sequence[str]) -> Integers:
+        if is_ordered:
+            ticks = ticks_of(texts, column)
+            return np.where(
+                np.isnan(ticks), len(names) + 1, np.searchsorted(column.cuts, ticks, side="right")
+            )
+        codes = bins_of(texts, column.model_copy(update={"missing": column.missing or True}))
+        for row in np.flatnonzero(codes == UNFIT).tolist():
+            codes[row] = len(names) + is_missing(texts[row], column)
+        return codes
+
+    return Binned([*names, UNLISTED, MISSING], place(synthetic), place(real))
+
+
+def code_by_real(synthetic: Sequence[str], real: Sequence[str], column: Column) -> tuple[Integers, Integers]:
+    """Codes both sides in bins that the real values settle, where an estimate's own could hide its faults.
+
+    The bins' edges are real values, so they serve for a distance and are never shown.
+    """
     if column.type == "category":
-        return _by_value(synthetic, real, column)
-    ours, theirs = (_ticks(texts, column) for texts in (synthetic, real))
-    cuts = _cuts(theirs[~np.isnan(theirs)], np.concatenate([ours, theirs]))
-    ends = ((column.value_at(low), column.value_at(end - 1)) for low, end in pairwise(cuts))
-    labels = [f"{low}" if low == high else f"{low} to {high}" for low, high in ends]
+        # For a distance, a value that the release lacks is a loss even where `other` stands for it.
+        listed = column.model_copy(update={"values": column.labels, "other": None})
+        _, ours, theirs = binned(synthetic, real, listed)
+        return ours, theirs
+    our_ticks, real_ticks = _ticks(synthetic, column), _ticks(real, column)
+    cuts = _cuts(real_ticks[~np.isnan(real_ticks)])
     # NaN sorts last.
-    return Binned([*labels, MISSING], *(np.searchsorted(cuts[1:], t, side="right") for t in (ours, theirs)))
+    return np.searchsorted(cuts, our_ticks, side="right"), np.searchsorted(cuts, real_ticks, side="right")
 
 
 def _ticks(texts: Sequence[str], column: Column) -> Floats:
     return np.clip(ticks_of(texts, column), -(2.0**52), 2.0**52)
 
 
-def _cuts(real: Floats, both: Floats) -> Floats:
-    if np.isnan(both).all():
-        return np.zeros(1)
+def _cuts(real: Floats) -> Floats:
     values, counts = np.unique(real, return_counts=True)
     spikes = values[counts > _SPIKE * len(real)]
     inner = [*np.quantile(real, _QUANTILES, method="lower"), real.min(), real.max() + 1] if len(real) else []
-    return np.unique([np.nanmin(both), *inner, *spikes, *(spikes + 1), np.nanmax(both) + 1])
-
-
-def _by_value(synthetic: Sequence[str], real: Sequence[str], column: Column) -> Binned:
-    listed = {loose_key(text_of(label)) for label in column.labels}
-    unlisted = Counter(t for t in real if loose_key(t) not in listed and not is_missing(t, column))
-    values = [*column.values, *(text for text, _ in unlisted.most_common(_MOST_UNLISTED))]
-    wider = column.model_copy(update={"values": values, "other": column.other or "(other)", "missing": True})
-    codes = (bins_of(texts, wider) % wider.size for texts in (synthetic, real))
-    return Binned([*map(text_of, wider.labels), MISSING], *codes)
+    return np.unique([*inner, *spikes, *(spikes + 1), np.inf])
 
 
 def statistics(synthetic: Sequence[str], real: Sequence[str], column: Column) -> Json | None:
-    """Of a column of numbers, on each side."""
+    """Describes a column of numbers on each side. Quantiles are single values, so the real side has none."""
     is_numeric = column.type != "category" or all(type(v) in (int, float) for v in column.values or [""])
     if column.type == "date" or not is_numeric:
         return None
-    reader = Column(type="decimal", min=0, max=0, places=6) if column.type == "category" else column
-    sides = [_ticks(texts, reader) / reader.ticks_in_one for texts in (synthetic, real)]
-    if any(np.isnan(values).all() for values in sides):
+    reader = column
+    if column.type == "category":
+        reader = Column(type="decimal", min=0, max=0, places=6)
+    ours, theirs = (_ticks(texts, reader) / reader.ticks_in_one for texts in (synthetic, real))
+    our_values, real_values = ours[~np.isnan(ours)], theirs[~np.isnan(theirs)]
+    if not len(our_values) or len(real_values) < _FEWEST_VALUES or not np.ptp(real_values):
         return None
-    return dict(zip(("synthetic", "real"), map(_described, sides), strict=True))
+    quantiles = np.quantile(our_values, [0, 0.5, 0.99, 1], method="lower").tolist()
+    is_beyond = np.isin(outside.cases_of(real, column), (outside.BELOW, outside.ABOVE))
+    return {
+        "synthetic": _describe(ours) | dict(zip(("min", "median", "p99", "max"), quantiles, strict=True)),
+        "real": _describe(theirs) | {"beyond_bounds": float(is_beyond.mean())},
+    }
 
 
-def _described(values: Floats) -> Json:
+def _describe(values: Floats) -> Json:
     filled = values[~np.isnan(values)]
-    quantiles = np.quantile(filled, [0, 0.5, 0.99, 1], method="lower").tolist()
     moments = {"mean": float(filled.mean()), "sd": float(filled.std()), "count": len(filled)}
-    named = dict(zip(("min", "median", "p99", "max"), quantiles, strict=True))
-    return moments | named | {"missing": 1 - len(filled) / len(values)}
+    return moments | {"missing": 1 - len(filled) / len(values)}
 
 
 def has_drifted(found: Json) -> bool:

@@ -61,7 +61,7 @@ def _spikes(common: dict[str, float], draft: Json) -> list[float]:
 
 
 def with_bins(drafts: Json, cuts: dict[str, list[float]]) -> Schema:
-    return {name: _column_from(_bounded(d, cuts[name]) if name in cuts else d) for name, d in drafts.items()}
+    return {name: _column_from(bounded(d, cuts[name]) if name in cuts else d) for name, d in drafts.items()}
 
 
 class _Noise(NamedTuple):
@@ -113,10 +113,10 @@ def _few_values(
         # Only for codes, such as postcodes. An amount is better binned than called (other).
         are_codes = is_sparse and draft["type"] == "integer" and len({len(str(int(t))) for t in ticks}) == 1
         return category if are_codes and ticks.min() >= 1000 else None
-    return category | {"values": _as_numbers(category["values"])} if is_sparse or len(ticks) <= bins else None
+    return category | {"values": as_numbers(category["values"])} if is_sparse or len(ticks) <= bins else None
 
 
-def _as_numbers(texts: list[str]) -> list[Any]:
+def as_numbers(texts: list[str]) -> list[Any]:
     """If that changes the spelling of none."""
     with suppress(ValueError, RecursionError):
         numbers = [json.loads(text) for text in texts]
@@ -139,7 +139,7 @@ def unbounded(draft: Json) -> Column:
     return Column(**draft, min=bound, max=bound)
 
 
-def _bounded(draft: Json, cuts: Sequence[float]) -> Json:
+def bounded(draft: Json, cuts: Sequence[float]) -> Json:
     def bound(tick: float) -> Any:
         value = unbounded(draft).value_at(tick)
         return value.isoformat() if isinstance(value, datetime.date) else value

@@ -20,7 +20,8 @@ _EXCESS = 1.6
 def forecast(settings: Settings, units: int, columns: int | None = None) -> Forecast:
     events, is_assumed = private.events(settings), not (settings.data.schema or columns)
     columns = len(settings.data.schema or ()) or columns or _USUAL_COLUMNS
-    error = _EXCESS * events["marginals"][0].noise_multiplier * math.sqrt(columns) / units
+    learnt = units * (1 - (settings.data.holdout or 0))
+    error = _EXCESS * events["marginals"][0].noise_multiplier * math.sqrt(columns) / learnt
     outlook, figures = outlook_of(1 / error, weak=10, useful=100, good=500), {"share_error": error}
     text = f"A value's share of its column is off by about {min(100 * error, 50):.2g} points."
     if "schema" in events:
@@ -29,11 +30,11 @@ def forecast(settings: Settings, units: int, columns: int | None = None) -> Fore
         figures["fewest_rows"] = fewest = 1 - sigma * float(
             ndtri(SLACK_SHARE * settings.privacy.delta / counts)
         )
-        outlook = outlook_of(units / fewest, weak=3, useful=20, good=100)
+        outlook = outlook_of(learnt / fewest, weak=3, useful=20, good=100)
         lost = (
             "every value"
-            if fewest >= units
-            else f"a value in under {fewest:,.0f} rows ({fewest / units:.1%})"
+            if fewest >= learnt
+            else f"a value in under {fewest:,.0f} rows ({fewest / learnt:.1%})"
         )
         text = f"With no schema{f' and {columns} columns' * is_assumed}, {lost} is lost. {text}"
     return Forecast("tables", units, settings.privacy.epsilon, outlook, text, figures)

@@ -32,16 +32,16 @@ class Findings:
     measurements: list[Measurement]
     facts: Json = field(default_factory=dict)
 
-    def to_arrays(self) -> Arrays:
+    def to_arrays(self, prefix: str = "") -> Arrays:
         about = [[m.clique, m.sigma, m.sites] for m in self.measurements]
-        counts = {f"counts.{number}": m.counts for number, m in enumerate(self.measurements)}
-        return {"about": json_array({"measurements": about, "facts": self.facts}), **counts}
+        counts = {f"{prefix}counts.{number}": m.counts for number, m in enumerate(self.measurements)}
+        return {f"{prefix}about": json_array({"measurements": about, "facts": self.facts}), **counts}
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Findings":
-        about = json_in(arrays["about"])
+    def from_arrays(cls, arrays: Arrays, prefix: str = "") -> "Findings":
+        about = json_in(arrays[f"{prefix}about"])
         measurements = [
-            Measurement(tuple(clique), arrays[f"counts.{number}"], sigma, tuple(sites))
+            Measurement(tuple(clique), arrays[f"{prefix}counts.{number}"], sigma, tuple(sites))
             for number, (clique, sigma, sites) in enumerate(about["measurements"])
         ]
         return cls(measurements, about["facts"])
@@ -79,6 +79,11 @@ def averaged(measurements: Sequence[Measurement]) -> list[Measurement]:
         counts = np.average([m.counts for m in repeats], axis=0, weights=weights)
         merged.append(Measurement(clique, counts, sum(weights) ** -0.5))
     return merged
+
+
+def added(one: Measurement, other: Measurement) -> Measurement:
+    """Adds up one marginal of two sets of rows that share none."""
+    return Measurement(one.clique, one.counts + other.counts, math.hypot(one.sigma, other.sigma))
 
 
 def expected_noise(sigma: float, cells: int) -> float:

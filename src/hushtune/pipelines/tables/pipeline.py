@@ -11,6 +11,7 @@ from hushtune.pipelines.tables import canaries, check, forecast, inputs, preflig
 from hushtune.pipelines.tables.settings import Settings
 
 _WANTED = ("data.target", "marginals.workload")
+_ESTIMATE = ("estimate.share", "estimate.bins", "estimate.locale")
 _FLAIM = ("federation.colluders", "federation.local_steps", "federation.measured_by")
 
 
@@ -30,8 +31,8 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             "types, categories and bins, if data.schema is null",
             private.schema,
             after=("ingest",),
-            reads=(*PRIVACY_KEYS, "data.schema", "estimate.share", "estimate.bins", "estimate.locale"),
-            optional=("estimate.locale",),
+            reads=(*PRIVACY_KEYS, "data.schema", "data.holdout", *_ESTIMATE),
+            optional=("data.holdout", "estimate.locale"),
             switch=Switch(("data.schema",), on_when_null=True),
             is_kept=True,
         ),
@@ -40,7 +41,8 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             "round by round, pick a marginal and measure it",
             private.across_sites if has_sites else private.central,
             after=("ingest", "schema"),
-            reads=(*PRIVACY_KEYS, "data.schema", "marginals.method", *_steering(settings)),
+            reads=(*PRIVACY_KEYS, "data.schema", "data.holdout", "marginals.method", *_steering(settings)),
+            optional=("data.holdout",),
             check=inputs.check_extra,
             variant=variant,
             at_sites=AtSites(private.Client) if has_sites else None,
@@ -77,7 +79,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             files=("data.public_test",),
             check=inputs.check_test,
             states_budget=True,
-            version=4,
+            version=5,
         ),
     ]
 
@@ -103,6 +105,9 @@ def _form(settings: Settings) -> str:
 def _steering(settings: Settings) -> tuple[str, ...]:
     """Only what the method reads, so that a change to anything else asks for no new charge."""
     method = settings.marginals.method
+    if settings.data.holdout is not None:
+        # The holdout's counts follow the target and the workload, whatever the method.
+        return _WANTED if method == "independent" else ("marginals.model_mb", *_WANTED)
     if method == "independent":
         return ("federation.colluders",) if settings.has_sites else ()
     wanted = _WANTED[settings.marginals.workload is not None :]

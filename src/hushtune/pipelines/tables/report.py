@@ -7,12 +7,12 @@ import numpy as np
 
 from hushtune.base.arrays import Integers
 from hushtune.base.files import Json, read_document
-from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.base.formats import json_in, read_arrays, read_parquet
 from hushtune.base.settings import values_of
 from hushtune.engine import folding
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
-from hushtune.pipelines.tables import comparison, quality
+from hushtune.pipelines.tables import comparison, holdout, holdout_figures, outside, quality
 from hushtune.pipelines.tables.coding import bin_names, encoded
 from hushtune.pipelines.tables.comparison import Binned
 from hushtune.pipelines.tables.measurements import Findings, Measurement, expected_noise
@@ -20,7 +20,7 @@ from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.tables.scaling import whole_table
 from hushtune.pipelines.tables.schema import Column, Schema, schema_from, sizes_of
 from hushtune.pipelines.tables.settings import TRUSTED, Settings
-from hushtune.pipelines.tables.summary import caution_lines, lost_lines
+from hushtune.pipelines.tables.summary import caution_lines, lost_lines, outside_lines
 from hushtune.pipelines.tables.values import text_of, unambiguous
 from hushtune.pipelines.tables.workload import workload_of
 from hushtune.privacy.boundary.statement import AMONG_SITES, statement
@@ -56,11 +56,20 @@ def run(job: PublicJob[Settings]) -> None:
     metrics = _overview(release, len(rows), total, measured) | {
         "lost_columns": _lost(schema, rows, given or {})
     }
-    job.notes += lost_lines(metrics)
+    is_batch = folding.HISTORY in arrays
+    if is_batch:
+        metrics["outside"] = _describe_outside(release, schema)
+    if is_batch and is_estimated:
+        first = json_in(read_arrays(job.inputs["schema/schema.safetensors"])["schema"])
+        metrics["widened"] = [name for name in first if first[name] != release.facts["schema"][name]]
+    job.notes += lost_lines(metrics) + outside_lines(metrics)
+    if f"{holdout.PREFIX}about" in arrays and not given:
+        held = Findings.from_arrays(arrays, holdout.PREFIX)
+        metrics["holdout"] = holdout_figures.compare(held, counts, total)
     if batches := folding.history(arrays, read_document(job.inputs["releases/marginals.json"])):
         metrics["history"] = batches
     if test:
-        coded = _in_real_bins(bins) if is_estimated else (codes, encoded(test, schema))
+        coded = _in_real_bins(raw) if is_estimated else (codes, encoded(test, schema))
         metrics |= _against_test(job.settings, schema, rows, test, *coded) | _of_numbers(raw)
     metrics |= {"given": given} if given else {}
     privacy = _statement(job, release)
@@ -76,9 +85,13 @@ def run(job: PublicJob[Settings]) -> None:
         rounds=release.facts.get("rounds", []),
         examples=[{name: text_of(value) for name, value in row.items()} for row in typed[:_EXAMPLES]],
         lost=lost_lines(metrics),
-        cautions=caution_lines(metrics),
+        cautions=caution_lines(metrics) + outside_lines(metrics),
     )
     figures = values_of(metrics, _FIGURES) | {"lost_columns": len(metrics["lost_columns"])}
+    if "holdout" in metrics:
+        judged: Json = metrics["holdout"]
+        figures["holdout_error"] = judged["error"]
+        figures["holdout_auc"] = judged["auc"]["value"] if judged["auc"] else None
     html.write_report(job.output, metrics, privacy, page, figures)
 
 
@@ -100,6 +113,20 @@ def _lost(schema: Schema, rows: list[Json], given: Json) -> dict[str, str]:
         elif len(counts) == 1 and filled == len(rows):
             lost[name] = "constant"
     return lost
+
+
+def _describe_outside(release: Findings, schema: Schema) -> list[Json]:
+    """Lists the cases in which batches clearly had cells outside the schema, with what became of them."""
+    described = []
+    for name, counts in outside.list_clear(release.facts).items():
+        for case, cells in counts.items():
+            counted_as = None
+            if case in ("below", "above"):
+                counted_as = "bound"
+            elif case == "unknown" and schema[name].missing:
+                counted_as = "missing"
+            described.append({"column": name, "case": case, "noisy_cells": cells, "counted_as": counted_as})
+    return described
 
 
 def _overview(release: Findings, rows: int, total: float, measured: list[Json]) -> Json:
@@ -143,10 +170,9 @@ def _against_test(
     }
 
 
-def _in_real_bins(bins: dict[str, Binned]) -> tuple[Integers, Integers]:
-    return np.array([each.synthetic for each in bins.values()]), np.array(
-        [each.real for each in bins.values()]
-    )
+def _in_real_bins(raw: dict[str, tuple[list[str], list[str], Column]]) -> tuple[Integers, Integers]:
+    synthetic, real = zip(*(comparison.code_by_real(*sides) for sides in raw.values()), strict=True)
+    return np.array(synthetic), np.array(real)
 
 
 def _of_numbers(raw: dict[str, tuple[list[str], list[str], Column]]) -> Json:

@@ -76,6 +76,10 @@ class Column(Section):
         return [*self.values, *([self.other] if self.other else [])]
 
     @property
+    def holds_texts(self) -> bool:
+        return self.type == "category" and all(isinstance(value, str) for value in self.values)
+
+    @property
     def filled(self) -> int:
         """The number of bins for values. The one for missing values comes after them."""
         return len(self.labels) if self.type == "category" else len(self.cuts) - 1

@@ -46,6 +46,8 @@ class Data(_Base):
     target: str | None = Field(default=None, min_length=1)
     record_column: str | None = Field(default=None, min_length=1)
     """The column of the records' ids, by which a batch tells new records from old ones."""
+    holdout: float | None = Field(default=None, gt=0, le=0.5)
+    """The share of the units that is kept apart, to judge the synthetic rows by."""
     _has_lost_spellings: bool = False
     """Whether the schema is as a paid release read it, with 2116 for an unquoted 02116."""
 
@@ -177,4 +179,6 @@ class Settings(federated.SiteSettings):
             raise ValueError(
                 "Sites need a common data.schema. One can estimate it with aim, and share out/schema.yaml."
             )
+        if self.has_sites and self.data.holdout is not None:
+            raise ValueError("data.holdout is for a table at one site. Across sites, set it to null.")
         return self

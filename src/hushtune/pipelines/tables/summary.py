@@ -6,6 +6,18 @@ from hushtune.base.files import Json, read_document
 from hushtune.engine.reports.text import verdict_page
 from hushtune.engine.workspace import Workspace
 
+_CASES = {
+    "below": "were under the schema's min",
+    "above": "were over the schema's max",
+    "empty": "were empty, which the schema did not allow",
+    "unknown": "held a value that the schema lacked",
+}
+_FATES = {
+    "bound": "They count as that bound",
+    "missing": "They count as missing",
+    None: "Their rows are left out",
+}
+
 
 def lines(out: Path) -> list[str]:
     return [
@@ -27,6 +39,26 @@ def lost_lines(metrics: Json) -> list[str]:
     return [f"These synthetic columns say next to nothing: {lost}."] if lost else []
 
 
+def outside_lines(metrics: Json) -> list[str]:
+    """Says which cells of the batches did not fit the schema, going by the noisy counts."""
+    return [
+        f"In the batches, about {found['noisy_cells']:,} or more cells of {found['column']!r} "
+        f"{_CASES[found['case']]}. {_FATES[found['counted_as']]}."
+        for found in metrics.get("outside", ())
+    ]
+
+
+def _holdout_line(held: Json) -> str:
+    line = (
+        f"Against about {held['noisy_rows']:,} held-out rows: error {held['error']:.3f}, where noise and "
+        f"sampling alone would give {held['expected']:.3f}."
+    )
+    if auc := held["auc"]:
+        low, high = auc["interval"]
+        line += f" The model's AUC on them is {auc['value']:.2f} ({low:.2f} to {high:.2f})."
+    return line
+
+
 def caution_lines(metrics: Json) -> list[str]:
     if metrics.get("given"):
         return ["These rows were drawn for rows.given, so they are unlike the whole table, and not tested."]
@@ -42,7 +74,11 @@ def _findings(metrics: Json) -> list[str]:
     found = [f"{metrics['rows']:,} synthetic rows, from {metrics['marginals']} noisy marginals."]
     if metrics["expected_noise"] is None or metrics["expected_noise"] > 0.5:
         found.append("The noise is large beside the counts, so these rows say little.")
-    found += lost_lines(metrics) + caution_lines(metrics)
+    found += lost_lines(metrics) + caution_lines(metrics) + outside_lines(metrics)
+    if metrics.get("widened"):
+        found.append(f"Batches have widened the schema of {', '.join(map(repr, metrics['widened']))}.")
+    if "holdout" in metrics:
+        found.append(_holdout_line(metrics["holdout"]))
     if "workload_error" in metrics:
         auc = "" if metrics["auc"] is None else f", AUC {metrics['auc']:.3f}"
         auc += f" (real rows: {real:.3f})" if auc and (real := metrics.get("real_auc")) else ""

@@ -1,8 +1,8 @@
-"""Noisy counts over several columns at once, for estimating a table's schema.
+"""Noisy counts over several columns at once, for estimating and widening a table's schema.
 
-Each entry of a column must be a unit of its own, and depend on that unit alone. A unit then moves one count
-in each column by 1, so the sensitivity is the root of the number of columns. Each costs `share` of an
-allowance.
+Each entry of a column must be a unit of its own, and depend on that unit alone. A unit then moves at most one
+count in each column by 1, so the sensitivity is at most the root of the number of columns. Each costs `share`
+of an allowance.
 """
 
 import math
@@ -29,6 +29,21 @@ def noisy_histograms(
     ]
     noisy = allowance.add_noise(np.concatenate(exact).astype(np.float64), math.sqrt(len(exact)), share)
     return np.split(noisy, np.cumsum(sizes)[:-1])
+
+
+def noisy_sparse_histograms(bins: Integers, size: int, allowance: Allowance, share: float) -> Floats:
+    """Counts each bin of each column, where most entries are negative and count nowhere.
+
+    `bins` has a row for each column. A unit that counts in k columns adds 1 / root k in each, so the
+    sensitivity is 1 however many columns there are.
+    """
+    is_counted = bins >= 0
+    weights = 1 / np.sqrt(np.maximum(is_counted.sum(axis=0), 1))
+    exact = [
+        np.bincount(column[counted], weights[counted], minlength=size)
+        for column, counted in zip(bins, is_counted, strict=True)
+    ]
+    return allowance.add_noise(np.array(exact, np.float64), 1.0, share)
 
 
 def frequent_values(

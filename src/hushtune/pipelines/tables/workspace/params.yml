@@ -10,6 +10,7 @@ data:
   user_column: user_id                      # whom privacy.unit: user protects
   record_column: null                       # each record's own id, which batches need under privacy.unit: record
   public_test: data/sample_table_test.csv   # public rows, or null; exact figures on them are published
+  holdout: null                             # a share of the units, such as 0.2, kept apart to judge the rows by, with noise
 
 privacy:
   epsilon: 2.0
