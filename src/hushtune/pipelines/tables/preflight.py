@@ -1,11 +1,12 @@
 """What the preflight asks of a table."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+
+from scipy.special import ndtri
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
@@ -19,21 +20,21 @@ from hushtune.engine.findings import (
     too_few_units,
     units_in,
 )
-from hushtune.engine.preflight.files import repeated
-from hushtune.pipelines.tables import kinds, misfits, private
-from hushtune.pipelines.tables.estimation import TYPES_SHARE
+from hushtune.pipelines.tables import misfits, people, private, widening
+from hushtune.pipelines.tables.coding import texts_of
+from hushtune.pipelines.tables.estimation import TYPES_SHARE, VALUES_SHARE
 from hushtune.pipelines.tables.forecast import forecast
 from hushtune.pipelines.tables.inputs import test_rows
 from hushtune.pipelines.tables.private import one_a_unit
 from hushtune.pipelines.tables.reading import USER, cells_of, header_of, names_in
 from hushtune.pipelines.tables.schema import schema_from
 from hushtune.pipelines.tables.settings import Settings
-from hushtune.privacy.boundary.checks import SETTINGS, UNFIT_CELLS, WARNING
+from hushtune.pipelines.tables.values import is_marker
+from hushtune.privacy.accounting import SLACK_SHARE
+from hushtune.privacy.boundary.checks import NOTICE, PEOPLE_COLUMN, SETTINGS, UNFIT_CELLS, WARNING
 from hushtune.readers.cells import key_of
 
-_ADDRESS = re.compile(r"[\w.+-]+@[\w-]+\.[\w.-]+")
-# Well below the count at which a value passes the estimate's threshold.
-_COMMON = 10
+_EXAMPLES, _LONGEST_EXAMPLE = 3, 30
 _TO_SEE = "To see its values: hushtune check FILE."
 
 
@@ -66,14 +67,21 @@ def _in_records(settings: Settings, private: Sequence[PrivateData], columns: set
     else:
         yield from _doubts(settings, rows)
         if settings.privacy.unit == "record":
-            yield from _repeated_names(rows, settings.data.name)
+            yield from _people(settings, rows)
+        yield from _published_values(settings, rows)
 
 
 def _for_batch(earlier: dict[str, Arrays], present: PrivateData) -> Iterator[Finding]:
-    """A schema that is given is checked when the file is read."""
-    document = json_in(earlier["schema"]["schema"]) if "schema" in earlier else {}
-    if absent := [name for name in document if any(name not in row for row in present.records[:1])]:
-        yield Finding(SETTINGS, f"The file no longer has the column {absent[0]!r}, which a batch needs.")
+    """Finds a column of the estimated schema that no row has. A given schema is checked as the file is read.
+
+    Unattended batches run this too, so it reports only faults of the whole file.
+    """
+    if "schema" not in earlier or not present.records:
+        return
+    for name in json_in(earlier["schema"]["schema"]):
+        if not any(name in row for row in present.records):
+            yield Finding(SETTINGS, f"The file no longer has the column {name!r}, which a batch needs.")
+            return
 
 
 def _names_a_column(settings: Settings, columns: set[str]) -> bool:
@@ -84,19 +92,54 @@ def _names_a_column(settings: Settings, columns: set[str]) -> bool:
     return bool(users) and users in map(key_of, columns)
 
 
-def _repeated_names(rows: list[Json], data_set: str) -> Iterator[Finding]:
-    """The estimate of the schema publishes any value that is common, whatever its column is called."""
+def _people(settings: Settings, rows: list[Json]) -> Iterator[Finding]:
+    """Finds a column of people. The estimate publishes any common value, whatever its column is called."""
+    if suspect := people.find_people(rows, names_in(rows)):
+        yield Finding(
+            PEOPLE_COLUMN,
+            f"The column {suspect.column!r} looks like people: {suspect.evidence}. The budget protects each "
+            "record alone, so they could be published with all that their rows share. Set privacy.unit to "
+            f"user and data.user_column to {suspect.column}, and then repeat hushtune budget open "
+            f"{settings.data.name}. A budget that has spent keeps its unit. Or give a data.schema that "
+            "leaves the column out.",
+        )
+
+
+def _published_values(settings: Settings, rows: list[Json]) -> Iterator[Finding]:
+    """Tells the operator which values are common enough for an estimate to publish them."""
+    units, fewest, described = one_a_unit(rows), _fewest_to_publish(settings), []
     for name in names_in(rows):
-        counts = Counter(row[name] for row in rows)
-        words = {text: n for text, n in counts.items() if n > 1 and _is_word(text)}
-        mostly_unique = sum(count == 1 for count in counts.values()) > len(rows) / 2
-        if any(_ADDRESS.fullmatch(text) or (mostly_unique and n >= _COMMON) for text, n in words.items()):
-            yield repeated(f"An id in the column {name!r} has several records", name, data_set)
-            return
+        counts = Counter(texts_of(units, name)).most_common()
+        common = [text for text, count in counts if count >= fewest and not is_marker(text)]
+        if common:
+            examples = ", ".join(repr(text[:_LONGEST_EXAMPLE]) for text in common[:_EXAMPLES])
+            amount = f"{len(common):,}, such as " if len(common) > _EXAMPLES else ""
+            described.append(f"{name!r} ({amount}{examples})")
+    rule = (
+        f"With no data.schema, a value that about {fewest:,} {settings.privacy.unit}s or more share may be "
+        "published as it is, now or in a later batch."
+    )
+    if not described:
+        yield Finding(NOTICE, f"{rule} No value is so common yet.")
+        return
+    yield Finding(
+        NOTICE,
+        f"{rule} These columns have such values: {'; '.join(described)}. If one of them names people, give a "
+        "data.schema that leaves it out.",
+    )
 
 
-def _is_word(text: str) -> bool:
-    return kinds.kind_of(text) == kinds.TEXT
+def _fewest_to_publish(settings: Settings) -> int:
+    """Returns the count below which a value has under a 1% chance of passing any threshold.
+
+    The threshold is lowest where it is for one column, in the first estimate or in a batch.
+    """
+    first, later = private.events(settings)["schema"][0], private.batch_events(settings)["marginals"][0]
+    sigma = min(
+        first.noise_multiplier / math.sqrt(VALUES_SHARE),
+        later.noise_multiplier / math.sqrt(widening.VALUES_SHARE),
+    )
+    return max(2, math.floor(1 + sigma * (ndtri(0.01) - ndtri(SLACK_SHARE * settings.privacy.delta))))
 
 
 def _misfits(settings: Settings, rows: list[Json]) -> Iterator[Finding]:
