@@ -1,4 +1,6 @@
-"""The tables pipeline on Adult at epsilon 1: python benchmarks/adult.py DATA central|federated [--validate]
+"""The tables pipeline on Adult at epsilon 1.
+
+    python benchmarks/adult.py DATA central|federated|holdout [--validate]
 
 It runs the real releases, sites, fit and sampling, with no vault. The seed settles the workload, the split
 and the sampling; the noise is always fresh. --validate tests on a tenth of the training file, for tuning.
@@ -18,7 +20,7 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json, random_id
 from hushtune.base.settings import assign, parse_yaml, validate
 from hushtune.engine.jobs import ReleaseJob, SiteJob
-from hushtune.pipelines.tables import flaim, private, quality, splitting, synthesis
+from hushtune.pipelines.tables import flaim, holdout, holdout_figures, private, quality, splitting, synthesis
 from hushtune.pipelines.tables.coding import encoded
 from hushtune.pipelines.tables.measurements import Findings
 from hushtune.pipelines.tables.reading import read_table
@@ -132,10 +134,28 @@ def federated_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, l
             yield f"{by}: {name}", [scores(released[seed], train, test, seed) for seed in SEEDS]
 
 
+def compare_holdout(train: list[Json], test: list[Json]) -> None:
+    """Prints what a holdout of a fifth reports, beside the AUC of boosted trees on the test file."""
+    for seed in SEEDS:
+        arrays = central(settings_with({"marginals.workload": None, "data.holdout": 0.2}, seed), train)
+        rows, held = (
+            synthetic(Findings.from_arrays(arrays), seed),
+            Findings.from_arrays(arrays, holdout.PREFIX),
+        )
+        found = holdout_figures.compare(held, private.counts_of(rows, SCHEMA), len(rows))
+        tested = quality.auc(rows, test, SCHEMA, TARGET, seed)
+        low, high = found["auc"]["interval"]
+        print(
+            f"error {found['error']:.3f}, expected {found['expected']:.3f}, AUC {found['auc']['value']:.3f} "
+            f"({low:.3f} to {high:.3f}); trees on the test file {tested:.3f}",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("part", choices=("central", "federated"))
+    parser.add_argument("part", choices=("central", "federated", "holdout"))
     parser.add_argument("--validate", action="store_true")
     arguments = parser.parse_args()
     train = read_table(arguments.data / "tables/adult_train.csv.gz", list(SCHEMA))
@@ -143,6 +163,9 @@ def main() -> None:
         train, test = [row for number, row in enumerate(train) if number % 10], train[::10]
     else:
         test = read_table(arguments.data / "tables/adult_test.csv.gz", list(SCHEMA))
+    if arguments.part == "holdout":
+        compare_holdout(train, test)
+        return
     for name, figures in (central_rows if arguments.part == "central" else federated_rows)(train, test):
         (auc, error, sent), spread = np.mean(figures, axis=0), np.std(figures, axis=0, ddof=1)
         print(

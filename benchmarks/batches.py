@@ -1,12 +1,14 @@
 """What is lost when the same records come in batches, at epsilon 2.
 
-    python benchmarks/batches.py DATA CACHE preferences|tables
+    python benchmarks/batches.py DATA CACHE preferences|tables|drift
 
 For preferences, DATA holds hh_helpful.jsonl.gz, and CACHE keeps its embeddings. The fold was chosen by
 cross-validation, so the fifth that was set aside is scored too. For tables, DATA is as for adult.py.
+drift makes up its own table, whose later batches have later dates and a new ward.
 """
 
 import argparse
+import datetime
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +17,7 @@ import numpy as np
 from splits import conversations
 
 from hushtune.base.arrays import Arrays
+from hushtune.base.files import Json
 from hushtune.base.formats import arrays_bytes, read_arrays
 from hushtune.engine.forecast import at_epsilon, whole_noise
 from hushtune.engine.jobs import Earlier, ReleaseJob
@@ -24,6 +27,7 @@ from hushtune.pipelines.preferences.benchmark.sweep import features_of
 from hushtune.pipelines.preferences.rewards import tuned
 from hushtune.pipelines.preferences.rewards.agreement import wins
 from hushtune.pipelines.preferences.settings import Embed
+from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.accounting import gaussian_epsilon
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
@@ -95,41 +99,102 @@ def preferences(folder: Path, cache: Path, draws: int) -> None:
     print("agreement with the opposite taste, after each batch:", np.round(100 * np.mean(curves, axis=0), 1))
 
 
-def tables(folder: Path, draws: int) -> None:
+def table_releases(settings: Settings, batches: list[list[Json]]) -> Iterator[Arrays]:
+    """Yields the marginals release after each batch."""
     import adult
 
     from hushtune.pipelines.tables import private
+
+    first = ReleaseJob(settings, {}, {}, batches[0])
+    if settings.data.schema is None:
+        first.inputs["schema"] = adult.released("schema", private.schema, first)
+    made = adult.released("marginals", private.central, first)
+    yield made
+    for rows in batches[1:]:
+        job, earlier = replace(first, records=rows), Earlier(made, [])
+        made = spending(
+            private.batch_events(settings)["marginals"],
+            Noise(),
+            lambda noise, job=job, earlier=earlier: private.central_batch(replace(job, noise=noise), earlier),
+        )
+        yield made
+
+
+def tables(folder: Path, draws: int) -> None:
+    import adult
+
     from hushtune.pipelines.tables.reading import read_table
 
     train, test = (
         read_table(folder / f"tables/adult_{n}.csv.gz", list(adult.SCHEMA)) for n in ("train", "test")
     )
     for seed in range(draws):
-        settings = adult.settings_with({"privacy.epsilon": 2}, seed)
-        made = adult.central(settings, train[::6])
-        results = {"one run": adult.central(settings, train), "the first of six": made}
-        for start in range(1, 6):
-            job, earlier = ReleaseJob(settings, {}, {}, train[start::6]), Earlier(made, [])
-            made = spending(
-                private.batch_events(settings)["marginals"],
-                Noise(),
-                lambda noise, job=job, earlier=earlier: private.central_batch(
-                    replace(job, noise=noise), earlier
-                ),
+        for kind, changes in (("given", {}), ("estimated", {"data.schema": None})):
+            settings = adult.settings_with({"privacy.epsilon": 2, **changes}, seed)
+            first, *_, last = table_releases(settings, [train[start::6] for start in range(6)])
+            results = {"one run": adult.central(settings, train), "the first of six": first, "all six": last}
+            for name, arrays in results.items():
+                auc, error, _ = adult.scores(arrays, train, test, seed)
+                print(f"seed {seed}, {kind}, {name}: AUC {auc:.3f}, workload error {error:.3f}", flush=True)
+
+
+def patients(count: int, first_day: datetime.date, days: int, wards: list[str]) -> list[Json]:
+    """Makes up patients who are admitted evenly over the days, and to the wards."""
+    rows = []
+    for _ in range(count):
+        age = int(RNG.integers(20, 80))
+        rows.append(
+            {
+                "admitted": str(first_day + datetime.timedelta(int(RNG.integers(days)))),
+                "ward": str(RNG.choice(wards)),
+                "age": str(age),
+                "sex": str(RNG.choice(["female", "male"])),
+                "ill": "yes" if (age >= 60) != (RNG.random() < 0.1) else "no",
+            }
+        )
+    return rows
+
+
+def drift(draws: int) -> None:
+    """5,000 patients of 2025, then about as many of 2026, half of them in a new ward."""
+    import adult
+
+    from hushtune.pipelines.tables.measurements import Findings
+    from hushtune.pipelines.tables.schema import schema_from
+
+    changes = {"privacy.epsilon": 2, "data.schema": None, "data.target": "ill", "marginals.workload": None}
+    old_wards, new_year = ["east", "west", "north"], datetime.date(2026, 1, 1)
+    for seed in range(draws):
+        for count, rows, days in ((1, 5000, 365), (12, 417, 30), (52, 96, 7)):
+            batches = [patients(5000, datetime.date(2025, 1, 1), 365, old_wards)]
+            for number in range(count):
+                first_day = new_year + datetime.timedelta(number * days)
+                batches.append(patients(rows, first_day, days, old_wards + ["oncology"] * 3))
+            *_, last = table_releases(adult.settings_with(changes, seed), batches)
+            release = Findings.from_arrays(last)
+            made = adult.synthetic(release, seed)
+            later = [row for row in made if row["admitted"] >= "2026"]
+            december = sum(row["admitted"].startswith("2025-12") for row in made)
+            new_ward = [sum(row["ward"] == "oncology" for row in some) for some in (made, later)]
+            dates = schema_from(release.facts["schema"])["admitted"]
+            print(
+                f"{count} batches: {len(made)} rows, {len(later)} of 2026, {december} of December 2025, "
+                f"{new_ward[0]} in the new ward and {new_ward[1]} of those in 2026; {dates.filled} bins of "
+                f"dates up to {dates.max}, {len(release.measurements)} marginals",
+                flush=True,
             )
-        for name, arrays in (results | {"all six": made}).items():
-            auc, error, _ = adult.scores(arrays, train, test, seed)
-            print(f"seed {seed}, {name}: AUC {auc:.3f}, workload error {error:.3f}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("cache", type=Path)
-    parser.add_argument("pipeline", choices=("preferences", "tables"))
+    parser.add_argument("pipeline", choices=("preferences", "tables", "drift"))
     parser.add_argument("--draws", type=int, default=10)
     arguments = parser.parse_args()
     if arguments.pipeline == "tables":
         tables(arguments.data, arguments.draws)
+    elif arguments.pipeline == "drift":
+        drift(arguments.draws)
     else:
         preferences(arguments.data, arguments.cache, arguments.draws)
