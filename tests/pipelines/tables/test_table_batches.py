@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import json
 import random
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import spent
 from ruamel.yaml import YAML
-from table_helpers import SCHEMA, allowance, seeded, settings_with, stays, write_csv
+from table_helpers import SCHEMA, allowance, released, seeded, settings_with, stays, write_csv
 
 import hushtune
 from hushtune.base.formats import json_array
@@ -268,6 +269,21 @@ def test_a_given_schema_stays_and_the_run_tells_what_is_outside_it(table, comman
     for text in (printed, (table.root / "out/report.html").read_text()):
         assert "count as that bound" in text and "rows are left out" in text
     assert YAML(typ="safe").load(table.root / "out/schema.yaml") == SCHEMA and spent() == 2
+
+
+def test_an_unattended_batch_goes_on_without_rows_that_lack_a_column(table, command):
+    def write(rows):
+        lines = (json.dumps(row | {"stay": number}) for number, row in enumerate(rows))
+        (table.root / "private/rows.jsonl").write_text("\n".join(lines))
+
+    table.set({"data.schema": None, "data.private": "private/rows.jsonl", "data.record_column": "stay"})
+    table.set({"marginals.method": "independent"})
+    write(stays(3000))
+    command("run", "--spend", "--until", "marginals")
+    command("approve", "--standing", "--every", "0")
+    write(stays(4000) + [{"age": "30", "ward": "east", "ill": "no"}] * 500)
+    command("run", "--until", "marginals")
+    assert total_of(released(table).measurements) == pytest.approx(4000, abs=150)
 
 
 def test_a_unit_moves_the_counts_of_cells_outside_by_one():

@@ -178,8 +178,9 @@ def stored_rounds():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_killed_run_keeps_its_rounds_and_pays_once(table, command, monkeypatch, method):
     table.set(METHODS[method])
+    command("approve")
     kill_at_round(monkeypatch, 3)
-    command(*UNTIL, status=130)
+    command("run", "--until", "marginals", status=130)
     before, sent = stored_rounds(), {path: path.read_bytes() for path in table.vault.rglob("*.sent")}
     assert len(before) == 2 and bool(sent) == ("data.private" in METHODS[method])
     assert "unfinished, 2 rounds" in command("budget", "show", NAME)
