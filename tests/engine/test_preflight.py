@@ -318,7 +318,7 @@ def test_an_out_that_cannot_be_written_is_found_before_the_charge(site, command,
 def test_a_name_that_recurs_among_unique_ones_is_an_id(table, command):
     rows = [row | {"Who": "Jane Roe" if n < 156 else f"Name {n}"} for n, row in enumerate(stays(1000))]
     write_csv(table.root / "private/rows.csv", rows)
-    assert "'Who' has several" in command("approve", "--set", "data.schema=null", status=3)
+    assert "[people-column] The column 'Who'" in command("approve", "--set", "data.schema=null", status=3)
 
 
 def test_an_export_that_was_pasted_in_twice(table, command):

@@ -154,6 +154,17 @@ def test_one_faulty_row_changes_nothing_that_a_schedule_shows(table, twins, caps
     assert seen[0] == seen[1] and seen[0][0] == 0
 
 
+@pytest.mark.parametrize("others", [99, 101])
+def test_no_vote_among_json_rows_decides_who_is_in_a_batch(table, command, others):
+    start(table, people(0, 300), spend=False).set({"data.schema": None, "data.private": "private/rows.jsonl"})
+    file = write_jsonl(table.root / "private/rows.jsonl", people(0, 300))
+    command(*RUN, "--spend")
+    command(*EVERY_RUN)
+    write_jsonl(file, people(300, 400) + [row | {"note": "new"} for row in people(400, 400 + others)], "a")
+    command(*RUN)
+    assert paid_ids()[-1] == ids_of(people(300, 400 + others))
+
+
 def test_a_row_that_was_still_being_written_waits_for_the_next_batch(table, command):
     start(table, people(0, 300), "record")
     command(*EVERY_RUN)

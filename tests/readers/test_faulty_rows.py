@@ -343,12 +343,13 @@ def test_no_json_row_decides_whether_the_others_can_be_read(tmp_path):
 @pytest.mark.parametrize(
     "odd", [{"b": 1, "a": 1}, {"a": 1}, {"a": 1, "b": 1, "Ann Lee": 1}, {"a": [1], "b": 1}]
 )
-def test_a_json_table_has_the_keys_that_most_units_have(tmp_path, odd):
+def test_a_json_row_with_other_keys_changes_no_other(tmp_path, odd):
     rows = [{"a": 1, "b": 2, "user": user} for user in ("ann", "bo")]
     for place in range(3):
         path = saved(tmp_path, jsonl(inserted(rows, [odd | {"user": "eve"}] * 30, place)))
         records, _ = skipping(lambda path: read_table(path, None, "user", ["user"]), path)
-        assert records == [{"a": "1", "b": "2", "": user} for user in ("ann", "bo")]
+        others = [record for record in records if record[""] != "eve"]
+        assert others == [{"a": "1", "b": "2", "": user} for user in ("ann", "bo")]
 
 
 @pytest.mark.parametrize(

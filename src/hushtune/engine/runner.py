@@ -69,7 +69,11 @@ def run(
     on_stage: Callable[[StageResult], None],
 ) -> None:
     """Run the stages. It is an operator's command only if it approves or waives: cron may be calling it."""
-    stages, asker = workspace.stages.until(until), Asker(spend or bool(allowed.checks), allowed)
+    stages, account = workspace.stages.until(until), holder_of(workspace)
+    asker = Asker(spend or bool(allowed.checks), allowed)
+    if account:
+        # A notice may quote the records, and a run's output is often kept.
+        asker = replace(asker, on_notice=lambda text: tell_operator(account, [text]))
     _Run(workspace, stages, asker, spend).run(stages, on_stage)
 
 

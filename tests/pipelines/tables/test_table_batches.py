@@ -271,7 +271,7 @@ def test_a_given_schema_stays_and_the_run_tells_what_is_outside_it(table, comman
     assert YAML(typ="safe").load(table.root / "out/schema.yaml") == SCHEMA and spent() == 2
 
 
-def test_an_unattended_batch_goes_on_without_rows_that_lack_a_column(table, command):
+def test_an_unattended_batch_takes_a_column_that_a_row_lacks_as_missing(table, command):
     def write(rows):
         lines = (json.dumps(row | {"stay": number}) for number, row in enumerate(rows))
         (table.root / "private/rows.jsonl").write_text("\n".join(lines))
@@ -283,7 +283,8 @@ def test_an_unattended_batch_goes_on_without_rows_that_lack_a_column(table, comm
     command("approve", "--standing", "--every", "0")
     write(stays(4000) + [{"age": "30", "ward": "east", "ill": "no"}] * 500)
     command("run", "--until", "marginals")
-    assert total_of(released(table).measurements) == pytest.approx(4000, abs=150)
+    assert total_of(released(table).measurements) == pytest.approx(4500, abs=150)
+    assert released(table).facts["schema"]["coin"]["missing"]
 
 
 def test_a_unit_moves_the_counts_of_cells_outside_by_one():

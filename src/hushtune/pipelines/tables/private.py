@@ -46,6 +46,7 @@ from hushtune.privacy.mechanisms.clipping import BoundedSum
 from hushtune.privacy.mechanisms.histograms import frequent_values, histogram_sigma, noisy_histograms
 from hushtune.privacy.mechanisms.marginals import Clique, Counts, NoisyMarginals, stacked
 from hushtune.privacy.units import unit_numbers
+from hushtune.readers.faults import is_skipping
 
 
 def events(settings: Settings) -> dict[str, list[GaussianEvent]]:
@@ -91,7 +92,8 @@ def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
     data, users = settings.data, settings.protected_column()
     names = data.schema and list(data.schema)
     rows = read_table(file.source, names, users, id_columns(settings), notes_types=data.schema is None)
-    if data.schema is None:
+    # The first row would speak for all. A batch is checked against its paid schema instead.
+    if data.schema is None and not is_skipping():
         check_names(settings, names_in(rows), are_public=False)
     return rows
 

@@ -13,7 +13,7 @@ from hushtune.pipelines.tables import totals
 from hushtune.pipelines.tables.schema import MOST_COLUMNS
 from hushtune.pipelines.tables.values import text_of, unambiguous
 from hushtune.readers.cells import Header, Number, column_among, value_in
-from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty, is_skipping, reject_row
+from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty, is_skipping
 from hushtune.readers.grids import Wanted
 from hushtune.readers.rows import Headers, OnFile, read_rows
 from hushtune.readers.sources import File, Source
@@ -39,7 +39,11 @@ def read_table(
     on_file: OnFile = lambda file, kind: None,
     notes_types: bool = False,
 ) -> list[Json]:
-    """With `names`, only those columns. Without, all but `leave_out`, and every row must have the same."""
+    """With `names`, only those columns. Without, all but `leave_out`, and every row must have the same.
+
+    Where faulty rows are left out, a JSON row keeps its own keys: to compare it with the others would let one
+    row decide their fate. A batch takes the columns that it needs from the paid schema.
+    """
     # A type checker takes one name for a sequence of letters, and the column of ids would be published.
     if isinstance(leave_out, str):
         raise TypeError("leave_out takes a list of names.")
@@ -71,11 +75,10 @@ def read_table(
         require_user_column(header, user_column)
 
     skips, headers = is_skipping(), Headers(begin, check_header)
-    row_keys: dict[tuple[str, ...], tuple[str, ...]] = {}
+    row_keys: set[tuple[str, ...]] = set()
     for place, row in read_rows(source, header_of(names), headers.on_file, check_header=headers.check):
         try:
-            # Rows with the same keys share one tuple.
-            keys = row_keys.setdefault(keys := tuple(row), keys)
+            row_keys.add(keys := tuple(row))
             texts = {name: text_of(row[column] if column else None) for name, column in layout(keys).items()}
             if notes_types and (
                 typed := [n for n, text in texts.items() if files[-1].type_tells(row[n], text)]
@@ -87,15 +90,15 @@ def read_table(
                 check_width(layout(keys))
                 if totals.is_totals_by_itself(row.values(), texts[USER] if user_column else None):
                     raise BadRow(_TOTALS)
-            files[-1].add(place, texts, row, keys)
+            files[-1].add(place, texts, row)
         except Exception:
             # A table's row is read so quickly that to enter the guard for each would slow it by a twentieth.
             with RowGuard(source, place):
                 raise
-    if skips and names is None:
-        _leave_out_other_keys(source, files, headers.seen)
+    if skips and names is None and len(headers.seen) > 1:
+        raise UnreadableFile(source, _OTHER_KEYS)
     # Where faulty rows are left out, only headers can make the whole file fail.
-    all_keys = headers.complete() if skips else set(row_keys)
+    all_keys = headers.complete() if skips else row_keys
     rows = [row for file in files for row in file.rows]
     absent = [name for name in names or () if not any(layout(keys)[name] for keys in all_keys)]
     if all_keys and absent:
@@ -122,32 +125,12 @@ def _check_together(
             raise UnreadableFile(source, _TOTALS, file.places[number])
 
 
-def _leave_out_other_keys(source: Source, files: list["_File"], headers: set[tuple[str, ...]]) -> None:
-    """Keeps the rows that have the table's columns: the header's, or in JSON those that most units have.
-
-    Units are counted, not rows, so that one user with many rows cannot outvote the others.
-    """
-    if len(headers) > 1:
-        raise UnreadableFile(source, _OTHER_KEYS)
-    units: dict[tuple[str, ...], set[str]] = {}
-    for file in files:
-        for place, row, keys in zip(file.places, file.rows, file.keys, strict=True):
-            units.setdefault(keys, set()).add(row.get(USER, place))
-    columns = min(headers) if headers else max(sorted(units), key=lambda keys: len(units[keys]), default=())
-    for file in files:
-        for place, keys in zip(file.places, file.keys, strict=True):
-            if keys != columns:
-                reject_row(UnreadableFile(source, _OTHER_KEYS, place))
-        file.rows = [row for row, keys in zip(file.rows, file.keys, strict=True) if keys == columns]
-
-
 @dataclass
 class _File:
     has_types: bool
     """In JSON and in a sheet, digits are often text by accident."""
     rows: list[Json] = field(default_factory=list)
     places: list[str] = field(default_factory=list)
-    keys: list[tuple[str, ...]] = field(default_factory=list)
     labels: dict[int, str] = field(default_factory=dict)
 
     def type_tells(self, value: object, text: str) -> bool:
@@ -156,13 +139,12 @@ class _File:
             return unambiguous(text) != text
         return self.has_types and isinstance(value, str) and text.isdecimal()
 
-    def add(self, place: str, texts: Json, row: Json, keys: tuple[str, ...]) -> None:
+    def add(self, place: str, texts: Json, row: Json) -> None:
         for cell in islice(row.values(), MOST_COLUMNS):
             if isinstance(cell, str) and _has_label(cell[:100]):
                 self.labels.setdefault(len(self.rows), cell)
         self.rows.append(texts)
         self.places.append(place)
-        self.keys.append(keys)
 
 
 _has_label = lru_cache(2**16)(totals.has_label)
