@@ -1,10 +1,9 @@
 """TRL's DPO loss, with each prompt read once for both of its replies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.func import functional_call
 from torch.nn.functional import cross_entropy, logsigmoid
 from torch.nn.utils.rnn import pad_sequence
 from trl import DPOTrainer  # type: ignore[attr-defined]
@@ -18,25 +17,28 @@ class SharedPromptTrainer(DPOTrainer):
     It needs a model that takes any attention mask, and the default loss.
     """
 
+    def __init__(self, model: Any, **options: Any) -> None:
+        super().__init__(model, **options)
+        self._policy = model
+        # Copied before a checkpoint is loaded, so that a resumed run has the same reference. Whether TRL
+        # keeps a copy of its own, and where, changes with its version.
+        self._reference_weights = {
+            name: weight.detach().clone() for name, weight in model.named_parameters() if weight.requires_grad
+        }
+
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
         packed = _packed(
             inputs["input_ids"], inputs["attention_mask"].bool(), inputs["completion_mask"].bool()
         )
-        with torch.no_grad(), self._as_reference():
-            reference = _margins(self.model, *packed)
+        with torch.no_grad():
+            reference = _margins(self._run_reference, *packed)
         return -logsigmoid(self.beta * (_margins(model, *packed) - reference)).mean()
 
-    @contextmanager
-    def _as_reference(self) -> Iterator[None]:
-        """TRL keeps the adapter that training began with under the name 'ref'."""
-        model: Any = self.model
-        model.set_adapter("ref")
-        try:
-            yield
-        finally:
-            model.set_adapter("default")
+    def _run_reference(self, **inputs: Any) -> Any:
+        """Runs the model with the adapter's weights as they were when training began."""
+        return functional_call(self._policy, self._reference_weights, kwargs=inputs)
 
 
 def _packed(ids: torch.Tensor, real: torch.Tensor, reply: torch.Tensor) -> list[torch.Tensor]:
