@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 # dvc.yaml calls `hushtune` by name.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-gpu quick bench lint install install-cpu
+.PHONY: run test test-newest test-gpu quick bench lint install install-cpu
 
 run: install
 	"$(BIN)/hushtune" budget open sample-preferences --epsilon 8 --delta 1e-5
@@ -13,6 +13,17 @@ run: install
 
 test: install
 	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadgroup
+
+# What a user gets: the wheel in a new environment, with the newest libraries that pyproject.toml admits.
+# torch goes in first, at its pin: its range is one minor version, and pip then takes a CPU build if it has one.
+test-newest:
+	set -e; unset PYTHONPATH; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(PYTHON) -m venv "$$scratch/env"; python="$$scratch/env/bin/python"; \
+	"$$python" -m pip wheel --quiet --no-deps --wheel-dir "$$scratch" .; \
+	"$$python" -m pip install --quiet $(shell grep '^torch==' requirements.txt); \
+	"$$python" -m pip install --quiet "$$(echo "$$scratch"/*.whl)[all]" \
+		$(shell grep -E '^(hypothesis|pytest|pytest-xdist)==' requirements.txt); \
+	"$$python" -m pytest --numprocesses 2 --durations 3 tests/e2e/newest.py tests/models/test_dpo_reference.py
 
 test-gpu: install
 	HF_HUB_OFFLINE=1 "$(BIN)/python" -m pytest -s tests/gpu

@@ -3,7 +3,7 @@ spent, and no weights are downloaded."""
 
 from pathlib import Path
 
-from hushtune.base import extras
+from hushtune.base import extras, libraries
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.models import endpoints, gpus, hub
@@ -23,6 +23,7 @@ def public_test_pairs(settings: Settings, root: Path) -> list[Json]:
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
+    libraries.check_versions(libraries.EMBEDDING)
     model = settings.embed.model
     hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", settings.embed.max_tokens)
     hub.check_within(model, root, "hidden_size", "pca.dimensions", settings.pca.dimensions)
@@ -47,6 +48,7 @@ def check_align(settings: Settings, root: Path) -> None:
 
 def check_finetune(settings: Settings, root: Path) -> None:
     extras.require("finetune", "finetune.epsilon")
+    libraries.check_versions([*libraries.TUNING, "opacus"])
     architectures = hub.config_of(settings.align.model, root).get("architectures") or []
     if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures):
         raise BadInput(f"align.model is {settings.align.model}, which is not a causal language model.")
@@ -68,6 +70,11 @@ def try_generator(settings: Settings) -> None:
 
 def try_tuning(settings: Settings) -> None:
     gpus.check_compiler()
+    libraries.check_versions(libraries.TUNING)
+    with libraries.trying_out("Tuning"):
+        from hushtune.models import dry_run
+
+        dry_run.try_tuning()
 
 
 def try_judge(settings: Settings) -> None:
