@@ -114,3 +114,22 @@ def test_a_dvc_yaml_that_cannot_be_kept_stops_the_upgrade_before_any_change(unop
     before = {name: (unopened.root / name).read_text() for name in ("dvc.yaml", "params.yaml")}
     assert "dvc.yaml" in command("upgrade", status=2)
     assert before == {name: (unopened.root / name).read_text() for name in before}
+
+
+WHOLE_JUDGE = "model: null, url: null, max_prompts: 3, max_test_pairs: 3, max_tokens: 4"
+
+
+@pytest.mark.parametrize("judge", ["*shared", f"{{<<: *shared, {WHOLE_JUDGE}}}"], ids=["alias", "merge"])
+def test_sections_that_share_a_yaml_anchor_each_get_their_own_keys(unopened, command, judge):
+    path = unopened.root / "params.yaml"
+    params = YAML().load(path)
+    del params["candidates"], params["judge"]
+    YAML().dump(params, path)
+    with path.open("a") as file:
+        file.write(f"candidates: &shared\n  backend: local  # Mine.\njudge: {judge}\n")
+    before = Workspace.load(".").settings
+    assert Workspace.load(".", {"candidates.per_prompt": 2}).settings.judge == before.judge
+    command("upgrade")
+    after = Workspace.load(".")
+    assert after.settings.model_dump() == before.model_dump() and "per_prompt" in after.params["candidates"]
+    assert "# Mine." in path.read_text() and "is up to date" in command("upgrade")

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import Comment, CommentedMap
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
@@ -123,10 +124,23 @@ def assign(params: Json, key: str, value: Any) -> None:
     for section in sections:
         if params.get(section) is None:
             params[section] = {}
+        params[section] = _unshared(params[section])
         params = params[section]
         if not isinstance(params, dict):
             raise BadInput(f"{key} cannot be set: {section} is not a section.")
     params[leaf] = value
+
+
+def _unshared(section: Any) -> Any:
+    """Returns a section that can be changed without changing another that is its YAML alias, or merges it."""
+    if not isinstance(section, CommentedMap):
+        return copy.copy(section)
+    if section.anchor.value is None:
+        return section
+    # CommentedMap.copy would bring the anchor along with the comments.
+    own = CommentedMap(section)
+    setattr(own, Comment.attrib, copy.deepcopy(section.ca))
+    return own
 
 
 def validate(schema: type[S], params: Json) -> S:
