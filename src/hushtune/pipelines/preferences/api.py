@@ -1,11 +1,12 @@
 """Using what a run has made: the reward, and the tuned model. None of it needs the vault."""
 
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document
@@ -14,7 +15,7 @@ from hushtune.models import hub
 from hushtune.pipelines.preferences.rewards.scoring import Rewards, Taste, slot_of
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.readers.faults import BadRow
-from hushtune.readers.layouts.replies import REPLIES, exchange_of, read_replies
+from hushtune.readers.layouts.replies import REPLIES, exchanges_of, read_replies
 from hushtune.readers.sources import Source
 
 if TYPE_CHECKING:
@@ -24,6 +25,17 @@ FACTS = "hushtune.json"
 """In an exported reward, what the workspace's settings said of it."""
 
 _ROWS_AT_ONCE = 1024
+
+
+class _Facts(BaseModel, strict=True):
+    embedder: str = Field(min_length=1)
+    cluster: NonNegativeInt | Literal["all"] | None
+    seed: NonNegativeInt
+
+
+class _AdapterConfig(BaseModel):
+    base_model_name_or_path: str
+    revision: str | None
 
 
 def load_reward(folder: str | os.PathLike[str], cluster: int | None = None) -> Callable[..., list[float]]:
@@ -38,7 +50,7 @@ def load_reward(folder: str | os.PathLike[str], cluster: int | None = None) -> C
         if isinstance(prompts, str) or isinstance(completions, str) or len(prompts) != len(completions):
             raise BadInput("A reward takes a list of prompts, and a list with one completion for each.")
         try:
-            texts = list(map(exchange_of, prompts, completions))
+            texts = exchanges_of(prompts, completions)
         except BadRow as error:
             raise BadInput(f"The reward cannot read its input: {error}.") from None
         return taste.scores(*zip(*texts, strict=True)).tolist() if texts else []
@@ -71,9 +83,11 @@ def tuned_model(workspace: Workspace) -> tuple[Path, Path]:
     """The folders of the base model, at the revision that was tuned, and of the adapter."""
     if not (config := workspace.root / "out/model/adapter_config.json").exists():
         raise BadInput("out/ has no model. To get it: dvc pull, or hushtune run --until align")
-    trained_on = json.loads(config.read_bytes())
-    base = hub.fetch(trained_on["base_model_name_or_path"], workspace.root, trained_on["revision"])
-    return base, config.parent
+    try:
+        trained_on = _AdapterConfig.model_validate_json(config.read_bytes())
+    except ValidationError:
+        raise BadInput(f"{config} is damaged. To mend it: dvc pull, or hushtune run --until align") from None
+    return hub.fetch(trained_on.base_model_name_or_path, workspace.root, trained_on.revision), config.parent
 
 
 def settings_of(workspace: Workspace, command: str) -> Settings:
@@ -90,12 +104,26 @@ def facts_of(settings: Settings) -> Json:
 
 
 def _taste_in(folder: Path, cluster: int | None) -> Taste:
-    facts: Json = read_document(folder / FACTS) if (folder / FACTS).exists() else {}
-    home = folder if "embedder" in facts else folder / "out"
-    if "embedder" not in facts:
-        if not (folder / "params.yaml").exists():
-            raise BadInput(f"{folder} is no workspace, and is not from: hushtune export DIR --format reward")
-        facts = facts_of(settings_of(Workspace.load(folder), "A reward"))
-    rewards = Rewards.in_folder(home)
-    slot = slot_of(rewards, facts["cluster"]) if cluster is None else slot_of(rewards, cluster, "The cluster")
-    return Taste(rewards, slot, facts["seed"], facts["embedder"], folder)
+    if (folder / "params.yaml").exists() and not (folder / FACTS).exists():
+        facts = _Facts(**facts_of(settings_of(Workspace.load(folder), "A reward")))
+        rewards = Rewards.in_folder(folder / "out")
+    else:
+        facts = _read_facts(folder)
+        rewards = Rewards.in_folder(folder)
+    slot = slot_of(rewards, facts.cluster) if cluster is None else slot_of(rewards, cluster, "The cluster")
+    return Taste(rewards, slot, facts.seed, facts.embedder, folder)
+
+
+def _read_facts(export: Path) -> _Facts:
+    path = export / FACTS
+    document = read_document(path) if path.is_file() else {}
+    # A site's model from the federate pipeline has a file of this name too, and no releases.
+    if "embedder" not in document and not (export / "releases").is_dir():
+        raise BadInput(f"{export} is no workspace, and is not from: hushtune export DIR --format reward")
+    try:
+        return _Facts.model_validate(document)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise BadInput(
+            f"{path} is missing or damaged: it has no valid {key}. Export the reward again."
+        ) from None

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, exclusive, read_document, remove, write_document, write_durably
+from hushtune.base.files import Json, exclusive, read_document, write_document, write_durably
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.engine.account import account_for
 from hushtune.engine.receipts import current_stages
@@ -20,6 +20,7 @@ from hushtune.engine.stage import ReleaseStage
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.pipelines.preferences.api import FACTS, facts_of, settings_of, tuned_model
+from hushtune.pipelines.preferences.export_folder import CARD, STATEMENT, check_empty, filling
 from hushtune.pipelines.preferences.report import headline
 from hushtune.pipelines.preferences.report.metrics import noisy_figures
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
@@ -39,19 +40,13 @@ def export(workspace: Workspace, folder: Path, formats: Sequence[str]) -> list[P
     _check_folder(workspace, folder)
     with exclusive(workspace.scratch / "lock", "this workspace"):
         privacy = _statement(workspace, kind)
-        # The statement comes first, so that nothing is ever there without it.
-        write_document(folder / "privacy.json", privacy)
-        try:
-            facts = _pairs(names, workspace, folder) if kind == "pairs" else _WRITERS[kind](workspace, folder)
-            (folder / "README.md").write_text(
-                _card(kind=kind, settings=settings, privacy=privacy, **facts), "utf-8"
-            )
-        except BaseException:
-            for path in folder.iterdir():
-                remove(path)
-            raise
-    last = [folder / "README.md", folder / "privacy.json"]
-    return [path for path in sorted(folder.iterdir()) if path not in last] + last
+        with filling(folder) as draft:
+            # The statement comes first, so that nothing is ever there without it.
+            write_document(draft / STATEMENT, privacy)
+            facts = _pairs(names, workspace, draft) if kind == "pairs" else _WRITERS[kind](workspace, draft)
+            (draft / CARD).write_text(_card(kind=kind, settings=settings, privacy=privacy, **facts), "utf-8")
+    last = [folder / CARD, folder / STATEMENT]
+    return [path for path in sorted(folder.glob("[!.]*")) if path not in last] + last
 
 
 def _kind_of(names: list[str]) -> str:
@@ -66,10 +61,7 @@ def _kind_of(names: list[str]) -> str:
 
 
 def _check_folder(workspace: Workspace, folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise BadInput(
-            f"{folder} is not empty. A card must describe all that lies beside it, so name a new folder."
-        )
+    check_empty(folder)
     if folder.resolve().is_relative_to((workspace.root / "out").resolve()):
         raise BadInput(
             f"{folder} lies under out/, whose files must all come from one run. Name another folder."

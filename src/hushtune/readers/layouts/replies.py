@@ -1,5 +1,8 @@
 """A prompt with replies to score. They become the texts that a pair of them would."""
 
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hushtune.base.files import Json
@@ -25,9 +28,16 @@ class Unranked(NamedTuple):
     exchanges: list[tuple[str, str]]
 
 
-def exchange_of(prompt: Any, reply: Any) -> tuple[str, str]:
-    """Each is a text, or chat messages."""
-    return _exchange(Vote.of({"prompt": prompt}, {"prompt": "prompt"}, [], []), reply)
+def exchanges_of(prompts: Sequence[Any], replies: Sequence[Any]) -> list[tuple[str, str]]:
+    """Turns each prompt and reply, a text or chat messages, into text.
+
+    A prompt that stands before several replies in a row is converted and stored once, since it may be long.
+    """
+    exchanges = []
+    for prompt, given in groupby(zip(prompts, replies, strict=True), key=itemgetter(0)):
+        text = _prompt_text(Vote.of({"prompt": prompt}, {"prompt": "prompt"}, [], []))
+        exchanges += [(text, _reply_text(reply)) for _, reply in given]
+    return exchanges
 
 
 def read_replies(source: Source) -> list[Unranked]:
@@ -46,16 +56,19 @@ def _unranked(row: Json) -> Unranked:
     if not (isinstance(replies := structured(value_in(row, column)), list) and replies):
         raise BadRow(f"a row has no list of replies in {column or REPLIES!r}")
     others = {name: value for name, value in row.items() if name not in (column, "scores")}
-    vote = Vote.of(others, roles.context_roles(tuple(others), {}), [], [])
-    return Unranked(others, replies, [_exchange(vote, reply) for reply in replies])
+    prompt = _prompt_text(Vote.of(others, roles.context_roles(tuple(others), {}), [], []))
+    return Unranked(others, replies, [(prompt, _reply_text(reply)) for reply in replies])
 
 
-def _exchange(vote: Vote, reply: Any) -> tuple[str, str]:
+def _prompt_text(vote: Vote) -> str:
     if vote.prompt is None:
         raise BadRow("a row has no 'prompt' field")
+    return canonical(vote.pair("", ""))["prompt"]
+
+
+def _reply_text(reply: Any) -> str:
     # A model may well write something that looks like a message.
     text = transcript_of(
         [{"role": "assistant", "content": reply}] if isinstance(reply, str) else reply, "reply"
     )
-    pair = canonical(vote.pair(text, text))
-    return pair["prompt"], pair["chosen"]
+    return canonical(Vote("", [], [], {}).pair(text, text))["chosen"]

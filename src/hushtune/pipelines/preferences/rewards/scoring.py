@@ -49,12 +49,25 @@ class Rewards:
 
     @classmethod
     def in_folder(cls, out: Path) -> "Rewards":
+        files = {f"releases/{path.name}": path for path in out.glob("releases/*")}
         try:
-            return cls.from_files({f"releases/{path.name}": path for path in out.glob("releases/*")})
-        except KeyError:
+            rewards = cls.from_files(files)
+            is_whole = rewards._is_whole()
+        except (KeyError, TypeError):
+            is_whole = False
+        if not is_whole:
             raise BadInput(
-                f"{out} has no reward. To get it: dvc pull, or hushtune run --until reward"
-            ) from None
+                f"{out} has no reward, or a damaged one. To get it: dvc pull, or hushtune run --until reward"
+            )
+        return rewards
+
+    def _is_whole(self) -> bool:
+        return (
+            self.recipe in FEATURES
+            and {"weights", "shares", "clusters"} <= self.reward.keys()
+            and isinstance(self.embedding["embed.model"], str)
+            and isinstance(self.embedding["embed.max_tokens"], int)
+        )
 
     def embedder(self, model: str, root: Path) -> tuple[Path, int, str | None]:
         """Its folder, its length limit and its prompt."""
@@ -112,7 +125,8 @@ class Taste:
 
     def scores(self, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
         table = self._scorer(prompts, replies)
-        return table[np.arange(len(table)), [self.slot_for(prompt) for prompt in prompts]]
+        slots = {prompt: self.slot_for(prompt) for prompt in set(prompts)}
+        return table[np.arange(len(table)), [slots[prompt] for prompt in prompts]]
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -1,6 +1,7 @@
 """Counts that describe how a reply is written. A mean of token vectors loses them."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,19 +22,33 @@ _PATTERNS = {
 }
 
 
-def style_of(prompt: str, question: str, reply: str) -> Floats:
-    """`question` is the prompt's last turn. Counts are on a log scale, so that none swamps the rest."""
+class Asked(NamedTuple):
+    """What a reply is compared with in its prompt."""
+
+    words: set[str]
+    triples: set[tuple[str, ...]]
+    question_words: set[str]
+
+
+def read_prompt(prompt: str, question: str) -> Asked:
+    """Splits a prompt into words, once for all of its replies. `question` is its last turn."""
+    words = _words(prompt[-_COUNTED:])
+    return Asked(set(words), _triples(words), set(_words(question[-_COUNTED:])))
+
+
+def style_of(asked: Asked, reply: str) -> Floats:
+    """Counts are on a log scale, so that none swamps the rest."""
     length, reply, ending = len(reply), reply[:_COUNTED], reply[-1:]
-    words, earlier = _words(reply), _words(prompt[-_COUNTED:])
+    words = _words(reply)
     distinct = set(words)
     counts = [
         length,
         *(len(re.findall(pattern, reply)) for pattern in _PATTERNS.values()),
         len(words) - len(distinct),
         sum(len(word) > 6 for word in distinct),
-        len(distinct - set(earlier)),
-        len(distinct & set(_words(question[-_COUNTED:]))),
-        len(_triples(words) & _triples(earlier)),
+        len(distinct - asked.words),
+        len(distinct & asked.question_words),
+        len(_triples(words) & asked.triples),
     ]
     habits = [ending == "?", ending.isalnum(), reply[:1].islower()]
     return np.concatenate([np.log1p(counts), habits])

@@ -1,5 +1,6 @@
 """What the tuned rewards see of a reply. Each row depends on its own prompt and reply alone."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from hushtune.pipelines.preferences.rewards import risk
 from hushtune.pipelines.preferences.rewards.agreement import Scorer
 from hushtune.pipelines.preferences.rewards.calibration import CALIBRATING_SHARE
 from hushtune.pipelines.preferences.rewards.classifier import opinions
-from hushtune.pipelines.preferences.rewards.style import style_of
+from hushtune.pipelines.preferences.rewards.style import read_prompt, style_of
 from hushtune.pipelines.preferences.units import unit_hashes, units_of
 from hushtune.privacy.blocks import row_by_row
 from hushtune.privacy.rows import usable
@@ -88,12 +89,17 @@ def describe(
     The last layer is trained to forget tone and wording, which is much of what people vote on.
     """
     turns = {prompt: user_turns(prompt) for prompt in dict.fromkeys(prompts)}
-    requests = embedder.embed([" ".join(turns[prompt]) for prompt in prompts], [""] * len(prompts))
+    # A prompt may be long and have thousands of replies, so each is copied and read only once.
+    request_texts = {prompt: " ".join(its_turns) for prompt, its_turns in turns.items()}
+    requests = embedder.embed([request_texts[prompt] for prompt in prompts], [""] * len(prompts))
     meaning, wording = embedder.at_two_depths(replies)
-    styles = {
-        (prompt, reply): style_of(prompt, turns[prompt][-1], reply)
-        for prompt, reply in dict.fromkeys(zip(prompts, replies, strict=True))
-    }
+    replies_to: dict[str, set[str]] = defaultdict(set)
+    for prompt, reply in zip(prompts, replies, strict=True):
+        replies_to[prompt].add(reply)
+    styles: dict[tuple[str, str], Floats] = {}
+    for prompt, its_replies in replies_to.items():
+        asked = read_prompt(prompt, turns[prompt][-1])
+        styles |= {(prompt, reply): style_of(asked, reply) for reply in its_replies}
     style = np.array([styles[key] for key in zip(prompts, replies, strict=True)])
     relevance = np.einsum("nd,nd->n", requests, meaning)
     rest = np.column_stack([_STYLE_WEIGHT * style, _RELEVANCE_WEIGHT * relevance]).astype(np.float32)
