@@ -45,14 +45,15 @@ class Texts(NamedTuple):
 def texts_in(records: Iterable[Json]) -> Texts:
     own, others = array("q"), array("q")
     for record in records:
-        for is_own, text in _texts_of(record):
+        for is_own, text in texts_of(record):
             (own if is_own else others).append(_mark(text))
             if len(text) > PREFIX:
                 others.append(_mark(text[:PREFIX]))
     return Texts(*(np.setdiff1d(np.frombuffer(marks, np.int64), [_mark("")]) for marks in (own, others)))
 
 
-def _texts_of(record: Json) -> Iterator[tuple[bool, str]]:
+def texts_of(record: Json) -> Iterator[tuple[bool, str]]:
+    """Yields each text of a record, after whether a person wrote it. A prompt gives its user's turns."""
     for field, value in record.items():
         if field == "targets" and str(value).startswith('["'):
             yield from ((False, target) for target in json.loads(value))
@@ -63,13 +64,21 @@ def _texts_of(record: Json) -> Iterator[tuple[bool, str]]:
 
 def shares_texts(ours: Integers, theirs: Texts, one_is_enough: bool) -> bool:
     shared = ours[np.isin(ours, theirs.own) | np.isin(ours, theirs.others)]
-    if not len(shared):
+    return is_beyond_chance((shared & _LONGEST).tolist(), len(ours), len(theirs.own), one_is_enough)
+
+
+def is_beyond_chance(lengths: Sequence[int], our_count: int, their_count: int, one_is_enough: bool) -> bool:
+    """Says whether two sets of texts, of these sizes, share too much to be unrelated.
+
+    `lengths` has the number of characters in each text that they share.
+    """
+    if not lengths:
         return False
-    fewest, lengths = min(len(ours), len(theirs.own)), (shared & _LONGEST).tolist()
+    fewest = min(our_count, their_count)
     return (
         (one_is_enough and max(lengths) >= _TELLING)
-        or len(shared) == len(ours)
-        or len(shared) > max(2, fewest / 2)
+        or len(lengths) == our_count
+        or len(lengths) > max(2, fewest / 2)
         or sum(length > _GREETING for length in lengths) >= max(5, fewest / 10)
         or sum(length > _STOCK_PHRASE for length in lengths) >= max(3, fewest / 100)
     )

@@ -1,0 +1,185 @@
+"""Whether a public input quotes private texts: whole, inside other words, or in part.
+
+Texts are compared as words, so case, spacing and punctuation make no difference. The public side is indexed,
+and the private side is streamed past it.
+"""
+
+import math
+import re
+import string
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from hushtune.base.files import Json
+from hushtune.engine.preflight.likeness import PREFIX, is_beyond_chance, texts_of
+
+Words = tuple[str, ...]
+
+# The words in an n-gram, and so in the shortest excerpt that is found.
+_NGRAM = 6
+# An n-gram in more private texts than this is a stock phrase or a template, and tells of no one.
+_MOST_SOURCES = 5
+# Three words that so many public texts have are part of a template.
+_TEMPLATE_TEXTS = 5
+# The share of a public text's own words that must come from one private text.
+_SHORT_TEXT_SHARE, _EXCERPT_SHARE = 0.5, 0.8
+# In characters. The words of a much longer text would take gigabytes.
+_COMPARED = 200_000
+
+_ASCII_PUNCTUATION = str.maketrans(string.punctuation, " " * len(string.punctuation))
+# Thai, Japanese and Chinese put no spaces between words, so each character stands for one.
+_UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")
+
+
+def holds_private_text(
+    public_records: Iterable[Json], private_records: Iterable[Json], one_is_enough: bool
+) -> bool:
+    """Says whether the public records quote more private text than unrelated files share by chance.
+
+    The private records are read once, and are not kept. `one_is_enough` is for texts that get published: one
+    long quote is then too much. Leave it off for a test set, in which near copies are to be expected.
+    """
+    index = _PublicIndex(text for record in public_records for is_own, text in texts_of(record) if is_own)
+    private_texts: set[int] = set()
+    for record in private_records:
+        for is_own, text in texts_of(record):
+            words = _words_of(text)
+            index.compare(words)
+            # A probe is the start of a text, and may end inside a word.
+            if len(text) > PREFIX:
+                index.look_for_copy(_words_of(text[:PREFIX]))
+            # Only the size of the smaller side matters.
+            if is_own and words and len(private_texts) < len(index.texts):
+                private_texts.add(hash(words))
+    quotes = index.quotes()
+    # A test set comes from the private texts' own population, so near copies count only if most are such.
+    if not one_is_enough and len(quotes) <= max(2, min(len(index.texts), len(private_texts)) / 2):
+        quotes = index.copies
+    lengths = [index.texts.get(quote) or len(" ".join(quote)) for quote in quotes]
+    return is_beyond_chance(lengths, len(index.texts), len(private_texts), one_is_enough)
+
+
+class _PublicIndex:
+    """The public texts, and what the private texts seen so far have in common with them."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        # Each text's words, with its length as it was written.
+        self.texts = {_words_of(text): len(" ".join(text.split())) for text in texts}
+        self.texts.pop((), None)
+        # Those that are, word for word, a private text.
+        self.copies: set[Words] = set()
+        self._trigram_counts = Counter(gram for words in self.texts for gram in set(_ngrams(words, 3)))
+        # The public texts that have an n-gram, and those that are mostly a shorter run of words.
+        self._texts_with: dict[Words, list[Words]] = defaultdict(list)
+        self._texts_around: dict[Words, list[Words]] = defaultdict(list)
+        for words in self.texts:
+            for ngram in set(_ngrams(words, _NGRAM)):
+                self._texts_with[ngram].append(words)
+            for span in self._short_spans(words):
+                self._texts_around[span].append(words)
+        self._rare_ngrams = set(self._texts_with)
+        # For each rare n-gram, the hashes of the private texts that have it.
+        self._sources: dict[Words, set[int]] = defaultdict(set)
+        self._looked_for: set[Words] = set()
+        self._quotes: dict[Words, Words] = {}
+
+    def compare(self, private: Words) -> None:
+        """Notes what one private text has in common with the public ones."""
+        self.look_for_copy(private)
+        self._look_inside_texts(private)
+        for ngram in self._rare_ngrams.intersection(_ngrams(private, _NGRAM)):
+            self._sources[ngram].add(hash(private))
+            if len(self._sources[ngram]) > _MOST_SOURCES:
+                self._rare_ngrams.remove(ngram)
+                del self._sources[ngram]
+
+    def look_for_copy(self, private: Words) -> None:
+        if private in self.texts:
+            self.copies.add(private)
+            self._note(private, private)
+
+    def _look_inside_texts(self, private: Words) -> None:
+        """Notes each public text that holds all of the private one."""
+        if len(private) < _NGRAM:
+            for public in self._texts_around.pop(private, ()):
+                self._note(public, private)
+        elif self._has_each_ngram(private) and private not in self._looked_for:
+            self._looked_for.add(private)
+            spelt = _spelt(private)
+            # A text that holds it has each of its n-grams, so the rarest one leaves the fewest to search.
+            for public in min((self._texts_with[each] for each in _ngrams(private, _NGRAM)), key=len):
+                if spelt in _spelt(public):
+                    self._note(public, private)
+
+    def quotes(self) -> set[Words]:
+        """Returns each public text's longest quote. One that recurs, as a greeting does, counts once."""
+        for public in self.texts:
+            if excerpt := self._excerpt_in(public):
+                self._note(public, excerpt)
+        return set(self._quotes.values())
+
+    def _has_each_ngram(self, private: Words) -> bool:
+        # Nearly every text fails at its first n-gram, which is quicker to look up alone.
+        return private[:_NGRAM] in self._texts_with and all(
+            ngram in self._texts_with for ngram in _ngrams(private, _NGRAM)
+        )
+
+    def _note(self, public: Words, quote: Words) -> None:
+        self._quotes[public] = max(self._quotes.get(public, ()), quote, key=len)
+
+    def _excerpt_in(self, public: Words) -> Words:
+        """Returns the text's own words that one private text has too, if that is most of them."""
+        places_by_source: dict[int, set[int]] = defaultdict(set)
+        for start, ngram in enumerate(_ngrams(public, _NGRAM)):
+            for source in self._sources.get(ngram, ()):
+                places_by_source[source].update(range(start, start + _NGRAM))
+        if not places_by_source:
+            return ()
+        own = self._own_places(public)
+        quoted = max((places & own for places in places_by_source.values()), key=len)
+        if len(quoted) < _EXCERPT_SHARE * len(own):
+            return ()
+        return tuple(public[place] for place in sorted(quoted))
+
+    def _short_spans(self, public: Words) -> Iterator[Words]:
+        """Yields each run of words that is too short for an n-gram, and yet is most of the text."""
+        own = self._own_places(public)
+        needed = math.ceil(_SHORT_TEXT_SHARE * len(own))
+        for size in range(needed, _NGRAM):
+            for start, span in enumerate(_ngrams(public, size)):
+                if len(own.intersection(range(start, start + size))) >= needed:
+                    yield span
+
+    def _own_places(self, public: Words) -> set[int]:
+        """Returns the places of a text's words that belong to no template, or all if it has no others."""
+        places = set(range(len(public)))
+        for start, trigram in enumerate(_ngrams(public, 3)):
+            if self._trigram_counts[trigram] >= _TEMPLATE_TEXTS:
+                places.difference_update(range(start, start + 3))
+        return places or set(range(len(public)))
+
+
+def _ngrams(words: Words, size: int) -> Iterator[Words]:
+    return zip(*(words[start:] for start in range(size)), strict=False)
+
+
+def _spelt(words: Words) -> str:
+    """Joins the words, with a space at each end so that a search finds only whole words."""
+    return f" {' '.join(words)} "
+
+
+def _words_of(text: str) -> Words:
+    text = text[:_COMPARED]
+    if not text.isascii():
+        text = _UNSPACED.sub(r" \1 ", _other_punctuation().sub(" ", unicodedata.normalize("NFKC", text)))
+    return tuple(text.casefold().translate(_ASCII_PUNCTUATION).split())
+
+
+@cache
+def _other_punctuation() -> re.Pattern[str]:
+    """Matches punctuation and invisible characters. `\\W` would also cut Indic words at their vowel signs."""
+    characters = map(chr, range(128, 0x10000))
+    marks = "".join(each for each in characters if unicodedata.category(each).startswith(("P", "Z", "Cf")))
+    return re.compile(f"[{marks}]")
