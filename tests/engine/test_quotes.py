@@ -80,6 +80,12 @@ def test_a_shared_template_and_shared_greetings_pass(public_count, private_count
     assert not holds([*public, *GREETINGS], [*private, *GREETINGS])
 
 
+def test_a_shared_template_makes_no_greeting_long_and_hides_no_quote():
+    public, private = ([*sentences(200, 9, seed), *GREETINGS] for seed in (0, 1))
+    assert not holds(map(TEMPLATE.format, public), map(TEMPLATE.format, private))
+    assert holds(map(TEMPLATE.format, [*public, LONG]), map(TEMPLATE.format, [*private, LONG]))
+
+
 def test_a_greeting_before_each_public_prompt_passes():
     public = [f"Hello, how are you? {text}" for text in sentences(100, 3, seed=1)]
     assert not holds(public, [*sentences(100, 3, seed=0), "Hello, how are you?"])

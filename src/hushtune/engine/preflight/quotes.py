@@ -23,6 +23,8 @@ _NGRAM = 6
 _MOST_SOURCES = 5
 # Three words that so many public texts have are part of a template.
 _TEMPLATE_TEXTS = 5
+# A template that this share of the public texts has, and many private ones, adds nothing to a quote's length.
+_SHARED_TEMPLATE_SHARE = 0.1
 # The share of a public text's own words that must come from one private text.
 _SHORT_TEXT_SHARE, _EXCERPT_SHARE = 0.5, 0.8
 # In characters. The words of a much longer text would take gigabytes.
@@ -57,7 +59,7 @@ def holds_private_text(
     # A test set comes from the private texts' own population, so near copies count only if most are such.
     if not one_is_enough and len(quotes) <= max(2, min(len(index.texts), len(private_texts)) / 2):
         quotes = index.copies
-    lengths = [index.texts.get(quote) or len(" ".join(quote)) for quote in quotes]
+    lengths = [index.length_of(quote) for quote in quotes]
     return is_beyond_chance(lengths, len(index.texts), len(private_texts), one_is_enough)
 
 
@@ -119,6 +121,17 @@ class _PublicIndex:
             if excerpt := self._excerpt_in(public):
                 self._note(public, excerpt)
         return set(self._quotes.values())
+
+    def length_of(self, quote: Words) -> int:
+        """Counts a quote's characters, without those of a template that both sides use widely."""
+        widely = max(_TEMPLATE_TEXTS, _SHARED_TEMPLATE_SHARE * len(self.texts))
+        in_template: set[int] = set()
+        for start, ngram in enumerate(_ngrams(quote, _NGRAM)):
+            if ngram not in self._rare_ngrams and len(self._texts_with.get(ngram, ())) >= widely:
+                in_template.update(range(start, start + _NGRAM))
+        if not in_template and quote in self.texts:
+            return self.texts[quote]
+        return len(" ".join(word for place, word in enumerate(quote) if place not in in_template))
 
     def _has_each_ngram(self, private: Words) -> bool:
         # Nearly every text fails at its first n-gram, which is quicker to look up alone.
