@@ -56,7 +56,9 @@ def votes(count, seed=0):
 
 
 def public_votes(count, seed):
-    return [row | {"prompt": f"In public: {row['prompt']}"} for row in votes(count, seed)]
+    return [
+        row | {"prompt": row["prompt"].replace("How do I", "Where can one")} for row in votes(count, seed)
+    ]
 
 
 def write_jsonl(path, rows, mode="w"):

@@ -36,6 +36,14 @@ def test_a_copy_of_the_private_file_is_no_public_input(site, command, no_noise, 
     assert spent() == 0
 
 
+@pytest.mark.parametrize("wrapping", ["Customer asks: {}", '"{}"'])
+def test_private_prompts_are_refused_in_any_wrapping(site, command, wrapping):
+    asked = [f"Why was order {number} sent to my old address?" for number in range(40)]
+    write_jsonl(site.private, [votes(1)[0] | {"prompt": text} for text in asked], "a")
+    prompts(site, map(wrapping.format, asked))
+    assert "[public-input]" in command("approve", status=3)
+
+
 def test_prompts_that_turn_private_after_the_approval_reach_neither_out_nor_dvc(site, command):
     write_jsonl(site.private, [votes(1)[0] | {"prompt": LETTER}], "a")
     command("approve")

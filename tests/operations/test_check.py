@@ -45,7 +45,7 @@ def test_it_warns_of_public_prompts_in_the_private_file(site, command):
         assert (
             "1 of 5 public prompts also occur in the private file" in printed and "Describe rain." in printed
         )
-    assert "also occur" not in command("run", "--until", "ingest")
+    assert "also occur" not in command("run", "--until", "ingest", "--spend")
 
 
 def test_a_mapping_comes_from_flags_or_from_the_workspace(site, command):

@@ -41,7 +41,8 @@ def test_a_backup_brings_back_a_lost_vault(finished, backup, command):
     shutil.rmtree(finished.root / "out")
     finished.private.unlink()
     assert "is sound" in command("vault", "restore", backup)
-    assert computed(command("run")) == [] and finished.releases() == before
+    # The statement now names the restore.
+    assert computed(command("run")) == ["report"] and finished.releases() == before
     write_jsonl(finished.private, votes(60))
     command(*SPEND_ONE)
     assert charged() == 3

@@ -17,7 +17,8 @@ from hushtune.base.records import content_digest
 from hushtune.base.settings import value_of
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.preflight import budgets
-from hushtune.engine.preflight.likeness import shares_table, shares_texts, texts_in
+from hushtune.engine.preflight.likeness import shares_table
+from hushtune.engine.preflight.quotes import holds_private_text
 from hushtune.engine.preflight.shared_ids import shares_ids
 from hushtune.engine.samples import is_as_bundled
 from hushtune.engine.workspace import Workspace
@@ -137,14 +138,12 @@ def _mark(workspace: Workspace, given: PublicInput) -> bytes:
 def _shared(
     workspace: Workspace, inputs: Sequence[PublicInput], parts: Sequence[Sequence[Json]], whose: str
 ) -> Iterator[Finding]:
-    is_table = workspace.pipeline.preflight.is_table
-    texts = None if is_table else texts_in(chain.from_iterable(parts))
     for each in inputs:
-        if texts is None:
+        if workspace.pipeline.preflight.is_table:
             is_shared = any(shares_table(each.records, part) for part in parts)
         else:
             # A test's texts are not published, and published splits do have a few texts in common.
-            is_shared = shares_texts(texts_in(each.records).own, texts, one_is_enough=not each.is_test)
+            is_shared = holds_private_text(each.records, chain.from_iterable(parts), not each.is_test)
         if is_shared:
             text = f"{each.key} holds {whose}, or text from them, and it is not protected. {_WAY_OUT}"
             yield Finding(PUBLIC_INPUT, text, each.scope)

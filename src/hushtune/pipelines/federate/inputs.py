@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hushtune.base import extras
+from hushtune.base import extras, libraries
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of
 from hushtune.engine import overlap
@@ -100,6 +100,7 @@ def public_tests(settings: Settings, root: Path) -> dict[str, list[Json]]:
 
 def check(settings: Settings, root: Path) -> None:
     extras.require("federate", "The federate pipeline")
+    libraries.check_versions([*libraries.NUMERICS, *libraries.LANGUAGE_MODELS, "opacus"])
     public_tests(settings, root)
     if settings.trains_heads:
         heads = settings.heads

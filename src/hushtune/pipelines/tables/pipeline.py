@@ -8,6 +8,7 @@ from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
 from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, Switch
 from hushtune.pipelines.tables import canaries, check, forecast, inputs, preflight, private, report, summary
+from hushtune.pipelines.tables.dry_run import try_synthesis
 from hushtune.pipelines.tables.settings import Settings
 
 _WANTED = ("data.target", "marginals.workload")
@@ -55,6 +56,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             writes=("model.safetensors", "schema.yaml"),
             after=("marginals",),
             reads=("fit.steps",),
+            dry_run=try_synthesis,
             check=inputs.check_extra,
             version=3,
         ),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from hushtune.base import libraries
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.engine.account import paid_settings, with_paid_prompt
@@ -27,6 +28,7 @@ def completed(workspace: Workspace[Settings]) -> Settings:
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
+    libraries.check_versions(libraries.EMBEDDING)
     model, tokens = settings.embed.model, settings.embed.max_tokens
     hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", tokens)
 
