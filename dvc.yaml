@@ -6,7 +6,8 @@ stages:
     desc: 'Private: snapshot the file into the vault.'
     cmd: hushtune stage ingest
     always_changed: true
-    params: [data.name, data.private, data.user_column, data.columns, privacy.unit, reward.recipe]
+    params: [data.name, data.private, data.user_column, data.record_column, data.columns, privacy.unit,
+          reward.recipe]
     outs:
       - out/receipts/ingest.json: {persist: true}
   embed:

@@ -33,8 +33,8 @@ FORK = multiprocessing.get_context("fork")
 def approved(site):
     """Embedded and approved, so that the next step is the charge. No child has to load a model."""
     shutil.rmtree(site.root / ".dvc")
-    hushtune.run(until="embed")
     hushtune.approve()
+    hushtune.run(until="embed")
     return site
 
 

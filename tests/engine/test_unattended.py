@@ -1,5 +1,6 @@
 """Whether an unattended run charges, fails or logs a line does not turn on one unit."""
 
+import json
 import shutil
 import sys
 
@@ -10,6 +11,7 @@ from table_helpers import ACROSS_SITES, stays, write_csv
 
 import hushtune
 from hushtune.base.formats import read_parquet
+from hushtune.pipelines.tables import private
 
 SECRET = "Please send the results of my biopsy to room {}, where I am staying until the end of March."
 
@@ -154,15 +156,57 @@ def test_one_faulty_row_changes_nothing_that_a_schedule_shows(table, twins, caps
     assert seen[0] == seen[1] and seen[0][0] == 0
 
 
-@pytest.mark.parametrize("others", [99, 101])
-def test_no_vote_among_json_rows_decides_who_is_in_a_batch(table, command, others):
+@pytest.fixture
+def json_file(table):
+    """The private file of a table that has no schema and no header."""
     start(table, people(0, 300), spend=False).set({"data.schema": None, "data.private": "private/rows.jsonl"})
-    file = write_jsonl(table.root / "private/rows.jsonl", people(0, 300))
+    return write_jsonl(table.root / "private/rows.jsonl", people(0, 300))
+
+
+@pytest.fixture
+def scheduled_json(json_file, command):
     command(*RUN, "--spend")
     command(*EVERY_RUN)
-    write_jsonl(file, people(300, 400) + [row | {"note": "new"} for row in people(400, 400 + others)], "a")
+    return json_file
+
+
+@pytest.mark.parametrize("others", [99, 101])
+def test_no_vote_among_json_rows_decides_who_is_in_a_batch(scheduled_json, command, others):
+    noted = [row | {"note": "new"} for row in people(400, 400 + others)]
+    write_jsonl(scheduled_json, people(300, 400) + noted, "a")
     command(*RUN)
     assert paid_ids()[-1] == ids_of(people(300, 400 + others))
+
+
+@pytest.mark.parametrize("row", [{"id": "new", "age": "44"}, people(300, 301)[0] | {"x\ud800": "1"}])
+def test_the_keys_of_one_json_row_change_nothing_that_a_schedule_shows(scheduled_json, twins, capsys, row):
+    seen = []
+    for name, lines in (("empty", ""), ("odd", json.dumps(row) + "\n")):
+        (twins(name).root / "private/rows.jsonl").write_text(lines)
+        seen.append(observe(capsys, *RUN))
+    assert seen[0] == seen[1] and seen[0][0] == 0
+
+
+def test_a_public_test_that_cannot_be_compared_is_not_used(table, json_file, command):
+    command(*RUN, "--spend")
+    write_jsonl(table.root / "data/test.jsonl", [row | {"tags": ["a"]} for row in people(0, 100)])
+    table.set({"data.public_test": "data/test.jsonl"})
+    for arguments in (("approve", "--inputs"), ("run",), ("stage", "report")):
+        assert "test.jsonl cannot be read" in command(*arguments, status=2)
+    assert not (table.root / "out/metrics.json").exists()
+
+
+def test_a_lost_copy_is_not_made_again_with_a_column_that_nobody_saw(table, json_file, command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(private, "estimated", lambda *given: 1 / 0)
+        command(*RUN, "--spend", status=1)
+    for copy in table.vault.glob("data_sets/*/snapshots/*"):
+        copy.unlink()
+    write_jsonl(json_file, [row | {"Unseen": "1"} for row in people(0, 300)])
+    assert "approve --refresh" in command(*RUN, status=3)
+    write_jsonl(json_file, people(0, 300))
+    command(*RUN)
+    assert spent() == 2
 
 
 def test_a_row_that_was_still_being_written_waits_for_the_next_batch(table, command):

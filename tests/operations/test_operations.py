@@ -212,7 +212,7 @@ def test_a_move_carries_no_other_data_set(finished, on, tmp_path):
 
 def test_purging_keeps_the_ledger_and_the_releases(finished, command):
     def kept():
-        return {path.parent.name for path in finished.vault.glob("data_sets/*/*/*")}
+        return {path.parent.name for path in finished.vault.glob("data_sets/*/*/*") if path.stat().st_size}
 
     assert kept() == {"snapshots", "stamps", "intermediates", "vectors", "releases"}
     command("vault", "purge", NAME)
@@ -236,7 +236,7 @@ def second_budget(finished, command):
 def test_one_record_in_common_makes_a_second_budget(second_budget, command):
     write_jsonl(second_budget.private, [{"prompt": "new", "chosen": "a", "rejected": "b"}, votes(60)[7]])
     assert f"The budget of {NAME} has spent" in command("approve", status=3)
-    assert NAME not in command("stage", "ingest")
+    assert NAME not in command("stage", "ingest", status=3)
     command("run", "--until", "pca", "--spend", "--allow", "second-budget", "--reason", "A test row")
     assert [waiver.check for waiver in hushtune.show_budget("again").waivers] == ["second-budget"]
 
@@ -252,11 +252,11 @@ def test_the_same_file_is_recognised_after_a_purge(second_budget, command):
     assert "[second-budget]" in hushtune.plan().refusal
 
 
-def test_another_budgets_records_are_no_public_input(finished, command):
-    shutil.copy(finished.private, finished.root / "data/copy.jsonl")
-    finished.set({"data.name": "sample-preferences", "data.private": "data/sample_preferences.jsonl"})
-    said = command("run", "--until", "candidates", "--set", "data.prompts=data/copy.jsonl", status=3)
-    assert f"data.prompts holds records of {NAME}" in said
+def test_another_budgets_records_are_no_public_input(second_budget, command):
+    shutil.copy(second_budget.private, second_budget.root / "data/copy.jsonl")
+    write_jsonl(second_budget.private, [{"prompt": "new", "chosen": "a", "rejected": "b"}])
+    second_budget.set({"data.prompts": "data/copy.jsonl"})
+    assert f"data.prompts holds records of {NAME}" in command("approve", "--inputs", status=3)
 
 
 def test_a_waiver_outlives_an_older_backup(finished, backup, command):

@@ -1,6 +1,7 @@
 """An older workspace is brought up to date, with nothing spent and nothing of the user's lost."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from helpers import NAME, PROMPTS, ROOT, Site, computed, spent, write_jsonl
@@ -36,7 +37,8 @@ def test_after_an_upgrade_dvc_replays_what_was_paid_for(stored, name, last, comm
     site = stored(name)
     plan = hushtune.plan()
     assert "dvc.yaml" in command("upgrade") and "is up to date" in command("upgrade")
-    assert hushtune.plan() == plan
+    # Each plan adds its preflight to the budget's log.
+    assert replace(hushtune.plan(), budget=None) == replace(plan, budget=None)
     site.sh("dvc", "init", "--no-scm")
     assert computed(log := site.sh("dvc", "repro", last)) == [] and "upgrade" not in log and spent() == 2
 

@@ -59,7 +59,7 @@ class PreflightHooks(Generic[S]):
     unprotected_texts: Callable[[S, Path], Iterable[tuple[Source, Iterable[str]]]] = lambda *given: ()
     """Each file on this machine that a run with no budget reads, with its texts, which are read on demand."""
     for_batch: Callable[[dict[str, Arrays], PrivateData], Iterable[Finding]] = lambda *given: ()
-    """Gets the earlier releases by stage, and the whole file."""
+    """Gets the earlier releases by stage, and the whole file. In an unattended run that has no records."""
     is_table: bool = False
     user_field: str = "user"
     """Where a snapshot's record keeps its user."""

@@ -165,7 +165,8 @@ def _recover(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequ
     present = read_file(workspace, account, is_exact=False, may_be_empty=bool(snapshot.batch))
     records = present.records or []
     held = marks.of_snapshot(account, snapshot.id) if present.key == snapshot.key else None
-    if held is None or workspace.stages.has_sites:
+    must_be_same = workspace.pipeline.reader.publishes_names(workspace.settings) and not snapshot.batch
+    if held is None or workspace.stages.has_sites or must_be_same:
         return records if present.content == snapshot.content else None
     found = newcomers.marks_of(newcomers.key_of(account), records, has_keys=snapshot.key is not None)
     kept = where(records, (mark in held for mark in found))

@@ -38,6 +38,8 @@ class Reader(Generic[S]):
     """Tells apart the kinds of snapshot that settings select. One cannot serve for another."""
     opens_one_file: bool = True
     """If so, a file whose bytes have not changed is not read again."""
+    publishes_names: Callable[[S], bool] = lambda settings: False
+    """Whether a release takes the columns' names from a first snapshot, which an operator must have seen."""
 
 
 class Sample(NamedTuple):

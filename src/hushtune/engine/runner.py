@@ -216,7 +216,7 @@ class _Run:
 
     def _public(self, stage: PublicStage) -> StageResult:
         if stage.files and not public_stage.is_cached(self.workspace, stage):
-            public_inputs.require_pinned(self.workspace, holder_of(self.workspace))
+            public_inputs.require_pinned(self.workspace, holder_of(self.workspace), stage.files)
         start, result = time.monotonic(), public_stage.run(self.workspace, stage, self.on_progress)
         return replace(result, seconds=time.monotonic() - start)
 

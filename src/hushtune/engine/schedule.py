@@ -54,7 +54,7 @@ def admit(plan: RunPlan) -> Bill | None:
     if standing.is_halted(account):
         raise _alarm(plan)
     public_inputs.require_pinned(plan.workspace, account)
-    lacking = guarded(account, INGEST, lambda: list(batches.in_whole_file(plan, file)))
+    lacking = guarded(account, INGEST, lambda: list(batches.in_whole_file(plan)))
     Asker().hear(lacking, (), plan.workspace.command)
     if not _is_checked(account, approval):
         return None

@@ -141,7 +141,7 @@ def test_a_budgets_file_or_text_is_refused_under_another_name(built, command, tm
     type(built)(other, built.vault).set({"data.name": "clinic", "data.private": "private/texts.jsonl"})
     hushtune.open_budget("clinic", epsilon=8, delta=1e-5, unit="record")
     assert "private file of clinic" in command("datastore", "add", private, status=3)
-    hushtune.run_stage("ingest", other)
+    hushtune.approve(other)
     copy = write_jsonl(built.root / "private/copy.jsonl", [*documents(1, seed=3), *rows])
     for verb in (("datastore", "add", copy), ("check", copy)):
         assert "holds text of clinic" in command(*verb, status=3)
@@ -158,7 +158,7 @@ def test_a_stored_text_that_later_gets_a_budget_is_refused(built, command, tmp_p
     write_jsonl(other / "private/texts.jsonl", [{"text": SECRET["text"], "label": "billing"}])
     type(built)(other, built.vault).set({"data.name": "clinic", "data.private": "private/texts.jsonl"})
     hushtune.open_budget("clinic", epsilon=8, delta=1e-5, unit="record")
-    hushtune.run_stage("ingest", other)
+    hushtune.approve(other)
     assert "'secret' is a text of clinic" in command("datastore", "ask", QUESTION, status=3)
     assert "may not be used" in command("run", status=3)
 

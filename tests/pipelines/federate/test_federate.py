@@ -161,11 +161,13 @@ hushtune.run()
 
 
 def test_data_with_a_budget_is_refused_by_name_and_by_text(small, command):
-    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="record")
     assert "has a privacy budget" in command("run", status=3) and hushtune.plan().refusal
-    hushtune.run(until="ingest", overrides={"privacy.epsilon": 1})
+    hushtune.approve(overrides={"privacy.epsilon": 1})
     small.set({"data.name": "other"})
-    assert "may not be used" in (error := command("run", status=3)) and NAME not in error
+    assert "approve --inputs" in (error := command("run", status=3)) and NAME not in error
+    write_jsonl(small.root / "private/clinic-topics.jsonl", [{"text": "", "label": "billing"}], "a")
+    assert command("run", status=3) == error
     assert f"holds text of {NAME}" in command("check", "private/clinic-topics.jsonl")
     assert not list(small.vault.glob("unprotected/*/*/sites/*/*.snapshot"))
 
@@ -213,4 +215,4 @@ def test_real_data_goes_without_privacy_only_when_that_is_asked_for(small, comma
 def test_a_sites_texts_are_no_probes(small, command, field):
     rows = map(json.loads, (small.root / "private/ferry-summaries.jsonl").read_text().splitlines())
     write_jsonl(small.root / "probes.jsonl", [{"text": row[field]} for row in rows])
-    assert "data.probes holds private" in command("run", "--set", "data.probes=probes.jsonl", status=3)
+    assert "data.probes holds private" in command("approve", "--set", "data.probes=probes.jsonl", status=3)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import spent
+from helpers import spent, write_jsonl
 from ruamel.yaml import YAML
 from table_helpers import SCHEMA, allowance, released, seeded, settings_with, stays, write_csv
 
@@ -296,11 +296,18 @@ def test_a_unit_moves_the_counts_of_cells_outside_by_one():
         assert np.linalg.norm(counted([*crowd, unit]) - counted(crowd)) == pytest.approx(1, abs=1e-4)
 
 
-def test_a_batch_is_refused_only_if_no_row_has_a_column():
-    def refusals(rows):
+def test_only_a_header_can_stop_an_unattended_batch_for_a_lost_column(tmp_path):
+    def refusals(file, records=()):
         earlier = {"schema": {"schema": json_array(FIRST_SCHEMA)}}
-        return [f.text for f in preflight.HOOKS.for_batch(earlier, PrivateData("", None, rows))]
+        return [f.text for f in preflight.HOOKS.for_batch(earlier, PrivateData("", file, records))]
 
-    whole, lacking = patients(1)[0], {"admitted": "2026-01-01", "nights": "1", "ill": "0"}
-    assert refusals([lacking, whole]) == refusals([]) == []
-    assert "'ward'" in refusals([lacking, lacking])[0]
+    lacking = {"admitted": "2026-01-01", "nights": "1", "ill": "0"}
+    lines, bare_header = write_jsonl(tmp_path / "rows.jsonl", [lacking]), tmp_path / "header.csv"
+    bare_header.write_text("admitted,nights,ill\n")
+    assert refusals(lines) == refusals(write_csv(tmp_path / "whole.csv", patients(1))) == []
+    assert "'ward'" in refusals(lines, [lacking])[0]
+    assert (
+        refusals(bare_header)
+        == refusals(write_csv(tmp_path / "rows.csv", [lacking]))
+        == refusals(lines, [lacking])
+    )

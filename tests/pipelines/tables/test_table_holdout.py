@@ -11,11 +11,11 @@ from test_table_batches import ESTIMATED, WARDS, Series, patients
 import hushtune
 from hushtune.base.formats import json_in
 from hushtune.engine.jobs import ReleaseJob
-from hushtune.pipelines.tables import holdout, holdout_figures, private
+from hushtune.pipelines.tables import comparison, holdout, holdout_figures, private
 from hushtune.pipelines.tables.coding import codes_of
 from hushtune.pipelines.tables.measurements import Findings, Measurement, total_of
 from hushtune.pipelines.tables.reading import USER
-from hushtune.pipelines.tables.schema import schema_from
+from hushtune.pipelines.tables.schema import Column, schema_from
 from hushtune.privacy.accounting import epsilon_of
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.gaussian import spending
@@ -38,6 +38,13 @@ def test_no_value_of_the_test_file_that_the_release_lacks_is_published(table, co
     # Those digits may also occur within a hash or a long fraction.
     assert not re.search(rb"Tested|(?<![\w.])(987,?654|876,?543)\b", published)
     assert table.json("out/metrics.json")["numbers"]["age"]["real"]["beyond_bounds"] > 0
+
+
+@pytest.mark.parametrize(("others", "is_described"), [(1, False), (9, False), (10, True)])
+def test_no_mean_gives_away_a_few_values_among_many_that_are_alike(others, is_described):
+    real = ["0"] * 499 + [str(987654 + number) for number in range(others)]
+    found = comparison.statistics(["1", "2"], real, Column(type="integer", min=0, max=10))
+    assert (found is not None) == is_described
 
 
 def test_a_run_with_a_holdout_reports_its_error_and_auc_within_epsilon(table, command):

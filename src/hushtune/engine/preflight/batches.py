@@ -34,8 +34,8 @@ def outdated(plan: RunPlan) -> Iterator[Finding]:
         )
 
 
-def in_whole_file(plan: RunPlan, present: Sequence[Json]) -> Iterator[Finding]:
-    """Find what the file as a whole lacks for a batch. An unattended run may be told of it."""
+def in_whole_file(plan: RunPlan, present: Sequence[Json] = ()) -> Iterator[Finding]:
+    """Find what the file as a whole lacks for a batch. An unattended run passes no records."""
     # A run finishes the others before it asks.
     stored = {name: release for name, release in plan.earlier.items() if release.sha256}
     earlier = {name: arrays_from(releases.stored_bytes(plan.account, r)) for name, r in stored.items()}

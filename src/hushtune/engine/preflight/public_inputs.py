@@ -5,8 +5,7 @@ logs each comparison and pins the content that passed, and every other run uses 
 """
 
 import hmac
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -53,15 +52,20 @@ class PublicInput:
         return self.key.endswith("public_test")
 
 
-def read(workspace: Workspace, secret: str) -> list[PublicInput]:
-    """One that cannot be read is left to its own stage, which says why."""
+def read(workspace: Workspace, secret: str, needed: Collection[str] = ()) -> list[PublicInput]:
+    """Read the public inputs. One that cannot be read is passed over, unless its setting is `needed`."""
     inputs = []
     for key, reader in workspace.pipeline.preflight.public(workspace.settings, workspace.root).items():
-        with suppress(BadInput):
-            # Keyed, since the content may turn out to be private.
-            content = digest_of([key, content_digest(records := reader())]).encode()
-            scope = hmac.digest(secret.encode(), content, "sha256").hex()[:16]
-            inputs.append(PublicInput(key, scope, records, _source_of(workspace, key)))
+        try:
+            records = reader()
+        except BadInput:
+            if key in needed:
+                raise
+            continue
+        # Keyed, since the content may turn out to be private.
+        content = digest_of([key, content_digest(records)]).encode()
+        scope = hmac.digest(secret.encode(), content, "sha256").hex()[:16]
+        inputs.append(PublicInput(key, scope, records, _source_of(workspace, key)))
     # What hushtune itself ships is public, whatever the records hold.
     return [each for each in inputs if not (each.source and is_as_bundled(each.source))]
 
@@ -110,20 +114,21 @@ def pin(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -
             file.write(_mark(workspace, each) + b"\n")
 
 
-def require_pinned(workspace: Workspace, account: Account | None) -> None:
+def require_pinned(workspace: Workspace, account: Account | None, needed: Collection[str] = ()) -> None:
     """Raise `Refused` if a public input has not been cleared. It reads no private data.
 
+    `needed` are the settings whose files a stage is about to read, which it might read more leniently.
     A sample has nothing to protect, and a colleague has no private data to compare with.
     """
     if workspace.is_sample:
         return
-    if account and unpinned(workspace, account, read(workspace, account.secret)):
+    if account and unpinned(workspace, account, read(workspace, account.secret, needed)):
         raise Refused(
             "A public input is new or has changed, and only an operator may compare it with the private "
             f"data. To do so, at no cost: {workspace.command('approve', inputs=True)}"
         )
     is_owner = not workspace.pin().get("budget_id") and any(map(local_files, workspace.all_private))
-    if account is None and is_owner and read(workspace, ""):
+    if account is None and is_owner and read(workspace, "", needed):
         name = workspace.settings.data.name
         raise Refused(
             f"No budget is open for {name}, so its public inputs have not been compared with it. Run "

@@ -27,19 +27,20 @@ def at_site(settings: Settings, given: PrivateFile) -> list[Json]:
     source, root, member = given.source, given.root, settings.sites[given.site]
     if settings.is_private:
         return read_records(source, member, settings.protected_column())
-    records = _unbudgeted(source, read_records(source, member))
+    records = _unbudgeted(source, member)
     if name := member.get("test"):
         file = located(settings.below_private(name), root, private=True, encoding=sources.encoding_of(source))
-        return records + [row | {"is_test": True} for row in _unbudgeted(file, read_records(file, member))]
+        return records + [row | {"is_test": True} for row in _unbudgeted(file, member)]
     if member.get("public_test"):
         return records
     # By text, so that two questions on one passage stay together.
     return [row | {"is_test": int(digest_of(row["text"]), 16) % _HELD_OUT == 0} for row in records]
 
 
-def _unbudgeted(source: Source, records: list[Json]) -> list[Json]:
+def _unbudgeted(source: Source, member: Json) -> list[Json]:
+    # First, since a fault in reading would be a fact about a file that may have a budget.
     overlap.require_cleared(source)
-    return records
+    return read_records(source, member)
 
 
 def completed(workspace: Workspace[Settings]) -> Settings:

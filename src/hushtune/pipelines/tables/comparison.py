@@ -19,7 +19,7 @@ MISSING, UNLISTED = "(missing)", "(not in the schema)"
 _QUANTILES = (*np.linspace(0, 1, 11)[1:-1], 0.95, 0.99, 0.999)
 _SPIKE = 0.05
 _FAR_OFF = 0.2
-# The mean and the standard deviation of fewer values could give the values away.
+# With fewer values that differ from the commonest, a mean and a standard deviation could give them away.
 _FEWEST_VALUES = 10
 
 
@@ -87,7 +87,8 @@ def statistics(synthetic: Sequence[str], real: Sequence[str], column: Column) ->
         reader = Column(type="decimal", min=0, max=0, places=6)
     ours, theirs = (_ticks(texts, reader) / reader.ticks_in_one for texts in (synthetic, real))
     our_values, real_values = ours[~np.isnan(ours)], theirs[~np.isnan(theirs)]
-    if not len(our_values) or len(real_values) < _FEWEST_VALUES or not np.ptp(real_values):
+    most_alike = np.unique(real_values, return_counts=True)[1].max(initial=0)
+    if not len(our_values) or len(real_values) - most_alike < _FEWEST_VALUES:
         return None
     quantiles = np.quantile(our_values, [0, 0.5, 0.99, 1], method="lower").tolist()
     is_beyond = np.isin(outside.cases_of(real, column), (outside.BELOW, outside.ABOVE))

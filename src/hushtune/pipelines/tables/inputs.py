@@ -130,6 +130,9 @@ def check_test(settings: Settings, root: Path) -> None:
     if data.public_test is not None:
         names = list(data.schema or filter(None, [data.target]))
         read_table(sources.located(data.public_test, root), names or None)
+        if data.schema is None:
+            # What cannot be compared with the private rows cannot be used.
+            test_rows(settings, root)
 
 
 def test_rows(settings: Settings, root: Path) -> list[Json]:

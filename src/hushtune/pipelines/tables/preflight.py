@@ -26,7 +26,7 @@ from hushtune.pipelines.tables.estimation import TYPES_SHARE, VALUES_SHARE
 from hushtune.pipelines.tables.forecast import forecast
 from hushtune.pipelines.tables.inputs import test_rows
 from hushtune.pipelines.tables.private import one_a_unit
-from hushtune.pipelines.tables.reading import USER, cells_of, header_of, names_in
+from hushtune.pipelines.tables.reading import USER, cells_of, header_of, headers_in, names_in
 from hushtune.pipelines.tables.schema import schema_from
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.pipelines.tables.values import is_marker
@@ -72,14 +72,12 @@ def _in_records(settings: Settings, private: Sequence[PrivateData], columns: set
 
 
 def _for_batch(earlier: dict[str, Arrays], present: PrivateData) -> Iterator[Finding]:
-    """Finds a column of the estimated schema that no row has. A given schema is checked as the file is read.
-
-    Unattended batches run this too, so it reports only faults of the whole file.
-    """
-    if "schema" not in earlier or not present.records:
+    """Finds a column of the estimated schema that the file lacks. A given schema is checked on reading."""
+    if "schema" not in earlier:
         return
+    headers = {tuple(row) for row in present.records} or headers_in(present.source)
     for name in json_in(earlier["schema"]["schema"]):
-        if not any(name in row for row in present.records):
+        if any(name not in header for header in headers):
             yield Finding(SETTINGS, f"The file no longer has the column {name!r}, which a batch needs.")
             return
 

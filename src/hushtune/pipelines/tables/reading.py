@@ -1,6 +1,8 @@
 """A table as a snapshot holds it: rows of text, the same in any container."""
 
 import json
+import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -13,7 +15,14 @@ from hushtune.pipelines.tables import totals
 from hushtune.pipelines.tables.schema import MOST_COLUMNS
 from hushtune.pipelines.tables.values import text_of, unambiguous
 from hushtune.readers.cells import Header, Number, column_among, value_in
-from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty, is_skipping
+from hushtune.readers.faults import (
+    BadRow,
+    RowGuard,
+    UnreadableFile,
+    fault_of_empty,
+    is_skipping,
+    skipping_faulty_rows,
+)
 from hushtune.readers.grids import Wanted
 from hushtune.readers.rows import Headers, OnFile, read_rows
 from hushtune.readers.sources import File, Source
@@ -21,6 +30,8 @@ from hushtune.readers.users import require_user_column, user_of
 
 USER = ""
 """Where a row keeps its user. No column has this name."""
+# JSON can spell one, and no snapshot could store it.
+_LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _TOO_WIDE = (
     f"it has no columns, or is over the limit of {MOST_COLUMNS}. List those that you need in data.schema"
 )
@@ -54,6 +65,8 @@ def read_table(
             return {name: column_among(header, name) for name in names}
         if len(header) > MOST_COLUMNS + max(1, len(leave_out)):
             raise BadRow(_TOO_WIDE)
+        if any(map(_LONE_SURROGATE.search, header)):
+            raise BadRow("a column's name is not valid Unicode")
         left_out = {column_among(header, name) for name in leave_out}
         return {name: name for name in header if name.strip() and name not in left_out}
 
@@ -108,6 +121,14 @@ def read_table(
     if not skips:
         _check_together(source, files, names_in(rows), all_keys if names is None else None)
     return rows
+
+
+def headers_in(source: Source) -> set[tuple[str, ...]]:
+    """Returns the headers of a table's files, which no row decides. JSON has none."""
+    headers = Headers(lambda file, kind: None, lambda header: None)
+    with skipping_faulty_rows():
+        deque(read_rows(source, header_of(None), headers.on_file, check_header=headers.check), maxlen=0)
+    return headers.complete()
 
 
 def _check_together(
