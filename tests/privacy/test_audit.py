@@ -1,184 +1,197 @@
-"""The audit passes the real mechanisms, and catches broken ones."""
+"""The curve audit comes close to each true claim, and catches broken mechanisms."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
-from hushtune.pipelines.preferences import canaries, private
-from hushtune.pipelines.preferences.pipeline import PIPELINE
-from hushtune.pipelines.tables import canaries as table_canaries
-from hushtune.pipelines.text import canaries as text_canaries
-from hushtune.privacy.audit import audit, lower_bound
-from hushtune.privacy.boundary import newcomers
-from hushtune.privacy.mechanisms import clipping, sums
+from hushtune import cli
+from hushtune.engine.pipeline import pipeline_named
+from hushtune.operations.audit import suite
+from hushtune.pipelines.preferences import budget, private
+from hushtune.pipelines.preferences.benchmark.trials import settings_with
+from hushtune.privacy.audit import canaries
+from hushtune.privacy.audit.curves import least_loss, least_pure_loss, loss_of
+from hushtune.privacy.audit.experiments import DELTA, RECORD, USER, bound_rates, run_experiment
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.mechanisms import clipping, sparse_vector, sums
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.noise import Noise
 
-STAGES = ["pca", "cluster", "reward"]
-OTHERS = ["pca-raters", "cluster-raters", "reward-tuned", "holdout", "finetune", "topics", "reward-batch"]
-TABLES = [
-    "schema-types",
-    "schema-values",
-    "schema-bins",
-    "measure",
-    "select",
-    "select-naive",
-    "select-corrected",
-    "secure-sum",
-]
+# With a risk this high, a few runs give about the bounds that the command gets from many.
+TRIALS, RISK = 1200, 0.2
 
 
-def finding(stage, canary, trials):
-    (experiment,) = (
-        e for e in PIPELINE.experiments() if (e.mechanism, e.canary) == (f"preferences.{stage}", canary)
+def experiments_of(pipeline):
+    return canaries.experiments() if pipeline == "batches" else pipeline_named(pipeline).experiments()
+
+
+def findings_of(experiments, trials=TRIALS, risk=RISK):
+    noise = Noise(np.random.default_rng(0).bytes)
+    return [run_experiment(experiment, trials, noise, risk) for experiment in experiments]
+
+
+@cache
+def sound_experiments(pipeline):
+    return experiments_of(pipeline)
+
+
+def selected(mechanism, canary):
+    experiments = experiments_of(mechanism.partition(".")[0])
+    chosen = [each for each in experiments if (each.mechanism, each.canary) == (mechanism, canary)]
+    assert chosen
+    return chosen
+
+
+def cut_noise(monkeypatch, factor):
+    add_noise, sigma, scale = Gaussian.add_noise, Allowance.sigma, sparse_vector._scale
+    monkeypatch.setattr(
+        Gaussian,
+        "add_noise",
+        lambda self, total, l2_sensitivity: add_noise(self, total, factor * l2_sensitivity),
     )
-    return audit(experiment, trials, Noise(np.random.default_rng(0).bytes))
+    monkeypatch.setattr(Allowance, "sigma", lambda *arguments: factor * sigma(*arguments))
+    monkeypatch.setattr(sparse_vector, "_scale", lambda epsilon: int(factor * scale(epsilon)))
 
 
-@pytest.mark.parametrize("canary", [canaries.RECORD, canaries.USER])
-@pytest.mark.parametrize("stage", STAGES)
-def test_the_real_mechanisms_stand(stage, canary):
-    found = finding(stage, canary, 2000)
-    assert not found.refutes_claim and found.epsilon_claimed == pytest.approx(1, abs=0.05)
+@pytest.mark.parametrize("pipeline", [*suite.AUDITED, "batches"])
+def test_every_true_claim_stands_and_its_bound_reaches_four_fifths_of_it(pipeline):
+    findings = findings_of(sound_experiments(pipeline), trials=2500, risk=0.05)
+    assert [each for each in findings if not 0.8 <= each.mu_lower_bound / each.mu_claimed <= 1] == []
+
+
+@pytest.mark.parametrize("pipeline", [*suite.AUDITED, "batches"])
+def test_noise_that_is_a_fifth_too_small_is_caught_in_every_step(monkeypatch, pipeline):
+    experiments = sound_experiments(pipeline)
+    cut_noise(monkeypatch, 0.8)
+    assert [each for each in findings_of(experiments) if not each.refutes_claim] == []
+
+
+def test_every_event_of_the_preferences_pipeline_has_an_experiment():
+    optional = {"privacy.unit": "user", "data.holdout": 0.1, "topics.share": 0.1}
+    tuned = settings_with(optional)
+    paper = settings_with(optional | {"reward": {"recipe": "paper", "steps": 4}})
+    plans = [budget.events(tuned), budget.batch_events(tuned), budget.events(paper)]
+    charged = {event.name for plan in plans for events in plan.values() for event in events}
+    assert charged <= {experiment.step for experiment in sound_experiments("preferences")}
+
+
+def test_a_sensitivity_that_is_understated_for_one_small_event_is_caught(monkeypatch):
+    def understated(points, units, mechanism):
+        if mechanism.event.name == "typical_margin":
+            add_noise = mechanism.add_noise
+            mechanism.add_noise = lambda total, l2_sensitivity: add_noise(total, 0.8 * l2_sensitivity)
+        return sums.noisy_wins(points, units, mechanism)
+
+    monkeypatch.setattr(private, "noisy_wins", understated)
+    findings = findings_of(selected("preferences.reward-tuned", USER), trials=3000, risk=0.001)
+    assert [each.step for each in findings if each.refutes_claim] == ["typical_margin"]
 
 
 @pytest.mark.parametrize(
-    ("stage", "canary"),
-    [*((s, canaries.USER) for s in OTHERS), *((s, canaries.AMONG_FEW) for s in OTHERS[:2])],
+    ("mechanism", "canary"),
+    [
+        ("preferences.pca", RECORD),
+        ("preferences.cluster", USER),
+        ("preferences.reward", USER),
+        ("preferences.finetune", USER),
+        ("text.centroids", USER),
+        ("text.votes", USER),
+        ("federate.steps", "one unit with a huge gradient"),
+    ],
 )
-def test_the_other_mechanisms_stand_and_a_tenth_of_their_noise_is_caught(monkeypatch, stage, canary):
-    found = finding(stage, canary, 600)
-    assert not found.refutes_claim and found.epsilon_claimed == pytest.approx(1, abs=0.1)
-    add_noise = Gaussian.add_noise
-    monkeypatch.setattr(
-        Gaussian, "add_noise", lambda self, total, l2_sensitivity: add_noise(self, total, l2_sensitivity / 10)
-    )
-    assert finding(stage, canary, 1500).refutes_claim
-
-
-@pytest.mark.parametrize("stage", STAGES)
-def test_it_catches_a_quarter_of_the_noise(monkeypatch, stage):
-    add_noise = Gaussian.add_noise
-    monkeypatch.setattr(
-        Gaussian, "add_noise", lambda self, total, l2_sensitivity: add_noise(self, total, l2_sensitivity / 4)
-    )
-    assert finding(stage, canaries.USER, 15_000).refutes_claim
-
-
-@pytest.mark.parametrize(
-    ("stage", "canary"), [("pca", canaries.RECORD), *((s, canaries.USER) for s in STAGES)]
-)
-def test_it_catches_a_missing_clip(monkeypatch, stage, canary):
+def test_it_catches_a_missing_clip(monkeypatch, mechanism, canary):
     monkeypatch.setattr(clipping, "_shrinkage", lambda rows, units, norm: np.ones((len(rows), 1)))
-    assert finding(stage, canary, 600).refutes_claim
+    assert all(each.refutes_claim for each in findings_of(selected(mechanism, canary), trials=400))
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_it_catches_clipping_by_row_where_the_unit_is_the_user(monkeypatch, stage):
+def test_it_catches_clipping_by_row_where_the_unit_is_the_user(monkeypatch):
     def by_row(rows, slots, units, n_slots, norm):
         return clipping.clipped_sums(rows, slots, np.arange(len(rows)), n_slots, norm)
 
     monkeypatch.setattr(sums, "clipped_sums", by_row)
-    monkeypatch.setattr(
-        "hushtune.privacy.mechanisms.moments.clipped_second_moment",
-        lambda rows, units: clipping.clipped_second_moment(rows, np.arange(len(rows))),
-    )
-    assert finding(stage, canaries.USER, 600).refutes_claim
+    assert all(each.refutes_claim for each in findings_of(selected("preferences.cluster", USER), trials=400))
 
 
-def test_batches_stand_and_a_returning_user_who_passes_for_new_is_caught(monkeypatch):
-    found = finding("batches", canaries.RETURNING, 300)
-    assert not found.refutes_claim and found.epsilon_claimed == pytest.approx(1, abs=0.1)
-    marks_of = newcomers.marks_of
-    monkeypatch.setattr(newcomers, "marks_of", lambda key, unit, records: marks_of(key, "record", records))
-    assert finding("batches", canaries.RETURNING, 3000).refutes_claim
+def test_it_catches_a_value_that_is_published_without_its_threshold(monkeypatch):
+    monkeypatch.setattr("hushtune.privacy.mechanisms.allowance.ndtri", lambda chance: 0)
+    (finding,) = findings_of(selected("tables.schema-values", RECORD))
+    assert finding.refutes_claim
 
 
-def exact_sizes(slots, units, n_slots, mechanism):
-    mechanism.add_noise(np.zeros(n_slots), 1)
-    return np.bincount(slots, minlength=n_slots).astype(float)
+def test_sampled_steps_are_held_to_their_own_curve(monkeypatch):
+    """Steps that take every unit obey the Gaussian curve of their noise, and were charged less than that."""
+    monkeypatch.setattr(Noise, "poisson_sample", lambda self, population, rate: np.arange(population))
+    (finding,) = findings_of(selected("preferences.finetune", USER), trials=2500)
+    assert finding.refutes_claim
 
 
-def test_it_catches_an_exact_cluster_size(monkeypatch):
-    monkeypatch.setattr(private, "noisy_counts", exact_sizes)
-    assert finding("cluster", canaries.RECORD, 600).refutes_claim
+def test_a_bound_from_exact_rates_is_the_loss_itself():
+    plain, nearly_plain = [GaussianEvent("sum", 1.0)], [GaussianEvent("sum", 1.0, sampling_rate=0.9999)]
+    assert least_loss(ndtr(0.75), ndtr(-0.75), plain, DELTA).mu == pytest.approx(1.5)
+    assert least_loss(ndtr(0.75), ndtr(-0.75), nearly_plain, DELTA).mu == pytest.approx(1.5, rel=0.01)
+    assert least_loss(ndtr(0.5), ndtr(-0.5), plain, DELTA) == pytest.approx(loss_of(plain, DELTA))
+    assert least_pure_loss(0.6, 0.2).epsilon == pytest.approx(np.log(3))
 
 
-def test_it_catches_an_exact_size_that_only_divides_the_gradient(monkeypatch):
-    train = private.dp_sgd
-
-    def leaky(rows, slots, units, batch_sizes, *rest):
-        return train(rows, slots, units, np.maximum(np.bincount(slots, minlength=2), 0.5), *rest)
-
-    monkeypatch.setattr(private, "dp_sgd", leaky)
-    assert finding("reward", canaries.RECORD, 3000).refutes_claim
-
-
-def test_the_bound_is_close_below_a_known_epsilon_and_keeps_its_confidence():
-    """Randomised response has exactly the epsilon that it is built with."""
-    rng, truthful = np.random.default_rng(0), np.e / (1 + np.e)
-    bounds = np.array(
-        [
-            lower_bound(*((rng.random((3000, 1)) < p) * 1.0 for p in (1 - truthful, truthful)), 0)
-            for _ in range(100)
-        ]
-    )
-    assert np.median(bounds) > 0.85 and (bounds > 1).mean() <= 0.05
+def test_the_bound_is_wrong_no_more_often_than_its_risk():
+    rng, events = np.random.default_rng(0), [GaussianEvent("sum", 0.5)]
+    rates = [
+        bound_rates(*(rng.normal(mean, size=(1000, 1)) for mean in (0, 2)), risk=0.1) for _ in range(200)
+    ]
+    bounds = np.array([least_loss(tpr, fpr, events, DELTA).mu for tpr, fpr in rates])
+    assert np.median(bounds) > 1.7 and (bounds > 2).mean() <= 0.1
 
 
 def test_an_output_that_is_no_number_counts_as_evidence():
     plain = np.random.default_rng(0).normal(size=(900, 2))
-    assert lower_bound(plain, np.full((900, 2), np.nan), 1e-6) > 4
-    assert lower_bound(plain, np.vstack([[np.inf, 0], plain[1:] + 50]), 1e-6) > 4
+    for broken in (np.full((900, 2), np.nan), np.vstack([[np.inf, 0], plain[1:] + 50])):
+        tpr, fpr = bound_rates(plain, broken, risk=0.05)
+        assert tpr > 0.95 and fpr < 0.05
 
 
-def of_tables(name, trials):
-    (experiment,) = (e for e in table_canaries.experiments() if e.mechanism == f"tables.{name}")
-    return audit(experiment, trials, Noise(np.random.default_rng(0).bytes))
+SHORT_WORKER = """
+import runpy
+from hushtune.operations.audit import whole_runs as audit
+subjects, games, neighbours_of = audit.subjects, audit.games, audit.neighbours_of
+audit.subjects = lambda: [each for each in subjects() if each.name == "text.centroids"]
+audit.games = lambda: [each for each in games() if each.name == "text.centroids"]
+audit.neighbours_of = lambda subject: list(neighbours_of(subject))[:1]
+runpy.run_module("hushtune.cli.audit_worker", run_name="__main__")
+"""
 
 
-@pytest.mark.parametrize("name", TABLES)
-def test_the_tables_mechanisms_stand_and_a_tenth_of_their_noise_is_caught(monkeypatch, name):
-    monkeypatch.setattr(table_canaries, "_OTHER_SITES", Noise(np.random.default_rng(1).bytes))
-    found = of_tables(name, 600)
-    assert not found.refutes_claim and found.epsilon_claimed == pytest.approx(1, abs=0.01)
-    sigma = Allowance.sigma
-    monkeypatch.setattr(Allowance, "sigma", lambda *arguments: sigma(*arguments) / 10)
-    assert of_tables(name, 1500).refutes_claim
-
-
-@pytest.mark.parametrize("number", range(4))
-def test_the_text_release_stands_and_a_tenth_of_its_noise_or_a_missing_clip_is_caught(monkeypatch, number):
-    def found():
-        return audit(text_canaries.experiments()[number], 600, Noise(np.random.default_rng(0).bytes))
-
-    assert not found().refutes_claim
-    sigma = Allowance.sigma
-    if number % 2:
-        monkeypatch.setattr(clipping, "_shrinkage", lambda rows, units, norm: np.ones((len(rows), 1)))
-    else:
-        monkeypatch.setattr(Allowance, "sigma", lambda *arguments: sigma(*arguments) / 10)
-    assert found().refutes_claim
-
-
-def test_a_value_published_without_its_threshold_is_caught(monkeypatch):
-    monkeypatch.setattr("hushtune.privacy.mechanisms.allowance.ndtri", lambda chance: 0)
-    assert of_tables("schema-values", 600).refutes_claim
-
-
-def test_the_command_spends_nothing_and_fails_when_a_claim_does(command, monkeypatch, tmp_path):
+def test_the_command_gives_mu_beside_epsilon_and_touches_no_vault(command, monkeypatch, tmp_path):
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "vault"))
-    findings = json.loads(command("audit", "--json", "--trials", "100"))
-    expected = {f"preferences.{stage}" for stage in STAGES + OTHERS} | {f"tables.{name}" for name in TABLES}
-    assert {found["mechanism"] for found in findings} == expected | {
-        "text.votes",
-        "text.centroids",
-        "federate.steps",
-        "preferences.batches",
-    }
-    assert all(0 <= found["epsilon_lower_bound"] <= found["epsilon_claimed"] for found in findings)
+    monkeypatch.setattr(suite, "_WORKER", ("-c", SHORT_WORKER))
+    findings = json.loads(command("audit", "--json", "--trials", "100", "--pipeline", "text"))
+    assert {each["audit"] for each in findings} == {"curve", "coins", "replay", "noise"}
+    for each in findings:
+        assert {"mechanism", "canary", "delta", "trials"} <= each.keys() and each["faults"] == []
+        assert 0 <= each["epsilon_lower_bound"] <= each["epsilon_claimed"]
+        assert 0 <= each["mu_lower_bound"] <= each["mu_claimed"]
     assert not (tmp_path / "vault").exists()
-    monkeypatch.setattr(private, "noisy_counts", exact_sizes)
-    assert "refutes the claim of preferences.cluster" in command("audit", "--trials", "100", status=1)
+
+
+def test_the_command_fails_on_half_the_noise_and_says_what_a_missing_extra_leaves_out(capsys, monkeypatch):
+    monkeypatch.setattr(suite.extras, "is_installed", lambda extra: False)
+    cut_noise(monkeypatch, 0.5)
+    assert cli.main(["audit", "--trials", "500", "--pipeline", "tables"]) == 1
+    printed = capsys.readouterr()
+    assert "mu claimed" in printed.out and "REFUTED" in printed.out
+    assert "leaves out whole runs of tables" in printed.err and "tables.measure" in printed.err
+
+
+def test_a_worker_that_dies_fails_the_audit(command, monkeypatch):
+    monkeypatch.setattr(suite, "_WORKER", ("-c", "raise MemoryError"))
+    assert "ended with status 1. MemoryError" in command(
+        "audit", "--trials", "100", "--pipeline", "text", status=1
+    )
+
+
+def test_bad_options_are_refused(command):
+    assert "at least 100" in command("audit", "--trials", "99", status=2)
+    assert "Choose from: preferences" in command("audit", "--pipeline", "datastore", status=2)

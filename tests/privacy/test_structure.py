@@ -6,6 +6,7 @@ import re
 import pytest
 from helpers import ROOT
 
+from hushtune.privacy.audit.calls import MECHANISMS
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.noise import Noise
@@ -38,7 +39,28 @@ def files_with(find):
 
 
 def test_only_the_mechanisms_draw_noise_or_state_a_sensitivity():
-    assert {path.parent.as_posix() for path in files_with(samplers_in)} == {"privacy/mechanisms"}
+    """The audit does too, on made-up data."""
+    folders = {path.parent.as_posix() for path in files_with(samplers_in)}
+    assert folders == {"privacy/mechanisms", "privacy/audit"}
+
+
+def test_only_the_audit_replaces_functions():
+    folders = {path.parent.as_posix() for path in files_with(lambda code: "unittest.mock" in code)}
+    assert folders == {"privacy/audit", "operations/audit"}
+
+
+def test_the_replay_audit_records_every_way_to_a_noisy_answer():
+    """A new mechanism that it did not know would make every replay differ, or go unchecked."""
+    drawing = set()
+    for path in (SOURCE / "privacy/mechanisms").glob("*.py"):
+        for owner in (node for node in ast.parse(path.read_text()).body if isinstance(node, ast.ClassDef)):
+            for method in (node for node in owner.body if isinstance(node, ast.FunctionDef)):
+                names = {node.attr for node in ast.walk(method) if isinstance(node, ast.Attribute)}
+                if names & vars(Noise).keys():
+                    drawing.add((owner.name, method.name))
+    # These two take no exact input, and what they draw stays secret.
+    secret = {("Gaussian", "sample_units"), ("AboveThreshold", "start")}
+    assert drawing - secret <= {(owner.__name__, name) for owner, name, _ in MECHANISMS}
 
 
 @pytest.mark.parametrize(

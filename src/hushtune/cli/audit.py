@@ -1,9 +1,9 @@
-"""The `audit` command, and its table."""
+"""The `audit` command, and its tables."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from click import option
 
@@ -11,26 +11,45 @@ import hushtune
 from hushtune.base.errors import HushtuneError
 from hushtune.base.terminal import table
 from hushtune.cli.options import JSON, commands, show
+from hushtune.privacy.audit.findings import COINS, CURVE, NOISE, REPLAY, Finding
 
-if TYPE_CHECKING:
-    from hushtune.privacy.audit import Finding
+_HEADINGS = {
+    CURVE: "Curve: telling each mechanism's output with a canary from its output without",
+    COINS: "Coins: guessing which canaries were in a raw file, from its release",
+    REPLAY: "Replay: whole histories with a canary and without, and what the canary bore in them",
+    NOISE: "Noise: what the calls in those histories drew, against what they were charged",
+}
 
 
 @commands.command()
 @JSON
-@option("--trials", default=15_000, help="Runs on each side.")
-def audit(trials: int, as_json: bool) -> None:
-    """Test each mechanism's epsilon on made-up data; spends nothing."""
-    show(findings := hushtune.audit(trials=trials), audit_lines(findings), as_json)
+@option("--trials", default=15_000, help="Runs on each side of an experiment, and coins for each release.")
+@option("--pipeline", "pipelines", multiple=True, metavar="NAME", help="Audit only this one; repeatable.")
+def audit(trials: int, pipelines: Sequence[str], as_json: bool) -> None:
+    """Test the privacy claim on made-up data; spends nothing."""
+    findings = hushtune.audit(trials=trials, pipelines=pipelines)
+    show(findings, _lines(findings), as_json)
     if refuted := sorted({finding.mechanism for finding in findings if finding.refutes_claim}):
         raise HushtuneError(f"The audit refutes the claim of {', '.join(refuted)}. Release nothing with it.")
 
 
-def audit_lines(findings: Sequence[Finding]) -> list[str]:
-    rows = [("mechanism", "canary", "epsilon claimed", "95% lower bound", "")]
+def _lines(findings: Sequence[Finding]) -> Iterator[str]:
+    header = ("mechanism", "canary", "mu claimed", "lower bound", "epsilon claimed", "lower bound", "")
+    for kind, some in groupby(findings, lambda finding: finding.audit):
+        yield from (_HEADINGS[kind], "", *table([header, *map(_row, some)]), "")
     for finding in findings:
-        epsilons = f"{finding.epsilon_claimed:.2f}", f"{finding.epsilon_lower_bound:.2f}"
-        rows.append(
-            (finding.mechanism, finding.canary, *epsilons, "REFUTED" if finding.refutes_claim else "stands")
-        )
-    return [*table(rows), "", "A bound above its claim would refute it. A bound below it is no proof."]
+        if finding.faults:
+            yield from (f"{finding.mechanism}, {finding.canary}:", *(f"  {f}" for f in finding.faults), "")
+    yield "A bound above its claim would refute it. A bound below it is no proof."
+
+
+def _row(finding: Finding) -> tuple[str, ...]:
+    return (
+        f"{finding.mechanism} {finding.step}".rstrip(),
+        finding.canary,
+        f"{finding.mu_claimed:.3f}",
+        f"{finding.mu_lower_bound:.3f}",
+        f"{finding.epsilon_claimed:.2f}",
+        f"{finding.epsilon_lower_bound:.2f}",
+        "REFUTED" if finding.refutes_claim else "stands",
+    )

@@ -13,7 +13,7 @@ from hushtune.engine.findings import PreflightHooks
 from hushtune.engine.forecast import Duration, Forecast
 from hushtune.engine.jobs import S
 from hushtune.engine.stage import Stage
-from hushtune.privacy.audit import Experiment
+from hushtune.privacy.audit.experiments import Experiment
 from hushtune.privacy.events import GaussianEvent
 from hushtune.readers.sources import Source
 

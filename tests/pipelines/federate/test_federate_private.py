@@ -10,13 +10,11 @@ from ray_nodes import is_site, ray_cluster
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.pipelines.federate import canaries, private, rounds
+from hushtune.pipelines.federate import private, rounds
 from hushtune.pipelines.federate.client import Contrasting
 from hushtune.pipelines.federate.states import States
 from hushtune.pipelines.federate.unit_gradients import UnitGradients
-from hushtune.privacy.audit import audit
 from hushtune.privacy.mechanisms import gaussian
-from hushtune.privacy.noise import Noise
 from hushtune.sites import messages
 from hushtune.sites.links import InProcess
 from hushtune.sites.trainers import Trainers
@@ -216,16 +214,6 @@ def test_a_user_is_one_unit(budgeted, monkeypatch):
 )
 def test_bad_input_spends_nothing(budgeted, command, change, cause):
     assert cause in command("run", "--spend", "--set", change, status=2) and spent() == 0
-
-
-def test_the_audit_passes_the_steps_and_catches_a_lack_of_clipping(monkeypatch):
-    (experiment,), noise = canaries.experiments(), Noise(np.random.default_rng(0).bytes)
-    assert not audit(experiment, 600, noise).refutes_claim
-    monkeypatch.setattr(
-        "hushtune.privacy.mechanisms.dp_sgd.clipped_total",
-        lambda rows, _, norm: (sum(rows, np.zeros(2)), norm),
-    )
-    assert audit(experiment, 600, noise).refutes_claim
 
 
 @pytest.mark.xdist_group("prefect")

@@ -1,14 +1,101 @@
-"""Runs every pipeline's audits."""
+"""Runs every pipeline's audits, and shares out the risk of refuting a true claim."""
 
-from hushtune.base.errors import BadInput
-from hushtune.engine.pipeline import PIPELINES, pipeline_named
-from hushtune.privacy import audit as empirical
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from hushtune.base import extras
+from hushtune.base.errors import BadInput, HushtuneError
+from hushtune.base.progress import progress_bar
+from hushtune.base.settings import shown
+from hushtune.engine.pipeline import pipeline_named
+from hushtune.privacy.audit import canaries
+from hushtune.privacy.audit.experiments import run_experiment
+from hushtune.privacy.audit.findings import AUDITS, Finding
 from hushtune.privacy.noise import Noise
 
+AUDITED = ("preferences", "tables", "text", "federate")
+RISK = 0.001
+"""The chance, at most, that any row at all refutes a claim that is true."""
+RESULT_FILE = "findings.pickle"
 
-def audit(*, trials: int = 15_000) -> list[empirical.Finding]:
-    """Tests every pipeline's releases on made-up data. It touches no vault, and spends nothing."""
+_WORKER = ("-m", "hushtune.cli.audit_worker")
+_EXTRAS = {"preferences": "finetune", "tables": "tables", "federate": "federate"}
+# A tiny model gains nothing from threads, and the processes would fight over the cores.
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+
+
+def audit(*, trials: int = 15_000, pipelines: Sequence[str] = ()) -> list[Finding]:
+    """Tests the privacy claim on made-up data. It touches no vault, downloads nothing and spends nothing.
+
+    `trials` is the number of runs on each side of an experiment, and of coins for each release.
+    `pipelines` limits it to some of them. It raises `HushtuneError` if a made-up run fails.
+    """
     if trials < 100:
         raise BadInput("An audit needs at least 100 trials.")
-    experiments = [experiment for name in PIPELINES for experiment in pipeline_named(name).experiments()]
-    return [empirical.audit(experiment, trials, Noise()) for experiment in experiments]
+    for name in pipelines:
+        if name not in AUDITED:
+            raise BadInput(f"There is no audit of {shown(name)}. Choose from: {', '.join(AUDITED)}.")
+    chosen = [name for name in AUDITED if name in pipelines or not pipelines]
+    lacking = [_EXTRAS[name] for name in chosen if name in _EXTRAS and not extras.is_installed(_EXTRAS[name])]
+    for extra in lacking:
+        warnings.warn(
+            extras.advice(extra, f"The audit leaves out whole runs of {extra}, which"), stacklevel=2
+        )
+    runnable = [name for name in chosen if name not in lacking]
+    with ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(_worker(name, trials, RISK / 2 / len(chosen))) for name in runnable
+        }
+        findings = _curve_findings(chosen, trials, RISK / 2)
+        with progress_bar("Auditing whole runs", len(workers)) as advance:
+            for name, (process, folder) in workers.items():
+                findings += _findings_of(name, process, folder)
+                advance(1)
+    return sorted(findings, key=lambda finding: AUDITS.index(finding.audit))
+
+
+def _curve_findings(pipelines: Sequence[str], trials: int, risk: float) -> list[Finding]:
+    experiments = [experiment for name in pipelines for experiment in pipeline_named(name).experiments()]
+    experiments += canaries.experiments()
+    return [run_experiment(each, trials, Noise(), risk / len(experiments)) for each in experiments]
+
+
+@contextmanager
+def _worker(pipeline: str, trials: int, risk: float) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+    """Starts the audits of a pipeline's whole runs. On leaving, the process and its folder are gone."""
+    with tempfile.TemporaryDirectory(prefix="hushtune-audit-") as name:
+        folder = Path(name)
+        # It imports the very code that this process did, and cannot find the real vault.
+        places = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "HUSHTUNE_HOME": name}
+        command = [sys.executable, *_WORKER, pipeline, name, str(trials), str(risk)]
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=os.environ | _ENVIRONMENT | places,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            yield process, folder
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _findings_of(pipeline: str, process: subprocess.Popen[bytes], folder: Path) -> list[Finding]:
+    if process.wait() != 0:
+        last_line = "".join((folder / "log").read_text("utf-8", "replace").splitlines()[-1:])
+        raise HushtuneError(f"The audit of {pipeline} ended with status {process.returncode}. {last_line}")
+    result = pickle.loads((folder / RESULT_FILE).read_bytes())
+    if isinstance(result, str):
+        raise HushtuneError(result)
+    return list(result)

@@ -1,22 +1,25 @@
-"""Made-up neighbouring sites for `hushtune audit`: four steps of DP-SGD, at epsilon 1."""
+"""Made-up neighbouring sites for the curve audit."""
 
 import numpy as np
 
 from hushtune.base.arrays import Floats
-from hushtune.privacy.accounting import calibrated
-from hushtune.privacy.audit import Experiment
+from hushtune.privacy.audit.experiments import Experiment
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.dp_sgd import noisy_gradient
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
-_DELTA, _STEPS, _RATE = 1e-6, 4, 0.5
+_STEPS = GaussianEvent("steps", noise_multiplier=0.6, count=2, sampling_rate=0.75)
 
 
 def experiments() -> list[Experiment]:
-    events = calibrated(lambda m: [GaussianEvent("steps", m, _STEPS, _RATE)], 1, _DELTA)
-    return [Experiment("federate.steps", "one unit with a huge gradient", events, _DELTA, _observe)]
+    # It imports torch, which would slow every command on a federate workspace.
+    from hushtune.pipelines.federate.heads import canaries as of_heads
+
+    full = Experiment("federate.steps", "one unit with a huge gradient", [_STEPS], _observe)
+    return [*of_heads.experiments(), full]
 
 
 def _observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-    units = [np.array([0.0, 1.0]), *[np.array([1000.0, 0.0])] * present]
-    return np.sum([noisy_gradient(noise["steps"], units, iter, 2, 1.0)[:1] for _ in range(_STEPS)], axis=0)
+    """The steps of the `full` recipe, where a unit is its own gradient."""
+    units = [np.array([1000.0])] if present else []
+    return np.sum([noisy_gradient(noise["steps"], units, iter, 1, 1.0) for _ in range(_STEPS.count)], axis=0)

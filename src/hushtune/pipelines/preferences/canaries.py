@@ -1,11 +1,7 @@
-"""Made-up neighbouring inputs for `hushtune audit`, on which each real release shows the most.
+"""Made-up neighbouring inputs for the curve audit. On each, the canary moves every sum as far as it can."""
 
-Each release is calibrated as in a run, to an epsilon near 1: below that a few minutes of trials could
-not refute much, and far above it they could refute nothing.
-"""
-
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -14,72 +10,54 @@ from hushtune.base.files import Json
 from hushtune.engine.jobs import Earlier, ReleaseJob
 from hushtune.pipelines.preferences import budget, private
 from hushtune.pipelines.preferences.benchmark.trials import settings_with
-from hushtune.pipelines.preferences.rewards import paper
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.stages import releases_for
-from hushtune.pipelines.preferences.units import units_of
-from hushtune.privacy.accounting import epsilon_of, round_up
-from hushtune.privacy.audit import Experiment
-from hushtune.privacy.boundary import newcomers
-from hushtune.privacy.composition import total
+from hushtune.privacy.audit.experiments import RECORD, USER, Experiment
+from hushtune.privacy.audit.steps import experiments_by_step
+from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
-RECORD, USER = "one huge record", "one user with 50 rows"
-AMONG_FEW = "the same, among few raters"
-_BATCHES = 24
-RETURNING = f"one user who votes anew in each of {_BATCHES} batches"
+AMONG_FEW = f"{USER}, among few raters"
+_ROWS = 50
+_SAMPLED_STEPS, _SAMPLED_EPOCHS, _SAMPLED_NOISE = 2, 1.5, 0.6
+# It is nearly at a right angle to the crowd's taste, and against it. So its margin is small, and it loses.
+_CONTRARY = np.tile([-0.001, 1.0], (_ROWS, 1))
+
+Neighbours = dict[bool, Arrays]
+"""What the embed stage made, with the canary and without."""
 
 
 def experiments() -> list[Experiment]:
-    tuned = [_tastes(), _clusters(), *_head_starts(), _tuned_reward(), _holdout()]
-    return [*_pca(), *_cluster(), *_reward(), _finetune(), *tuned, _topics(), _folded_reward(), _batches()]
+    return [*_paper(), _finetune(), *_tuned(), *_among_few(), *_holdout(), *_topics(), *_batch()]
 
 
-def _pca() -> list[Experiment]:
-    """The crowd lies along one axis. A canary at 45 degrees turns the leading direction the most."""
-    crowd, slanted = np.tile([1.0, 0.0], (60, 1)), np.array([[1.0, 1.0]])
-
-    def view(released: Arrays) -> Floats:
-        return released["basis"][0] * released["basis"][1]
-
-    settings = _settings(epsilon=8)
-    return [
-        _experiment("pca", RECORD, settings, crowd, 1000 * slanted, {}, view),
-        _experiment("pca", USER, settings, crowd, np.tile(0.7 * slanted, (50, 1)), {}, view),
-    ]
-
-
-def _cluster() -> list[Experiment]:
-    """The record is alone in its cluster, where any exact size shows. The user drags a crowd's centre."""
-    (first, second), parents = paper.starting_centres(2, 2), {"pca": {"basis": np.eye(2)}}
-    along = (first + second) / np.linalg.norm(first + second)
-    across = (first - second) / np.linalg.norm(first - second)
-    # Both halves of the crowd, and the user, are nearer to the first centre.
-    crowd = np.repeat([along + 0.1 * across, across], 30, axis=0)
-
-    def view(released: Arrays) -> Floats:
-        return np.concatenate([released["centres"].ravel(), released["noisy_sizes"], released["shares"][:1]])
-
-    settings = _settings(epsilon=8)
-    return [
-        _experiment("cluster", RECORD, settings, crowd[:3], 1000 * second[None], parents, view),
-        _experiment("cluster", USER, settings, crowd, np.tile(0.1 * across - along, (50, 1)), parents, view),
-    ]
+def _paper() -> Iterator[Experiment]:
+    # The clipping norm is so small that it always bites.
+    reward = {"recipe": "paper", "steps": _SAMPLED_STEPS, "epochs": _SAMPLED_EPOCHS, "l2_clip_norm": 0.25}
+    settings = settings_with(
+        {"reward": reward | {"learning_rate": 0.001}, "cluster.count": 2, "cluster.iterations": 2}
+    )
+    for canary, rows in ((RECORD, np.array([[1000.0]])), (USER, np.full((_ROWS, 1), 0.7))):
+        inputs = _neighbours(np.zeros((1, 1)), rows)
+        yield from _by_step("pca", canary, settings, inputs, {})
+        yield from _by_step("cluster", canary, settings, inputs, {"pca": {"basis": np.eye(1)}})
+    # This user has rows in both clusters, and must be clipped over both together.
+    for canary, rows in ((RECORD, np.array([[1000.0]])), (USER, np.tile([[1.0], [-1.0]], (_ROWS // 2, 1)))):
+        observe = partial(_paper_weights, settings, _neighbours(np.zeros((1, 1)), rows))
+        yield Experiment("preferences.reward", canary, [_sampled("gradient")], observe, step="gradient")
 
 
-def _reward() -> list[Experiment]:
-    """The crowd is one zero row, so the weights are the canary's gradients and the noise."""
+def _paper_weights(
+    settings: Settings, inputs: Neighbours, present: bool, noise: dict[str, Gaussian]
+) -> Floats:
+    """The crowd's rows are zero, so the weights are the canary's gradients and the noise."""
     clusters = {"centres": np.array([[1.0], [-1.0]]), "noisy_sizes": np.ones(2), "shares": np.full(2, 0.5)}
-    parents = {"pca": {"basis": np.eye(1)}, "cluster": clusters}
+    parents = {"embed": inputs[present], "pca": {"basis": np.eye(1)}, "cluster": clusters}
+    return private.reward_paper(ReleaseJob(settings, parents, noise))["weights"].ravel()
 
-    def view(released: Arrays) -> Floats:
-        return released["weights"].ravel()
 
-    settings, crowd = _settings(epsilon=1), np.zeros((1, 1))
-    return [
-        _experiment("reward", RECORD, settings, crowd, np.array([[1000.0]]), parents, view),
-        _experiment("reward", USER, settings, crowd, np.tile([[1.0], [-1.0]], (25, 1)), parents, view),
-    ]
+def _sampled(name: str) -> GaussianEvent:
+    return GaussianEvent(name, _SAMPLED_NOISE, _SAMPLED_STEPS, _SAMPLED_EPOCHS / _SAMPLED_STEPS)
 
 
 class _Learner:
@@ -99,197 +77,89 @@ class _Learner:
 
 def _finetune() -> Experiment:
     """The sampling, the clipping and the noise. A language model is too slow for so many trials."""
-    settings = settings_with({"finetune": {"epsilon": 1, "steps": 4, "epochs": 2}})
+    units = {False: [], True: private.by_unit([{"user": "canary", "gradient": 1.0}] * _ROWS)}
 
     def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-        learner, pairs = _Learner(), [{"user": "canary", "gradient": 1.0}] * (50 * present)
-        private.dp_dpo(learner, private.by_unit(pairs), settings.finetune.l2_clip_norm, noise["dpo_gradient"])
+        learner = _Learner()
+        private.dp_dpo(learner, units[present], 0.1, noise["dpo_gradient"])
         return learner.weights
 
-    events = budget.events(settings)["finetune"]
-    return Experiment("preferences.finetune", USER, events, settings.privacy.delta, observe)
+    return Experiment("preferences.finetune", USER, [_sampled("dpo_gradient")], observe, step="dpo_gradient")
 
 
-def _settings(epsilon: float) -> Settings:
-    """Few steps, so that little is hidden between the noise and the output; a clip that always bites."""
-    reward = {"recipe": "paper", "steps": 4, "epochs": 2, "learning_rate": 0.001, "l2_clip_norm": 0.25}
-    small = {"pca.dimensions": 1, "cluster.count": 2, "cluster.iterations": 1}
-    return settings_with({"privacy.epsilon": epsilon, "reward": reward, **small})
+def _tuned() -> Iterator[Experiment]:
+    """There are enough raters for clusters, and all but the canary have one taste."""
+    settings, raters = _tuned_settings(), 500
+    inputs = _neighbours(np.tile([1.0, 0.0], (raters, 1)), _CONTRARY)
+    pca = {"basis": np.eye(2), "noisy_count": np.array([float(raters)])}
+    yield from _by_step("pca", USER, settings, inputs, {})
+    yield from _by_step("cluster", USER, settings, inputs, {"pca": pca})
+    cluster = {"noisy_sizes": np.array([float(raters)]), "shares": np.ones(1)}
+    yield from _by_step("reward", USER, settings, inputs, {"pca": {}, "cluster": cluster})
 
 
-def _experiment(
-    stage: str,
-    canary_name: str,
-    settings: Settings,
-    crowd: Floats,
-    canary: Floats,
-    parents: dict[str, Arrays],
-    view: Callable[[Arrays], Floats],
-) -> Experiment:
-    """Each row of `crowd` is a unit of its own, and all rows of `canary` are one unit."""
-    units = np.minimum(np.arange(len(crowd) + len(canary)), len(crowd))
-    inputs: dict[bool, Arrays] = {
-        False: {"differences": crowd, "units": units[: len(crowd)]},
-        True: {"differences": np.concatenate([crowd, canary]), "units": units},
-    }
-    return _on_stage(stage, canary_name, settings, inputs, parents, view)
+def _among_few() -> Iterator[Experiment]:
+    """With too few raters for clusters, the sums of these two stages measure the gradient instead."""
+    settings, inputs = _tuned_settings(), _neighbours(np.array([[1.0, 0.0]]), _CONTRARY)
+    yield from _by_step("pca", AMONG_FEW, settings, inputs, {})
+    yield from _by_step("cluster", AMONG_FEW, settings, inputs, {"pca": {"noisy_count": np.ones(1)}})
 
 
-def _on_stage(
-    name: str,
-    canary_name: str,
-    settings: Settings,
-    inputs: dict[bool, Arrays],
-    parents: dict[str, Arrays],
-    view: Callable[[Arrays], Floats],
-) -> Experiment:
-    """`inputs` is what the embed stage made, with the canary and without."""
-    stage = next(stage for stage in releases_for(settings) if stage.name == name)
+def _holdout() -> Iterator[Experiment]:
+    """The crowd goes against the reward and against length, and the canary goes with both."""
+    inputs = _neighbours(np.full((20, 1), -1.0), np.ones((_ROWS, 1)))
 
-    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-        return view(stage.run(ReleaseJob(settings, {**parents, "embed": inputs[present]}, noise)))
-
-    mechanism = f"preferences.{stage.mechanism.partition('/')[0]}"
-    return Experiment(mechanism, canary_name, budget.events(settings)[name], settings.privacy.delta, observe)
-
-
-def _tastes() -> Experiment:
-    """The crowd's taste lies along one axis, and the canary's at 45 degrees."""
-
-    def view(released: Arrays) -> Floats:
-        turn = released["basis"][0] * released["basis"][1] if "basis" in released else np.nan
-        return np.append(turn, released["noisy_count"])
-
-    inputs = _raters(np.tile([1.0, 0.0], (150, 1)), np.full((50, 2), 1000.0))
-    return _on_stage("pca", USER, _tuned_settings(1.85), inputs, {}, view)
-
-
-def _head_starts() -> list[Experiment]:
-    """Too few raters for clusters. The crowd is one zero row, so a gradient is the canary's and the noise."""
-
-    def view(released: Arrays) -> Floats:
-        return released["gradient"][0, :1] if "gradient" in released else np.array([np.nan])
-
-    # So wide that the noisy count is seldom enough.
-    inputs = _raters(np.zeros((1, 8)), np.tile(1000 * np.eye(8)[0], (50, 1)))
-    parents: dict[str, Arrays] = {"pca": {"noisy_count": np.ones(1)}}
-    return [
-        _on_stage("pca", AMONG_FEW, _tuned_settings(1.85), inputs, {}, view),
-        _on_stage("cluster", AMONG_FEW, _tuned_settings(3.4), inputs, parents, view),
-    ]
-
-
-def _topics() -> Experiment:
-    settings = settings_with({"privacy.epsilon": 3.4, "topics.share": 0.1})
-
-    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-        rows = 1 + 50 * present
-        embedded = {"vectors": np.ones((rows, 1)), "units": np.minimum(np.arange(rows), 1)}
-        released = private.mean_prompt(ReleaseJob(settings, {"embed_prompts": embedded}, noise))
-        return np.append(released["total"], released["noisy_count"])
-
-    return Experiment(
-        "preferences.topics", USER, budget.events(settings)["topics"], settings.privacy.delta, observe
-    )
-
-
-def _clusters() -> Experiment:
-    """Two clusters of opposite taste. The canary joins the first, and pulls its centre sideways."""
-    crowd = np.repeat([[1.0, 0.0], [-1.0, 0.0]], [90, 60], axis=0)
-
-    def view(released: Arrays) -> Floats:
-        return np.append(released["centres"][0], released["noisy_sizes"][0])
-
-    parents = {"pca": {"basis": np.eye(2), "noisy_count": np.array([150.0])}}
-    inputs = _raters(crowd, np.tile([1000.0, 800.0], (50, 1)))
-    return _on_stage("cluster", USER, _tuned_settings(3.4), inputs, parents, view)
-
-
-def _tuned_reward() -> Experiment:
-    """The crowd is one zero row, so the weights are the canary's gradients and the noise."""
-    parents: dict[str, Arrays] = {"pca": {}, "cluster": {"noisy_sizes": np.ones(1), "shares": np.ones(1)}}
-    inputs = _raters(np.zeros((1, 1)), np.full((50, 1), 1000.0))
-    return _on_stage(
-        "reward",
-        USER,
-        _tuned_settings(1.3),
-        inputs,
-        parents,
-        lambda made: np.append(made["weights"], made["calibration"][0]),
-    )
-
-
-def _folded_reward() -> Experiment:
-    """The earlier reward is zero and rests on next to nothing, so the batch is all that shows."""
-    settings, inputs = _tuned_settings(1), _raters(np.zeros((1, 1)), np.full((50, 1), 1000.0))
-    parents: dict[str, Arrays] = {"pca": {}, "cluster": {"shares": np.ones(1)}}
-    untested = {"calibration": np.full(2, 0.5), "slope": np.zeros(1), "evidence": np.full((3, 1), 1e-6)}
-    earlier = Earlier({"clusters": np.zeros(1), "weights": np.zeros((1, 2)), **untested}, [])
-
-    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-        made = private.reward_batch(
-            ReleaseJob(settings, parents | {"embed": inputs[present]}, noise), earlier
-        )
-        # The step size follows the noisy count, and would blur the gradient.
-        return np.append(made["weights"] / np.sqrt(made["evidence"][2]), made["evidence"][0])
-
-    events = budget.batch_events(settings)["reward"]
-    return Experiment("preferences.reward-batch", USER, events, settings.privacy.delta, observe)
-
-
-def _batches() -> Experiment:
-    """The choice of each batch's units, and the ledger's total. Each batch releases its topics."""
-    settings = settings_with({"privacy.epsilon": 3.4, "topics.share": 0.1})
-    (event,), delta = budget.events(settings)["topics"], settings.privacy.delta
-    events = [replace(event, name=str(number)) for number in range(_BATCHES)]
-    cost = {"epsilon": round_up(epsilon_of([event], delta)), "delta": delta, "events": [event.to_json()]}
-    charges = [{"id": e.name, **cost, "batch": {"apart_from": [], "adds_to": []}} for e in events]
-    batches = {present: list(_embedded_batches(present)) for present in (False, True)}
-
-    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-        jobs = (
-            ReleaseJob(settings, {"embed_prompts": batch}, {"topics": noise[str(number)]})
-            for number, batch in enumerate(batches[present])
-        )
-        first, *later = (private.mean_prompt(job)["total"][0] for job in jobs)
-        return np.array([first, sum(later)])
-
-    return Experiment("preferences.batches", RETURNING, events, delta, observe, total(charges).epsilon)
-
-
-def _embedded_batches(present: bool) -> Iterator[Arrays]:
-    file: list[Json] = []
-    used: set[bytes] = set()
-    for number in range(_BATCHES):
-        file += [{"user": user, "vote": number} for user in (str(number), *["canary"] * present)]
-        new, marks = newcomers.among(b"audit", "user", file, used)
-        used.update(marks)
-        yield {"vectors": np.array([[float(row["user"] == "canary")] for row in new]), "units": units_of(new)}
-
-
-def _holdout() -> Experiment:
-    """Most of the crowd goes against the reward and against length, and the canary with both."""
-    crowd = np.repeat([[-1.0], [1.0]], [80, 20], axis=0)
-    settings, inputs = _tuned_settings(3.4, held_out=0.5), _raters(crowd, np.ones((50, 1)))
-
-    def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
+    def release(present: bool, noise: dict[str, Gaussian]) -> Floats:
         margins = inputs[present]["differences"]
         held = inputs[present] | {"lengths": np.where(margins > 0, [10, 9], [9, 10])}
-        return private.holdout_rates(margins, np.ones(1), held, noise["holdout"])[:, 0]
+        return private.holdout_rates(margins, np.ones(1), held, noise["holdout"])
 
-    events = [event for event in budget.events(settings)["reward"] if event.name == "holdout"]
-    return Experiment("preferences.holdout", USER, events, settings.privacy.delta, observe)
-
-
-def _tuned_settings(epsilon: float, held_out: float | None = None) -> Settings:
-    """`epsilon` is the whole run's, chosen so that the stage's share of it is near 1."""
-    few_steps = {"pca.dimensions": 1, "cluster.iterations": 1, "tuned.steps": 2}
-    return settings_with(
-        {"privacy": {"epsilon": epsilon, "unit": "user"}, "data.holdout": held_out, **few_steps}
-    )
+    return experiments_by_step("preferences.holdout", USER, [GaussianEvent("holdout", 1.0)], release)
 
 
-def _raters(crowd: Floats, canary: Floats) -> dict[bool, Arrays]:
+def _topics() -> Iterator[Experiment]:
+    settings = settings_with({"topics.share": 0.1})
+
+    def release(present: bool, noise: dict[str, Gaussian]) -> Arrays:
+        rows = 1 + _ROWS if present else 1
+        embedded = {"vectors": np.ones((rows, 1)), "units": np.minimum(np.arange(rows), 1)}
+        return private.mean_prompt(ReleaseJob(settings, {"embed_prompts": embedded}, noise))
+
+    return experiments_by_step("preferences.topics", USER, budget.events(settings)["topics"], release)
+
+
+def _batch() -> Iterator[Experiment]:
+    settings, inputs = _tuned_settings(), _neighbours(np.tile([1.0, 0.0], (500, 1)), _CONTRARY)
+    parents: dict[str, Arrays] = {"pca": {}, "cluster": {"shares": np.ones(1)}}
+    reward = {"clusters": np.zeros(1), "weights": np.array([[1.0, 0.0, 1.0, 0.0]]), "slope": np.zeros(1)}
+    earlier = Earlier(reward | {"calibration": np.full(2, 0.5), "evidence": np.ones((3, 1))}, [])
+
+    def release(present: bool, noise: dict[str, Gaussian]) -> Arrays:
+        job = ReleaseJob(settings, parents | {"embed": inputs[present]}, noise)
+        return private.reward_batch(job, earlier)
+
+    events = budget.batch_events(settings)["reward"]
+    return experiments_by_step("preferences.reward-batch", USER, events, release)
+
+
+def _by_step(
+    name: str, canary: str, settings: Settings, inputs: Neighbours, parents: dict[str, Arrays]
+) -> Iterator[Experiment]:
+    stage = next(stage for stage in releases_for(settings) if stage.name == name)
+
+    def release(present: bool, noise: dict[str, Gaussian]) -> Arrays:
+        return stage.run(ReleaseJob(settings, parents | {"embed": inputs[present]}, noise))
+
+    mechanism = f"preferences.{stage.mechanism.partition('/')[0]}"
+    return experiments_by_step(mechanism, canary, budget.events(settings)[name], release)
+
+
+def _tuned_settings() -> Settings:
+    few_steps = {"pca.dimensions": 2, "cluster.iterations": 2, "tuned.steps": 2}
+    return settings_with({"privacy.unit": "user", **few_steps})
+
+
+def _neighbours(crowd: Floats, canary: Floats) -> Neighbours:
     """Each row of `crowd` is a rater who votes so twice, and all rows of `canary` are one more."""
     rows = np.concatenate([np.repeat(crowd, 2, axis=0), canary])
     units = np.minimum(np.arange(len(rows)) // 2, len(crowd))

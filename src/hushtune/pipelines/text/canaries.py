@@ -1,6 +1,6 @@
-"""Made-up neighbouring voters for `hushtune audit`. They meet both recipes, at epsilon 1."""
+"""Made-up neighbouring voters for the curve audit. They meet both recipes."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -8,21 +8,21 @@ from hushtune.base.arrays import Floats
 from hushtune.pipelines.text.points import Points, on_sphere
 from hushtune.pipelines.text.private import Central, noisy_label_sums
 from hushtune.pipelines.text.settings import Votes
-from hushtune.privacy.accounting import calibrated
-from hushtune.privacy.audit import Experiment
+from hushtune.privacy.audit.curves import TELLING_MU
+from hushtune.privacy.audit.experiments import RECORD, USER, Experiment
 from hushtune.privacy.events import AllowanceEvent
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
-_DELTA, _RULE = 1e-6, Votes(rounds=2, top=2)
+_RULE = Votes(rounds=2, top=2)
 
 
 def experiments() -> list[Experiment]:
-    events = calibrated(lambda m: [AllowanceEvent("votes", m)], 1, _DELTA)
+    events = [AllowanceEvent("votes", 1 / TELLING_MU)]
     return [
-        Experiment(f"text.{name}", canary, events, _DELTA, partial(observe, texts))
+        Experiment(f"text.{name}", canary, events, partial(observe, texts))
         for name, observe in (("votes", _votes), ("centroids", _centroids))
-        for canary, texts in (("one odd record", 1), ("one user with 50 rows", 50))
+        for canary, texts in ((RECORD, 1), (USER, 50))
     ]
 
 
@@ -34,6 +34,7 @@ def _points(angles: list[float], units: list[int]) -> Points:
 _POOL = _points([0, 1, 2, 3], [0, 1, 2, 3])
 
 
+@cache
 def _voters(texts: int) -> Points:
     """The canary lies at one end of the pool, and the only other voter at the other."""
     return _points([3.0] + [0.0] * texts, [0] + [1] * texts)

@@ -1,0 +1,270 @@
+"""What the replay audit runs: each recipe of each pipeline with a budget, on a small made-up data set."""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+from hushtune.base import extras
+from hushtune.base.files import Json
+from hushtune.operations.audit.histories import CANARY_ID, Subject
+from hushtune.operations.audit.models import ENCODER, GENERATOR, WORDS
+from hushtune.operations.audit.sandbox import NAME
+from hushtune.pipelines.preferences.units import unit_hashes
+from hushtune.pipelines.tables import holdout
+from hushtune.pipelines.tables.reading import USER
+
+_CANARY_ROWS, _HOLDOUT = 50, 0.1
+_LABELS = ["first", "second"]
+_BY_USER = {"epsilon": 2, "unit": "user"}
+_EMBED = {"model": ENCODER, "max_tokens": 32}
+
+
+def subjects() -> list[Subject]:
+    finetune = {"epsilon": 1, "steps": 2, "max_tokens": 64, "lora_rank": 1}
+    if not extras.is_installed("finetune"):
+        finetune = {}
+    paper = {"recipe": "paper", "steps": 4, "epochs": 2, "l2_clip_norm": 0.1}
+    heads = {"encoder": ENCODER, "max_tokens": 32, "rounds": 4}
+    return [
+        # This epsilon lets so few raters form clusters.
+        _preferences("tuned", {"privacy": _BY_USER | {"epsilon": 16}, "tuned": {"steps": 4}}),
+        # With one cluster, the canary cannot land in one that is dropped.
+        _preferences(
+            "paper", {"reward": paper, "cluster": {"count": 1, "iterations": 2}, "finetune": finetune}
+        ),
+        _table(),
+        _table_across_sites("flaim"),
+        _table_across_sites("distaim"),
+        _text("centroids"),
+        _text("wasp"),
+        _text_by_record(),
+        _text_across_sites(),
+        _federate("heads", {"heads": heads}),
+        _federate("full", _FULL),
+    ]
+
+
+def _sentence(seed: str, words: int = 20) -> str:
+    return " ".join(random.Random(seed).choices(WORDS, k=words))
+
+
+def _first_id(is_wanted: Callable[[str], bool]) -> str:
+    return next(filter(is_wanted, (f"{CANARY_ID}-{number}" for number in count())))
+
+
+def _preferences(recipe: str, changes: Json) -> Subject:
+    data = {"name": NAME, "private": "private/votes.jsonl", "prompts": "prompts.jsonl", "holdout": _HOLDOUT}
+    params = {
+        "data": data,
+        "privacy": _BY_USER,
+        "embed": _EMBED,
+        "pca": {"dimensions": 2},
+        "cluster": {"count": 2, "iterations": 2},
+        "topics": {"share": 0.1},
+        "prompts": {"count": 4},
+        "candidates": {"model": GENERATOR, "per_prompt": 2, "max_tokens": 3},
+        "pairs": {"min_margin": 0},
+        "align": {"model": GENERATOR, "rounds": 1, "max_drift": None, "lora_rank": 1, "max_tokens": 64},
+        "judge": {"max_tokens": 3},
+    }
+    return Subject(
+        name=f"preferences.{recipe}",
+        params=params | changes,
+        models=(ENCODER, GENERATOR),
+        file="private/votes.jsonl",
+        crowd=lambda batches: [
+            _vote(f"rater-{row // 2}", str(row % 20)) for row in range(120 + 40 * batches)
+        ],
+        canary=lambda edits: [_vote(CANARY_ID, f"edit {edits}")] * _CANARY_ROWS,
+        held_out_id=_first_id(lambda user: unit_hashes([{"user": user}], "holdout")[0] < _HOLDOUT),
+        public_file="prompts.jsonl",
+        public_rows=[{"prompt": _sentence(f"public {number}")} for number in range(6)],
+        public_stage="prompts",
+        takes_batches=recipe == "tuned",
+    )
+
+
+def _vote(user: str, seed: str) -> Json:
+    return {"user_id": user} | {
+        role: _sentence(f"{role} {seed}") for role in ("prompt", "chosen", "rejected")
+    }
+
+
+def _table() -> Subject:
+    """The unit is the record, and the schema is estimated."""
+    data: Json = {
+        "name": NAME,
+        "private": "private/stays.csv",
+        "record_column": "stay",
+        "public_test": "test.csv",
+    }
+    data |= {"holdout": _HOLDOUT, "target": "ward"}
+    params = {"pipeline": "tables", "data": data, "privacy": {"epsilon": 2, "unit": "record"}}
+    return Subject(
+        name="tables.central",
+        params=params | {"estimate": {"bins": 4}, "fit": {"steps": 50}},
+        file="private/stays.csv",
+        crowd=_growing_stays,
+        canary=lambda edits: [{"stay": CANARY_ID} | _odd_stay(edits)],
+        id_column="stay",
+        held_out_id=_first_id(lambda stay: bool(holdout.split([{USER: stay}], _HOLDOUT)[1])),
+        public_file="test.csv",
+        public_rows=_PUBLIC_STAYS,
+        public_stage="report",
+        takes_batches=True,
+    )
+
+
+def _table_across_sites(method: str) -> Subject:
+    schema = {
+        "age": {"type": "integer", "min": 20, "max": 99, "bins": 4},
+        "ward": {"type": "category", "values": ["east", "west"]},
+    }
+    params = {
+        "pipeline": "tables",
+        "data": {"name": NAME, "private": "private", "schema": schema, "public_test": "test.csv"},
+        "privacy": _BY_USER,
+        "marginals": {"method": method},
+        "federation": {"rounds": 2},
+        "fit": {"steps": 50},
+    }
+    return Subject(
+        name=f"tables.{method}",
+        params=params,
+        file="private/north.csv",
+        crowd=lambda batches: _stays("user_id", "north", 100),
+        canary=lambda edits: [{"user_id": CANARY_ID} | _odd_stay(edits)] * _CANARY_ROWS,
+        public_file="test.csv",
+        public_rows=_PUBLIC_STAYS,
+        public_stage="report",
+        other_files={f"private/{site}.csv": _stays("user_id", site, 100) for site in ("south", "west")},
+    )
+
+
+def _stays(id_column: str, prefix: str, size: int) -> list[Json]:
+    rng = random.Random(prefix)
+    return [
+        {id_column: f"{prefix}-{number}", "age": rng.randrange(20, 60), "ward": rng.choice(["east", "west"])}
+        for number in range(size)
+    ]
+
+
+def _growing_stays(batches: int) -> list[Json]:
+    """Each batch brings a twin of every form of the canary's row, so no count of rows shows its edits."""
+    rows = _stays("stay", "stay", 600)
+    for batch in range(batches):
+        rows += _stays("stay", f"batch{batch}", 300)
+        rows += [{"stay": f"twin{batch}-{edits}"} | _odd_stay(edits) for edits in range(3)]
+    return rows
+
+
+def _odd_stay(edits: int) -> Json:
+    """At first it alone has its age. Each edit takes it to other bins."""
+    return {"age": 99 - 41 * edits % 80, "ward": ["east", "west"][edits % 2]}
+
+
+_PUBLIC_STAYS: list[Json] = [{"age": age, "ward": "west"} for age in range(70, 80)]
+
+
+def _text(recipe: str) -> Subject:
+    params = {
+        "pipeline": "text",
+        "recipe": recipe,
+        "data": {
+            "name": NAME,
+            "private": "private/notes.jsonl",
+            "labels": _LABELS,
+            "public_test": "test.jsonl",
+        },
+        "privacy": _BY_USER,
+        "embed": _EMBED,
+        "generators": [GENERATOR],
+        "generate": {"batch": 6, "max_tokens": 3},
+        "votes": {"rounds": 2},
+    }
+    return Subject(
+        name=f"text.{recipe}",
+        params=params,
+        models=(ENCODER, GENERATOR),
+        file="private/notes.jsonl",
+        crowd=partial(_notes, "writer"),
+        canary=_odd_notes,
+        public_file="test.jsonl",
+        public_rows=_public_notes(),
+        public_stage="report",
+    )
+
+
+def _text_by_record() -> Subject:
+    """A record has no id here, so the engine knows it by its content."""
+    by_user = _text("centroids")
+    params = by_user.params | {"privacy": {"epsilon": 2, "unit": "record"}}
+    return replace(by_user, name="text.by-record", params=params, canary=lambda edits: _odd_notes(edits)[:1])
+
+
+def _text_across_sites() -> Subject:
+    central = _text("centroids")
+    sites = {"north": {"file": "notes.jsonl"}, "south": {"file": "south.jsonl"}}
+    changes = {"data": central.params["data"] | {"private": "private"}, "federation": {"sites": sites}}
+    others = {"private/south.jsonl": _notes("south", 0)}
+    return replace(central, name="text.sites", params=central.params | changes, other_files=others)
+
+
+_FULL = {
+    "model": {"name": ENCODER, "max_tokens": 32, "max_output": 8, "beams": 1},
+    "train": {"batch": 2},
+    "assign": {"rounds": 1, "steps": 1},
+    "contrast": {"rounds": 2, "steps": 1},
+}
+
+
+def _federate(recipe: str, changes: Json) -> Subject:
+    task = {"task": "classify", "labels": _LABELS}
+    sites = {
+        "north": task | {"file": "north.jsonl", "public_test": "test.jsonl"},
+        "south": task | {"file": "south.jsonl"},
+    }
+    params = {
+        "pipeline": "federate",
+        "recipe": recipe,
+        "data": {
+            "name": NAME,
+            "private": "private",
+            "probes": [_sentence("probe"), _sentence("other probe")],
+        },
+        "privacy": _BY_USER,
+        "federation": {"sites": sites},
+    }
+    return Subject(
+        name=f"federate.{recipe}",
+        params=params | changes,
+        models=(ENCODER,),
+        file="private/north.jsonl",
+        crowd=partial(_notes, "north"),
+        canary=_odd_notes,
+        public_file="test.jsonl",
+        public_rows=_public_notes(),
+        public_stage="report",
+        other_files={"private/south.jsonl": _notes("south", 0)},
+    )
+
+
+def _notes(prefix: str, batches: int) -> list[Json]:
+    return [
+        {
+            "user_id": f"{prefix}-{number}",
+            "text": _sentence(f"{prefix} {number}"),
+            "label": _LABELS[number % 2],
+        }
+        for number in range(8 * (1 + batches))
+    ]
+
+
+def _odd_notes(edits: int) -> list[Json]:
+    return [{"user_id": CANARY_ID, "text": _sentence(f"edit {edits}"), "label": _LABELS[0]}] * _CANARY_ROWS
+
+
+def _public_notes() -> list[Json]:
+    return [{"text": note["text"], "label": note["label"]} for note in _notes("public", 0)]

@@ -1,0 +1,179 @@
+"""Recording each call of a mechanism in a whole run, and handing the recorded answers to another run.
+
+It replaces methods for the whole process, so it is used only in a process that the audit has to itself.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import copy, deepcopy
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from hushtune.base.arrays import Integers
+from hushtune.privacy.boundary import id_check, releases
+from hushtune.privacy.events import GaussianEvent
+from hushtune.privacy.mechanisms import sparse_vector
+from hushtune.privacy.mechanisms.allowance import Allowance, range_of_choice
+from hushtune.privacy.mechanisms.gaussian import Gaussian, spending
+from hushtune.privacy.mechanisms.sparse_vector import AboveThreshold
+from hushtune.privacy.noise import Noise
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a mechanism. Each subclass says how far a neighbour moved its kind of input."""
+
+    method: str
+    mechanism: Any
+    """A copy from just before the call, which can make the same call again."""
+    charged: GaussianEvent
+    """The event that the ledger holds for it."""
+    exact: Any
+    arguments: dict[str, Any]
+    answer: Any
+
+    @property
+    def mu(self) -> float:
+        """What the call was charged, leaving any sampling aside."""
+        return math.sqrt(self.arguments.get("share", 1)) / self.charged.noise_multiplier
+
+    @property
+    def parameters(self) -> tuple[object, ...]:
+        """All about the call that must not depend on a unit."""
+        plain = {name: value for name, value in self.arguments.items() if not callable(value)}
+        return self.method, getattr(self.mechanism, "event", None), self.charged, plain, self.shape
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.exact)
+
+    def moved(self, other: Any) -> float:
+        """Returns the distance of another exact input from this one, where the stated sensitivity is 1."""
+        raise NotImplementedError
+
+    def mu_borne(self, moved: float) -> float:
+        return moved * self.mu
+
+    def repeat(self, exact: Any) -> Any:
+        """Returns a fresh answer of the real mechanism."""
+        return getattr(copy(self.mechanism), self.method)(exact, **self.arguments)
+
+
+class NoisySum(Call):
+    def moved(self, other: Any) -> float:
+        return float(np.linalg.norm(other - self.exact)) / self.arguments["l2_sensitivity"]
+
+
+class Pick(Call):
+    def moved(self, other: Any) -> float:
+        """Adding one number to all scores changes no odds, so only the spread of the changes counts."""
+        return float(np.ptp(other - self.exact)) / (2 * self.arguments["sensitivity"])
+
+    def mu_borne(self, moved: float) -> float:
+        """The inverse of `range_of_choice`, at the part of the range that was used."""
+        return float(-2 * ndtri(expit(-moved * range_of_choice(self.mu) / 2)))
+
+
+class ThresholdedCounts(Call):
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.exact),)
+
+    def moved(self, other: Any) -> float:
+        """The threshold's delta covers one new key in each tally, so no unit may add more than 1 to any."""
+        changes = [
+            sum(abs(mine.get(key, 0) - theirs.get(key, 0)) for key in {*mine, *theirs})
+            for mine, theirs in zip(self.exact, other, strict=True)
+        ]
+        if max(changes, default=0) > 1:
+            return float(max(changes))
+        return math.sqrt(sum(changes) / max(len(changes), 1))
+
+
+class Comparison(Call):
+    """A count that is put to the check of ids. One charge covers all the comparisons of that check."""
+
+    def moved(self, other: Any) -> float:
+        return float(abs(other - self.exact))
+
+
+MECHANISMS: list[tuple[type, str, type[Call]]] = [
+    (Gaussian, "add_noise", NoisySum),
+    (Allowance, "add_noise", NoisySum),
+    (Allowance, "add_part_of_noise", NoisySum),
+    (Allowance, "exponential_choice", Pick),
+    (Allowance, "thresholded_counts", ThresholdedCounts),
+    (AboveThreshold, "is_above", Comparison),
+]
+"""Every method that turns an exact input, which is its first argument, into a noisy answer."""
+
+
+class Recorder:
+    """Notes each call. One that has the parameters of its counterpart in `script` gets the same answer."""
+
+    def __init__(self, script: Sequence[Call] = ()) -> None:
+        self.calls: list[Call] = []
+        self._script = script
+        self._charged: Sequence[GaussianEvent] = ()
+        self._is_in_call = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for owner, name, kind in MECHANISMS:
+                stack.enter_context(patch.object(owner, name, self._noting(name, getattr(owner, name), kind)))
+            stack.enter_context(patch.object(releases, "spending", self._spending))
+            stack.enter_context(patch.object(Noise, "poisson_sample", _everyone))
+            yield
+
+    def _spending(self, events: Sequence[GaussianEvent], *rest: Any) -> Any:
+        self._charged = events
+        return spending(events, *rest)
+
+    def _noting(self, name: str, method: Callable[..., Any], kind: type[Call]) -> Callable[..., Any]:
+        signature = inspect.signature(method)
+
+        def noted(*given: Any, **named: Any) -> Any:
+            # One mechanism may be built on another. Only the outer call is the pipeline's.
+            if self._is_in_call:
+                return method(*given, **named)
+            (_, mechanism), (_, exact), *arguments = signature.bind(*given, **named).arguments.items()
+            before, exact = copy(mechanism), deepcopy(exact)
+            self._is_in_call = True
+            try:
+                answer = method(*given, **named)
+            finally:
+                self._is_in_call = False
+            if isinstance(mechanism, AboveThreshold):
+                # The likelier answer, since a false alarm would halt the schedule that is being audited.
+                answer = exact >= sparse_vector.threshold(mechanism.epsilon)
+            call = kind(name, before, self._charged_for(mechanism), exact, dict(arguments), answer)
+            return deepcopy(self._answer_to(call))
+
+        return noted
+
+    def _charged_for(self, mechanism: Any) -> GaussianEvent:
+        if isinstance(mechanism, AboveThreshold):
+            return sparse_vector.cost(id_check.EVENT, mechanism.epsilon)
+        # A site gives its mechanism a name of its own, and a release across sites has only one event.
+        named = [event for event in self._charged if event.name == mechanism.event.name]
+        (event,) = named or self._charged
+        return event
+
+    def _answer_to(self, call: Call) -> Any:
+        number = len(self.calls)
+        self.calls.append(call)
+        if number < len(self._script) and self._script[number].parameters == call.parameters:
+            return self._script[number].answer
+        return call.answer
+
+
+def _everyone(noise: Noise, population: int, rate: float) -> Integers:
+    """Of all the samples that could be drawn, this one has the canary, and the same others in both runs."""
+    return np.arange(population)
