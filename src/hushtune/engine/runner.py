@@ -72,8 +72,11 @@ def run(
     stages, account = workspace.stages.until(until), holder_of(workspace)
     asker = Asker(spend or bool(allowed.checks), allowed)
     if account:
-        # A notice may quote the records, and a run's output is often kept.
-        asker = replace(asker, on_notice=lambda text: tell_operator(account, [text]))
+        # Notices and warnings tell of the records, and a run's output is often kept.
+        def tell(text: str) -> None:
+            tell_operator(account, [text])
+
+        asker = replace(asker, on_notice=tell, on_warning=tell)
     _Run(workspace, stages, asker, spend).run(stages, on_stage)
 
 

@@ -170,7 +170,7 @@ def test_a_broken_generator_is_found_before_the_charge(texts, server, command, r
 def test_only_the_operator_hears_of_labels(texts, command):
     write_jsonl(texts.root / "private/a.jsonl", [{"text": "Hi", "label": "Planted"}], "a")
     assert "does not list" in (error := command(*UNTIL, status=2)) and "Planted" not in error and spent() == 0
-    assert "label" not in command("run", status=3) + command("stage", "embed")
+    assert "label" not in command("run", status=3) + command("stage", "embed", status=3)
     assert "'Planted'" in command("check", "private/a.jsonl")
     texts.set({"data.other_labels": "skip", "data.labels": [*WORDS, "empty"], "votes.rounds": 1})
     with pytest.warns(UserWarning, match="has the label 'empty'"):
@@ -217,11 +217,12 @@ def test_the_two_spellings_of_an_accent_are_one_user(texts, command):
     assert "2 texts, of 1 users" in command("check", "private/a.jsonl")
 
 
-def test_one_person_or_passage_in_many_texts_is_refused_under_the_record_unit(texts, command):
-    write_jsonl(texts.root / "private/a.jsonl", [note | {"user_id": "ann"} for note in notes(5)])
-    assert "'user_id' has several records" in command(*UNTIL, status=3)
+def test_the_operator_is_warned_of_one_person_or_passage_in_many_records(texts, command):
     write_jsonl(texts.root / "private/a.jsonl", [note | {"letter": "Dear Sir. " * 30} for note in notes(5)])
-    assert "passage in 'letter'" in command(*UNTIL, "--set", "data.fields=[text, letter]", status=3)
+    assert "passage in 'letter'" in command("plan", "--set", "data.fields=[text, letter]")
+    write_jsonl(texts.root / "private/a.jsonl", [note | {"user_id": "ann"} for note in notes(5)])
+    assert "'user_id' has several records" in command("plan")
+    assert "user_id" not in command(*UNTIL)
 
 
 def test_the_private_texts_are_no_public_test(texts, command):

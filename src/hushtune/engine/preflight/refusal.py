@@ -30,6 +30,7 @@ class Asker:
     standing: str | None = None
     """The id of the standing approval that is being given. Its waivers hold for all its batches."""
     on_notice: Callable[[str], None] = _warn
+    on_warning: Callable[[str], None] = _warn
 
     def hear(
         self, findings: Iterable[Finding], waived: Collection[tuple[str, str]], command: Callable[..., str]
@@ -41,7 +42,7 @@ class Asker:
             if finding.check is NOTICE:
                 self.on_notice(f"{finding.text} {_NOT_PRIVATE}")
             elif finding.check is WARNING and not unwaived:
-                _warn(f"{finding.text} {_NOT_PRIVATE}")
+                self.on_warning(f"{finding.text} {_NOT_PRIVATE}")
         if not unwaived:
             return
         if not self.is_operator and not (unwaived := [f for f in unwaived if not f.check.is_private]):
