@@ -96,7 +96,7 @@ def test_a_grown_file_waits_for_an_approved_refresh(finished):
     before = finished.releases()
     write_jsonl(finished.private, votes(10, seed=1), "a")
     log = finished.sh("dvc", "repro")
-    assert started(log) == ["ingest"] and "approve --refresh" in log
+    assert started(log) == ["ingest"] and "refresh" not in log
     assert finished.releases() == before and finished.budget()["epsilon_spent"] == 2
     finished.sh("hushtune", "approve", "--refresh")
     assert computed(finished.sh("dvc", "repro", "reward")) == ["embed", *RELEASES]
@@ -121,11 +121,13 @@ def test_refusals_reach_dvc(unchanged, change, cause):
 def test_hushtune_run_updates_the_lock_except_for_what_it_overrode(unchanged, command):
     unchanged.set({"data.public_test": "data/test.jsonl"})
     write_jsonl(unchanged.root / "data/test.jsonl", public_votes(4, seed=2))
+    command("approve", "--inputs")
     assert stale(unchanged) == {"report"}
     assert computed(command("run")) == ["report"]
     assert stale(unchanged) == set()
 
     write_jsonl(unchanged.root / "data/test.jsonl", public_votes(2, seed=3), "a")
+    command("approve", "--inputs")
     command("stage", "ingest")
     assert stale(unchanged) == {"report"}
 

@@ -106,13 +106,15 @@ def test_nothing_else_leaves(site, prefect, tmp_path, monkeypatch, finished_site
             {f"{step} {name}": text for name, text in texts_under(site.root, but=site.private).items()}
         )
 
-    for content, crash in ((bad_bytes, ""), (bad_row, ""), (good, "1")):
+    watch("dvc", "repro", status=None)
+    watch("hushtune", "approve")
+    monkeypatch.setenv("BREAK_TOKENIZER", "1")
+    for content in (bad_bytes, bad_row):
         site.private.write_bytes(content)
-        monkeypatch.setenv("BREAK_TOKENIZER", crash)
         watch("dvc", "repro", status=None)
         watch(*FLOW, status=None)
     monkeypatch.delenv("BREAK_TOKENIZER")
-    watch("hushtune", "approve")
+    site.private.write_bytes(good)
     watch("dvc", "repro")
     site.commit()
     with mock_judge() as judge:

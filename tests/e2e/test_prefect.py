@@ -69,12 +69,12 @@ def test_a_deployed_run_on_a_grown_file_spends_nothing(finished, prefect, monkey
     log = finished.sh(*worker)
     flow_run = prefect.last_flow_run()
     assert flow_run["state_type"] == "COMPLETED" and flow_run["parameters"] == {"workspace": "."}, log
-    assert "approve --refresh" in log
+    assert "refresh" not in log
     assert (finished.releases(), finished.budget()) == before
 
 
 def test_a_schedule_learns_from_new_people_and_the_total_stays(finished, prefect):
-    finished.sh("hushtune", "approve", "--standing")
+    finished.sh("hushtune", "approve", "--standing", "--every", "0")
     worker = ["prefect", "worker", "start", "--pool", "hushtune", "--type", "process"]
     worker += ["--install-policy", "never", "--run-once"]
     finished.sh(*worker)
@@ -87,6 +87,8 @@ def test_a_schedule_learns_from_new_people_and_the_total_stays(finished, prefect
         assert prefect.last_flow_run()["state_type"] == "COMPLETED", log
         rewards.append(read_arrays(finished.root / "out/releases/reward.safetensors")["weights"].tobytes())
     budget = finished.budget()
-    assert (len(set(rewards)), len(budget["charges"]), budget["epsilon_spent"]) == (4, 4, 2)
+    # One of the charges is for the noisy check of the ids.
+    assert (len(set(rewards)), len(budget["charges"])) == (4, 5)
+    assert budget["epsilon_spent"] == pytest.approx(2.084, abs=0.001)
     pages = prefect.query("artifacts", flow_runs={"id": {"any_": [prefect.last_flow_run()["id"]]}})
     assert "| 4 |" in {page["key"]: page["data"] for page in pages}["batches"]

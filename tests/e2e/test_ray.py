@@ -32,22 +32,21 @@ def at_work(head):
     return list(filter(is_busy, head.children(recursive=True)))
 
 
-def test_in_a_flow_every_prompt_arrives_once_though_a_worker_is_killed(unopened, cluster, prefect):
+def test_in_a_flow_every_prompt_arrives_once_though_a_worker_is_killed(site, cluster, prefect):
     address, head = cluster
-    prompts = write_jsonl(
-        unopened.root / "data/prompts.jsonl", [{"prompt": f"Count to {n}."} for n in range(15)]
-    )
-    unopened.set({"compute.ray": address})
+    prompts = write_jsonl(site.root / "data/prompts.jsonl", [{"prompt": f"Count to {n}."} for n in range(15)])
+    site.set({"compute.ray": address})
+    hushtune.approve(inputs=True)
     program = "import tasks.preferences as t, prefect; prefect.flow(lambda: t.candidates('.'), name='f')()"
     with ThreadPoolExecutor() as pool:
-        run = pool.submit(unopened.sh, "python", "-c", program)
+        run = pool.submit(site.sh, "python", "-c", program)
         wait_for(lambda: len(at_work(head)) == 2 or run.done())
         assert not run.done(), run.result()
         at_work(head)[0].kill()
         ours = {"id": {"any_": [prefect.last_flow_run()["id"]]}}
         (bar,) = prefect.query("artifacts", flow_runs=ours)
         run.result()
-    rows = read_parquet(unopened.root / "out/candidates.parquet")
+    rows = read_parquet(site.root / "out/candidates.parquet")
     assert [row["prompt"] for row in rows] == read_prompts(prompts).tuning
     assert all(len(row["replies"]) == 3 for row in rows)
     flow_run = prefect.last_flow_run()
@@ -57,6 +56,7 @@ def test_in_a_flow_every_prompt_arrives_once_though_a_worker_is_killed(unopened,
 
 def test_private_text_goes_there_only_by_its_own_setting(site, cluster, command):
     def embedded():
+        command("approve")
         command("stage", "embed")
         (path,) = site.vault.rglob("intermediates/*")
         rows = read_arrays(path)["differences"]
@@ -66,6 +66,7 @@ def test_private_text_goes_there_only_by_its_own_setting(site, cluster, command)
     site.set({"compute.ray": f"127.0.0.1:{free_port()}"})
     here = embedded()
     site.set({"compute.ray_private": True})
+    command("approve")
     assert "No Ray cluster answers" in command("stage", "embed", status=1)
     site.set({"compute.ray": cluster[0]})
     np.testing.assert_allclose(embedded(), here, atol=0.01)

@@ -160,7 +160,8 @@ def test_a_stored_text_that_later_gets_a_budget_is_refused(built, command, tmp_p
     hushtune.open_budget("clinic", epsilon=8, delta=1e-5, unit="record")
     hushtune.approve(other)
     assert "'secret' is a text of clinic" in command("datastore", "ask", QUESTION, status=3)
-    assert "may not be used" in command("run", status=3)
+    assert "approve --inputs" in command("run", status=3)
+    assert "holds text of clinic" in command("approve", "--inputs", status=3)
 
 
 def test_tuning_never_meets_a_test_document(built):

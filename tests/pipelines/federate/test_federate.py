@@ -161,14 +161,17 @@ hushtune.run()
 
 
 def test_data_with_a_budget_is_refused_by_name_and_by_text(small, command):
+    topics = write_jsonl(
+        small.root / "private/clinic-topics.jsonl", [{"text": BILL, "label": "billing"}], "a"
+    )
     hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="record")
     assert "has a privacy budget" in command("run", status=3) and hushtune.plan().refusal
     hushtune.approve(overrides={"privacy.epsilon": 1})
     small.set({"data.name": "other"})
     assert "approve --inputs" in (error := command("run", status=3)) and NAME not in error
-    write_jsonl(small.root / "private/clinic-topics.jsonl", [{"text": "", "label": "billing"}], "a")
+    assert f"holds text of {NAME}" in command("check", topics)
+    write_jsonl(topics, [{"text": "", "label": "billing"}], "a")
     assert command("run", status=3) == error
-    assert f"holds text of {NAME}" in command("check", "private/clinic-topics.jsonl")
     assert not list(small.vault.glob("unprotected/*/*/sites/*/*.snapshot"))
 
 

@@ -255,9 +255,9 @@ def questions(site, people):
 
 def test_the_questions_on_one_passage_are_one_record(budgeted, command, monkeypatch):
     questions(budgeted, ["ann", "ann"])
-    assert "protects each record alone" in command("plan")
+    with pytest.warns(UserWarning, match="has several records"):
+        hushtune.plan()
     questions(budgeted, ["ann", "bo"])
-    assert "protects each record alone" not in command("plan")
     noisy_gradient, sizes = private.noisy_gradient, set()
 
     def watched(mechanism, units, *others):

@@ -80,6 +80,7 @@ def test_the_topics_pick_from_any_pool_for_one_charge(site, command):
 
     write_jsonl(site.root / "data/prompts.jsonl", [{"prompt": prompt} for prompt in OTHERS[:9] + COOKING[:4]])
     site.set({"prompts.count": 4})
+    command("approve", "--inputs")
     assert computed(command("run", "--until", "prompts")) == ["prompts"] and charged() == 8
     assert sorted(prompts_in(site)) == sorted(COOKING[:4])
     command("run", "--until", "pairs")
@@ -103,6 +104,7 @@ def test_a_workspace_that_has_paid_is_not_asked_for_topics_and_can_add_them(fini
 
 def test_a_real_model_writes_prompts_from_the_description_at_no_charge(site, command, monkeypatch, no_noise):
     monkeypatch.setattr("hushtune.pipelines.preferences.alignment.prompts._OPENINGS", ("How do I",))
+    command("approve", "--inputs")
     command(
         "run", "--until", "prompts", "--set", "data.about=care of houseplants", "--set", "prompts.count=4"
     )
@@ -116,6 +118,7 @@ def test_a_served_model_writes_them_and_the_candidates_answer_them(site, command
         server.answer = lambda asked: f'Here is one:\n"Why is fern {len(server.requests)} so pale? Thanks."'
         site.set({"candidates.backend": "compatible", "candidates.url": server.url, "compute.requests": 1})
         site.set({"data.about": "care of houseplants", "prompts.count": 5})
+        command("approve", "--inputs")
         command("run", "--until", "candidates")
     assert all(prompt.startswith("Why is fern") and prompt.endswith("pale?") for prompt in prompts_in(site))
     assert "care of houseplants" in server.requests[0]["messages"][0]["content"]

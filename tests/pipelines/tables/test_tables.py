@@ -215,7 +215,7 @@ def test_columns_may_change_places_before_a_resume(table, command, monkeypatch, 
 def test_only_the_operator_hears_whether_values_fit(table, command):
     table.set({"data.schema": SCHEMA | {"ward": SCHEMA["coin"]}})
     assert "ward" in command("plan", status=2) and "ward" in command("approve", status=2)
-    assert "ward" not in command("run", status=3) + command("stage", "ingest")
+    assert "ward" not in command("run", status=3) + command("stage", "ingest", status=3)
 
 
 def test_sites_may_share_neither_a_user_nor_a_file(table, command):
@@ -268,13 +268,13 @@ def test_a_changed_or_absent_site_leaves_the_run_on_its_snapshot(table, command)
     )
     command(*UNTIL)
     write_csv(table.root / "private/sites/west.csv", stays(2000, 7))
-    assert "has changed" in command(*UNTIL)
+    assert "has changed" not in command(*UNTIL) and "has changed" in command("plan")
     assert released(table).measurements[0].counts.sum() == pytest.approx(2000, abs=50)
     command("approve", "--refresh")
     command("run", "--until", "marginals")
     assert released(table).measurements[0].counts.sum() == pytest.approx(3000, abs=100)
     (table.root / "private/sites/west.csv").unlink()
-    assert "Site west" in command(*UNTIL) and charged() == 4
+    assert computed(command(*UNTIL)) == [] and charged() == 4
 
 
 def test_going_from_one_site_to_many_and_back_pays_for_each_once(table, command):

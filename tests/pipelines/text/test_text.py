@@ -10,6 +10,7 @@ from mock_judge import mock_judge
 from text_helpers import SITES, UNTIL, WORDS, notes, on_topic, prompts_of, served, writer, written
 
 import hushtune
+from hushtune import cli
 from hushtune.base.formats import read_arrays
 from hushtune.pipelines.text import quality
 from hushtune.pipelines.text.history import rounds_in
@@ -174,7 +175,8 @@ def test_only_the_operator_hears_of_labels(texts, command):
     assert "'Planted'" in command("check", "private/a.jsonl")
     texts.set({"data.other_labels": "skip", "data.labels": [*WORDS, "empty"], "votes.rounds": 1})
     with pytest.warns(UserWarning, match="has the label 'empty'"):
-        hushtune.run(spend=True)
+        hushtune.approve()
+    hushtune.run()
     assert sum(text["label"] == "empty" for text in written(texts)) == 16
     write_jsonl(texts.root / "private/a.jsonl", notes(1), "a")
     assert "No private text has a label" in command(
@@ -217,12 +219,14 @@ def test_the_two_spellings_of_an_accent_are_one_user(texts, command):
     assert "2 texts, of 1 users" in command("check", "private/a.jsonl")
 
 
-def test_the_operator_is_warned_of_one_person_or_passage_in_many_records(texts, command):
+def test_the_operator_is_warned_of_one_person_or_passage_in_many_records(texts, capsys):
     write_jsonl(texts.root / "private/a.jsonl", [note | {"letter": "Dear Sir. " * 30} for note in notes(5)])
-    assert "passage in 'letter'" in command("plan", "--set", "data.fields=[text, letter]")
+    with pytest.warns(UserWarning, match="passage in 'letter'"):
+        hushtune.plan(overrides={"data.fields": ["text", "letter"]})
     write_jsonl(texts.root / "private/a.jsonl", [note | {"user_id": "ann"} for note in notes(5)])
-    assert "'user_id' has several records" in command("plan")
-    assert "user_id" not in command(*UNTIL)
+    with pytest.warns(UserWarning, match="'user_id' has several records"):
+        hushtune.plan()
+    assert cli.main(UNTIL) == 0 and "user_id" not in "".join(capsys.readouterr())
 
 
 def test_the_private_texts_are_no_public_test(texts, command):

@@ -12,7 +12,7 @@ from hushtune.engine.preflight.likeness import PREFIX
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.pipelines.federate.records import read_records
-from hushtune.pipelines.federate.settings import Settings
+from hushtune.pipelines.federate.settings import Member, Settings
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.ledger.accounts import Account, find_account
 from hushtune.readers import sources
@@ -37,7 +37,7 @@ def at_site(settings: Settings, given: PrivateFile) -> list[Json]:
     return [row | {"is_test": int(digest_of(row["text"]), 16) % _HELD_OUT == 0} for row in records]
 
 
-def _unbudgeted(source: Source, member: Json) -> list[Json]:
+def _unbudgeted(source: Source, member: Member) -> list[Json]:
     # First, since a fault in reading would be a fact about a file that may have a budget.
     overlap.require_cleared(source)
     return read_records(source, member)
