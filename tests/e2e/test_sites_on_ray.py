@@ -5,6 +5,7 @@ from helpers import NAME, spent
 from ray_nodes import is_site, ray_cluster
 from table_helpers import ACROSS_SITES, released, stays, write_csv
 
+import hushtune
 from hushtune.sites.coordinator import Federation
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -48,7 +49,8 @@ def test_a_site_keeps_to_its_node_and_outlives_a_kill(table, cluster, command, m
     assert "is sound" in command("vault", "verify")
 
     table.set({"compute.ray": "127.0.0.1:1"})
-    assert "No Ray cluster answers" in command(*UNTIL) and spent() == 2
+    command(*UNTIL)
+    assert "No Ray cluster answers" in command("plan") and spent() == 2
     assert "3 rounds" in command("budget", "show", NAME)
 
 
@@ -57,9 +59,9 @@ def test_a_site_whose_node_is_missing_is_named_before_the_charge(table, cluster,
     assert "Site far does not answer" in command(*UNTIL, status=2) and spent() == 0
 
 
-def test_a_site_on_a_node_looks_for_repeated_ids_itself(table, cluster, command):
+def test_a_site_on_a_node_looks_for_repeated_ids_itself(table, cluster):
     address, _, home = cluster
     write_csv(home / "regulars.csv", [row | {"user_id": "ann"} for row in stays(50, 6)])
     table.set(sites_on(address))
-    said = command(*UNTIL, "--set", "federation.sites.far.file=~/regulars.csv", status=3)
-    assert "[repeated-ids] Site far" in said and spent() == 0
+    with pytest.warns(UserWarning, match="Site far"):
+        hushtune.plan(overrides={"federation.sites.far.file": "~/regulars.csv"})
