@@ -30,7 +30,8 @@ FRAMES = {
 @pytest.mark.parametrize("name", FRAMES)
 def test_a_frame_is_the_same_snapshot_as_its_file(finished, name):
     frame = FRAMES[name](votes(60))
-    assert hushtune.plan(overrides={"data.private": frame}, refresh=True).epsilon == 0
+    plan = hushtune.plan(overrides={"data.private": frame})
+    assert (plan.epsilon, plan.notes) == (0, [])
     assert "60 pairs" in hushtune.check(frame) and "30 users" in hushtune.check(frame)
 
 

@@ -10,6 +10,7 @@ import pytest
 from helpers import RELEASES, spent, votes, write_jsonl
 from mock_hub import serving
 from savers import CONTAINERS, delimited, grid, saved
+from table_helpers import stays
 
 import hushtune
 from hushtune import BadInput
@@ -114,17 +115,17 @@ def test_a_split_on_the_hub_can_be_named_and_test_rows_must_be(tmp_path, has_car
         assert "Add /SPLIT" in on_hub(tmp_path, url, "hf://team/votes", status=2)
 
 
-def test_a_private_data_set_from_the_hub_lies_in_the_vault_until_a_purge(site, tmp_path, monkeypatch):
+def test_a_private_data_set_from_the_hub_lies_in_the_vault_until_a_purge(table, tmp_path, monkeypatch):
     def copies():
         return [path for path in tmp_path.rglob("train.jsonl") if path.exists()]
 
-    with serving("team/votes", {"train.jsonl": CONTAINERS["jsonl"](VOTES)}) as url:
+    with serving("team/votes", {"train.jsonl": CONTAINERS["jsonl"](stays(500))}) as url:
         monkeypatch.setenv("HF_ENDPOINT", url)
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hf"))
-        site.sh("hushtune", "run", "--until", "ingest", "--set", "data.private=hf://team/votes")
-    assert [path.is_relative_to(site.vault) for path in copies()] == [True]
-    site.sh("hushtune", "vault", "purge", "clinic")
-    assert not copies() and not list(site.vault.rglob("blobs"))
+        table.sh("hushtune", "approve", "--set", "data.private=hf://team/votes")
+    assert [path.is_relative_to(table.vault) for path in copies()] == [True]
+    table.sh("hushtune", "vault", "purge", "clinic")
+    assert not copies() and not list(table.vault.rglob("blobs"))
 
 
 def test_the_same_votes_in_another_form_cost_nothing(finished, no_noise, command):
@@ -141,14 +142,14 @@ def test_the_same_votes_in_another_form_cost_nothing(finished, no_noise, command
     saved(finished.root, CONTAINERS["xlsx"](renamed[9:]), "private/parts/b.xlsx")
     columns = {"prompt": "ask", "first": "x", "second": "y", "winner": "pick"}
     finished.set({"data.private": "private/parts/*", "data.columns": columns, "data.encoding": "utf-16"})
-    assert hushtune.plan(refresh=True).epsilon == 0
-    assert "has changed" not in finished.sh("dvc", "repro")
+    assert hushtune.plan().notes == []
+    finished.sh("dvc", "repro")
     assert (finished.releases(), spent()) == (before, 2)
 
 
 def test_a_file_that_can_no_longer_be_read_replays_and_buys_nothing(finished, no_noise, command):
     finished.private.write_bytes(finished.private.read_text().encode("utf-16"))
-    assert "data.encoding" in command("stage", "ingest") and "spent epsilon 0." in command("run")
+    assert "data.encoding" in command("plan") and "spent epsilon 0." in command("run")
     assert "data.encoding" in command("run", "--spend", "--set", "privacy.epsilon=1", status=2)
     assert hushtune.plan(overrides={"data.encoding": "utf-16"}).notes == []
 
@@ -164,7 +165,7 @@ def test_an_unchanged_file_is_not_parsed_again_and_a_changed_one_is(finished, co
     before = finished.private.stat()
     finished.private.write_text(finished.private.read_text().replace("Look it up.", "Look it in.", 1))
     os.utime(finished.private, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert all("has changed" in command("stage", "ingest") for _ in range(2))
+    assert all("has changed" in command("plan") for _ in range(2))
     stamps = [path.name.encode() for path in finished.vault.rglob("stamps/*")]
     outside = b"".join(path.read_bytes() for path in finished.root.rglob("*") if path.is_file())
     assert stamps and not any(stamp in outside for stamp in stamps)
@@ -174,7 +175,7 @@ def test_an_unchanged_file_is_not_parsed_again_and_a_changed_one_is(finished, co
 
 def test_a_new_system_column_is_a_change_like_any_other(finished, command):
     write_jsonl(finished.private, [{**row, "system": "Be kind."} for row in votes(60)])
-    assert "has changed" in command("stage", "ingest")
+    assert "has changed" in command("plan")
     assert "spends epsilon 2" in command("approve", "--refresh")
 
 
@@ -183,9 +184,8 @@ def test_the_pairs_of_a_record_reach_the_mechanisms_as_one_unit(unopened):
     write_jsonl(unopened.private, rows)
     unopened.set({"privacy.unit": "record"})
     hushtune.open_budget("clinic", epsilon=8, delta=1e-5, unit="record")
-    hushtune.run(until="embed")
-    # With the file gone, the units can come only from the stored snapshot.
     hushtune.run(until="pca", spend=True)
+    # With the file gone, the units can come only from the stored snapshot.
     unopened.private.unlink()
     for path in unopened.vault.rglob("intermediates/*"):
         path.unlink()
@@ -230,7 +230,7 @@ def test_the_benchmark_refuses_the_private_file_before_it_reads_it(site, tmp_pat
 
 def test_a_run_names_neither_a_shard_nor_a_column(site, command):
     saved(site.root, "Ann Lee,cancer,yes\nBo Wu,flu,no\n", "private/parts/ann-lee.csv")
-    said = command("run", "--set", "data.private=private/parts", status=2)
+    said = command("run", "--spend", "--set", "data.private=private/parts", status=2)
     assert "data.columns: {prompt" in said and "hushtune check" in said
     assert not any(word in said.lower() for word in ("lee", "cancer", "line 1"))
 
@@ -238,9 +238,11 @@ def test_a_run_names_neither_a_shard_nor_a_column(site, command):
 def test_prompts_in_shards_are_followed(site, command):
     write_jsonl(site.root / "data/p/0.jsonl", [{"ask": "Say hello."}, {"ask": "Name a fruit."}])
     site.set({"data.prompts": "data/p/*.jsonl", "data.prompt_column": "ask"})
+    command("approve")
     assert "hushtune upgrade" in command("run", "--until", "ingest")
     assert "dvc.yaml" in command("upgrade") and "upgrade" not in command("run", "--until", "ingest")
     assert "candidates" in site.sh("dvc", "repro", "--dry", "--single-item", "candidates")
     assert [command("stage", "candidates").split()[1] for _ in range(2)] == ["done", "cached"]
     write_jsonl(site.root / "data/p/1.jsonl", [{"ask": "Describe rain."}])
+    command("approve", "--inputs")
     assert command("stage", "candidates").split()[1] == "done"
