@@ -30,8 +30,9 @@ FORK = multiprocessing.get_context("fork")
 
 
 @pytest.fixture
-def approved(site):
+def approved(site, monkeypatch):
     """Embedded and approved, so that the next step is the charge. No child has to load a model."""
+    monkeypatch.setattr("hushtune.models.dry_run.try_tuning", lambda: None)
     shutil.rmtree(site.root / ".dvc")
     hushtune.approve()
     hushtune.run(until="embed")

@@ -10,6 +10,7 @@ from helpers import write_jsonl
 from mock_judge import mock_judge
 from prefect_server import free_port, wait_for
 
+import hushtune
 from hushtune.base import context
 from hushtune.base.formats import read_parquet
 from hushtune.base.processes import is_listening, started
@@ -37,9 +38,10 @@ def api(monkeypatch):
 
 
 @pytest.fixture
-def served(unopened, api):
-    unopened.set({"candidates.backend": "compatible", "candidates.url": api.url, "candidates.model": "m"})
-    return unopened
+def served(site, api):
+    site.set({"candidates.backend": "compatible", "candidates.url": api.url, "candidates.model": "m"})
+    hushtune.approve(inputs=True)
+    return site
 
 
 def written(api, prompts=("Q",), at_once=1):
@@ -52,7 +54,7 @@ def candidates(site):
     return {row["prompt"]: row["replies"] for row in read_parquet(site.root / "out/candidates.parquet")}
 
 
-def test_a_real_server_that_ignores_n(unopened, command, tmp_path):
+def test_a_real_server_that_ignores_n(site, command, tmp_path):
     port = free_port()
     serve = ["transformers", "serve", "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
     with (
@@ -60,13 +62,14 @@ def test_a_real_server_that_ignores_n(unopened, command, tmp_path):
         started(serve, stdout=log, stderr=subprocess.STDOUT, env=os.environ) as server,
     ):
         wait_for(lambda: is_listening("127.0.0.1", port) or server.poll() is not None)
-        unopened.set({"candidates.backend": "compatible", "candidates.url": f"http://127.0.0.1:{port}/v1"})
-        unopened.set({"candidates.max_prompts": 2, "compute.requests": 1})
+        site.set({"candidates.backend": "compatible", "candidates.url": f"http://127.0.0.1:{port}/v1"})
+        site.set({"candidates.max_prompts": 2, "compute.requests": 1})
+        command("approve", "--inputs")
         said = command("stage", "candidates")
     # The first prompt is asked again, once its replies show that the server does not sample.
     assert "in 9 requests" in said and "used 0 prompt" not in said
-    assert all(len(replies) == 3 and all(replies) for replies in candidates(unopened).values())
-    assert any(len(set(replies)) > 1 for replies in candidates(unopened).values())
+    assert all(len(replies) == 3 and all(replies) for replies in candidates(site).values())
+    assert any(len(set(replies)) > 1 for replies in candidates(site).values())
 
 
 @pytest.mark.parametrize("treats_n", ["obeys", "ignores", "refuses"])
@@ -156,6 +159,7 @@ def test_a_prompt_with_no_answer_is_reported_and_left_out(served, api, command, 
 def test_a_few_prompts_that_always_fail_do_not_stop_the_stage(served, api, command):
     write_jsonl(served.root / "data/prompts.jsonl", [{"prompt": f"Q{n}"} for n in range(50)])
     bad = read_prompts(served.root / "data/prompts.jsonl").tuning[::14]
+    command("approve", "--inputs")
     served.set({"compute.requests": 1})
     api.answer = lambda prompt: 500 if prompt in bad else reply(*"abc")
     assert all("3 of 40 prompts got no answer" in command("stage", "candidates") for _ in range(2))

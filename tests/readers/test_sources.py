@@ -143,6 +143,7 @@ def test_the_same_votes_in_another_form_cost_nothing(finished, no_noise, command
     columns = {"prompt": "ask", "first": "x", "second": "y", "winner": "pick"}
     finished.set({"data.private": "private/parts/*", "data.columns": columns, "data.encoding": "utf-16"})
     assert hushtune.plan().notes == []
+    command("approve", "--inputs")
     finished.sh("dvc", "repro")
     assert (finished.releases(), spent()) == (before, 2)
 

@@ -124,8 +124,8 @@ def require_pinned(workspace: Workspace, account: Account | None, needed: Collec
         return
     if account and unpinned(workspace, account, read(workspace, account.secret, needed)):
         raise Refused(
-            "A public input is new or has changed, and only an operator may compare it with the private "
-            f"data. To do so, at no cost: {workspace.command('approve', inputs=True)}"
+            "A public input is new or has changed, or the settings name another private file. Only an "
+            f"operator may compare the two. To do so, at no cost: {workspace.command('approve', inputs=True)}"
         )
     is_owner = not workspace.pin().get("budget_id") and any(map(local_files, workspace.all_private))
     if account is None and is_owner and read(workspace, "", needed):
