@@ -20,10 +20,14 @@ def stale(site):
 
 @pytest.fixture
 def unchanged(finished):
-    """The test must end with the same bytes in out/releases, and the same ledger."""
-    before = finished.releases(), finished.budget()
+    """The test must end with the same bytes in out/releases, and the same ledger but for its log."""
+
+    def state():
+        return finished.releases(), finished.budget() | {"log": None}
+
+    before = state()
     yield finished
-    assert (finished.releases(), finished.budget()) == before
+    assert state() == before
 
 
 def test_repro_goes_from_the_file_to_the_verdict(finished_site, finished):

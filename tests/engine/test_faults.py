@@ -237,11 +237,14 @@ def test_a_lost_release_is_never_redrawn(finished, command, no_noise, harm):
 
 
 @pytest.mark.parametrize("store", ["snapshots", "intermediates"])
-def test_damaged_private_files_are_made_again_for_free(approved, store):
+def test_damaged_private_files_are_made_again_for_free(approved, store, command):
     for path in approved.vault.rglob("intermediates/*"):
         path.write_bytes(b"damaged")
     for path in approved.vault.rglob(f"{store}/*"):
         path.write_bytes(b"damaged")
+    if store == "snapshots":
+        assert command("stage", "pca", status=3).endswith("Run: hushtune approve\n")
+        command("approve")
     assert release_all() == 0 and spent() == 2 and upkeep.verify() == []
 
 

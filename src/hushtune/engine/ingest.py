@@ -81,6 +81,12 @@ def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> Se
             snapshots.store(account, snapshot, snapshot.records)
         return snapshot.records
     records = snapshots.stored_records(account, in_ledger)
+    if records is None and not snapshots.is_paid(account, in_ledger):
+        is_batch = bool(in_ledger.batch)
+        again = workspace.command("approve", refresh=is_batch or bool(in_ledger.replaces), new_only=is_batch)
+        raise Refused(
+            f"The approved snapshot was deleted or is damaged, and nothing was spent on it. Run: {again}"
+        )
     if records is None and (records := _recover(workspace, account, in_ledger)) is not None:
         snapshots.rewrite(account, in_ledger, records)
     if records is None:
@@ -158,9 +164,7 @@ def _still_there(records: Sequence[Json], present: Sequence[Json], key: str | No
 
 def _recover(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
     """The snapshot's units as the file has them now. No other unit enters, so the charge still covers it."""
-    if not (
-        snapshots.is_paid(account, snapshot) and (workspace.stages.has_sites or is_there(workspace.private))
-    ):
+    if not (workspace.stages.has_sites or is_there(workspace.private)):
         return None
     present = read_file(workspace, account, is_exact=False, may_be_empty=bool(snapshot.batch))
     records = present.records or []
