@@ -11,6 +11,7 @@ from tokenizers.pre_tokenizers import Whitespace
 from transformers import MistralConfig, MistralForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from hushtune.models import launch
+from hushtune.models.device import quietly
 
 PAIR = {"prompt": "yes or no", "chosen": "yes", "rejected": "no"}
 _WORDS = ("[END]", "[UNKNOWN]", "yes", "or", "no")
@@ -50,7 +51,8 @@ def save_tiny_model(folder: Path, sliding_window: int | None) -> Path:
         pad_token_id=0,
     )
     set_seed(0)
-    MistralForCausalLM(config).save_pretrained(folder)
+    with quietly():
+        MistralForCausalLM(config).save_pretrained(folder)
     return folder
 
 
