@@ -43,7 +43,8 @@ def in_whole_file(plan: RunPlan, present: Sequence[Json] = ()) -> Iterator[Findi
     yield from plan.workspace.pipeline.preflight.for_batch(earlier, file)
 
 
-def findings(plan: RunPlan, present: Sequence[Json]) -> Iterator[Finding]:
+def findings(plan: RunPlan, present: Sequence[Json], is_standing: bool) -> Iterator[Finding]:
+    """Check a batch exactly. Under a standing approval, its size today says nothing of later ones."""
     workspace, account = plan.workspace, plan.account
     yield from in_whole_file(plan, present)
     if _was_restored_since(plan):
@@ -61,7 +62,7 @@ def findings(plan: RunPlan, present: Sequence[Json]) -> Iterator[Finding]:
             "spelling, such as 1 for 00001. Export the file with the same ids as before.",
         )
     forecast, units = workspace.pipeline.forecast, len({r[newcomers.user_field(r)] for r in new})
-    if forecast and forecast(workspace.settings, max(units, 1)).outlook == "hopeless":
+    if not is_standing and forecast and forecast(workspace.settings, max(units, 1)).outlook == "hopeless":
         yield Finding(WARNING, f"So few {account.unit}s are new that the batch will add next to nothing.")
 
 

@@ -87,7 +87,7 @@ def before_charge(plan: RunPlan, bill: Bill, asker: Asker, pays: bool = False) -
     findings, inputs = list(exposure.tracked(workspace.all_private, workspace.root)), []
     if present:
         inputs = public_inputs.read(workspace, account.secret)
-        findings += _examine(plan, present, inputs)
+        findings += _examine(plan, present, inputs, bool(asker.standing))
     else:
         public_inputs.require_pinned(workspace, account)
     # A plan's waiver goes with its approval, when that is used or revoked.
@@ -163,14 +163,18 @@ def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
     return present
 
 
-def _examine(plan: RunPlan, present: Snapshot, inputs: Sequence[PublicInput]) -> list[Finding]:
+def _examine(
+    plan: RunPlan, present: Snapshot, inputs: Sequence[PublicInput], is_standing: bool
+) -> list[Finding]:
     """Run the exact checks, and log that an operator did."""
     workspace, account = plan.workspace, plan.account
     amendments.note(account, "preflight", f"the records were examined, by {operator()}")
     findings = _guarded(account, lambda: list(_of_plan(workspace, account, present, inputs)))
     if plan.snapshot.batch:
         findings = [finding for finding in findings if finding.check is not TOO_FEW_UNITS]
-        findings += _guarded(account, lambda: list(batches.findings(plan, present.records or [])))
+        findings += _guarded(
+            account, lambda: list(batches.findings(plan, present.records or [], is_standing))
+        )
     if account.unit == "user":
         return findings
     if account.is_unit_asked_for or workspace.asks_for_unit:
