@@ -88,7 +88,7 @@ def test_it_catches_an_unattended_run_that_compares_a_public_file_with_the_recor
     monkeypatch.setattr(
         public_inputs,
         "require_pinned",
-        lambda workspace, account: gate.clear_public_inputs(workspace, account, Asker()),
+        lambda workspace, account, needed=(): gate.clear_public_inputs(workspace, account, Asker()),
     )
     faults = faults_in("preferences.paper", histories.GUESSED, sandbox, until="topics")
     assert "hushtune stage prompts: the exit status is 0 without the unit, and 3 with it." in faults
