@@ -7,6 +7,7 @@ import json
 import random
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -20,11 +21,12 @@ from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Data
 from hushtune.readers import limits, quoting
-from hushtune.readers.faults import FAULTS_OF_A_BROKEN_FILE, NoRecords, skipping_faulty_rows
+from hushtune.readers.faults import FAULTY_UNITS_OF_A_BROKEN_FILE, NoRecords, skipping_faulty_rows
 from hushtune.readers.layouts import sides
 from hushtune.readers.layouts.pairs import protected_pairs
 from hushtune.readers.layouts.records import Reading
 from hushtune.readers.sources import located
+from hushtune.readers.users import user_of
 
 PLAIN = ["Why", "café au lait", "42 things", "so it goes"]
 AWKWARD = [*PLAIN, 'say "hi"', "one, two", "Dear Al,\n\nthanks", "a\tb; c"]
@@ -109,11 +111,11 @@ KINDS = {
 FLAT = [name for name, kind in KINDS.items() if kind.is_flat]
 
 
-def skipping(read, path):
+def skipping(read, path, id_column="user"):
     """Returns the records, and the warnings that the block gave."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        with skipping_faulty_rows():
+        with skipping_faulty_rows(read_id=partial(user_of, column=id_column)):
             try:
                 records = read(path)
             except NoRecords:
@@ -331,6 +333,29 @@ def test_a_faulty_message_tree_leaves_the_other_trees(tmp_path):
     assert [pair["prompt"] for pair in skipping(lambda path: pairs(path, None), path)[0]] == ["sound"]
 
 
+def as_tree(messages):
+    nodes = {message["message_id"]: message | {"replies": []} for message in messages}
+    for node in nodes.values():
+        if node["parent_id"]:
+            nodes[node["parent_id"]]["replies"].append(node)
+    return [{"message_tree_id": "t", "prompt": nodes["q"]}]
+
+
+@pytest.mark.parametrize("layout", [list, as_tree])
+@pytest.mark.parametrize("intruder", [{"rank": 0}, {"role": "nobody"}, {"user": ["eve"]}])
+def test_a_second_author_in_a_message_tree_leaves_the_first_ones_pairs(tmp_path, layout, intruder):
+    reply = {"message_tree_id": "t", "role": "assistant", "parent_id": "q"}
+    own = [
+        reply | {"message_id": "q", "parent_id": None, "role": "prompter", "text": "Q", "user": "ann"},
+        *(reply | {"message_id": f"r{n}", "text": f"Reply {n}", "rank": n} for n in (1, 2)),
+    ]
+    other = reply | {"message_id": "e", "text": "Mine", "user": "eve"} | intruder
+    alone, shared = (
+        skipping(pairs, saved(tmp_path, jsonl(layout(rows))))[0] for rows in (own, [*own, other])
+    )
+    assert alone == shared and [pair["user"] for pair in alone] == ["ann"]
+
+
 def test_no_json_row_decides_whether_the_others_can_be_read(tmp_path):
     row = {"prompt": "Q", "chosen": "Yes", "rejected": "No", "user": "ann"}
     unjudged = {"prompt": "Q", "response_a": "x", "response_b": "y", "user": "eve"}
@@ -437,7 +462,7 @@ def test_a_fault_of_the_whole_file_fails(tmp_path, name):
 @pytest.mark.parametrize("name", KINDS)
 def test_many_faulty_rows_fail_only_if_none_is_sound(tmp_path, name):
     kind = KINDS[name]
-    faulty = '{"cut\n' * FAULTS_OF_A_BROKEN_FILE
+    faulty = '{"cut\n' * FAULTY_UNITS_OF_A_BROKEN_FILE
     assert skipping(kind.read, saved(tmp_path, faulty.partition("\n")[2]))[0] == []
     assert skipping(kind.read, saved(tmp_path, faulty + jsonl(kind.rows("ann", "x"))))[0]
     with pytest.raises(BadInput, match=r"not valid JSON.*line 1:"):
@@ -446,12 +471,38 @@ def test_many_faulty_rows_fail_only_if_none_is_sound(tmp_path, name):
 
 def test_a_tie_is_a_sound_row_only_if_it_has_an_id(tmp_path):
     vote = {"prompt": "Q", "response_a": "x", "response_b": "y"}
-    nameless = [vote | {"winner": "a"}] * FAULTS_OF_A_BROKEN_FILE
+    nameless = [vote | {"winner": "a"}] * FAULTY_UNITS_OF_A_BROKEN_FILE
     assert users_in(tmp_path, jsonl([*nameless, vote | {"winner": "tie", "user": "ann"}])) == []
     with pytest.raises(BadInput, match="no user id"):
         users_in(tmp_path, jsonl([*nameless, vote | {"winner": "tie"}]))
+    assert users_in(tmp_path, jsonl([vote | {"user": "ann"}] * 100)) == []
     with pytest.raises(BadInput, match="not recognised"):
-        users_in(tmp_path, jsonl([vote | {"user": "ann"}] * FAULTS_OF_A_BROKEN_FILE))
+        users_in(tmp_path, jsonl([vote | {"user": n} for n in range(FAULTY_UNITS_OF_A_BROKEN_FILE)]))
+
+
+def unknown_verdicts(rater):
+    return [{"data": {"prompt": "Q", "a": "x", "b": "y"}, "annotations": [annotation(rater, "middle")]}]
+
+
+@pytest.mark.parametrize(
+    ("name", "id_column", "faulty_rows"),
+    [
+        ("side-by-side", "user", lambda user: [KINDS["side-by-side"].rows(user, "x")[0] | {"winner": "?!"}]),
+        ("label-studio", "annotator", unknown_verdicts),
+        ("table", "user", lambda user: stay(user, ["a list"])),
+        ("text", "user", lambda user: KINDS["text"].rows(user, " ")),
+    ],
+)
+def test_no_number_of_faulty_rows_by_one_user_passes_for_a_broken_file(
+    tmp_path, name, id_column, faulty_rows
+):
+    def read(users):
+        rows = [row for user in users for row in faulty_rows(user)]
+        return skipping(KINDS[name].read, saved(tmp_path, jsonl(rows)), id_column)[0]
+
+    assert read(["ann"] * 100) == []
+    with pytest.raises(BadInput):
+        read([f"u{number}" for number in range(FAULTY_UNITS_OF_A_BROKEN_FILE)])
 
 
 def test_one_warning_counts_the_rows_and_places_the_first_and_then_reading_is_strict_again(tmp_path):

@@ -1,17 +1,18 @@
 """What can be wrong with a file. A cause is fixed text; only a place may quote the file."""
 
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import islice
 
 from hushtune.base.errors import BadInput
+from hushtune.base.files import Json
 
-# So many faulty rows and no sound one mean a broken export, which must not pass for an empty batch. Fewer
-# may well be one person's rows in a quiet week.
-FAULTS_OF_A_BROKEN_FILE = 20
+# A file with faulty rows of so many units, and no sound row, is a broken export, which must not pass for an
+# empty batch. Fewer may well be all that a quiet week has.
+FAULTY_UNITS_OF_A_BROKEN_FILE = 20
 _FAULTS_SHOWN = 5
 
 NOT_GIVEN = "the Hugging Face Hub did not give it. Check the name, and HF_TOKEN if it is private"
@@ -53,7 +54,10 @@ class NoRecords(UnreadableFile):
 @dataclass
 class _LeftOut:
     lines_must_end: bool
+    read_id: Callable[[Json], str] | None
     rows: int = 0
+    units: set[str | int] = field(default_factory=set)
+    """The ids of the faulty rows. A row that shows no id is a unit by itself, and stands as its number."""
     first: list[UnreadableFile] = field(default_factory=list)
 
 
@@ -61,16 +65,19 @@ _left_out: ContextVar[_LeftOut | None] = ContextVar("left_out", default=None)
 
 
 @contextmanager
-def skipping_faulty_rows(lines_must_end: bool = False) -> Iterator[None]:
+def skipping_faulty_rows(
+    lines_must_end: bool = False, read_id: Callable[[Json], str] | None = None
+) -> Iterator[None]:
     """Makes the readers leave out each faulty row, so that no one person's row can stop a run.
 
     A fault of the whole file still raises. Readers are lazy, so consume them inside the block. At its end,
     one warning counts the rows and says where the first were. That warning is private.
 
     `lines_must_end` is for an export that is known to end each line. A last CSV row with no newline is then
-    still being written.
+    still being written. `read_id` tells whose a row is, so that one unit's faults do not pass for a broken
+    file.
     """
-    token = _left_out.set(left_out := _LeftOut(lines_must_end))
+    token = _left_out.set(left_out := _LeftOut(lines_must_end, read_id))
     try:
         yield
     finally:
@@ -91,24 +98,33 @@ def is_cut_short(line: str) -> bool:
     return left_out is not None and left_out.lines_must_end and not line.endswith("\n")
 
 
-def reject_row(fault: UnreadableFile) -> None:
+def reject_row(fault: UnreadableFile, row: Json | None = None) -> None:
     """Raises one row's fault, or only counts it if faulty rows are being left out."""
     if (left_out := _left_out.get()) is None:
         raise fault from None
     left_out.rows += 1
     if len(left_out.first) < _FAULTS_SHOWN:
         left_out.first.append(fault)
+    unit: str | int = left_out.rows
+    if row is not None and left_out.read_id is not None:
+        with suppress(BadRow):
+            unit = left_out.read_id(row)
+    if len(left_out.units) < FAULTY_UNITS_OF_A_BROKEN_FILE:
+        left_out.units.add(unit)
 
 
 class RowGuard:
     """Rejects a row if the block that reads it fails. Where the row is left out, the block just ends.
 
-    With `row`, the message lists its columns. This is a class because it is entered for every row, and
-    `contextmanager` is several times slower.
+    This is a class because it is entered for every row, and `contextmanager` is several times slower.
     """
 
-    def __init__(self, source: object, place: str, row: Iterable[str] | None = None) -> None:
-        self._source, self._place, self._row = source, place, row
+    def __init__(self, source: object, place: str, row: Json, lists_columns: bool = False) -> None:
+        self._source, self._place, self._row, self._lists_columns = source, place, row, lists_columns
+
+    def for_part(self, part: Json) -> "RowGuard":
+        """Returns the guard of one rater's part of a row that several share. `part` has that rater's id."""
+        return RowGuard(self._source, self._place, part, self._lists_columns)
 
     def __enter__(self) -> None:
         pass
@@ -122,16 +138,16 @@ class RowGuard:
         else:
             return False
         place = self._place
-        if self._row is not None:
+        if self._lists_columns:
             names = ", ".join(repr(str(name)[:60]) for name in islice(self._row, 50))
             place = f"{place}, with the columns {names}"
-        reject_row(UnreadableFile(self._source, cause, place))
+        reject_row(UnreadableFile(self._source, cause, place), self._row)
         return True
 
 
 def fault_of_empty(source: object, cause: str) -> UnreadableFile:
     """Returns the error for a file in which no row could be read."""
     left_out = _left_out.get()
-    if left_out is not None and left_out.rows >= FAULTS_OF_A_BROKEN_FILE:
+    if left_out is not None and len(left_out.units) >= FAULTY_UNITS_OF_A_BROKEN_FILE:
         return left_out.first[0]
     return NoRecords(source, cause)

@@ -41,7 +41,7 @@ def flat_records(
 
     records = []
     for place, row in read_rows(source, wanted, on_file, check_header=check_header):
-        with RowGuard(source, place):
+        with RowGuard(source, place, row):
             records.append(record_of(row) | ({"user": user_of(row, user_column)} if user_column else {}))
     if not records:
         raise (

@@ -106,7 +106,7 @@ def read_table(
             files[-1].add(place, texts, row)
         except Exception:
             # A table's row is read so quickly that to enter the guard for each would slow it by a twentieth.
-            with RowGuard(source, place):
+            with RowGuard(source, place, row):
                 raise
     if skips and names is None and len(headers.seen) > 1:
         raise UnreadableFile(source, _OTHER_KEYS)

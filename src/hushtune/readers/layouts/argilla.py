@@ -27,9 +27,10 @@ def annotations_in(row: Json, guard: RowGuard) -> list[Annotation]:
     """Only what was submitted. How one rater's answers are read must not depend on another's."""
     by_rater: dict[str, Json] = {}
     for question, response in _responses_in(row):
-        with guard:
+        rater = str(response.get("user_id") or "")
+        with guard.for_part(_others(row, rater, {})):
             if _is_submitted(response, row) and response.get("value") is not None:
-                by_rater.setdefault(str(response.get("user_id") or ""), {})[question] = response["value"]
+                by_rater.setdefault(rater, {})[question] = response["value"]
     fields = {name: value for name, value in row.items() if _is_field(name, row)} | _nested(row, "fields")
     return [Annotation(fields, answers, _others(row, rater, answers)) for rater, answers in by_rater.items()]
 

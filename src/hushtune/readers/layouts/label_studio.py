@@ -22,20 +22,25 @@ def annotations_in(task: Json, columns: Columns | None, guard: RowGuard) -> list
     found = []
     for annotation in objects_in(annotations, "a Label Studio task's annotations"):
         if not annotation.get("was_cancelled"):
-            with guard:
-                found.append(_annotation(task, data, annotation, named))
+            others = _with_rater(task, annotation)
+            with guard.for_part(others):
+                found.append(Annotation(*_fields_and_answers(data, annotation, named), others))
     return found
 
 
-def _annotation(task: Json, data: Json, annotation: Json, named: list[str]) -> Annotation:
-    results = objects_in(annotation.get("result") or [], "a Label Studio annotation's results")
-    results = [r for r in results if r.get("from_name") in named] if named else _verdicts_among(results, data)
+def _with_rater(task: Json, annotation: Json) -> Json:
     rater = annotation.get("completed_by")
     rater = rater.get("id") if isinstance(rater, dict) else rater
+    return task | {"completed_by": rater, "annotator": rater}
+
+
+def _fields_and_answers(data: Json, annotation: Json, named: list[str]) -> tuple[Json, Json]:
+    results = objects_in(annotation.get("result") or [], "a Label Studio annotation's results")
+    results = [r for r in results if r.get("from_name") in named] if named else _verdicts_among(results, data)
     answers = {_name_of(result, results, data, bool(named)): result.get("value") for result in results}
     lists = (_ranked_list(data, unwrapped(r.get("value"))) for r in results if r.get("type") == "ranker")
     fields = data | ({"responses": items} if (items := next(filter(None, lists), None)) else {})
-    return Annotation(fields, answers, task | {"completed_by": rater, "annotator": rater})
+    return fields, answers
 
 
 def _verdicts_among(results: list[Json], data: Json) -> list[Json]:

@@ -32,7 +32,7 @@ def pairs_by_record(source: Source, reading: Reading, user_column: str | None = 
     for record in read_records(source, replace(reading, user_column=user_column or reading.user_column)):
         kind, pairs = record.layout.kind, []
         for votes in _shares_of(record, user_column):
-            with faults_of(source, record.place, record.row):
+            with faults_of(source, record.place, votes[0].row if votes else record.row):
                 pairs += [
                     pair if user_column is None else {**pair, "user": user_in(record, vote, user_column)}
                     for vote, pair in pairs_of(votes)

@@ -71,7 +71,10 @@ def read_records(source: Source, reading: Reading) -> Iterator[Record]:
                     spanning.setdefault((record.layout.kind, *name), []).append(record)
             if is_complete:
                 yield record
-    for parts in spanning.values():
+    for name, parts in spanning.items():
+        if parts[0].layout.kind == roles.MESSAGE and name[-1]:
+            # Messages with no author belong to each author's part of the tree.
+            parts = parts + spanning.get((*name[:-1], ""), [])
         votes = None
         with faults_of(source, f"the record that starts at {parts[0].place}", parts[0].row):
             votes = _votes_across(parts)
@@ -88,30 +91,31 @@ def _votes_across(parts: list[Record]) -> list[Vote]:
 
 def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
     known: set[frozenset[str]] = set()
-    # By their columns, the first of the rows that have no verdict, and their number.
-    doubtful: dict[frozenset[str], tuple[str, Json]] = {}
-    doubts: Counter[frozenset[str]] = Counter()
+    # By their columns and their user, the first of the rows that have no verdict, and their number.
+    doubtful: dict[tuple[frozenset[str], str], tuple[str, Json]] = {}
+    doubts: Counter[tuple[frozenset[str], str]] = Counter()
     headers = Headers(reading.on_file, lambda header: _check_header(header, reading))
     for place, row in filled_rows(source, header_of(reading), headers.on_file, check_header=headers.check):
         records: list[Record] = []
         guard = faults_of(source, place, row)
         with guard:
-            if records := _records_in(place, row, _columns_for(tuple(row), reading), guard):
+            if records := _records_in(place, row, reading, guard):
                 known.add(frozenset(row))
             elif NO_HEADER not in row.values() and (
                 roles.other_replies(tuple(row)) or roles.has_one_reply(tuple(row))
             ):
                 # JSON leaves out a verdict that was never given. Unless other rows have one, it is an error.
-                doubtful.setdefault(frozenset(row), (place, row))
-                doubts[frozenset(row)] += 1
+                kind = frozenset(row), str(value_in(row, reading.user_column))
+                doubtful.setdefault(kind, (place, row))
+                doubts[kind] += 1
                 records = [Record(place, row, Layout("replies with no verdict", {}), [])]
             else:
                 raise BadRow(_UNKNOWN)
         yield from records
-    for names, (place, row) in doubtful.items():
+    for (names, user), (place, row) in doubtful.items():
         if not any(names <= others for others in known):
             # They gave no votes either way, so where faulty rows are left out this only counts them.
-            for _ in range(doubts[names]):
+            for _ in range(doubts[names, user]):
                 with faults_of(source, place, row):
                     raise BadRow(_UNKNOWN)
     # In JSON one row could bring the only instance of a column, and so decide whether the reading fails.
@@ -134,10 +138,15 @@ def _check_header(header: Header, reading: Reading) -> None:
     require_user_column(header, reading.user_column)
 
 
-def _records_in(place: str, row: Json, columns: Columns | None, guard: RowGuard) -> list[Record]:
+def _records_in(place: str, row: Json, reading: Reading, guard: RowGuard) -> list[Record]:
     """Reads a row, which is nearly always one record. There is none if its columns are not recognised."""
+    columns = _columns_for(tuple(row), reading)
     layout = layout_of(tuple(row), columns)
     kind = layout.kind if layout else ""
+    if layout and kind == roles.TREE and reading.user_column and is_skipping():
+        # To leave out a tree of several authors would let one user remove another's pairs.
+        own = trees.without_other_authors(trees.root_of(row), reading.user_column)
+        return [Record(place, row, layout, trees.votes_of(own))]
     if kind == roles.TASK:
         return _annotated(place, row, kind, label_studio.annotations_in(row, columns, guard), columns, guard)
     if kind == roles.ARGILLA or (kind != roles.SIDES and argilla.has_responses(row)):
@@ -152,9 +161,10 @@ def _annotated(
     # By whether they rate one reply.
     judged: dict[bool, list[tuple[Json, Layout]]] = {}
     for annotation in annotations:
-        with guard:
+        flat = annotation.as_row()
+        with guard.for_part(flat):
             if layout := annotation.layout(columns):
-                judged.setdefault(layout.kind == roles.RATED, []).append((annotation.as_row(), layout))
+                judged.setdefault(layout.kind == roles.RATED, []).append((flat, layout))
     # Each rater's answers are sound, and to leave the row out would let one rater remove another.
     if len(judged) > 1 and not is_skipping():
         raise BadRow("some of a record's raters rated one reply, and others compared several")
@@ -162,7 +172,7 @@ def _annotated(
     for alike in judged.values():
         votes = []
         for flat, layout in alike:
-            with guard:
+            with guard.for_part(flat):
                 votes += votes_in(flat, layout)
         records.append(Record(place, row, replace(alike[0][1], tool=tool), votes))
     return records or [Record(place, row, Layout(tool, {}), [])]
@@ -182,9 +192,13 @@ def _spanning_name(record: Record, user_column: str | None) -> tuple[str, ...] |
         return None
     if is_blank(name := value_in(record.row, column or "id")):
         raise BadRow(f"a row has no {column or 'id'}")
+    name = str(name).strip().removesuffix(".0")
+    if record.layout.kind == roles.MESSAGE:
+        # Where faulty rows are left out, each author's messages are a tree of their own.
+        return name, trees.author_of(record.row, user_column) if user_column and is_skipping() else ""
     # Two projects' exports may use one id for different tasks.
     task = None if column else [(vote.prompt, vote.replies) for vote in record.votes]
-    return str(name).strip().removesuffix(".0"), hashlib.sha256(ascii(task).encode()).hexdigest()
+    return name, hashlib.sha256(ascii(task).encode()).hexdigest()
 
 
 def _check_all_were_found(source: Source, columns: Columns, names: list[str]) -> None:
@@ -235,7 +249,7 @@ def filled_rows(
 
 def faults_of(source: Source, place: str, row: Json) -> RowGuard:
     """Guards the reading of one row. A fault's place lists the row's columns."""
-    return RowGuard(source, place, row)
+    return RowGuard(source, place, row, lists_columns=True)
 
 
 def _columns_for(names: tuple[str, ...], reading: Reading) -> Columns | None:

@@ -1,7 +1,7 @@
 """OpenAssistant's message trees, nested or one message a row. A whole tree is one record."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
 
 from hushtune.base.files import Json
 from hushtune.readers import limits
@@ -10,6 +10,7 @@ from hushtune.readers.dialogue import ASSISTANT, joined
 from hushtune.readers.faults import BadRow
 from hushtune.readers.layouts.messages import turns_in
 from hushtune.readers.layouts.votes import Vote
+from hushtune.readers.users import user_of
 
 
 def root_of(tree: Json) -> Json:
@@ -56,13 +57,32 @@ def votes_of(root: Json) -> list[Vote]:
     return votes
 
 
-def only_author(root: Json, column: str) -> Any:
+def author_of(message: Json, column: str) -> str:
+    """Returns the id of the user who wrote a message, or "" if it has none, as a model's reply may."""
+    return "" if is_blank(value_in(message, column)) else user_of(message, column)
+
+
+def without_other_authors(root: Json, column: str) -> Json:
+    """Returns the tree without the messages of anyone but the root's author, or what follows them."""
+    own = ("", author_of(root, column))
+
+    def is_own(message: Json) -> bool:
+        with suppress(BadRow):
+            return author_of(message, column) in own
+        return False
+
+    def pruned(message: Json) -> Json:
+        return message | {"replies": [pruned(reply) for reply in _replies(message) if is_own(reply)]}
+
+    return pruned(root)
+
+
+def only_author(root: Json, column: str) -> str | None:
     """A tree is one user's only if nobody else wrote in it: its pairs quote all of its messages."""
-    ids = (value_in(thread[-1], column) for thread in _threads(root))
-    authors = {str(author): author for author in ids if not is_blank(author)}
+    authors = {author_of(thread[-1], column) for thread in _threads(root)} - {""}
     if len(authors) > 1:
         raise BadRow("a message tree has several authors, so no one user owns it. Set privacy.unit to record")
-    return next(iter(authors.values()), None)
+    return next(iter(authors), None)
 
 
 def _threads(root: Json) -> Iterator[list[Json]]:
