@@ -196,17 +196,62 @@ def test_a_public_test_that_cannot_be_compared_is_not_used(table, json_file, com
     assert not (table.root / "out/metrics.json").exists()
 
 
-def test_a_lost_copy_is_not_made_again_with_a_column_that_nobody_saw(table, json_file, command, monkeypatch):
+def stop_after_the_charge(command, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(private, "estimated", lambda *given: 1 / 0)
         command(*RUN, "--spend", status=1)
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_batch_keeps_only_the_paid_columns(table, json_file, command, monkeypatch, is_finished):
+    command(*RUN, "--spend") if is_finished else stop_after_the_charge(command, monkeypatch)
+    command(*EVERY_RUN)
+    write_jsonl(json_file, [people(300, 301)[0] | {f"key {number}": "1"} for number in range(50)], "a")
+    command(*RUN)
+    assert paid_ids()[-1] == {"00300"}
+    assert not any("key 0" in read_parquet(copy)[0] for copy in table.vault.rglob("*.parquet"))
+
+
+def test_only_an_operator_learns_whether_a_lost_copy_can_be_made_again(
+    table, json_file, twins, capsys, command, monkeypatch
+):
+    stop_after_the_charge(command, monkeypatch)
     for copy in table.vault.glob("data_sets/*/snapshots/*"):
         copy.unlink()
-    write_jsonl(json_file, [row | {"Unseen": "1"} for row in people(0, 300)])
-    assert "approve --refresh" in command(*RUN, status=3)
-    write_jsonl(json_file, people(0, 300))
+    seen = []
+    for name, rows in (("same", people(0, 300)), ("one more", people(0, 301))):
+        write_jsonl(file := twins(name).root / "private/rows.jsonl", rows)
+        seen.append(observe(capsys, *RUN))
+    assert seen[0] == seen[1] and seen[0][0] == 3
+    # Nobody has seen this column, whose name would be published.
+    write_jsonl(file, [row | {"Unseen": "1"} for row in people(0, 300)])
+    assert "approve --refresh" in command("approve", status=3)
+    write_jsonl(file, people(0, 300))
+    command("approve")
     command(*RUN)
     assert spent() == 2
+
+
+def test_only_an_operator_learns_whether_a_site_can_make_its_lost_copy_again(table, twins, capsys, command):
+    table.set(ACROSS_SITES | {"federation.rounds": 1})
+    command("approve")
+    for copy in table.vault.rglob("*.snapshot"):
+        copy.unlink()
+    seen = []
+    for name, more in (("one more", 1), ("same", 0)):
+        file = twins(name).root / "private/sites/north.csv"
+        file.write_text(file.read_text() + file.read_text().splitlines(keepends=True)[-1] * more)
+        seen.append(observe(capsys, *RUN))
+    assert seen[0] == seen[1] and seen[0][0] == 3
+    command("approve")
+    command(*RUN)
+
+
+def test_one_users_faulty_rows_do_not_fail_a_quiet_week(scheduled_json, command):
+    write_jsonl(scheduled_json, [people(300, 301)[0] | {"age": ["a list"]}] * 100)
+    command(*RUN)
+    write_jsonl(scheduled_json, [row | {"age": ["a list"]} for row in people(300, 400)])
+    command(*RUN, status=2)
 
 
 def test_a_row_that_was_still_being_written_waits_for_the_next_batch(table, command):
@@ -265,30 +310,30 @@ def test_a_refresh_is_a_new_charge_whether_or_not_the_forgotten_user_was_there(t
 
 
 @pytest.mark.parametrize("unit", ["user", "record"])
-def test_whoever_leaves_after_the_approval_is_left_out_and_the_run_does_not_tell(table, twins, capsys, unit):
+def test_an_approval_is_spent_on_its_own_copy_whatever_the_file_has_become(table, twins, capsys, unit):
     start(table, people(0, 300), unit, spend=False)
     hushtune.approve()
     seen = []
-    for name, first in (("stays", 0), ("leaves", 1)):
-        save(twins(name), people(first, 310))
+    for name, rows in (("same", people(0, 300)), ("one left", people(1, 310)), ("cut short", people(0, 9))):
+        save(twins(name), rows)
         seen.append(observe(capsys, *RUN))
-        assert paid_ids() == [ids_of(people(first, 300))]
-    assert seen[0] == seen[1] and seen[0][3] == [2]
+        assert paid_ids() == [ids_of(people(0, 300))]
+    assert seen[0] == seen[1] == seen[2] and seen[0][3] == [2]
 
 
-def test_records_with_no_key_do_not_leave_when_the_file_is_saved_again(table, command):
-    command("approve")
-    write_csv(table.root / "private/rows.csv", [row | {"age": f"{row['age']}.0"} for row in stays(3000)[1:]])
-    command(*RUN)
-    (copy,) = table.vault.rglob("*.parquet")
-    assert len(read_parquet(copy)) == 2999
-
-
-def test_an_approval_is_not_spent_on_what_a_broken_export_leaves(table, command):
+def test_a_user_who_is_forgotten_after_the_approval_is_not_spent_on(table, command):
     start(table, people(0, 300), spend=False)
     command("approve")
-    save(table, people(0, 200))
-    assert "approve --refresh" in command(*RUN, status=3) and spent() == 0
+    command("forget", NAME, "--user", "00000")
+    command(*RUN)
+    assert paid_ids() == [ids_of(people(1, 300))]
+
+
+def test_an_approval_is_not_spent_once_its_file_is_taken_away(table, command):
+    command("approve")
+    (table.root / "private/rows.csv").unlink()
+    command(*RUN, status=2)
+    assert spent() == 0
 
 
 def test_a_faulty_row_at_a_site_shows_to_the_operator_alone(table, twins, capsys, command):

@@ -54,7 +54,9 @@ def take_batch(workspace: Workspace, account: Account, last: Snapshot, is_exact:
     present = ingest.read_file(workspace, account, is_exact, may_be_empty=True)
     new = newcomers.select_new(newcomers.key_of(account), present.records or [], used.marks)
     batch = Batch(last.id, {name: release.id for name, release in before.releases.items()}, present.content)
-    snapshot = snapshots.of_records(account, new, last.key, batch)
+    snapshot = snapshots.of_records(
+        account, ingest.trim_batch(workspace, account, batch, new), last.key, batch
+    )
     return replace(snapshot, file_records=present.records, stamp=present.stamp)
 
 

@@ -1,31 +1,28 @@
 """Reading the private file into a snapshot, and keeping the vault's copy of it."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json, remove
-from hushtune.base.records import content_digest, where
+from hushtune.base.formats import arrays_from
+from hushtune.base.records import Spool, content_digest, where
 from hushtune.engine import site_setup, stamps
-from hushtune.engine.findings import units_in
 from hushtune.engine.samples import is_sample
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
-from hushtune.privacy.boundary import newcomers, snapshots, vault
+from hushtune.privacy.boundary import newcomers, releases, snapshots, vault
 from hushtune.privacy.boundary.erasure import Forgotten
-from hushtune.privacy.boundary.guard import guarded, tell_operator
-from hushtune.privacy.boundary.signatures import comparable_text, comparable_value
-from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.boundary.guard import guarded
+from hushtune.privacy.boundary.snapshots import Batch, Snapshot
 from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import Account
 from hushtune.readers.faults import NoRecords, skipping_faulty_rows
 from hushtune.readers.sources import is_there, local_files
-
-# With more units gone than this number and this share, the export has broken or is of other people.
-_FEW_DEPARTED, _MOST_DEPARTED = 5, 0.2
+from hushtune.readers.users import user_of
 
 
 def read_file(
@@ -40,8 +37,7 @@ def read_file(
         with _hiding_causes_from_samples(workspace, account):
             return _read_sites(workspace, account, is_exact)
     stamp = _stamp_file(workspace, account)
-    lines_must_end = _line_end_note(workspace, account).exists()
-    reading = nullcontext() if is_exact else skipping_faulty_rows(lines_must_end)
+    reading = nullcontext() if is_exact else _skipping_faults(workspace, account)
     with _hiding_causes_from_samples(workspace, account):
         records = guarded(account, INGEST, lambda: _read(workspace, reading, may_be_empty))
     if account.is_sample and content_digest(records) not in workspace.pipeline.sample.digests:
@@ -52,12 +48,35 @@ def read_file(
     return replace(snapshots.of_records(account, kept, workspace.unit_key), stamp=stamp)
 
 
-def read_for_charge(workspace: Workspace, account: Account, snapshot: Snapshot, is_exact: bool) -> Snapshot:
-    """Read the present file, which a new charge on `snapshot` needs."""
+def read_for_charge(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
+    """Read the present file, with which an operator's command compares `snapshot` before a new charge."""
     try:
-        return read_file(workspace, account, is_exact, may_be_empty=bool(snapshot.batch))
+        return read_file(workspace, account, may_be_empty=bool(snapshot.batch))
     except BadInput as error:
         raise type(error)(f"{error} A new charge reads the present file.") from None
+
+
+def require_file(workspace: Workspace) -> None:
+    """Raise `BadInput` if the private file was taken away. What it holds is not looked at."""
+    if not (workspace.stages.has_sites or is_there(workspace.private)):
+        raise BadInput(
+            f"{workspace.private} cannot be read: no such file or directory. A new charge needs the file."
+        )
+
+
+def trim_batch(
+    workspace: Workspace, account: Account, batch: Batch, records: Sequence[Json]
+) -> Sequence[Json]:
+    """Return a batch's records without the fields that the releases before it have no use for."""
+    if (trim := workspace.pipeline.reader.trim_batch) is None:
+        return records
+    by_id = {release.id: release for release in account.releases() if release.sha256}
+    earlier = {
+        stage: arrays_from(releases.stored_bytes(account, by_id[release_id]))
+        for stage, release_id in batch.releases.items()
+        if release_id in by_id
+    }
+    return guarded(account, INGEST, lambda: Spool(trim(earlier, records), vault.vault_home()).by_digest())
 
 
 def store(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
@@ -65,62 +84,52 @@ def store(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
     is_known = snapshots.is_kept(account, snapshot)
     if snapshot.records is not None and not is_known:
         if workspace.stages.has_sites:
-            with site_setup.sites_of(workspace, vault.folder_of(account), is_exact=True) as sites:
-                sites.hold(list(snapshot.records))
+            _hold_at_sites(workspace, account, snapshot.records)
         snapshots.store(account, snapshot, snapshot.records)
     if stamp := snapshot.stamp:
         guarded(account, INGEST, lambda: vault.store(stamp, snapshot.file.encode()))
     return is_known
 
 
-def records_of(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json]:
-    """Return the records of the vault's copy. One that is lost is made again from the file."""
+def records_of(
+    workspace: Workspace, account: Account, snapshot: Snapshot, is_operator: bool = False
+) -> Sequence[Json]:
+    """Return the records of the vault's copy. A paid one that is lost is made again from the file.
+
+    That can fail for what the file holds, so it takes an operator. A batch may be empty, and takes none.
+    """
     in_ledger = snapshots.find(account, snapshot.id) or snapshot
     if snapshot.records is not None and snapshot.content == in_ledger.content:
         if not snapshots.is_intact(account, snapshot):
             snapshots.store(account, snapshot, snapshot.records)
         return snapshot.records
-    records = snapshots.stored_records(account, in_ledger)
-    if records is None and not snapshots.is_paid(account, in_ledger):
+    if (records := snapshots.stored_records(account, in_ledger)) is not None:
+        return records
+    if not snapshots.is_paid(account, in_ledger):
         is_batch = bool(in_ledger.batch)
         again = workspace.command("approve", refresh=is_batch or bool(in_ledger.replaces), new_only=is_batch)
         raise Refused(
             f"The approved snapshot was deleted or is damaged, and nothing was spent on it. Run: {again}"
         )
-    if records is None and (records := _recover(workspace, account, in_ledger)) is not None:
-        snapshots.rewrite(account, in_ledger, records)
-    if records is None:
+    if not (is_operator or account.is_sample or in_ledger.batch):
+        raise Refused(
+            "This workspace's snapshot was deleted or is damaged. To copy it again from the private file: "
+            f"{workspace.command('approve')}"
+        )
+    if (records := _recover(workspace, account, in_ledger)) is None:
         raise Refused(
             "This workspace's snapshot was deleted or is damaged, and the private file no longer has its "
             "records. To move to the file's present content: hushtune approve --refresh"
         )
+    snapshots.rewrite(account, in_ledger, records)
     return records
 
 
-def leave_out_departed(workspace: Workspace, account: Account, snapshot: Snapshot) -> None:
-    """Take the units that have left the file out of the snapshot, just before it is charged for.
-
-    To refuse the charge instead would tell that someone has left. So only a gross change is refused, as a
-    fault of the whole file. Sites keep the copy that was approved.
-    """
-    if workspace.stages.has_sites or stamped(workspace, account) == snapshot.file:
-        return
-    present = read_for_charge(workspace, account, snapshot, is_exact=False).records or []
-    records = records_of(workspace, account, snapshot)
-    kept = guarded(account, INGEST, lambda: where(records, _still_there(records, present, snapshot.key)))
-    units, staying = (_count_units(some, snapshot.key) for some in (records, kept))
-    if units - staying > max(_FEW_DEPARTED, _MOST_DEPARTED * units):
-        command = workspace.command("approve", refresh=True, new_only=bool(snapshot.batch))
-        raise Refused(
-            "The private file lacks much of what was approved, so nothing was spent. To spend on its present "
-            f"content: {command}"
-        )
-    if len(kept) < len(records):
-        tell_operator(
-            account, [f"Records that left the file after the approval: {len(records) - len(kept)}."]
-        )
-        remove(vault.folder_of(account) / "intermediates")
-        snapshots.rewrite(account, snapshot, kept)
+def ensure_copy(workspace: Workspace, account: Account, snapshot: Snapshot) -> None:
+    """Make again any copy of the snapshot that the vault or a site has lost. It is for an operator."""
+    records = records_of(workspace, account, snapshot, is_operator=True)
+    if workspace.stages.has_sites:
+        _hold_at_sites(workspace, account, records)
 
 
 def note_line_ends(workspace: Workspace, account: Account) -> None:
@@ -143,23 +152,9 @@ def stamped(workspace: Workspace, account: Account) -> str | None:
     return stamp.read_text("ascii", "replace") if stamp and stamp.exists() else None
 
 
-def _count_units(records: Sequence[Json], key: str | None) -> int:
-    return units_in(records, newcomers.user_field(records[0])) if key and records else len(records)
-
-
-def _still_there(records: Sequence[Json], present: Sequence[Json], key: str | None) -> Iterator[bool]:
-    """By parsed values, so that saving the file again does not make its records leave."""
-
-    def name_of(record: Json) -> int:
-        if key is None:
-            return hash(comparable_text(record))
-        return hash(comparable_value(record.get(newcomers.user_field(record), "")))
-
-    left = Counter(map(name_of, present))
-    for name in map(name_of, records):
-        yield left[name] > 0
-        if key is None:
-            left[name] -= 1
+def _hold_at_sites(workspace: Workspace, account: Account, records: Sequence[Json]) -> None:
+    with site_setup.sites_of(workspace, vault.folder_of(account), is_exact=True) as sites:
+        sites.hold(list(records))
 
 
 def _recover(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
@@ -174,7 +169,9 @@ def _recover(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequ
         return records if present.content == snapshot.content else None
     found = newcomers.marks_of(newcomers.key_of(account), records, has_keys=snapshot.key is not None)
     kept = where(records, (mark in held for mark in found))
-    return kept if kept or snapshot.batch else None
+    if snapshot.batch:
+        return trim_batch(workspace, account, snapshot.batch, kept)
+    return kept or None
 
 
 @contextmanager
@@ -193,6 +190,14 @@ def _not_the_sample(account: Account) -> Refused:
     return Refused(
         f"{account.name} is a sample's budget, and data.private is not the bundled sample. Give your "
         "data its own data.name, and open its budget: hushtune budget open NAME --epsilon 8 --delta 1e-5"
+    )
+
+
+def _skipping_faults(workspace: Workspace, account: Account) -> AbstractContextManager[None]:
+    id_column = workspace.settings.protected_column()
+    return skipping_faulty_rows(
+        lines_must_end=_line_end_note(workspace, account).exists(),
+        read_id=partial(user_of, column=id_column) if id_column else None,
     )
 
 

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple
 
+from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import shown
@@ -40,6 +41,8 @@ class Reader(Generic[S]):
     """If so, a file whose bytes have not changed is not read again."""
     publishes_names: Callable[[S], bool] = lambda settings: False
     """Whether a release takes the columns' names from a first snapshot, which an operator must have seen."""
+    trim_batch: Callable[[dict[str, Arrays], Iterable[Json]], Iterable[Json]] | None = None
+    """Drops from a batch's records the fields that the earlier releases, given by stage, do not read."""
 
 
 class Sample(NamedTuple):

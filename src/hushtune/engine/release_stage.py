@@ -48,9 +48,9 @@ def publish_budget(plan: RunPlan) -> None:
 def _charge(plan: RunPlan, bill: Bill) -> None:
     """Only once nothing else can go wrong. Embedding may have taken hours since the preflight."""
     account, snapshot = plan.account, plan.snapshot
-    # A scheduled batch was read by this very run, and its file may since hold the next newcomers.
+    # A scheduled batch was read by this very run, and its file may since have been moved away.
     if not snapshot.batch or snapshots.is_approved(account, snapshot):
-        ingest.leave_out_departed(plan.workspace, account, snapshot)
+        ingest.require_file(plan.workspace)
     for release in (*plan.releases.values(), *plan.earlier.values()):
         if release.sha256:
             releases.stored_bytes(plan.account, release)
@@ -103,17 +103,30 @@ def finished(plan: RunPlan, stage: ReleaseStage) -> Release:
     return release
 
 
-def finish_earlier(plan: RunPlan) -> RunPlan:
-    """Draw what the releases before a batch still lack, as after a kill, and return the plan anew."""
-    if all(release.sha256 for release in plan.earlier.values()):
-        return plan
-    workspace, account = plan.workspace, plan.account
-    last = batches.last_drawn(workspace, account, snapshots.chain_of(account, plan.snapshot)[1])
-    before = batches.paid_plan(workspace, account, last)
-    assert before is not None
+def finish_earlier(plan: RunPlan) -> bool:
+    """Draw what the releases before a batch still lack, as after a kill. Return whether any was lacking."""
+    if (before := _unfinished_before(plan)) is None:
+        return False
     for stage in before.workspace.stages.of(ReleaseStage):
         finished(before, stage)
-    return replace(plan)
+    return True
+
+
+def ensure_paid_copies(plan: RunPlan) -> None:
+    """Copy again the lost snapshots that charged and unfinished releases need. It is for an operator."""
+    for each in filter(None, (_unfinished_before(plan), plan)):
+        is_unfinished = any(release.charge and not release.sha256 for release in each.releases.values())
+        if is_unfinished and snapshots.is_paid(each.account, each.snapshot):
+            ingest.ensure_copy(each.workspace, each.account, each.snapshot)
+
+
+def _unfinished_before(plan: RunPlan) -> RunPlan | None:
+    """Return the plan that a batch follows, if that has a release which was charged and never stored."""
+    if all(release.sha256 for release in plan.earlier.values()):
+        return None
+    workspace, account = plan.workspace, plan.account
+    last = batches.last_drawn(workspace, account, snapshots.chain_of(account, plan.snapshot)[1])
+    return batches.paid_plan(workspace, account, last)
 
 
 def _function_of(plan: RunPlan, stage: ReleaseStage) -> Callable[[ReleaseJob], Arrays]:

@@ -41,7 +41,7 @@ from hushtune.privacy import composition
 from hushtune.privacy.boundary import erasure, vault
 from hushtune.privacy.boundary.checks import CHANGED_UNITS
 from hushtune.privacy.boundary.guard import tell_operator
-from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.boundary.snapshots import Snapshot, is_paid
 from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
 from hushtune.privacy.ledger import standing
 from hushtune.privacy.ledger.accounts import Account
@@ -128,12 +128,13 @@ def approve(workspace: Workspace, asked: Asked, allowed: Allowed) -> tuple[RunPl
             schedule.check_room(plan, plan.bill)
         # A refresh that is refused must leave the workspace on its old snapshot.
         gate.before_run(workspace, plan, list(workspace.stages), asker)
+        release_stage.ensure_paid_copies(plan)
         ingest.note_line_ends(workspace, account)
         if not (asked.standing and plan.snapshot.batch):
             snapshots.pin(workspace, account, plan.snapshot)
             if plan.bill:
                 # The run that spends must find a copy, since it may not compare the file with a lost one.
-                ingest.records_of(workspace, account, plan.snapshot)
+                ingest.ensure_copy(workspace, account, plan.snapshot)
                 account.approve(plan.bill)
         if plan.bill and approval_id:
             last = plan.snapshot.batch.follows if plan.snapshot.batch else plan.snapshot.id
@@ -178,15 +179,25 @@ class _Run:
         workspace, private = self.workspace, [s for s in stages if not isinstance(s, PublicStage)]
         with _sole_access(workspace):
             with _budget(workspace, is_needed=bool(private)) as account:
-                plan = release_stage.finish_earlier(self._plan(account, stages[0])) if account else None
+                plan = self._plan_after_earlier(account, stages[0]) if account else None
                 # It approves or refuses before the long private stages, and not after them.
                 due = plan if any(isinstance(stage, ReleaseStage) for stage in stages) else None
                 gate.before_run(workspace, due, self.whole, self.asker, pays=True)
+                if self.asker.is_operator and plan and plan.bill and is_paid(plan.account, plan.snapshot):
+                    ingest.ensure_copy(workspace, plan.account, plan.snapshot)
                 for stage in private:
                     on_stage(self._noted(self._private(stage, plan)))
             for stage in stages:
                 if isinstance(stage, PublicStage):
                     on_stage(self._noted(self._public(stage)))
+
+    def _plan_after_earlier(self, account: Account, first: Stage) -> RunPlan:
+        """Return the run's plan, once the releases that a batch adds to are all stored."""
+        plan = self._plan(account, first)
+        if self.asker.is_operator:
+            release_stage.ensure_paid_copies(plan)
+        # A batch is taken anew, since those releases say which of its fields to keep.
+        return self._plan(account, first) if release_stage.finish_earlier(plan) else plan
 
     def _plan(self, account: Account, first: Stage) -> RunPlan:
         """A later stage works on the snapshot that ingest chose. If ingest has not run, it runs first."""

@@ -67,18 +67,19 @@ def sites_of(
 ) -> Iterator[Sites]:
     """`folder` is the data set's, in the vault. With `stage`, they are ready to work on it.
 
-    Under a budget they leave faulty rows out, unless `is_exact`. Actors last no longer than this.
+    Under a budget they leave faulty rows out and make no copy of their files, unless `is_exact`. Actors last
+    no longer than this.
     """
     settings, in_vault = workspace.settings, folder.relative_to(vault_home())
     assert isinstance(settings, SiteSettings)
     places, worker = _places(workspace, settings), _worker_of(workspace, stage, models or {})
     forgotten = Forgotten.by(find_account(vault.ledger_path(), settings.data.name))
-    is_exact = is_exact or workspace.stages.is_unprotected
+    is_exact = is_exact or workspace.is_sample or workspace.stages.is_unprotected
     read = partial(_without, forgotten, _reader_of(workspace, is_exact))
     how = digest_of([stamps.reading_of(workspace), is_exact, sorted(mark.hex() for mark in forgotten.marks)])
     reading = how if workspace.pipeline.reader.opens_one_file else None
     makers = {
-        place.name: partial(_site_at, place, folder, in_vault, read, worker, screen, reading)
+        place.name: partial(_site_at, place, folder, in_vault, read, worker, screen, reading, is_exact)
         for place in places
     }
     link: Link
@@ -225,6 +226,7 @@ def _site_at(
     worker: MakeWorker | None,
     screen: Screen | None,
     reading: str | None,
+    may_copy: bool,
 ) -> Site:
     """Runs on the site's machine. A site with a node keeps its things in the vault of that machine."""
     if place.node:
@@ -250,6 +252,7 @@ def _site_at(
         budget=budget,
         screen=screen and partial(screen, place.name, source),
         stamp=lambda: stamps.stamp_of(source, reading) if reading else None,
+        may_copy=may_copy,
     )
 
 

@@ -71,13 +71,16 @@ class Site:
         budget: Budget | None = None,
         screen: Callable[[list[Json]], list[list[str]]] | None = None,
         stamp: Callable[[], str | None] = lambda: None,
+        may_copy: bool = True,
     ) -> None:
         """`guard` must turn every error into a `HushtuneError` that holds nothing of the data.
 
-        While `stamp` gives the same text, `read` gives the same records.
+        While `stamp` gives the same text, `read` gives the same records. Without `may_copy`, the site works
+        on its stored snapshots alone: whether the file still equals a lost one is for an operator to learn.
         """
         self._read, self._make_worker, self._store, self._guard = read, make_worker, store, guard
         self._noise, self._budget, self._screen, self._stamp = noise or Noise(), budget, screen, stamp
+        self._may_copy = may_copy
         self._workers: dict[str, Any] = {}
         self._masker = cache(lambda run: Masker(self._secret, run))
 
@@ -214,6 +217,10 @@ class Site:
         name = f"{snapshot}.snapshot"
         records = records_in(self._store.get(name) or b"")
         if self._id_of(records) != snapshot:
+            if not self._may_copy:
+                raise Refused(
+                    "Its snapshot was deleted or is damaged. To copy it again from its file: hushtune approve"
+                )
             if self._id_of(records := sorted(self._read(), key=row_digest)) != snapshot:
                 raise Refused(
                     "Its snapshot was deleted or is damaged, and its file no longer equals it. To move to "

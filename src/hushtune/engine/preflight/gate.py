@@ -152,7 +152,7 @@ def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
     workspace, account, snapshot = plan.workspace, plan.account, plan.snapshot
     if snapshot.records is not None:
         return replace(snapshot, records=snapshot.file_records) if snapshot.batch else snapshot
-    present = ingest.read_for_charge(workspace, account, snapshot, is_exact=True)
+    present = ingest.read_for_charge(workspace, account, snapshot)
     if present.content != snapshot.file and not (is_approved and _has_only_grown(plan, present)):
         command = workspace.command("approve", refresh=True, new_only=bool(snapshot.batch))
         text = (

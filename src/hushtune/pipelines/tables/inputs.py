@@ -16,7 +16,7 @@ from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.tables.schema import check_column, document_of, schema_from
 from hushtune.pipelines.tables.settings import Rows, Settings
 from hushtune.readers import sources
-from hushtune.readers.cells import key_of
+from hushtune.readers.cells import column_among, key_of
 
 _MOST_BYTES = 2**22
 
@@ -127,12 +127,12 @@ def check_extra(settings: Settings, root: Path) -> None:
 
 def check_test(settings: Settings, root: Path) -> None:
     data = settings.data
-    if data.public_test is not None:
-        names = list(data.schema or filter(None, [data.target]))
-        read_table(sources.located(data.public_test, root), names or None)
-        if data.schema is None:
-            # What cannot be compared with the private rows cannot be used.
-            test_rows(settings, root)
+    if data.public_test is None:
+        return
+    # What cannot be compared with the private rows cannot be used.
+    rows = test_rows(settings, root)
+    if data.schema is None and data.target is not None and not column_among(rows[0], data.target):
+        raise BadInput(f"data.public_test has no column {data.target!r}, which data.target names.")
 
 
 def test_rows(settings: Settings, root: Path) -> list[Json]:

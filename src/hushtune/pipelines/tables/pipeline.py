@@ -127,7 +127,12 @@ PIPELINE = Pipeline(
         ("sample_table.csv", "sample_table_test.csv", "sample_table_schema.yaml"),
         frozenset({"66f6d568253131f5734171ca90ac4528b4fd07331a94ab814831070ab958b12f"}),
     ),
-    reader=Reader(private.ingest, _form, publishes_names=lambda settings: settings.data.schema is None),
+    reader=Reader(
+        private.ingest,
+        _form,
+        publishes_names=lambda settings: settings.data.schema is None,
+        trim_batch=private.keep_paid_columns,
+    ),
     preflight=preflight.HOOKS,
     events=private.events,
     batch_events=private.batch_events,

@@ -7,7 +7,7 @@ The exception is the `distaim` baseline, whose trusted coordinator pools exact c
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from itertools import compress
 from typing import Any
@@ -17,7 +17,7 @@ import numpy as np
 from hushtune.base.arrays import Arrays, Floats, Integers
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json
-from hushtune.base.formats import json_array, json_in
+from hushtune.base.formats import TYPE_NOTE, json_array, json_in
 from hushtune.engine.folding import with_batch
 from hushtune.engine.jobs import Earlier, ReleaseJob, SiteJob
 from hushtune.engine.pipeline import PrivateFile
@@ -96,6 +96,17 @@ def ingest(settings: Settings, file: PrivateFile) -> list[Json]:
     if data.schema is None and not is_skipping():
         check_names(settings, names_in(rows), are_public=False)
     return rows
+
+
+def keep_paid_columns(earlier: dict[str, Arrays], rows: Iterable[Json]) -> Iterable[Json]:
+    """Drops the columns that an estimated schema lacks. A given schema has done so on reading.
+
+    A snapshot has a column for every key of every row, so one user's JSON rows could make it huge.
+    """
+    if "schema" not in earlier:
+        return rows
+    kept = {*json_in(earlier["schema"]["schema"]), USER, TYPE_NOTE}
+    return ({name: cell for name, cell in row.items() if name in kept} for row in rows)
 
 
 def one_a_unit(rows: Sequence[Json]) -> list[Json]:

@@ -1,5 +1,4 @@
-"""Copies of the private records, which only ever lose units: those that are forgotten, or that leave the file
-before a charge. Only a snapshot's random id leaves the vault."""
+"""Copies of the private records. No unit ever enters one later, and only its random id leaves the vault."""
 
 import hmac
 from collections.abc import Iterable, Iterator, Sequence

@@ -16,8 +16,8 @@ NOT_COVERED = (
     "Whoever can read the private file or the vault, the operator included.",
     "Settings chosen by looking at exact figures on the private data, such as those of hushtune score.",
     "How long a run took, and that the private file as a whole was missing or could not be read.",
-    "A run that one unit stops: by a value that damages the whole file or exhausts the machine, or by "
-    "tipping a file that is nearly all faulty, or that nearly a fifth of the approved units have left.",
+    "A scheduled batch that fails because its file has no sound row and many faulty ones, or because a value "
+    "damages the whole file or exhausts the machine.",
     "What an operator did after the preflight, which looks at exact data: approving, waiving or giving up.",
     "One person whom the data does not show to be one: under two ids, or in the text of others' records.",
     "Private matter that was typed into a setting, put into a public input in a form that the preflight "
