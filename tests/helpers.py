@@ -159,4 +159,4 @@ def computed(log):
 def stages_of(root=".", overrides=None):
     """All of them, on or off, as they are defined."""
     workspace = Workspace.load(root, overrides)
-    return {stage.name: stage for stage in workspace.pipeline.stages(workspace.settings)}
+    return {stage.name: stage for stage in workspace.recipe.stages(workspace.settings)}

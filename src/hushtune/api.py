@@ -198,17 +198,20 @@ def run_stage(stage: str, workspace: PathName = ".", *, on_progress: OnProgress 
 
 def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
     """Markdown pages, by name, on what a finished stage made. They are public."""
-    loaded = Workspace.load(workspace)
+    loaded = migrations.load(workspace)
     paying = [each.name for each in loaded.stages.of(ReleaseStage) if not each.switch]
     if [stage] == paying[-1:] and (budget := loaded.pin().get("budget")):
         return {"budget": budget_page(loaded.settings.data.name, budget)}
-    pages, metrics = loaded.pipeline.highlights(stage, loaded), loaded.root / "out/metrics.json"
+    pages, metrics = (
+        loaded.pipeline.highlights(stage, loaded.settings, loaded.root),
+        loaded.root / "out/metrics.json",
+    )
     return pages | (batches_page(read_document(metrics)) if stage == "report" and metrics.exists() else {})
 
 
 def record_in_dvc(workspace: PathName = ".") -> tuple[str, ...]:
     """Updates `dvc.lock` after stages were run by something other than DVC. Returns any warning."""
-    return versioning.record_in_dvc(Path(workspace).resolve())
+    return versioning.record_in_dvc(Path(workspace).resolve(), migrations.load)
 
 
 def check(

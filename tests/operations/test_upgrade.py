@@ -4,10 +4,11 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from helpers import NAME, PROMPTS, ROOT, Site, computed, spent, write_jsonl
+from helpers import PROMPTS, ROOT, Site, computed, spent, write_jsonl
 from ruamel.yaml import YAML
 
 import hushtune
+from hushtune.base.settings import value_of
 from hushtune.engine.workspace import Workspace
 
 FORMATS = ROOT / "tests/formats"
@@ -75,13 +76,18 @@ def test_an_override_never_changes_a_stated_recipe(stored):
 @pytest.mark.parametrize(
     ("name", "key", "former"), [("1", "reward.recipe", "paper"), ("1-text-sites", "federation.colluders", 0)]
 )
-def test_a_former_default_that_was_paid_for_is_written_in_once(stored, name, key, former):
+def test_only_an_upgrade_writes_in_a_former_default_that_was_paid_for(stored, name, key, former):
     site, (section, leaf) = stored(name), key.split(".")
     without(site, section, leaf)
     before = (site.root / "params.yaml").read_text()
-    assert hushtune.plan(overrides={"data.name": NAME}).epsilon == 0
+    plan = hushtune.plan()
+    assert plan.epsilon == 0 and any(key in note for note in plan.notes)
     assert (site.root / "params.yaml").read_text() == before
-    assert hushtune.plan().epsilon == 0 and Workspace.load(".").params[section][leaf] == former
+    assert value_of(Workspace.load(".").settings, key) != former
+    hushtune.upgrade()
+    assert Workspace.load(".").params[section][leaf] == former
+    plan = hushtune.plan()
+    assert plan.epsilon == 0 and not any(key in note for note in plan.notes)
 
 
 def test_an_upgrade_keeps_the_settings_and_what_the_user_wrote(unopened, command):

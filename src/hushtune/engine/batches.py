@@ -87,7 +87,11 @@ def paid_plan(workspace: Workspace, account: Account, snapshot: Snapshot) -> Run
     paid = [release.description["settings"] for release in account.releases() if release.charge in charges]
     costs = [{key: s[key] for key in COST_KEYS} for s in reversed(paid) if set(COST_KEYS) <= set(s)]
     for cost in [{}, *costs]:
-        then = Workspace.load(workspace.root, {**workspace.overrides, **cost}) if cost else workspace
+        then = (
+            Workspace.load(workspace.root, {**workspace.overrides, **cost}, workspace.paid_values)
+            if cost
+            else workspace
+        )
         if not (plan := RunPlan(then, account, snapshot)).is_unpaid():
             return plan
     return None

@@ -97,7 +97,7 @@ def _covers(listed: object, entry: Json) -> bool:
 
 def _stages(workspace: Workspace) -> Json:
     variants = variants_of(workspace.pipeline)
-    for stage in workspace.pipeline.stages(workspace.settings):
+    for stage in workspace.recipe.stages(workspace.settings):
         variants[stage.name].append(({}, stage))
     return {name: _entry(workspace, variants, name) for name in variants}
 

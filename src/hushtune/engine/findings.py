@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, NamedTuple
 
-from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
 from hushtune.engine.forecast import Forecast
 from hushtune.engine.jobs import S
@@ -41,25 +40,16 @@ Readers = dict[str, Callable[[], list[Json]]]
 
 
 @dataclass(frozen=True)
-class PreflightHooks(Generic[S]):
-    """A pipeline's part of the preflight."""
+class RecordLayout(Generic[S]):
+    """How a pipeline's files and records are laid out, for the checks that all pipelines have."""
 
     header: Callable[[S, str], Wanted] = lambda settings, site: any
     """Finds the header in a site's file."""
     public: Callable[[S, Path], Readers] = lambda settings, root: {}
-    in_settings: Callable[[S], Iterable[Finding]] = lambda settings: ()
-    in_records: Callable[[S, Sequence[PrivateData], set[str]], Iterable[Finding]] = lambda *given: ()
-    """It also gets the names of the files' columns, used or not."""
-    in_own_records: Callable[[S, Sequence[PrivateData]], Iterable[Finding]] = lambda *given: ()
-    """It looks for no value that the settings give, so a site on another machine runs it too."""
     record_of: Callable[[S, str, Json], Hashable] = lambda settings, site, row: object()
     """The same for those rows of a site's file that are one record."""
-    unprotected: Callable[[Json], Iterable[Finding]] = lambda params: ()
-    """Gets `params.yaml` as it was written, before a run on real data with no budget."""
     unprotected_texts: Callable[[S, Path], Iterable[tuple[Source, Iterable[str]]]] = lambda *given: ()
     """Each file on this machine that a run with no budget reads, with its texts, which are read on demand."""
-    for_batch: Callable[[dict[str, Arrays], PrivateData], Iterable[Finding]] = lambda *given: ()
-    """Gets the earlier releases by stage, and the whole file. In an unattended run that has no records."""
     is_table: bool = False
     user_field: str = "user"
     """Where a snapshot's record keeps its user."""

@@ -1,25 +1,23 @@
 """What a pipeline gives the engine, and the pipelines that a workspace can name."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import shown
-from hushtune.engine.findings import PreflightHooks
-from hushtune.engine.forecast import Duration, Forecast
+from hushtune.engine.findings import RecordLayout
 from hushtune.engine.jobs import S
-from hushtune.engine.stage import Stage
+from hushtune.engine.paid_values import History, PaidValue
+from hushtune.engine.recipe import Recipe
+from hushtune.engine.stage import Stages
 from hushtune.privacy.audit.experiments import Experiment
-from hushtune.privacy.events import GaussianEvent
 from hushtune.readers.sources import Source
 
-if TYPE_CHECKING:
-    from hushtune.engine.workspace import Workspace
 PIPELINES = ("preferences", "tables", "text", "datastore", "federate")
 
 
@@ -55,34 +53,40 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Pipeline(Generic[S]):
+    """A job that hushtune does, such as `tables`: its settings, its data and its recipes."""
+
     name: str
     schema: type[S]
-    complete: "Callable[[Workspace[S]], S]" = lambda workspace: workspace.settings
-    """Fills in the settings that depend on others, or on a public file."""
-    stages: Callable[[S], Sequence[Stage[S]]]
+    recipes: Sequence[Recipe[S]]
+    choose_recipe: Callable[[S], Recipe[S]]
+    """Returns the one of `recipes` that the settings select."""
     variants: Sequence[Json] = ()
-    """Changes to a new workspace's settings under which `stages` differ. dvc.yaml covers them all."""
+    """Changes to a new workspace's settings under which the stages differ. dvc.yaml covers them all."""
+    resolve_settings: Callable[[S, Path], S] = lambda settings, root: settings
+    """Fills in the settings that depend on others, or on a public file in the workspace."""
+    find_paid_values: Callable[[History[S]], Iterable[PaidValue]] = lambda history: ()
     sample: Sample
     reader: Reader[S] = Reader(lambda settings, file: [])
-    preflight: PreflightHooks[S] = field(default_factory=PreflightHooks)
-    events: Callable[[S], Mapping[str, list[GaussianEvent]]] = lambda settings: {}
-    """By release. They must cost at most what their stages' `epsilon` allows."""
-    batch_events: Callable[[S], Mapping[str, list[GaussianEvent]]] = lambda settings: {}
-    """The same, for the releases that fold in a batch."""
-    forecast: Callable[[S, int], Forecast] | None = None
-    """For so many units, under a budget."""
-    durations: Callable[[S, Path], Mapping[str, Duration]] = lambda settings, root: {}
-    """Of the stages that take more than a few seconds."""
-    experiments: Callable[[], list[Experiment]] = list
-    """One or more for each release, for `hushtune audit`."""
-    inspect: "Callable[[Source, Workspace[S]], list[str]] | None" = None
-    """What `hushtune check` prints of a file, unless the file holds pairs."""
+    layout: RecordLayout[S] = field(default_factory=RecordLayout)
+    shared_experiments: Callable[[], list[Experiment]] = list
+    """Returns the audit's experiments for the releases that several recipes have."""
+    inspect: Callable[[Source, S, Path], list[str]] | None = None
+    """Returns what `hushtune check` prints of a file, unless the file holds pairs."""
     summary: Callable[[Path], list[str]]
-    """From the folder of results to the lines that end a run."""
-    highlights: "Callable[[str, Workspace[S]], dict[str, str]]"
-    """From a finished stage's name to Markdown pages for Prefect's UI, by name."""
+    """Returns the lines that end a run, from the folder of results."""
+    highlights: Callable[[str, S, Path], dict[str, str]]
+    """Returns Markdown pages for Prefect's UI, by name, on the stage that has just finished."""
     purge: Callable[[Path, bool], None] = lambda folder, models: None
     """Deletes the data in an unprotected data set's folder, and if asked the only copies of models."""
+
+    def build_stages(self, settings: S) -> Stages:
+        """Return the stages of the recipe that the settings select."""
+        return Stages(self.choose_recipe(settings).stages(settings), settings)
+
+    def experiments(self) -> list[Experiment]:
+        """Return the audit's experiments for every recipe."""
+        own = [experiment for recipe in self.recipes for experiment in recipe.experiments()]
+        return [*own, *self.shared_experiments()]
 
 
 def pipeline_named(name: object) -> Pipeline:

@@ -90,7 +90,7 @@ class RunPlan:
         if not (lacking := {name: r for name, r in self.releases.items() if r.charge is None}):
             return None
         workspace = self.workspace
-        events = (workspace.pipeline.batch_events if self.earlier else workspace.pipeline.events)(
+        events = (workspace.recipe.batch_events if self.earlier else workspace.recipe.events)(
             workspace.settings
         )
         priced = [

@@ -69,14 +69,14 @@ def preview(
     workspace: Workspace, asked: Asked, approved: RunPlan | None = None, notices: Sequence[str] = ()
 ) -> Plan:
     """`approved` is a plan that has just passed the preflight, which gave `notices`."""
-    notes, pipeline = list(notices), workspace.pipeline
+    notes, recipe = list(notices), workspace.recipe
     asker = Asker(is_operator=True, only_looks=True, options=asdict(asked), on_notice=notes.append)
     plan = _costed(workspace, asked, asker, approved)
     due = [stage.name for stage in plan.stages if stage.action != "cached"]
-    durations = pipeline.durations(workspace.settings, workspace.root) if due else {}
+    durations = recipe.durations(workspace.settings, workspace.root) if due else {}
     stages = [replace(s, duration=durations.get(s.name)) if s.name in due else s for s in plan.stages]
     forecast = (
-        [pipeline.forecast(workspace.settings, n) for n in _UNITS] if plan.delta and pipeline.forecast else []
+        [recipe.forecast(workspace.settings, n) for n in _UNITS] if plan.delta and recipe.forecast else []
     )
     return replace(plan, stages=stages, forecast=forecast, notes=[*plan.notes, *notes])
 
@@ -103,7 +103,7 @@ def _costed(workspace: Workspace, asked: Asked, asker: Asker, approved: RunPlan 
     stages = [*_vault_stages(plan), *_public_stages(workspace, exported)]
     refusal = _refusal(partial(_check, plan, asker, is_cleared=approved is not None))
     cost = (plan.bill.epsilon, plan.bill.delta) if plan.bill else (0.0, 0.0)
-    notes = [*plan.snapshot.notes, *plan.snapshot.exact_notes, *workspace.settings.remarks()]
+    notes = [*plan.snapshot.notes, *plan.snapshot.exact_notes, *workspace.remarks()]
     budget, due = account.budget(), [plan.bill.as_charge()] if plan.bill else []
     if plan.bill and (check := schedule.pending_check(plan, plan.bill)):
         due.append(check.as_charge() | {"id": "check"})
@@ -155,7 +155,7 @@ def _check_public_inputs(workspace: Workspace, account: Account | None, asker: A
 def _without_vault(workspace: Workspace, asker: Asker) -> Plan:
     settings, released = workspace.settings, workspace.stages.of(ReleaseStage)
     if refusal := _refusal(partial(pulled.check, workspace)):
-        events = workspace.pipeline.events(settings)
+        events = workspace.recipe.events(settings)
         cost, actions = (cost_of(workspace, events, list(events)), settings.privacy.delta), ("run", "spend")
     else:
         excerpts = {stage.name: read_document(workspace.root / stage.outputs[1]) for stage in released}
@@ -164,7 +164,7 @@ def _without_vault(workspace: Workspace, asker: Asker) -> Plan:
     stages = [PlannedStage(stage.name, stage.kind, actions[0]) for stage in workspace.stages.of(PrivateStage)]
     stages += [_release(workspace, stage, actions[1], events[stage.name]) for stage in released]
     stages += _public_stages(workspace, set() if refusal else set(events))
-    notes = [pulled.NOTE] * (not refusal) + settings.remarks()
+    notes = [pulled.NOTE] * (not refusal) + workspace.remarks()
     refusals = filter(None, (refusal, _refusal(partial(_check_public_inputs, workspace, None, asker))))
     return Plan(
         settings.data.name, settings.privacy.unit, *cost, stages, None, " ".join(refusals) or None, notes
@@ -177,9 +177,7 @@ def _without_budget(workspace: Workspace, asker: Asker) -> Plan:
         lambda: done.extend(workspace.stages.where(partial(is_current, workspace)))
     )
     stages = [PlannedStage(s.name, s.kind, "cached" if s.name in done else "run") for s in workspace.stages]
-    return Plan(
-        workspace.settings.data.name, "none", 0.0, 0.0, stages, None, refusal, workspace.settings.remarks()
-    )
+    return Plan(workspace.settings.data.name, "none", 0.0, 0.0, stages, None, refusal, workspace.remarks())
 
 
 def _refusal(check: Callable[[], None]) -> str | None:

@@ -10,6 +10,7 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document, remove, write_document, write_durably
 from hushtune.base.formats import arrays_from
 from hushtune.engine import batches, ingest, private_stage, site_budget
+from hushtune.engine.checks import ModelDryRun
 from hushtune.engine.jobs import NO_SITES, Earlier, ReleaseJob
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.receipts import write_receipt
@@ -67,7 +68,9 @@ def _prepare(plan: RunPlan, stage: ReleaseStage, bill: Bill) -> None:
     """Gets all that the release will read, so that whatever fails does so before the charge."""
     workspace = plan.workspace
     workspace.check_inputs([stage])
-    stage.dry_run(workspace.settings_for(stage), models := plan.models(stage))
+    models = plan.models(stage)
+    for dry_run in stage.select_checks(ModelDryRun):
+        dry_run.run(workspace.settings_for(stage), models)
     records = _records(plan, stage)
     if stage.at_sites:
         with sites_of(workspace, vault.folder_of(plan.account), stage, models=models) as sites:

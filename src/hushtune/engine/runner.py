@@ -21,6 +21,7 @@ from hushtune.engine import (
     unprotected_stage,
 )
 from hushtune.engine.account import account_for, holder_of
+from hushtune.engine.checks import DryRun
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import exposure, gate, public_inputs
 from hushtune.engine.preflight.batches import recount_stored
@@ -222,8 +223,9 @@ class _Run:
         if isinstance(stage, ReleaseStage):
             if plan.is_unpaid():
                 self.workspace.check_inputs(self.whole)
-                for later in (each for each in self.whole if isinstance(each, PublicStage)):
-                    later.dry_run(self.workspace.settings_for(later))
+                for later in self.whole:
+                    for dry_run in later.select_checks(DryRun):
+                        dry_run.run(self.workspace.settings_for(later))
             return release_stage.run(plan, stage)
         assert isinstance(stage, PrivateStage)
         return self._ingest(plan) if stage.name == INGEST else private_stage.run(plan, stage)
@@ -279,7 +281,7 @@ class _Run:
         clear_switched_off(self.workspace)
         if result.stage != INGEST:
             return result
-        remarks = *self.workspace.settings.remarks(), *dvc_file.remarks(self.workspace)
+        remarks = *self.workspace.remarks(), *dvc_file.remarks(self.workspace)
         return replace(result, notes=result.notes + remarks)
 
 

@@ -82,6 +82,11 @@ class CoreSettings(Section):
     privacy: PrivacySettings
     compute: Compute = Compute()
 
+    @property
+    def user_column(self) -> str | None:
+        """The column of the users, or None where the unit is the record."""
+        return self.data.user_column if self.privacy.unit == "user" else None
+
     def protected_column(self) -> str | None:
         """The column of the users, or None where the unit is the record."""
         if self.privacy.unit == "user" and not self.data.user_column:
@@ -90,6 +95,10 @@ class CoreSettings(Section):
 
     def private_names(self) -> tuple[str, ...]:
         return (self.data.private,)
+
+    def private_sources(self, root: Path) -> list[Source]:
+        """Return the private file and those of any sites, which may be on other machines."""
+        return [self.data.private_source(root, name) for name in self.private_names()]
 
     def payers(self) -> set[str]:
         """The budgets that a plan is charged to."""

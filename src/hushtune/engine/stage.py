@@ -10,11 +10,13 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import default_of, values_of
+from hushtune.engine.checks import StageCheck
 from hushtune.engine.jobs import Earlier, PublicJob, ReleaseJob, S, SiteJob, UnprotectedJob
 from hushtune.engine.settings import CoreSettings
 from hushtune.sites.site import Trainer, Worker
 
 INGEST = "ingest"
+C = TypeVar("C")
 
 
 class Switch(NamedTuple):
@@ -50,8 +52,8 @@ class Stage(Generic[S]):
     """Those of `reads` that name a public file."""
     models: tuple[str, ...] = ()
     """Those of `reads` that name a model."""
-    check: Callable[[S, Path], object] = lambda settings, root: None
-    """Finds bad input before anything is spent."""
+    checks: tuple[StageCheck[S], ...] = ()
+    """What can refuse a run for this stage's sake. Those on the private records belong to ingest."""
     version: int = 1
     variant: str = ""
     """Tells apart the functions that settings can select for one stage."""
@@ -59,6 +61,10 @@ class Stage(Generic[S]):
     own_folder: bool = False
     """Whether it keeps all under out/NAME, as a stage with a switch does. DVC then sees one output, whatever
     the settings select."""
+
+    def select_checks(self, kind: type[C]) -> list[C]:
+        """Return the stage's checks of one kind."""
+        return [check for check in self.checks if isinstance(check, kind)]
 
     def is_on(self, settings: CoreSettings) -> bool:
         return (
@@ -109,8 +115,6 @@ class ReleaseStage(Stage[S]):
     run: Callable[[ReleaseJob[S]], Arrays]
     epsilon: str = "privacy.epsilon"
     """The setting that caps its cost, together with the other releases that name it."""
-    dry_run: Callable[[S, dict[str, Path]], None] = lambda settings, models: None
-    """A slower check, which gets the models just before the charge."""
     at_sites: AtSites[S] | None = None
     fold: Callable[[ReleaseJob[S], Earlier], Arrays] | None = None
     """Runs on a batch of new units, which may be empty, and folds them into the earlier release."""
@@ -131,8 +135,6 @@ class PublicStage(Stage[S]):
     run: Callable[[PublicJob[S]], None]
     writes: tuple[str, ...]
     """Its files and folders, under out/."""
-    dry_run: Callable[[S], None] = lambda settings: None
-    """A slower check, such as a question to a server, which runs only just before a charge."""
     states_budget: bool = False
     """Whether its output tells what the data set has spent, and so follows the workspace's lock file."""
     is_always_called: bool = False
@@ -187,6 +189,10 @@ class Stages:
 
     def of(self, kind: type[K]) -> list[K]:
         return [stage for stage in self if isinstance(stage, kind)]
+
+    def select_checks(self, kind: type[C]) -> list[C]:
+        """Return the checks of one kind that the stages have."""
+        return [check for stage in self for check in stage.select_checks(kind)]
 
     def parents(self, stage: Stage) -> list[Stage]:
         return [self[name] for name in stage.after]

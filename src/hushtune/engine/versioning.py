@@ -3,6 +3,7 @@
 import importlib.util
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
@@ -13,7 +14,7 @@ from hushtune.engine.workspace import LOCK_FILE, Workspace
 from hushtune.readers.sources import digest_of_source
 
 
-def record_in_dvc(root: Path) -> tuple[str, ...]:
+def record_in_dvc(root: Path, load: Callable[[Path], Workspace]) -> tuple[str, ...]:
     """Brings `dvc.lock` up to date with the stages that are done for `params.yaml`. Returns any warning.
 
     What a run made under `--set` does not answer to `params.yaml`, so it is left out.
@@ -21,7 +22,7 @@ def record_in_dvc(root: Path) -> tuple[str, ...]:
     if not (has_dvc() and (root / "dvc.yaml").exists() and _marked_above(root, ".dvc")):
         return ()
     try:
-        stages = _to_record(workspace := Workspace.load(root))
+        stages = _to_record(workspace := load(root))
     except BadInput:
         # params.yaml is valid only with the run's overrides, so no stage answers to it.
         return ()

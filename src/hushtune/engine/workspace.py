@@ -14,7 +14,10 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.records import Spool
 from hushtune.base.settings import read_params, restricted, typed, validate, value_of
+from hushtune.engine.checks import InputCheck
+from hushtune.engine.paid_values import PaidValue
 from hushtune.engine.pipeline import Pipeline, PrivateFile, pipeline_named
+from hushtune.engine.recipe import Recipe
 from hushtune.engine.settings import CoreSettings, plain_overrides
 from hushtune.engine.stage import INGEST, Stage, Stages
 from hushtune.privacy.boundary.vault import vault_home
@@ -35,21 +38,33 @@ class Workspace(Generic[S_co]):
     params: Json = field(default_factory=dict)
     """As they were written, with the overrides and without defaults."""
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    paid_values: Sequence[PaidValue] = ()
+    """What the settings keep of an earlier version's meaning, until `hushtune upgrade` writes it."""
 
     @staticmethod
-    def load(root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> "Workspace":
+    def load(
+        root: str | os.PathLike[str],
+        overrides: Mapping[str, Any] | None = None,
+        paid_values: Sequence[PaidValue] = (),
+    ) -> "Workspace":
+        """Read a workspace's settings. It does not open the ledger, and writes nothing."""
         folder, overrides = Path(root).resolve(), plain_overrides(overrides)
-        params = read_params(folder / "params.yaml", overrides)
+        params = read_params(
+            folder / "params.yaml", {**overrides, **{each.key: each.value for each in paid_values}}
+        )
         pipeline = pipeline_named(params.get("pipeline", "preferences"))
-
-        def with_settings(settings: CoreSettings) -> Workspace:
-            stages = Stages(pipeline.stages(settings), settings)
-            return Workspace(folder, pipeline, settings, stages, params, overrides)
-
-        workspace = with_settings(pipeline.complete(with_settings(validate(pipeline.schema, params))))
+        settings = pipeline.resolve_settings(validate(pipeline.schema, params), folder)
+        workspace = Workspace(
+            folder, pipeline, settings, pipeline.build_stages(settings), params, overrides, paid_values
+        )
         for private in workspace.all_private:
             workspace._check_stays_private(private)
         return workspace
+
+    @property
+    def recipe(self) -> Recipe:
+        """The recipe that the settings select."""
+        return self.pipeline.choose_recipe(self.settings)
 
     @property
     def scratch(self) -> Path:
@@ -68,7 +83,7 @@ class Workspace(Generic[S_co]):
     @property
     def user_column(self) -> str | None:
         """None when the unit is the record."""
-        return self.settings.data.user_column if self.settings.privacy.unit == "user" else None
+        return self.settings.user_column
 
     @property
     def unit_key(self) -> str | None:
@@ -104,7 +119,7 @@ class Workspace(Generic[S_co]):
     @property
     def all_private(self) -> list[Source]:
         """With the files of any sites, which may be on other machines."""
-        return [self.settings.data.private_source(self.root, name) for name in self.settings.private_names()]
+        return self.settings.private_sources(self.root)
 
     @property
     def asks_for_unit(self) -> bool:
@@ -147,7 +162,16 @@ class Workspace(Generic[S_co]):
     def check_inputs(self, stages: Iterable[Stage]) -> None:
         """Finds now what would stop one of `stages` later."""
         for stage in stages:
-            stage.check(self.settings, self.root)
+            for check in stage.select_checks(InputCheck):
+                check.run(self.settings, self.root)
+
+    def remarks(self) -> list[str]:
+        """Return what a plan and a run say of the settings."""
+        kept = [f"{each.key}: {typed(each.value)}" for each in self.paid_values if not each.objection]
+        if not kept:
+            return self.settings.remarks()
+        note = f"The paid releases have {', '.join(kept)}, which is kept. To write that into params.yaml:"
+        return [*self.settings.remarks(), f"{note} hushtune upgrade"]
 
     def pin(self) -> Json:
         """What the lock file holds on this data set: its budget's id, a snapshot's id and public totals."""

@@ -8,7 +8,7 @@ from hushtune.engine import templates
 from hushtune.engine.forecast import Forecast, at_epsilon
 from hushtune.engine.pipeline import PIPELINES, Pipeline, pipeline_named
 from hushtune.engine.settings import CoreSettings
-from hushtune.engine.workspace import Workspace
+from hushtune.operations import migrations
 
 EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0)
 _MOST_UNITS, _LEAST_EPSILON, _MOST_EPSILON = 10**12, 0.001, 1000
@@ -20,13 +20,14 @@ def forecasts(units: int, epsilon: float | None, folder: Path) -> list[Forecast]
         raise BadInput(f"The number of units must be from 1 to {_MOST_UNITS:,}.")
     if epsilon is not None and not _LEAST_EPSILON <= epsilon <= _MOST_EPSILON:
         raise BadInput(f"epsilon must be from {_LEAST_EPSILON} to {_MOST_EPSILON}.")
-    here = [Workspace.load(folder)] if (folder / "params.yaml").exists() else []
+    here = [migrations.load(folder)] if (folder / "params.yaml").exists() else []
     own, found = {workspace.pipeline.name: workspace.settings for workspace in here}, []
     for pipeline in map(pipeline_named, dict.fromkeys([*own, *PIPELINES])):
-        if pipeline.forecast:
-            settings = own.get(pipeline.name) or _new(pipeline)
-            epsilons = [epsilon] if epsilon else sorted({*EPSILONS, settings.privacy.epsilon or 1.0})
-            found += [pipeline.forecast(at_epsilon(settings, each), units) for each in epsilons]
+        settings = own.get(pipeline.name) or _new(pipeline)
+        for each in [epsilon] if epsilon else sorted({*EPSILONS, settings.privacy.epsilon or 1.0}):
+            at_each = at_epsilon(settings, each)
+            if forecast := pipeline.choose_recipe(at_each).forecast:
+                found.append(forecast(at_each, units))
     return found
 
 

@@ -50,7 +50,7 @@ class Given:
 
     def findings(self, user_column: str | None, prompts: Any) -> list[str]:
         if self.workspace and self.workspace.pipeline.inspect:
-            lines = self.workspace.pipeline.inspect(self.source, self.workspace)
+            lines = self.workspace.pipeline.inspect(self.source, self.workspace.settings, self.workspace.root)
             has_options = self.columns or self.as_prompts or user_column or prompts is not None
             return [NOT_PRIVATE, *lines, *(["", _UNUSED] if has_options else [])]
         if self.as_prompts or (self._prompts and overlap(self.source, self._prompts)):

@@ -8,15 +8,17 @@ from hushtune.base.settings import edit_params, is_stated, keys_of, read_params,
 from hushtune.engine import dvc_file, templates
 from hushtune.engine.pipeline import PIPELINES, pipeline_named
 from hushtune.engine.workspace import Workspace
-from hushtune.operations.migrations import COLLUDERS, RECIPE
 from hushtune.operations.scaffold import ignore_in_git
+
+# A vault that is not here may have paid under their former defaults.
+_CHANGED_DEFAULTS = ("reward.recipe", "federation.colluders")
 
 
 def upgrade(workspace: Workspace) -> list[Path]:
     """The files that changed. Any copy of what one held before is among them."""
     root, params = workspace.root, workspace.root / "params.yaml"
     with exclusive(workspace.scratch / "lock", "this workspace"):
-        new_keys = _new_keys(workspace)
+        new_keys = _new_keys(workspace) | _paid_keys(workspace)
         files = _files(Workspace.load(root, new_keys))
         before = {path: path.read_bytes() for path in (params, *files) if path.exists()}
         changed = [params] * bool(new_keys) + [path for path in files if before.get(path) != files[path]]
@@ -40,11 +42,17 @@ def _new_keys(workspace: Workspace) -> Json:
         for key in keys_of(pipeline.schema)
         if is_stated(template, key) and not is_stated(workspace.params, key)
     )
-    # A vault that is not here may have paid under a former default.
-    keys = (key for key in keys if not key.startswith("privacy.") and key not in (RECIPE, COLLUDERS))
+    keys = (key for key in keys if not key.startswith("privacy.") and key not in _CHANGED_DEFAULTS)
     values = values_of(settings.model_dump(mode="json"), keys)
     # Written out, a default of 8 would be read as 8.0, which the receipts in out/ do not know.
     return {key: value for key, value in values.items() if type(value) is type(value_of(settings, key))}
+
+
+def _paid_keys(workspace: Workspace) -> Json:
+    """Return the paid values to write. There are none if the file also serves another data set."""
+    if set(workspace.pins()) - {workspace.settings.data.name}:
+        return {}
+    return {each.key: each.value for each in workspace.paid_values if not each.objection}
 
 
 def _files(workspace: Workspace) -> dict[Path, bytes]:

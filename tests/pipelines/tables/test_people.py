@@ -7,6 +7,7 @@ import pytest
 from table_helpers import settings_with, stays, write_csv
 
 import hushtune
+from hushtune.engine.checks import RecordsCheck
 from hushtune.engine.findings import PrivateData
 from hushtune.pipelines.tables import preflight
 from hushtune.pipelines.tables.people import find_people
@@ -97,7 +98,8 @@ def test_people_are_refused_until_they_are_the_unit_or_left_out(table, command):
 
 def findings(rows, changes):
     settings = settings_with({"privacy.epsilon": 2} | changes)
-    found = preflight.HOOKS.in_records(settings, [PrivateData("", None, rows)], set(rows[0]))
+    (check,) = (each for each in preflight.CHECKS if isinstance(each, RecordsCheck))
+    found = check.run(settings, [PrivateData("", None, rows)], set(rows[0]))
     return [finding for finding in found if finding.check in (NOTICE, PEOPLE_COLUMN)]
 
 

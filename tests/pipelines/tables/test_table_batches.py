@@ -14,6 +14,7 @@ from table_helpers import SCHEMA, allowance, released, seeded, settings_with, st
 
 import hushtune
 from hushtune.base.formats import json_array
+from hushtune.engine.checks import BatchCheck
 from hushtune.engine.findings import PrivateData
 from hushtune.engine.jobs import Earlier, ReleaseJob, unstored
 from hushtune.pipelines.tables import aim, batches, outside, pgm, preflight, private, tails, widening
@@ -299,7 +300,8 @@ def test_a_unit_moves_the_counts_of_cells_outside_by_one():
 def test_only_a_header_can_stop_an_unattended_batch_for_a_lost_column(tmp_path):
     def refusals(file, records=()):
         earlier = {"schema": {"schema": json_array(FIRST_SCHEMA)}}
-        return [f.text for f in preflight.HOOKS.for_batch(earlier, PrivateData("", file, records))]
+        (check,) = (each for each in preflight.CHECKS if isinstance(each, BatchCheck))
+        return [f.text for f in check.run(earlier, PrivateData("", file, records))]
 
     lacking = {"admitted": "2026-01-01", "nights": "1", "ill": "0"}
     lines, bare_header = write_jsonl(tmp_path / "rows.jsonl", [lacking]), tmp_path / "header.csv"

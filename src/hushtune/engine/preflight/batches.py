@@ -6,6 +6,7 @@ from functools import partial
 from hushtune.base.files import Json
 from hushtune.base.formats import arrays_from
 from hushtune.engine import batches
+from hushtune.engine.checks import BatchCheck
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.plan import RunPlan
 from hushtune.privacy import composition
@@ -40,7 +41,8 @@ def in_whole_file(plan: RunPlan, present: Sequence[Json] = ()) -> Iterator[Findi
     stored = {name: release for name, release in plan.earlier.items() if release.sha256}
     earlier = {name: arrays_from(releases.stored_bytes(plan.account, r)) for name, r in stored.items()}
     file = PrivateData("", plan.workspace.private, present)
-    yield from plan.workspace.pipeline.preflight.for_batch(earlier, file)
+    for check in plan.workspace.stages.select_checks(BatchCheck):
+        yield from check.run(earlier, file)
 
 
 def findings(plan: RunPlan, present: Sequence[Json], is_standing: bool) -> Iterator[Finding]:
@@ -61,7 +63,7 @@ def findings(plan: RunPlan, present: Sequence[Json], is_standing: bool) -> Itera
             f"Some {account.unit}s who look new have the records of used ones, or their ids in another "
             "spelling, such as 1 for 00001. Export the file with the same ids as before.",
         )
-    forecast, units = workspace.pipeline.forecast, len({r[newcomers.user_field(r)] for r in new})
+    forecast, units = workspace.recipe.forecast, len({r[newcomers.user_field(r)] for r in new})
     if not is_standing and forecast and forecast(workspace.settings, max(units, 1)).outlook == "hopeless":
         yield Finding(WARNING, f"So few {account.unit}s are new that the batch will add next to nothing.")
 

@@ -33,7 +33,7 @@ def with_copies(private: Sequence[PrivateData], is_table: bool, ours: Collection
     parts = with_their_union([data.records for data in private])
     for other in (account for account in accounts if account.name not in ours and _has_spent(account)):
         pipelines = {release.description["mechanism"].partition(".")[0] for release in other.releases()}
-        are_tables = is_table and any(pipeline_named(name).preflight.is_table for name in pipelines)
+        are_tables = is_table and any(pipeline_named(name).layout.is_table for name in pipelines)
         shares = shares_table if are_tables else _shares_text
         if any(shares(part, copy) for copy in copies_of(other, own_folders) for part in parts):
             yield _finding(other.name)

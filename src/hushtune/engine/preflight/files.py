@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
-from hushtune.engine.findings import Finding, PreflightHooks, PrivateData
+from hushtune.engine.findings import Finding, PrivateData, RecordLayout
 from hushtune.engine.preflight.likeness import shares_rows
 from hushtune.engine.settings import CoreSettings
 from hushtune.privacy.boundary.checks import DUPLICATE_FILES, REPEATED_IDS
@@ -39,18 +39,18 @@ class Scan:
     """Each with the hashes of its rows."""
 
 
-def scanned(private: Sequence[PrivateData], settings: CoreSettings, hooks: PreflightHooks) -> Scan:
+def scanned(private: Sequence[PrivateData], settings: CoreSettings, layout: RecordLayout) -> Scan:
     scan, first_record = Scan(), dict[tuple[str, str], Hashable]()
     ids_among = cache(lambda header: _id_columns(header, settings))
     for data in private:
-        wanted = hooks.header(settings, data.site)
+        wanted = layout.header(settings, data.site)
         for _, row in read_rows(data.source, wanted, lambda file, _: scan.files.append((file, Counter()))):
             scan.columns.update(row)
             cells = frozenset((key_of(name), str(v).strip()) for name, v in row.items() if not is_blank(v))
             scan.files[-1][1][hash(cells)] += 1
             for column in ids_among(tuple(row)):
                 with suppress(BadRow):
-                    user, record = user_of(row, column), hooks.record_of(settings, data.site, row)
+                    user, record = user_of(row, column), layout.record_of(settings, data.site, row)
                     if (
                         user.lower() not in _NO_ID
                         and first_record.setdefault((column, user), record) != record

@@ -14,6 +14,7 @@ from hushtune.base.files import digest_of
 from hushtune.base.records import holds_all
 from hushtune.engine import ingest, overlap, restricted, site_setup
 from hushtune.engine.account import account_for
+from hushtune.engine.checks import NoBudgetCheck, SettingsCheck
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import (
@@ -36,6 +37,7 @@ from hushtune.privacy.boundary.checks import (
     OUTDATED,
     PUBLIC_INPUT,
     REPEATED_IDS,
+    SETTINGS,
     STORE_OWNER,
     TOO_FEW_UNITS,
     WARNING,
@@ -126,10 +128,10 @@ def before_unprotected(workspace: Workspace, asker: Asker) -> None:
     if workspace.is_sample:
         asker.hear(stores.beyond_sample(workspace.settings.data.name, files), (), workspace.command)
         return
-    hooks = workspace.pipeline.preflight
-    asker.hear(hooks.unprotected(workspace.params), (), workspace.command)
+    for check in workspace.stages.select_checks(NoBudgetCheck):
+        asker.hear(check.run(workspace.params), (), workspace.command)
     inputs, scope = public_inputs.read(workspace, ""), digest_of(list(map(str, files)))[:16]
-    for source, texts in hooks.unprotected_texts(workspace.settings, workspace.root):
+    for source, texts in workspace.pipeline.layout.unprotected_texts(workspace.settings, workspace.root):
         if asker.is_operator and not overlap.is_cleared(source):
             _guarded(None, partial(overlap.clear_texts, source, texts, pins=not asker.only_looks))
     held = _guarded(None, lambda: private_data.here(workspace)) if inputs else []
@@ -210,7 +212,9 @@ def _unit_not_chosen(account: Account) -> Finding:
 def _of_plan(
     workspace: Workspace, account: Account, present: Snapshot, inputs: Sequence[PublicInput]
 ) -> Iterator[Finding]:
-    yield from workspace.pipeline.preflight.in_settings(workspace.settings)
+    yield from (Finding(SETTINGS, each.objection) for each in workspace.paid_values if each.objection)
+    for check in workspace.stages.select_checks(SettingsCheck):
+        yield from check.run(workspace.settings)
     # Only the file of a batch can be empty.
     if held := private_data.here(workspace, present.records) if present.records else []:
         yield from private_data.screened_here(workspace, held)

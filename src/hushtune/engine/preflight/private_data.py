@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hushtune.base.files import Json
 from hushtune.engine import site_setup
+from hushtune.engine.checks import RecordsCheck, SiteRecordsCheck
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.pipeline import pipeline_named
 from hushtune.engine.preflight import budgets, exposure
@@ -29,14 +30,16 @@ def here(workspace: Workspace, records: Sequence[Json] | None = None) -> list[Pr
 
 
 def screened_here(workspace: Workspace, private: Sequence[PrivateData]) -> Iterator[Finding]:
-    settings, hooks = workspace.settings, workspace.pipeline.preflight
-    scan, ours = scanned(private, settings, hooks), settings.payers()
+    settings, layout = workspace.settings, workspace.pipeline.layout
+    scan, ours = scanned(private, settings, layout), settings.payers()
     yield from in_files(scan, settings.data.name)
     if workspace.unit_key:
-        yield from _shared_users(private, hooks.user_field)
-    yield from hooks.in_records(settings, private, scan.columns)
-    yield from hooks.in_own_records(settings, private)
-    yield from budgets.with_copies(private, hooks.is_table, ours)
+        yield from _shared_users(private, layout.user_field)
+    for check in workspace.stages.select_checks(RecordsCheck):
+        yield from check.run(settings, private, scan.columns)
+    for site_check in workspace.stages.select_checks(SiteRecordsCheck):
+        yield from site_check.run(settings, private)
+    yield from budgets.with_copies(private, layout.is_table, ours)
     yield from budgets.without_copies(workspace, private, ours)
 
 
@@ -45,11 +48,12 @@ def screened_at_node(
 ) -> list[list[str]]:
     """Only checks that take no text or value from the coordinator, who could otherwise ask what the file
     holds. The names of the checks go back, and no file's."""
-    private, hooks = [PrivateData(site, source, records)], pipeline_named(settings.pipeline).preflight
+    private, pipeline = [PrivateData(site, source, records)], pipeline_named(settings.pipeline)
+    layout, checks = pipeline.layout, pipeline.build_stages(settings).select_checks(SiteRecordsCheck)
     findings = [
-        *in_files(scanned(private, settings, hooks), settings.data.name, names_files=False),
-        *hooks.in_own_records(settings, private),
-        *budgets.with_copies(private, hooks.is_table, settings.payers()),
+        *in_files(scanned(private, settings, layout), settings.data.name, names_files=False),
+        *(finding for check in checks for finding in check.run(settings, private)),
+        *budgets.with_copies(private, layout.is_table, settings.payers()),
         *exposure.tracked([source], Path.cwd()),
     ]
     return [[finding.check.name, f"Site {site}: {finding.text}"] for finding in findings]

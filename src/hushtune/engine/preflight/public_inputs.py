@@ -55,7 +55,7 @@ class PublicInput:
 def read(workspace: Workspace, secret: str, needed: Collection[str] = ()) -> list[PublicInput]:
     """Read the public inputs. One that cannot be read is passed over, unless its setting is `needed`."""
     inputs = []
-    for key, reader in workspace.pipeline.preflight.public(workspace.settings, workspace.root).items():
+    for key, reader in workspace.pipeline.layout.public(workspace.settings, workspace.root).items():
         try:
             records = reader()
         except BadInput:
@@ -144,7 +144,7 @@ def _shared(
     workspace: Workspace, inputs: Sequence[PublicInput], parts: Sequence[Sequence[Json]], whose: str
 ) -> Iterator[Finding]:
     for each in inputs:
-        if workspace.pipeline.preflight.is_table:
+        if workspace.pipeline.layout.is_table:
             is_shared = any(shares_table(each.records, part) for part in parts)
         else:
             # A test's texts are not published, and published splits do have a few texts in common.

@@ -42,9 +42,8 @@ def variants_of(pipeline: Pipeline) -> dict[str, list[tuple[Json, Stage]]]:
     """By name, each form that a stage can take, with the settings that select it. The default comes first."""
     variants = defaultdict(list)
     for changes in ({}, *pipeline.variants):
-        for stage in pipeline.stages(
-            validate(pipeline.schema, read_params(data_of(pipeline)["params.yaml"], changes))
-        ):
+        settings = validate(pipeline.schema, read_params(data_of(pipeline)["params.yaml"], changes))
+        for stage in pipeline.choose_recipe(settings).stages(settings):
             variants[stage.name].append((changes, stage))
     return variants
 

@@ -1,10 +1,10 @@
 """`hushtune check` in a datastore workspace: a file's documents, and the tier of each licence."""
 
 from collections import Counter
+from pathlib import Path
 
 from hushtune.base.terminal import table
 from hushtune.engine import overlap
-from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.datastore.documents import read_documents
 from hushtune.pipelines.datastore.intake import SHARED_ID
 from hushtune.pipelines.datastore.licences import joined, tier_of
@@ -15,8 +15,8 @@ from hushtune.readers.sources import Source
 _MOST_LICENCES = 30
 
 
-def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
-    settings, kinds, words = workspace.settings, Counter[str](), 0
+def lines(source: Source, settings: Settings, root: Path) -> list[str]:
+    kinds, words = Counter[str](), 0
     found: dict[str, tuple[str, str]] = {}
     terms: dict[str, list[str]] = {}
     for document in read_documents(source, settings.data, lambda _, kind: kinds.update([kind])):

@@ -1,8 +1,12 @@
 """The stages of the datastore pipeline, each defined once."""
 
-from hushtune.engine.findings import PreflightHooks
+from hushtune.engine.checks import (
+    InputCheck,
+)
+from hushtune.engine.findings import RecordLayout
 from hushtune.engine.jobs import UnprotectedJob
 from hushtune.engine.pipeline import Pipeline, Sample
+from hushtune.engine.recipe import Recipe
 from hushtune.engine.stage import UnprotectedStage
 from hushtune.pipelines.datastore import check, encoding, held_out, intake, store, summary, training
 from hushtune.pipelines.datastore.documents import texts_by_file
@@ -50,7 +54,7 @@ STAGES = (
         after=("ingest",),
         reads=("seed", *_LM, "licences.allowed", "licences.tiers", *_TRAINING),
         models=("lm.model",),
-        check=encoding.check,
+        checks=(InputCheck(encoding.check),),
     ),
     UnprotectedStage("encode", "a key for each new token", encoding.run, after=("train",), reads=_LM),
     UnprotectedStage("index", "IVF-PQ codes, for a large store", _index, after=("encode",), reads=_INDEX),
@@ -61,7 +65,7 @@ STAGES = (
         after=("index",),
         reads=(*_MEASURING, "knn.weight", "knn.k", "knn.temperature"),
         restricted_files=_HELD_OUT,
-        check=held_out.check,
+        checks=(InputCheck(held_out.check),),
     ),
     UnprotectedStage(
         "report",
@@ -73,12 +77,18 @@ STAGES = (
     ),
 )
 
+RECIPE = Recipe[Settings](
+    name="datastore",
+    stages=lambda settings: STAGES,
+)
+
 PIPELINE = Pipeline(
     name="datastore",
     schema=Settings,
-    stages=lambda settings: STAGES,
+    recipes=[RECIPE],
+    choose_recipe=lambda settings: RECIPE,
     sample=Sample(("sample_documents.jsonl",)),
-    preflight=PreflightHooks(unprotected_texts=texts_by_file),
+    layout=RecordLayout(unprotected_texts=texts_by_file),
     inspect=check.lines,
     summary=summary.lines,
     highlights=summary.highlights,

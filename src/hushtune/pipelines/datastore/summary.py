@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from hushtune.base.files import read_document
-from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.datastore.settings import NOTICE
+from hushtune.pipelines.datastore.settings import NOTICE, Settings
 
 
 def lines(results: Path) -> list[str]:
@@ -32,7 +31,7 @@ def lines(results: Path) -> list[str]:
     ]
 
 
-def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
+def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
     page = (
         f"# The datastore\n\n{NOTICE}\n\nSo its figures stay in the workspace, in `restricted/report.html`."
     )

@@ -1,11 +1,11 @@
 """`hushtune check` in a federate workspace: how a site's file is read."""
 
 from collections import Counter
+from pathlib import Path
 
 from hushtune.base.errors import BadInput, Refused
 from hushtune.base.terminal import table
 from hushtune.engine import overlap
-from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.federate.records import read_records, targets_of
 from hushtune.pipelines.federate.settings import Settings, labels_of
 from hushtune.readers import sources
@@ -14,9 +14,9 @@ from hushtune.readers.sources import Source
 _MOST_LABELS = 30
 
 
-def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
-    settings, kinds = workspace.settings, Counter[str]()
-    site = settings.sites[name := _site_of(source, workspace, settings)]
+def lines(source: Source, settings: Settings, root: Path) -> list[str]:
+    kinds = Counter[str]()
+    site = settings.sites[name := _site_of(source, settings, root)]
     records = read_records(source, site, None, lambda _, kind: kinds.update([kind]))
     words = sum(len(record["text"].split()) for record in records) / len(records)
     found = [
@@ -40,10 +40,10 @@ def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
     return found
 
 
-def _site_of(source: Source, workspace: Workspace, settings: Settings) -> str:
+def _site_of(source: Source, settings: Settings, root: Path) -> str:
     for name, site in settings.sites.items():
         own = (settings.below_private(file) for file in (site["file"], site.get("test")) if file)
-        files = (sources.located(f, workspace.root) for f in (*own, site.get("public_test")) if f)
+        files = (sources.located(f, root) for f in (*own, site.get("public_test")) if f)
         if any(sources.overlap(source, file) for file in files):
             return name
     if not sources.is_there(source):

@@ -6,15 +6,11 @@ from hushtune.base import extras, libraries
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, digest_of
 from hushtune.engine import overlap
-from hushtune.engine.account import paid_settings
 from hushtune.engine.pipeline import PrivateFile
 from hushtune.engine.preflight.likeness import PREFIX
-from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.pipelines.federate.records import read_records
 from hushtune.pipelines.federate.settings import Member, Settings
-from hushtune.privacy.boundary import vault
-from hushtune.privacy.ledger.accounts import Account, find_account
 from hushtune.readers import sources
 from hushtune.readers.layouts.prompts import each_prompt
 from hushtune.readers.sources import Source, located
@@ -43,50 +39,23 @@ def _unbudgeted(source: Source, member: Member) -> list[Json]:
     return read_records(source, member)
 
 
-def completed(workspace: Workspace[Settings]) -> Settings:
+def completed(settings: Settings, root: Path) -> Settings:
     """With the method's values, and the probes in place of their file, so that keys follow the content."""
-    settings = _with_paid_recipe(workspace).with_method()
-    probes = _probes(workspace, settings) if settings.contrast.weight and not settings.trains_heads else None
+    settings = settings.with_method()
+    probes = _probes(settings, root) if settings.contrast.weight and not settings.trains_heads else None
     data = settings.data.model_copy(update={"probes": probes})
-    privacy = settings.privacy.model_copy(update={"by_passage": _is_by_passage(workspace, settings)})
+    is_by_passage = settings.has_passages and settings.privacy.by_passage is not False
+    # The default stands for "by row" from here on, and so stays out of the keys of such releases.
+    privacy = settings.privacy.model_copy(update={"by_passage": is_by_passage or None})
     return settings.model_copy(update={"data": data, "privacy": privacy})
 
 
-def _with_paid_recipe(workspace: Workspace[Settings]) -> Settings:
-    """Under `auto` a data set keeps the recipe of its first charge, so that its releases replay."""
-    settings = workspace.settings
-    if not (settings.is_private and settings.recipe == "auto"):
-        return settings
-    paid = paid_settings(workspace)
-    has_paid_in_full = paid and "heads.encoder" not in paid[0]
-    return settings.model_copy(update={"recipe": "full"}) if has_paid_in_full else settings
-
-
-def _is_by_passage(workspace: Workspace, settings: Settings) -> bool:
-    """The first charge fixes what a record is: epsilons for different kinds of record do not add up."""
-    if not (settings.is_private and settings.privacy.unit == "record"):
-        return False
-    if not any(site["task"] == "answer" for site in settings.sites.values()):
-        return False
-    if earlier := [paid for paid in paid_settings(workspace) if "answer" in paid.values()]:
-        return bool(earlier[0].get("privacy.by_passage"))
-    accounts = (find_account(vault.ledger_path(), name) for name in settings.payers())
-    return not any(account and _has_paid_by_row(account) for account in accounts)
-
-
-def _has_paid_by_row(account: Account) -> bool:
-    """Through another pipeline, say, or as a site's own budget."""
-    first = [charge["id"] for charge in account.budget().charges[:1]]
-    settings = (release.description["settings"] for release in account.releases() if release.charge in first)
-    return bool(first) and not any(each.get("privacy.by_passage") for each in settings)
-
-
-def _probes(workspace: Workspace, settings: Settings) -> list[str]:
+def _probes(settings: Settings, root: Path) -> list[str]:
     if (given := settings.data.probes) is None:
         raise BadInput("The contrastive loss needs data.probes: a file of public or generated texts.")
     if isinstance(given, str):
-        source = located(given, workspace.root)
-        if any(sources.overlap(source, private) for private in workspace.all_private):
+        source = located(given, root)
+        if any(sources.overlap(source, private) for private in settings.private_sources(root)):
             raise BadInput("data.probes is a site's private file, and every site would be sent its texts.")
         given = list(each_prompt(source, None))
     if not (texts := sorted({text[:PREFIX] for text in given if text.strip()}, key=digest_of)):

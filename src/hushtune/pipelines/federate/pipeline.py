@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from hushtune.base.files import digest_of
+from hushtune.engine.checks import (
+    InputCheck,
+)
 from hushtune.engine.jobs import PublicJob, SiteJob
 from hushtune.engine.pipeline import Pipeline, Reader, Sample
+from hushtune.engine.recipe import Recipe
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, UnprotectedStage
 from hushtune.pipelines.federate import (
@@ -18,6 +22,7 @@ from hushtune.pipelines.federate import (
     summary,
     unprotected,
 )
+from hushtune.pipelines.federate.paid_values import find_paid_values
 from hushtune.pipelines.federate.settings import Settings
 from hushtune.sites.site import Trainer
 
@@ -77,7 +82,9 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
     if not settings.is_private:
         report += ("data.name", "seed", *of_sites("node"))
         return [
-            UnprotectedStage("ingest", _ABOUT["ingest"], unprotected.ingest, reads=ingest),
+            UnprotectedStage(
+                "ingest", _ABOUT["ingest"], unprotected.ingest, reads=ingest, checks=preflight.CHECKS
+            ),
             UnprotectedStage(
                 run=unprotected.assign, at_sites=assigning, **_on_model("assign", *assign, "seed")
             ),
@@ -94,7 +101,10 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             ),
         ]
     snapshot = PrivateStage[Settings](
-        "ingest", _ABOUT["ingest"], reads=(*ingest, "data.user_column", "privacy.unit")
+        "ingest",
+        _ABOUT["ingest"],
+        reads=(*ingest, "data.user_column", "privacy.unit"),
+        checks=preflight.CHECKS,
     )
     if settings.trains_heads:
         return [snapshot, *_of_heads(of_sites)]
@@ -144,7 +154,11 @@ def _of_heads(of_sites: Callable[..., tuple[str, ...]]) -> list[Stage[Settings]]
 def _on_model(name: str, *reads: str) -> dict[str, Any]:
     """What a stage has, whichever its kind."""
     fields = {"name": name, "about": _ABOUT[name], "after": _AFTER[name], "reads": reads, "own_folder": True}
-    return fields | {"optional": (_BY_PASSAGE,), "models": ("model.name",), "check": inputs.check}
+    return fields | {
+        "optional": (_BY_PASSAGE,),
+        "models": ("model.name",),
+        "checks": (InputCheck(inputs.check),),
+    }
 
 
 def _assigning(job: SiteJob[Settings]) -> Trainer:
@@ -182,22 +196,29 @@ def _form(settings: Settings) -> str | None:
     return digest_of(tasks)[:16] if settings.is_private else None
 
 
+RECIPE = Recipe[Settings](
+    name="federate",
+    stages=stages_for,
+    events=releases.events,
+    forecast=forecast.forecast,
+    durations=forecast.durations,
+    experiments=canaries.experiments,
+)
+
 PIPELINE = Pipeline(
     name="federate",
     schema=Settings,
-    complete=inputs.completed,
-    stages=stages_for,
+    recipes=[RECIPE],
+    choose_recipe=lambda settings: RECIPE,
+    find_paid_values=find_paid_values,
+    resolve_settings=inputs.completed,
     variants=[{"privacy.epsilon": 1}, {"privacy.epsilon": 1, "recipe": "full"}],
     sample=Sample(
         ("sample_prompts.jsonl", *(f"sample_sites/{s}{end}.jsonl" for s in _SITES for end in ("", "-test"))),
         _SAMPLE,
     ),
     reader=Reader(inputs.at_site, _form, opens_one_file=False),
-    preflight=preflight.HOOKS,
-    events=releases.events,
-    forecast=forecast.forecast,
-    durations=forecast.durations,
-    experiments=canaries.experiments,
+    layout=preflight.LAYOUT,
     inspect=check.lines,
     summary=summary.lines,
     highlights=summary.highlights,

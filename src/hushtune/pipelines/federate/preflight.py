@@ -6,7 +6,13 @@ from itertools import combinations
 from pathlib import Path
 
 from hushtune.base.files import Json
-from hushtune.engine.findings import Finding, PreflightHooks, PrivateData, Readers, too_few_units, units_in
+from hushtune.engine.checks import (
+    NoBudgetCheck,
+    RecordsCheck,
+    SiteRecordsCheck,
+    StageCheck,
+)
+from hushtune.engine.findings import Finding, PrivateData, Readers, RecordLayout, too_few_units, units_in
 from hushtune.engine.preflight.likeness import shares_texts, texts_in
 from hushtune.engine.samples import is_as_bundled
 from hushtune.pipelines.federate.forecast import forecast
@@ -93,12 +99,16 @@ def _repeated_passages(settings: Settings, private: Sequence[PrivateData]) -> It
             )
 
 
-HOOKS = PreflightHooks[Settings](
+CHECKS: tuple[StageCheck[Settings], ...] = (
+    RecordsCheck(_in_records),
+    SiteRecordsCheck(_repeated_passages),
+    NoBudgetCheck(_unless_asked_for),
+)
+"""For the ingest stage."""
+
+LAYOUT = RecordLayout[Settings](
     header=lambda settings, site: header_of(settings.sites[site]),
     public=_public,
-    in_records=_in_records,
-    in_own_records=_repeated_passages,
     record_of=_record_of,
-    unprotected=_unless_asked_for,
     unprotected_texts=_texts_by_file,
 )

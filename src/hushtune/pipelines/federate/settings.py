@@ -62,8 +62,8 @@ class Privacy(PrivacySettings):
     epsilon: float | None = Field(default=None, gt=0, le=1000)  # type: ignore[assignment]
     sampling_rate: float = Field(default=0.02, gt=0, le=1)
     clip: float = Field(default=1.0, ge=1e-6, le=1e6)
-    by_passage: bool = False
-    """Whether the questions on one passage are one record. Loading the workspace decides it."""
+    by_passage: bool | None = None
+    """Whether the questions on one passage are one record. Null means yes. The first charge fixes it."""
 
     @field_validator("epsilon", mode="before")
     @classmethod
@@ -128,6 +128,12 @@ class Settings(shared.SiteSettings):
         return self.privacy.epsilon is not None
 
     @property
+    def has_passages(self) -> bool:
+        """Whether a budget protects the records of a site that answers questions on passages."""
+        has_answers = any(site["task"] == "answer" for site in self.sites.values())
+        return self.is_private and self.privacy.unit == "record" and has_answers
+
+    @property
     def trains_heads(self) -> bool:
         return self.is_private and self.recipe != "full"
 
@@ -141,7 +147,7 @@ class Settings(shared.SiteSettings):
         return self.federation.sites
 
     def groups_passages(self, site: str) -> bool:
-        return self.is_private and self.privacy.by_passage and self.sites[site]["task"] == "answer"
+        return self.is_private and bool(self.privacy.by_passage) and self.sites[site]["task"] == "answer"
 
     def remarks(self) -> list[str]:
         is_idle = self.trains_heads and self.model.name != Model().name

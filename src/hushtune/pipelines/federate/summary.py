@@ -5,9 +5,8 @@ from pathlib import Path
 from hushtune.base.files import Json, read_document
 from hushtune.base.terminal import table
 from hushtune.engine.reports.text import percent, span, verdict_page
-from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.federate.report import METRICS
-from hushtune.pipelines.federate.settings import NOTICE
+from hushtune.pipelines.federate.settings import NOTICE, Settings
 
 
 def lines(results: Path) -> list[str]:
@@ -17,13 +16,13 @@ def lines(results: Path) -> list[str]:
     return [*_findings(metrics), "", *places, metrics["notice"]]
 
 
-def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
-    if workspace.stages.is_unprotected:
+def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
+    if not settings.is_private:
         page = f"# The sites' models\n\n{NOTICE}\n\nSo the figures stay in `restricted/report.html`."
         return {"federate": page} if stage == "report" else {}
     if stage == "report":
-        found = _findings(read_document(workspace.root / "out/report/metrics.json"))
-        return {"federate": verdict_page("The sites' models", found, workspace.report)}
+        found = _findings(read_document(root / "out/report/metrics.json"))
+        return {"federate": verdict_page("The sites' models", found, root / "out/report/report.html")}
     return {}
 
 

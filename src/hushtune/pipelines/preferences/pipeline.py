@@ -1,8 +1,9 @@
 """What the preferences pipeline gives the engine."""
 
-from hushtune.engine.account import with_paid_prompt
 from hushtune.engine.pipeline import Pipeline, Reader, Sample
+from hushtune.engine.recipe import Recipe
 from hushtune.pipelines.preferences import budget, canaries, forecast, preflight, private
+from hushtune.pipelines.preferences.paid_values import find_paid_values
 from hushtune.pipelines.preferences.report import summary
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.stages import stages_for
@@ -12,20 +13,27 @@ _SAMPLE = {
     "be30488f544acca1571c2bb32578244de83f5bc7b4cd5343dd93c63afeb430df",  # without
 }
 
-PIPELINE = Pipeline(
+RECIPE = Recipe[Settings](
     name="preferences",
-    schema=Settings,
-    complete=lambda workspace: with_paid_prompt(workspace).with_recipe(),
     stages=stages_for,
-    variants=[{"reward.recipe": "paper"}, {"data.rater_column": None}, {"cluster.count": 1}],
-    sample=Sample(("sample_preferences.jsonl", "sample_prompts.jsonl"), frozenset(_SAMPLE), unit="user"),
-    reader=Reader(private.ingest),
-    preflight=preflight.HOOKS,
     events=budget.events,
     batch_events=budget.batch_events,
     forecast=forecast.forecast,
     durations=forecast.durations,
     experiments=canaries.experiments,
+)
+
+PIPELINE = Pipeline(
+    name="preferences",
+    schema=Settings,
+    recipes=[RECIPE],
+    choose_recipe=lambda settings: RECIPE,
+    find_paid_values=find_paid_values,
+    resolve_settings=lambda settings, root: settings.with_recipe(),
+    variants=[{"reward.recipe": "paper"}, {"data.rater_column": None}, {"cluster.count": 1}],
+    sample=Sample(("sample_preferences.jsonl", "sample_prompts.jsonl"), frozenset(_SAMPLE), unit="user"),
+    reader=Reader(private.ingest),
+    layout=preflight.LAYOUT,
     summary=summary.lines,
     highlights=summary.highlights,
 )

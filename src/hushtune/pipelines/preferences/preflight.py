@@ -5,7 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from hushtune.base.files import Json
-from hushtune.engine.findings import Finding, PreflightHooks, PrivateData, Readers, too_few_units
+from hushtune.engine.checks import (
+    RecordsCheck,
+    StageCheck,
+)
+from hushtune.engine.findings import Finding, PrivateData, Readers, RecordLayout, too_few_units
 from hushtune.pipelines.preferences.forecast import forecast
 from hushtune.pipelines.preferences.inputs import public_prompts, public_test_pairs
 from hushtune.pipelines.preferences.settings import Settings
@@ -48,8 +52,10 @@ def _lacking_raters(settings: Settings, columns: set[str]) -> Iterator[Finding]:
         yield Finding(SETTINGS, f"data.rater_column is {raters!r}, and the file has no such column. {advice}")
 
 
-HOOKS = PreflightHooks[Settings](
+CHECKS: tuple[StageCheck[Settings], ...] = (RecordsCheck(_in_records),)
+"""For the ingest stage."""
+
+LAYOUT = RecordLayout[Settings](
     header=lambda settings, site: header_of(Reading(settings.data.columns)),
     public=_public,
-    in_records=_in_records,
 )

@@ -5,11 +5,16 @@ from dataclasses import replace
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.settings import Section, keys_of
+from hushtune.engine.checks import (
+    DryRun,
+    InputCheck,
+    ModelDryRun,
+)
 from hushtune.engine.jobs import ReleaseJob
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
 from hushtune.engine.stage import PrivateStage, PublicStage, ReleaseStage, Stage, Switch
-from hushtune.pipelines.preferences import inputs, private
+from hushtune.pipelines.preferences import inputs, preflight, private
 from hushtune.pipelines.preferences.alignment import align, candidates, pairs, prompts
 from hushtune.pipelines.preferences.report import judge, metrics
 from hushtune.pipelines.preferences.rewards import finetune
@@ -40,6 +45,7 @@ def _private(is_tuned: bool) -> list[PrivateStage[Settings]]:
             "snapshot the file into the vault",
             reads=(*SOURCE_KEYS, "data.record_column", "data.columns"),
             optional=("data.record_column", "data.columns"),
+            checks=preflight.CHECKS,
             variant=variant,
         ),
         PrivateStage(
@@ -50,7 +56,7 @@ def _private(is_tuned: bool) -> list[PrivateStage[Settings]]:
             reads=(*_EMBEDDER, "data.holdout"),
             optional=("data.holdout", "embed.prompt"),
             models=("embed.model",),
-            check=inputs.check_embedder,
+            checks=(InputCheck(inputs.check_embedder),),
             variant=variant,
         ),
     ]
@@ -101,7 +107,7 @@ def topic_stages() -> tuple[PrivateStage[Settings], ReleaseStage[Settings]]:
             reads=_EMBEDDER,
             optional=("embed.prompt",),
             models=("embed.model",),
-            check=inputs.check_embedder,
+            checks=(InputCheck(inputs.check_embedder),),
             switch=switch,
         ),
         ReleaseStage(
@@ -125,8 +131,7 @@ def _finetune() -> ReleaseStage[Settings]:
         after=("ingest",),
         reads=("privacy.delta", "privacy.unit", "align.model", *_section("finetune", Finetune)),
         models=("align.model",),
-        check=inputs.check_finetune,
-        dry_run=finetune.dry_run,
+        checks=(InputCheck(inputs.check_finetune), ModelDryRun(finetune.dry_run)),
         switch=Switch(("finetune.epsilon",)),
         epsilon="finetune.epsilon",
     )
@@ -143,7 +148,7 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
             reads=("seed", *_PROMPTS, "data.about", "prompts.count", "embed.model", *_GENERATOR),
             files=("data.prompts",),
             models=("candidates.model",),
-            check=inputs.check_candidates,
+            checks=(InputCheck(inputs.check_candidates),),
             switch=Switch(("topics.share", "data.about")),
         ),
         PublicStage(
@@ -156,8 +161,7 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
             optional=("data.prompt_column", "candidates.backend", "candidates.url"),
             files=("data.prompts",),
             models=("candidates.model",),
-            check=inputs.check_candidates,
-            dry_run=inputs.try_generator,
+            checks=(InputCheck(inputs.check_candidates), DryRun(inputs.try_generator)),
             version=3,
         ),
         PublicStage(
@@ -177,8 +181,7 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
             after=("pca", "reward", "candidates", "pairs"),
             reads=(*_TASTE, *_WRITING, *_section("align", Align)),
             models=("align.model",),
-            check=inputs.check_align,
-            dry_run=inputs.try_tuning,
+            checks=(InputCheck(inputs.check_align), DryRun(inputs.try_tuning)),
             version=2,
         ),
         PublicStage(
@@ -189,7 +192,7 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
             after=("candidates",),
             reads=("seed", *_WRITING, *_section("align", Align), "control.enabled"),
             models=("align.model",),
-            check=inputs.check_align,
+            checks=(InputCheck(inputs.check_align),),
             version=2,
             switch=Switch(("control.enabled",)),
         ),
@@ -203,8 +206,7 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
             optional=("data.prompt_column",),
             files=("data.prompts",),
             models=("align.model", "judge.model"),
-            check=inputs.check_judge,
-            dry_run=inputs.try_judge,
+            checks=(InputCheck(inputs.check_judge), DryRun(inputs.try_judge)),
             version=3,
         ),
         PublicStage(
@@ -216,7 +218,7 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
             reads=(*_TEST, "align.model", "align.max_tokens", *_TASTE, *_JUDGE),
             optional=("data.columns",),
             files=("data.public_test",),
-            check=inputs.check_public_test,
+            checks=(InputCheck(inputs.check_public_test),),
             states_budget=True,
             version=5,
         ),

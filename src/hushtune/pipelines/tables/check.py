@@ -1,9 +1,9 @@
 """`hushtune check` in a tables workspace: how a file meets the schema. The figures are exact."""
 
 from collections import Counter
+from pathlib import Path
 
 from hushtune.base.terminal import table
-from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.tables import kinds, misfits
 from hushtune.pipelines.tables.inputs import id_columns
 from hushtune.pipelines.tables.reading import USER, cells_of, names_in, read_table
@@ -12,19 +12,19 @@ from hushtune.pipelines.tables.settings import Settings
 from hushtune.readers.sources import Source
 
 
-def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
-    settings, formats = workspace.settings, Counter[str]()
+def lines(source: Source, settings: Settings, root: Path) -> list[str]:
+    formats = Counter[str]()
     schema = None if settings.data.schema is None else schema_from(settings.data.schema)
     names = None if schema is None else list(schema)
     rows = read_table(
         source,
         names,
-        workspace.user_column,
+        settings.user_column,
         id_columns(settings),
         lambda _, kind: formats.update([kind]),
         notes_types=schema is None,
     )
-    users = f", of {len({row[USER] for row in rows}):,} users" if workspace.user_column else ""
+    users = f", of {len({row[USER] for row in rows}):,} users" if settings.user_column else ""
     head = [f"{len(rows):,} rows{users}, read as {'; '.join(formats)}.", ""]
     texts = {name: [row[name] for row in rows] for name in names_in(rows)}
     if schema is None:

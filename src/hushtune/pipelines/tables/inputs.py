@@ -1,6 +1,5 @@
 """What is checked and read before anything is spent: the schema's file, the private table, the test table."""
 
-import copy
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,7 @@ from typing import Any
 from hushtune.base import extras
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.settings import Unquoted, parse_yaml, validate
-from hushtune.engine.account import paid_settings
-from hushtune.engine.workspace import Workspace
+from hushtune.base.settings import parse_yaml, validate
 from hushtune.pipelines.tables import rules
 from hushtune.pipelines.tables.reading import read_table
 from hushtune.pipelines.tables.schema import check_column, document_of, schema_from
@@ -21,14 +18,12 @@ from hushtune.readers.cells import column_among, key_of
 _MOST_BYTES = 2**22
 
 
-def with_schema(workspace: Workspace[Settings]) -> Settings:
+def with_schema(settings: Settings, root: Path) -> Settings:
     """With the schema's content in place of its path, so that a release's key follows the content alone."""
-    settings = workspace.settings
     if (given := settings.data.schema) is None:
         _check_record_column(settings, ())
         return settings
-    document = _read_schema(workspace, given) if isinstance(given, str) else given
-    document, stated = _without_rules(document)
+    document, stated = read_schema_and_rules(settings, root)
     settings = _with_rules(settings, stated)
     schema = schema_from(document, given) if isinstance(given, str) else schema_from(document)
     if settings.data.user_column in schema and settings.privacy.unit == "user":
@@ -40,9 +35,7 @@ def with_schema(workspace: Workspace[Settings]) -> Settings:
     rules.check(settings.rows.rules or (), settings.rows.given or {}, schema)
     for unknown in rules.unknown_values(settings.rows.rules or (), schema):
         raise BadInput(unknown)
-    paid = _as_it_was_paid_for(workspace, document, document_of(schema))
-    data = settings.data.model_copy(update={"schema": paid or document_of(schema)})
-    data._has_lost_spellings = paid is not None
+    data = settings.data.model_copy(update={"schema": document_of(schema)})
     return settings.model_copy(update={"data": data})
 
 
@@ -57,8 +50,11 @@ def _check_record_column(settings: Settings, listed: Collection[str]) -> None:
             raise BadInput(f"{key} lists {name!r}, which holds the records' ids. Take it out.")
 
 
-def _without_rules(document: Any) -> tuple[Any, list[Any]]:
-    """They stay out of the releases' keys. A column of that name is a mapping, and no list."""
+def read_schema_and_rules(settings: Settings, root: Path) -> tuple[Any, list[Any]]:
+    """Return the columns that `data.schema` lists, and apart from them its rules, which enter no key."""
+    given = settings.data.schema
+    document = _read_schema(settings, root, given) if isinstance(given, str) else given
+    # A column named rules is a mapping, and no list.
     if isinstance(document, dict) and isinstance(stated := document.get("rules"), list):
         return {name: column for name, column in document.items() if name != "rules"}, stated
     return document, []
@@ -69,28 +65,11 @@ def _with_rules(settings: Settings, stated: list[Any]) -> Settings:
     return settings.model_copy(update={"rows": settings.rows.model_copy(update={"rules": every or None})})
 
 
-def _as_it_was_paid_for(workspace: Workspace, document: Json, as_written: Json) -> Json | None:
-    """Format 1 read an unquoted 02116 as a number. Its releases must go on replaying."""
-    lists = {name: column.get("values") or [] for name, column in document.items()}
-    if not any(isinstance(value, Unquoted) for values in lists.values() for value in values):
-        return None
-    then = copy.deepcopy(as_written)
-    for name, values in lists.items():
-        if values:
-            numbers = [
-                parse_yaml(v, "") if isinstance(v, Unquoted) else kept
-                for v, kept in zip(values, then[str(name)]["values"], strict=True)
-            ]
-            then[str(name)]["values"] = numbers
-    paid = [settings.get("data.schema") for settings in paid_settings(workspace)]
-    return then if then in paid and as_written not in paid else None
-
-
-def _read_schema(workspace: Workspace, name: str) -> Any:
-    path = workspace.path(name)
-    if any(sources.overlap(path, private) for private in workspace.all_private):
+def _read_schema(settings: Settings, root: Path, name: str) -> Any:
+    path = root / Path(name).expanduser()
+    if any(sources.overlap(path, private) for private in settings.private_sources(root)):
         raise BadInput("data.schema is the private file, or lies among its parts, and a schema is published.")
-    if path.resolve().is_relative_to(workspace.root / "out"):
+    if path.resolve().is_relative_to(root / "out"):
         raise BadInput("data.schema lies under out/, which a run rewrites. Copy it elsewhere.")
     try:
         if path.stat().st_size > _MOST_BYTES:

@@ -2,13 +2,19 @@
 
 from hushtune.base.files import digest_of
 from hushtune.base.settings import value_of
+from hushtune.engine.checks import (
+    DryRun,
+    InputCheck,
+)
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.pipeline import Pipeline, Reader, Sample
+from hushtune.engine.recipe import Recipe
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
 from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, Switch
 from hushtune.pipelines.tables import canaries, check, forecast, inputs, preflight, private, report, summary
 from hushtune.pipelines.tables.dry_run import try_synthesis
+from hushtune.pipelines.tables.paid_values import find_paid_values
 from hushtune.pipelines.tables.settings import Settings
 
 _WANTED = ("data.target", "marginals.workload")
@@ -25,6 +31,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             "snapshot the table into the vault, or each site's at that site",
             reads=(*SOURCE_KEYS, "data.record_column", "data.schema", *_WANTED, *sites),
             optional=("data.record_column",),
+            checks=preflight.CHECKS,
             variant=variant,
         ),
         ReleaseStage(
@@ -44,7 +51,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             after=("ingest", "schema"),
             reads=(*PRIVACY_KEYS, "data.schema", "data.holdout", "marginals.method", *_steering(settings)),
             optional=("data.holdout",),
-            check=inputs.check_extra,
+            checks=(InputCheck(inputs.check_extra),),
             variant=variant,
             at_sites=AtSites(private.Client) if has_sites else None,
             fold=None if has_sites else private.central_batch,
@@ -56,8 +63,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             writes=("model.safetensors", "schema.yaml"),
             after=("marginals",),
             reads=("fit.steps",),
-            dry_run=try_synthesis,
-            check=inputs.check_extra,
+            checks=(InputCheck(inputs.check_extra), DryRun(try_synthesis)),
             version=3,
         ),
         PublicStage(
@@ -68,7 +74,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             after=("fit",),
             reads=("seed", "rows.count", "rows.given", "rows.rules"),
             is_always_called=True,
-            check=inputs.check_extra,
+            checks=(InputCheck(inputs.check_extra),),
             version=3,
         ),
         PublicStage(
@@ -79,7 +85,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             after=("schema", "marginals", "rows"),
             reads=("seed", "data.public_test", "rows.given", *_WANTED),
             files=("data.public_test",),
-            check=inputs.check_test,
+            checks=(InputCheck(inputs.check_test),),
             states_budget=True,
             version=5,
         ),
@@ -117,11 +123,23 @@ def _steering(settings: Settings) -> tuple[str, ...]:
     return "marginals.model_mb", *wanted, *turns, *(_FLAIM if method.endswith("flaim") else ())
 
 
+RECIPE = Recipe[Settings](
+    name="tables",
+    stages=stages_for,
+    events=private.events,
+    batch_events=private.batch_events,
+    forecast=forecast.forecast,
+    durations=forecast.durations,
+    experiments=canaries.experiments,
+)
+
 PIPELINE = Pipeline(
     name="tables",
     schema=Settings,
-    complete=inputs.with_schema,
-    stages=stages_for,
+    recipes=[RECIPE],
+    choose_recipe=lambda settings: RECIPE,
+    find_paid_values=find_paid_values,
+    resolve_settings=inputs.with_schema,
     variants=[{"marginals.method": "flaim"}],
     sample=Sample(
         ("sample_table.csv", "sample_table_test.csv", "sample_table_schema.yaml"),
@@ -133,12 +151,7 @@ PIPELINE = Pipeline(
         publishes_names=lambda settings: settings.data.schema is None,
         trim_batch=private.keep_paid_columns,
     ),
-    preflight=preflight.HOOKS,
-    events=private.events,
-    batch_events=private.batch_events,
-    forecast=forecast.forecast,
-    durations=forecast.durations,
-    experiments=canaries.experiments,
+    layout=preflight.LAYOUT,
     inspect=check.lines,
     summary=summary.lines,
     highlights=summary.highlights,

@@ -11,11 +11,17 @@ from scipy.special import ndtri
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
 from hushtune.base.formats import json_in
+from hushtune.engine.checks import (
+    BatchCheck,
+    RecordsCheck,
+    SettingsCheck,
+    StageCheck,
+)
 from hushtune.engine.findings import (
     Finding,
-    PreflightHooks,
     PrivateData,
     Readers,
+    RecordLayout,
     too_few_colluders,
     too_few_units,
     units_in,
@@ -43,12 +49,6 @@ def _public(settings: Settings, root: Path) -> Readers:
 
 
 def _in_settings(settings: Settings) -> Iterator[Finding]:
-    if settings.data._has_lost_spellings:
-        yield Finding(
-            SETTINGS,
-            "data.schema has values such as 02116 or 3.10 without quotes, which the paid release read as "
-            "numbers. To keep them as written in a new release, put them in quotes.",
-        )
     if settings.has_sites and settings.marginals.method != "distaim":
         yield from too_few_colluders(settings.federation)
 
@@ -166,12 +166,16 @@ def _doubts(settings: Settings, rows: list[Json]) -> Iterator[Finding]:
             yield Finding(UNFIT_CELLS, f"In the private table, column {name!r} {doubt}.")
 
 
-HOOKS = PreflightHooks[Settings](
+CHECKS: tuple[StageCheck[Settings], ...] = (
+    SettingsCheck(_in_settings),
+    RecordsCheck(_in_records),
+    BatchCheck(_for_batch),
+)
+"""For the ingest stage."""
+
+LAYOUT = RecordLayout[Settings](
     header=lambda settings, site: header_of(settings.data.schema and list(settings.data.schema)),
     public=_public,
-    in_settings=_in_settings,
-    in_records=_in_records,
-    for_batch=_for_batch,
     is_table=True,
     user_field=USER,
 )

@@ -48,8 +48,6 @@ class Data(_Base):
     """The column of the records' ids, by which a batch tells new records from old ones."""
     holdout: float | None = Field(default=None, gt=0, le=0.5)
     """The share of the units that is kept apart, to judge the synthetic rows by."""
-    _has_lost_spellings: bool = False
-    """Whether the schema is as a paid release read it, with 2116 for an unquoted 02116."""
 
 
 class Estimate(Section):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hushtune.base.files import Json, read_document
 from hushtune.engine.reports.text import verdict_page
-from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.tables.settings import Settings
 
 _CASES = {
     "below": "were under the schema's min",
@@ -27,10 +27,10 @@ def lines(out: Path) -> list[str]:
     ]
 
 
-def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
+def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
     if stage == "report":
-        found = _findings(read_document(workspace.root / "out/metrics.json"))
-        return {"rows": verdict_page("Synthetic rows", found, workspace.report)}
+        found = _findings(read_document(root / "out/metrics.json"))
+        return {"rows": verdict_page("Synthetic rows", found, root / "out/report.html")}
     return {}
 
 

@@ -1,10 +1,10 @@
 """`hushtune check` in a text workspace: how a file meets the labels. The figures are exact."""
 
 from collections import Counter
+from pathlib import Path
 from statistics import median_low
 
 from hushtune.base.terminal import table
-from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.text.records import joined, read_texts
 from hushtune.pipelines.text.settings import Settings
 from hushtune.readers.sources import Source
@@ -12,10 +12,10 @@ from hushtune.readers.sources import Source
 _MOST_UNLISTED = 20
 
 
-def lines(source: Source, workspace: Workspace[Settings]) -> list[str]:
-    settings, kinds = workspace.settings, Counter[str]()
-    records = read_texts(source, settings.data, workspace.user_column, lambda _, kind: kinds.update([kind]))
-    users = f", of {len({record['user'] for record in records}):,} users" if workspace.user_column else ""
+def lines(source: Source, settings: Settings, root: Path) -> list[str]:
+    kinds = Counter[str]()
+    records = read_texts(source, settings.data, settings.user_column, lambda _, kind: kinds.update([kind]))
+    users = f", of {len({record['user'] for record in records}):,} users" if settings.user_column else ""
     words = median_low(len(joined(record, settings.data.fields).split()) for record in records)
     head = [f"{len(records):,} texts{users}, read as {'; '.join(kinds)}. The median has {words:,} words."]
     if not settings.data.labels:

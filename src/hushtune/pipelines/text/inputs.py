@@ -5,8 +5,6 @@ from pathlib import Path
 from hushtune.base import libraries
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.engine.account import paid_settings, with_paid_prompt
-from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.models.endpoints import api_key
 from hushtune.pipelines.text.batches import written_batch
@@ -18,13 +16,9 @@ from hushtune.pipelines.text.steering import unguided
 from hushtune.readers import sources
 
 
-def completed(workspace: Workspace[Settings]) -> Settings:
-    """Under `recipe: auto` a data set keeps the recipe of its first charge, so that its release replays."""
-    settings = with_paid_prompt(workspace)
-    if settings.recipe != "auto":
-        return settings
-    is_wasp = "votes.rounds" in paid[0] if (paid := paid_settings(workspace)) else settings.is_wasp
-    return settings.model_copy(update={"recipe": "wasp" if is_wasp else "centroids"})
+def completed(settings: Settings, root: Path) -> Settings:
+    """Return the settings with the recipe that `auto` stands for."""
+    return settings.model_copy(update={"recipe": "wasp" if settings.is_wasp else "centroids"})
 
 
 def check_embedder(settings: Settings, root: Path) -> None:

@@ -1,7 +1,13 @@
 """The stages of the text pipeline, each defined once."""
 
 from hushtune.base.files import digest_of
+from hushtune.engine.checks import (
+    DryRun,
+    InputCheck,
+    ModelDryRun,
+)
 from hushtune.engine.pipeline import Pipeline, Reader, Sample
+from hushtune.engine.recipe import Recipe
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
 from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, Switch
@@ -16,6 +22,7 @@ from hushtune.pipelines.text import (
     summary,
     synthesis,
 )
+from hushtune.pipelines.text.paid_values import find_paid_values
 from hushtune.pipelines.text.settings import Settings
 
 _VOTES = ("votes.rounds", "votes.top", "votes.furthest")
@@ -52,6 +59,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             reads=(*SOURCE_KEYS, *_RECORD, "data.label_column", *["federation.sites"] * has_sites),
             names_only=names_only,
             variant="sites" if has_sites else "",
+            checks=preflight.CHECKS,
         ),
         PrivateStage(
             "embed",
@@ -62,7 +70,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             optional=("embed.prompt",),
             names_only=names_only,
             models=("embed.model",),
-            check=inputs.check_embedder,
+            checks=(InputCheck(inputs.check_embedder),),
             switch=Switch(("federation.sites",), on_when_null=True),
         ),
         _votes(settings, has_sites) if is_wasp else _centroids(has_sites),
@@ -75,8 +83,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             reads=(*_SELECTING, *_WRITING, *(_EXAMPLES if is_wasp else _WORDS), *_common(settings)),
             optional=("embed.prompt",),
             models=("embed.model", *settings.local_models),
-            check=inputs.check_generators,
-            dry_run=(lambda _: None) if is_wasp else inputs.try_servers,
+            checks=(InputCheck(inputs.check_generators), *(() if is_wasp else (DryRun(inputs.try_servers),))),
             variant="" if is_wasp else "centroids",
         ),
         PublicStage(
@@ -89,7 +96,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
             optional=("embed.prompt",),
             files=("data.public_test",),
             models=("embed.model",),
-            check=inputs.test_texts,
+            checks=(InputCheck(inputs.test_texts),),
             states_budget=True,
             version=3,
             variant="" if is_wasp else "centroids",
@@ -107,7 +114,7 @@ def _centroids(has_sites: bool) -> ReleaseStage[Settings]:
         optional=("embed.prompt",),
         names_only=("data.labels",),
         models=("embed.model",),
-        check=inputs.check_embedder,
+        checks=(InputCheck(inputs.check_embedder),),
         variant="centroids-sites" if has_sites else "centroids",
         at_sites=AtSites(private.CentroidsClient, ("embed.model",)) if has_sites else None,
     )
@@ -123,8 +130,7 @@ def _votes(settings: Settings, has_sites: bool) -> ReleaseStage[Settings]:
         reads=(*PRIVACY_KEYS, *writing, *["federation.colluders"] * has_sites),
         optional=("embed.prompt",),
         models=("embed.model", *settings.local_models),
-        check=inputs.check_models,
-        dry_run=inputs.dry_run,
+        checks=(InputCheck(inputs.check_models), ModelDryRun(inputs.dry_run)),
         variant="sites" if has_sites else "",
         at_sites=AtSites(private.Client, ("embed.model",)) if has_sites else None,
     )
@@ -146,19 +152,26 @@ def _form(settings: Settings) -> str:
     ]
 
 
-PIPELINE = Pipeline(
+RECIPE = Recipe[Settings](
     name="text",
-    schema=Settings,
-    complete=inputs.completed,
     stages=stages_for,
-    variants=[{"federation.sites": {"site": {"file": "site.jsonl"}}}, {"recipe": "wasp"}],
-    sample=Sample(("sample_texts.jsonl", "sample_texts_test.jsonl"), _SAMPLE),
-    reader=Reader(private.ingest, _form),
-    preflight=preflight.HOOKS,
     events=private.events,
     forecast=forecast.forecast,
     durations=forecast.durations,
     experiments=canaries.experiments,
+)
+
+PIPELINE = Pipeline(
+    name="text",
+    schema=Settings,
+    recipes=[RECIPE],
+    choose_recipe=lambda settings: RECIPE,
+    find_paid_values=find_paid_values,
+    resolve_settings=inputs.completed,
+    variants=[{"federation.sites": {"site": {"file": "site.jsonl"}}}, {"recipe": "wasp"}],
+    sample=Sample(("sample_texts.jsonl", "sample_texts_test.jsonl"), _SAMPLE),
+    reader=Reader(private.ingest, _form),
+    layout=preflight.LAYOUT,
     inspect=check.lines,
     summary=summary.lines,
     highlights=summary.highlights,

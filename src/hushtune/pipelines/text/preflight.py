@@ -5,11 +5,17 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from hushtune.engine.checks import (
+    RecordsCheck,
+    SettingsCheck,
+    SiteRecordsCheck,
+    StageCheck,
+)
 from hushtune.engine.findings import (
     Finding,
-    PreflightHooks,
     PrivateData,
     Readers,
+    RecordLayout,
     too_few_colluders,
     too_few_units,
     units_in,
@@ -60,10 +66,16 @@ def _repeated_passages(settings: Settings, private: Sequence[PrivateData]) -> It
             yield repeated(f"A passage in {field!r} has several records", field, settings.data.name)
 
 
-HOOKS = PreflightHooks[Settings](
+CHECKS: tuple[StageCheck[Settings], ...] = (
+    SettingsCheck(
+        lambda settings: too_few_colluders(settings.federation) if settings.federation.sites else ()
+    ),
+    RecordsCheck(_in_records),
+    SiteRecordsCheck(_repeated_passages),
+)
+"""For the ingest stage."""
+
+LAYOUT = RecordLayout[Settings](
     header=lambda settings, site: header_with(settings.data.fields[0]),
     public=_public,
-    in_settings=lambda settings: too_few_colluders(settings.federation) if settings.federation.sites else (),
-    in_records=_in_records,
-    in_own_records=_repeated_passages,
 )

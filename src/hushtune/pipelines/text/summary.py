@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hushtune.base.files import Json, read_document
 from hushtune.engine.reports.text import verdict_page
-from hushtune.engine.workspace import Workspace
+from hushtune.pipelines.text.settings import Settings
 
 
 def lines(out: Path) -> list[str]:
@@ -12,10 +12,10 @@ def lines(out: Path) -> list[str]:
     return [*found, f"Texts: {out / 'texts.jsonl'}", f"Report: {out / 'report.html'}"]
 
 
-def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
+def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
     if stage == "report":
-        found = _findings(read_document(workspace.root / "out/metrics.json"))
-        return {"texts": verdict_page("Synthetic texts", found, workspace.report)}
+        found = _findings(read_document(root / "out/metrics.json"))
+        return {"texts": verdict_page("Synthetic texts", found, root / "out/report.html")}
     return {}
 
 

@@ -7,10 +7,10 @@ from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_parquet
 from hushtune.base.terminal import table
 from hushtune.engine.reports.text import as_text, percent, span, verdict_page
-from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.preferences.report import headline
 from hushtune.pipelines.preferences.report.judge_wins import by_contest
 from hushtune.pipelines.preferences.rewards.agreement import Score
+from hushtune.pipelines.preferences.settings import Settings
 
 _WIDTH = 100
 _EXAMPLES = 5
@@ -105,14 +105,16 @@ def _at_equal_length(share: float | None) -> str:
     return "" if share is None else f"{percent(share)} at equal length; "
 
 
-def highlights(stage: str, workspace: Workspace) -> dict[str, str]:
-    out = workspace.root / "out"
+def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
+    out = root / "out"
     if stage == "pairs":
         pairs = read_parquet(out / "pairs.parquet")
         head = f"# Example pairs\n\nThe first of {len(pairs)} synthetic pairs."
         return {"example-pairs": _with_examples(head, pairs, Chosen="chosen", Rejected="rejected")}
     if stage == "report":
-        page = verdict_page("Verdict", verdict_lines(read_document(out / "metrics.json")), workspace.report)
+        page = verdict_page(
+            "Verdict", verdict_lines(read_document(out / "metrics.json")), root / "out/report.html"
+        )
         rows = by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"]
         return {
             "verdict": _with_examples(f"{page}\n\n## The first replies", rows, Tuned="aligned", Base="base")

@@ -1,0 +1,16 @@
+"""The values that an older text workspace has paid for."""
+
+from collections.abc import Iterator
+
+from hushtune.engine.paid_values import History, PaidValue, find_paid_colluders, find_paid_embed_prompt
+from hushtune.pipelines.text.settings import Settings
+
+
+def find_paid_values(history: History[Settings]) -> Iterator[PaidValue]:
+    """Yield the first charge's recipe where `auto` means the other, with the prompt and the colluders."""
+    yield from find_paid_embed_prompt(history)
+    yield from find_paid_colluders(history)
+    if history.settings.recipe == "auto" and history.releases:
+        paid_for_wasp = "votes.rounds" in history.paid_settings[0]
+        if paid_for_wasp != history.settings.is_wasp:
+            yield PaidValue("recipe", "wasp" if paid_for_wasp else "centroids")
