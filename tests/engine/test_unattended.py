@@ -1,11 +1,12 @@
 """Whether an unattended run charges, fails or logs a line does not turn on one unit."""
 
+import csv
 import json
 import shutil
 import sys
 
 import pytest
-from chain_helpers import EVERY_RUN, RUN, ids_of, observe, paid_ids, people, save, start
+from chain_helpers import EVERY_RUN, NEW_ONLY, RUN, ids_of, observe, paid_ids, people, save, start
 from helpers import NAME, PROMPTS, Site, spent, votes, write_jsonl
 from table_helpers import ACROSS_SITES, stays, write_csv
 
@@ -245,6 +246,50 @@ def test_only_an_operator_learns_whether_a_site_can_make_its_lost_copy_again(tab
     assert seen[0] == seen[1] and seen[0][0] == 3
     command("approve")
     command(*RUN)
+
+
+@pytest.mark.parametrize("is_charged", [False, True])
+def test_a_run_at_sites_does_not_tell_whether_a_forgotten_user_was_there(
+    table, twins, capsys, command, monkeypatch, is_charged
+):
+    table.set(ACROSS_SITES | {"federation.rounds": 1, "privacy.unit": "user", "data.user_column": "id"})
+    for file in (table.root / "private/sites").glob("*.csv"):
+        rows = list(csv.DictReader(file.read_text().splitlines()))
+        write_csv(file, [{"id": f"{file.stem}{number}"} | row for number, row in enumerate(rows)])
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="user")
+    command("approve")
+    if is_charged:
+        with monkeypatch.context() as patch:
+            patch.setattr("hushtune.sites.roster.Sites.begin", lambda *given, **named: 1 / 0)
+            command(*RUN, status=1)
+    seen = []
+    for user in ("north7", "nobody"):
+        twins(user)
+        command("forget", NAME, "--user", user)
+        seen.append(observe(capsys, *RUN))
+    assert seen[0] == seen[1] and seen[0][0] != 0
+    command(*RUN, "--spend")
+
+
+def test_a_column_that_the_releases_ignore_hides_no_renamed_ids(table, command):
+    start(table, people(0, 300), spend=False).set({"data.schema": None})
+    command(*RUN, "--spend")
+    save(table, rows := [row | {"site": "x"} for row in people(0, 600)])
+    command(*NEW_ONLY)
+    command(*RUN)
+    for renamed in (rows[:300], rows[300:]):
+        save(table, [row | {"id": f"P{row['id']}"} for row in renamed])
+        assert "[changed-units]" in command(*NEW_ONLY, status=3)
+
+
+@pytest.mark.parametrize(("first", "status"), [(0, 3), (290, 0)])
+def test_a_second_budget_on_the_same_ids_is_refused_after_a_purge(table, command, first, status):
+    start(table, people(0, 300))
+    command("vault", "purge", NAME)
+    write_csv(table.root / "private/other.csv", people(first, first + 301))
+    table.set({"data.name": "other", "data.private": "private/other.csv"})
+    hushtune.open_budget("other", epsilon=8, delta=1e-5, unit="user")
+    assert ("[second-budget]" in command("approve", status=status)) == bool(status)
 
 
 def test_one_users_faulty_rows_do_not_fail_a_quiet_week(scheduled_json, command):

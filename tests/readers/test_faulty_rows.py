@@ -356,6 +356,63 @@ def test_a_second_author_in_a_message_tree_leaves_the_first_ones_pairs(tmp_path,
     assert alone == shared and [pair["user"] for pair in alone] == ["ann"]
 
 
+def seeded_tree(*authors):
+    """A prompt by nobody, and two ranked replies by each author."""
+    reply = {"message_tree_id": "t", "role": "assistant", "parent_id": "q"}
+    return [
+        reply | {"message_id": "q", "parent_id": None, "role": "prompter", "text": "Q"},
+        *(
+            reply | {"message_id": f"{user}{n}", "text": f"{user} {n}", "rank": n, "user": user}
+            for user in authors
+            for n in (0, 1)
+        ),
+    ]
+
+
+@pytest.mark.parametrize("layout", [list, as_tree])
+def test_each_author_under_a_prompt_by_nobody_gets_their_own_pairs(tmp_path, layout):
+    assert users_in(tmp_path, jsonl(layout(seeded_tree("ann", "bo")))) == ["ann", "bo"]
+
+
+def test_a_fault_below_a_second_author_leaves_the_first_ones_pairs(tmp_path):
+    asked = {
+        "message_tree_id": "t",
+        "message_id": "e",
+        "parent_id": "ann0",
+        "role": "prompter",
+        "text": "And?",
+    }
+    answer = asked | {"message_id": "r", "parent_id": "e", "role": "assistant"}
+    assert users_in(tmp_path, jsonl([*seeded_tree("ann"), asked | {"user": "eve"}, answer, answer])) == [
+        "ann"
+    ]
+
+
+def test_one_authors_faulty_trees_do_not_pass_for_a_broken_file(tmp_path):
+    messages = [message | {"rank": "first"} for message in seeded_tree("ann")]
+    assert users_in(tmp_path, jsonl(as_tree(messages) * 100)) == []
+
+
+def test_a_broken_file_fails_in_the_same_words_whichever_fault_comes_first(tmp_path):
+    nameless = [{"prompt": "Q", "a": "x", "b": "y", "winner": "a"}] * FAULTY_UNITS_OF_A_BROKEN_FILE
+    said = set()
+    for rows in (nameless, [nameless[0] | {"winner": "?!", "user": "eve"}, *nameless]):
+        with pytest.raises(BadInput) as raised:
+            users_in(tmp_path, jsonl(rows))
+        said.add(raised.value.cause)
+    assert len(said) == 1
+
+
+def test_one_value_spoils_no_other_row_of_a_json_document_or_an_arrow_file(tmp_path):
+    rows = [{"prompt": "Q", "chosen": "Yes", "rejected": "No", "user": user} for user in ("ann", "eve")]
+    long_number = json.dumps([rows[0], rows[1] | {"n": "N"}]).replace('"N"', "9" * 4500)
+    assert "ann" in users_in(tmp_path, long_number)
+    table = pa.Table.from_pylist(rows)
+    with pa.ipc.new_file(sink := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    assert users_in(tmp_path, sink.getvalue().replace(b"anneve", b"ann\xffve")) == ["ann"]
+
+
 def test_no_json_row_decides_whether_the_others_can_be_read(tmp_path):
     row = {"prompt": "Q", "chosen": "Yes", "rejected": "No", "user": "ann"}
     unjudged = {"prompt": "Q", "response_a": "x", "response_b": "y", "user": "eve"}
@@ -465,7 +522,7 @@ def test_many_faulty_rows_fail_only_if_none_is_sound(tmp_path, name):
     faulty = '{"cut\n' * FAULTY_UNITS_OF_A_BROKEN_FILE
     assert skipping(kind.read, saved(tmp_path, faulty.partition("\n")[2]))[0] == []
     assert skipping(kind.read, saved(tmp_path, faulty + jsonl(kind.rows("ann", "x"))))[0]
-    with pytest.raises(BadInput, match=r"not valid JSON.*line 1:"):
+    with pytest.raises(BadInput, match="no sound one"):
         skipping(kind.read, saved(tmp_path, faulty))
 
 
@@ -473,10 +530,10 @@ def test_a_tie_is_a_sound_row_only_if_it_has_an_id(tmp_path):
     vote = {"prompt": "Q", "response_a": "x", "response_b": "y"}
     nameless = [vote | {"winner": "a"}] * FAULTY_UNITS_OF_A_BROKEN_FILE
     assert users_in(tmp_path, jsonl([*nameless, vote | {"winner": "tie", "user": "ann"}])) == []
-    with pytest.raises(BadInput, match="no user id"):
+    with pytest.raises(BadInput, match="no sound one"):
         users_in(tmp_path, jsonl([*nameless, vote | {"winner": "tie"}]))
     assert users_in(tmp_path, jsonl([vote | {"user": "ann"}] * 100)) == []
-    with pytest.raises(BadInput, match="not recognised"):
+    with pytest.raises(BadInput, match="no sound one"):
         users_in(tmp_path, jsonl([vote | {"user": n} for n in range(FAULTY_UNITS_OF_A_BROKEN_FILE)]))
 
 

@@ -64,19 +64,27 @@ def require_file(workspace: Workspace) -> None:
         )
 
 
-def trim_batch(
-    workspace: Workspace, account: Account, batch: Batch, records: Sequence[Json]
-) -> Sequence[Json]:
-    """Return a batch's records without the fields that the releases before it have no use for."""
+def make_trimmer(workspace: Workspace, account: Account, batch: Batch) -> newcomers.Trimmer:
+    """Return the function that drops from records the fields which the releases before a batch ignore."""
     if (trim := workspace.pipeline.reader.trim_batch) is None:
-        return records
+        return iter
     by_id = {release.id: release for release in account.releases() if release.sha256}
     earlier = {
         stage: arrays_from(releases.stored_bytes(account, by_id[release_id]))
         for stage, release_id in batch.releases.items()
         if release_id in by_id
     }
-    return guarded(account, INGEST, lambda: Spool(trim(earlier, records), vault.vault_home()).by_digest())
+    return partial(trim, earlier)
+
+
+def trim_batch(
+    workspace: Workspace, account: Account, batch: Batch, records: Sequence[Json]
+) -> Sequence[Json]:
+    """Return a batch's records without the fields that the releases before it ignore."""
+    if workspace.pipeline.reader.trim_batch is None:
+        return records
+    trim = make_trimmer(workspace, account, batch)
+    return guarded(account, INGEST, lambda: Spool(trim(records), vault.vault_home()).by_digest())
 
 
 def store(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:

@@ -42,7 +42,7 @@ from hushtune.privacy import composition
 from hushtune.privacy.boundary import erasure, vault
 from hushtune.privacy.boundary.checks import CHANGED_UNITS
 from hushtune.privacy.boundary.guard import tell_operator
-from hushtune.privacy.boundary.snapshots import Snapshot, is_paid
+from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
 from hushtune.privacy.ledger import standing
 from hushtune.privacy.ledger.accounts import Account
@@ -184,8 +184,6 @@ class _Run:
                 # It approves or refuses before the long private stages, and not after them.
                 due = plan if any(isinstance(stage, ReleaseStage) for stage in stages) else None
                 gate.before_run(workspace, due, self.whole, self.asker, pays=True)
-                if self.asker.is_operator and plan and plan.bill and is_paid(plan.account, plan.snapshot):
-                    ingest.ensure_copy(workspace, plan.account, plan.snapshot)
                 for stage in private:
                     on_stage(self._noted(self._private(stage, plan)))
             for stage in stages:
@@ -253,6 +251,8 @@ class _Run:
             finally:
                 release_stage.publish_budget(plan)
         cached = snapshots.pin(workspace, account, snapshot)
+        if cached and self.asker.is_operator and plan.bill:
+            ingest.ensure_copy(workspace, account, snapshot)
         release_stage.publish_budget(plan)
         tell_operator(account, snapshot.exact_notes)
         self._note_public_test(account)

@@ -7,7 +7,7 @@ from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import batches, public_inputs, waivers
 from hushtune.engine.preflight.refusal import Asker
 from hushtune.engine.stage import INGEST
-from hushtune.privacy.boundary import id_check, newcomers, signatures
+from hushtune.privacy.boundary import id_check, signatures
 from hushtune.privacy.boundary.checks import CHANGED_UNITS
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.ledger import standing
@@ -67,7 +67,7 @@ def admit(plan: RunPlan) -> Bill | None:
     check_room(plan, bill)
     if check := id_check.unpaid_bill(account, bill):
         id_check.start(account, check)
-    compare = partial(newcomers.compare_with_used, account, plan.used.snapshots, new, file)
+    compare = partial(batches.compare_with_used, plan, new, file)
     if id_check.raises_alarm(account, signatures.excess(guarded(account, INGEST, compare))):
         raise _alarm(plan)
     return check

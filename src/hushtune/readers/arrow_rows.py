@@ -34,7 +34,7 @@ def arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | BadFil
         for batch in batches:
             # Repeated texts are stored once, so the ratio to the file's size says nothing here.
             limits.check_unpacked(unpacked := unpacked + batch.nbytes, packed=unpacked)
-            for row in _rows_in(batch, number + 1):
+            for row in _rows_in(batch, number + 1, validates=kind != "Parquet"):
                 number += 1
                 place = f"row {number}"
                 checked = limits.row_or_fault(row, place)
@@ -53,9 +53,11 @@ def _names_inside(kind: Any) -> Iterator[str]:
         yield from _names_inside(kind.field(number).type)
 
 
-def _rows_in(batch: Any, first_number: int) -> list[Any]:
+def _rows_in(batch: Any, first_number: int, validates: bool) -> list[Any]:
     """Converts a batch. Where faulty rows are left out, one that fails is converted a row at a time."""
     try:
+        if validates:
+            batch.validate(full=True)
         # A character takes four bytes at most.
         limits.check_record(batch.nbytes // (4 * max(1, len(batch))), f"near row {first_number}")
         return _widened(batch).to_pylist()
@@ -64,7 +66,9 @@ def _rows_in(batch: Any, first_number: int) -> list[Any]:
             raise
         if len(batch) == 1:
             return [error if isinstance(error, BadFile) else BadFile(_BAD_VALUE, f"row {first_number}")]
-    return [row for n in range(len(batch)) for row in _rows_in(batch.slice(n, 1), first_number + n)]
+    return [
+        row for n in range(len(batch)) for row in _rows_in(batch.slice(n, 1), first_number + n, validates)
+    ]
 
 
 def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
@@ -94,7 +98,8 @@ def _in_slices(batches: Iterator[Any], packed: int) -> Iterator[Any]:
     unpacked = 0
     for batch in batches:
         limits.check_unpacked(unpacked := unpacked + batch.nbytes, packed)
-        batch.validate(full=True)
+        # The values are validated with their rows, so that a bad one spoils no other row.
+        batch.validate()
         yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
 
 

@@ -14,6 +14,7 @@ from hushtune.base.files import Json
 # empty batch. Fewer may well be all that a quiet week has.
 FAULTY_UNITS_OF_A_BROKEN_FILE = 20
 _FAULTS_SHOWN = 5
+_BROKEN = "it has many faulty rows, and no sound one. To see why, on your own screen: hushtune check FILE"
 
 NOT_GIVEN = "the Hugging Face Hub did not give it. Check the name, and HF_TOKEN if it is private"
 STRAY_QUOTE = (
@@ -107,7 +108,8 @@ def reject_row(fault: UnreadableFile, row: Json | None = None) -> None:
         left_out.first.append(fault)
     unit: str | int = left_out.rows
     if row is not None and left_out.read_id is not None:
-        with suppress(BadRow):
+        # The row is faulty, so reading its id may fail in any way.
+        with suppress(Exception):
             unit = left_out.read_id(row)
     if len(left_out.units) < FAULTY_UNITS_OF_A_BROKEN_FILE:
         left_out.units.add(unit)
@@ -149,5 +151,6 @@ def fault_of_empty(source: object, cause: str) -> UnreadableFile:
     """Returns the error for a file in which no row could be read."""
     left_out = _left_out.get()
     if left_out is not None and len(left_out.units) >= FAULTY_UNITS_OF_A_BROKEN_FILE:
-        return left_out.first[0]
+        # Any one row's fault would tell of its unit.
+        return UnreadableFile(source, _BROKEN)
     return NoRecords(source, cause)

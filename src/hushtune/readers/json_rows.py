@@ -16,6 +16,9 @@ _FILLED = re.compile(r"[^\s\ufeff\x1a]")
 _INVALID = "it is not valid JSONL or JSON"
 _WRAPPERS = ("data", "rows", "records", "items", "examples", "train")
 _DECODER = json.JSONDecoder()
+# Python refuses to parse a longer integer, and one row's would spoil a whole document.
+_MOST_DIGITS = 4300
+_LENIENT_DECODER = json.JSONDecoder(parse_int=lambda text: int(text) if len(text) <= _MOST_DIGITS else text)
 _DOCUMENT_START = re.compile(
     rf"""[\s\ufeff]*(
         \[                                       # a list
@@ -64,7 +67,8 @@ def _rows_of_document(text: TextIO, wanted: Wanted) -> Iterator[tuple[str, Any]]
     limits.check_document(streams.size_of(text.buffer))
     text.seek(0)
     document = text.read()
-    values, has_bad_bytes = list(_values(document, 1)), streams.BAD_BYTES in document
+    decoder = _LENIENT_DECODER if is_skipping() else _DECODER
+    values, has_bad_bytes = list(_values(document, 1, decoder)), streams.BAD_BYTES in document
     if len(values) == 1:
         values = [(place, _unwrapped(value, wanted)) for place, value in values]
 
@@ -108,13 +112,13 @@ def _is_by_line(text: TextIO) -> bool:
     return bool(_FILLED.search(rest)) and _is_object(first)
 
 
-def _values(text: str, line: int) -> Iterator[tuple[str, Any]]:
+def _values(text: str, line: int, decoder: json.JSONDecoder = _DECODER) -> Iterator[tuple[str, Any]]:
     """One after another, as jq writes them."""
     start = end = 0
     while found := _FILLED.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             line += text[start : error.pos].rstrip().count("\n")
             raise BadFile(_INVALID, f"line {line}: {error.msg.removesuffix(' at')}") from None

@@ -5,7 +5,7 @@ from functools import partial
 
 from hushtune.base.files import Json
 from hushtune.base.formats import arrays_from
-from hushtune.engine import batches
+from hushtune.engine import batches, ingest
 from hushtune.engine.checks import BatchCheck
 from hushtune.engine.findings import Finding, PrivateData
 from hushtune.engine.plan import RunPlan
@@ -57,7 +57,7 @@ def findings(plan: RunPlan, present: Sequence[Json], is_standing: bool) -> Itera
             "charge, or pay for the whole file: hushtune approve --refresh.",
         )
     new = newcomers.select_new(newcomers.key_of(account), present, plan.used.marks)
-    if signatures.is_beyond_chance(newcomers.compare_with_used(account, plan.used.snapshots, new, present)):
+    if signatures.is_beyond_chance(compare_with_used(plan, new, present)):
         yield Finding(
             CHANGED_UNITS,
             f"Some {account.unit}s who look new have the records of used ones, or their ids in another "
@@ -66,6 +66,15 @@ def findings(plan: RunPlan, present: Sequence[Json], is_standing: bool) -> Itera
     forecast, units = workspace.recipe.forecast, len({r[newcomers.user_field(r)] for r in new})
     if not is_standing and forecast and forecast(workspace.settings, max(units, 1)).outlook == "hopeless":
         yield Finding(WARNING, f"So few {account.unit}s are new that the batch will add next to nothing.")
+
+
+def compare_with_used(
+    plan: RunPlan, new: Sequence[Json], file: Sequence[Json]
+) -> list[signatures.Comparison]:
+    """Compare a batch's units with those that its chain has used, on the fields that its releases read."""
+    assert plan.snapshot.batch is not None
+    trim = ingest.make_trimmer(plan.workspace, plan.account, plan.snapshot.batch)
+    return newcomers.compare_with_used(plan.account, plan.used.snapshots, new, file, trim)
 
 
 def recount_stored(account: Account) -> None:

@@ -16,12 +16,14 @@ from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.boundary.checks import SECOND_BUDGET
 from hushtune.privacy.boundary.snapshots import Snapshot
+from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
 from hushtune.readers.sources import located, overlap
 from hushtune.sites.site import records_in
 
 # A shorter record, such as a word of thanks, says nothing about whose it is.
 _TELLING = 35
+_FEW_IDS = 5
 
 
 def with_copies(private: Sequence[PrivateData], is_table: bool, ours: Collection[str]) -> Iterator[Finding]:
@@ -42,12 +44,18 @@ def with_copies(private: Sequence[PrivateData], is_table: bool, ours: Collection
 def without_copies(
     workspace: Workspace, private: Sequence[PrivateData], ours: Collection[str]
 ) -> Iterator[Finding]:
-    """After a purge, a restore or a change of vault, there is only a fingerprint, or the file's name."""
+    """After a purge, a restore or a change of vault, there are only digests, or the file's name."""
     for other in accounts_in(vault.ledger_path()):
         if other.name not in ours and _has_spent(other) and not _has_copies(other):
             prints = {snapshots.fingerprint_of(other, r) for r in _readings(workspace, private, other)}
             if any({s.fingerprint, s.file} & prints for s in snapshots.paid(other)):
                 yield _finding(other.name)
+            elif workspace.unit_key and _shares_ids(private, other):
+                yield Finding(
+                    SECOND_BUDGET,
+                    f"The budget of {other.name} has spent on mostly the same ids, and its records are gone "
+                    f"from the vault. If they are the same people, set data.name to {other.name}.",
+                )
     for name, pin in workspace.pins().items():
         known = find_account(vault.ledger_path(), name)
         if name in ours or name.startswith("sample-") or (known and _has_copies(known)):
@@ -55,6 +63,14 @@ def without_copies(
         has_spent = pin.get("budget", {}).get("charges")
         if has_spent and "file" in pin and overlap(located(pin["file"], workspace.root), workspace.private):
             yield _finding(name)
+
+
+def _shares_ids(private: Sequence[PrivateData], other: Account) -> bool:
+    """Return whether most ids of the smaller side are in both, going by the other budget's marks."""
+    paid = (marks.of_snapshot(other, each.id) or () for each in snapshots.paid(other) if each.key)
+    theirs, key = set(chain.from_iterable(paid)), newcomers.key_of(other)
+    ours = {mark for data in private for mark in newcomers.marks_of(key, data.records)}
+    return len(ours & theirs) > max(_FEW_IDS, min(len(ours), len(theirs)) / 2)
 
 
 def _finding(name: str) -> Finding:

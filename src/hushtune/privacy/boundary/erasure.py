@@ -11,7 +11,7 @@ from hushtune.base.records import where
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.boundary.guard import guarded
 from hushtune.privacy.boundary.snapshots import Snapshot
-from hushtune.privacy.ledger import marks
+from hushtune.privacy.ledger import amendments, marks
 from hushtune.privacy.ledger.accounts import Account
 
 
@@ -67,8 +67,23 @@ def _from_copies(account: Account) -> bool:
         snapshots.path_of(account, s) for s in known
     }:
         remove(path)
-    at_sites = (path for folder in vault.site_folders_of(account) for path in folder.glob("*.snapshot"))
-    return any([*found, *(_from_site(path, forgotten) for path in at_sites)])
+    at_sites = [path for folder in vault.site_folders_of(account) for path in folder.glob("*.snapshot")]
+    found += [_from_site(path, forgotten) for path in at_sites]
+    _stop_plans_at_sites(account, known, at_sites)
+    return any(found)
+
+
+def _stop_plans_at_sites(account: Account, known: Sequence[Snapshot], copies: Sequence[Path]) -> None:
+    """Make any approved or unfinished plan at sites wait for an operator, whoever their copies held.
+
+    A site loses its whole copy if that held the user, so a run that went on would tell that none did.
+    """
+    approved = (snapshot for snapshot in known if snapshots.is_approved(account, snapshot))
+    if any(newcomers.are_sites(snapshots.unchecked_records(account, each) or []) for each in approved):
+        amendments.revoke_approvals(account)
+    if not all(release.sha256 for release in account.releases()):
+        for path in copies:
+            remove(path)
 
 
 def _from_snapshot(account: Account, snapshot: Snapshot, forgotten: Forgotten) -> bool:

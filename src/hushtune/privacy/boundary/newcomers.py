@@ -8,7 +8,7 @@ and is counted on top of every other charge.
 
 import hmac
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from hushtune.base.files import Json
@@ -18,6 +18,9 @@ from hushtune.privacy.boundary.signatures import Comparison, Signatures
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger import inputs, marks
 from hushtune.privacy.ledger.accounts import Account
+
+Trimmer = Callable[[Iterable[Json]], Iterable[Json]]
+"""Drops some fields from each record, and keeps the records' order and ids."""
 
 
 def key_of(account: Account) -> bytes:
@@ -120,21 +123,28 @@ def _one_of_each_kind(account: Account, batches: Sequence[Json]) -> list[Json]:
 
 
 def compare_with_used(
-    account: Account, used: Sequence[Snapshot], new: Sequence[Json], file: Sequence[Json]
+    account: Account,
+    used: Sequence[Snapshot],
+    new: Sequence[Json],
+    file: Sequence[Json],
+    trim: Trimmer = iter,
 ) -> list[Comparison]:
-    """Compare the units of `new` with those of the `used` snapshots, by all but their ids. It is exact."""
+    """Compare the units of `new` with those of the `used` snapshots, by all but their ids. It is exact.
+
+    Every side goes through `trim`, so that a column which only some have hides no likeness.
+    """
     copied: Signatures = {}
     without_copies: dict[bytes, bytes] = {}
     for snapshot in used:
         if (records := snapshots.stored_records(account, snapshot)) is not None:
-            copied = _sign(account, records) | copied
+            copied = _sign(account, records, trim) | copied
         else:
             without_copies |= marks.id_digests_of(account, snapshot.id) or {}
     in_file = marks_of(key_of(account), file)
     # After a purge or a restore, the file still shows the records of the used units that it holds.
-    still_there = _sign(account, where(file, (mark in without_copies for mark in in_file)))
+    still_there = _sign(account, where(file, (mark in without_copies for mark in in_file)), trim)
     earlier = signatures.from_id_digests(without_copies) | still_there | copied
-    return signatures.compare(earlier, _sign(account, new), set(in_file))
+    return signatures.compare(earlier, _sign(account, new, trim), set(in_file))
 
 
 def record_units(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
@@ -175,10 +185,10 @@ def _record_id_digests(account: Account, snapshot: Snapshot) -> None:
         marks.note_id_digests(account, snapshot.id, digests)
 
 
-def _sign(account: Account, records: Sequence[Json]) -> Signatures:
+def _sign(account: Account, records: Sequence[Json], trim: Trimmer) -> Signatures:
     id_field = user_field(records[0]) if records else ""
     return signatures.sign_units(
-        _signing_secret(account), marks_of(key_of(account), records), records, id_field
+        _signing_secret(account), marks_of(key_of(account), records), trim(records), id_field
     )
 
 

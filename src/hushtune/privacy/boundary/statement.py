@@ -16,8 +16,10 @@ NOT_COVERED = (
     "Whoever can read the private file or the vault, the operator included.",
     "Settings chosen by looking at exact figures on the private data, such as those of hushtune score.",
     "How long a run took, and that the private file as a whole was missing or could not be read.",
-    "A scheduled batch that fails because its file has no sound row and many faulty ones, or because a value "
-    "damages the whole file or exhausts the machine.",
+    "That a scheduled batch's file had many faulty rows and no sound one.",
+    "In a scheduled batch, a row that sways others: by passing a limit, by exhausting the machine, or in a "
+    "CSV file that is unquoted, has lost its last newline, or has a row that reads as its header.",
+    "Whether batches from before ledger format 3 had to be recounted, which the totals show.",
     "What an operator did after the preflight, which looks at exact data: approving, waiving or giving up.",
     "One person whom the data does not show to be one: under two ids, or in the text of others' records.",
     "Private matter that was typed into a setting, put into a public input in a form that the preflight "

@@ -84,7 +84,10 @@ def read_records(source: Source, reading: Reading) -> Iterator[Record]:
 
 def _votes_across(parts: list[Record]) -> list[Vote]:
     if parts[0].layout.kind == roles.MESSAGE:
-        return trees.votes_of(root) if (root := trees.assembled([part.row for part in parts])) else []
+        messages = [part.row for part in parts]
+        # A fault in what follows another author's message is no fault of this author's tree.
+        root = trees.assembled(trees.reachable(messages) if is_skipping() else messages)
+        return trees.votes_of(root) if root else []
     votes = [vote for part in parts for vote in part.votes]
     return [ratings.together(votes)] if parts[0].layout.kind == roles.RATED else votes
 
@@ -145,8 +148,11 @@ def _records_in(place: str, row: Json, reading: Reading, guard: RowGuard) -> lis
     kind = layout.kind if layout else ""
     if layout and kind == roles.TREE and reading.user_column and is_skipping():
         # To leave out a tree of several authors would let one user remove another's pairs.
-        own = trees.without_other_authors(trees.root_of(row), reading.user_column)
-        return [Record(place, row, layout, trees.votes_of(own))]
+        records = []
+        for author, own in trees.split_by_author(trees.root_of(row), reading.user_column):
+            with guard.for_part({reading.user_column: author}):
+                records.append(Record(place, row, layout, trees.votes_of(own)))
+        return records or [Record(place, row, layout, [])]
     if kind == roles.TASK:
         return _annotated(place, row, kind, label_studio.annotations_in(row, columns, guard), columns, guard)
     if kind == roles.ARGILLA or (kind != roles.SIDES and argilla.has_responses(row)):

@@ -62,19 +62,39 @@ def author_of(message: Json, column: str) -> str:
     return "" if is_blank(value_in(message, column)) else user_of(message, column)
 
 
-def without_other_authors(root: Json, column: str) -> Json:
-    """Returns the tree without the messages of anyone but the root's author, or what follows them."""
-    own = ("", author_of(root, column))
+def split_by_author(root: Json, column: str) -> Iterator[tuple[str, Json]]:
+    """Yields each author who begins a thread, and the tree without others' messages or what follows them."""
 
-    def is_own(message: Json) -> bool:
+    def author_or_none(message: Json) -> str | None:
         with suppress(BadRow):
-            return author_of(message, column) in own
-        return False
+            return author_of(message, column)
+        return None
 
-    def pruned(message: Json) -> Json:
-        return message | {"replies": [pruned(reply) for reply in _replies(message) if is_own(reply)]}
+    def first_authors(message: Json) -> set[str | None]:
+        author = author_or_none(message)
+        return {author} if author != "" else set().union(*map(first_authors, _replies(message)))
 
-    return pruned(root)
+    def pruned(message: Json, author: str) -> Json:
+        # Replies that are no list of messages are left for `votes_of` to refuse, in this author's tree alone.
+        with suppress(BadRow):
+            own = (reply for reply in _replies(message) if author_or_none(reply) in ("", author))
+            return message | {"replies": [pruned(reply, author) for reply in own]}
+        return message
+
+    for author in sorted(filter(None, first_authors(root))) or [""]:
+        yield author, pruned(root, author)
+
+
+def reachable(messages: Sequence[Json]) -> list[Json]:
+    """Returns the messages that a root leads to."""
+    children: dict[str, list[Json]] = {}
+    for message in messages:
+        if not is_root(message):
+            children.setdefault(str(value_in(message, "parent_id")), []).append(message)
+    found = [message for message in messages if is_root(message)]
+    for message in found:
+        found += children.pop(str(value_in(message, "message_id")), [])
+    return found
 
 
 def only_author(root: Json, column: str) -> str | None:
