@@ -5,18 +5,21 @@ BIN := $(abspath $(VENV))/bin
 # dvc.yaml calls `hushtune` by name.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-newest test-gpu quick bench lint install install-cpu
+.PHONY: run test test-full test-gpu bench lint install install-cpu
 
 run: install
 	"$(BIN)/hushtune" budget open sample-preferences --epsilon 8 --delta 1e-5
 	"$(BIN)/hushtune" run
 
+# Tiny random models only, so it downloads none.
 test: install
-	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadgroup
+	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadgroup -m "not full"
 
-# What a user gets: the wheel in a new environment, with the newest libraries that pyproject.toml admits.
+# First the tests that need real models, Ray, llama.cpp, an install or a long run.
+# Then what a user gets: the wheel in a new environment, with the newest libraries that pyproject.toml admits.
 # torch goes in first, at its pin: its range is one minor version, and pip then takes a CPU build if it has one.
-test-newest:
+test-full: install
+	"$(BIN)/python" -m pytest --numprocesses 2 --dist loadgroup -m full
 	set -e; unset PYTHONPATH; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	$(PYTHON) -m venv "$$scratch/env"; python="$$scratch/env/bin/python"; \
 	"$$python" -m pip wheel --quiet --no-deps --wheel-dir "$$scratch" .; \
@@ -27,9 +30,6 @@ test-newest:
 
 test-gpu: install
 	HF_HUB_OFFLINE=1 "$(BIN)/python" -m pytest -s tests/gpu
-
-quick: install
-	"$(BIN)/python" -m pytest --numprocesses 2 -m "not slow"
 
 # DATA may name the folder of real texts that docs/measurements.md describes. WORK may name some of the rows.
 bench: install

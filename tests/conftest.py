@@ -1,18 +1,19 @@
 import gc
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import hypothesis
 import pytest
 from filelock import FileLock
-from helpers import NAME, Site, votes
+from helpers import NAME, Site, accept_any_size, votes
 from prefect_server import running_server
 from table_helpers import table_site
+from tiny_models import TinyModels, build_tiny_models
 
 import hushtune
 from hushtune import cli
-from hushtune.engine import findings
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None
@@ -24,14 +25,6 @@ gc.set_threshold(100_000)
 # Two test processes share the cores. More threads than cores makes torch many times slower.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-
-
-def pytest_collection_modifyitems(items):
-    """`make quick` leaves out whole runs, the models and the audit."""
-    for item in items:
-        is_slow = item.path.parent.name in ("e2e", "models") or item.path.name == "test_audit.py"
-        if is_slow or {"built_once", "prefect_server"} & set(item.fixturenames):
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -50,68 +43,105 @@ def _apart_from_the_developers_own_state(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _any_size_will_do():
-    """Most tests pay for a handful of rows, to be quick. A command in its own process is still refused."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(findings, "REFUSED_OUTLOOK", None)
-        yield
+@pytest.fixture
+def any_size(monkeypatch):
+    """Let the test pay for a handful of rows: the too-few-units refusal is off, in this process only."""
+    accept_any_size(monkeypatch)
 
 
 @pytest.fixture(scope="session")
-def built_once(tmp_path_factory):
-    """Builds a site once for all test processes. Tests work on copies."""
+def build_folder_once(tmp_path_factory):
+    """Return a function that fills a named folder once for all test processes, and returns its path."""
     shared = tmp_path_factory.getbasetemp()
     if "PYTEST_XDIST_WORKER" in os.environ:
         shared = shared.parent
 
-    def site(name, build):
+    def build_folder(name, build):
         folder = shared / name
         with FileLock(shared / f"{name}.lock"):
             if not (folder / "built").exists():
+                # A build that failed leaves files behind, which would hide its error from the next test.
+                shutil.rmtree(folder, ignore_errors=True)
                 build(folder)
                 (folder / "built").touch()
-        return Site(folder / "workspace", folder / "vault")
+        return folder
 
-    return site
+    return build_folder
 
 
 @pytest.fixture(scope="session")
-def new_site(built_once):
-    return built_once("new", lambda folder: Site.create(folder, votes(60)))
+def built_once(build_folder_once):
+    """Return a function that builds a named site once for all test processes. Tests work on copies."""
+
+    def build_site(name, build):
+        folder = build_folder_once(name, build)
+        return Site(folder / "workspace", folder / "vault")
+
+    return build_site
+
+
+@pytest.fixture(scope="session")
+def tiny_models(build_folder_once):
+    """The folders of the tiny random models. `tiny_models.py` describes them."""
+    return TinyModels.at(build_folder_once("tiny-models", build_tiny_models))
+
+
+@pytest.fixture(scope="session")
+def new_site(built_once, tiny_models):
+    return built_once("new", lambda folder: Site.create(folder, votes(60), tiny_models))
 
 
 @pytest.fixture(scope="session")
 def finished_site(built_once, new_site):
     def build(folder):
         site = new_site.copy(folder)
-        site.sh("hushtune", "budget", "open", NAME, "--epsilon", "8", "--delta", "1e-5")
-        site.sh("hushtune", "approve")
-        site.sh("dvc", "remote", "add", "--default", "shared", folder / "remote")
-        (folder / "repro.log").write_text(site.sh("dvc", "repro"))
-        site.commit()
-        site.sh("dvc", "push")
+        with site.entered():
+            hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+            hushtune.run(spend=True)
+        site.publish(folder / "remote")
 
     return built_once("finished", build)
 
 
+@pytest.fixture(scope="session")
+def reproduced_site(built_once, new_site):
+    def build(folder):
+        site = new_site.copy(folder)
+        with site.entered():
+            hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+            hushtune.approve()
+        (folder / "repro.log").write_text(site.sh("dvc", "repro"))
+        site.publish(folder / "remote")
+
+    return built_once("reproduced", build)
+
+
 @pytest.fixture
 def unopened(new_site, tmp_path, monkeypatch):
-    """A workspace with private data, and no budget."""
+    """A preferences workspace on the tiny models, with 60 votes by 30 users, and no budget.
+
+    That is just enough users for epsilon 2. A test that pays for fewer, or for less, requests `any_size`.
+    """
     return new_site.copy(tmp_path).enter(monkeypatch)
 
 
 @pytest.fixture
-def site(unopened):
-    """With a cap of epsilon 8, and nothing spent."""
+def site(unopened, any_size):
+    """The same with a cap of epsilon 8, and nothing spent."""
     assert cli.main(["budget", "open", NAME, "--epsilon", "8", "--delta", "1e-5"]) == 0
     return unopened
 
 
 @pytest.fixture
-def finished(finished_site, tmp_path, monkeypatch):
-    """After an approved `dvc repro` at epsilon 2, committed and pushed."""
+def finished(finished_site, any_size, tmp_path, monkeypatch):
+    """The same after a whole run in process at epsilon 2: recorded in dvc.lock, committed and pushed."""
     return finished_site.copy(tmp_path).enter(monkeypatch)
+
+
+@pytest.fixture
+def reproduced(reproduced_site, tmp_path, monkeypatch):
+    """As `finished`, but made by a real `dvc repro`, which starts a process for each stage."""
+    return reproduced_site.copy(tmp_path).enter(monkeypatch)
 
 
 @pytest.fixture
@@ -155,7 +185,7 @@ def new_table(built_once):
 
 
 @pytest.fixture
-def table(new_table, tmp_path, monkeypatch):
+def table(new_table, any_size, tmp_path, monkeypatch):
     """A tables workspace on made-up private rows, with a cap of epsilon 8 and nothing spent."""
     site = new_table.copy(tmp_path).enter(monkeypatch)
     hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="record")

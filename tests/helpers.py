@@ -1,4 +1,4 @@
-"""Small real workspaces: real models, real Git and DVC, and made-up pairs."""
+"""Small real workspaces: tiny models, real Git and DVC, and made-up pairs."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ruamel.yaml import YAML
 
 import hushtune
 from hushtune.base.settings import assign
+from hushtune.engine import findings
 from hushtune.engine.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
@@ -68,6 +70,11 @@ def write_jsonl(path, rows, mode="w"):
     return path
 
 
+def accept_any_size(monkeypatch):
+    """Turn the too-few-units refusal off in this process. A test requests the fixture `any_size` instead."""
+    monkeypatch.setattr(findings, "REFUSED_OUTLOOK", None)
+
+
 @dataclass
 class Site:
     """A workspace, and the vault of whoever works in it."""
@@ -76,9 +83,9 @@ class Site:
     vault: Path
 
     @classmethod
-    def create(cls, folder, rows):
+    def create(cls, folder, rows, tiny_models):
         site = cls(hushtune.init(folder / "workspace"), folder / "vault")
-        site.set(SMALL)
+        site.set(SMALL | tiny_models.preferences)
         write_jsonl(site.private, rows)
         write_jsonl(site.root / "data/prompts.jsonl", [{"prompt": prompt} for prompt in PROMPTS])
         return site
@@ -103,6 +110,13 @@ class Site:
         monkeypatch.chdir(self.root)
         return self
 
+    @contextmanager
+    def entered(self):
+        """Work in this site inside a `with` block, as a session fixture must. It yields the monkeypatch."""
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            self.enter(monkeypatch)
+            yield monkeypatch
+
     def set(self, changes):
         params = YAML().load(self.root / "params.yaml")
         for key, value in changes.items():
@@ -125,6 +139,17 @@ class Site:
     def commit(self):
         self.sh("git", "add", "--all")
         self.sh("git", "commit", "--quiet", "--allow-empty", "--message", "Run")
+
+    def drop_dvc(self):
+        """Take DVC out of the workspace. A run then starts no `dvc commit`, which costs a second."""
+        shutil.rmtree(self.root / ".dvc")
+        return self
+
+    def publish(self, remote):
+        """Commit the workspace, and push its outputs to a new DVC remote in that folder."""
+        self.sh("dvc", "remote", "add", "--default", "shared", remote)
+        self.commit()
+        self.sh("dvc", "push")
 
     def clone(self, folder, vault):
         self.sh("git", "clone", "--quiet", ".", folder)

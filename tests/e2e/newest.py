@@ -1,4 +1,4 @@
-"""The wheel at the newest libraries that it admits. Only `make test-newest` collects this file."""
+"""The wheel at the newest libraries that it admits. Only `make test-full` collects this file."""
 
 import sys
 from importlib import metadata

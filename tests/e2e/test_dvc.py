@@ -30,8 +30,9 @@ def unchanged(finished):
     assert state() == before
 
 
-def test_repro_goes_from_the_file_to_the_verdict(finished_site, finished):
-    assert sorted(started((finished_site.root.parent / "repro.log").read_text())) == sorted(
+def test_repro_goes_from_the_file_to_the_verdict(reproduced_site, reproduced):
+    finished = reproduced
+    assert sorted(started((reproduced_site.root.parent / "repro.log").read_text())) == sorted(
         STAGES + SWITCHED_OFF
     )
     assert finished.budget()["epsilon_spent"] == 2
