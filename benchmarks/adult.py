@@ -18,23 +18,27 @@ import numpy as np
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json, random_id
-from hushtune.base.settings import assign, parse_yaml, validate
+from hushtune.base.settings import parse_yaml, set_value, validate
 from hushtune.engine.jobs import ReleaseJob, SiteJob
-from hushtune.pipelines.tables import flaim, holdout, holdout_figures, private, quality, splitting, synthesis
-from hushtune.pipelines.tables.coding import encoded
-from hushtune.pipelines.tables.measurements import Findings
-from hushtune.pipelines.tables.reading import read_table
-from hushtune.pipelines.tables.schema import schema_from
+from hushtune.pipelines.tables import splitting
+from hushtune.pipelines.tables.cells.coding import encode_rows
+from hushtune.pipelines.tables.cells.reading import read_table
+from hushtune.pipelines.tables.cells.schema import parse_schema
+from hushtune.pipelines.tables.cells.values import cell_to_text
+from hushtune.pipelines.tables.evaluation import holdout_figures, quality
+from hushtune.pipelines.tables.generation import synthesis
+from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
+from hushtune.pipelines.tables.recipes.aim import holdout, private
+from hushtune.pipelines.tables.recipes.flaim import coordinator
 from hushtune.pipelines.tables.settings import Fit, Settings
-from hushtune.pipelines.tables.values import text_of
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
-from hushtune.sites.links import InProcess
+from hushtune.sites.links import InProcessLink
 from hushtune.sites.roster import Sites
 from hushtune.sites.site import Site
 
 DOCUMENT = parse_yaml(Path(__file__).with_name("adult_schema.yaml").read_text(), "adult_schema.yaml")
-SCHEMA, TARGET, SEEDS = schema_from(DOCUMENT), "income", range(3)
+SCHEMA, TARGET, SEEDS = parse_schema(DOCUMENT), "income", range(3)
 
 CENTRAL = {
     "aim": {},
@@ -74,49 +78,59 @@ def settings_with(changes: Json, seed: int) -> Settings:
         "federation": {"rate": 0.1, "colluders": 0},
     }
     for key, value in changes.items():
-        assign(params, key, value)
+        set_value(params, key, value)
     return validate(Settings, params)
 
 
 def central(settings: Settings, rows: list[Json]) -> Arrays:
     job = ReleaseJob(settings, {}, {}, rows)
     if settings.data.schema is None:
-        job.inputs["schema"] = released("schema", private.schema, job)
-    return released("marginals", private.central, job)
+        job.inputs["schema"] = released("schema", private.release_schema, job)
+    return released("marginals", private.release_marginals, job)
 
 
 def federated(settings: Settings, parts: list[list[Json]]) -> Arrays:
-    def worker(records: list[Json]) -> private.Client:
-        return private.Client(SiteJob(settings, records))
+    def worker(records: list[Json]) -> private.SiteWorker:
+        return private.SiteWorker(SiteJob(settings, records))
 
     each = {f"site-{number}": Site(part.copy, worker, {}) for number, part in enumerate(parts)}
-    sites = Sites(list(each), InProcess(each), random_id())
+    sites = Sites(list(each), InProcessLink(each), random_id())
     return released(
-        "marginals", private.across_sites, ReleaseJob(settings, {}, {}, sites.identify(), sites=sites)
+        "marginals", private.release_across_sites, ReleaseJob(settings, {}, {}, sites.identify(), sites=sites)
     )
 
 
 def released(stage: str, run: Callable[[ReleaseJob], Arrays], job: ReleaseJob) -> Arrays:
     return spending(
-        private.events(job.settings)[stage], Noise(), lambda noise: run(replace(job, noise=noise))
+        private.calibrate_release_events(job.settings)[stage],
+        Noise(),
+        lambda noise: run(replace(job, noise=noise)),
     )
 
 
-def synthetic(release: Findings, seed: int, count: int | None = None) -> list[Json]:
-    columns = synthesis.sampled(synthesis.fitted(release, Fit().steps), count, seed)
-    return [dict(zip(columns, map(text_of, row), strict=True)) for row in zip(*columns.values(), strict=True)]
+def synthetic(release: MeasurementSet, seed: int, count: int | None = None) -> list[Json]:
+    columns = synthesis.sample_rows(synthesis.fit_model(release, Fit().steps), count, seed)
+    return [
+        dict(zip(columns, map(cell_to_text, row), strict=True)) for row in zip(*columns.values(), strict=True)
+    ]
 
 
 def scores(arrays: Arrays, train: list[Json], test: list[Json], seed: int) -> list[float]:
     """The AUC, the workload error against the training rows, and the megabytes sent."""
-    rows = synthetic(release := Findings.from_arrays(arrays), seed)
-    error = quality.workload_error(encoded(rows, SCHEMA), encoded(train, SCHEMA), workload(seed))
+    rows = synthetic(release := MeasurementSet.from_arrays(arrays), seed)
+    error = quality.compute_workload_error(
+        encode_rows(rows, SCHEMA), encode_rows(train, SCHEMA), workload(seed)
+    )
     sent = sum(r["bytes_from_sites"] + r["bytes_to_sites"] for r in release.facts.get("rounds", ()))
-    return [quality.auc(rows, test, schema_from(release.facts["schema"]), TARGET, seed), error, sent / 1e6]
+    return [
+        quality.compute_auc(rows, test, parse_schema(release.facts["schema"]), TARGET, seed),
+        error,
+        sent / 1e6,
+    ]
 
 
 def central_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, list[list[float]]]]:
-    yield "the real rows", [[quality.auc(train, test, SCHEMA, TARGET, seed), 0, 0] for seed in SEEDS]
+    yield "the real rows", [[quality.compute_auc(train, test, SCHEMA, TARGET, seed), 0, 0] for seed in SEEDS]
     for name, changes in CENTRAL.items():
         yield (
             name,
@@ -126,10 +140,14 @@ def central_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, lis
 
 def federated_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, list[list[float]]]]:
     for by, names in SPLITS.items():
-        dealt = [splitting.dealt(train, 100, by, TARGET, 0.1, np.random.default_rng(seed)) for seed in SEEDS]
+        dealt = [
+            splitting.deal_rows(train, 100, by, TARGET, 0.1, np.random.default_rng(seed)) for seed in SEEDS
+        ]
         for name in names:
             changes = FEDERATED[name]
-            with patch.dict(flaim.VARIANTS, flaim=flaim.Variant("not subtracted" not in name, True, True)):
+            with patch.dict(
+                coordinator.VARIANTS, flaim=coordinator.Variant("not subtracted" not in name, True, True)
+            ):
                 released = [federated(settings_with(changes, seed), dealt[seed]) for seed in SEEDS]
             yield f"{by}: {name}", [scores(released[seed], train, test, seed) for seed in SEEDS]
 
@@ -139,11 +157,11 @@ def compare_holdout(train: list[Json], test: list[Json]) -> None:
     for seed in SEEDS:
         arrays = central(settings_with({"marginals.workload": None, "data.holdout": 0.2}, seed), train)
         rows, held = (
-            synthetic(Findings.from_arrays(arrays), seed),
-            Findings.from_arrays(arrays, holdout.PREFIX),
+            synthetic(MeasurementSet.from_arrays(arrays), seed),
+            MeasurementSet.from_arrays(arrays, holdout.PREFIX),
         )
-        found = holdout_figures.compare(held, private.counts_of(rows, SCHEMA), len(rows))
-        tested = quality.auc(rows, test, SCHEMA, TARGET, seed)
+        found = holdout_figures.compare_with_holdout(held, private.count_marginals(rows, SCHEMA), len(rows))
+        tested = quality.compute_auc(rows, test, SCHEMA, TARGET, seed)
         low, high = found["auc"]["interval"]
         print(
             f"error {found['error']:.3f}, expected {found['expected']:.3f}, AUC {found['auc']['value']:.3f} "

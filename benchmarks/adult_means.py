@@ -11,11 +11,12 @@ import numpy as np
 from adult import SCHEMA, TARGET, central, settings_with
 
 from hushtune.base.files import Json
-from hushtune.pipelines.tables import quality, synthesis
-from hushtune.pipelines.tables.measurements import Findings
-from hushtune.pipelines.tables.reading import read_table
+from hushtune.pipelines.tables.cells.reading import read_table
+from hushtune.pipelines.tables.cells.values import cell_to_text
+from hushtune.pipelines.tables.evaluation import quality
+from hushtune.pipelines.tables.generation import synthesis
+from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
 from hushtune.pipelines.tables.settings import Fit, Rule
-from hushtune.pipelines.tables.values import text_of
 
 NUMBERS = [name for name, column in SCHEMA.items() if column.type != "category"]
 RULES = [
@@ -34,7 +35,7 @@ def described(rows: list[Json], private: list[Json], test: list[Json], seed: int
     husbands = sum((row["relationship"], row["sex"]) == ("Husband", "Female") for row in rows)
     grades = len({(row["education"], row["education-num"]) for row in rows})
     return (
-        f"AUC {quality.auc(rows, test, SCHEMA, TARGET, seed):.4f}; {errors}; {nulls} nulls; (other) in "
+        f"AUC {quality.compute_auc(rows, test, SCHEMA, TARGET, seed):.4f}; {errors}; {nulls} nulls; (other) in "
         f"{others}; {husbands} female husbands; {grades} pairs of education and its number"
     )
 
@@ -51,9 +52,11 @@ def main() -> None:
     private = private[: arguments.rows]
     changes = {"marginals.workload": None, "data.schema": None, "privacy.epsilon": 2}
     for seed in range(arguments.draws):
-        release = Findings.from_arrays(central(settings_with(changes, seed), private))
-        columns = synthesis.sampled(synthesis.fitted(release, Fit().steps), None, seed, RULES)
-        rows = [dict(zip(columns, map(text_of, r), strict=True)) for r in zip(*columns.values(), strict=True)]
+        release = MeasurementSet.from_arrays(central(settings_with(changes, seed), private))
+        columns = synthesis.sample_rows(synthesis.fit_model(release, Fit().steps), None, seed, RULES)
+        rows = [
+            dict(zip(columns, map(cell_to_text, r), strict=True)) for r in zip(*columns.values(), strict=True)
+        ]
         print(described(rows, private, test, seed), flush=True)
 
 

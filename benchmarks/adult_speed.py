@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 from adult import SCHEMA, central, settings_with, synthetic, workload
 
-from hushtune.pipelines.tables import aim, quality  # noqa: F401 (so that its import is not timed)
-from hushtune.pipelines.tables.coding import encoded
-from hushtune.pipelines.tables.measurements import Findings
-from hushtune.pipelines.tables.private import counts_of
-from hushtune.pipelines.tables.reading import read_table
-from hushtune.pipelines.tables.schema import sizes_of
-from hushtune.pipelines.tables.workload import candidates_of
+from hushtune.pipelines.tables.cells.coding import encode_rows
+from hushtune.pipelines.tables.cells.reading import read_table
+from hushtune.pipelines.tables.cells.schema import list_bin_counts
+from hushtune.pipelines.tables.evaluation import quality
+from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
+from hushtune.pipelines.tables.marginals.workload import weigh_candidates
+from hushtune.pipelines.tables.recipes.aim.private import count_marginals
 
 # Its defaults, 1000 steps and 80 MB, are slower than either. It gets our cap on the model's size.
 PEER_OPTIONS = [{"n_iters": steps, "max_model_size": 8, "n_jobs": 1} for steps in (100, 1000)]
@@ -37,14 +37,14 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def ours(path: Path) -> tuple[float, np.ndarray]:
     rows, start = read_table(path, list(SCHEMA)), time.perf_counter()
-    made = synthetic(Findings.from_arrays(central(settings_with({}, 0), rows)), 0)
-    return time.perf_counter() - start, encoded(made, SCHEMA)
+    made = synthetic(MeasurementSet.from_arrays(central(settings_with({}, 0), rows)), 0)
+    return time.perf_counter() - start, encode_rows(made, SCHEMA)
 
 
 def peers(python: str, codes: np.ndarray, options: dict[str, int]) -> tuple[float, np.ndarray]:
     names, privacy = list(SCHEMA), settings_with({}, 0).privacy
     job = {"epsilon": privacy.epsilon, "delta": privacy.delta, "options": options}
-    job["domain"] = dict(zip(names, sizes_of(SCHEMA), strict=True))
+    job["domain"] = dict(zip(names, list_bin_counts(SCHEMA), strict=True))
     job["workload"] = [[names[column] for column in clique] for clique in workload(0)]
     with tempfile.TemporaryDirectory() as folder:
         (asked := Path(folder, "job.json")).write_text(json.dumps(job))
@@ -55,12 +55,12 @@ def peers(python: str, codes: np.ndarray, options: dict[str, int]) -> tuple[floa
 
 
 def race(path: Path, python: str) -> Iterator[str]:
-    codes = encoded(read_table(path, list(SCHEMA)), SCHEMA)
+    codes = encode_rows(read_table(path, list(SCHEMA)), SCHEMA)
     seconds, made = apart(ours, path)
-    yield f"hushtune: {seconds:.0f} s, error {quality.workload_error(made, codes, workload(0)):.3f}"
+    yield f"hushtune: {seconds:.0f} s, error {quality.compute_workload_error(made, codes, workload(0)):.3f}"
     for options in PEER_OPTIONS:
         theirs, made = peers(python, codes, options)
-        error = quality.workload_error(made, codes, workload(0))
+        error = quality.compute_workload_error(made, codes, workload(0))
         yield f"dpmm, {options}: {theirs:.0f} s, error {error:.3f}: {theirs / seconds:.1f}x"
 
 
@@ -69,11 +69,11 @@ def stages(path: Path, times: int) -> dict[str, float]:
     marks, settings = [time.perf_counter()], settings_with({"privacy.epsilon": 1 / times}, 0)
     rows = [row for _ in range(times) for row in read_table(path, list(SCHEMA))]
     marks.append(time.perf_counter())
-    counts = counts_of(rows, SCHEMA)
-    for clique in candidates_of(workload(0)):
+    counts = count_marginals(rows, SCHEMA)
+    for clique in weigh_candidates(workload(0)):
         counts[clique]
     marks.append(time.perf_counter())
-    synthetic(Findings.from_arrays(central(settings, rows)), 0, len(rows) // times)
+    synthetic(MeasurementSet.from_arrays(central(settings, rows)), 0, len(rows) // times)
     marks.append(time.perf_counter())
     reading, counting, whole = np.diff(marks)
     return {"reading": reading, "counting": counting, "the rest": whole - counting}

@@ -15,19 +15,19 @@ import numpy as np
 from scipy.special import expit
 from splits import Labelled, conversations, debates
 
-from hushtune.base.formats import arrays_bytes, read_arrays
-from hushtune.base.terminal import table
+from hushtune.base.formats import encode_arrays, read_arrays
+from hushtune.base.terminal import format_table
 from hushtune.models import hub
+from hushtune.pipelines.preferences.agreement import tabulate_agreement
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.benchmark.sweep import features_of
-from hushtune.pipelines.preferences.rewards.agreement import points_of
+from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.privacy.accounting import calibrate
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.mechanisms.sums import noisy_sums
 from hushtune.privacy.noise import Noise
-from hushtune.readers.layouts.pairs import both_sides
+from hushtune.readers.layouts.pairs import flatten_pairs
 
 EPSILON, DELTA = 2.0, 1e-5
 # Step sizes of 10, 30 and 100 do no better on the folds.
@@ -39,11 +39,13 @@ def embedded(data: Labelled, cache: Path) -> dict:
     if not cache.exists():
         from hushtune.models.embedding import Embedder
 
-        folder, (_, replies) = hub.fetch(Embed().model, Path()), both_sides(data.pairs)
+        folder, (_, replies) = hub.fetch(Embed().model, Path()), flatten_pairs(data.pairs)
         plain = Embedder(folder, Embed().max_tokens).embed([""] * len(replies), replies)
-        features = features_of("tuned", data.pairs, folder) | {"plain": np.subtract(*np.split(plain, 2))}
+        features = compute_benchmark_features("tuned", data.pairs, folder) | {
+            "plain": np.subtract(*np.split(plain, 2))
+        }
         cache.parent.mkdir(parents=True, exist_ok=True)
-        cache.write_bytes(arrays_bytes(features))
+        cache.write_bytes(encode_arrays(features))
     return read_arrays(cache)
 
 
@@ -77,11 +79,15 @@ def plain_points(features: dict, test: np.ndarray) -> np.ndarray:
     for _ in range(PLAIN_STEPS):
         gradients = expit(-rows @ weights)[:, None] * rows
         weights += step_size * noisy_sums(gradients, slots, units, 1, 0.5, mechanism)[0]
-    return points_of((features["plain"][test] @ weights)[:, None], np.ones(1), features["lengths"][test])
+    return tabulate_agreement(
+        (features["plain"][test] @ weights)[:, None], np.ones(1), features["lengths"][test]
+    )
 
 
 def measure(data: Labelled, features: dict, set_aside: bool, draws: int) -> tuple[str, ...]:
-    settings = trials.settings_with({"privacy": {"epsilon": EPSILON, "delta": DELTA, "unit": data.unit}})
+    settings = trials.build_trial_settings(
+        {"privacy": {"epsilon": EPSILON, "delta": DELTA, "unit": data.unit}}
+    )
     if set_aside:
         tests, groups = [data.aside], data.groups[data.aside]
     else:
@@ -92,10 +98,10 @@ def measure(data: Labelled, features: dict, set_aside: bool, draws: int) -> tupl
     def drawn(points_on: Callable, count: int = draws) -> np.ndarray:
         return np.array([np.concatenate([points_on(test) for test in tests]) for _ in range(count)])
 
-    tuned = drawn(lambda test: trials.held_out_points(settings, features, test))
-    exact = drawn(lambda test: trials.held_out_points(settings, features, test, noisy=False), 1)
+    tuned = drawn(lambda test: trials.score_held_out(settings, features, test))
+    exact = drawn(lambda test: trials.score_held_out(settings, features, test, noisy=False), 1)
     plain = drawn(lambda test: plain_points(features, test))
-    estimates = (trials.mean_with_interval(p[..., 0], groups) for p in (tuned, tuned - plain))
+    estimates = (trials.estimate_mean_with_interval(p[..., 0], groups) for p in (tuned, tuned - plain))
     agreement, gain = (f"{100 * mean:.1f} +-{100 * reach:.1f}" for mean, reach in estimates)
     others = (exact[..., 0], plain[..., 0], tuned[..., 1], tuned[..., 2])
     return str(len(groups)), agreement, *(f"{100 * np.nanmean(points):.1f}" for points in others), gain
@@ -111,4 +117,4 @@ if __name__ == "__main__":
     rows = [("", "pairs", "tuned", "no noise", "plain DP", "longer wins", "equal length", "tuned - plain")]
     for name, (data, features) in load(arguments.data, arguments.cache).items():
         rows.append((name, *measure(data, features, arguments.set_aside, arguments.draws)))
-    print("\n".join(table(rows)))
+    print("\n".join(format_table(rows)))

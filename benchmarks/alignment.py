@@ -19,15 +19,15 @@ from arms import FINAL, TRIAL, Study
 from scipy.sparse import csr_matrix, hstack, vstack
 
 from hushtune.base.formats import read_parquet
-from hushtune.base.terminal import table
-from hushtune.engine.reports.text import percent, span
-from hushtune.pipelines.preferences.alignment.guards import repeats_in
+from hushtune.base.terminal import format_table
+from hushtune.engine.reports.text import format_interval, format_percent
+from hushtune.pipelines.preferences.agreement import compute_wilson_interval, margins_to_points
+from hushtune.pipelines.preferences.alignment.guards import measure_repetition
 from hushtune.pipelines.preferences.report import reward_wins
-from hushtune.pipelines.preferences.rewards.agreement import interval_of, wins
-from hushtune.pipelines.preferences.rewards.evaluation import evaluate
-from hushtune.pipelines.preferences.rewards.scoring import Rewards, Taste, slot_of
+from hushtune.pipelines.preferences.rewards.evaluation import evaluate_rewards
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, Rewards, find_cluster_index
 from hushtune.pipelines.preferences.settings import Embed
-from hushtune.readers.layouts.pairs import both_sides
+from hushtune.readers.layouts.pairs import flatten_pairs
 
 
 def replies_of(study: Study, arm: str) -> list[str]:
@@ -36,7 +36,7 @@ def replies_of(study: Study, arm: str) -> list[str]:
 
 def rate(points: np.ndarray) -> str:
     """A tie counts half."""
-    return f"{percent(points.mean())} {span(interval_of(points.mean(), len(points)))}"
+    return f"{format_percent(points.mean())} {format_interval(compute_wilson_interval(points.mean(), len(points)))}"
 
 
 def margins_by(judge: tastes.Taste, study: Study, arm: str, against: str) -> np.ndarray:
@@ -50,7 +50,11 @@ def contests_of(arm: str) -> list[tuple[str, str]]:
 
 
 def judged(study: Study, arm: str, label: str, judge: tastes.Taste) -> tuple[str, ...]:
-    return arm, label, *(rate(wins(margins_by(judge, study, *names))) for names in contests_of(arm))
+    return (
+        arm,
+        label,
+        *(rate(margins_to_points(margins_by(judge, study, *names))) for names in contests_of(arm)),
+    )
 
 
 def rewards_in(folder: Path) -> Rewards:
@@ -61,20 +65,22 @@ def by_reward(study: Study, arm: str) -> list[tuple[str, ...]]:
     """Raw, with the reward's slope in length taken out, and with the longer reply cut to the shorter."""
     folder = study.arm(arm)
     rewards = rewards_in(folder)
-    score = Taste(rewards, slot_of(rewards, None), embedder=Embed().model).scores
+    score = ClusterReward(rewards, find_cluster_index(rewards, None), embedder=Embed().model).scores
     candidates = read_parquet(folder / "candidates.parquet")
     texts = [(row["prompt"], reply) for row in candidates for reply in row["replies"]]
-    slope = reward_wins.length_slope(
+    slope = reward_wins.fit_length_slope(
         candidates, score(*zip(*texts, strict=True)).reshape(len(candidates), -1)
     )
     adjusted, cut = [], []
     for names in contests_of(arm):
         sides = [replies_of(study, name) for name in names]
-        tally = reward_wins.tally(margins_by(score, study, *names), *sides, slope)
-        adjusted.append(f"{percent(tally['equal_length_win_rate'])} {span(tally['equal_length_interval'])}")
+        tally = reward_wins.tally_margins(margins_by(score, study, *names), *sides, slope)
+        adjusted.append(
+            f"{format_percent(tally['equal_length_win_rate'])} {format_interval(tally['equal_length_interval'])}"
+        )
         ours, theirs = map(list, zip(*map(equally_long, *sides), strict=True))
         margins = np.subtract(*np.split(score(study.test_prompts * 2, ours + theirs), 2))
-        cut.append(rate(wins(np.where(np.array(ours) == np.array(theirs), 0, margins))))
+        cut.append(rate(margins_to_points(np.where(np.array(ours) == np.array(theirs), 0, margins))))
     return [
         judged(study, arm, "the released reward", score),
         (arm, "the same at equal length", *adjusted),
@@ -93,7 +99,7 @@ def word_judge(pairs: list) -> tastes.Taste:
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
 
-    words = TfidfVectorizer(ngram_range=(1, 2), min_df=3, sublinear_tf=True).fit(both_sides(pairs)[1])
+    words = TfidfVectorizer(ngram_range=(1, 2), min_df=3, sublinear_tf=True).fit(flatten_pairs(pairs)[1])
 
     def features(replies: Sequence[str]) -> csr_matrix:
         return hstack([words.transform(replies), np.log1p([[len(reply)] for reply in replies])]).tocsr()
@@ -109,7 +115,7 @@ def rows_for(study: Study, arm: str) -> list[tuple[str, ...]]:
         return [judged(study, arm, "that taste", tastes.TASTES[taste])]
     private, others = study.halves
     judge = word_judge(others)
-    agreement = rate(wins(np.subtract(*np.split(judge(*both_sides(private)), 2))))
+    agreement = rate(margins_to_points(np.subtract(*np.split(judge(*flatten_pairs(private)), 2))))
     return [*by_reward(study, arm), judged(study, arm, f"words, which agree {agreement}", judge)]
 
 
@@ -117,11 +123,11 @@ def transfer(study: Study, arm: str) -> str:
     """Whether the synthetic pairs can teach another model: a new reward sees them alone."""
     folder, others = study.arm(arm), study.halves[1]
     pairs = read_parquet(folder / "pairs.parquet")
-    score = evaluate(rewards_in(folder), others, pairs, Embed().model, Path())
+    score = evaluate_rewards(rewards_in(folder), others, pairs, Embed().model, Path())
     return (
-        f"{arm}, on {len(others)} real pairs: the released reward agrees {percent(score.agreement)} "
-        f"{span(score.interval)}, and one from {len(pairs)} synthetic pairs "
-        f"{percent(score.synthetic_accuracy)} {span(score.synthetic_interval)}"
+        f"{arm}, on {len(others)} real pairs: the released reward agrees {format_percent(score.agreement)} "
+        f"{format_interval(score.interval)}, and one from {len(pairs)} synthetic pairs "
+        f"{format_percent(score.synthetic_accuracy)} {format_interval(score.synthetic_interval)}"
     )
 
 
@@ -129,7 +135,7 @@ def writing(study: Study, arm: str) -> tuple[str, ...]:
     replies, seconds = replies_of(study, arm), json.loads((study.arm(arm) / "seconds.json").read_text())
     return (
         arm,
-        percent(np.mean([repeats_in(reply) for reply in replies])),
+        format_percent(np.mean([measure_repetition(reply) for reply in replies])),
         f"{np.mean([len(reply.split()) for reply in replies]):.1f}",
         ", ".join(f"{stage} {time}" for stage, time in seconds.items()),
     )
@@ -141,7 +147,7 @@ def results(study: Study, arms: list[str]) -> list[str]:
     guards = [("arm", "repeated triples", "words", "seconds")]
     guards += [writing(study, arm) for arm in ("base", "control", *arms)]
     transfers = [transfer(study, arm) for arm in arms if arm in ("helpful", "helpful-paper")]
-    return [*table(wins_table), "", *table(guards), "", *transfers]
+    return [*format_table(wins_table), "", *format_table(guards), "", *transfers]
 
 
 if __name__ == "__main__":

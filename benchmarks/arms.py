@@ -14,8 +14,8 @@ import tastes
 from splits import conversations
 
 import hushtune
-from hushtune.base.files import digest_of
-from hushtune.base.formats import jsonl_lines
+from hushtune.base.files import hash_json
+from hushtune.base.formats import encode_jsonl_lines
 from hushtune.models import hub
 from hushtune.pipelines.preferences.settings import Align, Judge
 from hushtune.readers.rows import read_rows
@@ -39,7 +39,7 @@ class Study:
     def halves(self) -> tuple[list, list]:
         """The private pairs, and those from the other conversations."""
         data = conversations(self.data / "preferences/hh_helpful.jsonl.gz")
-        sides = [int(digest_of(group), 16) % 2 for group in data.groups]
+        sides = [int(hash_json(group), 16) % 2 for group in data.groups]
         first, second = ([p for p, side in zip(data.pairs, sides, strict=True) if side == n] for n in (0, 1))
         if self.most_pairs:
             # The baselines that train on the pairs themselves are slow, and cut long ones.
@@ -58,7 +58,7 @@ class Study:
         if not (path := self.folder / f"votes-{taste}.jsonl").exists():
             pairs = self.halves[0]
             votes = pairs if taste == "helpful" else tastes.votes(pairs, tastes.TASTES[taste])
-            path.write_text("".join(jsonl_lines(votes)))
+            path.write_text("".join(encode_jsonl_lines(votes)))
         return path
 
     @cached_property
@@ -67,7 +67,7 @@ class Study:
         if not (workspace := self.folder / "workspace").exists():
             hushtune.init(workspace)
         prompts = ({"prompt": prompt} for prompt in self.prompts(self.starts[0], PROMPTS))
-        (workspace / "data/prompts.jsonl").write_text("".join(jsonl_lines(prompts)))
+        (workspace / "data/prompts.jsonl").write_text("".join(encode_jsonl_lines(prompts)))
         hushtune.open_budget("benchmark", epsilon=100, delta=1e-3, unit="record")
         return workspace
 
@@ -146,8 +146,8 @@ def without_dp(study: Study, taste: str, folder: Path) -> dict:
     align, start = Align(), time.monotonic()
     pairs = [row for _, row in read_rows(study.votes(taste))]
     tuner = Tuner(hub.fetch(align.model, Path()), align.lora_rank, align.batch_size, Finetune().max_tokens, 0)
-    tuner.prefer(pairs, Phase(1, 1e-4), align.beta)
-    tuner.save(folder / "model", align.model, hub.revision_of(align.model, Path()))
+    tuner.train_dpo(pairs, Phase(1, 1e-4), align.beta)
+    tuner.save(folder / "model", align.model, hub.resolve_revision(align.model, Path()))
     return {"dpo": round(time.monotonic() - start)}
 
 

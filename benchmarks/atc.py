@@ -17,10 +17,10 @@ from rouge_score.rouge_scorer import RougeScorer
 from scipy import stats
 
 import hushtune
-from hushtune.base.files import Json, digest_of
-from hushtune.base.formats import jsonl_lines
+from hushtune.base.files import Json, hash_json
+from hushtune.base.formats import encode_jsonl_lines
 from hushtune.base.settings import parse_overrides
-from hushtune.pipelines.federate.records import read_records, targets_of
+from hushtune.pipelines.federate.records import parse_targets, read_records
 from hushtune.readers.rows import read_rows
 
 # Each domain's task, its files, and the column that keeps related rows together.
@@ -69,7 +69,7 @@ def write_sites(data: Path, root: Path, validating: bool) -> Json:
             # Under a budget the test rows are public, and a public file may not lie in private/.
             files = {f"private/{name}": own, f"private/{name}-test": tests, f"data/{name}-test": tests}
             for file, rows in files.items():
-                (root / f"{file}.jsonl").write_text("".join(jsonl_lines(rows)))
+                (root / f"{file}.jsonl").write_text("".join(encode_jsonl_lines(rows)))
             sites[name] = {"file": f"{name}.jsonl", "task": task, "test": f"{name}-test.jsonl"}
     return sites
 
@@ -84,7 +84,7 @@ def under_a_budget(sites: Json, data: Path) -> Json:
 
 
 def share(text: str, parts: int) -> int:
-    return int(digest_of(text), 16) % parts
+    return int(hash_json(text), 16) % parts
 
 
 def interval(values: list[float], sign: str = "") -> str:
@@ -120,7 +120,7 @@ def first_sentences(root: Path, site: str) -> float:
     """The ROUGE-L of a summariser that only copies."""
     rouge = RougeScorer(["rougeL"], use_stemmer=True)
     tests = read_records(root / f"private/{site}-test.jsonl", {"task": "summarise"})
-    copies = [(test["text"].partition(". ")[0], targets_of(test)) for test in tests]
+    copies = [(test["text"].partition(". ")[0], parse_targets(test)) for test in tests]
     return np.mean([rouge.score_multi(targets, copied)["rougeL"].fmeasure for copied, targets in copies])
 
 
@@ -167,7 +167,7 @@ def main() -> None:
         for method in arguments.methods or METHODS:
             changes = common | {"seed": seed} | METHODS[method] | parse_overrides(arguments.set)
             overrides = copy.deepcopy(SETTINGS) | changes
-            kept = work / f"{digest_of([overrides, arguments.validate])[:16]}.json"
+            kept = work / f"{hash_json([overrides, arguments.validate])[:16]}.json"
             if not kept.exists():
                 hushtune.run(root, overrides=overrides, spend=bool(arguments.epsilon))
                 results = root / ("out/report" if arguments.epsilon else "restricted")

@@ -18,21 +18,21 @@ from splits import conversations
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
-from hushtune.base.formats import arrays_bytes, read_arrays
-from hushtune.engine.forecast import at_epsilon, whole_noise
-from hushtune.engine.jobs import Earlier, ReleaseJob
+from hushtune.base.formats import encode_arrays, read_arrays
+from hushtune.engine.forecast import calibrate_whole_budget, with_epsilon
+from hushtune.engine.jobs import BaseRelease, ReleaseJob
 from hushtune.models import hub
+from hushtune.pipelines.preferences.agreement import margins_to_points
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.benchmark.sweep import features_of
-from hushtune.pipelines.preferences.rewards import tuned
-from hushtune.pipelines.preferences.rewards.agreement import wins
+from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
+from hushtune.pipelines.preferences.recipes.tuned import reply_features
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.accounting import gaussian_epsilon
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
 
-SETTINGS = trials.settings_with({"privacy": {"epsilon": 2, "delta": 1e-5}})
+SETTINGS = trials.build_trial_settings({"privacy": {"epsilon": 2, "delta": 1e-5}})
 RNG = np.random.default_rng(0)
 
 
@@ -42,9 +42,9 @@ def part(features: Arrays, rows: np.ndarray) -> Arrays:
 
 def rewards(batches: list[Arrays]) -> Iterator[Arrays]:
     """After each batch."""
-    yield (made := trials.releases_of(SETTINGS, batches[0], Noise()))["reward"]
+    yield (made := trials.draw_releases(SETTINGS, batches[0], Noise()))["reward"]
     for batch in batches[1:]:
-        yield (made := trials.with_batch(SETTINGS, made, batch, Noise()))["reward"]
+        yield (made := trials.draw_batch_update(SETTINGS, made, batch, Noise()))["reward"]
 
 
 def dealt(features: Arrays, rows: np.ndarray, count: int) -> list[Arrays]:
@@ -52,7 +52,7 @@ def dealt(features: Arrays, rows: np.ndarray, count: int) -> list[Arrays]:
 
 
 def points(reward: Arrays, test: Arrays) -> np.ndarray:
-    return wins(tuned.margins(test, {}, reward["weights"]))[:, 0]
+    return margins_to_points(reply_features.compute_margins(test, {}, reward["weights"]))[:, 0]
 
 
 def with_error(figures: list[float]) -> str:
@@ -62,15 +62,19 @@ def with_error(figures: list[float]) -> str:
 def preferences(folder: Path, cache: Path, draws: int) -> None:
     data = conversations(folder / "hh_helpful.jsonl.gz")
     if not (path := cache / "tuned HH helpful.safetensors").exists():
-        path.write_bytes(arrays_bytes(features_of("tuned", data.pairs, hub.fetch(Embed().model, Path()))))
+        path.write_bytes(
+            encode_arrays(compute_benchmark_features("tuned", data.pairs, hub.fetch(Embed().model, Path())))
+        )
     features, known = read_arrays(path), ~data.aside
     folds = [(known & (data.folds != fold), known & (data.folds == fold)) for fold in range(5)]
     every = [(data.folds != fold, data.folds == fold) for fold in range(5)]
     # Six batches add six times the noise to the same sums, so no way of folding should beat this by much.
-    sixth = at_epsilon(SETTINGS, gaussian_epsilon(1 / whole_noise(SETTINGS.privacy) / 6**0.5, 1e-5))
+    sixth = with_epsilon(
+        SETTINGS, gaussian_epsilon(1 / calibrate_whole_budget(SETTINGS.privacy) / 6**0.5, 1e-5)
+    )
     for name, splits in (("all", every), ("chosen on", folds), ("set aside", [(known, data.aside)])):
         runs = [
-            [trials.held_out_points(sixth, part(features, a | b), b[a | b]) for a, b in splits]
+            [trials.score_held_out(sixth, part(features, a | b), b[a | b]) for a, b in splits]
             for _ in range(draws)
         ]
         print(
@@ -103,19 +107,19 @@ def table_releases(settings: Settings, batches: list[list[Json]]) -> Iterator[Ar
     """Yields the marginals release after each batch."""
     import adult
 
-    from hushtune.pipelines.tables import private
+    from hushtune.pipelines.tables.recipes.aim import private
 
     first = ReleaseJob(settings, {}, {}, batches[0])
     if settings.data.schema is None:
-        first.inputs["schema"] = adult.released("schema", private.schema, first)
-    made = adult.released("marginals", private.central, first)
+        first.inputs["schema"] = adult.released("schema", private.release_schema, first)
+    made = adult.released("marginals", private.release_marginals, first)
     yield made
     for rows in batches[1:]:
-        job, earlier = replace(first, records=rows), Earlier(made, [])
+        job, earlier = replace(first, records=rows), BaseRelease(made, [])
         made = spending(
-            private.batch_events(settings)["marginals"],
+            private.calibrate_batch_events(settings)["marginals"],
             Noise(),
-            lambda noise, job=job, earlier=earlier: private.central_batch(replace(job, noise=noise), earlier),
+            lambda noise, job=job, earlier=earlier: private.release_batch(replace(job, noise=noise), earlier),
         )
         yield made
 
@@ -123,7 +127,7 @@ def table_releases(settings: Settings, batches: list[list[Json]]) -> Iterator[Ar
 def tables(folder: Path, draws: int) -> None:
     import adult
 
-    from hushtune.pipelines.tables.reading import read_table
+    from hushtune.pipelines.tables.cells.reading import read_table
 
     train, test = (
         read_table(folder / f"tables/adult_{n}.csv.gz", list(adult.SCHEMA)) for n in ("train", "test")
@@ -159,8 +163,8 @@ def drift(draws: int) -> None:
     """5,000 patients of 2025, then about as many of 2026, half of them in a new ward."""
     import adult
 
-    from hushtune.pipelines.tables.measurements import Findings
-    from hushtune.pipelines.tables.schema import schema_from
+    from hushtune.pipelines.tables.cells.schema import parse_schema
+    from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
 
     changes = {"privacy.epsilon": 2, "data.schema": None, "data.target": "ill", "marginals.workload": None}
     old_wards, new_year = ["east", "west", "north"], datetime.date(2026, 1, 1)
@@ -171,12 +175,12 @@ def drift(draws: int) -> None:
                 first_day = new_year + datetime.timedelta(number * days)
                 batches.append(patients(rows, first_day, days, old_wards + ["oncology"] * 3))
             *_, last = table_releases(adult.settings_with(changes, seed), batches)
-            release = Findings.from_arrays(last)
+            release = MeasurementSet.from_arrays(last)
             made = adult.synthetic(release, seed)
             later = [row for row in made if row["admitted"] >= "2026"]
             december = sum(row["admitted"].startswith("2025-12") for row in made)
             new_ward = [sum(row["ward"] == "oncology" for row in some) for some in (made, later)]
-            dates = schema_from(release.facts["schema"])["admitted"]
+            dates = parse_schema(release.facts["schema"])["admitted"]
             print(
                 f"{count} batches: {len(made)} rows, {len(later)} of 2026, {december} of December 2025, "
                 f"{new_ward[0]} in the new ward and {new_ward[1]} of those in 2026; {dates.filled} bins of "

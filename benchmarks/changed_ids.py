@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hushtune.base.files import Json
-from hushtune.base.terminal import say, table
-from hushtune.pipelines.tables.reading import read_table
+from hushtune.base.terminal import format_table, say
+from hushtune.pipelines.tables.cells.reading import read_table
 from hushtune.privacy.boundary import signatures
 from hushtune.privacy.mechanisms.sparse_vector import AboveThreshold
 from hushtune.privacy.noise import Noise
@@ -62,12 +62,12 @@ def main() -> None:
             for case, new in cases(drawn[:UNITS], drawn[UNITS:]).items():
                 results[case].append(signatures.compare(used, sign(secret, "new", new), set()))
         for case, comparisons in results.items():
-            counts = list(map(signatures.excess, comparisons))
+            counts = list(map(signatures.estimate_changed_ids, comparisons))
             refused = sum(map(signatures.is_beyond_chance, comparisons)) / SPLITS
             alarms = [AboveThreshold.start(0.1, noise).is_above(count) for count in counts * DRAWS]
             rates = (f"{100 * rate:.0f}" for rate in (refused, sum(alarms) / len(alarms)))
             rows.append((name, case, str(min(counts)), str(max(counts)), *rates))
-    say(*table(rows), f"{time.process_time() - start:.0f} CPU seconds")
+    say(*format_table(rows), f"{time.process_time() - start:.0f} CPU seconds")
 
 
 if __name__ == "__main__":

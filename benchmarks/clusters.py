@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from hushtune.base.formats import read_arrays
-from hushtune.base.terminal import table
+from hushtune.base.terminal import format_table
 from hushtune.pipelines.preferences.benchmark import trials
 from hushtune.privacy.noise import Noise
-from hushtune.privacy.rows import directions
+from hushtune.privacy.rows import normalize_rows
 
 RATERS, VOTES, MAJORITY, SLIP_RATE = 1000, 20, 0.6, 0.1
 
@@ -33,13 +33,13 @@ def recovered(pool: np.ndarray, tastes: np.ndarray, rng: np.random.Generator) ->
         "units": raters,
         "calibrating": raters % 5 == 0,
     }
-    settings = trials.settings_with({"privacy": {"epsilon": 2, "delta": 1e-5, "unit": "user"}})
-    reward = trials.releases_of(settings, features, Noise())["reward"]
+    settings = trials.build_trial_settings({"privacy": {"epsilon": 2, "delta": 1e-5, "unit": "user"}})
+    reward = trials.draw_releases(settings, features, Noise())["reward"]
     if len(reward["shares"]) != 2:
         return None
     weights = reward["weights"][:, : pool.shape[1]]
     likeness = [
-        (directions(found) * directions(true)).sum(axis=1).min()
+        (normalize_rows(found) * normalize_rows(true)).sum(axis=1).min()
         for found, true in ((weights, tastes), (weights @ pool.T, tastes @ pool.T))
     ]
     return [*likeness, abs(reward["shares"][0] - MAJORITY)]
@@ -68,4 +68,4 @@ if __name__ == "__main__":
         found = [result for _ in range(arguments.draws) if (result := recovered(*case, rng))]
         means = [f"{mean:.2f}" for mean in np.mean(found, axis=0)] if found else [""] * 3
         lines.append((name, f"{len(found)} of {arguments.draws}", *means))
-    print("\n".join(table(lines)))
+    print("\n".join(format_table(lines)))

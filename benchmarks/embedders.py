@@ -14,11 +14,11 @@ import numpy as np
 from agreement import DELTA, EPSILON
 from splits import Labelled, conversations
 
-from hushtune.base.formats import arrays_bytes, read_arrays
-from hushtune.base.terminal import table
+from hushtune.base.formats import encode_arrays, read_arrays
+from hushtune.base.terminal import format_table
 from hushtune.models import hub
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.benchmark.sweep import features_of
+from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
 from hushtune.pipelines.preferences.settings import Embed
 
 DRAWS = 5
@@ -29,17 +29,19 @@ def points(data: Labelled, model: str, cache: Path) -> np.ndarray:
     if not (path := cache / f"{model.replace('/', '--')}.safetensors").exists():
         pairs = list(itertools.compress(data.pairs, ~data.aside))
         cache.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(arrays_bytes(features_of("tuned", pairs, hub.fetch(model, Path()))))
-    settings = trials.settings_with({"privacy": {"epsilon": EPSILON, "delta": DELTA, "unit": "record"}})
+        path.write_bytes(encode_arrays(compute_benchmark_features("tuned", pairs, hub.fetch(model, Path()))))
+    settings = trials.build_trial_settings(
+        {"privacy": {"epsilon": EPSILON, "delta": DELTA, "unit": "record"}}
+    )
     features, folds = read_arrays(path), data.folds[~data.aside]
-    return np.array([trials.cross_validated(settings, features, folds)[:, 0] for _ in range(DRAWS)])
+    return np.array([trials.cross_validate(settings, features, folds)[:, 0] for _ in range(DRAWS)])
 
 
 def rows_for(name: str, data: Labelled, models: list[str], cache: Path) -> list[tuple[str, ...]]:
     drawn = {model: points(data, model, cache / name) for model in (Embed().model, *models)}
 
     def cell(draws: np.ndarray) -> str:
-        mean, reach = trials.mean_with_interval(draws, data.groups[~data.aside])
+        mean, reach = trials.estimate_mean_with_interval(draws, data.groups[~data.aside])
         return f"{100 * mean:.1f} +-{100 * reach:.1f}"
 
     return [(name, model, cell(own), cell(own - drawn[Embed().model])) for model, own in drawn.items()]
@@ -55,4 +57,4 @@ if __name__ == "__main__":
     for name in ("hh_harmless", "hh_helpful"):
         data = conversations(arguments.data / f"{name}.jsonl.gz")
         rows += rows_for(name, data, arguments.models, arguments.cache)
-    print("\n".join(table(rows)))
+    print("\n".join(format_table(rows)))

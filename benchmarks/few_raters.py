@@ -20,7 +20,7 @@ import numpy as np
 from splits import debates
 
 import hushtune
-from hushtune.base.formats import jsonl_lines, read_arrays, read_parquet
+from hushtune.base.formats import encode_jsonl_lines, read_arrays, read_parquet
 
 RATERS, VOTES, DRAWS = 240, 5, 10
 
@@ -44,7 +44,7 @@ def worths(pairs: list[dict]) -> dict[str, dict[str, float]]:
 
 def ranked(workspace: Path, worth: dict) -> dict[str, dict[str, float]]:
     rows = ({"prompt": prompt, "replies": list(some)} for prompt, some in worth.items())
-    (path := workspace.parent / "replies.jsonl").write_text("".join(jsonl_lines(rows)))
+    (path := workspace.parent / "replies.jsonl").write_text("".join(encode_jsonl_lines(rows)))
     printed = subprocess.check_output([sys.executable, "-m", "hushtune", "rank", path], cwd=workspace)
     return {
         r["prompt"]: dict(zip(r["replies"], r["scores"], strict=True))
@@ -80,7 +80,7 @@ def main(data: Path, folder: Path) -> None:
         "data.rater_column": "user",
     }
     for seed in range(DRAWS):
-        (folder / "votes.jsonl").write_text("".join(jsonl_lines(drawn(train, seed))))
+        (folder / "votes.jsonl").write_text("".join(encode_jsonl_lines(drawn(train, seed))))
         hushtune.approve(workspace, overrides=settings, refresh=True)
         hushtune.run(workspace, overrides=settings, until="pairs")
         estimate = read_arrays(workspace / "out/releases/reward.safetensors")["calibration"]

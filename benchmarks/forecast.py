@@ -16,23 +16,23 @@ import numpy as np
 from splits import conversations, debates
 
 from hushtune.base.cache import Cache
-from hushtune.base.formats import arrays_bytes, json_in, read_arrays
+from hushtune.base.formats import array_to_json, encode_arrays, read_arrays
 from hushtune.base.settings import validate
-from hushtune.engine.jobs import ReleaseJob, unstored
+from hushtune.engine.jobs import ReleaseJob, draw_without_storing
 from hushtune.models import hub
 from hushtune.pipelines.preferences import forecast as for_preferences
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.benchmark.sweep import features_of
+from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.tables import forecast as for_tables
-from hushtune.pipelines.tables import private as table_releases
-from hushtune.pipelines.tables.measurements import Findings
-from hushtune.pipelines.tables.reading import read_table
-from hushtune.pipelines.text import forecast as for_text
-from hushtune.pipelines.text import private as text_releases
-from hushtune.pipelines.text.evolution import evolved
-from hushtune.pipelines.text.generators import Local
-from hushtune.pipelines.text.points import Placer
+from hushtune.pipelines.tables.cells.reading import read_table
+from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
+from hushtune.pipelines.tables.recipes.aim import private as table_releases
+from hushtune.pipelines.text.generators import LocalGenerator
+from hushtune.pipelines.text.points import QuantizedEmbedder
+from hushtune.pipelines.text.recipes.wasp import forecast as for_text
+from hushtune.pipelines.text.recipes.wasp import private as text_releases
+from hushtune.pipelines.text.recipes.wasp.evolution import run_voting_rounds
 from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Data
 from hushtune.pipelines.text.settings import Settings as TextSettings
@@ -48,12 +48,12 @@ SETS = {
 
 
 def preference_settings(unit: str = "record") -> object:
-    return trials.settings_with({"privacy.unit": unit, "topics.share": 0.1})
+    return trials.build_trial_settings({"privacy.unit": unit, "topics.share": 0.1})
 
 
 def lead(settings: object, features: dict, rows: np.ndarray, aside: np.ndarray, noisy: bool = True) -> float:
     some = {name: values[rows | aside] for name, values in features.items()}
-    return trials.held_out_points(settings, some, aside[rows | aside], noisy)[:, 0].mean() - 0.5
+    return trials.score_held_out(settings, some, aside[rows | aside], noisy)[:, 0].mean() - 0.5
 
 
 def preferences(data: Path, cache: Path) -> dict:
@@ -63,7 +63,9 @@ def preferences(data: Path, cache: Path) -> dict:
         votes = read(data / "preferences" / file)
         if not (path := cache / f"tuned {name}.safetensors").exists():
             path.write_bytes(
-                arrays_bytes(features_of("tuned", votes.pairs, hub.fetch(Embed().model, Path())))
+                encode_arrays(
+                    compute_benchmark_features("tuned", votes.pairs, hub.fetch(Embed().model, Path()))
+                )
             )
         features, settings, rng = read_arrays(path), preference_settings(votes.unit), np.random.default_rng(0)
         units, whole = (
@@ -96,7 +98,9 @@ def tables(data: Path, cache: Path) -> dict:
     names = [name for name, column in adult.SCHEMA.items() if column.type == "category"]
     for size in SIZES:
         rows = random.Random(size + 1).sample(whole, size)
-        made = adult.synthetic(Findings.from_arrays(adult.central(table_settings(True), rows)), 0, 20_000)
+        made = adult.synthetic(
+            MeasurementSet.from_arrays(adult.central(table_settings(True), rows)), 0, 20_000
+        )
         real, ours = (Counter((name, row[name]) for row in some for name in names) for some in (rows, made))
         errors.append(
             np.sqrt(
@@ -110,7 +114,7 @@ def tables(data: Path, cache: Path) -> dict:
             )
         )
         job = ReleaseJob(table_settings(False), {}, {}, rows)
-        schema = json_in(adult.released("schema", table_releases.schema, job)["schema"])
+        schema = array_to_json(adult.released("schema", table_releases.release_schema, job)["schema"])
         lost.append(
             max(n for (name, text), n in real.items() if text not in schema[name].get("values", ())) / size
         )
@@ -140,16 +144,21 @@ def text(data: Path, cache: Path) -> dict:
         data / "text/banking77_train.jsonl.gz", Data(name="banking", private="none", labels=["any"])
     )
     settings = text_settings([name for name, _ in Counter(text["label"] for text in texts).most_common(40)])
-    place, ratios = Placer(settings, hub.fetch(settings.embed.model, Path())).placed, []
-    writers = [Local(each.model, hub.fetch(each.model, Path()), Cache(cache)) for each in settings.generators]
+    place, ratios = QuantizedEmbedder(settings, hub.fetch(settings.embed.model, Path())).embed_records, []
+    writers = [
+        LocalGenerator(each.model, hub.fetch(each.model, Path()), Cache(cache))
+        for each in settings.generators
+    ]
     for size in SIZES[::2]:
         voters = place(random.Random(size).sample([t for t in texts if t["label"] in settings.labels], size))
-        voting = text_releases.Central(
-            voters, settings.votes, Allowance(text_releases.events(settings)["votes"][0], Noise())
+        voting = text_releases.CentralVoters(
+            voters,
+            settings.votes,
+            Allowance(text_releases.calibrate_release_events(settings)["votes"][0], Noise()),
         )
-        rounds = evolved(settings, writers, place, voting, unstored)
+        rounds = run_voting_rounds(settings, writers, place, voting, draw_without_storing)
         pool = place([text for played in rounds for text in played.texts])
-        near = text_releases.tally(voters, pool, settings.votes).total[: len(pool.labels)]
+        near = text_releases.tally_votes(voters, pool, settings.votes).total[: len(pool.labels)]
         ratios.append(np.sqrt(np.mean(near**2)) / rounds[-1].tally.sigma)
     return {"Banking77": (SIZES[::2], ratios)}
 
@@ -165,7 +174,10 @@ def plot(found: dict, path: Path) -> None:
 
     grey = {"color": "#999", "label": "forecast"}
     reward.fill_between(
-        sizes, *100 * curve(for_preferences.forecast, preference_settings(), "lead_kept").T, alpha=0.3, **grey
+        sizes,
+        *100 * curve(for_preferences.forecast_quality, preference_settings(), "lead_kept").T,
+        alpha=0.3,
+        **grey,
     )
     votes.plot(sizes, curve(for_text.forecast, text_settings(["any"]), "signal_to_noise"), **grey)
     error.plot(sizes, 100 * curve(for_tables.forecast, table_settings(True), "share_error"), **grey)

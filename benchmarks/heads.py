@@ -15,7 +15,7 @@ from atc import first_sentences, rows_of, under_a_budget, write_sites
 
 import hushtune
 from hushtune.base.files import Json
-from hushtune.base.formats import jsonl_lines
+from hushtune.base.formats import encode_jsonl_lines
 
 SITES, ROWS = 10, 500
 
@@ -43,8 +43,8 @@ def small(data: Path, root: Path) -> None:
     train, test, sites = rows_of(data, "banking77_train"), rows_of(data, "banking77_test"), {}
     for number in range(SITES):
         own, tests = train[number * ROWS : (number + 1) * ROWS], test[number::SITES]
-        (root / f"private/{number}.jsonl").write_text("".join(jsonl_lines(own)))
-        (root / f"data/{number}.jsonl").write_text("".join(jsonl_lines(tests)))
+        (root / f"private/{number}.jsonl").write_text("".join(encode_jsonl_lines(own)))
+        (root / f"data/{number}.jsonl").write_text("".join(encode_jsonl_lines(tests)))
         sites[f"bank-{number}"] = {"file": f"{number}.jsonl", "task": "classify", "test": f"{number}.jsonl"}
     for method in ("isolated", "atc"):
         found = metrics_of(root, under_a_budget(sites, data), method)["sites"].values()

@@ -10,11 +10,11 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from hushtune.base.files import Json
-from hushtune.engine.preflight.likeness import shares_rows
 from hushtune.engine.preflight.quotes import holds_private_text
-from hushtune.readers.dialogue import user_turns
+from hushtune.engine.preflight.similarity import shares_rows
+from hushtune.readers.dialogue import extract_user_turns
 from hushtune.readers.layouts.pairs import read_pairs
-from hushtune.readers.layouts.prompts import each_prompt
+from hushtune.readers.layouts.prompts import iter_prompts
 from hushtune.readers.rows import read_rows
 
 TRIALS = 3000
@@ -42,7 +42,9 @@ def table_trials(rows: list[Json], rng: random.Random) -> Iterator[tuple[str, bo
 
 def unrelated_trials(votes: dict[str, list[Json]], pools: dict[str, list[str]]) -> Iterator[tuple[str, bool]]:
     for name, pairs in votes.items():
-        templated = [pair | {"prompt": TEMPLATE.format(user_turns(pair["prompt"])[0])} for pair in pairs]
+        templated = [
+            pair | {"prompt": TEMPLATE.format(extract_user_turns(pair["prompt"])[0])} for pair in pairs
+        ]
         for pool, prompts in pools.items():
             if pool == "self_instruct" and name in ON_SELF_INSTRUCT:
                 yield "the prompts that were voted on", is_refused(prompts, pairs)
@@ -60,7 +62,7 @@ def planted_trials(
     for name, pairs in votes.items():
         if name in ON_SELF_INSTRUCT:
             continue
-        turns = sorted({turn for pair in pairs for turn in user_turns(pair["prompt"])})
+        turns = sorted({turn for pair in pairs for turn in extract_user_turns(pair["prompt"])})
         for disguise, dress in DISGUISES.items():
             for count in (1, 20, 400):
                 planted = [dress(turn) for turn in rng.sample(turns, min(count, len(turns)))]
@@ -114,7 +116,7 @@ def main() -> None:
             path.name.partition(".")[0]: distinct_pairs(path) for path in sorted(data.glob("preferences/*"))
         }
         pools = {
-            path.name.partition(".")[0]: list(each_prompt(path, None))
+            path.name.partition(".")[0]: list(iter_prompts(path, None))
             for path in sorted(data.glob("prompts/*"))
         }
         counts.update(unrelated_trials(votes, pools))

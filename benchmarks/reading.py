@@ -18,7 +18,7 @@ import openpyxl
 
 import hushtune
 from hushtune.base.files import Json
-from hushtune.base.formats import jsonl_lines
+from hushtune.base.formats import encode_jsonl_lines
 from hushtune.engine.settings import Embed
 from hushtune.readers.layouts.pairs import read_pairs
 
@@ -71,7 +71,7 @@ def show(name: str, small: tuple[float, float], large: tuple[float, float]) -> N
 
 def write_jsonl(path: Path, rows: Iterable[Json]) -> None:
     with path.open("w") as file:
-        file.writelines(jsonl_lines(rows))
+        file.writelines(encode_jsonl_lines(rows))
 
 
 def write_csv(path: Path, rows: list[list[object]]) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 import hushtune
-from hushtune.base.formats import jsonl_lines
+from hushtune.base.formats import encode_jsonl_lines
 from hushtune.engine import restricted
 from hushtune.engine.settings import Embed
 from hushtune.engine.workspace import Workspace
@@ -79,11 +79,11 @@ class Study:
 
     def write(self, name: str, texts: list[str]) -> None:
         rows = ({"id": f"{name}-{number}", "text": text} for number, text in enumerate(texts))
-        (self.root / f"private/{name}.jsonl").write_text("".join(jsonl_lines(rows)))
+        (self.root / f"private/{name}.jsonl").write_text("".join(encode_jsonl_lines(rows)))
 
     @contextmanager
     def store(self) -> Iterator[Store]:
-        with opened(restricted.folder_of(self.workspace)) as store:
+        with opened(restricted.workspace_data_folder(self.workspace)) as store:
             yield store
 
     def perplexities(self, texts: list[str], *rules: Index, tokens: int | None = None) -> str:

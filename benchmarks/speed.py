@@ -26,7 +26,7 @@ import speed_models as models
 import speed_releases as releases
 import speed_runtimes as peers
 
-from hushtune.readers.layouts.pairs import both_sides, read_pairs
+from hushtune.readers.layouts.pairs import flatten_pairs, read_pairs
 from hushtune.readers.layouts.prompts import read_prompts
 
 ROOT = Path(__file__).parents[1]
@@ -60,7 +60,7 @@ def embedding_runtimes(data: Path | None) -> Iterator[str]:
 def _embedding_against(data: Path | None, others: dict[str, Callable]) -> Iterator[str]:
     """The sides take turns, so that a slow minute of the machine falls on all of them."""
     # Distinct, or hushtune would gain by embedding a repeated text once.
-    texts = list(dict.fromkeys(both_sides(pairs_in(data)[:TEXTS])[1]))[:TEXTS]
+    texts = list(dict.fromkeys(flatten_pairs(pairs_in(data)[:TEXTS])[1]))[:TEXTS]
     turns = [[apart(side, texts) for side in (models.embed, *others.values())] for _ in range(TURNS)]
     ours, *seconds = np.median([[taken for taken, _ in turn] for turn in turns], axis=0)
     for name, peer, (_, expected) in zip(others, seconds, turns[0][1:], strict=True):

@@ -56,7 +56,7 @@ def generate(prompts: list[str], batch_size: int) -> float:
         return int((ended.cumsum(dim=1) <= 1).sum())
 
     questions = sorted(
-        (template.as_question(tokenizer, template.one_turn(prompt)) for prompt in prompts), key=len
+        (template.render_question(tokenizer, template.make_user_turn(prompt)) for prompt in prompts), key=len
     )
     tokens(questions[:1], 2)
     start = time.perf_counter()
@@ -89,7 +89,7 @@ def trl_dpo(pairs: list[dict]) -> tuple[float, float]:
 
     from hushtune.models import device
     from hushtune.models.adapters import lora_config
-    from hushtune.readers.layouts.exports import conversational
+    from hushtune.readers.layouts.exports import to_conversational
 
     # Its default is bfloat16, which takes many times as long where the CPU lacks it.
     dtype = device.language_model_dtype(device.best_device())
@@ -110,7 +110,7 @@ def trl_dpo(pairs: list[dict]) -> tuple[float, float]:
             return time.perf_counter() - start, loss
 
     datasets.disable_progress_bars()
-    rows = list(map(conversational, pairs))
+    rows = list(map(to_conversational, pairs))
     epoch(rows[:1])
     return epoch(rows)
 
@@ -121,7 +121,7 @@ def our_dpo(pairs: list[dict]) -> tuple[float, float]:
     def epoch(rows: list[dict]) -> tuple[float, float]:
         tuner = Tuner(hub.fetch(ALIGN.model, Path()), ALIGN.lora_rank, DPO_BATCH, ALIGN.max_tokens, seed=0)
         start = time.perf_counter()
-        steps = tuner.prefer(rows, Phase(1, ALIGN.dpo_learning_rate), ALIGN.beta)
+        steps = tuner.train_dpo(rows, Phase(1, ALIGN.dpo_learning_rate), ALIGN.beta)
         return time.perf_counter() - start, float(np.mean([step["loss"] for step in steps]))
 
     epoch(pairs[:1])

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune.base.formats import mapped_arrays
+from hushtune.base.formats import map_arrays
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.privacy.blocks import slices
+from hushtune.privacy.blocks import make_slices
 from hushtune.privacy.noise import Noise
 
 WIDTH, VOTES_PER_RATER = 1024, 20
@@ -25,7 +25,7 @@ def write_embeddings(path: Path, count: int) -> None:
     header, raters = json.dumps({"differences": entry}).encode().ljust(128), _raters(count)
     with path.open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
-        for block in slices(count, 2**14):
+        for block in make_slices(count, 2**14):
             rows = (rng.random((len(raters[block]), WIDTH), np.float32) - 0.5) / 10
             rows[:, 0] += np.where(raters[block] % 5 < 3, 0.1, -0.1)
             rows.tofile(file)
@@ -33,8 +33,8 @@ def write_embeddings(path: Path, count: int) -> None:
 
 def stages(path: Path, recipe: str, unit: str) -> tuple[float, int]:
     """Seconds for pca, cluster and reward with the real noise, and the most memory that they allocated."""
-    settings = trials.settings_with({"reward.recipe": recipe, "privacy.unit": unit})
-    count = len(mapped_arrays(path)["differences"])
+    settings = trials.build_trial_settings({"reward.recipe": recipe, "privacy.unit": unit})
+    count = len(map_arrays(path)["differences"])
     units = _raters(count) if unit == "user" else np.arange(count)
     others = {
         "units": units,
@@ -42,12 +42,12 @@ def stages(path: Path, recipe: str, unit: str) -> tuple[float, int]:
         "calibrating": units % 7 == 0,
     }
     # This finds the noise scales, which the peer is simply given, and loads the compiled loop.
-    trials.releases_of(
-        settings, {name: rows[:100] for name, rows in (mapped_arrays(path) | others).items()}, Noise()
+    trials.draw_releases(
+        settings, {name: rows[:100] for name, rows in (map_arrays(path) | others).items()}, Noise()
     )
     peak, done, start = [0], threading.Event(), time.perf_counter()
     threading.Thread(target=_watch_memory, args=(peak, done), daemon=True).start()
-    trials.releases_of(settings, mapped_arrays(path) | others, Noise())
+    trials.draw_releases(settings, map_arrays(path) | others, Noise())
     done.set()
     return time.perf_counter() - start, peak[0]
 

@@ -33,7 +33,7 @@ def open_vino(texts: list[str], batch_size: int) -> tuple[float, np.ndarray]:
 
 def _embedded(run: Callable, texts: list[str], batch_size: int) -> tuple[float, np.ndarray]:
     """Sorted by their tokens, and padded to each batch's longest, which hushtune may not do."""
-    tokenizer = Tokenizer.from_file(str(hub.tokenizer_file(Embed().model, Path())))
+    tokenizer = Tokenizer.from_file(str(hub.fetch_tokenizer_file(Embed().model, Path())))
     tokenizer.enable_truncation(Embed().max_tokens - 1)
     tokenizer.no_padding()
 
@@ -65,7 +65,9 @@ def c_translate(prompts: list[str], precision: str, batch_size: int, workers: in
         ctranslate2.converters.TransformersConverter(str(source)).convert(folder, None, "float32", force=True)
         threads = {"inter_threads": workers, "intra_threads": (os.cpu_count() or 1) // workers}
         generator = ctranslate2.Generator(folder, compute_type=precision, **threads)
-    questions = [tokenizer.convert_ids_to_tokens(template.question_of(tokenizer, p, 1024)) for p in prompts]
+    questions = [
+        tokenizer.convert_ids_to_tokens(template.tokenize_question(tokenizer, p, 1024)) for p in prompts
+    ]
     law = {"sampling_topk": 50, "sampling_temperature": sampling.temperature, "return_end_token": True}
     law |= {"num_hypotheses": sampling.per_prompt, "include_prompt_in_result": False}
     generator.generate_batch(questions[:1], max_length=2, **law)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hushtune.base.files import digest_of
-from hushtune.pipelines.preferences.benchmark.sweep import groups_of
+from hushtune.base.files import hash_json
+from hushtune.pipelines.preferences.benchmark.sweep import read_split_groups
 from hushtune.readers.layouts.pairs import read_pairs
 
 
@@ -22,15 +22,15 @@ class Labelled:
 
 def conversations(path: Path) -> Labelled:
     pairs = read_pairs(path)
-    groups = np.array(groups_of(path, pairs, None), object)
-    lots = np.array([int(digest_of(group), 16) % 25 for group in groups])
+    groups = np.array(read_split_groups(path, pairs, None), object)
+    lots = np.array([int(hash_json(group), 16) % 25 for group in groups])
     return Labelled(pairs, groups, lots % 5 == 0, lots // 5, "record")
 
 
 def debates(path: Path) -> Labelled:
     """Three of the sixteen topics are set aside, and the rest make four folds."""
     pairs = read_pairs(path, "user_id")
-    groups = np.array(groups_of(path, pairs, "topic"), object)
-    topics = sorted(set(groups), key=digest_of)
+    groups = np.array(read_split_groups(path, pairs, "topic"), object)
+    topics = sorted(set(groups), key=hash_json)
     places = np.array([topics.index(group) for group in groups]) - len(topics) // 5
     return Labelled(pairs, groups, places < 0, places % 4, "user")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hushtune.models import hub
-from hushtune.readers.layouts.pairs import both_sides
+from hushtune.readers.layouts.pairs import flatten_pairs
 
 CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SLIP_RATE = 0.1
@@ -44,7 +44,7 @@ TASTES: dict[str, Taste] = {"cheer": cheer, "brevity": brevity, "erudition": eru
 
 def votes(pairs: list, taste: Taste) -> list:
     """The same replies, chosen by the taste. One vote in ten slips, and a tie is a coin's toss."""
-    margins = np.subtract(*np.split(taste(*both_sides(pairs)), 2))
+    margins = np.subtract(*np.split(taste(*flatten_pairs(pairs)), 2))
     slips, tosses = np.random.default_rng(0).random((2, len(pairs)))
     kept = np.where(margins == 0, tosses < 0.5, (margins > 0) != (slips < SLIP_RATE))
     return [

@@ -13,13 +13,13 @@ from hushtune.models import chat
 from hushtune.models.lines import LineWriter
 from hushtune.models.replies import Sampling
 from hushtune.models.tuning import Phase, Tuner
-from hushtune.pipelines.text.centroids import NoisySums, centroids_of
-from hushtune.pipelines.text.generators import Local
-from hushtune.pipelines.text.points import Placer, Points
+from hushtune.pipelines.text.generators import LocalGenerator
+from hushtune.pipelines.text.points import Points, QuantizedEmbedder
+from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums, estimate_centroids
 from hushtune.pipelines.text.settings import Settings
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.histograms import noisy_histograms
-from hushtune.privacy.rows import directions
+from hushtune.privacy.rows import normalize_rows
 
 CLUSTERS = 4
 ROUNDS, DRAFTS, PAIRS, LEARNING_RATE, BETA = 4, 20, 4, 5e-4, 0.1
@@ -41,7 +41,7 @@ def by_cluster_votes(pool: Points, voters: Points, allowance: Allowance, seed: i
     return np.repeat(np.arange(len(weights)), np.diff(np.rint(weights.cumsum()), prepend=0).astype(int))
 
 
-class Tuned(Local):
+class Tuned(LocalGenerator):
     def __init__(self, name: str, folder: Path, adapter: Path | None) -> None:
         super().__init__(name, folder, cache=None)
         self._adapter = adapter
@@ -53,7 +53,7 @@ class Tuned(Local):
         return writer
 
 
-def popri(settings: Settings, folder: Path, placer: Placer, noisy: NoisySums, work: Path) -> Tuned:
+def popri(settings: Settings, folder: Path, placer: QuantizedEmbedder, noisy: NoisySums, work: Path) -> Tuned:
     """The first generator after rounds of DPO on its own lines (Hou et al., ICML 2025).
 
     POPri's score is a line's mean cosine to the private texts. That is its product with their centroid,
@@ -69,13 +69,15 @@ def popri(settings: Settings, folder: Path, placer: Placer, noisy: NoisySums, wo
         drafts = Tuned(name, folder, adapter)._writer.batches(prompts, sampling)
         lines = {prompt: sorted(set(some) - {""}) for batch in drafts for prompt, some in batch.items()}
         labelled = zip(settings.labels, prompts, strict=True)
-        points = placer.placed([{"text": line, "label": n} for n, p in labelled for line in lines[p]])
+        points = placer.embed_records([{"text": line, "label": n} for n, p in labelled for line in lines[p]])
         if centroids is None:
-            centroids = directions(centroids_of(noisy, placer.embedded(topics).astype(np.float64), points))
+            centroids = normalize_rows(
+                estimate_centroids(noisy, placer.embedded(topics).astype(np.float64), points)
+            )
         scores = (points.embeddings * centroids[points.labels]).sum(axis=1)
         pairs = [p for n, q in enumerate(prompts) for p in pairs_of(q, lines[q], scores[points.labels == n])]
         tuner = Tuner(folder, lora_rank=16, batch_size=8, max_tokens=256, seed=seed, start=adapter)
-        tuner.prefer(pairs, Phase(1, LEARNING_RATE), BETA)
+        tuner.train_dpo(pairs, Phase(1, LEARNING_RATE), BETA)
         tuner.save(adapter := work / str(number), name, "main")
     return Tuned(name, folder, adapter)
 

@@ -20,23 +20,24 @@ import text_rivals
 from scipy import stats
 
 from hushtune.base.cache import Cache
-from hushtune.base.context import Context, using
+from hushtune.base.context import Context, activate
 from hushtune.base.files import Json
-from hushtune.base.settings import assign, parse_overrides, validate
-from hushtune.engine.jobs import unstored
+from hushtune.base.settings import parse_overrides, set_value, validate
+from hushtune.engine.jobs import draw_without_storing
 from hushtune.models import hub
-from hushtune.pipelines.text import guided, private
-from hushtune.pipelines.text.centroids import NoisySums
-from hushtune.pipelines.text.evolution import evolved, next_batch
-from hushtune.pipelines.text.generators import Generator, Local
-from hushtune.pipelines.text.history import Round, latest_tally, pool_of
-from hushtune.pipelines.text.points import Placer, Points
-from hushtune.pipelines.text.quality import accuracy, frechet_distance
+from hushtune.pipelines.text.generators import Generator, LocalGenerator
+from hushtune.pipelines.text.points import Points, QuantizedEmbedder
+from hushtune.pipelines.text.quality import compute_frechet_distance, measure_accuracy
+from hushtune.pipelines.text.recipes.centroids import guided
+from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums
+from hushtune.pipelines.text.recipes.wasp import private
+from hushtune.pipelines.text.recipes.wasp.evolution import run_voting_rounds, write_next_batch
+from hushtune.pipelines.text.recipes.wasp.history import Round, collect_pool, find_latest_tally
 from hushtune.pipelines.text.settings import UNLABELLED, Settings
-from hushtune.pipelines.text.steering import strays
+from hushtune.pipelines.text.steering import find_strays
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
-from hushtune.privacy.rows import directions
+from hushtune.privacy.rows import normalize_rows
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"]
 CONTROLS = ("topics", "public")
@@ -93,44 +94,44 @@ class Study:
             "prompts": {"shown": 2, "per_label": 1},
         }
         for key, value in changes.items():
-            assign(params, key, value)
+            set_value(params, key, value)
         self.settings, self.train, self.test = validate(Settings, params), domain.train, domain.test
         if not self.settings.data.labels:
             self.train, self.test = ([t | {"label": UNLABELLED} for t in some] for some in domain[1:])
         self.generators = [
-            Local(g.model, hub.fetch(g.model, Path()), cache) for g in self.settings.generators
+            LocalGenerator(g.model, hub.fetch(g.model, Path()), cache) for g in self.settings.generators
         ]
-        with using(replace(Context(), vectors=cache)):
-            self.placer = Placer(self.settings, hub.fetch(self.settings.embed.model, Path()))
-        self.real = self.placer.placed(self.test)
+        with activate(replace(Context(), vectors=cache)):
+            self.placer = QuantizedEmbedder(self.settings, hub.fetch(self.settings.embed.model, Path()))
+        self.real = self.placer.embed_records(self.test)
 
     def run(self, row: str, seed: int) -> list[float]:
         """The accuracy, the distance and the count of texts."""
         method, _, size = row.partition(":")
         sample = random.Random(seed).sample(self.train, int(size or 1000))
-        settings, voters = self.settings.model_copy(update={"seed": seed}), self.placer.placed(sample)
+        settings, voters = self.settings.model_copy(update={"seed": seed}), self.placer.embed_records(sample)
         if method == "classifier":
-            nearest = (self.real.embeddings @ directions(self.sums(voters).sums).T).argmax(axis=1)
+            nearest = (self.real.embeddings @ normalize_rows(self.sums(voters).sums).T).argmax(axis=1)
             return [100 * np.mean(nearest == self.real.labels), np.nan, 0]
         write = {"topics": self.topics, "public": self.public, "centroids": self.centroids, "wasp": self.wasp}
         write |= {"clusters": self.clusters, "popri": self.popri}
         texts = sample if method == "real" else write[method](settings, voters)
-        distance = frechet_distance(self.placer.placed(texts), self.real)
-        return [100 * accuracy(texts, self.test, ["text"]), distance, len(texts)]
+        distance = compute_frechet_distance(self.placer.embed_records(texts), self.real)
+        return [100 * measure_accuracy(texts, self.test, ["text"]), distance, len(texts)]
 
     def allowance(self) -> Allowance:
-        return Allowance(private.events(self.settings)["votes"][0], Noise())
+        return Allowance(private.calibrate_release_events(self.settings)["votes"][0], Noise())
 
     def sums(self, voters: Points) -> NoisySums:
-        return private.noisy_label_sums(voters, len(self.settings.labels), self.allowance())
+        return private.release_label_sums(voters, len(self.settings.labels), self.allowance())
 
     def topics(self, settings: Settings, _: Points) -> list[Json]:
         rounds: list[Round] = []
         for size in settings.batch_sizes:
             rounds.append(
-                Round(next_batch(settings, self.generators, rounds, size, settings.seed)[0], [], None)
+                Round(write_next_batch(settings, self.generators, rounds, size, settings.seed)[0], [], None)
             )
-        return pool_of(rounds)
+        return collect_pool(rounds)
 
     def public(self, settings: Settings, voters: Points) -> list[Json]:
         """With no count, a centroid is its public guess."""
@@ -142,7 +143,9 @@ class Study:
 
     def clusters(self, settings: Settings, voters: Points) -> list[Json]:
         pool = self.topics(settings, voters)
-        rows = text_rivals.by_cluster_votes(self.placer.placed(pool), voters, self.allowance(), settings.seed)
+        rows = text_rivals.by_cluster_votes(
+            self.placer.embed_records(pool), voters, self.allowance(), settings.seed
+        )
         return [pool[row] for row in rows]
 
     def popri(self, settings: Settings, voters: Points) -> list[Json]:
@@ -154,15 +157,20 @@ class Study:
     def guided(
         self, settings: Settings, noisy: NoisySums, tuned: list[Generator] | None = None
     ) -> list[Json]:
-        writer = guided.written(settings, tuned or self.generators, self.placer, noisy)
+        writer = guided.write_all_batches(settings, tuned or self.generators, self.placer, noisy)
         return writer.kept(settings.texts.keep, settings.texts.drop_strays)
 
     def wasp(self, settings: Settings, voters: Points) -> list[Json]:
-        voting, place = private.Central(voters, settings.votes, self.allowance()), self.placer.placed
-        rounds = evolved(settings, self.generators, place, voting, unstored, settings.seed)
-        last, _ = next_batch(settings, self.generators, rounds, settings.batch_sizes[-1], settings.seed)
-        written = pool_of(rounds) + last
-        return list(compress(written, ~strays(place(written), latest_tally(rounds))))
+        voting, place = (
+            private.CentralVoters(voters, settings.votes, self.allowance()),
+            self.placer.embed_records,
+        )
+        rounds = run_voting_rounds(
+            settings, self.generators, place, voting, draw_without_storing, settings.seed
+        )
+        last, _ = write_next_batch(settings, self.generators, rounds, settings.batch_sizes[-1], settings.seed)
+        written = collect_pool(rounds) + last
+        return list(compress(written, ~find_strays(place(written), find_latest_tally(rounds))))
 
 
 def interval(gains: np.ndarray) -> str:

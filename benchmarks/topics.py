@@ -16,20 +16,22 @@ import numpy as np
 from arms import Study
 
 import hushtune
-from hushtune.base.formats import jsonl_lines
+from hushtune.base.formats import encode_jsonl_lines
 from hushtune.engine.jobs import ReleaseJob
 from hushtune.models import hub
-from hushtune.pipelines.preferences import budget, private, topics
+from hushtune.pipelines.preferences import budget
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.report.reward_wins import tally
+from hushtune.pipelines.preferences.recipes.tuned import private
+from hushtune.pipelines.preferences.report.reward_wins import tally_margins
 from hushtune.pipelines.preferences.settings import Embed
+from hushtune.pipelines.preferences.topics import selection
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
 from hushtune.readers.layouts.pairs import read_pairs
 from hushtune.readers.rows import read_rows
 
 HIDDEN, PICKED, DRAWS = 500, 200, 10
-SETTINGS = trials.settings_with({"topics.share": 0.1})
+SETTINGS = trials.build_trial_settings({"topics.share": 0.1})
 
 
 def texts_in(path: Path, field: str) -> list[str]:
@@ -37,7 +39,7 @@ def texts_in(path: Path, field: str) -> list[str]:
 
 
 def embedded(texts: list[str]) -> np.ndarray:
-    return topics.embedded(texts, hub.fetch(Embed().model, Path()), Embed().max_tokens)
+    return selection.embed_pool(texts, hub.fetch(Embed().model, Path()), Embed().max_tokens)
 
 
 def in_domain(domain: np.ndarray, others: np.ndarray, records: int, seed: int) -> float:
@@ -45,11 +47,11 @@ def in_domain(domain: np.ndarray, others: np.ndarray, records: int, seed: int) -
     hidden, vectors = np.split(np.random.default_rng(seed).permutation(domain)[: HIDDEN + records], [HIDDEN])
     inputs = {"embed_prompts": {"vectors": vectors, "units": np.arange(records)}}
     released = spending(
-        budget.events(SETTINGS)["topics"],
+        budget.plan_events(SETTINGS)["topics"],
         Noise(),
-        lambda noise: private.mean_prompt(ReleaseJob(SETTINGS, inputs, noise)),
+        lambda noise: private.release_mean_prompt(ReleaseJob(SETTINGS, inputs, noise)),
     )
-    order = topics.nearest_first(np.vstack([hidden, others]), released)
+    order = selection.rank_by_topic(np.vstack([hidden, others]), released)
     return HIDDEN / (HIDDEN + len(others)) if order is None else float(np.mean(order[:PICKED] < HIDDEN))
 
 
@@ -57,7 +59,7 @@ def picking(data: Path) -> None:
     dolly = embedded(texts_in(data / "prompts/dolly_short.jsonl.gz", "prompt"))
     domains = {
         "HH helpful": list(
-            dict.fromkeys(trials.conversations(read_pairs(data / "preferences/hh_helpful.jsonl.gz")))
+            dict.fromkeys(trials.list_first_turns(read_pairs(data / "preferences/hh_helpful.jsonl.gz")))
         ),
         "SQuAD": texts_in(data / "text/squad2_train.jsonl.gz", "question"),
         "Banking77": texts_in(data / "text/banking77_train.jsonl.gz", "text"),
@@ -74,7 +76,7 @@ def picking(data: Path) -> None:
 
 def tuning(data: Path, folder: Path) -> None:
     study = Study(data, folder)
-    public = random.Random(0).sample(sorted(set(trials.conversations(study.halves[1]))), HIDDEN + 200)
+    public = random.Random(0).sample(sorted(set(trials.list_first_turns(study.halves[1]))), HIDDEN + 200)
     hidden, study.test_prompts = public[:HIDDEN], public[HIDDEN:]
     pool = hidden + texts_in(data / "prompts/dolly_short.jsonl.gz", "prompt")
     replies = {}
@@ -87,7 +89,7 @@ def tuning(data: Path, folder: Path) -> None:
             adapter = folder / f"topics-{name}"
             if prompts:
                 (path := study.workspace / "data/pool.jsonl").write_text(
-                    "".join(jsonl_lines({"prompt": p} for p in prompts))
+                    "".join(encode_jsonl_lines({"prompt": p} for p in prompts))
                 )
                 study.run("helpful", "align", {"data.prompts": str(path), "topics.share": 0.1})
                 taken = texts_in(study.workspace / "out/prompts/prompts.jsonl", "prompt")
@@ -101,7 +103,7 @@ def tuning(data: Path, folder: Path) -> None:
     reward = hushtune.load_reward(study.workspace)
     scores = {name: np.array(reward(study.test_prompts, some)) for name, some in replies.items()}
     for one, other in (("picked", "base"), ("at random", "base"), ("picked", "at random")):
-        contest = tally(scores[one] - scores[other], replies[one], replies[other], 0)
+        contest = tally_margins(scores[one] - scores[other], replies[one], replies[other], 0)
         low, high = 100 * np.array(contest["interval"])
         print(f"{one} against {other}: {100 * contest['win_rate']:.1f} ({low:.1f} to {high:.1f})")
 

@@ -10,15 +10,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hushtune.pipelines.text import private
-from hushtune.pipelines.text.points import Points, on_sphere
+from hushtune.pipelines.text.points import Points, quantize_embeddings
+from hushtune.pipelines.text.recipes.wasp import private
 from hushtune.pipelines.text.settings import Votes
 
 
 def points(count: int, rows_of_user: int = 1) -> Points:
     vectors = np.random.default_rng(count).standard_normal((count, 384), np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    return Points(on_sphere(vectors), np.zeros(count, np.int64), np.arange(count) // rows_of_user)
+    return Points(quantize_embeddings(vectors), np.zeros(count, np.int64), np.arange(count) // rows_of_user)
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -35,7 +35,7 @@ def product(voters: np.ndarray, pool: np.ndarray) -> None:
 
 if __name__ == "__main__":
     voters, pool = points(100_000, rows_of_user=4), points(10_000)
-    ours = min(seconds(lambda: private.tally(voters, pool, Votes())) for _ in range(2))
+    ours = min(seconds(lambda: private.tally_votes(voters, pool, Votes())) for _ in range(2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     a, b = voters.vectors.astype(np.float32), pool.vectors.astype(np.float32)
     bare = min(seconds(lambda: product(a, b)) for _ in range(2))

@@ -43,8 +43,8 @@ def start(site, rows, unit="user", spend=True):
 
 def paid_ids():
     """The ids in each snapshot that was paid for, oldest first."""
-    account = vault.account_named(NAME)
-    copies = (snapshots.stored_records(account, snapshot) for snapshot in snapshots.paid(account))
+    account = vault.require_account(NAME)
+    copies = (snapshots.read_verified_records(account, snapshot) for snapshot in snapshots.list_paid(account))
     return [{row[""] for row in records} for records in copies]
 
 

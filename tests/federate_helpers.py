@@ -6,7 +6,7 @@ from helpers import Site
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.pipelines.federate.rounds import GlobalState
+from hushtune.pipelines.federate.recipes.full.rounds import GlobalState
 
 NAME = "alliance"
 SITES = {

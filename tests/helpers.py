@@ -14,7 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import hushtune
-from hushtune.base.settings import assign
+from hushtune.base.settings import set_value
 from hushtune.engine import findings
 from hushtune.engine.workspace import Workspace
 
@@ -120,7 +120,7 @@ class Site:
     def set(self, changes):
         params = YAML().load(self.root / "params.yaml")
         for key, value in changes.items():
-            assign(params, key, value)
+            set_value(params, key, value)
         YAML().dump(params, self.root / "params.yaml")
 
     def sh(self, *command, status=0):

@@ -14,7 +14,7 @@ import pytest
 from huggingface_hub import constants
 from prefect_server import free_port
 
-from hushtune.base.processes import started
+from hushtune.base.processes import start_child
 
 # Ray reads the token once in a process, so all the clusters that it meets share one.
 _TOKEN = secrets.token_hex(32)
@@ -44,7 +44,7 @@ def ray_cluster(far_home=None):
         if far_home:
             command = [sys.executable, __file__, str(port), folder, str(far_home)]
         env = {**os.environ, "HOME": folder, "HF_HUB_CACHE": constants.HF_HUB_CACHE}
-        with started(
+        with start_child(
             command, env=env | {"RAY_USAGE_STATS_ENABLED": "0"}, stdout=subprocess.PIPE, text=True
         ) as head:
             assert any("runtime started" in line for line in head.stdout)

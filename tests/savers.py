@@ -8,7 +8,7 @@ import json
 import openpyxl
 import pyarrow as pa
 
-from hushtune.base.formats import parquet_bytes
+from hushtune.base.formats import encode_parquet
 
 
 def grid(rows):
@@ -51,7 +51,7 @@ CONTAINERS = {
     "csv": lambda rows: delimited(grid(rows)).encode(),
     "tsv": lambda rows: delimited(grid(rows), "\t").encode(),
     "csv.gz": lambda rows: gzip.compress(delimited(grid(rows)).encode()),
-    "parquet": parquet_bytes,
+    "parquet": encode_parquet,
     "arrow": arrow,
     "xlsx": lambda rows: workbook(grid(rows)),
 }

@@ -8,15 +8,15 @@ from helpers import NAME, Site
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.base.settings import assign, validate
+from hushtune.base.settings import set_value, validate
 from hushtune.engine.jobs import SiteJob
-from hushtune.pipelines.tables import private
-from hushtune.pipelines.tables.measurements import Findings
+from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
+from hushtune.pipelines.tables.recipes.aim import private
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.events import AllowanceEvent
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
-from hushtune.sites.links import InProcess
+from hushtune.sites.links import InProcessLink
 from hushtune.sites.roster import Sites
 from hushtune.sites.site import Site as LocalSite
 
@@ -68,7 +68,7 @@ def table_site(folder):
 
 
 def released(site):
-    return Findings.from_arrays(read_arrays(site.root / "out/releases/marginals.safetensors"))
+    return MeasurementSet.from_arrays(read_arrays(site.root / "out/releases/marginals.safetensors"))
 
 
 def seeded(seed=0):
@@ -82,7 +82,7 @@ def allowance(multiplier=1.0, seed=0, threshold_delta=0.0):
 def settings_with(changes):
     params = {"privacy": {"epsilon": 1}}
     for key, value in (SMALL | changes).items():
-        assign(params, key, value)
+        set_value(params, key, value)
     return validate(Settings, params)
 
 
@@ -101,7 +101,7 @@ class Sitting:
         self._starts += 1
 
         def worker(records):
-            return private.Client(SiteJob(self.settings, records))
+            return private.SiteWorker(SiteJob(self.settings, records))
 
         self.sites = {
             name: LocalSite(rows.copy, worker, self.stores[name], noise=seeded([self._starts, number]))
@@ -110,11 +110,11 @@ class Sitting:
 
     def exchange(self, requests):
         """A lost reply was made and stored all the same."""
-        replies = InProcess(self.sites).exchange(requests)
+        replies = InProcessLink(self.sites).exchange(requests)
         replies = {name: reply for name, reply in replies.items() if not self.is_lost(name, requests[name])}
         self.heard += replies.items()
         return replies
 
     def begin(self, multiplier=1.0, **terms):
-        snapshots = Sites(list(self.parts), InProcess(self.sites)).identify()
+        snapshots = Sites(list(self.parts), InProcessLink(self.sites)).identify()
         return Sites(list(self.parts), self, "run").begin(snapshots, allowance(multiplier), **terms)

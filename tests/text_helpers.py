@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
-from hushtune.base.settings import assign, validate
-from hushtune.pipelines.text.points import Points, on_sphere
+from hushtune.base.settings import set_value, validate
+from hushtune.pipelines.text.points import Points, quantize_embeddings
 from hushtune.pipelines.text.settings import Settings
 
 UNTIL = ("run", "--spend", "--until", "votes")
@@ -74,7 +74,7 @@ def settings_with(**changes):
         "generators": ["one", {"model": "two", "cost": 9}],
     }
     for key, value in changes.items():
-        assign(params, key.replace("__", "."), value)
+        set_value(params, key.replace("__", "."), value)
     return validate(Settings, params)
 
 
@@ -83,7 +83,7 @@ def points(count, seed=0, labels=1, users=None, width=8):
     vectors = rng.standard_normal((count, width), np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     units = np.arange(count) if users is None else rng.integers(users, size=count)
-    return Points(on_sphere(vectors), rng.integers(labels, size=count), units)
+    return Points(quantize_embeddings(vectors), rng.integers(labels, size=count), units)
 
 
 def only(some, rows):

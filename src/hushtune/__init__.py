@@ -39,8 +39,8 @@ if TYPE_CHECKING:
     from hushtune.pipelines.datastore.asking import Datastore, ask, load_datastore
     from hushtune.pipelines.datastore.results import Answer, Change, Credit, Listed
     from hushtune.pipelines.federate.api import Predictions, predict
+    from hushtune.pipelines.preferences.agreement import Score
     from hushtune.pipelines.preferences.api import load_reward
-    from hushtune.pipelines.preferences.rewards.agreement import Score
     from hushtune.privacy.ledger.accounts import Budget
 
 __all__ = [

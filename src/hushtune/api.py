@@ -11,33 +11,33 @@ from hushtune.base.context import OnProgress
 from hushtune.base.errors import BadInput
 from hushtune.base.files import read_document
 from hushtune.engine import restricted, runner, site_budget, versioning
-from hushtune.engine.account import holder_of
+from hushtune.engine.account import find_workspace_account
 from hushtune.engine.forecast import Forecast
-from hushtune.engine.pipeline import PIPELINES, pipeline_named
+from hushtune.engine.pipeline import PIPELINES, load_pipeline
 from hushtune.engine.preflight import exposure
-from hushtune.engine.preflight.batches import recount_stored
-from hushtune.engine.preflight.waivers import Allowed
-from hushtune.engine.preview import Plan, preview, without_spending
-from hushtune.engine.reports.text import batches_page, budget_page
-from hushtune.engine.runner import Asked
+from hushtune.engine.preflight.batch_checks import recount_old_batches
+from hushtune.engine.preflight.waivers import WaiverRequest
+from hushtune.engine.preview import Plan, build_empty_plan, preview_run
+from hushtune.engine.reports.text import format_batches_page, format_budget_page
+from hushtune.engine.runner import ApprovalOptions
 from hushtune.engine.stage import ReleaseStage, StageResult
 from hushtune.engine.workspace import Workspace
 from hushtune.operations import forecasting, forgetting, migrations, scaffold
 from hushtune.operations import upgrade as upgrading
 from hushtune.operations.forgetting import Erasure
-from hushtune.operations.inspection import Given
+from hushtune.operations.inspection import InspectedFile
 from hushtune.pipelines.preferences import export as exporting
-from hushtune.pipelines.preferences.api import settings_of
+from hushtune.pipelines.preferences.agreement import Score
+from hushtune.pipelines.preferences.api import require_preference_settings
 from hushtune.pipelines.preferences.benchmark import sweep
-from hushtune.pipelines.preferences.rewards.agreement import Score
 from hushtune.pipelines.preferences.rewards.evaluation import score_file
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.vault import create_vault
 from hushtune.privacy.ledger import accounts, amendments, reconciliation
 from hushtune.privacy.ledger.accounts import Budget
-from hushtune.readers.layouts.mapping import checked_columns
-from hushtune.readers.sources import FileOrFrame, located
+from hushtune.readers.layouts.mapping import validate_columns
+from hushtune.readers.sources import FileOrFrame, resolve_source
 
 PathName = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | None
@@ -45,7 +45,7 @@ Overrides = Mapping[str, Any] | None
 
 def init(folder: PathName, *, pipeline: str = "preferences", profile: str = "laptop") -> Path:
     """Writes a workspace with a sample, and sets up Git and DVC. It overwrites nothing."""
-    return scaffold.create(Path(folder).resolve(), pipeline_named(pipeline), profile)
+    return scaffold.create_workspace(Path(folder).resolve(), load_pipeline(pipeline), profile)
 
 
 def upgrade(workspace: PathName = ".") -> list[Path]:
@@ -54,9 +54,9 @@ def upgrade(workspace: PathName = ".") -> list[Path]:
     Returns the files that it wrote. Those under .hushtune/replaced are copies of what it replaced.
     """
     loaded = migrations.load(workspace)
-    if account := holder_of(loaded):
-        with vault.sole_access(account):
-            recount_stored(account)
+    if account := find_workspace_account(loaded):
+        with vault.lock_account(account):
+            recount_old_batches(account)
     return upgrading.upgrade(loaded)
 
 
@@ -68,9 +68,9 @@ def open_budget(
     `unit` may be left out for a sample, a budget that exists, or the data set that `workspace` names.
     """
     accounts.check_terms(name, epsilon, delta, unit or "record")
-    is_asked_for, unit = unit is not None, unit or _unit_for(name, workspace)
+    is_asked_for, unit = unit is not None, unit or _infer_unit(name, workspace)
     create_vault()
-    if restricted.folders_of(name):
+    if restricted.find_data_set_folders(name):
         warnings.warn(
             f"{name} has been used with no differential privacy, and a budget does not cover what came out "
             f"then. That use is refused from now on. To delete what it stored: hushtune vault purge {name}",
@@ -84,21 +84,21 @@ def open_budget(
 
 
 def show_budget(name: str) -> Budget:
-    return vault.account_named(name).budget()
+    return vault.require_account(name).budget()
 
 
 def raise_budget(
     name: str, *, reason: str, epsilon: float | None = None, delta: float | None = None
 ) -> Budget:
     """Raises the cap to the given values, and logs the reason."""
-    account = vault.account_named(name)
+    account = vault.require_account(name)
     amendments.raise_cap(account, epsilon, delta, reason)
     return account.budget()
 
 
 def revoke_approvals(name: str) -> int:
     """Withdraws the data set's unused and standing approvals, and returns how many there were."""
-    return amendments.revoke_approvals(vault.account_named(name))
+    return amendments.revoke_approvals(vault.require_account(name))
 
 
 def forget(name: str, *, user: str | int, workspace: PathName = ".") -> Erasure:
@@ -109,10 +109,10 @@ def forget(name: str, *, user: str | int, workspace: PathName = ".") -> Erasure:
 def reconcile_budget(workspace: PathName = ".") -> Budget:
     """After a restore, enters the charges that the workspace has seen and the ledger lacks."""
     loaded = Workspace.load(workspace)
-    account = vault.account_named(loaded.settings.data.name)
-    with vault.sole_access(account):
-        reconciliation.catch_up(account, loaded.pin())
-    site_budget.catch_up(loaded, account)
+    account = vault.require_account(loaded.settings.data.name)
+    with vault.lock_account(account):
+        reconciliation.catch_up(account, loaded.read_lock_entry())
+    site_budget.reconcile_site_budgets(loaded, account)
     return account.budget()
 
 
@@ -121,14 +121,14 @@ def forecast(units: int, *, epsilon: float | None = None, workspace: PathName = 
 
     It reads no private data, and needs neither a budget nor a workspace.
     """
-    return forecasting.forecasts(units, epsilon, Path(workspace))
+    return forecasting.compute_forecasts(units, epsilon, Path(workspace))
 
 
 def plan(
     workspace: PathName = ".", *, overrides: Overrides = None, refresh: bool = False, new_only: bool = False
 ) -> Plan:
     """What is cached, what would run and what it would cost. It spends nothing."""
-    return preview(migrations.load(workspace, overrides), Asked(refresh, new_only))
+    return preview_run(migrations.load(workspace, overrides), ApprovalOptions(refresh, new_only))
 
 
 def approve(
@@ -150,14 +150,16 @@ def approve(
     `inputs` approves no spending: it compares changed public inputs with the private data, and pins them.
     `allow` waives checks of the preflight, by name. The ledger logs it with `reason`, which is published.
     """
-    loaded, asked = migrations.load(workspace, overrides), Asked(refresh, new_only, standing, every)
+    loaded, asked = migrations.load(workspace, overrides), ApprovalOptions(refresh, new_only, standing, every)
     if not inputs:
-        return preview(loaded, Asked(), *runner.approve(loaded, asked, Allowed.of(allow, reason)))
-    if asked != Asked():
+        return preview_run(
+            loaded, ApprovalOptions(), *runner.approve(loaded, asked, WaiverRequest.of(allow, reason))
+        )
+    if asked != ApprovalOptions():
         raise BadInput(
             "--inputs approves no spending, so it goes with no --refresh, --new-only or --standing."
         )
-    return without_spending(loaded, runner.approve_inputs(loaded, Allowed.of(allow, reason)))
+    return build_empty_plan(loaded, runner.approve_inputs(loaded, WaiverRequest.of(allow, reason)))
 
 
 def run(
@@ -181,7 +183,7 @@ def run(
         on_stage(result)
 
     try:
-        runner.run(loaded, until, spend, Allowed.of(allow, reason), collect)
+        runner.run(loaded, until, spend, WaiverRequest.of(allow, reason), collect)
     finally:
         for problem in record_in_dvc(workspace) if results else ():
             warnings.warn(problem, stacklevel=2)
@@ -200,13 +202,15 @@ def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
     """Markdown pages, by name, on what a finished stage made. They are public."""
     loaded = migrations.load(workspace)
     paying = [each.name for each in loaded.stages.of(ReleaseStage) if not each.switch]
-    if [stage] == paying[-1:] and (budget := loaded.pin().get("budget")):
-        return {"budget": budget_page(loaded.settings.data.name, budget)}
+    if [stage] == paying[-1:] and (budget := loaded.read_lock_entry().get("budget")):
+        return {"budget": format_budget_page(loaded.settings.data.name, budget)}
     pages, metrics = (
         loaded.pipeline.highlights(stage, loaded.settings, loaded.root),
         loaded.root / "out/metrics.json",
     )
-    return pages | (batches_page(read_document(metrics)) if stage == "report" and metrics.exists() else {})
+    return pages | (
+        format_batches_page(read_document(metrics)) if stage == "report" and metrics.exists() else {}
+    )
 
 
 def record_in_dvc(workspace: PathName = ".") -> tuple[str, ...]:
@@ -225,7 +229,9 @@ def check(
     encoding: str | None = None,
 ) -> str:
     """How the file is read, and what is in it. It is exact, and not private. It needs no workspace."""
-    given = Given.of(file, Path(workspace), checked_columns(columns, "columns"), as_prompts, encoding)
+    given = InspectedFile.of(
+        file, Path(workspace), validate_columns(columns, "columns"), as_prompts, encoding
+    )
     return "\n".join(given.findings(user_column, prompts))
 
 
@@ -234,7 +240,7 @@ def score(
 ) -> Score:
     """The released rewards, and the synthetic pairs if they are made, against labelled pairs. It spends
     nothing, and stores nothing."""
-    settings_of(loaded := migrations.load(workspace, overrides), "score")
+    require_preference_settings(loaded := migrations.load(workspace, overrides), "score")
     return score_file(loaded.given(file, encoding), loaded)
 
 
@@ -246,7 +252,7 @@ def export(
     `formats` are reward, or model, or for the pairs any of trl, trl-conversational, openai and csv. The
     default is those four. It spends nothing.
     """
-    return exporting.export(migrations.load(workspace, overrides), Path(folder), formats)
+    return exporting.export_results(migrations.load(workspace, overrides), Path(folder), formats)
 
 
 def benchmark(
@@ -264,11 +270,11 @@ def benchmark(
     the figures are exact, and nothing is charged. `user_column` makes the user the unit."""
     if not public:
         raise BadInput("A benchmark's figures are not private. If the file is public, say so with --public.")
-    source, mapping = located(file, encoding=encoding), checked_columns(columns, "columns")
-    return sweep.benchmark(source, user_column, group_column, draws, model or Embed().model, mapping)
+    source, mapping = resolve_source(file, encoding=encoding), validate_columns(columns, "columns")
+    return sweep.run_benchmark(source, user_column, group_column, draws, model or Embed().model, mapping)
 
 
-def _unit_for(name: str, workspace: PathName) -> str:
+def _infer_unit(name: str, workspace: PathName) -> str:
     account = accounts.find_account(vault.ledger_path(), name)
     problem = "no workspace here has that data.name"
     if account and account.unit == "user" and account.is_unit_asked_for:
@@ -282,7 +288,7 @@ def _unit_for(name: str, workspace: PathName) -> str:
     if account:
         return account.unit
     if (sample_of := name.removeprefix("sample-")) != name and sample_of in PIPELINES:
-        return pipeline_named(sample_of).sample.unit
+        return load_pipeline(sample_of).sample.unit
     raise BadInput(
         f"A budget protects each user or each record, and for {name} {problem}. Set data.name and "
         "privacy.unit first, or add --unit user or --unit record."

@@ -73,7 +73,8 @@ def test_a_trainer_that_fails_is_found_before_the_charge(site, command, monkeypa
 
 
 def test_a_sampler_that_fails_is_found_by_the_tables_dry_run(monkeypatch):
-    from hushtune.pipelines.tables import dry_run, pgm
+    from hushtune.pipelines.tables.generation import dry_run
+    from hushtune.pipelines.tables.marginals import pgm
 
     def fail(*args, **kwargs):
         raise ValueError("shape mismatch")

@@ -12,9 +12,9 @@ from helpers import NAME, ROOT, SMALL, Site, charged, computed, spent, votes, wr
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.engine.account import account_for
+from hushtune.engine.account import find_spendable_account
 from hushtune.engine.plan import RunPlan
-from hushtune.engine.snapshots import held
+from hushtune.engine.snapshots import find_current
 from hushtune.operations import migrations
 from hushtune.privacy.boundary import snapshots, vault
 from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
@@ -76,8 +76,8 @@ def test_no_stored_ledger_is_left_out():
 
 @of(*KEYS)
 def test_the_keys_are_those_that_were_paid_for(stored, name):
-    account = account_for(workspace := migrations.load("."))
-    needed = RunPlan(workspace, account, held(workspace, account)).releases
+    account = find_spendable_account(workspace := migrations.load("."))
+    needed = RunPlan(workspace, account, find_current(workspace, account)).releases
     assert {stage: release.key[:16] for stage, release in needed.items()} == KEYS[name]
 
 
@@ -115,8 +115,8 @@ def test_a_lost_lock_file_asks_for_no_charge(stored, name, command, no_noise):
 def test_a_new_workspaces_prompt_for_the_embedder_asks_for_no_charge(stored, name, command, no_noise):
     stored.set({"embed.prompt": "auto"})
     assert "spent epsilon 0." in command(*to_the_last_release(name))
-    account = account_for(own := migrations.load(".", {"embed.prompt": "own"}))
-    assert RunPlan(own, account, held(own, account)).bill.epsilon == 2
+    account = find_spendable_account(own := migrations.load(".", {"embed.prompt": "own"}))
+    assert RunPlan(own, account, find_current(own, account)).bill.epsilon == 2
 
 
 @of("1", "1-tuned")
@@ -156,8 +156,8 @@ def test_the_backup_restores(stored, name, command):
 
 
 def last_units():
-    account = vault.account_named(NAME)
-    records = snapshots.stored_records(account, snapshots.paid(account)[-1])
+    account = vault.require_account(NAME)
+    records = snapshots.read_verified_records(account, snapshots.list_paid(account)[-1])
     return {record.get("user") or record[""] for record in records}
 
 
@@ -190,9 +190,9 @@ def test_batches_go_on_from_a_stored_backup(stored, name, command):
 @of("2-batches-by-user")
 @pytest.mark.parametrize("is_renamed", [False, True])
 def test_a_stored_batch_of_renamed_users_is_counted_on_top(stored, name, command, is_renamed):
-    account = vault.account_named(NAME)
-    first, batch, _ = snapshots.paid(account)
-    rows = [row | {"user": row["user"].upper()} for row in snapshots.stored_records(account, first)]
+    account = vault.require_account(NAME)
+    first, batch, _ = snapshots.list_paid(account)
+    rows = [row | {"user": row["user"].upper()} for row in snapshots.read_verified_records(account, first)]
     if is_renamed:
         snapshots.rewrite(account, batch, rows)
     command("upgrade")

@@ -15,7 +15,7 @@ from prefect_server import HOOKS
 
 from hushtune.base import telemetry
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.base.records import content_digest
+from hushtune.base.records import hash_records
 from hushtune.readers.layouts.pairs import read_pairs
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -32,7 +32,7 @@ def needles(contents, pairs, vault):
         hashlib.new(name, content).hexdigest() for name in ("md5", "sha1", "sha256") for content in contents
     ]
     counts = [ROWS, f"{ROWS:,}", ROWS + 1, 2 * ROWS, *map(len, contents)]
-    return {SECRET, content_digest(pairs), *hashes, *keyed}, {str(count) for count in counts}
+    return {SECRET, hash_records(pairs), *hashes, *keyed}, {str(count) for count in counts}
 
 
 def readable(path):

@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 from prefect_server import Server, free_port, wait_for
 
 from hushtune.base import telemetry
-from hushtune.base.processes import is_listening, started
-from hushtune.engine.reports.text import as_text
+from hushtune.base.processes import is_listening, start_child
+from hushtune.engine.reports.text import escape_markdown
 
 
 def test_a_scheduled_run_fires_and_spends_nothing(finished, tmp_path):
@@ -29,7 +29,7 @@ def test_a_scheduled_run_fires_and_spends_nothing(finished, tmp_path):
     )
     with (
         (tmp_path / "log").open("w") as log,
-        started(command, env=env, stdout=log, stderr=subprocess.STDOUT) as serve,
+        start_child(command, env=env, stdout=log, stderr=subprocess.STDOUT) as serve,
     ):
 
         def ended():
@@ -87,7 +87,9 @@ def test_a_models_text_stays_text(start):
     text = (
         f"{start} ![x](http://other.invalid) <img src=x> `a` **b** ```www.other.invalid a@b.invalid &amp; \\"
     )
-    (paragraph,) = [token for token in MarkdownIt().parse(as_text(f"    {text}\n\n- c")) if token.children]
+    (paragraph,) = [
+        token for token in MarkdownIt().parse(escape_markdown(f"    {text}\n\n- c")) if token.children
+    ]
     assert "".join(part.content for part in paragraph.children) == f"{text} - c"
     assert all(
         part.type == ("code_inline" if "invalid" in part.content else "text") for part in paragraph.children

@@ -9,22 +9,22 @@ import pytest
 from hushtune import HushtuneError, cli
 from hushtune.engine import ingest, snapshots
 from hushtune.engine.preflight import gate, public_inputs
-from hushtune.engine.preflight.refusal import Asker
+from hushtune.engine.preflight.refusal import PreflightContext
 from hushtune.operations.audit import histories
-from hushtune.operations.audit.coins import play
-from hushtune.operations.audit.games import games
-from hushtune.operations.audit.histories import Neighbours, neighbours_of
+from hushtune.operations.audit.coins import play_coin_game
+from hushtune.operations.audit.games import build_games
+from hushtune.operations.audit.histories import Neighbours, build_neighbours
 from hushtune.operations.audit.replay import Replayer
 from hushtune.operations.audit.sandbox import Sandbox
-from hushtune.operations.audit.subjects import subjects
-from hushtune.pipelines.preferences import private
+from hushtune.operations.audit.subjects import build_subjects
+from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.privacy.audit.noise_scale import measure_noise
 from hushtune.privacy.boundary import newcomers, signatures
 from hushtune.privacy.mechanisms import allowance, gaussian
 from hushtune.privacy.noise import Noise
 
-SUBJECTS = {subject.name: subject for subject in subjects()}
-GAMES = {game.name: game for game in games()}
+SUBJECTS = {subject.name: subject for subject in build_subjects()}
+GAMES = {game.name: game for game in build_games()}
 LAST_RELEASE = {"preferences": "reward", "tables": "marginals", "text": "votes", "federate": "contrast"}
 
 
@@ -41,7 +41,7 @@ def sandbox(tmp_path_factory):
 def history(name, canary, until=None):
     """It leaves out the public stages, which take most of the time."""
     run = ("run", "--until", until or LAST_RELEASE[name.partition(".")[0]])
-    (whole,) = (each for each in neighbours_of(SUBJECTS[name]) if each.canary == canary)
+    (whole,) = (each for each in build_neighbours(SUBJECTS[name]) if each.canary == canary)
     sides = ([s._replace(command=run) if s.command == ("run",) else s for s in side] for side in whole[1:])
     return Neighbours(canary, *sides)
 
@@ -51,13 +51,13 @@ def faults_in(name, canary, sandbox, until=None):
 
 
 def cut_noise(monkeypatch, factor):
-    on_grid = gaussian.on_grid
+    on_grid = gaussian.round_to_grid
 
     def with_less(total, l2_sensitivity, noise_multiplier, moved):
         return on_grid(total, l2_sensitivity, factor * noise_multiplier, moved)
 
     for module in (gaussian, allowance):
-        monkeypatch.setattr(module, "on_grid", with_less)
+        monkeypatch.setattr(module, "round_to_grid", with_less)
 
 
 @pytest.mark.parametrize("name", SUBJECTS)
@@ -79,7 +79,7 @@ def test_an_extreme_unit_stays_within_the_claim_and_a_fifth_less_noise_is_caught
 
 def test_no_history_of_a_table_shows_its_unit(sandbox):
     replayer = Replayer(subject := SUBJECTS["tables.central"], sandbox)
-    findings = [replayer.replay(history(subject.name, each.canary)) for each in neighbours_of(subject)]
+    findings = [replayer.replay(history(subject.name, each.canary)) for each in build_neighbours(subject)]
     assert [(each.canary, each.faults) for each in findings if each.refutes_claim] == []
 
 
@@ -88,16 +88,18 @@ def test_it_catches_an_unattended_run_that_compares_a_public_file_with_the_recor
     monkeypatch.setattr(
         public_inputs,
         "require_pinned",
-        lambda workspace, account, needed=(): gate.clear_public_inputs(workspace, account, Asker()),
+        lambda workspace, account, needed=(): gate.clear_public_inputs(
+            workspace, account, PreflightContext()
+        ),
     )
     faults = faults_in("preferences.paper", histories.GUESSED, sandbox, until="topics")
     assert "hushtune stage prompts: the exit status is 0 without the unit, and 3 with it." in faults
 
 
 def test_it_catches_an_edited_record_that_passes_for_new(sandbox, monkeypatch):
-    marks_of = newcomers.marks_of
+    marks_of = newcomers.compute_marks
     monkeypatch.setattr(
-        newcomers, "marks_of", lambda key, records, has_keys=True: marks_of(key, records, False)
+        newcomers, "compute_marks", lambda key, records, has_keys=True: marks_of(key, records, False)
     )
     faults = faults_in("tables.central", histories.EDITED, sandbox)
     assert "The unit bore epsilon 3." in faults and "the ledger's total is 2." in faults
@@ -108,17 +110,17 @@ def test_it_catches_an_edited_record_that_passes_for_new(sandbox, monkeypatch):
     [("tables.central", histories.EMPTY_ID), ("preferences.tuned", histories.HALF_WRITTEN)],
 )
 def test_it_catches_one_faulty_row_that_stops_a_batch(name, canary, sandbox, monkeypatch):
-    read = ingest._read
+    read = ingest._read_records
     monkeypatch.setattr(
-        ingest, "_read", lambda workspace, reading, *rest: read(workspace, nullcontext(), *rest)
+        ingest, "_read_records", lambda workspace, reading, *rest: read(workspace, nullcontext(), *rest)
     )
     assert "the charges differ" in faults_in(name, canary, sandbox)
 
 
 def test_it_catches_a_pasted_prompt_that_stops_a_batch(sandbox, monkeypatch):
     def compare_again(workspace, account):
-        monkeypatch.setattr(public_inputs, "unpinned", lambda workspace, account, inputs: inputs)
-        gate.clear_public_inputs(workspace, account, Asker())
+        monkeypatch.setattr(public_inputs, "select_unpinned", lambda workspace, account, inputs: inputs)
+        gate.clear_public_inputs(workspace, account, PreflightContext())
 
     monkeypatch.setattr(public_inputs, "require_pinned", compare_again)
     assert "the charges differ" in faults_in("preferences.tuned", histories.PASTING, sandbox)
@@ -137,8 +139,8 @@ def test_it_catches_a_log_line_that_says_the_file_has_changed(sandbox, monkeypat
 
 
 def test_it_catches_a_count_that_one_unit_moves_too_far_in_the_check_of_ids(sandbox, monkeypatch):
-    excess = signatures.excess
-    monkeypatch.setattr(signatures, "excess", lambda comparisons: 2 * excess(comparisons))
+    excess = signatures.estimate_changed_ids
+    monkeypatch.setattr(signatures, "estimate_changed_ids", lambda comparisons: 2 * excess(comparisons))
     assert "id_check moved by 2 times" in faults_in("tables.central", histories.NEWCOMER, sandbox)
 
 
@@ -157,13 +159,13 @@ def test_a_history_that_cannot_be_run_is_an_error_and_no_pass(sandbox):
     subject = SUBJECTS["tables.central"]
     broken = replace(subject, params=subject.params | {"fit": {"steps": -1}})
     with pytest.raises(HushtuneError, match=r"cannot run `hushtune .* fit\.steps"):
-        Replayer(broken, sandbox).replay(next(neighbours_of(broken)))
+        Replayer(broken, sandbox).replay(next(build_neighbours(broken)))
 
 
 @pytest.mark.parametrize("name", GAMES)
 def test_the_coins_come_near_the_claim_and_catch_a_fifth_less_noise(name, sandbox, monkeypatch):
     def finding():
-        return play(GAMES[name], sandbox, 750, np.random.default_rng(0), risk=0.2)
+        return play_coin_game(GAMES[name], sandbox, 750, np.random.default_rng(0), risk=0.2)
 
     sound = finding()
     assert 0.8 <= sound.mu_lower_bound / sound.mu_claimed <= 1

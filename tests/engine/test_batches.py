@@ -14,7 +14,7 @@ from table_helpers import released, stays, write_csv
 import hushtune
 from hushtune.base.formats import read_arrays
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.tables.measurements import total_of
+from hushtune.pipelines.tables.marginals.measurements import estimate_row_count
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.ledger import accounts
 
@@ -29,8 +29,8 @@ def users_in(rows):
 
 
 def last_snapshot():
-    account = vault.account_named(NAME)
-    return list(snapshots.stored_records(account, snapshots.paid(account)[-1]))
+    account = vault.require_account(NAME)
+    return list(snapshots.read_verified_records(account, snapshots.list_paid(account)[-1]))
 
 
 def add_batch(site, command, rows, *options):
@@ -47,8 +47,8 @@ def sql(site, statement):
 def batches_of(files):
     used, batches = set(), []
     for file in files:
-        new = newcomers.select_new(b"key", file, used)
-        used.update(newcomers.marks_of(b"key", new))
+        new = newcomers.select_unused_units(b"key", file, used)
+        used.update(newcomers.compute_marks(b"key", new))
         batches.append(sorted(json.dumps(row, sort_keys=True) for row in new))
     return batches
 
@@ -267,8 +267,10 @@ def test_a_killed_batch_is_finished_before_the_next_begins(finished, command):
     for lost in ("snapshots", "intermediates"):
         shutil.rmtree(next(finished.vault.glob(f"data_sets/*/{lost}")))
     command(*TO_REWARD)
-    account = vault.account_named(NAME)
-    held = [users_in(snapshots.stored_records(account, each)) for each in snapshots.paid(account)[1:]]
+    account = vault.require_account(NAME)
+    held = [
+        users_in(snapshots.read_verified_records(account, each)) for each in snapshots.list_paid(account)[1:]
+    ]
     assert held == [users_in(votes(10, seed)) for seed in (1, 2)]
     assert len(read_arrays(finished.root / "out/releases/reward.safetensors")["batches"]) == 3
 
@@ -296,7 +298,7 @@ def test_a_table_takes_batches_and_equal_rows_are_new_records(table, command, ch
         save_with_keys(table, rows)
         command(*NEW_ONLY)
         command("run")
-        assert total_of(released(table).measurements) == pytest.approx(6000, abs=150)
+        assert estimate_row_count(released(table).measurements) == pytest.approx(6000, abs=150)
     first, second, empty = (batch["share"] for batch in table.json("out/metrics.json")["history"])
     assert abs(first - second) < 0.2 and empty < 0.01 and spent() == 2
     assert table.json("out/privacy.json")["epsilon"] == 2

@@ -13,16 +13,16 @@ from ruamel.yaml import YAML
 
 import hushtune
 from hushtune.base import extras
-from hushtune.base.settings import keys_of, restricted, value_of
+from hushtune.base.settings import get_setting, list_keys, restrict_settings
 from hushtune.engine import dvc_file, templates
-from hushtune.engine.pipeline import PIPELINES, pipeline_named
-from hushtune.engine.receipts import stage_key
+from hushtune.engine.pipeline import PIPELINES, load_pipeline
+from hushtune.engine.receipts import compute_stage_key
 from hushtune.engine.stage import PrivateStage, PublicStage
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.preferences.settings import Settings
 
 DVC_STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
-KEYS = keys_of(Settings)
+KEYS = list_keys(Settings)
 ALL_ON = {"control.enabled": True, "finetune.epsilon": 1, "data.holdout": 0.1, "pairs.cluster": 0}
 ALL_ON |= {"data.columns.prompt": "ask", "data.prompt_column": "ask", "data.about": "ferns"}
 VARIANTS = [
@@ -37,14 +37,14 @@ each_stage = pytest.mark.parametrize("name", [stage.name for stage in STAGES])
 
 
 def copies_of(pipeline):
-    return templates.data_of(pipeline) | templates.code_of(pipeline)
+    return templates.list_data_templates(pipeline) | templates.list_code_templates(pipeline)
 
 
 def test_the_repositorys_files_are_those_that_the_stages_generate():
     """To bring them up to date: hushtune upgrade"""
-    texts = {"dvc.yaml": dvc_file.text_for(Workspace.load(ROOT))}
+    texts = {"dvc.yaml": dvc_file.render_dvc_yaml(Workspace.load(ROOT))}
     for name in reversed(PIPELINES):
-        texts |= templates.rendered(pipeline_named(name))
+        texts |= templates.render_prefect_files(load_pipeline(name))
     assert texts == {name: (ROOT / name).read_text() for name in texts}
 
 
@@ -94,13 +94,13 @@ def test_a_key_follows_exactly_the_settings_that_the_stage_can_read(name, worksp
     # Away from the lock file that `make run` leaves in the repository.
     workspace = replace(workspace, root=tmp_path)
     stage = workspace.stages[name]
-    view, before = restricted(workspace.settings, stage.reads), stage_key(workspace, stage)
+    view, before = restrict_settings(workspace.settings, stage.reads), compute_stage_key(workspace, stage)
     for key in KEYS:
         changed = replace(workspace, settings=with_value(workspace.settings, key, "other"))
-        assert (stage_key(changed, stage) != before) == (key in stage.reads), key
+        assert (compute_stage_key(changed, stage) != before) == (key in stage.reads), key
         if key not in stage.reads:
             with pytest.raises(AttributeError):
-                value_of(view, key)
+                get_setting(view, key)
 
 
 def test_public_stages_are_handed_nothing_private():
@@ -155,7 +155,7 @@ def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
     zipfile.ZipFile(tmp_path / build_wheel(str(tmp_path))).extractall(tmp_path / "site")
     package = tmp_path / "site/hushtune"
     carried = {str(p.relative_to(package / "template")) for p in package.glob("template/**/*") if p.is_file()}
-    sources = [path for name in PIPELINES for path in copies_of(pipeline_named(name)).values()]
+    sources = [path for name in PIPELINES for path in copies_of(load_pipeline(name)).values()]
     assert carried == {
         str(path.relative_to(ROOT)) for path in sources if "src" not in path.relative_to(ROOT).parts
     }
@@ -166,7 +166,7 @@ def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
     assert all((package / "pipelines/preferences" / name).exists() for name in beside)
     assert list(package.parent.glob("hushtune-*.dist-info/licenses/LICENSE"))
     monkeypatch.setattr(templates, "PACKAGE", package)
-    sources = [path for name in PIPELINES for path in copies_of(pipeline_named(name)).values()]
+    sources = [path for name in PIPELINES for path in copies_of(load_pipeline(name)).values()]
     assert all(path.is_file() and path.is_relative_to(package) for path in sources)
 
 

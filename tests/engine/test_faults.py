@@ -20,7 +20,7 @@ from helpers import NAME, RELEASES, Site, spent
 import hushtune
 from hushtune import cli
 from hushtune.operations import upkeep
-from hushtune.privacy.accounting import calibrated
+from hushtune.privacy.accounting import calibrate_events
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import database
@@ -32,7 +32,7 @@ FORK = multiprocessing.get_context("fork")
 @pytest.fixture
 def approved(site, monkeypatch):
     """Embedded and approved, so that the next step is the charge. No child has to load a model."""
-    monkeypatch.setattr("hushtune.models.dry_run.try_tuning", lambda: None)
+    monkeypatch.setattr("hushtune.models.dry_run.dry_run_tuning", lambda: None)
     shutil.rmtree(site.root / ".dvc")
     hushtune.approve()
     hushtune.run(until="embed")
@@ -194,8 +194,8 @@ def test_eight_race_for_the_last_of_the_budget(approved, tmp_path):
 
 
 def test_the_ledger_keeps_the_cap_even_without_the_vaults_lock(approved):
-    account, snapshot = vault.account_named(NAME), approved.json("out/receipts/ingest.json")["id"]
-    events = [event.to_json() for event in calibrated(lambda m: [GaussianEvent("sum", m)], 5, 1e-6)]
+    account, snapshot = vault.require_account(NAME), approved.json("out/receipts/ingest.json")["id"]
+    events = [event.to_json() for event in calibrate_events(lambda m: [GaussianEvent("sum", m)], 5, 1e-6)]
     bills = [
         Bill(f"{n}", snapshot, "user_id", 5, 1e-6, [Release(f"{n}", f"{n}", {"events": events})])
         for n in range(8)
@@ -216,7 +216,7 @@ def test_the_ledger_keeps_the_cap_even_without_the_vaults_lock(approved):
 
 def test_a_mechanism_that_skips_its_noise_releases_nothing(approved, command, monkeypatch):
     monkeypatch.setattr(
-        "hushtune.pipelines.preferences.private.pca_raters",
+        "hushtune.pipelines.preferences.recipes.tuned.private.release_taste_directions",
         lambda job: job.inputs["embed"],
     )
     command("stage", "pca", status=1)

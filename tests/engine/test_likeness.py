@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from hushtune.engine.preflight.likeness import shares_rows, shares_texts, texts_in
+from hushtune.engine.preflight.similarity import hash_texts, shares_rows, shares_texts
 
 
 def sample(rng, size, kinds):
@@ -46,6 +46,6 @@ RULES = "You are the assistant of a clinic. Be brief and kind, and never give a 
 def test_texts(added, is_shared):
     talk = f"\n\nSystem: {RULES}\n\nHuman: Hi\n\nAssistant: Yes?\n\nHuman: {LONG}"
     ours, theirs = (
-        texts_in({"prompt": p} for p in some) for some in (PUBLIC + added, [*PRIVATE, *COMMON, talk])
+        hash_texts({"prompt": p} for p in some) for some in (PUBLIC + added, [*PRIVATE, *COMMON, talk])
     )
     assert shares_texts(ours.own, theirs, one_is_enough=True) == is_shared

@@ -117,7 +117,7 @@ def test_judging(finished):
 
     with mock_judge() as api:
         finished.set({"judge.backend": "compatible", "judge.url": api.url, "judge.model": "m"})
-        killed(finished, "judge", ApiJudge, "first_is_better", at_call=2)
+        killed(finished, "judge", ApiJudge, "compare_replies", at_call=2)
         assert len(api.requests) == 1
         assert "in 1 requests" in hushtune.run_stage("judge").notes[0] and len(api.requests) == 2
 
@@ -155,9 +155,13 @@ def test_two_processes_tune_as_one_does(finished, command):
 def test_a_damaged_cache_is_started_afresh(tmp_path):
     from hushtune.base.cache import Cache
 
-    assert Cache(tmp_path).recall("q", lambda: 1) == Cache(tmp_path).recall("q", lambda: 2) == 1
+    assert (
+        Cache(tmp_path).get_or_compute("q", lambda: 1) == Cache(tmp_path).get_or_compute("q", lambda: 2) == 1
+    )
     next(tmp_path.iterdir()).write_bytes(b"garbage" * 999)
-    assert Cache(tmp_path).recall("q", lambda: 3) == Cache(tmp_path).recall("q", lambda: 4) == 3
+    assert (
+        Cache(tmp_path).get_or_compute("q", lambda: 3) == Cache(tmp_path).get_or_compute("q", lambda: 4) == 3
+    )
 
 
 def test_hushtune_under_a_launcher_names_the_setting_to_use(monkeypatch, command):

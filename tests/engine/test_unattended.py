@@ -12,7 +12,7 @@ from table_helpers import ACROSS_SITES, stays, write_csv
 
 import hushtune
 from hushtune.base.formats import read_parquet
-from hushtune.pipelines.tables import private
+from hushtune.pipelines.tables.recipes.aim import private
 
 SECRET = "Please send the results of my biopsy to room {}, where I am staying until the end of March."
 
@@ -199,7 +199,7 @@ def test_a_public_test_that_cannot_be_compared_is_not_used(table, json_file, com
 
 def stop_after_the_charge(command, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(private, "estimated", lambda *given: 1 / 0)
+        patch.setattr(private, "estimate_schema", lambda *given: 1 / 0)
         command(*RUN, "--spend", status=1)
 
 

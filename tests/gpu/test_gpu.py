@@ -93,10 +93,10 @@ def texts(count, seed):
 
 def test_an_embedding_does_not_depend_on_its_batch_mates(models):
     embedder, some = Embedder(models["embedder"], 256), texts(2000 if IS_CUDA else 200, seed=0)
-    start, together = time.monotonic(), np.hstack(embedder.at_two_depths(some))
+    start, together = time.monotonic(), np.hstack(embedder.embed_at_two_depths(some))
     print(f"\nembedding: {len(some) / (time.monotonic() - start):.0f} texts/s, {peak():.1f} GB", end="")
     for others in (slice(1, None), slice(None, None, -1), slice(-1, None)):
-        assert np.array_equal(np.hstack(embedder.at_two_depths(some[others])), together[others])
+        assert np.array_equal(np.hstack(embedder.embed_at_two_depths(some[others])), together[others])
 
 
 def test_a_gradient_does_not_depend_on_its_batch_mates(models):

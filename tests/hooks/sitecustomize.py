@@ -29,7 +29,7 @@ if os.environ.get("BREAK_TOKENIZER"):
     import logging
     import warnings
 
-    from hushtune.pipelines.preferences import private
+    from hushtune.pipelines.preferences.recipes.tuned import private
 
     def embed(settings, pairs, models):
         telling = f"{len(pairs)} rows, such as {pairs[0]}"
@@ -37,4 +37,4 @@ if os.environ.get("BREAK_TOKENIZER"):
         logging.getLogger("transformers.tokenization_utils").warning(telling)
         raise ValueError("cannot tokenize") from KeyError(telling)
 
-    private.embed_tuned = embed
+    private.embed_pairs = embed

@@ -16,7 +16,7 @@ from hushtune.models import hub
 from hushtune.models.classifier import Classifier
 from hushtune.models.embedding import Embedder
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.rewards import tuned
+from hushtune.pipelines.preferences.recipes.tuned import reply_features
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.noise import Noise
@@ -54,7 +54,7 @@ def own_logits(folder, *texts):
 
 
 def logits(folder, prompt=PROMPT, reply=REPLY):
-    return Embedder(folder, 128, Classifier).classified([prompt], [reply])[0]
+    return Embedder(folder, 128, Classifier).classify([prompt], [reply])[0]
 
 
 def test_a_cross_encoder_reads_the_pair(reranker):
@@ -70,7 +70,10 @@ def test_a_chat_reward_model_reads_the_conversation(decoder):
     turns = [{"role": "user", "content": PROMPT}, {"role": "assistant", "content": REPLY}]
     text = AutoTokenizer.from_pretrained(decoder).apply_chat_template(turns, tokenize=False)
     assert logits(decoder) == pytest.approx(own_logits(decoder, text), abs=0.05)
-    assert tuned.describe([PROMPT], [REPLY], *tuned._models(decoder, 128))[0].shape[1] > 2 * 32
+    assert (
+        reply_features.featurize([PROMPT], [REPLY], *reply_features.load_embedders(decoder, 128))[0].shape[1]
+        > 2 * 32
+    )
 
 
 def test_a_long_prompt_does_not_erase_the_reply(reranker):
@@ -92,7 +95,7 @@ def test_a_records_features_depend_on_that_record_alone(model, request):
         for _ in range(24)
     ]
     together, last, backward = (
-        tuned.pair_features(rows, request.getfixturevalue(model), 64)["differences"]
+        reply_features.compute_pair_features(rows, request.getfixturevalue(model), 64)["differences"]
         for rows in (pairs, pairs[-1:], pairs[::-1])
     )
     assert np.array_equal(last, together[-1:]) and np.array_equal(backward, together[::-1])
@@ -110,35 +113,45 @@ def test_with_few_votes_the_score_is_what_gets_learnt(reranker):
         for t, a, b in product(things, asked, asked)
         if a != b
     ]
-    made = tuned.pair_features(pairs, reranker, 64)
-    settings = trials.settings_with({"privacy.unit": "record", "privacy.epsilon": 8})
-    weights = trials.releases_of(settings, made, Noise())["reward"]["weights"]
+    made = reply_features.compute_pair_features(pairs, reranker, 64)
+    settings = trials.build_trial_settings({"privacy.unit": "record", "privacy.epsilon": 8})
+    weights = trials.draw_releases(settings, made, Noise())["reward"]["weights"]
     score = made["differences"].shape[1] - 384 - 1
     assert np.abs(weights[0, : score + 385]).argmax() == score and weights[0, score] > 0
-    assert np.mean(tuned.margins(made, {}, weights) > 0) > 0.9
+    assert np.mean(reply_features.compute_margins(made, {}, weights) > 0) > 0.9
 
 
 def test_a_release_made_without_the_head_scores_as_it_did_and_can_be_built_on(reranker, monkeypatch):
     pairs = [
         {"user": str(n // 2), "prompt": PROMPT, "chosen": f"{REPLY} {n}", "rejected": "No."} for n in range(8)
     ]
-    settings, wide = trials.settings_with({}), tuned.pair_features(pairs, reranker, 64)
+    settings, wide = (
+        trials.build_trial_settings({}),
+        reply_features.compute_pair_features(pairs, reranker, 64),
+    )
     with monkeypatch.context() as patch:
         patch.setattr(hub, "is_classifier", lambda folder: False)
-        old = trials.releases_of(settings, narrow := tuned.pair_features(pairs, reranker, 64), Noise())
+        old = trials.draw_releases(
+            settings, narrow := reply_features.compute_pair_features(pairs, reranker, 64), Noise()
+        )
         weights = np.random.default_rng(0).normal(size=old["reward"]["weights"].shape)
-        before = tuned.scorer(reranker, 64, {}, weights)([PROMPT], [REPLY])
-    assert tuned.scorer(reranker, 64, {}, weights)([PROMPT], [REPLY]) == pytest.approx(before)
-    assert tuned.margins(wide, {}, weights) == pytest.approx(tuned.margins(narrow, {}, weights))
+        before = reply_features.build_scorer(reranker, 64, {}, weights)([PROMPT], [REPLY])
+    assert reply_features.build_scorer(reranker, 64, {}, weights)([PROMPT], [REPLY]) == pytest.approx(before)
+    assert reply_features.compute_margins(wide, {}, weights) == pytest.approx(
+        reply_features.compute_margins(narrow, {}, weights)
+    )
 
-    monkeypatch.setattr("hushtune.pipelines.preferences.private.pca_raters", lambda *given: old["pca"])
+    monkeypatch.setattr(
+        "hushtune.pipelines.preferences.recipes.tuned.private.release_taste_directions",
+        lambda *given: old["pca"],
+    )
     monkeypatch.setattr(
         trials,
         "spending",
         lambda events, noise, release: release({e.name: Gaussian(e, noise) for e in events}),
     )
     assert (
-        trials.releases_of(settings, wide, Noise())["reward"]["weights"].shape[1]
+        trials.draw_releases(settings, wide, Noise())["reward"]["weights"].shape[1]
         == 2 * wide["differences"].shape[1]
     )
 

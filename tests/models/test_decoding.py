@@ -37,7 +37,7 @@ def test_the_likeliest_replies_are_those_of_generate(kind, options):
         for p in PROMPTS
     ]
     expected = [output[0, len(prompt) :].tolist() for prompt, output in zip(PROMPTS, alone, strict=True)]
-    assert decoding.suits(model) and len(set(map(len, expected))) > 1
+    assert decoding.supports(model) and len(set(map(len, expected))) > 1
     assert decoding.decode(model, PROMPTS, torch.rand(6, 2, 12), 0, ends) == [
         r for r in expected for _ in range(2)
     ]
@@ -57,7 +57,7 @@ def test_a_draw_follows_the_top_k_law_with_its_ties():
     def law(temperature):
         return transformers.TopKLogitsWarper(50)(None, logits.double() / temperature).softmax(dim=1)[0]
 
-    counts = decoding.pick(logits.expand(40_000, -1), torch.rand(40_000), 0.9).bincount(minlength=300)
+    counts = decoding.sample_token(logits.expand(40_000, -1), torch.rand(40_000), 0.9).bincount(minlength=300)
     possible = law(0.9) > 0
     assert possible.sum() > 50 and not counts[~possible].any()
     assert chisquare(counts[possible], 40_000 * law(0.9)[possible]).pvalue > 0.001
@@ -75,7 +75,7 @@ def test_any_other_model_takes_the_general_path(tmp_path, oddity):
     )
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     model.generation_config.repetition_penalty = 1.2 if oddity == "penalty" else None
-    assert not decoding.suits(model)
+    assert not decoding.supports(model)
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path)
     first, again = (Writer(tmp_path).replies(["Hi", "Name a fruit."], 4, 2, 0.9) for _ in range(2))

@@ -45,22 +45,22 @@ def test_with_two_gpus_tuning_gets_a_process_that_sees_one(monkeypatch, tmp_path
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr(device, "best_device", lambda: torch.device("cuda:1"))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    started, seen = launch.started, []
+    started, seen = launch.start_child, []
 
     def on_the_cpu(command, env, **options):
         seen.append(env["CUDA_VISIBLE_DEVICES"])
         return started(command, env=env | {"HUSHTUNE_DEVICE": "cpu"}, **options)
 
-    monkeypatch.setattr(launch, "started", on_the_cpu)
+    monkeypatch.setattr(launch, "start_child", on_the_cpu)
     folder, pairs = (
         hub.fetch(SMALL_CHAT_MODEL, Path()),
         [{"prompt": "Hi", "chosen": "Ahoy!", "rejected": "No."}],
     )
     options = {"lora_rank": 1, "batch_size": 1, "max_tokens": 96, "seed": 0}
     places = None, str(tmp_path / "adapter"), str(tmp_path / "steps")
-    tuning = launch.Tuning(
+    tuning = launch.TuningJob(
         str(folder), SMALL_CHAT_MODEL, folder.name, *places, pairs, options, "dpo", 1, 1e-4, 0.1
     )
     assert len(launch.tune(tuning)) == 1 and seen == ["6"] and list(tmp_path.glob("adapter/*.safetensors"))
-    with context.using(context.Context(devices=4)), pytest.raises(BadInput, match="sees only 2"):
+    with context.activate(context.Context(devices=4)), pytest.raises(BadInput, match="sees only 2"):
         launch.tune(tuning)

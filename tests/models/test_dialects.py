@@ -21,7 +21,7 @@ def refusal(message, status=400):
 
 
 def verdict(api):
-    return ApiJudge("m", api.url).first_is_better("Q", "good", "poor")
+    return ApiJudge("m", api.url).compare_replies("Q", "good", "poor")
 
 
 def thought(text, finish, **message):
@@ -80,15 +80,15 @@ def test_a_verdict_may_be_spelt_out(api, text):
 
 
 def test_a_query_stays_at_the_end_of_the_address(api):
-    ApiJudge("m", f"{api.url}?api-version=2026-01-01").first_is_better("Q", "a", "b")
+    ApiJudge("m", f"{api.url}?api-version=2026-01-01").compare_replies("Q", "a", "b")
     assert api.requests[0]["path"] == "/v1/chat/completions?api-version=2026-01-01"
 
 
 def test_filtered_prompts_do_not_stop_the_judge_or_make_it_run_again(api):
     api.answer = lambda question: refusal("content_filter") if "Rude" in question else "A"
     judge = ApiJudge("m", api.url)
-    assert [judge.first_is_better("Rude", "a", "b") for _ in range(6)] == [None] * 6
-    assert not judge.may_answer_later and judge.first_is_better("Kind", "a", "b") == 1
+    assert [judge.compare_replies("Rude", "a", "b") for _ in range(6)] == [None] * 6
+    assert not judge.may_answer_later and judge.compare_replies("Kind", "a", "b") == 1
 
 
 @pytest.mark.parametrize("section", ["judge", "candidates"])

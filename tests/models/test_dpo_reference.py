@@ -34,7 +34,7 @@ def losses_of(work):
 def test_each_round_starts_level_with_its_reference_and_moves_away(model, tmp_path):
     start = None
     for number in range(3):
-        work = replace(dry_run.tiny_tuning(model, tmp_path / str(number)), start=start)
+        work = replace(dry_run.build_tiny_tuning(model, tmp_path / str(number)), start=start)
         first, second = losses_of(work)
         assert first == pytest.approx(math.log(2), abs=1e-4) and second < first - 0.01
         start = work.adapter
@@ -42,10 +42,10 @@ def test_each_round_starts_level_with_its_reference_and_moves_away(model, tmp_pa
 
 @pytest.mark.parametrize("is_later_round", [False, True])
 def test_a_resumed_round_keeps_its_reference(model, tmp_path, monkeypatch, is_later_round):
-    monkeypatch.setattr(checkpoints, "checkpoint_timer", lambda: lambda: True)
-    work = replace(dry_run.tiny_tuning(model, tmp_path / "round"), epochs=3)
+    monkeypatch.setattr(checkpoints, "start_checkpoint_timer", lambda: lambda: True)
+    work = replace(dry_run.build_tiny_tuning(model, tmp_path / "round"), epochs=3)
     if is_later_round:
-        earlier = dry_run.tiny_tuning(model, tmp_path / "earlier")
+        earlier = dry_run.build_tiny_tuning(model, tmp_path / "earlier")
         launch.tune(earlier)
         work = replace(work, start=earlier.adapter)
     weights = Path(work.adapter) / "adapter_model.safetensors"
@@ -66,7 +66,7 @@ def test_the_shared_prompt_needs_no_copy_of_the_adapter_from_trl(tmp_path, monke
 
     monkeypatch.setattr(DPOTrainer, "__init__", without_a_copy)
     model = dry_run.save_tiny_model(tmp_path / "model", sliding_window=None)
-    first, second = losses_of(dry_run.tiny_tuning(model, tmp_path))
+    first, second = losses_of(dry_run.build_tiny_tuning(model, tmp_path))
     assert second < first
 
 
@@ -75,7 +75,7 @@ def test_the_dry_run_finds_a_trainer_that_takes_the_base_for_the_reference(monke
         with trainer.model.disable_adapter():
             return trainer.model(**inputs)
 
-    dry_run.try_tuning()
+    dry_run.dry_run_tuning()
     monkeypatch.setattr(tuning.SharedPromptTrainer, "_run_reference", run_the_base)
     with pytest.raises(RuntimeError, match="reference is not the model that it started from"):
-        dry_run.try_tuning()
+        dry_run.dry_run_tuning()

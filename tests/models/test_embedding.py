@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hushtune.models import hub
 from hushtune.pipelines.preferences.rewards.scoring import FEATURES
 from hushtune.pipelines.preferences.settings import Embed
-from hushtune.pipelines.preferences.units import units_of
+from hushtune.pipelines.preferences.units import number_record_units
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_of_a_huge_text_only_what_can_be_kept_is_tokenised(embedder, monkeypatch
 
 @pytest.mark.parametrize("recipe", FEATURES)
 def test_a_records_features_depend_on_that_record_alone(folder, recipe, monkeypatch):
-    monkeypatch.setattr("hushtune.pipelines.preferences.rewards.tuned._PAIRS_AT_ONCE", 64)
+    monkeypatch.setattr("hushtune.pipelines.preferences.recipes.tuned.reply_features._PAIRS_AT_ONCE", 64)
     rng, words = random.Random(0), ["the", "cat", "sat", "on", "a", "warm", "red", "mat", "today", "again"]
 
     def text():
@@ -70,7 +70,7 @@ def test_a_records_features_depend_on_that_record_alone(folder, recipe, monkeypa
 def test_a_users_pairs_share_a_unit_and_records_do_not():
     pair = {"prompt": "a", "chosen": "b", "rejected": "c"}
     for rows, units in (([{**pair, "user": name} for name in "xyx"], [0, 1, 0]), ([pair] * 3, [0, 1, 2])):
-        assert units_of(rows).tolist() == units
+        assert number_record_units(rows).tolist() == units
 
 
 def test_the_middle_layer_is_the_models_own(embedder, folder):
@@ -80,7 +80,7 @@ def test_the_middle_layer_is_the_models_own(embedder, folder):
     middle = (
         AutoModel.from_pretrained(folder)(**inputs, output_hidden_states=True).hidden_states[3][0].mean(0)
     )
-    usual, ours = embedder.at_two_depths(["Yes, a little."])
+    usual, ours = embedder.embed_at_two_depths(["Yes, a little."])
     assert ours[0] @ (middle / middle.norm()).detach().numpy() > 0.9997
     assert np.array_equal(usual, embedder.embed([""], ["Yes, a little."]))
 
@@ -100,9 +100,9 @@ def test_a_model_that_half_precision_would_blur_runs_in_float32(folder, monkeypa
     from hushtune.models import encoder
 
     monkeypatch.setattr(encoder, "language_model_dtype", lambda device: torch.bfloat16)
-    assert "bfloat16" in encoder.Encoder(folder, 256).arithmetic
+    assert "bfloat16" in encoder.Encoder(folder, 256).numerics_fingerprint
     monkeypatch.setattr(encoder, "LEAST_COSINE", 1 - 1e-7)
-    assert "float32" in encoder.Encoder(folder, 256).arithmetic
+    assert "float32" in encoder.Encoder(folder, 256).numerics_fingerprint
 
 
 @pytest.mark.parametrize("pools_prompt", [True, False])
@@ -152,9 +152,9 @@ def test_packed_texts_come_out_as_padded_ones_and_the_same_wherever_they_lie(fol
 
 @given(st.lists(st.integers(1, 64)))
 def test_packing_gives_each_text_one_place_and_wastes_less_than_half(lengths):
-    from hushtune.models.packing import rows_of
+    from hushtune.models.packing import pack_rows
 
-    rows = rows_of(lengths, 64)
+    rows = pack_rows(lengths, 64)
     filled = [sum(lengths[number] for number in row) for row in rows]
     assert sorted(number for row in rows for number in row) == list(range(len(lengths)))
     assert max(filled, default=0) <= 64 and sum(tokens <= 32 for tokens in filled) <= 1
@@ -162,13 +162,13 @@ def test_packing_gives_each_text_one_place_and_wastes_less_than_half(lengths):
 
 @pytest.mark.parametrize("stage", ["embed_tuned", "embed_paper", "embed_prompts"])
 def test_a_stage_gives_the_same_rows_in_any_blocks(folder, stage, monkeypatch):
-    from hushtune.pipelines.preferences import private
-    from hushtune.pipelines.preferences.benchmark.trials import settings_with
+    from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
+    from hushtune.pipelines.preferences.recipes.tuned import private
 
     pairs = [
         {"prompt": f"Ask {n}", "chosen": f"Yes {n}", "rejected": "No", "user": f"u{n % 5}"} for n in range(9)
     ]
-    given = settings_with({"data.holdout": 0.4}), pairs, {"embed.model": folder}
+    given = build_trial_settings({"data.holdout": 0.4}), pairs, {"embed.model": folder}
     (whole,) = getattr(private, stage)(*given)
     monkeypatch.setattr(private, "_PAIRS_A_BLOCK", 4)
     blocks = list(getattr(private, stage)(*given))

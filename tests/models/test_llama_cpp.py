@@ -13,7 +13,7 @@ import trl
 from prefect_server import free_port, wait_for
 from safetensors.torch import load_file
 
-from hushtune.base.processes import is_listening, started
+from hushtune.base.processes import is_listening, start_child
 from hushtune.models import hub
 from hushtune.models.endpoints import JUDGE, Endpoint
 from hushtune.models.replies import Sampling
@@ -70,7 +70,7 @@ def url(tmp_path_factory):
     command += ["--chat-template-file", chat, "--parallel", 2, "--ctx-size", 4096, "--threads", 1]
     with (
         (folder / "log").open("w") as log,
-        started(list(map(str, command)), stdout=log, stderr=subprocess.STDOUT) as server,
+        start_child(list(map(str, command)), stdout=log, stderr=subprocess.STDOUT) as server,
     ):
         wait_for(lambda: is_listening("127.0.0.1", port) or server.poll() is not None)
         wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success)

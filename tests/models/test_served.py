@@ -13,7 +13,7 @@ from prefect_server import free_port, wait_for
 import hushtune
 from hushtune.base import context
 from hushtune.base.formats import read_parquet
-from hushtune.base.processes import is_listening, started
+from hushtune.base.processes import is_listening, start_child
 from hushtune.models.replies import Sampling
 from hushtune.models.served import ServedWriter
 from hushtune.readers.layouts.prompts import read_prompts
@@ -45,7 +45,7 @@ def served(site, api):
 
 
 def written(api, prompts=("Q",), at_once=1):
-    with context.using(context.Context(requests=at_once)):
+    with context.activate(context.Context(requests=at_once)):
         parts = ServedWriter("m", api.url, Sampling(9, 3, 0.9)).written(prompts)
         return {prompt: replies for part in parts for prompt, replies in part.items()}
 
@@ -59,7 +59,7 @@ def test_a_real_server_that_ignores_n(site, command, tmp_path):
     serve = ["transformers", "serve", "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
     with (
         (tmp_path / "log").open("w") as log,
-        started(serve, stdout=log, stderr=subprocess.STDOUT, env=os.environ) as server,
+        start_child(serve, stdout=log, stderr=subprocess.STDOUT, env=os.environ) as server,
     ):
         wait_for(lambda: is_listening("127.0.0.1", port) or server.poll() is not None)
         site.set({"candidates.backend": "compatible", "candidates.url": f"http://127.0.0.1:{port}/v1"})

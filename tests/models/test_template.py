@@ -8,9 +8,9 @@ import trl
 from hushtune import BadInput
 from hushtune.models import hub, template
 from hushtune.models.generation import Writer
-from hushtune.models.replies import without_thinking
+from hushtune.models.replies import strip_thinking
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
-from hushtune.readers.dialogue import messages_of
+from hushtune.readers.dialogue import to_chat_messages
 
 TEMPLATES = Path(trl.__file__).parent / "chat_templates"
 PLAIN = ["smollm2", "llama3", "qwen2_5", "gemma", "gemma3", "phi3", "mistral_v3"]
@@ -40,8 +40,8 @@ def tokenizer_of(folder):
 @pytest.mark.parametrize("name", [None, *PLAIN, "qwen3", "qwen3_5_think"])
 def test_an_exchange_is_what_the_template_makes_of_its_turns(tokenizer_of, name):
     tokenizer, talk = tokenizer_of(name), TALK.partition("\n\n")[2]
-    exchange = template.exchange_of(tokenizer, talk, "A plum.", 512)
-    turns = [*messages_of(talk), {"role": "assistant", "content": "A plum."}]
+    exchange = template.tokenize_exchange(tokenizer, talk, "A plum.", 512)
+    turns = [*to_chat_messages(talk), {"role": "assistant", "content": "A plum."}]
     assert tokenizer.decode(exchange.question + exchange.answer) == tokenizer.apply_chat_template(
         turns, tokenize=False
     )
@@ -51,7 +51,7 @@ def test_an_exchange_is_what_the_template_makes_of_its_turns(tokenizer_of, name)
 @pytest.mark.parametrize("name", THINKING)
 def test_a_thinking_model_is_led_past_its_thinking(tokenizer_of, name):
     tokenizer = tokenizer_of(name)
-    exchange = template.exchange_of(tokenizer, "Name a fruit.", "A pear.", 1024)
+    exchange = template.tokenize_exchange(tokenizer, "Name a fruit.", "A pear.", 1024)
     assert tokenizer.decode(exchange.question).rstrip().endswith(("</think>", "final<|message|>"))
     assert "think" not in tokenizer.decode(exchange.answer)
 
@@ -59,8 +59,8 @@ def test_a_thinking_model_is_led_past_its_thinking(tokenizer_of, name):
 @pytest.mark.parametrize("name", [None, *PLAIN, *THINKING])
 def test_no_prompt_is_refused_and_a_system_prompt_is_kept(tokenizer_of, name):
     tokenizer = tokenizer_of(name)
-    assert all(template.exchange_of(tokenizer, prompt, "", 1024).answer for prompt in ODD)
-    assert "Be kind." in tokenizer.decode(template.question_of(tokenizer, TALK, 1024))
+    assert all(template.tokenize_exchange(tokenizer, prompt, "", 1024).answer for prompt in ODD)
+    assert "Be kind." in tokenizer.decode(template.tokenize_question(tokenizer, TALK, 1024))
 
 
 def test_a_long_talk_loses_its_oldest_turns_and_then_the_start_of_the_last(tokenizer_of):
@@ -70,7 +70,7 @@ def test_a_long_talk_loses_its_oldest_turns_and_then_the_start_of_the_last(token
         ("Go on.", ["Be kind.", "user\nTurn 4999?", "Go on."]),
         ("word " * 999 + "End.", ["End."]),
     ):
-        asked = template.question_of(tokenizer, f"{earlier}\n\nHuman: {last}", 64)
+        asked = template.tokenize_question(tokenizer, f"{earlier}\n\nHuman: {last}", 64)
         assert len(asked) <= 64 and all(text in tokenizer.decode(asked) for text in kept)
 
 
@@ -79,12 +79,12 @@ def test_a_long_talk_loses_its_oldest_turns_and_then_the_start_of_the_last(token
     [("<think>Hm.</think> Yes.", "Yes."), ("Hm.</think>Yes.", "Yes."), ("\n<think>Hm", "")],
 )
 def test_thinking_is_stripped(text, answer):
-    assert without_thinking(text) == answer
+    assert strip_thinking(text) == answer
 
 
 def test_a_model_that_only_thinks_is_an_error_and_no_candidate(folder, monkeypatch):
     writer = Writer(folder)
-    thought = template.tokens_of(writer._tokenizer, "<think>\nOkay, the user wants a fruit. So")
+    thought = template.tokenize(writer._tokenizer, "<think>\nOkay, the user wants a fruit. So")
     monkeypatch.setattr(writer, "_decode", lambda questions, sampling: [thought])
     with pytest.raises(BadInput, match="thinks for all of its 9 tokens"):
         writer.replies(["Name a fruit."], 9)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from hushtune.models import hub
-from hushtune.models.replies import GreedyFirst, whole_sentences
+from hushtune.models.replies import GreedyFirst, trim_to_whole_sentences
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
 PAIRS = [
@@ -22,7 +22,7 @@ def test_sft_then_dpo_changes_what_the_saved_model_says(folder, tmp_path):
     from hushtune.models.tuning import Phase, Tuner
 
     tuner = Tuner(folder, lora_rank=4, batch_size=2, max_tokens=80, seed=0)
-    sft, dpo = tuner.supervise(PAIRS, Phase(7, 4e-3)), tuner.prefer(PAIRS, Phase(2, 2e-4), beta=0.1)
+    sft, dpo = tuner.train_sft(PAIRS, Phase(7, 4e-3)), tuner.train_dpo(PAIRS, Phase(2, 2e-4), beta=0.1)
     assert sft[-1]["loss"] < sft[0]["loss"] / 2
     # log 2 at the start shows that the reference is the SFT model and not the base.
     assert dpo[0]["loss"] == pytest.approx(0.693, abs=0.02) and dpo[1]["loss"] < dpo[0]["loss"]
@@ -42,7 +42,7 @@ def test_a_prepared_row_keeps_the_reply_and_ends_once(folder, monkeypatch, own_t
     if not own_template:
         tokenizer.chat_template = template.PLAIN_TEMPLATE
     monkeypatch.setattr(DPOTrainer, "train", lambda trainer: rows.extend(trainer.train_dataset))
-    tuner.prefer(PAIRS, Phase(1, 1e-4), beta=0.1)
+    tuner.train_dpo(PAIRS, Phase(1, 1e-4), beta=0.1)
     assert len(rows) == 2 and "Greet me." in tokenizer.decode(rows[1]["prompt_ids"])
     assert len(rows[1]["prompt_ids"]) <= 48
     assert tokenizer.decode(rows[1]["chosen_ids"]).strip() == f"Ahoy, sailor!{tokenizer.eos_token}"
@@ -55,7 +55,7 @@ def test_a_reply_that_was_cut_off_is_not_given_an_end(folder, monkeypatch):
 
     tuner, rows = Tuner(folder, lora_rank=1, batch_size=2, max_tokens=96, seed=0), []
     monkeypatch.setattr(DPOTrainer, "train", lambda trainer: rows.extend(trainer.train_dataset))
-    tuner.prefer([PAIRS[0] | {"cut_off": [False, True]}], Phase(1, 1e-4), beta=0.1)
+    tuner.train_dpo([PAIRS[0] | {"cut_off": [False, True]}], Phase(1, 1e-4), beta=0.1)
     chosen, rejected = (tuner._tokenizer.decode(rows[0][side]) for side in ("chosen_ids", "rejected_ids"))
     assert tuner._tokenizer.eos_token in chosen and rejected == "Hello."
 
@@ -86,7 +86,7 @@ def test_the_first_candidate_can_be_the_greedy_reply(folder):
     ],
 )
 def test_a_cut_reply_ends_at_a_sentence(cut, kept):
-    assert whole_sentences(cut) == kept
+    assert trim_to_whole_sentences(cut) == kept
 
 
 def test_one_row_for_both_replies_gives_trls_loss_and_gradient(folder, monkeypatch):
@@ -113,6 +113,6 @@ def test_one_row_for_both_replies_gives_trls_loss_and_gradient(folder, monkeypat
         monkeypatch.setattr(module, "language_model_dtype", lambda device: torch.float32)
     monkeypatch.setattr(tuning.SharedPromptTrainer, "train", compare)
     cut_short = {"prompt": "Hi", "chosen": "", "rejected": "word " * 99}
-    tuning.Tuner(folder, 1, 3, 80, 0).prefer([*PAIRS, cut_short], tuning.Phase(1, 1e-4), beta=0.1)
+    tuning.Tuner(folder, 1, 3, 80, 0).train_dpo([*PAIRS, cut_short], tuning.Phase(1, 1e-4), beta=0.1)
     ((ours, trls),) = compared
     assert abs(trls[0] - 0.693) > 1e-3 and (ours - trls).norm() < 1e-3 * trls.norm()

@@ -56,7 +56,7 @@ def two_snapshots(built_once, new_site):
 @pytest.fixture
 def paid(two_snapshots, tmp_path, monkeypatch):
     site = two_snapshots.copy(tmp_path).enter(monkeypatch)
-    (vault.folder_of(vault.account_named(NAME)) / "private.log").write_text("KeyError: quince")
+    (vault.account_folder(vault.require_account(NAME)) / "private.log").write_text("KeyError: quince")
     assert len(traces(site.vault, "quince")) == 3
     return site
 
@@ -66,8 +66,10 @@ def test_she_goes_from_every_copy_at_no_charge_and_stays_out_of_later_releases(p
     said = command("forget", NAME, "--user", " Zoe\u0308-4711")
     assert "releases that were already made stay" in said and "Your own files stay" in said
     assert is_gone(paid) and not [*paid.vault.rglob("vectors"), *paid.vault.rglob("intermediates")]
-    account = vault.account_named(NAME)
-    assert [len(snapshots.stored_records(account, each)) for each in snapshots.all_of(account)] == [60, 64]
+    account = vault.require_account(NAME)
+    assert [
+        len(snapshots.read_verified_records(account, each)) for each in snapshots.list_snapshots(account)
+    ] == [60, 64]
     assert "has changed" not in command(*TO_REWARD) and "is sound" in command("vault", "verify")
     assert (paid.releases(), spent(), paid.private.read_bytes(), paid.json("hushtune.lock")) == before
     command(*TO_REWARD, "--spend", "--set", "privacy.epsilon=1")

@@ -13,7 +13,7 @@ from store_helpers import NAME as ARCHIVE
 from table_helpers import ACROSS_SITES
 
 import hushtune
-from hushtune.base.files import digest_of_path
+from hushtune.base.files import hash_path
 from hushtune.operations import backups
 
 
@@ -22,7 +22,7 @@ def broken(*arguments, **options):
 
 
 def digests(site, *names):
-    return [digest_of_path(site.root / name) for name in names]
+    return [hash_path(site.root / name) for name in names]
 
 
 def test_a_stopped_run_leaves_the_last_model_and_report_under_a_true_statement(finished, command):

@@ -99,14 +99,14 @@ def test_a_restore_does_not_pass_over_what_the_backup_holds(finished, backup, co
 def test_a_backup_takes_in_a_data_set_that_was_opened_while_it_waited(
     finished, command, tmp_path, monkeypatch
 ):
-    locked, sole_access = [], vault.sole_access
+    locked, sole_access = [], vault.lock_account
 
     def slow(account):
         locked.append(account.name)
         hushtune.open_budget("late", epsilon=1, delta=1e-6, unit="user")
         return sole_access(account)
 
-    monkeypatch.setattr(vault, "sole_access", slow)
+    monkeypatch.setattr(vault, "lock_account", slow)
     command("vault", "backup", tmp_path / "backup.zip")
     assert locked == [NAME, "late"]
 

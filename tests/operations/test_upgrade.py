@@ -8,7 +8,7 @@ from helpers import PROMPTS, ROOT, Site, computed, spent, write_jsonl
 from ruamel.yaml import YAML
 
 import hushtune
-from hushtune.base.settings import value_of
+from hushtune.base.settings import get_setting
 from hushtune.engine.workspace import Workspace
 
 FORMATS = ROOT / "tests/formats"
@@ -83,7 +83,7 @@ def test_only_an_upgrade_writes_in_a_former_default_that_was_paid_for(stored, na
     plan = hushtune.plan()
     assert plan.epsilon == 0 and any(key in note for note in plan.notes)
     assert (site.root / "params.yaml").read_text() == before
-    assert value_of(Workspace.load(".").settings, key) != former
+    assert get_setting(Workspace.load(".").settings, key) != former
     hushtune.upgrade()
     assert Workspace.load(".").params[section][leaf] == former
     plan = hushtune.plan()

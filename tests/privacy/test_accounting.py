@@ -3,14 +3,14 @@ from opacus.accountants import PRVAccountant
 
 from hushtune import Refused
 from hushtune.pipelines.preferences import budget
-from hushtune.pipelines.preferences.benchmark.trials import settings_with
-from hushtune.privacy.accounting import calibrate, epsilon_of, round_up
+from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
+from hushtune.privacy.accounting import calibrate, compute_epsilon, round_up
 from hushtune.privacy.events import GaussianEvent
 
 
 def planned(epsilon, delta=1e-6):
     privacy = {"epsilon": epsilon, "delta": delta}
-    return budget.events(settings_with({"privacy": privacy, "reward.recipe": "paper"}))
+    return budget.plan_events(build_trial_settings({"privacy": privacy, "reward.recipe": "paper"}))
 
 
 def together(events):
@@ -27,7 +27,7 @@ def together(events):
     ],
 )
 def test_known_answers(event, delta, epsilon):
-    assert epsilon_of([event], delta) == pytest.approx(epsilon, abs=1e-3)
+    assert compute_epsilon([event], delta) == pytest.approx(epsilon, abs=1e-3)
 
 
 def test_calibration_finds_the_known_noise():
@@ -37,9 +37,9 @@ def test_calibration_finds_the_known_noise():
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-6), (0.73, 1e-9), (2, 1e-6), (100, 1e-5)])
 def test_a_plan_uses_its_epsilon_and_no_more(epsilon, delta):
     events = planned(epsilon, delta)
-    assert 0.99 * epsilon <= epsilon_of(together(events), delta, near=epsilon) <= epsilon
+    assert 0.99 * epsilon <= compute_epsilon(together(events), delta, near=epsilon) <= epsilon
     for stage in ("pca", "cluster"):
-        assert epsilon_of(events[stage], delta) == pytest.approx(epsilon / 8, rel=0.01)
+        assert compute_epsilon(events[stage], delta) == pytest.approx(epsilon / 8, rel=0.01)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")

@@ -8,9 +8,9 @@ from scipy import special, stats
 from table_helpers import allowance, seeded
 
 from hushtune.base.errors import Refused
-from hushtune.privacy.accounting import epsilon_of
+from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
-from hushtune.privacy.mechanisms.allowance import Allowance, range_of_choice
+from hushtune.privacy.mechanisms.allowance import Allowance, exponential_epsilon
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
 
@@ -52,7 +52,7 @@ def test_choices_follow_the_exponential_mechanism_among_those_allowed():
     )
 
     def fits(factor):
-        law = special.softmax(factor * range_of_choice(1) * scores[:3] / 4)
+        law = special.softmax(factor * exponential_epsilon(1) * scores[:3] / 4)
         return stats.chisquare(chosen, law * trials).pvalue > 1e-3
 
     assert fits(1) and not fits(0.7) and not fits(1.3)
@@ -62,12 +62,12 @@ def test_choices_follow_the_exponential_mechanism_among_those_allowed():
 @given(st.floats(0.01, 4), st.floats(-8, 8))
 def test_no_event_tells_a_choices_neighbours_apart_better_than_the_gaussian_does(mu, log_odds):
     def gap(start):
-        return stats.norm.ppf(special.expit(start + range_of_choice(mu))) - stats.norm.ppf(
+        return stats.norm.ppf(special.expit(start + exponential_epsilon(mu))) - stats.norm.ppf(
             special.expit(start)
         )
 
     assert gap(log_odds) <= mu + 1e-6
-    assert gap(-range_of_choice(mu) / 2) == pytest.approx(mu)
+    assert gap(-exponential_epsilon(mu) / 2) == pytest.approx(mu)
 
 
 def test_a_value_that_one_unit_holds_shows_as_rarely_as_was_charged():
@@ -80,8 +80,8 @@ def test_a_threshold_must_be_paid_for():
     with pytest.raises(RuntimeError, match="threshold"):
         allowance().thresholded_counts([{"a": 1}], 1)
     paid = AllowanceEvent("x", 4, threshold_delta=9e-7)
-    assert epsilon_of([paid], 1e-6) == pytest.approx(epsilon_of([GaussianEvent("x", 4)], 1e-7))
-    assert epsilon_of([paid, paid], 1e-6) == np.inf
+    assert compute_epsilon([paid], 1e-6) == pytest.approx(compute_epsilon([GaussianEvent("x", 4)], 1e-7))
+    assert compute_epsilon([paid, paid], 1e-6) == np.inf
 
 
 def test_an_event_keeps_its_kind_in_the_ledger():

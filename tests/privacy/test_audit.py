@@ -8,12 +8,13 @@ import pytest
 from scipy.special import ndtr
 
 from hushtune import cli
-from hushtune.engine.pipeline import pipeline_named
+from hushtune.engine.pipeline import load_pipeline
 from hushtune.operations.audit import suite
-from hushtune.pipelines.preferences import budget, private
-from hushtune.pipelines.preferences.benchmark.trials import settings_with
+from hushtune.pipelines.preferences import budget
+from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
+from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.privacy.audit import canaries
-from hushtune.privacy.audit.curves import least_loss, least_pure_loss, loss_of
+from hushtune.privacy.audit.curves import compute_loss, least_loss, least_pure_loss
 from hushtune.privacy.audit.experiments import DELTA, RECORD, USER, bound_rates, run_experiment
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms import clipping, sparse_vector, sums
@@ -26,7 +27,7 @@ TRIALS, RISK = 1200, 0.2
 
 
 def experiments_of(pipeline):
-    return canaries.experiments() if pipeline == "batches" else pipeline_named(pipeline).experiments()
+    return canaries.experiments() if pipeline == "batches" else load_pipeline(pipeline).experiments()
 
 
 def findings_of(experiments, trials=TRIALS, risk=RISK):
@@ -72,9 +73,9 @@ def test_noise_that_is_a_fifth_too_small_is_caught_in_every_step(monkeypatch, pi
 
 def test_every_event_of_the_preferences_pipeline_has_an_experiment():
     optional = {"privacy.unit": "user", "data.holdout": 0.1, "topics.share": 0.1}
-    tuned = settings_with(optional)
-    paper = settings_with(optional | {"reward": {"recipe": "paper", "steps": 4}})
-    plans = [budget.events(tuned), budget.batch_events(tuned), budget.events(paper)]
+    tuned = build_trial_settings(optional)
+    paper = build_trial_settings(optional | {"reward": {"recipe": "paper", "steps": 4}})
+    plans = [budget.plan_events(tuned), budget.plan_batch_events(tuned), budget.plan_events(paper)]
     charged = {event.name for plan in plans for events in plan.values() for event in events}
     assert charged <= {experiment.step for experiment in sound_experiments("preferences")}
 
@@ -133,7 +134,7 @@ def test_a_bound_from_exact_rates_is_the_loss_itself():
     plain, nearly_plain = [GaussianEvent("sum", 1.0)], [GaussianEvent("sum", 1.0, sampling_rate=0.9999)]
     assert least_loss(ndtr(0.75), ndtr(-0.75), plain, DELTA).mu == pytest.approx(1.5)
     assert least_loss(ndtr(0.75), ndtr(-0.75), nearly_plain, DELTA).mu == pytest.approx(1.5, rel=0.01)
-    assert least_loss(ndtr(0.5), ndtr(-0.5), plain, DELTA) == pytest.approx(loss_of(plain, DELTA))
+    assert least_loss(ndtr(0.5), ndtr(-0.5), plain, DELTA) == pytest.approx(compute_loss(plain, DELTA))
     assert least_pure_loss(0.6, 0.2).epsilon == pytest.approx(np.log(3))
 
 

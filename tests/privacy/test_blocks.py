@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from privacy_helpers import Probe
 from scipy.special import expit
 
-from hushtune.base.formats import arrays_bytes, mapped_arrays
+from hushtune.base.formats import encode_arrays, map_arrays
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.rewards import clusters
+from hushtune.pipelines.preferences.recipes.tuned import clusters
 from hushtune.privacy import blocks
 from hushtune.privacy.mechanisms import bradley_terry, clipping
 from hushtune.privacy.noise import Noise
-from hushtune.privacy.rows import directions
+from hushtune.privacy.rows import normalize_rows
 
 UNITS = st.lists(st.integers(0, 30) | st.just(3), max_size=120).map(lambda units: np.array(units, np.int64))
 
@@ -36,7 +36,7 @@ def test_small_blocks_change_no_sum(units):
             clipping.clipped_sums(rows, slots, units, 3, 0.5).total,
             clipping.clipped_second_moment(rows, units).total,
             clipping.clipped_cross_moment(rows, units).total,
-            clusters.projected_tastes(rows, units, np.eye(4)[:, :2]),
+            clusters.project_rater_tastes(rows, units, np.eye(4)[:, :2]),
         )
 
     at_once = sums()
@@ -51,7 +51,7 @@ def test_the_compiled_gradient_is_the_clipped_sum_of_the_plain_ones(units):
     rng, rows = np.random.default_rng(0), rows_for(units)
     scales, weights = rng.normal(size=(len(rows), 2)), rng.normal(size=(3, 8)) / 100
     slots, active = units % 3, rng.random(len(rows)) < 0.8
-    votes = np.hstack([scale[:, None] * directions(rows) for scale in scales.T])
+    votes = np.hstack([scale[:, None] * normalize_rows(rows) for scale in scales.T])
     plain = (active * expit(-np.einsum("nd,nd->n", votes, weights[slots])))[:, None] * votes
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bradley_terry, "_BLOCK_ROWS", 2)
@@ -65,7 +65,7 @@ def test_the_releases_never_hold_all_the_rows(tmp_path, recipe, unit):
     units = np.arange(count) if unit == "record" else rng.integers(5000, size=count)
     features = {"differences": rng.random((count, 256), np.float32) - 0.5, "units": units}
     features |= {"angles": np.zeros(count), "calibrating": units % 5 == 0}
-    (tmp_path / "f").write_bytes(arrays_bytes(features))
+    (tmp_path / "f").write_bytes(encode_arrays(features))
     changes = {
         "reward.recipe": recipe,
         "privacy.unit": unit,
@@ -73,12 +73,12 @@ def test_the_releases_never_hold_all_the_rows(tmp_path, recipe, unit):
         "reward.steps": 20,
         "pca.dimensions": 4,
     }
-    trials.releases_of(
-        settings := trials.settings_with(changes), {n: f[:9] for n, f in features.items()}, Noise()
+    trials.draw_releases(
+        settings := trials.build_trial_settings(changes), {n: f[:9] for n, f in features.items()}, Noise()
     )
     tracemalloc.start()
     try:
-        trials.releases_of(settings, mapped_arrays(tmp_path / "f"), Noise())
+        trials.draw_releases(settings, map_arrays(tmp_path / "f"), Noise())
         assert tracemalloc.get_traced_memory()[1] < features["differences"].nbytes / 2
     finally:
         tracemalloc.stop()

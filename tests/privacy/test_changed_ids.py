@@ -74,7 +74,7 @@ def test_the_answer_follows_both_noises_and_false_alarms_are_as_rare_as_stated()
 
 @pytest.mark.parametrize("epsilon", [0.005, 0.1, 2])
 def test_the_charged_curve_covers_pure_dp_and_is_tight(epsilon):
-    mu, grid = 1 / sparse_vector.cost("check", epsilon).noise_multiplier, np.linspace(0, epsilon, 50)
+    mu, grid = 1 / sparse_vector.build_event("check", epsilon).noise_multiplier, np.linspace(0, epsilon, 50)
     randomised_response = (math.exp(epsilon) - np.exp(grid)) / (1 + math.exp(epsilon))
     assert (gaussian_delta(mu, grid) >= randomised_response).all()
     assert gaussian_delta(0.99 * mu, 0) < randomised_response[0]
@@ -97,7 +97,9 @@ IDS = st.sampled_from(["1", "01", "001", "2", "02", "a", "A", "b"])
 def test_one_unit_moves_the_count_by_at_most_one(units):
     def count(some):
         used, new = ({u: v for u, (v, kind) in some.items() if (kind == "new") == n} for n in (False, True))
-        return signatures.excess(compared(used, new, [u for u, (_, kind) in some.items() if kind != "gone"]))
+        return signatures.estimate_changed_ids(
+            compared(used, new, [u for u, (_, kind) in some.items() if kind != "gone"])
+        )
 
     for user in units:
         assert abs(count(units) - count({u: units[u] for u in units if u != user})) <= 1
@@ -111,7 +113,7 @@ def test_strangers_pass_however_common_their_records_are(kinds, newcomers):
         {f"{s}{n}": [rng.randrange(kinds)] for n in range(c)} for s, c in (("u", 3000), ("n", newcomers))
     )
     found = compared(used, new)
-    assert signatures.excess(found) < 50 and not signatures.is_beyond_chance(found)
+    assert signatures.estimate_changed_ids(found) < 50 and not signatures.is_beyond_chance(found)
 
 
 @pytest.mark.parametrize("kinds", [1000, 10**9])
@@ -120,12 +122,12 @@ def test_renamed_units_are_counted(kinds):
     used = {f"u{n}": [rng.randrange(kinds)] for n in range(3000)}
     found = compared(used, {f"n{user}": votes for user, votes in used.items()})
     distinct = len(Counter(vote for (vote,) in used.values()))
-    assert signatures.excess(found) == distinct and signatures.is_beyond_chance(found)
+    assert signatures.estimate_changed_ids(found) == distinct and signatures.is_beyond_chance(found)
 
 
 @pytest.mark.parametrize(
     ("one", "other"), [("00865", "865.0"), ("0", "0.00"), ("1,50", "1.5"), ("TRUE", "true"), ("NA", "")]
 )
 def test_values_are_compared_as_parsed(one, other):
-    assert signatures.comparable_value(one) == signatures.comparable_value(other)
-    assert len(set(map(signatures.comparable_value, ["1", "10", "0.1", "-1", "1.01", "one"]))) == 6
+    assert signatures.normalize_value(one) == signatures.normalize_value(other)
+    assert len(set(map(signatures.normalize_value, ["1", "10", "0.1", "-1", "1.01", "one"]))) == 6

@@ -9,8 +9,8 @@ from dp_accounting.pld import PLDAccountant
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hushtune.privacy.accounting import SLACK_SHARE, calibrated, gaussian_bound, gaussian_delta
-from hushtune.privacy.composition import BASIC, FILTER, Cost, fits, rule_after, total
+from hushtune.privacy.accounting import SLACK_SHARE, calibrate_events, gaussian_bound, gaussian_delta
+from hushtune.privacy.composition import BASIC, FILTER, Cost, choose_rule, compute_total, fits_under_cap
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 
 CAP = Cost(8, 1e-5)
@@ -23,7 +23,7 @@ KINDS = {
 
 
 def charge(epsilon=2, delta=1e-6, kind="plain", name="", **batch):
-    events = [event.to_json() for event in calibrated(KINDS[kind](delta), epsilon, delta)]
+    events = [event.to_json() for event in calibrate_events(KINDS[kind](delta), epsilon, delta)]
     terms = {"batch": {"apart_from": [], "adds_to": [], **batch}} if batch else {}
     return {"id": name, "epsilon": epsilon, "delta": delta, "events": events, **terms}
 
@@ -42,22 +42,22 @@ def second_accountant(charges):
 )
 def test_so_many_default_runs_fit_under_the_usual_cap(kind, most):
     one = charge(kind=kind)
-    assert fits([one] * most, CAP, FILTER) and not fits([one] * (most + 1), CAP, FILTER)
+    assert fits_under_cap([one] * most, CAP, FILTER) and not fits_under_cap([one] * (most + 1), CAP, FILTER)
     thresholds = most * one["events"][0].get("threshold_delta", 0)
-    spent = total([one] * most, CAP)
+    spent = compute_total([one] * most, CAP)
     assert second_accountant([one] * most).get_epsilon(spent.delta - thresholds) <= spent.epsilon + 0.01 <= 8
 
 
 def test_the_total_of_plain_runs_is_exact():
     one = charge()
-    assert total([one], CAP) == (2, 1e-6)
+    assert compute_total([one], CAP) == (2, 1e-6)
     for count in (2, 4, 13):
-        spent = total([one] * count, CAP)
+        spent = compute_total([one] * count, CAP)
         assert spent.delta == pytest.approx(min(count * 1e-6, 1e-5))
         assert spent.epsilon == pytest.approx(
             second_accountant([one] * count).get_epsilon(spent.delta), abs=0.01
         )
-    assert total([one | {"delta": 2.5e-6}] * 4, CAP).epsilon == pytest.approx(3.86, abs=0.01)
+    assert compute_total([one | {"delta": 2.5e-6}] * 4, CAP).epsilon == pytest.approx(3.86, abs=0.01)
 
 
 @pytest.mark.parametrize(("steps", "rate", "noise"), [(50, 0.02, 0.9), (1000, 0.004, 0.8), (4, 0.5, 3.0)])
@@ -75,9 +75,9 @@ def test_an_analyst_who_adapts_cannot_pass_the_cap():
     """After one run, the rest of the cap's delta could go to a threshold when the loss so far is low, and to
     more noise when it is high. With fixed halves, even both at once stay within it."""
     one = charge()
-    assert not fits([one, charge(1, 1e-5, "format 1"), charge(1, 1e-6, "format 1")], CAP, FILTER)
+    assert not fits_under_cap([one, charge(1, 1e-5, "format 1"), charge(1, 1e-6, "format 1")], CAP, FILTER)
     most = [*[one] * 12, charge(1.5, 1e-5, "format 1")]
-    assert fits(most, CAP, FILTER) and second_accountant(most).get_delta(8) + 5e-6 <= 1e-5
+    assert fits_under_cap(most, CAP, FILTER) and second_accountant(most).get_delta(8) + 5e-6 <= 1e-5
 
 
 @given(
@@ -87,30 +87,34 @@ def test_what_fitted_by_adding_still_fits_and_never_shows_more(plans):
     charges = []
     for epsilon, delta, has_threshold in plans[:6]:
         new = charge(epsilon, delta, "format 1" if has_threshold else "plain")
-        charges += [new] * fits([*charges, new], CAP, BASIC)
-    spent = total(charges, CAP)
-    assert fits(charges, CAP, FILTER)
+        charges += [new] * fits_under_cap([*charges, new], CAP, BASIC)
+    spent = compute_total(charges, CAP)
+    assert fits_under_cap(charges, CAP, FILTER)
     assert spent.epsilon <= sum(c["epsilon"] for c in charges) + 1e-12
     assert spent.delta <= sum(c["delta"] for c in charges) * (1 + 1e-12)
 
 
 def test_one_plan_may_take_the_whole_cap_and_unknown_events_are_added_up():
-    assert rule_after([charge(8, 1e-5)], CAP) == BASIC and fits([charge(8, 1e-5)], CAP, BASIC)
+    assert choose_rule([charge(8, 1e-5)], CAP) == BASIC and fits_under_cap([charge(8, 1e-5)], CAP, BASIC)
     unknown = charge() | {"events": [{"kind": "later/1"}]}
-    assert rule_after([unknown], CAP) == BASIC and total([unknown, charge()], CAP) == (4, 2e-6)
+    assert choose_rule([unknown], CAP) == BASIC and compute_total([unknown, charge()], CAP) == (4, 2e-6)
 
 
 def test_what_is_admitted_is_shown_within_the_cap():
     charges = [charge(2, 1e-5, "sampled"), charge(0.01, 1e-6)]
-    assert fits(charges, CAP, FILTER) and total(charges, CAP).delta == 1e-5
+    assert fits_under_cap(charges, CAP, FILTER) and compute_total(charges, CAP).delta == 1e-5
 
 
 def test_the_total_is_the_most_that_one_unit_can_have_borne():
     first, later = charge(name="first"), charge(name="later")
     batches = [charge(name=f"{n}", apart_from=["first"]) for n in range(40)]
-    twice, thrice = (total([first] * count, CAP) for count in (2, 3))
-    assert total([first, *batches], CAP) == (2, 1e-6) and fits([first, *batches], Cost(2, 1e-6), BASIC)
-    assert total([first, charge(3, name="larger", apart_from=["first"])], CAP) == (3, 1e-6)
-    assert total([first, *batches, later], CAP) == twice == total([later, *batches, first], CAP)
-    assert total([first, *batches, charge(apart_from=["first"], adds_to=["0"]), later], CAP) == thrice
-    assert total([first, charge(apart_from=[])], CAP) == twice
+    twice, thrice = (compute_total([first] * count, CAP) for count in (2, 3))
+    assert compute_total([first, *batches], CAP) == (2, 1e-6) and fits_under_cap(
+        [first, *batches], Cost(2, 1e-6), BASIC
+    )
+    assert compute_total([first, charge(3, name="larger", apart_from=["first"])], CAP) == (3, 1e-6)
+    assert (
+        compute_total([first, *batches, later], CAP) == twice == compute_total([later, *batches, first], CAP)
+    )
+    assert compute_total([first, *batches, charge(apart_from=["first"], adds_to=["0"]), later], CAP) == thrice
+    assert compute_total([first, charge(apart_from=[])], CAP) == twice

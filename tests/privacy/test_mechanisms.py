@@ -12,9 +12,10 @@ from scipy import stats
 from scipy.special import expit
 
 from hushtune.engine.jobs import ReleaseJob
-from hushtune.pipelines.preferences import budget, private
-from hushtune.pipelines.preferences.rewards import paper
-from hushtune.pipelines.preferences.rewards.paper import project
+from hushtune.pipelines.preferences import budget
+from hushtune.pipelines.preferences.recipes.paper import kmeans
+from hushtune.pipelines.preferences.recipes.paper.kmeans import project_rows
+from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.pipelines.preferences.settings import Reward, Settings
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.dp_sgd import SampledRows, noisy_gradient
@@ -26,25 +27,27 @@ from hushtune.privacy.noise import Noise
 CLUSTERS = 4
 RNG = np.random.default_rng(0)
 BASIS = np.linalg.qr(RNG.normal(size=(WIDTH, 3)))[0]
-CENTRES = paper.starting_centres(CLUSTERS, 3)
+CENTRES = kmeans.make_initial_centres(CLUSTERS, 3)
 WEIGHTS = 3 * RNG.normal(size=(CLUSTERS, 3))
 
 
 def gradient(rows, units, mechanism):
-    projected = project(rows, BASIS)
-    slots = paper.nearest(projected, CENTRES)
+    projected = project_rows(rows, BASIS)
+    slots = kmeans.assign_to_nearest(projected, CENTRES)
     gradients = -expit(-np.einsum("np,np->n", projected, WEIGHTS[slots]))[:, None] * projected
     return SampledRows(slots, units, CLUSTERS).noisy_gradient(gradients.__getitem__, 0.5, mechanism)
 
 
 def histogram(rows, units, mechanism):
-    return noisy_counts(paper.nearest(project(rows, BASIS), CENTRES), units, CLUSTERS, mechanism)
+    return noisy_counts(
+        kmeans.assign_to_nearest(project_rows(rows, BASIS), CENTRES), units, CLUSTERS, mechanism
+    )
 
 
 # Each goes from raw differences, as the stage does.
 QUERIES = {
     "second_moment": noisy_second_moment,
-    "lloyd_step": lambda rows, units, m: private.lloyd_step(project(rows, BASIS), units, CENTRES, m),
+    "lloyd_step": lambda rows, units, m: private.run_lloyd_step(project_rows(rows, BASIS), units, CENTRES, m),
     "histogram": histogram,
     "gradient": gradient,
 }
@@ -71,7 +74,7 @@ def test_no_unit_moves_a_sum_past_its_sensitivity(query, users):
 @pytest.mark.parametrize("query", QUERIES)
 def test_a_user_with_1000_rows_over_all_clusters_reaches_the_bound_and_no_more(query):
     spread = np.random.default_rng(1).normal(size=(1000, WIDTH))
-    assert len(set(paper.nearest(project(spread, BASIS), CENTRES))) == CLUSTERS
+    assert len(set(kmeans.assign_to_nearest(project_rows(spread, BASIS), CENTRES))) == CLUSTERS
     assert 0.3 < stretch(query, [spread]) <= 1 + 1e-9
     assert max(stretch(query, [np.tile(row, (1000, 1))]) for row in spread[:5]) == pytest.approx(1)
 
@@ -101,7 +104,9 @@ def pca_noise():
 
 def lloyd_noise():
     """One heavy cluster at the origin: its centre is the noise over its count."""
-    centre = private.lloyd_step(np.zeros((2000, 2000)), np.arange(2000), np.zeros((1, 2000)), mechanism(3))
+    centre = private.run_lloyd_step(
+        np.zeros((2000, 2000)), np.arange(2000), np.zeros((1, 2000)), mechanism(3)
+    )
     return centre[0] * 2000 / np.sqrt(2)
 
 
@@ -112,7 +117,8 @@ def histogram_noise():
 def gradient_noise():
     settings = Reward(steps=1, epochs=1, learning_rate=1, l2_clip_norm=0.5)
     return (
-        private.dp_sgd(np.empty((0, 1000)), NOBODY, NOBODY, np.ones(2), settings, mechanism(3)).ravel() / 0.5
+        private.train_dp_sgd(np.empty((0, 1000)), NOBODY, NOBODY, np.ones(2), settings, mechanism(3)).ravel()
+        / 0.5
     )
 
 
@@ -128,7 +134,7 @@ def test_a_step_equals_opacus_on_the_same_batch_and_noise(monkeypatch):
     drawn = mechanism(1.1, 2, seed=5)
     noises = [drawn.add_noise(np.zeros((1, 3)), 0.7) for _ in range(2)]
     settings = Reward(steps=2, epochs=2, learning_rate=0.1, l2_clip_norm=0.7)
-    ours = private.dp_sgd(
+    ours = private.train_dp_sgd(
         rows, np.zeros(9, int), np.arange(9), np.array([4.0]), settings, mechanism(1.1, 2, seed=5)
     )
 
@@ -179,7 +185,7 @@ def run_releases(differences, units):
         {"embed": {"differences": differences, "units": units}},
     )
     for name in ("pca", "cluster", "reward"):
-        mechanisms = {event.name: Gaussian(event, noise) for event in budget.events(settings)[name]}
+        mechanisms = {event.name: Gaussian(event, noise) for event in budget.plan_events(settings)[name]}
         made[name] = getattr(private, f"{name}_paper")(ReleaseJob(settings, made, mechanisms))
         assert [m.used for m in mechanisms.values()] == [m.event.count for m in mechanisms.values()]
     return made
@@ -203,5 +209,7 @@ def test_two_tastes_and_their_shares_come_through_at_epsilon_2():
 
 
 def test_small_clusters_are_dropped_by_their_noisy_size():
-    assert paper.shares_of(np.array([600.0, 300, 100, -20, 0])) == pytest.approx([2 / 3, 1 / 3, 0, 0, 0])
-    assert paper.shares_of(np.array([-5.0, -9])).sum() == 1
+    assert kmeans.compute_cluster_shares(np.array([600.0, 300, 100, -20, 0])) == pytest.approx(
+        [2 / 3, 1 / 3, 0, 0, 0]
+    )
+    assert kmeans.compute_cluster_shares(np.array([-5.0, -9])).sum() == 1

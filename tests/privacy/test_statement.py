@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import NAME, ROOT
 
-from hushtune.privacy.boundary.statement import NOT_COVERED, statement
+from hushtune.privacy.boundary.statement import NOT_COVERED, build_statement
 
 DOCS = (ROOT / "docs/privacy.md").read_text()
 
@@ -44,12 +44,12 @@ def excerpts(finished):
 
 def test_releases_from_two_charges_compose(excerpts):
     excerpts[2]["charge"] = {**excerpts[2]["charge"], "id": "later"}
-    stated = statement(excerpts, None)
+    stated = build_statement(excerpts, None)
     assert (stated["epsilon"], stated["delta"]) == (pytest.approx(2.83, abs=0.01), 2e-6)
 
 
 def test_a_total_from_before_the_charge_is_not_quoted(excerpts):
-    assert statement(excerpts, {"epsilon_spent": 0, "charges": []})["budget"] is None
+    assert build_statement(excerpts, {"epsilon_spent": 0, "charges": []})["budget"] is None
 
 
 def test_the_statement_gives_mu_and_every_cap_and_claims_no_cap_that_followed_results(table, command):

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from savers import CONTAINERS, delimited, grid, jsonl, saved, workbook
 
 from hushtune import BadInput
-from hushtune.base.formats import parquet_bytes
+from hushtune.base.formats import encode_parquet
 from hushtune.readers import limits
-from hushtune.readers.layouts.pairs import protected_pairs, read_pairs
+from hushtune.readers.layouts.pairs import read_pairs, read_protected_pairs
 from hushtune.readers.layouts.prompts import read_prompts
-from hushtune.readers.layouts.records import Reading
+from hushtune.readers.layouts.records import ReadOptions
 from hushtune.readers.rows import read_rows
-from hushtune.readers.sources import located
+from hushtune.readers.sources import resolve_source
 
 ROWS = [
     {
@@ -59,7 +59,7 @@ AS_SAVED = {
         GRID, change=lambda book: setattr(book.active["XFD2"], "style", "Note")
     ),
     "ids-as-floats": CSV.replace(",7\n", ",7.0\n"),
-    "parquet-gz": gzip.compress(parquet_bytes(ROWS)),
+    "parquet-gz": gzip.compress(encode_parquet(ROWS)),
     "xlsx-title-and-notes": workbook([["Read me"], ["Nothing here"]], TITLED),
     "xlsx-numbers": workbook([HEADER, [*BODY[0][:2], 42, 7, "a note"], BODY[1]]),
     "xlsx-carriage-return": workbook([HEADER, [c.replace("\n", "_x000D_\n") for c in BODY[0]], BODY[1]]),
@@ -100,13 +100,13 @@ def test_another_encoding_must_be_named(tmp_path, container, encoding, text):
     )
     with pytest.raises(BadInput, match=r"data\.encoding or --encoding"):
         read_pairs(path := saved(tmp_path, content))
-    assert read_pairs(located(path, encoding=encoding)) == rows
+    assert read_pairs(resolve_source(path, encoding=encoding)) == rows
 
 
 @pytest.mark.parametrize("name", ["klingon", "base64"])
 def test_an_encoding_that_is_none(tmp_path, name):
     with pytest.raises(BadInput, match="names no encoding"):
-        located(tmp_path, encoding=name)
+        resolve_source(tmp_path, encoding=name)
 
 
 REFUSED = {
@@ -215,7 +215,7 @@ def test_any_script_gives_the_same_snapshot_in_any_container(tmp_path_factory, n
     # Lines that each look like a whole row are refused in TSV.
     assume(name != "tsv" or not any("\t" in text for row in rows for text in row.values()))
     path = saved(tmp_path_factory.getbasetemp(), CONTAINERS[name](rows))
-    assert protected_pairs(path, None, Reading()) == expected
+    assert read_protected_pairs(path, None, ReadOptions()) == expected
 
 
 @pytest.mark.parametrize("name", CONTAINERS)

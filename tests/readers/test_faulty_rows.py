@@ -17,16 +17,16 @@ from savers import CONTAINERS, delimited, grid, jsonl, saved, workbook
 
 from hushtune import BadInput
 from hushtune.pipelines.federate.records import read_records
-from hushtune.pipelines.tables.reading import read_table
+from hushtune.pipelines.tables.cells.reading import read_table
 from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Data
 from hushtune.readers import limits, quoting
 from hushtune.readers.faults import FAULTY_UNITS_OF_A_BROKEN_FILE, NoRecords, skipping_faulty_rows
 from hushtune.readers.layouts import sides
-from hushtune.readers.layouts.pairs import protected_pairs
-from hushtune.readers.layouts.records import Reading
-from hushtune.readers.sources import located
-from hushtune.readers.users import user_of
+from hushtune.readers.layouts.pairs import read_protected_pairs
+from hushtune.readers.layouts.records import ReadOptions
+from hushtune.readers.sources import resolve_source
+from hushtune.readers.users import parse_user_id
 
 PLAIN = ["Why", "café au lait", "42 things", "so it goes"]
 AWKWARD = [*PLAIN, 'say "hi"', "one, two", "Dear Al,\n\nthanks", "a\tb; c"]
@@ -39,7 +39,7 @@ def small_limit(monkeypatch):
 
 
 def pairs(path, user="user", columns=None):
-    return protected_pairs(path, user, Reading(columns))
+    return read_protected_pairs(path, user, ReadOptions(columns))
 
 
 def annotation(rater, side):
@@ -115,7 +115,7 @@ def skipping(read, path, id_column="user"):
     """Returns the records, and the warnings that the block gave."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        with skipping_faulty_rows(read_id=partial(user_of, column=id_column)):
+        with skipping_faulty_rows(read_id=partial(parse_user_id, column=id_column)):
             try:
                 records = read(path)
             except NoRecords:
@@ -217,7 +217,7 @@ def test_a_last_row_may_be_cut_at_any_byte(tmp_path, container, units, encoding)
     before = whole.removesuffix(last_text).encode(encoding)
     expected = [{**row, "prompt": row["prompt"].strip()} for row in rows]
     for end in range(len(before), len(whole.rstrip().encode(encoding))):
-        path = located(saved(tmp_path, whole.encode(encoding)[:end]), encoding=encoding)
+        path = resolve_source(saved(tmp_path, whole.encode(encoding)[:end]), encoding=encoding)
         assert skipping(pairs, path)[0] == expected, end
 
 
@@ -471,8 +471,8 @@ def test_a_formula_that_a_rater_typed_costs_its_row(tmp_path):
 
 
 def test_an_unexpected_error_costs_its_row_and_is_not_quoted(tmp_path, monkeypatch):
-    vote_of = sides.vote_of
-    monkeypatch.setattr(sides, "vote_of", lambda row, layout: {"bo": vote_of(row, layout)}[row["user"]])
+    vote_of = sides.read_vote
+    monkeypatch.setattr(sides, "read_vote", lambda row, layout: {"bo": vote_of(row, layout)}[row["user"]])
     records, (told,) = skipping(pairs, path := saved(tmp_path, HEADER + ANN + BO))
     assert len(records) == 1 and "KeyError" in told and "'ann'" not in told
     with pytest.raises(KeyError):

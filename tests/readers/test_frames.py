@@ -13,8 +13,8 @@ from table_helpers import ACROSS_SITES, stays
 
 import hushtune
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.tables.reading import read_table
-from hushtune.readers.sources import located
+from hushtune.pipelines.tables.cells.reading import read_table
+from hushtune.readers.sources import resolve_source
 
 FRAMES = {
     "pandas": pd.DataFrame,
@@ -75,7 +75,7 @@ def test_periods_and_ranges_are_read_as_they_print():
     frame = pd.DataFrame(
         {"month": pd.period_range("2020-01", periods=1, freq="M"), "band": pd.cut([3], [0, 5])}
     )
-    assert read_table(located(frame), None) == [{"month": "2020-01", "band": "(0, 5]"}]
+    assert read_table(resolve_source(frame), None) == [{"month": "2020-01", "band": "(0, 5]"}]
 
 
 def test_sites_need_files(table):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushtune import BadInput
-from hushtune.base.formats import parquet_bytes
+from hushtune.base.formats import encode_parquet
 from hushtune.readers.layouts.pairs import read_pairs
 from hushtune.readers.layouts.prompts import read_prompts
 
@@ -30,7 +30,7 @@ def assistant(text):
         f"\ufeff{LINE}\r\n\r\n{LINE}\r\n".encode(),
         json.dumps([PAIR, PAIR], indent=2).encode(),
         gzip.compress(f"{LINE}\n{LINE}\n".encode()),
-        parquet_bytes([PAIR, PAIR]),
+        encode_parquet([PAIR, PAIR]),
     ],
     ids=["jsonl", "bom-crlf", "json", "gzip", "parquet"],
 )
@@ -87,7 +87,7 @@ def test_a_missing_id_is_an_error(tmp_path, value):
     [
         (b"", "no pairs"),
         (gzip.compress(LINE.encode())[:-9], "gzip"),
-        (parquet_bytes([PAIR])[:-9], "Parquet data is damaged"),
+        (encode_parquet([PAIR])[:-9], "Parquet data is damaged"),
         (b'{"prompt": "p", "chosen"', "not valid JSONL"),
         (b"[" * 100_000, "too deep"),
         (b'{"chosen": "a", "rejected": "b"}', "no prompt"),
@@ -119,7 +119,7 @@ def test_any_row_is_stored_whole_or_refused_clearly(tmp_path_factory, row):
         is_table = all(isinstance(value, list) for value in row.values())
         assert is_table or ("line 1" if is_filled else "no pairs") in str(error)
     else:
-        path.write_bytes(parquet_bytes(pairs))
+        path.write_bytes(encode_parquet(pairs))
         assert len(read_pairs(path)) == 1
 
 
@@ -143,7 +143,7 @@ def test_check_and_convert(tmp_path, command):
 def test_arrays_that_are_written_in_blocks_read_back_as_the_library_reads_them(tmp_path):
     import numpy as np
 
-    from hushtune.base.formats import arrays_from, mapped_arrays, write_arrays
+    from hushtune.base.formats import decode_arrays, map_arrays, write_arrays
 
     rows = np.arange(12, dtype=np.float32).reshape(3, 4)
     arrays = {"flags": rows[0] > 1, "turned": rows.T, "none": rows[:0], "units": np.arange(3)}
@@ -151,5 +151,5 @@ def test_arrays_that_are_written_in_blocks_read_back_as_the_library_reads_them(t
         write_arrays(
             file, [{n: a[part] for n, a in arrays.items()} for part in (slice(2), slice(2, 9))], tmp_path
         )
-    for read in (arrays_from((tmp_path / "arrays").read_bytes()), mapped_arrays(tmp_path / "arrays")):
+    for read in (decode_arrays((tmp_path / "arrays").read_bytes()), map_arrays(tmp_path / "arrays")):
         assert all(np.array_equal(read[n], a) and read[n].dtype == a.dtype for n, a in arrays.items())

@@ -159,7 +159,7 @@ def test_an_unchanged_file_is_not_parsed_again_and_a_changed_one_is(finished, co
     command("stage", "ingest")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "hushtune.pipelines.preferences.private.each_protected_pair",
+            "hushtune.pipelines.preferences.recipes.tuned.private.iter_protected_pairs",
             lambda *given: pytest.fail("it was parsed"),
         )
         assert "spent epsilon 0." in command("run")

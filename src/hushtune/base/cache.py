@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hushtune.base.files import FORMAT, digest_of
+from hushtune.base.files import FORMAT, hash_json
 
 T = TypeVar("T")
 
@@ -19,33 +19,33 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"memo-{FORMAT}.sqlite"
 
-    def recall(self, question: Any, answer: Callable[[], T]) -> T:
+    def get_or_compute(self, question: Any, answer: Callable[[], T]) -> T:
         """The kept answer, or a new one. Both are JSON values; an answer of None is not kept."""
-        for _, kept in self.found([key := digest_of(question)]):
+        for _, kept in self.get_many([key := hash_json(question)]):
             return json.loads(kept)
         if (new := answer()) is not None:
-            self.keep([(key, json.dumps(new))])
+            self.put_many([(key, json.dumps(new))])
         return new
 
-    def recall_each(
+    def get_or_compute_many(
         self, question: Any, items: Sequence[str], answers: Callable[[list[str]], Iterable[dict[str, T]]]
     ) -> dict[str, T]:
         """The answers by item. `answers` gets the items that lack one, and yields some at a time."""
-        keys = {item: digest_of([question, item]) for item in items}
-        known = {key: json.loads(kept) for key, kept in self.found(keys.values())}
+        keys = {item: hash_json([question, item]) for item in items}
+        known = {key: json.loads(kept) for key, kept in self.get_many(keys.values())}
         if lacking := [item for item, key in keys.items() if key not in known]:
             for some in answers(lacking):
-                self.keep((keys[item], json.dumps(answer)) for item, answer in some.items())
+                self.put_many((keys[item], json.dumps(answer)) for item, answer in some.items())
                 known |= {keys[item]: answer for item, answer in some.items()}
         return {item: known[key] for item, key in keys.items() if key in known}
 
-    def found(self, keys: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    def get_many(self, keys: Iterable[str]) -> Iterator[tuple[str, Any]]:
         """Each key that has a value, with the text or bytes that were kept."""
         with suppress(_Damaged), self._opened() as db:
             for key in keys:
                 yield from db.execute("SELECT question, answer FROM memo WHERE question = ?", (key,))
 
-    def keep(self, entries: Iterable[tuple[str, str | bytes]]) -> None:
+    def put_many(self, entries: Iterable[tuple[str, str | bytes]]) -> None:
         with suppress(_Damaged), self._opened() as db, db:
             db.executemany("INSERT OR REPLACE INTO memo VALUES (?, ?)", entries)
 

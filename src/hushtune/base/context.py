@@ -21,7 +21,9 @@ class Cluster(Protocol):
     @property
     def workers(self) -> int: ...
 
-    def each(self, function: Callable[..., T], shards: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, T]]:
+    def map_unordered(
+        self, function: Callable[..., T], shards: Sequence[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, T]]:
         """Each shard's number and result, once, in any order."""
 
 
@@ -38,12 +40,12 @@ class Context:
 _CURRENT: ContextVar[Context | None] = ContextVar("context", default=None)
 
 
-def current() -> Context:
+def get_current() -> Context:
     return _CURRENT.get() or Context()
 
 
 @contextmanager
-def using(context: Context) -> Iterator[None]:
+def activate(context: Context) -> Iterator[None]:
     token = _CURRENT.set(context)
     try:
         yield

@@ -18,10 +18,10 @@ def is_installed(extra: str) -> bool:
     return find_spec(MODULES[extra]) is not None
 
 
-def advice(extra: str, needed_by: str) -> str:
+def format_install_hint(extra: str, needed_by: str) -> str:
     return f"{needed_by} needs {MODULES[extra]}. To install it: pip install 'hushtune[{extra}]'"
 
 
 def require(extra: str, needed_by: str) -> None:
     if not is_installed(extra):
-        raise BadInput(advice(extra, needed_by))
+        raise BadInput(format_install_hint(extra, needed_by))

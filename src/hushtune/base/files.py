@@ -25,7 +25,7 @@ def random_id() -> str:
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+def open_atomically(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """After a crash, `path` holds all of its old content or all of the new. The caller holds a lock."""
     make_folder(path.parent)
     # A fixed name, so that the next write clears away what a killed one left.
@@ -39,11 +39,11 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    _sync(path.parent)
+    _fsync(path.parent)
 
 
 def write_durably(path: Path, content: bytes, mode: int = 0o666) -> None:
-    with replacing(path, mode) as file:
+    with open_atomically(path, mode) as file:
         file.write(content)
 
 
@@ -52,7 +52,7 @@ def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
+        _fsync(folder.parent)
 
 
 def remove(path: Path) -> None:
@@ -65,10 +65,10 @@ def remove(path: Path) -> None:
 def sync_tree(folder: Path) -> None:
     """For what a library wrote."""
     for path in (*folder.rglob("*"), folder, folder.parent):
-        _sync(path)
+        _fsync(path)
 
 
-def _sync(path: Path) -> None:
+def _fsync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -104,22 +104,22 @@ def check_format(version: int, path: Path, newest: int = FORMAT) -> None:
         )
 
 
-def digest_of(value: Any) -> str:
+def hash_json(value: Any) -> str:
     """The same for equal JSON values, in whatever order their keys were written."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def digest_of_path(path: Path) -> str:
+def hash_path(path: Path) -> str:
     """The content of a file, or of every visible file under a folder."""
     if path.is_dir():
         names = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
         visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
-        return digest_of({name.as_posix(): digest_of_path(path / name) for name in visible})
+        return hash_json({name.as_posix(): hash_path(path / name) for name in visible})
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def put_in_place(new: Path, path: Path) -> None:
+def replace_path(new: Path, path: Path) -> None:
     """Replaces a file or a folder by one that is whole, on the same file system."""
     if new.is_dir() or path.is_dir():
         remove(old := path.with_name(f".{path.name}.old"))
@@ -132,7 +132,7 @@ def put_in_place(new: Path, path: Path) -> None:
 
 
 @contextmanager
-def exclusive(lock_file: Path, what: str) -> Iterator[None]:
+def hold_lock(lock_file: Path, what: str) -> Iterator[None]:
     """The system drops the lock when its holder dies, so a killed run never blocks the next."""
     lock = FileLock(lock_file)
     try:

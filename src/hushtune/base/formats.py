@@ -28,7 +28,7 @@ _TYPES = {"BOOL": "?"} | {
 }
 
 
-def parquet_bytes(rows: Sequence[Json]) -> bytes:
+def encode_parquet(rows: Sequence[Json]) -> bytes:
     write_parquet(sink := io.BytesIO(), rows)
     return sink.getvalue()
 
@@ -55,10 +55,10 @@ def write_parquet(file: BinaryIO, rows: Sequence[Json]) -> None:
 
 
 def read_parquet(path: Path) -> list[Json]:
-    return list(parquet_rows(path))
+    return list(iter_parquet_rows(path))
 
 
-def parquet_rows(path: Path) -> Iterator[Json]:
+def iter_parquet_rows(path: Path) -> Iterator[Json]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -72,35 +72,35 @@ def parquet_rows(path: Path) -> Iterator[Json]:
     pa.default_memory_pool().release_unused()
 
 
-def jsonl_lines(rows: Iterable[Json]) -> Iterable[str]:
+def encode_jsonl_lines(rows: Iterable[Json]) -> Iterable[str]:
     """ASCII only, so that no tool splits a row at a Unicode line separator."""
     return (f"{json.dumps(row)}\n" for row in rows)
 
 
-def arrays_bytes(arrays: Arrays) -> bytes:
+def encode_arrays(arrays: Arrays) -> bytes:
     # safetensors writes an array's buffer as it lies, whatever its strides.
     packed = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     return safetensors.numpy.save(packed, metadata={_VERSION_KEY: str(FORMAT)})
 
 
 def write_arrays(file: BinaryIO, blocks: Iterable[Arrays], folder: Path) -> None:
-    """As `arrays_bytes` of the blocks joined by rows. They wait in `folder`, so only one is ever held."""
-    columns: dict[str, _Column] = {}
+    """As `encode_arrays` of the blocks joined by rows. They wait in `folder`, so only one is ever held."""
+    columns: dict[str, _SpilledArray] = {}
     with ExitStack() as stack:
         for block in blocks:
             for name, rows in block.items():
                 if name not in columns:
-                    columns[name] = _Column(stack.enter_context(TemporaryFile(dir=folder)), rows)
+                    columns[name] = _SpilledArray(stack.enter_context(TemporaryFile(dir=folder)), rows)
                 columns[name].add(rows)
         # The widest types first, so that each array is aligned when it is mapped.
         ordered = dict(sorted(columns.items(), key=lambda item: -item[1].dtype.itemsize))
-        file.write(_header_of(ordered))
+        file.write(_build_header(ordered))
         for column in ordered.values():
             column.file.seek(0)
             shutil.copyfileobj(column.file, file)
 
 
-class _Column:
+class _SpilledArray:
     def __init__(self, file: BinaryIO, like: NDArray[Any]) -> None:
         self.file, self.dtype, self.shape = file, like.dtype, [0, *like.shape[1:]]
 
@@ -109,7 +109,7 @@ class _Column:
         self.shape[0] += len(rows)
 
 
-def _header_of(columns: dict[str, _Column]) -> bytes:
+def _build_header(columns: dict[str, _SpilledArray]) -> bytes:
     header: Json = {"__metadata__": {_VERSION_KEY: str(FORMAT)}}
     end = 0
     for name, column in columns.items():
@@ -121,23 +121,23 @@ def _header_of(columns: dict[str, _Column]) -> bytes:
     return len(text).to_bytes(8, "little") + text
 
 
-def json_array(value: Any) -> NDArray[np.uint8]:
+def json_to_array(value: Any) -> NDArray[np.uint8]:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
-def json_in(array: NDArray[np.uint8]) -> Any:
+def array_to_json(array: NDArray[np.uint8]) -> Any:
     return json.loads(array.tobytes())
 
 
-def arrays_from(content: bytes) -> Arrays:
+def decode_arrays(content: bytes) -> Arrays:
     return safetensors.numpy.load(content)
 
 
 def read_arrays(path: Path) -> Arrays:
-    return {name: array.copy() for name, array in mapped_arrays(path).items()}
+    return {name: array.copy() for name, array in map_arrays(path).items()}
 
 
-def mapped_arrays(path: Path) -> Arrays:
+def map_arrays(path: Path) -> Arrays:
     """Read-only views of the file, which take no memory of their own. The library's reader would copy."""
     try:
         # This checks that the header and the sizes agree.
@@ -147,10 +147,12 @@ def mapped_arrays(path: Path) -> Arrays:
         content = np.asarray(np.memmap(path, mode="r"))
         start = 8 + int.from_bytes(content[:8].tobytes(), "little")
         header = json.loads(content[8:start].tobytes())
-        return {name: _view(content[start:], **header[name]) for name in names}
+        return {name: _view_array(content[start:], **header[name]) for name in names}
     except (SafetensorError, OSError, KeyError):
         raise BadInput(f"{path} is missing or damaged.") from None
 
 
-def _view(content: NDArray[np.uint8], dtype: str, shape: list[int], data_offsets: list[int]) -> NDArray[Any]:
+def _view_array(
+    content: NDArray[np.uint8], dtype: str, shape: list[int], data_offsets: list[int]
+) -> NDArray[Any]:
     return content[slice(*data_offsets)].view(_TYPES[dtype]).reshape(shape)

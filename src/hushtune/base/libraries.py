@@ -38,7 +38,7 @@ def check_versions(names: Iterable[str]) -> None:
 
 
 @contextmanager
-def trying_out(work: str) -> Iterator[None]:
+def reporting_library_failure(work: str) -> Iterator[None]:
     """Turns a library's failure in a dry run into one line. It quotes the error, so use made-up data only."""
     try:
         yield

@@ -15,7 +15,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
-def started(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[Any]]:
+def start_child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[Any]]:
     """Even after `kill -9` of this process, so that a rerun does not find the old children at work."""
     bind = (
         partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -33,7 +33,7 @@ def started(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen
                 process.kill()
 
 
-def free_port() -> int:
+def find_free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -14,8 +14,8 @@ CHECKPOINT_SECONDS = 60.0
 @contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar."""
-    listener, done = context.current().on_progress, 0
-    with _on_terminal(label, total) as draw:
+    listener, done = context.get_current().on_progress, 0
+    with _draw_on_terminal(label, total) as draw:
 
         def advance(more: int) -> None:
             nonlocal done
@@ -28,7 +28,7 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 @contextmanager
-def _on_terminal(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def _draw_on_terminal(label: str, total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
         yield lambda done: None
         return
@@ -41,7 +41,7 @@ def _on_terminal(label: str, total: int) -> Iterator[Callable[[int], None]]:
         yield lambda done: bars.update(task, completed=done)
 
 
-def checkpoint_timer() -> Callable[[], bool]:
+def start_checkpoint_timer() -> Callable[[], bool]:
     """Says whether a checkpoint is due, and if so starts again."""
     last = time.monotonic()
 

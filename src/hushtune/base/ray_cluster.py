@@ -23,7 +23,7 @@ _RETRIES = 5
 
 
 @contextmanager
-def cluster_at(address: str | None, public: bool) -> Iterator["RayCluster | None"]:
+def open_cluster(address: str | None, public: bool) -> Iterator["RayCluster | None"]:
     """It connects only once there is work for it."""
     with ExitStack() as connections:
         yield RayCluster(address, public, connections) if address else None
@@ -38,7 +38,9 @@ class RayCluster:
         resources = self.ray.cluster_resources()
         return max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
 
-    def each(self, function: Callable[..., T], shards: Sequence[tuple[Any, ...]]) -> Iterator[tuple[int, T]]:
+    def map_unordered(
+        self, function: Callable[..., T], shards: Sequence[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, T]]:
         waiting = enumerate(shards)
         running: dict[Any, tuple[int, Callable[[], T]]] = {}
         while True:

@@ -26,7 +26,7 @@ class _Scratch(SpooledTemporaryFile[bytes]):
         self.close()
 
 
-def scratch_file(folder: Path) -> SpooledTemporaryFile[bytes]:
+def open_scratch_file(folder: Path) -> SpooledTemporaryFile[bytes]:
     """In memory while it is small, and then in a file with no name, of which a killed run leaves nothing."""
     return _Scratch(HELD_BYTES, dir=str(folder))
 
@@ -35,10 +35,10 @@ class Spool(Sequence[Json]):
     """Reads like a list, and keeps about 50 bytes a record in memory. `folder` must be as private as they."""
 
     def __init__(self, records: Iterable[Json], folder: Path) -> None:
-        self._file, ends, digests = scratch_file(folder), array("q", [0]), bytearray()
+        self._file, ends, digests = open_scratch_file(folder), array("q", [0]), bytearray()
         for record in records:
             ends.append(ends[-1] + self._file.write(json.dumps(record).encode()))
-            digests += row_digest(record)
+            digests += hash_record(record)
         self._spans = np.column_stack([ends[:-1], np.diff(ends)]).astype(np.int64)
         self.digests = np.frombuffer(digests, _DIGEST)
 
@@ -67,27 +67,27 @@ class Spool(Sequence[Json]):
         part._spans, part.digests = self._spans[index], self.digests[index]
         return part
 
-    def by_digest(self) -> "Spool":
+    def sort_by_digest(self) -> "Spool":
         """An order that owes nothing to the file's."""
         return self.taken(np.argsort(self.digests.view("S32"), kind="stable"))
 
 
-def where(records: Sequence[Json], flags: Iterable[bool]) -> Sequence[Json]:
+def filter_records(records: Sequence[Json], flags: Iterable[bool]) -> Sequence[Json]:
     if isinstance(records, Spool):
         return records.taken(np.fromiter(flags, bool, len(records)))
     return list(compress(records, flags))
 
 
-def row_digests(records: Iterable[Json]) -> Iterator[bytes]:
-    return map(bytes, records.digests) if isinstance(records, Spool) else map(row_digest, records)
+def iter_record_digests(records: Iterable[Json]) -> Iterator[bytes]:
+    return map(bytes, records.digests) if isinstance(records, Spool) else map(hash_record, records)
 
 
-def content_digest(records: Iterable[Json]) -> str:
+def hash_records(records: Iterable[Json]) -> str:
     """The same in any row order. It is not keyed, so for real data it must never leave the process."""
-    return hashlib.sha256(b"".join(sorted(row_digests(records)))).hexdigest()
+    return hashlib.sha256(b"".join(sorted(iter_record_digests(records)))).hexdigest()
 
 
-def row_digest(record: Json) -> bytes:
+def hash_record(record: Json) -> bytes:
     content = (
         {name: value for name, value in record.items() if name != TYPE_NOTE}
         if TYPE_NOTE in record
@@ -96,5 +96,5 @@ def row_digest(record: Json) -> bytes:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()
 
 
-def holds_all(records: Iterable[Json], earlier: Iterable[Json]) -> bool:
-    return Counter(row_digests(earlier)) <= Counter(row_digests(records))
+def contains_all(records: Iterable[Json], earlier: Iterable[Json]) -> bool:
+    return Counter(iter_record_digests(earlier)) <= Counter(iter_record_digests(records))

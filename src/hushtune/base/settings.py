@@ -42,7 +42,7 @@ def read_params(path: Path, overrides: Mapping[str, Any]) -> Json:
     if not isinstance(params, dict):
         raise BadInput(f"{path.name} must hold keys and values.")
     for key, value in overrides.items():
-        assign(params, key, copy.deepcopy(value))
+        set_value(params, key, copy.deepcopy(value))
     return params
 
 
@@ -56,12 +56,12 @@ def edit_params(path: Path, changes: Mapping[str, Any]) -> None:
     )
     params = yaml.load(path.read_text("utf-8"))
     for key, value in changes.items():
-        assign(params, key, value)
+        set_value(params, key, value)
     yaml.dump(params, text := io.StringIO())
     write_durably(path.resolve(), text.getvalue().encode())
 
 
-def shown(value: Any) -> str:
+def redacted_repr(value: Any) -> str:
     """For a message. A list, a mapping or a long text may be data that was passed by mistake."""
     if isinstance(value, str) and (len(value) > _LONGEST_SHOWN or "\n" in value):
         return "a long text"
@@ -70,8 +70,8 @@ def shown(value: Any) -> str:
     return repr(value)
 
 
-def typed(value: Any) -> str:
-    """As `--set` takes it, but for what `shown` would not show."""
+def to_cli_value(value: Any) -> str:
+    """As `--set` takes it, but for what `redacted_repr` would not show."""
     if isinstance(value, str) and re.fullmatch(r"[\w./~-]+", value) and parse_yaml(value, "--set") == value:
         return value
     text = json.dumps(value, default=str)
@@ -93,11 +93,11 @@ class _Constructor(SafeConstructor):
 
 def parse_yaml(text: str, source: str) -> Any:
     """One command reads params.yaml many times, and the parser is slow."""
-    return copy.deepcopy(_parsed(text, source))
+    return copy.deepcopy(_parse_cached(text, source))
 
 
 @lru_cache(maxsize=32)
-def _parsed(text: str, source: str) -> Any:
+def _parse_cached(text: str, source: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
@@ -119,19 +119,19 @@ def parse_overrides(assignments: Iterable[str]) -> Json:
     return overrides
 
 
-def assign(params: Json, key: str, value: Any) -> None:
+def set_value(params: Json, key: str, value: Any) -> None:
     *sections, leaf = key.split(".")
     for section in sections:
         if params.get(section) is None:
             params[section] = {}
-        params[section] = _unshared(params[section])
+        params[section] = _detach_alias(params[section])
         params = params[section]
         if not isinstance(params, dict):
             raise BadInput(f"{key} cannot be set: {section} is not a section.")
     params[leaf] = value
 
 
-def _unshared(section: Any) -> Any:
+def _detach_alias(section: Any) -> Any:
     """Returns a section that can be changed without changing another that is its YAML alias, or merges it."""
     if not isinstance(section, CommentedMap):
         return copy.copy(section)
@@ -151,7 +151,7 @@ def validate(schema: type[S], params: Json) -> S:
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     key = ".".join(map(str, first["loc"]))
     if first["type"] == "extra_forbidden":
-        raise BadInput(_unknown_key(schema, key, first["input"]))
+        raise BadInput(_describe_unknown_key(schema, key, first["input"]))
     if first["type"] == "missing":
         raise BadInput(f"The setting {key} is missing.")
     if first["type"] == "value_error":
@@ -162,31 +162,31 @@ def validate(schema: type[S], params: Json) -> S:
             f"{key} lists {len(first['input']):,}, and the limit is {first['ctx']['max_length']:,}."
         )
     raise BadInput(
-        f"{key} is {shown(first['input'])}, but it {reason.removeprefix('Input ').removeprefix('String ')}."
+        f"{key} is {redacted_repr(first['input'])}, but it {reason.removeprefix('Input ').removeprefix('String ')}."
     )
 
 
-def _unknown_key(schema: type[Section], key: str, value: Any) -> str:
+def _describe_unknown_key(schema: type[Section], key: str, value: Any) -> str:
     while isinstance(value, dict) and value:
         inner, value = next(iter(value.items()))
         key = f"{key}.{inner}"
-    known = keys_of(schema)
+    known = list_keys(schema)
     same_leaf = [name for name in known if name.endswith(f".{key}")]
     nearest = (same_leaf or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
     return f"There is no setting {key!r}. Did you mean {nearest}?"
 
 
-def keys_of(schema: type[Section]) -> list[str]:
+def list_keys(schema: type[Section]) -> list[str]:
     keys = []
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            keys += [f"{name}.{key}" for key in keys_of(field.annotation)]
+            keys += [f"{name}.{key}" for key in list_keys(field.annotation)]
         else:
             keys.append(name)
     return keys
 
 
-def value_of(settings: Section | Json, key: str) -> Any:
+def get_setting(settings: Section | Json, key: str) -> Any:
     value: Any = settings
     for part in key.split("."):
         if isinstance(value, dict):
@@ -196,32 +196,32 @@ def value_of(settings: Section | Json, key: str) -> Any:
     return value
 
 
-def default_of(settings: Section, key: str) -> Any:
+def get_default(settings: Section, key: str) -> Any:
     section, _, leaf = key.rpartition(".")
-    return type(value_of(settings, section) if section else settings).model_fields[leaf].default
+    return type(get_setting(settings, section) if section else settings).model_fields[leaf].default
 
 
-def values_of(settings: Section | Json, keys: Iterable[str]) -> Json:
+def dump_settings(settings: Section | Json, keys: Iterable[str]) -> Json:
     """As JSON values."""
-    return {key: _dumped(value_of(settings, key)) for key in keys}
+    return {key: _dump_value(get_setting(settings, key)) for key in keys}
 
 
-def _dumped(value: Any) -> Any:
+def _dump_value(value: Any) -> Any:
     has_sections = isinstance(value, list) and any(isinstance(item, Section) for item in value)
     return [item.model_dump() for item in value] if has_sections else value
 
 
-def restricted(settings: S, keys: Iterable[str]) -> S:
+def restrict_settings(settings: S, keys: Iterable[str]) -> S:
     """A copy that holds only `keys`, so that a stage cannot read a setting that its cache key misses.
 
     A list or a mapping stays whole if a key names a part of it.
     """
     view, wanted = copy.deepcopy(settings), [f"{key}." for key in keys]
-    for key in keys_of(type(settings)):
+    for key in list_keys(type(settings)):
         if any(name.startswith(f"{key}.") for name in wanted):
             continue
         section, _, leaf = key.rpartition(".")
-        del vars(value_of(view, section) if section else view)[leaf]
+        del vars(get_setting(view, section) if section else view)[leaf]
     return view
 
 

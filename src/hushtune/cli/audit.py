@@ -9,9 +9,9 @@ from click import option
 
 import hushtune
 from hushtune.base.errors import HushtuneError
-from hushtune.base.terminal import table
-from hushtune.cli.options import JSON, commands, show
-from hushtune.privacy.audit.findings import COINS, CURVE, NOISE, REPLAY, Finding
+from hushtune.base.terminal import format_table
+from hushtune.cli.options import JSON, commands, print_result
+from hushtune.privacy.audit.findings import COINS, CURVE, NOISE, REPLAY, AuditFinding
 
 _HEADINGS = {
     CURVE: "Curve: telling each mechanism's output with a canary from its output without",
@@ -28,22 +28,22 @@ _HEADINGS = {
 def audit(trials: int, pipelines: Sequence[str], as_json: bool) -> None:
     """Test the privacy claim on made-up data; spends nothing."""
     findings = hushtune.audit(trials=trials, pipelines=pipelines)
-    show(findings, _lines(findings), as_json)
+    print_result(findings, _format_findings(findings), as_json)
     if refuted := sorted({finding.mechanism for finding in findings if finding.refutes_claim}):
         raise HushtuneError(f"The audit refutes the claim of {', '.join(refuted)}. Release nothing with it.")
 
 
-def _lines(findings: Sequence[Finding]) -> Iterator[str]:
+def _format_findings(findings: Sequence[AuditFinding]) -> Iterator[str]:
     header = ("mechanism", "canary", "mu claimed", "lower bound", "epsilon claimed", "lower bound", "")
     for kind, some in groupby(findings, lambda finding: finding.audit):
-        yield from (_HEADINGS[kind], "", *table([header, *map(_row, some)]), "")
+        yield from (_HEADINGS[kind], "", *format_table([header, *map(_format_row, some)]), "")
     for finding in findings:
         if finding.faults:
             yield from (f"{finding.mechanism}, {finding.canary}:", *(f"  {f}" for f in finding.faults), "")
     yield "A bound above its claim would refute it. A bound below it is no proof."
 
 
-def _row(finding: Finding) -> tuple[str, ...]:
+def _format_row(finding: AuditFinding) -> tuple[str, ...]:
     return (
         f"{finding.mechanism} {finding.step}".rstrip(),
         finding.canary,

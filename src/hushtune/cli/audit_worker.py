@@ -13,7 +13,7 @@ from hushtune.base.errors import HushtuneError
 from hushtune.cli import main
 
 
-def work(pipeline: str, folder: Path, trials: int, risk: float) -> None:
+def audit_into_folder(pipeline: str, folder: Path, trials: int, risk: float) -> None:
     """Writes the findings, or the error that stopped them, to `folder`."""
     from hushtune.operations.audit.suite import RESULT_FILE
     from hushtune.operations.audit.whole_runs import audit_whole_runs
@@ -29,4 +29,4 @@ def work(pipeline: str, folder: Path, trials: int, risk: float) -> None:
 if __name__ == "__main__":
     # As the command does, for the sake of torch's many objects.
     gc.set_threshold(100_000)
-    work(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]))
+    audit_into_folder(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), float(sys.argv[4]))

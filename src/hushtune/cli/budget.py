@@ -6,8 +6,8 @@ from click import Choice, argument, option
 
 import hushtune
 from hushtune.base.terminal import say
-from hushtune.cli.display import budget_line, budget_lines
-from hushtune.cli.options import JSON, commands, show
+from hushtune.cli.display import format_budget, format_budget_line
+from hushtune.cli.options import JSON, commands, print_result
 
 
 @commands.group()
@@ -23,7 +23,7 @@ def budget() -> None:
 def open_budget(name: str, **terms: Any) -> None:
     """Create a data set's cap. It never resets one, and the first charge fixes the unit."""
     opened = hushtune.open_budget(name, **terms)
-    say(budget_line(opened))
+    say(format_budget_line(opened))
     if opened.unit == "record" and not (terms["unit"] or name.startswith("sample-")):
         say("If no person has several records, add --unit record. Otherwise set privacy.unit to user.")
 
@@ -33,7 +33,7 @@ def open_budget(name: str, **terms: Any) -> None:
 @JSON
 def show_budget(name: str, as_json: bool) -> None:
     """Show the cap, what is spent, and every release."""
-    show(found := hushtune.show_budget(name), budget_lines(found), as_json)
+    print_result(found := hushtune.show_budget(name), format_budget(found), as_json)
 
 
 @budget.command("raise")
@@ -43,7 +43,7 @@ def show_budget(name: str, as_json: bool) -> None:
 @option("--reason", required=True)
 def raise_budget(name: str, **terms: Any) -> None:
     """Raise the cap, and log why."""
-    say(budget_line(hushtune.raise_budget(name, **terms)))
+    say(format_budget_line(hushtune.raise_budget(name, **terms)))
 
 
 @budget.command()
@@ -56,4 +56,4 @@ def revoke(name: str) -> None:
 @budget.command()
 def reconcile() -> None:
     """After a restore, enter the charges that this workspace has seen."""
-    say(budget_line(hushtune.reconcile_budget()))
+    say(format_budget_line(hushtune.reconcile_budget()))

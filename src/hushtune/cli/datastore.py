@@ -10,8 +10,8 @@ from click import argument, option
 
 import hushtune
 from hushtune.base.errors import BadInput
-from hushtune.base.terminal import say, table
-from hushtune.cli.options import ENCODING, JSON, SET, commands, show
+from hushtune.base.terminal import format_table, say
+from hushtune.cli.options import ENCODING, JSON, SET, commands, print_result
 
 
 @commands.group()
@@ -46,32 +46,34 @@ def ask(
     store = hushtune.load_datastore(method=method, overrides=overrides)
     if prompt is not None:
         answer = store.ask(prompt, **options)
-        show(answer, [*_answered(prompt, answer), answer.notice], as_json)
+        print_result(answer, [*_format_answer(prompt, answer), answer.notice], as_json)
         return
-    for text in _prompts_in(str(file)):
+    for text in _read_prompts(str(file)):
         answer = store.ask(text, **options)
         if as_json:
             print(json.dumps({"prompt": text, **asdict(answer)}), flush=True)
         else:
-            say(*[text] * bool(label), *_answered(text, answer))
+            say(*[text] * bool(label), *_format_answer(text, answer))
     if not as_json:
         say(answer.notice)
 
 
-def _prompts_in(file: str) -> list[str]:
+def _read_prompts(file: str) -> list[str]:
     """All of them, so that a fault in the last shows before the first is asked."""
-    from hushtune.readers.layouts.prompts import each_prompt
-    from hushtune.readers.sources import located
+    from hushtune.readers.layouts.prompts import iter_prompts
+    from hushtune.readers.sources import resolve_source
 
-    if not (prompts := list(each_prompt(located(file, Path()), None))):
+    if not (prompts := list(iter_prompts(resolve_source(file, Path()), None))):
         raise BadInput(f"{file} holds no prompts.")
     return prompts
 
 
-def _answered(prompt: str, answer: "hushtune.Answer") -> list[str]:
+def _format_answer(prompt: str, answer: "hushtune.Answer") -> list[str]:
     ranked = sorted(answer.labels.items(), key=lambda item: -item[1])
-    output = table([(name, f"{chance:.1%}") for name, chance in ranked]) or (prompt + answer.text).split("\n")
-    credits = [line for credit in answer.credits for line in _credited(credit)]
+    output = format_table([(name, f"{chance:.1%}") for name, chance in ranked]) or (
+        prompt + answer.text
+    ).split("\n")
+    credits = [line for credit in answer.credits for line in _format_credit(credit)]
     return [*output, "", *(credits or ["No stored document is behind this.", ""])]
 
 
@@ -82,7 +84,7 @@ def _answered(prompt: str, answer: "hushtune.Answer") -> list[str]:
 @ENCODING
 def add(file: str, as_json: bool, **options: Any) -> None:
     """Put a file's documents in the store."""
-    _changed("added", hushtune.add_documents(file, **options), as_json)
+    _print_change("added", hushtune.add_documents(file, **options), as_json)
 
 
 @datastore.command()
@@ -94,7 +96,7 @@ def add(file: str, as_json: bool, **options: Any) -> None:
 @option("--retrain", is_flag=True, help="Delete the model if it was trained on them.")
 def remove(ids: list[str], more: list[str], as_json: bool, **options: Any) -> None:
     """Take documents out, with all that was computed from them."""
-    _changed("removed", hushtune.remove_documents([*ids, *more], **options), as_json)
+    _print_change("removed", hushtune.remove_documents([*ids, *more], **options), as_json)
 
 
 @datastore.command("list")
@@ -106,15 +108,15 @@ def list_documents(overrides: dict[str, Any], as_json: bool) -> None:
 
     listed = hushtune.list_documents(overrides=overrides)
     rows = [(d.id, d.source, d.licence, d.tier, "model" if d.is_trained else "store") for d in listed]
-    lines = table([("id", "source", "licence", "tier", "in"), *rows])
-    show({"documents": listed, "notice": NOTICE}, [*lines, "", NOTICE], as_json)
+    lines = format_table([("id", "source", "licence", "tier", "in"), *rows])
+    print_result({"documents": listed, "notice": NOTICE}, [*lines, "", NOTICE], as_json)
 
 
-def _credited(credit: "hushtune.Credit") -> list[str]:
+def _format_credit(credit: "hushtune.Credit") -> list[str]:
     lead = "In context" if credit.share is None else f"{credit.share:.1%} from"
     quoted = textwrap.wrap(credit.passage, 100, initial_indent="  > ", subsequent_indent="  > ")
     return [f"{lead} {credit.id} ({credit.source}; {credit.licence or 'no licence given'})", *quoted, ""]
 
 
-def _changed(action: str, change: "hushtune.Change", as_json: bool) -> None:
-    show(change, [f"Documents {action}: {len(change.ids):,}.", *change.notes, change.notice], as_json)
+def _print_change(action: str, change: "hushtune.Change", as_json: bool) -> None:
+    print_result(change, [f"Documents {action}: {len(change.ids):,}.", *change.notes, change.notice], as_json)

@@ -7,14 +7,14 @@ from itertools import groupby
 from textwrap import wrap
 from typing import TYPE_CHECKING
 
-from hushtune.base.terminal import table
+from hushtune.base.terminal import format_table
 
 if TYPE_CHECKING:
     from hushtune import Budget, Forecast, Plan
     from hushtune.base.files import Json
 
 
-def budget_line(budget: Budget) -> str:
+def format_budget_line(budget: Budget) -> str:
     column = f" in {budget.user_column!r}" if budget.user_column else ""
     return (
         f"{budget.name}: epsilon {budget.epsilon_spent:g} of {budget.epsilon_cap:g} spent, "
@@ -22,7 +22,7 @@ def budget_line(budget: Budget) -> str:
     )
 
 
-def budget_lines(budget: Budget) -> list[str]:
+def format_budget(budget: Budget) -> list[str]:
     rows = [("charged", "epsilon", "delta", "release", "id", "state", "settings")]
     for charge in budget.charges:
         cost = (charge["charged_at"], f"{charge['epsilon']:g}", f"{charge['delta']:g}")
@@ -35,15 +35,17 @@ def budget_lines(budget: Budget) -> list[str]:
             state += ", new units" * ("batch" in charge)
             if rounds := sum(part.get("of") == release["id"] for part in budget.releases):
                 state += f", {rounds} round{'s' * (rounds > 1)}"
-            rows.append((*cost, release["stage"], release["id"][:8], state, _own_settings(release)))
+            rows.append(
+                (*cost, release["stage"], release["id"][:8], state, _format_release_settings(release))
+            )
             cost = ("", "", "")
     log = [("when", "action", "detail"), *((e["at"], e["action"], e["detail"]) for e in budget.log)]
     closed = [] if budget.state == "open" else [f"It was {budget.state}, and is closed here."]
-    head = [budget_line(budget), *_total_lines(budget), *closed]
-    return [*head, *(["", *table(rows)] if rows[1:] else []), "", *table(log)]
+    head = [format_budget_line(budget), *_format_totals(budget), *closed]
+    return [*head, *(["", *format_table(rows)] if rows[1:] else []), "", *format_table(log)]
 
 
-def _total_lines(budget: Budget) -> list[str]:
+def _format_totals(budget: Budget) -> list[str]:
     from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
     from hushtune.privacy.composition import has_unproved_batches
 
@@ -56,20 +58,31 @@ def _total_lines(budget: Budget) -> list[str]:
     return lines
 
 
-def plan_lines(plan: Plan) -> list[str]:
+def format_plan(plan: Plan) -> list[str]:
     rows = [("stage", "kind", "action", "epsilon alone", "time")]
     for stage in plan.stages:
         alone = "" if stage.epsilon_alone is None else f"{stage.epsilon_alone:g}"
         rows.append(
-            (stage.name, stage.kind, stage.action, alone, _time(*stage.duration) if stage.duration else "")
+            (
+                stage.name,
+                stage.kind,
+                stage.action,
+                alone,
+                _format_duration(*stage.duration) if stage.duration else "",
+            )
         )
-    lines = [*table(rows), ""]
+    lines = [*format_table(rows), ""]
     if durations := [stage.duration for stage in plan.stages if stage.duration]:
-        lines += [f"On two CPU cores it takes roughly {_time(*map(sum, zip(*durations, strict=True)))}.", ""]
+        lines += [
+            f"On two CPU cores it takes roughly {_format_duration(*map(sum, zip(*durations, strict=True)))}.",
+            "",
+        ]
     if plan.forecast:
         buys = [(f"{each.units:,}", each.outlook, each.text) for each in plan.forecast]
         lines += [
-            *_wrapped([(f"{plan.unit}s", "outlook", f"at epsilon {plan.forecast[0].epsilon:g}"), *buys]),
+            *_format_wrapped_table(
+                [(f"{plan.unit}s", "outlook", f"at epsilon {plan.forecast[0].epsilon:g}"), *buys]
+            ),
             "",
         ]
     cost = f"This run spends epsilon {plan.epsilon:g} and delta {plan.delta:g}, for its releases together."
@@ -77,40 +90,42 @@ def plan_lines(plan: Plan) -> list[str]:
         cost += f" Only {plan.unit}s that these releases have not used bear it."
     if plan.budget and plan.budget.charges:
         cost += f" The data set's total would be epsilon {plan.epsilon_total:g}."
-    lines += [budget_line(plan.budget)] if plan.budget else []
+    lines += [format_budget_line(plan.budget)] if plan.budget else []
     return [*lines, cost if plan.delta else "This run spends nothing.", *plan.notes]
 
 
-def forecast_lines(forecasts: Sequence[Forecast]) -> list[str]:
+def format_forecasts(forecasts: Sequence[Forecast]) -> list[str]:
     lines = []
     for pipeline, some in groupby(forecasts, lambda forecast: forecast.pipeline):
         rows = [(f"{each.epsilon:g}", each.outlook, each.text) for each in some]
         lines += [
-            *_wrapped([("epsilon", "outlook", f"{pipeline}, with {forecasts[0].units:,} units"), *rows]),
+            *_format_wrapped_table(
+                [("epsilon", "outlook", f"{pipeline}, with {forecasts[0].units:,} units"), *rows]
+            ),
             "",
         ]
     return [*lines, "A unit is a user or a record, as privacy.unit says. A hopeless plan is refused."]
 
 
-def _wrapped(rows: Sequence[tuple[str, str, str]]) -> list[str]:
+def _format_wrapped_table(rows: Sequence[tuple[str, str, str]]) -> list[str]:
     """A table whose last column is prose."""
-    return table(
+    return format_table(
         [(*(("", "") if n else row[:2]), line) for row in rows for n, line in enumerate(wrap(row[2], 90))]
     )
 
 
-def _time(fixed: float, per_1000_records: float) -> str:
-    more = [f"{_rounded(per_1000_records)} for each 1,000 records"] if per_1000_records else []
-    return ", and ".join([_rounded(fixed)] * (fixed >= 1 or not more) + more)
+def _format_duration(fixed: float, per_1000_records: float) -> str:
+    more = [f"{_format_seconds(per_1000_records)} for each 1,000 records"] if per_1000_records else []
+    return ", and ".join([_format_seconds(fixed)] * (fixed >= 1 or not more) + more)
 
 
-def _rounded(seconds: float) -> str:
+def _format_seconds(seconds: float) -> str:
     if seconds < 60:
         return f"{max(1, round(seconds, -1 if seconds > 10 else 0)):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"
 
 
-def _own_settings(release: Json) -> str:
+def _format_release_settings(release: Json) -> str:
     own = {
         key.partition(".")[2]: value for key, value in release["settings"].items() if "privacy." not in key
     }

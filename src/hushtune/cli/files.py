@@ -10,7 +10,7 @@ import hushtune
 from hushtune.base import extras
 from hushtune.base.errors import BadInput
 from hushtune.base.terminal import say, warn
-from hushtune.cli.options import COLUMN, ENCODING, JSON, SET, commands, show
+from hushtune.cli.options import COLUMN, ENCODING, JSON, SET, commands, print_result
 
 AS_PROMPTS = option("--as-prompts", is_flag=True, help="Read it as data.prompts is read.")
 
@@ -27,9 +27,9 @@ def check(file: str, user_column: str | None, prompts: str | None, **reading: An
 
     FILE is a file, a folder, a quoted glob or hf://OWNER/NAME.
     """
-    from hushtune.operations.inspection import Given
+    from hushtune.operations.inspection import InspectedFile
 
-    say(*Given.of(file, Path(), **reading).findings(user_column, prompts))
+    say(*InspectedFile.of(file, Path(), **reading).findings(user_column, prompts))
 
 
 @commands.command()
@@ -39,13 +39,13 @@ def check(file: str, user_column: str | None, prompts: str | None, **reading: An
 @AS_PROMPTS
 def convert(file: str, **reading: Any) -> None:
     """Print a file's pairs as JSONL (not private)."""
-    from hushtune.base.formats import jsonl_lines
-    from hushtune.operations.inspection import NOT_PRIVATE, Given
+    from hushtune.base.formats import encode_jsonl_lines
+    from hushtune.operations.inspection import NOT_PRIVATE, InspectedFile
 
-    records, several = Given.of(file, Path(), **reading).sound_records(), False
+    records, several = InspectedFile.of(file, Path(), **reading).read_checked_records(), False
     warn(NOT_PRIVATE)
     for rows in records:
-        sys.stdout.writelines(jsonl_lines(rows))
+        sys.stdout.writelines(encode_jsonl_lines(rows))
         several |= len(rows) > 1
     if several:
         warn("Some records gave several pairs. To protect each record whole, run on the original file.")
@@ -78,9 +78,9 @@ def export(folder: str, **options: Any) -> None:
 def split(file: str, folder: str, encoding: str | None, **options: Any) -> None:
     """Deal a table's rows out to made-up sites, for a study (not private)."""
     from hushtune.pipelines.tables import splitting
-    from hushtune.readers.sources import located
+    from hushtune.readers.sources import resolve_source
 
-    files = splitting.split(located(file, encoding=encoding), Path(folder), **options)
+    files = splitting.split_table(resolve_source(file, encoding=encoding), Path(folder), **options)
     say(
         f"Wrote {len(files)} files in {folder}. They are NOT PRIVATE: they hold the real rows.",
         "Use them for studies. A row's site depends on the other rows, so a run on them has no guarantee for "
@@ -96,11 +96,11 @@ def split(file: str, folder: str, encoding: str | None, **options: Any) -> None:
 def score(file: str, as_json: bool, **options: Any) -> None:
     """Score the released rewards against labelled pairs (not private)."""
     from hushtune.operations.inspection import NOT_PRIVATE
-    from hushtune.pipelines.preferences.report.summary import score_lines
+    from hushtune.pipelines.preferences.report.summary import format_score
 
     scored = hushtune.score(file, **options)
     warn(NOT_PRIVATE)
-    show(scored, score_lines(scored), as_json)
+    print_result(scored, format_score(scored), as_json)
 
 
 @commands.command()
@@ -126,10 +126,13 @@ def benchmark(file: str, plot: str | None, as_json: bool, **options: Any) -> Non
     if plot:
         extras.require("plot", "--plot")
     points, can_plot = hushtune.benchmark(file, **options), extras.is_installed("plot")
-    show(
+    print_result(
         points,
-        [*output.lines(points), f"Plot: {path}" if can_plot else extras.advice("plot", "The plot")],
+        [
+            *output.format_points(points),
+            f"Plot: {path}" if can_plot else extras.format_install_hint("plot", "The plot"),
+        ],
         as_json,
     )
     if can_plot:
-        output.plot(points, path)
+        output.save_plot(points, path)

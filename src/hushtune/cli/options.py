@@ -36,25 +36,25 @@ def commands() -> None:
     """Spend a differential-privacy budget once; get synthetic data to reuse for ever."""
 
 
-def _overrides(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+def _parse_overrides(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
     from hushtune.base.settings import parse_overrides
 
     return parse_overrides(given)
 
 
-def _columns(context: click.Context, option: click.Parameter, given: Sequence[str]) -> object:
-    from hushtune.readers.layouts.mapping import checked_columns
+def _parse_columns(context: click.Context, option: click.Parameter, given: Sequence[str]) -> object:
+    from hushtune.readers.layouts.mapping import validate_columns
 
     if unnamed := [text for text in given if "=" not in text]:
         raise BadInput(f"--column takes ROLE=NAME, not {unnamed[0]!r}.")
-    return checked_columns(dict(text.split("=", 1) for text in given), "--column")
+    return validate_columns(dict(text.split("=", 1) for text in given), "--column")
 
 
 SET = option(
     "--set",
     "overrides",
     multiple=True,
-    callback=_overrides,
+    callback=_parse_overrides,
     metavar="KEY=VALUE",
     help="Override a setting; repeatable.",
 )
@@ -62,7 +62,7 @@ COLUMN = option(
     "--column",
     "columns",
     multiple=True,
-    callback=_columns,
+    callback=_parse_columns,
     metavar="ROLE=NAME",
     help="As data.columns; repeatable.",
 )
@@ -70,7 +70,7 @@ ENCODING = option("--encoding", metavar="NAME", help="Of a text file that is not
 JSON = option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def show(value: object, lines: Iterable[str], as_json: bool) -> None:
+def print_result(value: object, lines: Iterable[str], as_json: bool) -> None:
     if as_json:
         print(json.dumps(value, default=asdict, indent=2))
     else:

@@ -12,7 +12,7 @@ from click import argument, option
 import hushtune
 from hushtune.base.terminal import say
 from hushtune.cli import display
-from hushtune.cli.options import JSON, SET, commands, show
+from hushtune.cli.options import JSON, SET, commands, print_result
 
 REFRESH = option("--refresh", is_flag=True, help="For the private file's present content, not the snapshot.")
 NEW_ONLY = option(
@@ -56,7 +56,7 @@ def upgrade() -> None:
 @option("--epsilon", type=float, help="By default several.")
 def forecast(units: int, epsilon: float | None, as_json: bool) -> None:
     """Say what so many units can buy; reads no private data."""
-    show(found := hushtune.forecast(units, epsilon=epsilon), display.forecast_lines(found), as_json)
+    print_result(found := hushtune.forecast(units, epsilon=epsilon), display.format_forecasts(found), as_json)
 
 
 @commands.command()
@@ -67,7 +67,7 @@ def forecast(units: int, epsilon: float | None, as_json: bool) -> None:
 def plan(as_json: bool, **options: Any) -> None:
     """Show what is cached, what would run, and its cost; spends nothing."""
     made = hushtune.plan(**options)
-    show(made, [*display.plan_lines(made), *filter(None, [made.refusal])], as_json)
+    print_result(made, [*display.format_plan(made), *filter(None, [made.refusal])], as_json)
 
 
 @commands.command()
@@ -87,12 +87,12 @@ def approve(**options: Any) -> None:
     if options["inputs"]:
         say(*made.notes, "Nothing was spent or approved for spending.")
     else:
-        say(*display.plan_lines(made), made.refusal or _approval_line(made, options))
+        say(*display.format_plan(made), made.refusal or _format_approval(made, options))
     say(*(f"Waived, and logged: {name}." for name in options["allow"]))
 
 
-def _approval_line(made: "hushtune.Plan", options: dict[str, Any]) -> str:
-    from hushtune.privacy.ledger.standing import frequency
+def _format_approval(made: "hushtune.Plan", options: dict[str, Any]) -> str:
+    from hushtune.privacy.ledger.standing import describe_frequency
 
     if not made.delta:
         return "There is nothing to approve."
@@ -100,7 +100,7 @@ def _approval_line(made: "hushtune.Plan", options: dict[str, Any]) -> str:
     if not options["standing"]:
         return f"Approved for one run, {runners}. To withdraw that: hushtune budget revoke {made.data_set}"
     return (
-        f"Approved: {frequency(options['every'])} adds the new {made.unit}s, {runners}. To end that: "
+        f"Approved: {describe_frequency(options['every'])} adds the new {made.unit}s, {runners}. To end that: "
         f"hushtune budget revoke {made.data_set}"
     )
 
@@ -113,15 +113,15 @@ def _approval_line(made: "hushtune.Plan", options: dict[str, Any]) -> str:
 @option("--spend", is_flag=True, help="Approve the plan and run it, in one step; not for schedules.")
 def run(overrides: dict[str, Any], **options: Any) -> None:
     """Run the pipeline."""
-    from hushtune.engine.account import account_for
+    from hushtune.engine.account import find_spendable_account
     from hushtune.operations.migrations import load
 
     workspace = load(".", overrides)
-    results = hushtune.run(overrides=overrides, on_stage=_reporter(), **options)
+    results = hushtune.run(overrides=overrides, on_stage=_build_stage_printer(), **options)
     if not workspace.stages.is_unprotected:
         say("", f"This run spent epsilon {sum(result.epsilon_charged for result in results):g}.")
-    if account := account_for(workspace):
-        say(display.budget_line(account.budget()))
+    if account := find_spendable_account(workspace):
+        say(display.format_budget_line(account.budget()))
     if len(results) == len(list(workspace.stages)):
         say("", *workspace.pipeline.summary(workspace.root / workspace.results))
 
@@ -130,7 +130,7 @@ def run(overrides: dict[str, Any], **options: Any) -> None:
 @argument("stage")
 def stage(stage: str) -> None:
     """Run one stage, as dvc.yaml does."""
-    _reporter()(hushtune.run_stage(stage))
+    _build_stage_printer()(hushtune.run_stage(stage))
 
 
 @commands.command()
@@ -144,7 +144,7 @@ def serve(host: str, port: int, cron: str | None) -> None:
     serving.serve(host, port, cron)
 
 
-def _reporter() -> "Callable[[hushtune.StageResult], None]":
+def _build_stage_printer() -> "Callable[[hushtune.StageResult], None]":
     last = time.monotonic()
 
     def report(result: "hushtune.StageResult") -> None:

@@ -9,7 +9,7 @@ from click import IntRange, argument, option
 
 import hushtune
 from hushtune.base.terminal import say, warn
-from hushtune.cli.options import ENCODING, JSON, commands, show
+from hushtune.cli.options import ENCODING, JSON, commands, print_result
 
 
 @commands.command()
@@ -22,10 +22,10 @@ def rank(file: str, folder: str, cluster: int | None, encoding: str | None) -> N
 
     A row has a prompt, and a list of replies from any model. It prints JSONL.
     """
-    from hushtune.pipelines.preferences.api import ranked
-    from hushtune.readers.sources import located
+    from hushtune.pipelines.preferences.api import rank_replies
+    from hushtune.readers.sources import resolve_source
 
-    for row in ranked(located(file, private=True, encoding=encoding), Path(folder), cluster):
+    for row in rank_replies(resolve_source(file, private=True, encoding=encoding), Path(folder), cluster):
         print(json.dumps(row, default=str))
 
 
@@ -38,16 +38,16 @@ def chat(prompt: str | None, max_tokens: int) -> None:
     Without PROMPT it is a conversation, with a turn for each line, until Ctrl-D.
     """
     from hushtune.engine.workspace import Workspace
-    from hushtune.pipelines.preferences.api import conversation
+    from hushtune.pipelines.preferences.api import start_conversation
 
-    models = conversation(Workspace.load("."), max_tokens)
-    for turn in filter(str.strip, _typed_lines() if prompt is None else [prompt]):
+    models = start_conversation(Workspace.load("."), max_tokens)
+    for turn in filter(str.strip, _read_typed_lines() if prompt is None else [prompt]):
         for name, reply in models.replies_to(turn).items():
             first, *others = reply.split("\n")
             say(f"{name:<7}{first}", *(f"{'':<7}{line}" for line in others), "")
 
 
-def _typed_lines() -> Iterator[str]:
+def _read_typed_lines() -> Iterator[str]:
     while True:
         try:
             yield input("you    " if sys.stdin.isatty() else "")
@@ -66,5 +66,5 @@ def predict(model: str, texts: list[str], question: str | None, as_json: bool) -
     MODEL is its folder, such as restricted/models/SITE.
     """
     found = hushtune.predict(model, texts, question=question)
-    show(found, found.outputs, as_json)
+    print_result(found, found.outputs, as_json)
     warn(*[found.notice] * (not as_json))

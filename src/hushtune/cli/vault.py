@@ -8,7 +8,7 @@ from click import argument, option
 import hushtune
 from hushtune.base.errors import Refused
 from hushtune.base.terminal import say, warn
-from hushtune.cli.display import budget_line
+from hushtune.cli.display import format_budget_line
 from hushtune.cli.options import commands
 
 _HOLDS_PRIVATE_DATA = "It holds keys and digests of private data, unencrypted: keep it as you keep the vault."
@@ -22,7 +22,7 @@ def vault() -> None:
 @vault.command()
 def verify() -> None:
     """Check the ledger, every charge and every stored file."""
-    _verify()
+    _verify_and_report()
 
 
 @vault.command()
@@ -48,7 +48,7 @@ def restore(file: str) -> None:
         say("If anyone was forgotten since, repeat that: hushtune forget NAME --user ID")
     else:
         say(f"The vault has a ledger, which was left as it is. Lost files replaced: {replaced}.")
-    _verify()
+    _verify_and_report()
 
 
 @vault.command("id")
@@ -56,7 +56,7 @@ def vault_id() -> None:
     """Print this vault's id, for another host to export to."""
     from hushtune.operations import moves
 
-    say(moves.vault_id())
+    say(moves.ensure_vault_id())
 
 
 @vault.command()
@@ -67,7 +67,7 @@ def export(name: str, file: str, to: str) -> None:
     """Close a data set here, and write it to a file for another vault."""
     from hushtune.operations import moves
 
-    if not moves.send(name, Path(file).resolve(), to):
+    if not moves.export_data_set(name, Path(file).resolve(), to):
         say(f"Wrote the removals of {name} to {file}. {_HOLDS_PRIVATE_DATA}")
         say("On the other host: hushtune vault import FILE, and then hushtune run, which builds the store.")
         return
@@ -85,8 +85,12 @@ def receive(file: str) -> None:
     """Open a data set that was exported to this vault."""
     from hushtune.operations import moves
 
-    account = moves.receive(Path(file))
-    say(budget_line(account.budget()) if account else "The removed documents will stay out of the store.")
+    account = moves.import_data_set(Path(file))
+    say(
+        format_budget_line(account.budget())
+        if account
+        else "The removed documents will stay out of the store."
+    )
     say("Back up this vault now, and delete the file.")
 
 
@@ -112,7 +116,7 @@ def forget(name: str, user: str) -> None:
         warn("Warning: no snapshot held that id. Check its spelling. This warning is not private.")
 
 
-def _verify() -> None:
+def _verify_and_report() -> None:
     from hushtune.operations import upkeep
     from hushtune.privacy.boundary.vault import vault_home
 

@@ -6,18 +6,22 @@ from hushtune.privacy.ledger.accounts import OPEN, Account, find_account
 from hushtune.privacy.ledger.reconciliation import check_not_behind, has_moved_on
 
 
-def holder_of(workspace: Workspace) -> Account | None:
+def find_workspace_account(workspace: Workspace) -> Account | None:
     """The workspace's budget. None when this vault does not hold it."""
     account = find_account(ledger_path(), workspace.settings.data.name)
-    if account is None or account.budget().state != OPEN or has_moved_on(account, workspace.pin()):
+    if (
+        account is None
+        or account.budget().state != OPEN
+        or has_moved_on(account, workspace.read_lock_entry())
+    ):
         return None
-    is_ours = account.is_sample or workspace.pin().get("budget_id", account.id) == account.id
+    is_ours = account.is_sample or workspace.read_lock_entry().get("budget_id", account.id) == account.id
     return account if is_ours else None
 
 
-def account_for(workspace: Workspace) -> Account | None:
+def find_spendable_account(workspace: Workspace) -> Account | None:
     """The same, once it is sure that the workspace may spend from it."""
-    if account := holder_of(workspace):
-        check_not_behind(account, workspace.pin())
+    if account := find_workspace_account(workspace):
+        check_not_behind(account, workspace.read_lock_entry())
         account.check_unit(workspace.settings.privacy.unit, workspace.user_column)
     return account

@@ -8,21 +8,23 @@ from hushtune.engine.plan import COST_KEYS, RunPlan
 from hushtune.engine.stage import INGEST, ReleaseStage
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import newcomers, snapshots
-from hushtune.privacy.boundary.guard import guarded
+from hushtune.privacy.boundary.guard import run_guarded
 from hushtune.privacy.boundary.snapshots import Batch, Snapshot
 from hushtune.privacy.ledger import inputs
 from hushtune.privacy.ledger.accounts import Account
 
 
-def are_possible(workspace: Workspace) -> bool:
+def can_take_batches(workspace: Workspace) -> bool:
     return workspace.stages.takes_batches and workspace.unit_key is not None
 
 
-def check_possible(workspace: Workspace) -> None:
+def check_can_take_batches(workspace: Workspace) -> None:
     """Raise `BadInput`, with the reason, unless these settings can take batches."""
     if workspace.stages.is_unprotected:
         raise BadInput("This workspace spends no budget, so it has no batches.")
-    if unable := [s.name for s in workspace.stages.of(ReleaseStage) if not (s.fold or s.is_kept)]:
+    if unable := [
+        s.name for s in workspace.stages.of(ReleaseStage) if not (s.merge_batch or s.frozen_across_batches)
+    ]:
         raise BadInput(
             f"The {unable[0]} release cannot add new units to an earlier one. Batches are for preferences "
             "with the tuned recipe and no finetune, and for tables at one site."
@@ -35,55 +37,55 @@ def check_possible(workspace: Workspace) -> None:
         )
 
 
-def take_batch(workspace: Workspace, account: Account, last: Snapshot, is_exact: bool) -> Snapshot:
+def read_next_batch(workspace: Workspace, account: Account, last: Snapshot, is_exact: bool) -> Snapshot:
     """Read the units that the chain which ends in `last` has not used. It stores nothing."""
-    check_possible(workspace)
-    if (before := paid_plan(workspace, account, last_drawn(workspace, account, last))) is None:
+    check_can_take_batches(workspace)
+    if (before := find_paid_plan(workspace, account, find_last_drawn(workspace, account, last))) is None:
         raise Refused(
             "A batch adds to paid releases, and keeps all their settings but privacy.epsilon and "
             "privacy.delta. This workspace has none. Undo the change, or pay for the whole "
             f"file: {workspace.command('approve', refresh=True)}"
         )
-    used = guarded(account, INGEST, lambda: newcomers.used_by(account, last))
+    used = run_guarded(account, INGEST, lambda: newcomers.collect_used_units(account, last))
     if last.key != workspace.unit_key or not used.is_complete:
         raise Refused(
             f"The vault does not know the ids that these releases of {account.name} have used, so it cannot "
             "tell who is new. Batches can follow once a charge has read the whole file with its ids: "
             f"{workspace.command('approve', refresh=True)}"
         )
-    present = ingest.read_file(workspace, account, is_exact, may_be_empty=True)
-    new = newcomers.select_new(newcomers.key_of(account), present.records or [], used.marks)
+    present = ingest.read_private_file(workspace, account, is_exact, may_be_empty=True)
+    new = newcomers.select_unused_units(newcomers.derive_mark_key(account), present.records or [], used.marks)
     batch = Batch(last.id, {name: release.id for name, release in before.releases.items()}, present.content)
-    snapshot = snapshots.of_records(
+    snapshot = snapshots.build_snapshot(
         account, ingest.trim_batch(workspace, account, batch, new), last.key, batch
     )
     return replace(snapshot, file_records=present.records, stamp=present.stamp)
 
 
-def last_in_chain(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
+def find_chain_end(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
     """Follow the batches and refreshes that any workspace paid for after `snapshot`, with these settings."""
     in_chain = {snapshot.id}
-    for later in snapshots.paid(account):
+    for later in snapshots.list_paid(account):
         if later.batch:
             is_next = later.batch.follows in in_chain and bool(RunPlan(workspace, account, later).earlier)
         else:
-            is_next = later.replaces in in_chain and paid_plan(workspace, account, later) is not None
+            is_next = later.replaces in in_chain and find_paid_plan(workspace, account, later) is not None
         if is_next:
             in_chain.add((snapshot := later).id)
     return snapshot
 
 
-def last_drawn(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
+def find_last_drawn(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
     """Step back over batches that a restore gave up unfinished. Their units stay used."""
-    for each in snapshots.chain_of(account, snapshot):
-        if not RunPlan(workspace, account, each).earlier or paid_plan(workspace, account, each):
+    for each in snapshots.trace_chain(account, snapshot):
+        if not RunPlan(workspace, account, each).earlier or find_paid_plan(workspace, account, each):
             return each
     return snapshot
 
 
-def paid_plan(workspace: Workspace, account: Account, snapshot: Snapshot) -> RunPlan | None:
+def find_paid_plan(workspace: Workspace, account: Account, snapshot: Snapshot) -> RunPlan | None:
     """Return the snapshot's paid plan for these settings, which may have had another epsilon and delta."""
-    charges = inputs.charges_on(account, {snapshot.id})
+    charges = inputs.find_charges(account, {snapshot.id})
     paid = [release.description["settings"] for release in account.releases() if release.charge in charges]
     costs = [{key: s[key] for key in COST_KEYS} for s in reversed(paid) if set(COST_KEYS) <= set(s)]
     for cost in [{}, *costs]:

@@ -19,7 +19,7 @@ from typing import Generic
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
-from hushtune.engine.findings import Finding, PrivateData
+from hushtune.engine.findings import PreflightFinding, PrivateData
 from hushtune.engine.jobs import S
 
 
@@ -50,14 +50,14 @@ class ModelDryRun(Generic[S]):
 class SettingsCheck(Generic[S]):
     """Finds settings under which a new charge would be unsafe. Paid releases replay without it."""
 
-    run: Callable[[S], Iterable[Finding]]
+    run: Callable[[S], Iterable[PreflightFinding]]
 
 
 @dataclass(frozen=True)
 class RecordsCheck(Generic[S]):
     """Finds mistakes in the private records on this machine."""
 
-    run: Callable[[S, Sequence[PrivateData], set[str]], Iterable[Finding]]
+    run: Callable[[S, Sequence[PrivateData], set[str]], Iterable[PreflightFinding]]
     """Also gets the names of the files' columns, used or not."""
 
 
@@ -68,14 +68,14 @@ class SiteRecordsCheck(Generic[S]):
     It may look for no value that the settings give, or a coordinator could probe the site's file.
     """
 
-    run: Callable[[S, Sequence[PrivateData]], Iterable[Finding]]
+    run: Callable[[S, Sequence[PrivateData]], Iterable[PreflightFinding]]
 
 
 @dataclass(frozen=True)
 class BatchCheck:
     """Finds what the private file as a whole lacks for a batch."""
 
-    run: Callable[[dict[str, Arrays], PrivateData], Iterable[Finding]]
+    run: Callable[[dict[str, Arrays], PrivateData], Iterable[PreflightFinding]]
     """Gets the earlier releases by stage, and the file. In an unattended run the file has no records."""
 
 
@@ -83,7 +83,7 @@ class BatchCheck:
 class NoBudgetCheck:
     """Finds a reason not to run on real data with no differential privacy."""
 
-    run: Callable[[Json], Iterable[Finding]]
+    run: Callable[[Json], Iterable[PreflightFinding]]
     """Gets `params.yaml` as it was written."""
 
 

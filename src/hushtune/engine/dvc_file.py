@@ -8,11 +8,11 @@ from ruamel.yaml import YAML
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.settings import keys_of, parse_yaml
+from hushtune.base.settings import list_keys, parse_yaml
 from hushtune.engine.stage import INGEST, PublicStage, Stage, UnprotectedStage
-from hushtune.engine.templates import described, variants_of
+from hushtune.engine.templates import describe_stage, list_stage_variants
 from hushtune.engine.workspace import LOCK_FILE, Workspace
-from hushtune.readers.sources import is_one_path
+from hushtune.readers.sources import is_single_path
 
 _HEADER = """\
 # `hushtune upgrade` generates the stages that call `hushtune stage`, and keeps any others. The private file
@@ -22,19 +22,19 @@ _HEADER = """\
 _LISTS = ("deps", "params", "outs")
 
 
-def text_for(workspace: Workspace) -> str:
+def render_dvc_yaml(workspace: Workspace) -> str:
     """With whatever the present file has besides."""
-    path, generated = workspace.root / "dvc.yaml", _stages(workspace)
+    path, generated = workspace.root / "dvc.yaml", _build_entries(workspace)
     document = (parse_yaml(path.read_text("utf-8"), path.name) if path.exists() else None) or {}
     if not isinstance(document, dict) or not isinstance(listed := document.get("stages", {}), dict):
         raise BadInput("dvc.yaml does not list its stages by name. Mend it, or delete it.")
     for name, entry in listed.items():
         if isinstance(entry, dict) and name in generated:
-            generated[name] = _merged(name, generated[name], entry)
+            generated[name] = _merge_entry(name, generated[name], entry)
     outputs = [name for stage in workspace.stages for name in stage.outputs]
     shown: Json = {
         "metrics": [name for name in outputs if name == "out/summary.json"],
-        "plots": [{name: _loss_plot(name)} for name in outputs if name.startswith("out/plots/")],
+        "plots": [{name: _describe_loss_plot(name)} for name in outputs if name.startswith("out/plots/")],
     }
     if shown["metrics"] and isinstance(document.get("metrics"), list):
         # The whole of metrics.json gave DVC's tables dozens of columns.
@@ -51,25 +51,25 @@ def text_for(workspace: Workspace) -> str:
     return _HEADER + "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
 
-def _merged(name: str, generated: Json, entry: Json) -> Json:
+def _merge_entry(name: str, generated: Json, entry: Json) -> Json:
     """A user may have added options, files outside out/, and the keys of other parameter files."""
     if not str(entry.get("cmd")).endswith(generated["cmd"]):
         raise BadInput(f"dvc.yaml has a stage {name} with a command of your own. Rename that stage.")
     own = {key: value for key, value in entry.items() if key not in ("desc", "always_changed", *_LISTS)}
     for key in _LISTS:
-        if added := [item for item in entry.get(key) or () if _is_users(key, item)]:
+        if added := [item for item in entry.get(key) or () if _is_added_by_user(key, item)]:
             own[key] = [*generated.get(key, ()), *added]
     return generated | own
 
 
-def _is_users(key: str, item: str | Json) -> bool:
+def _is_added_by_user(key: str, item: str | Json) -> bool:
     if key == "params":
         return isinstance(item, dict)
     path = next(iter(item), "") if isinstance(item, dict) else item
     return not str(path).startswith(("out/", "${data.", LOCK_FILE))
 
 
-def listed_in(root: Path) -> Json:
+def read_listed_stages(root: Path) -> Json:
     """The stages of dvc.yaml. Empty without a readable one: DVC itself says what is wrong with it."""
     try:
         return dict(parse_yaml((root / "dvc.yaml").read_text("utf-8"), "dvc.yaml")["stages"])
@@ -77,17 +77,19 @@ def listed_in(root: Path) -> Json:
         return {}
 
 
-def remarks(workspace: Workspace) -> list[str]:
+def list_remarks(workspace: Workspace) -> list[str]:
     """Overrides are not for DVC, which reads params.yaml."""
-    listed = {} if workspace.overrides else listed_in(workspace.root)
-    if not listed or all(_covers(listed.get(name), entry) for name, entry in _stages(workspace).items()):
+    listed = {} if workspace.overrides else read_listed_stages(workspace.root)
+    if not listed or all(
+        _covers_entry(listed.get(name), entry) for name, entry in _build_entries(workspace).items()
+    ):
         return []
     return [
         "dvc.yaml does not fit these settings, so dvc repro may fail or miss a change. Run: hushtune upgrade"
     ]
 
 
-def _covers(listed: object, entry: Json) -> bool:
+def _covers_entry(listed: object, entry: Json) -> bool:
     if not isinstance(listed, dict) or ("always_changed" in entry and not listed.get("always_changed")):
         return False
     named = [item for key in _LISTS for item in listed.get(key) or ()]
@@ -95,23 +97,23 @@ def _covers(listed: object, entry: Json) -> bool:
     return all(item in named for item in (*entry.get("deps", ()), *params, *entry["outs"]))
 
 
-def _stages(workspace: Workspace) -> Json:
-    variants = variants_of(workspace.pipeline)
+def _build_entries(workspace: Workspace) -> Json:
+    variants = list_stage_variants(workspace.pipeline)
     for stage in workspace.recipe.stages(workspace.settings):
         variants[stage.name].append(({}, stage))
-    return {name: _entry(workspace, variants, name) for name in variants}
+    return {name: _build_entry(workspace, variants, name) for name in variants}
 
 
-def _entry(workspace: Workspace, variants: dict[str, list[tuple[Json, Stage]]], name: str) -> Json:
+def _build_entry(workspace: Workspace, variants: dict[str, list[tuple[Json, Stage]]], name: str) -> Json:
     stages = [stage for _, stage in variants[name]]
     first, files = stages[0], workspace.public_files(stages[-1])
     # DVC has no optional dependency, so the lock file stands for this one.
     files.pop("data.public_test", None)
     is_unprotected = any(isinstance(stage, UnprotectedStage) for stage in stages)
-    is_always_run = name == INGEST or is_unprotected or not all(map(is_one_path, files.values()))
+    is_always_run = name == INGEST or is_unprotected or not all(map(is_single_path, files.values()))
     is_always_run |= isinstance(first, PublicStage) and first.is_always_called
     parents = [variants[parent][0][1] for stage in stages for parent in stage.after]
-    deps = [path for parent in parents for path in _in_dvc(parent, parent.products)]
+    deps = [path for parent in parents for path in _as_dvc_paths(parent, parent.products)]
     if not is_always_run:
         deps += [f"${{{key}}}" for key in files] + [LOCK_FILE] * (
             isinstance(first, PublicStage) and first.states_budget
@@ -121,23 +123,23 @@ def _entry(workspace: Workspace, variants: dict[str, list[tuple[Json, Stage]]], 
         key for changes, stage in variants[name] if stage.mechanism != first.mechanism for key in changes
     ]
     entry = {
-        "desc": described(stages),
+        "desc": describe_stage(stages),
         "cmd": f"hushtune stage {name}",
         "always_changed": is_always_run,
         "deps": list(dict.fromkeys(deps)),
-        "params": _params(workspace, keys, whole_sections=is_unprotected),
-        "outs": [{path: {"persist": True}} for path in _in_dvc(first, (*first.outputs, first.receipt))],
+        "params": _select_params(workspace, keys, whole_sections=is_unprotected),
+        "outs": [{path: {"persist": True}} for path in _as_dvc_paths(first, (*first.outputs, first.receipt))],
     }
     return {key: value for key, value in entry.items() if value or key == "params"}
 
 
-def _in_dvc(stage: Stage, paths: Iterable[str]) -> Iterable[str]:
+def _as_dvc_paths(stage: Stage, paths: Iterable[str]) -> Iterable[str]:
     return [f"out/{stage.name}"] if stage.has_folder else paths
 
 
-def _params(workspace: Workspace, reads: list[str], whole_sections: bool) -> list[str]:
+def _select_params(workspace: Workspace, reads: list[str], whole_sections: bool) -> list[str]:
     """DVC fails on a key that params.yaml leaves out, so its section stands for it."""
-    known, params = keys_of(workspace.pipeline.schema), []
+    known, params = list_keys(workspace.pipeline.schema), []
     keys = [key for key in known if any(f"{read}.".startswith(f"{key}.") for read in reads)]
     for section in dict.fromkeys(key.partition(".")[0] for key in keys):
         if section in workspace.params:
@@ -152,5 +154,5 @@ def _params(workspace: Workspace, reads: list[str], whole_sections: bool) -> lis
     return params
 
 
-def _loss_plot(path: str) -> Json:
+def _describe_loss_plot(path: str) -> Json:
     return {"x": "step", "y": "loss", "title": f"{Path(path).stem.upper()} loss"}

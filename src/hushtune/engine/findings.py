@@ -11,13 +11,13 @@ from hushtune.engine.jobs import S
 from hushtune.engine.settings import CoreSettings
 from hushtune.engine.site_settings import Federation, SiteSettings
 from hushtune.privacy.boundary.checks import COLLUDERS, TOO_FEW_UNITS, Check
-from hushtune.readers.grids import Wanted
+from hushtune.readers.grids import HeaderFilter
 from hushtune.readers.sources import Source
 
 REFUSED_OUTLOOK = "hopeless"
 
 
-class Finding(NamedTuple):
+class PreflightFinding(NamedTuple):
     check: Check
     text: str
     """The cause and the way out. It holds no value and no count from the records."""
@@ -35,7 +35,7 @@ class PrivateData:
     records: Sequence[Json] = field(repr=False)
 
 
-Readers = dict[str, Callable[[], list[Json]]]
+PublicReaders = dict[str, Callable[[], list[Json]]]
 """By its setting, a reader of each public input. Its records have the fields of the private ones."""
 
 
@@ -43,9 +43,9 @@ Readers = dict[str, Callable[[], list[Json]]]
 class RecordLayout(Generic[S]):
     """How a pipeline's files and records are laid out, for the checks that all pipelines have."""
 
-    header: Callable[[S, str], Wanted] = lambda settings, site: any
+    header: Callable[[S, str], HeaderFilter] = lambda settings, site: any
     """Finds the header in a site's file."""
-    public: Callable[[S, Path], Readers] = lambda settings, root: {}
+    public: Callable[[S, Path], PublicReaders] = lambda settings, root: {}
     record_of: Callable[[S, str, Json], Hashable] = lambda settings, site, row: object()
     """The same for those rows of a site's file that are one record."""
     unprotected_texts: Callable[[S, Path], Iterable[tuple[Source, Iterable[str]]]] = lambda *given: ()
@@ -55,22 +55,22 @@ class RecordLayout(Generic[S]):
     """Where a snapshot's record keeps its user."""
 
 
-def too_few_colluders(federation: Federation) -> Iterator[Finding]:
+def find_too_few_colluders(federation: Federation) -> Iterator[PreflightFinding]:
     if federation.colluders == 0 and (federation.sites is None or len(federation.sites) > 1):
-        yield Finding(
+        yield PreflightFinding(
             COLLUDERS,
             "federation.colluders is 0, so a site that reads the results could take away its own part of the "
             "noise, and learn more than epsilon allows. Set it to 1.",
         )
 
 
-def too_few_units(settings: CoreSettings, forecast: Forecast) -> Iterator[Finding]:
+def find_too_few_units(settings: CoreSettings, forecast: Forecast) -> Iterator[PreflightFinding]:
     """`forecast` is for the exact count, which the finding does not give. Sites on nodes are not counted."""
     if (
         not (isinstance(settings, SiteSettings) and settings.has_nodes)
         and forecast.outlook == REFUSED_OUTLOOK
     ):
-        yield Finding(
+        yield PreflightFinding(
             TOO_FEW_UNITS,
             f"There are too few {settings.privacy.unit}s for epsilon {settings.privacy.epsilon:g}: the noise "
             "would drown them, and the budget would buy nothing. To see what it takes: hushtune forecast "
@@ -78,6 +78,6 @@ def too_few_units(settings: CoreSettings, forecast: Forecast) -> Iterator[Findin
         )
 
 
-def units_in(records: Iterable[Json], field: str = "user") -> int:
+def count_distinct_units(records: Iterable[Json], field: str = "user") -> int:
     """A record without that field is a unit by itself."""
     return len({record.get(field) or object() for record in records})

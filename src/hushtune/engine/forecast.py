@@ -32,7 +32,7 @@ class Duration(NamedTuple):
     per_1000_records: float = 0.0
 
 
-def outlook_of(figure: float, weak: float, useful: float, good: float = math.inf) -> Outlook:
+def rate_outlook(figure: float, weak: float, useful: float, good: float = math.inf) -> Outlook:
     """By the least figure of each."""
     return (
         "good"
@@ -45,12 +45,12 @@ def outlook_of(figure: float, weak: float, useful: float, good: float = math.inf
     )
 
 
-def at_epsilon(settings: S, epsilon: float) -> S:
+def with_epsilon(settings: S, epsilon: float) -> S:
     return settings.model_copy(update={"privacy": settings.privacy.model_copy(update={"epsilon": epsilon})})
 
 
 @lru_cache(maxsize=64)
-def whole_noise(privacy: PrivacySettings) -> float:
+def calibrate_whole_budget(privacy: PrivacySettings) -> float:
     """The noise multiplier of one sum that takes the whole budget. It is the noise, counted in units."""
     # A hair more, so that rounding in the shares of it cannot take their total over the budget.
     return calibrate(lambda m: [GaussianEvent("whole", m)], privacy.epsilon, privacy.delta) * (1 + 1e-9)

@@ -8,24 +8,24 @@ from pathlib import Path
 
 from hushtune.base.errors import BadInput, Refused
 from hushtune.base.files import Json, remove
-from hushtune.base.formats import arrays_from
-from hushtune.base.records import Spool, content_digest, where
+from hushtune.base.formats import decode_arrays
+from hushtune.base.records import Spool, filter_records, hash_records
 from hushtune.engine import site_setup, stamps
 from hushtune.engine.samples import is_sample
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import newcomers, releases, snapshots, vault
 from hushtune.privacy.boundary.erasure import Forgotten
-from hushtune.privacy.boundary.guard import guarded
+from hushtune.privacy.boundary.guard import run_guarded
 from hushtune.privacy.boundary.snapshots import Batch, Snapshot
 from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import Account
 from hushtune.readers.faults import NoRecords, skipping_faulty_rows
-from hushtune.readers.sources import is_there, local_files
-from hushtune.readers.users import user_of
+from hushtune.readers.sources import list_local_files, source_exists
+from hushtune.readers.users import parse_user_id
 
 
-def read_file(
+def read_private_file(
     workspace: Workspace, account: Account, is_exact: bool = True, may_be_empty: bool = False
 ) -> Snapshot:
     """Read the present file into a new snapshot, which is not stored yet.
@@ -36,29 +36,29 @@ def read_file(
     if workspace.stages.has_sites:
         with _hiding_causes_from_samples(workspace, account):
             return _read_sites(workspace, account, is_exact)
-    stamp = _stamp_file(workspace, account)
+    stamp = _compute_stamp_path(workspace, account)
     reading = nullcontext() if is_exact else _skipping_faults(workspace, account)
     with _hiding_causes_from_samples(workspace, account):
-        records = guarded(account, INGEST, lambda: _read(workspace, reading, may_be_empty))
-    if account.is_sample and content_digest(records) not in workspace.pipeline.sample.digests:
-        raise _not_the_sample(account)
+        records = run_guarded(account, INGEST, lambda: _read_records(workspace, reading, may_be_empty))
+    if account.is_sample and hash_records(records) not in workspace.pipeline.sample.digests:
+        raise _not_the_sample_error(account)
     # The file may have been written to meanwhile.
-    stamp = stamp if stamp == _stamp_file(workspace, account) else None
-    kept = Forgotten.by(account).left_out_of(records)
-    return replace(snapshots.of_records(account, kept, workspace.unit_key), stamp=stamp)
+    stamp = stamp if stamp == _compute_stamp_path(workspace, account) else None
+    kept = Forgotten.by(account).filter_out(records)
+    return replace(snapshots.build_snapshot(account, kept, workspace.unit_key), stamp=stamp)
 
 
 def read_for_charge(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
     """Read the present file, with which an operator's command compares `snapshot` before a new charge."""
     try:
-        return read_file(workspace, account, may_be_empty=bool(snapshot.batch))
+        return read_private_file(workspace, account, may_be_empty=bool(snapshot.batch))
     except BadInput as error:
         raise type(error)(f"{error} A new charge reads the present file.") from None
 
 
-def require_file(workspace: Workspace) -> None:
+def require_private_file(workspace: Workspace) -> None:
     """Raise `BadInput` if the private file was taken away. What it holds is not looked at."""
-    if not (workspace.stages.has_sites or is_there(workspace.private)):
+    if not (workspace.stages.has_sites or source_exists(workspace.private)):
         raise BadInput(
             f"{workspace.private} cannot be read: no such file or directory. A new charge needs the file."
         )
@@ -70,7 +70,7 @@ def make_trimmer(workspace: Workspace, account: Account, batch: Batch) -> newcom
         return iter
     by_id = {release.id: release for release in account.releases() if release.sha256}
     earlier = {
-        stage: arrays_from(releases.stored_bytes(account, by_id[release_id]))
+        stage: decode_arrays(releases.read_stored_bytes(account, by_id[release_id]))
         for stage, release_id in batch.releases.items()
         if release_id in by_id
     }
@@ -84,22 +84,22 @@ def trim_batch(
     if workspace.pipeline.reader.trim_batch is None:
         return records
     trim = make_trimmer(workspace, account, batch)
-    return guarded(account, INGEST, lambda: Spool(trim(records), vault.vault_home()).by_digest())
+    return run_guarded(account, INGEST, lambda: Spool(trim(records), vault.vault_home()).sort_by_digest())
 
 
-def store(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
+def store_snapshot(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
     """Copy a snapshot that was just read into the vault. Return whether the vault knew it before."""
-    is_known = snapshots.is_kept(account, snapshot)
+    is_known = snapshots.is_stored_or_paid(account, snapshot)
     if snapshot.records is not None and not is_known:
         if workspace.stages.has_sites:
             _hold_at_sites(workspace, account, snapshot.records)
         snapshots.store(account, snapshot, snapshot.records)
     if stamp := snapshot.stamp:
-        guarded(account, INGEST, lambda: vault.store(stamp, snapshot.file.encode()))
+        run_guarded(account, INGEST, lambda: vault.store(stamp, snapshot.file.encode()))
     return is_known
 
 
-def records_of(
+def load_snapshot_records(
     workspace: Workspace, account: Account, snapshot: Snapshot, is_operator: bool = False
 ) -> Sequence[Json]:
     """Return the records of the vault's copy. A paid one that is lost is made again from the file.
@@ -111,7 +111,7 @@ def records_of(
         if not snapshots.is_intact(account, snapshot):
             snapshots.store(account, snapshot, snapshot.records)
         return snapshot.records
-    if (records := snapshots.stored_records(account, in_ledger)) is not None:
+    if (records := snapshots.read_verified_records(account, in_ledger)) is not None:
         return records
     if not snapshots.is_paid(account, in_ledger):
         is_batch = bool(in_ledger.batch)
@@ -124,7 +124,7 @@ def records_of(
             "This workspace's snapshot was deleted or is damaged. To copy it again from the private file: "
             f"{workspace.command('approve')}"
         )
-    if (records := _recover(workspace, account, in_ledger)) is None:
+    if (records := _recover_records(workspace, account, in_ledger)) is None:
         raise Refused(
             "This workspace's snapshot was deleted or is damaged, and the private file no longer has its "
             "records. To move to the file's present content: hushtune approve --refresh"
@@ -135,48 +135,50 @@ def records_of(
 
 def ensure_copy(workspace: Workspace, account: Account, snapshot: Snapshot) -> None:
     """Make again any copy of the snapshot that the vault or a site has lost. It is for an operator."""
-    records = records_of(workspace, account, snapshot, is_operator=True)
+    records = load_snapshot_records(workspace, account, snapshot, is_operator=True)
     if workspace.stages.has_sites:
         _hold_at_sites(workspace, account, records)
 
 
-def note_line_ends(workspace: Workspace, account: Account) -> None:
+def record_final_newline(workspace: Workspace, account: Account) -> None:
     """Note whether the file that an operator approves ends in a newline. If it does, a later one that does
     not is still being written, and its last cell, which may be the id, may be cut short."""
     last_bytes = set()
-    for path in filter(Path.is_file, local_files(workspace.private)):
+    for path in filter(Path.is_file, list_local_files(workspace.private)):
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - 1, 0))
             last_bytes.add(file.read())
     if last_bytes == {b"\n"}:
-        vault.store(_line_end_note(workspace, account), b"")
+        vault.store(_final_newline_path(workspace, account), b"")
     else:
-        remove(_line_end_note(workspace, account))
+        remove(_final_newline_path(workspace, account))
 
 
-def stamped(workspace: Workspace, account: Account) -> str | None:
+def read_stamped_fingerprint(workspace: Workspace, account: Account) -> str | None:
     """The fingerprint of the file's records, if the vault has read these very bytes in this way before."""
-    stamp = None if workspace.stages.has_sites else _stamp_file(workspace, account)
+    stamp = None if workspace.stages.has_sites else _compute_stamp_path(workspace, account)
     return stamp.read_text("ascii", "replace") if stamp and stamp.exists() else None
 
 
 def _hold_at_sites(workspace: Workspace, account: Account, records: Sequence[Json]) -> None:
-    with site_setup.sites_of(workspace, vault.folder_of(account), is_exact=True) as sites:
+    with site_setup.open_sites(workspace, vault.account_folder(account), is_exact=True) as sites:
         sites.hold(list(records))
 
 
-def _recover(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
+def _recover_records(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
     """The snapshot's units as the file has them now. No other unit enters, so the charge still covers it."""
-    if not (workspace.stages.has_sites or is_there(workspace.private)):
+    if not (workspace.stages.has_sites or source_exists(workspace.private)):
         return None
-    present = read_file(workspace, account, is_exact=False, may_be_empty=bool(snapshot.batch))
+    present = read_private_file(workspace, account, is_exact=False, may_be_empty=bool(snapshot.batch))
     records = present.records or []
-    held = marks.of_snapshot(account, snapshot.id) if present.key == snapshot.key else None
+    held = marks.read_marks(account, snapshot.id) if present.key == snapshot.key else None
     must_be_same = workspace.pipeline.reader.publishes_names(workspace.settings) and not snapshot.batch
     if held is None or workspace.stages.has_sites or must_be_same:
         return records if present.content == snapshot.content else None
-    found = newcomers.marks_of(newcomers.key_of(account), records, has_keys=snapshot.key is not None)
-    kept = where(records, (mark in held for mark in found))
+    found = newcomers.compute_marks(
+        newcomers.derive_mark_key(account), records, has_keys=snapshot.key is not None
+    )
+    kept = filter_records(records, (mark in held for mark in found))
     if snapshot.batch:
         return trim_batch(workspace, account, snapshot.batch, kept)
     return kept or None
@@ -188,13 +190,15 @@ def _hiding_causes_from_samples(workspace: Workspace, account: Account) -> Itera
     try:
         yield
     except BadInput:
-        others = [source for source in workspace.all_private if is_there(source) and not is_sample(source)]
+        others = [
+            source for source in workspace.all_private if source_exists(source) and not is_sample(source)
+        ]
         if account.is_sample and others:
-            raise _not_the_sample(account) from None
+            raise _not_the_sample_error(account) from None
         raise
 
 
-def _not_the_sample(account: Account) -> Refused:
+def _not_the_sample_error(account: Account) -> Refused:
     return Refused(
         f"{account.name} is a sample's budget, and data.private is not the bundled sample. Give your "
         "data its own data.name, and open its budget: hushtune budget open NAME --epsilon 8 --delta 1e-5"
@@ -204,33 +208,35 @@ def _not_the_sample(account: Account) -> Refused:
 def _skipping_faults(workspace: Workspace, account: Account) -> AbstractContextManager[None]:
     id_column = workspace.settings.protected_column()
     return skipping_faulty_rows(
-        lines_must_end=_line_end_note(workspace, account).exists(),
-        read_id=partial(user_of, column=id_column) if id_column else None,
+        lines_must_end=_final_newline_path(workspace, account).exists(),
+        read_id=partial(parse_user_id, column=id_column) if id_column else None,
     )
 
 
-def _read(workspace: Workspace, reading: AbstractContextManager[None], may_be_empty: bool) -> Sequence[Json]:
+def _read_records(
+    workspace: Workspace, reading: AbstractContextManager[None], may_be_empty: bool
+) -> Sequence[Json]:
     try:
         with reading:
-            return workspace.read_private().by_digest()
+            return workspace.read_private().sort_by_digest()
     except NoRecords:
         if may_be_empty:
             return []
         raise
 
 
-def _line_end_note(workspace: Workspace, account: Account) -> Path:
-    return vault.stored_path(account, "line_ends", stamps.reading_of(workspace))
+def _final_newline_path(workspace: Workspace, account: Account) -> Path:
+    return vault.stored_path(account, "line_ends", stamps.digest_reading(workspace))
 
 
-def _stamp_file(workspace: Workspace, account: Account) -> Path | None:
-    reading = f"{account.secret} {stamps.reading_of(workspace)}"
-    stamp = guarded(account, INGEST, lambda: stamps.stamp_of(workspace.private, reading))
+def _compute_stamp_path(workspace: Workspace, account: Account) -> Path | None:
+    reading = f"{account.secret} {stamps.digest_reading(workspace)}"
+    stamp = run_guarded(account, INGEST, lambda: stamps.compute_stamp(workspace.private, reading))
     return vault.stored_path(account, "stamps", stamp) if stamp else None
 
 
 def _read_sites(workspace: Workspace, account: Account, is_exact: bool) -> Snapshot:
     """The sites keep their rows. Here, each is one record: its name, and the id of its own snapshot."""
-    with site_setup.sites_of(workspace, vault.folder_of(account), is_exact=is_exact) as sites:
+    with site_setup.open_sites(workspace, vault.account_folder(account), is_exact=is_exact) as sites:
         records = sites.identify(workspace.pipeline.sample.digests if account.is_sample else None)
-    return snapshots.of_records(account, records, workspace.unit_key)
+    return snapshots.build_snapshot(account, records, workspace.unit_key)

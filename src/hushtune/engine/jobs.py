@@ -13,21 +13,21 @@ from hushtune.base.files import Json, write_durably
 from hushtune.engine.settings import CoreSettings
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.gaussian import Gaussian
-from hushtune.sites.links import InProcess
+from hushtune.sites.links import InProcessLink
 from hushtune.sites.roster import Sites
 
 S = TypeVar("S", bound=CoreSettings, default=Any)
 Rounds = Callable[[Callable[[], Arrays]], Arrays]
 """Gives a release's next round as it was stored, or else as the function draws it, once that is stored."""
 
-NO_SITES = Sites((), InProcess({}))
+NO_SITES = Sites((), InProcessLink({}))
 
 
-def unstored(draw: Callable[[], Arrays]) -> Arrays:
+def draw_without_storing(draw: Callable[[], Arrays]) -> Arrays:
     return draw()
 
 
-class Earlier(NamedTuple):
+class BaseRelease(NamedTuple):
     """The release that a batch is folded into."""
 
     arrays: Arrays
@@ -46,7 +46,7 @@ class ReleaseJob(Generic[S]):
     records: list[Json] = field(default_factory=list, repr=False)
     """The snapshot, if ingest is a parent. Across sites it only names each site's own."""
     models: dict[str, Path] = field(default_factory=dict)
-    rounds: Rounds = unstored
+    rounds: Rounds = draw_without_storing
     checkpoints: Path | None = None
     sites: Sites = NO_SITES
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic
 
 from hushtune.base.files import Json
-from hushtune.base.settings import is_stated, value_of
+from hushtune.base.settings import get_setting, is_stated
 from hushtune.engine.jobs import S
 
 COLLUDERS = "federation.colluders"
@@ -47,7 +47,7 @@ class History(Generic[S]):
 
 def find_paid_embed_prompt(history: History) -> Iterator[PaidValue]:
     """Yield a null `embed.prompt` in place of `auto`, if the releases were all paid for with no prompt."""
-    if value_of(history.settings, "embed.prompt") != "auto":
+    if get_setting(history.settings, "embed.prompt") != "auto":
         return
     parts = [part for release in history.releases for part in (release, *release.get("inputs", {}).values())]
     prompts = {part["settings"].get("embed.prompt") for part in parts if "embed.model" in part["settings"]}

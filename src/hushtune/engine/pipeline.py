@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.settings import shown
+from hushtune.base.settings import redacted_repr
 from hushtune.engine.findings import RecordLayout
 from hushtune.engine.jobs import S
 from hushtune.engine.paid_values import History, PaidValue
@@ -89,8 +89,8 @@ class Pipeline(Generic[S]):
         return [*own, *self.shared_experiments()]
 
 
-def pipeline_named(name: object) -> Pipeline:
+def load_pipeline(name: object) -> Pipeline:
     """Only the one that is asked for gets imported."""
     if not isinstance(name, str) or name not in PIPELINES:
-        raise BadInput(f"There is no pipeline {shown(name)}. Choose from: {', '.join(PIPELINES)}.")
+        raise BadInput(f"There is no pipeline {redacted_repr(name)}. Choose from: {', '.join(PIPELINES)}.")
     return import_module(f"hushtune.pipelines.{name}.pipeline").PIPELINE

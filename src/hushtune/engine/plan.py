@@ -6,16 +6,16 @@ from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
-from hushtune.base.files import Json, digest_of, random_id
-from hushtune.base.settings import value_of, values_of
+from hushtune.base.files import Json, hash_json, random_id
+from hushtune.base.settings import dump_settings, get_setting
 from hushtune.engine import stamps
 from hushtune.engine.stage import INGEST, PrivateStage, ReleaseStage, Stage
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
-from hushtune.privacy.accounting import epsilon_of, round_up
+from hushtune.privacy.accounting import compute_epsilon, round_up
 from hushtune.privacy.boundary import newcomers, snapshots
-from hushtune.privacy.boundary.guard import guarded
-from hushtune.privacy.boundary.newcomers import Used
+from hushtune.privacy.boundary.guard import run_guarded
+from hushtune.privacy.boundary.newcomers import UsedUnits
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import inputs, standing
@@ -45,7 +45,7 @@ class RunPlan:
         releases: dict[str, Release] = {}
         charged = self._charged()
         for stage in self.workspace.stages.of(ReleaseStage):
-            if self.earlier and stage.is_kept:
+            if self.earlier and stage.frozen_across_batches:
                 releases[stage.name] = self.earlier[stage.name]
                 continue
             follows = {"follows": self.earlier[stage.name].id} if self.earlier else {}
@@ -65,24 +65,24 @@ class RunPlan:
             if stage.name not in earlier:
                 return {}
             ours, theirs = self._describe(stage, earlier), earlier[stage.name].description
-            if _method_of(ours, but=COST_KEYS) != _method_of(theirs, but=COST_KEYS):
+            if _describe_method(ours, but=COST_KEYS) != _describe_method(theirs, but=COST_KEYS):
                 return {}
         return earlier
 
     @cached_property
-    def used(self) -> Used:
+    def used(self) -> UsedUnits:
         """Whom the chain before this batch has read."""
         assert self.snapshot.batch is not None
-        last = snapshots.chain_of(self.account, self.snapshot)[1]
-        return guarded(self.account, INGEST, lambda: newcomers.used_by(self.account, last))
+        last = snapshots.trace_chain(self.account, self.snapshot)[1]
+        return run_guarded(self.account, INGEST, lambda: newcomers.collect_used_units(self.account, last))
 
     @cached_property
     def terms(self) -> str:
         """All that the settings say of the file and the releases."""
         methods = [
-            _method_of(self._describe(s, self.releases)) for s in self.workspace.stages.of(ReleaseStage)
+            _describe_method(self._describe(s, self.releases)) for s in self.workspace.stages.of(ReleaseStage)
         ]
-        return digest_of([self.account.id, stamps.reading_of(self.workspace), methods])
+        return hash_json([self.account.id, stamps.digest_reading(self.workspace), methods])
 
     @cached_property
     def bill(self) -> Bill | None:
@@ -99,21 +99,21 @@ class RunPlan:
             )
             for name, release in lacking.items()
         ]
-        cost = cost_of(workspace, events, list(lacking)), workspace.settings.privacy.delta
+        cost = compute_cost(workspace, events, list(lacking)), workspace.settings.privacy.delta
         terms = self._digest(priced, *cost), self.snapshot.id, workspace.user_column
         bill = Bill(*terms, *cost, priced, self.is_granted, workspace.command("approve"))
-        bill = replace(bill, reading=stamps.reading_of(workspace))
+        bill = replace(bill, reading=stamps.digest_reading(workspace))
         if not self.earlier:
             return bill
-        approval = standing.of(self.account)
+        approval = standing.find_approval(self.account)
         is_due = approval is not None and standing.is_due(self.account, approval, self.snapshot_ids)
-        batch = newcomers.batch_terms(self.account, self.used, self.snapshot.key)
+        batch = newcomers.build_batch_terms(self.account, self.used, self.snapshot.key)
         return replace(bill, batch=batch, terms=self.terms if is_due else "")
 
     @property
     def snapshot_ids(self) -> set[str]:
         """The ids of the snapshots in its chain."""
-        return {snapshot.id for snapshot in snapshots.chain_of(self.account, self.snapshot)}
+        return {snapshot.id for snapshot in snapshots.trace_chain(self.account, self.snapshot)}
 
     def in_ledger(self, stage: str) -> Release | None:
         """The stage's release as the ledger has it now."""
@@ -134,27 +134,28 @@ class RunPlan:
 
     def pin_models(self, stage: Stage) -> None:
         """From now on the data set keeps to these revisions, even when the hub has moved on."""
-        names, root = values_of(self.workspace.settings, stage.models), self.workspace.root
+        names, root = dump_settings(self.workspace.settings, stage.models), self.workspace.root
         on_hub = {
-            name: self._revisions[key] for key, name in names.items() if not hub.local_folder(name, root)
+            name: self._revisions[key] for key, name in names.items() if not hub.find_local_folder(name, root)
         }
         inputs.add_revisions(self.account, on_hub)
 
     def models(self, stage: Stage) -> dict[str, Path]:
         """The folders of the very revisions that the keys name."""
         self.pin_models(stage)
-        names = values_of(self.workspace.settings, stage.models)
+        names = dump_settings(self.workspace.settings, stage.models)
         return {
             key: hub.fetch(name, self.workspace.root, self._revisions[key]) for key, name in names.items()
         }
 
     @cached_property
     def _revisions(self) -> dict[str, str]:
-        stages, pinned = self.workspace.stages, inputs.revisions(self.account)
+        stages, pinned = self.workspace.stages, inputs.read_revisions(self.account)
         keys = [key for stage in (*stages.of(PrivateStage), *stages.of(ReleaseStage)) for key in stage.models]
-        names = values_of(self.workspace.settings, keys)
+        names = dump_settings(self.workspace.settings, keys)
         return {
-            key: pinned.get(name) or hub.revision_of(name, self.workspace.root) for key, name in names.items()
+            key: pinned.get(name) or hub.resolve_revision(name, self.workspace.root)
+            for key, name in names.items()
         }
 
     def _charged(self) -> dict[str, Release]:
@@ -167,7 +168,7 @@ class RunPlan:
         return by_float_key | by_key
 
     def _key(self, description: Json) -> str:
-        return digest_of([self.account.id, self.snapshot.fingerprint, description])
+        return hash_json([self.account.id, self.snapshot.fingerprint, description])
 
     def _describe(self, stage: Stage, earlier: dict[str, Release]) -> Json:
         # The snapshot stands in the key as its fingerprint, so ingest adds nothing.
@@ -187,7 +188,7 @@ class RunPlan:
             {**r.description, "parents": sorted(set(r.description["parents"].values()) - new_ids)}
             for r in releases
         ]
-        return digest_of([self.account.id, self.snapshot.fingerprint, descriptions, epsilon, delta])
+        return hash_json([self.account.id, self.snapshot.fingerprint, descriptions, epsilon, delta])
 
 
 def _with_floats(description: Json) -> Json:
@@ -195,21 +196,23 @@ def _with_floats(description: Json) -> Json:
     return description | {"settings": settings}
 
 
-def _method_of(description: Json, but: Collection[str] = ()) -> Json:
+def _describe_method(description: Json, but: Collection[str] = ()) -> Json:
     settings = {key: value for key, value in _with_floats(description)["settings"].items() if key not in but}
     return {"settings": settings, "mechanism": description["mechanism"], "inputs": description["inputs"]}
 
 
-def cost_of(workspace: Workspace, events: Mapping[str, list[GaussianEvent]], lacking: list[str]) -> float:
+def compute_cost(
+    workspace: Workspace, events: Mapping[str, list[GaussianEvent]], lacking: list[str]
+) -> float:
     """A whole run is charged the epsilon that was asked for, so that runs add up to a cap exactly."""
 
     def epsilon(stages: Iterable[str], near: float) -> float:
         together = [event for name in stages for event in events[name]]
-        return epsilon_of(together, workspace.settings.privacy.delta, near)
+        return compute_epsilon(together, workspace.settings.privacy.delta, near)
 
     costs, caps = [], {stage.name: stage.epsilon for stage in workspace.stages.of(ReleaseStage)}
     for key in {caps[name] for name in lacking}:
-        asked, group = value_of(workspace.settings, key), [name for name in events if caps[name] == key]
+        asked, group = get_setting(workspace.settings, key), [name for name in events if caps[name] == key]
         if epsilon(group, asked) > asked:
             raise RuntimeError(f"the pipeline's events cost more than {key}")
         due = [name for name in group if name in lacking]

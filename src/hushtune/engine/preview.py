@@ -6,22 +6,22 @@ from functools import partial
 
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, read_document
-from hushtune.base.settings import value_of
-from hushtune.engine import public_stage, pulled, schedule
-from hushtune.engine.account import account_for, holder_of
+from hushtune.base.settings import get_setting
+from hushtune.engine import public_stage, schedule, without_vault
+from hushtune.engine.account import find_spendable_account, find_workspace_account
 from hushtune.engine.forecast import Duration, Forecast
-from hushtune.engine.plan import RunPlan, cost_of
+from hushtune.engine.plan import RunPlan, compute_cost
 from hushtune.engine.preflight import exposure, gate, public_inputs
-from hushtune.engine.preflight.batches import recount_stored
-from hushtune.engine.preflight.refusal import Asker
-from hushtune.engine.private_stage import path_of
+from hushtune.engine.preflight.batch_checks import recount_old_batches
+from hushtune.engine.preflight.refusal import PreflightContext
+from hushtune.engine.private_stage import result_path
 from hushtune.engine.receipts import is_done, read_receipt
-from hushtune.engine.runner import Asked
+from hushtune.engine.runner import ApprovalOptions
 from hushtune.engine.stage import INGEST, PrivateStage, PublicStage, ReleaseStage
 from hushtune.engine.unprotected_stage import is_current
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy import composition
-from hushtune.privacy.accounting import epsilon_of, round_up
+from hushtune.privacy.accounting import compute_epsilon, round_up
 from hushtune.privacy.boundary import releases, snapshots
 from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
 from hushtune.privacy.composition import Cost
@@ -65,13 +65,13 @@ class Plan:
     """What the data set would then have spent."""
 
 
-def preview(
-    workspace: Workspace, asked: Asked, approved: RunPlan | None = None, notices: Sequence[str] = ()
+def preview_run(
+    workspace: Workspace, asked: ApprovalOptions, approved: RunPlan | None = None, notices: Sequence[str] = ()
 ) -> Plan:
     """`approved` is a plan that has just passed the preflight, which gave `notices`."""
     notes, recipe = list(notices), workspace.recipe
-    asker = Asker(is_operator=True, only_looks=True, options=asdict(asked), on_notice=notes.append)
-    plan = _costed(workspace, asked, asker, approved)
+    asker = PreflightContext(is_operator=True, is_dry_run=True, options=asdict(asked), on_notice=notes.append)
+    plan = _build_plan(workspace, asked, asker, approved)
     due = [stage.name for stage in plan.stages if stage.action != "cached"]
     durations = recipe.durations(workspace.settings, workspace.root) if due else {}
     stages = [replace(s, duration=durations.get(s.name)) if s.name in due else s for s in plan.stages]
@@ -81,41 +81,45 @@ def preview(
     return replace(plan, stages=stages, forecast=forecast, notes=[*plan.notes, *notes])
 
 
-def without_spending(workspace: Workspace, notes: list[str]) -> Plan:
+def build_empty_plan(workspace: Workspace, notes: list[str]) -> Plan:
     """Return the result of a command that approves nothing."""
-    account, settings = holder_of(workspace), workspace.settings
+    account, settings = find_workspace_account(workspace), workspace.settings
     budget = account.budget() if account else None
     return Plan(settings.data.name, settings.privacy.unit, 0.0, 0.0, [], budget, None, notes)
 
 
-def _costed(workspace: Workspace, asked: Asked, asker: Asker, approved: RunPlan | None) -> Plan:
+def _build_plan(
+    workspace: Workspace, asked: ApprovalOptions, asker: PreflightContext, approved: RunPlan | None
+) -> Plan:
     exposure.hide_from_git(workspace.all_private, workspace.root)
     workspace.check_inputs(workspace.stages)
     if workspace.stages.is_unprotected:
-        return _without_budget(workspace, asker)
-    if (account := account_for(workspace)) is None:
-        return _without_vault(workspace, asker)
-    recount_stored(account)
+        return _plan_without_budget(workspace, asker)
+    if (account := find_spendable_account(workspace)) is None:
+        return _plan_without_vault(workspace, asker)
+    recount_old_batches(account)
     plan = approved or RunPlan(workspace, account, asked.snapshot(workspace, account))
     exported = {
         n for n, r in plan.releases.items() if read_receipt(workspace, workspace.stages[n]).get("id") == r.id
     }
-    stages = [*_vault_stages(plan), *_public_stages(workspace, exported)]
-    refusal = _refusal(partial(_check, plan, asker, is_cleared=approved is not None))
+    stages = [*_plan_vault_stages(plan), *_plan_public_stages(workspace, exported)]
+    refusal = _catch_refusal(partial(_check_plan, plan, asker, is_cleared=approved is not None))
     cost = (plan.bill.epsilon, plan.bill.delta) if plan.bill else (0.0, 0.0)
-    notes = [*plan.snapshot.notes, *plan.snapshot.exact_notes, *workspace.remarks()]
+    notes = [*plan.snapshot.notes, *plan.snapshot.exact_notes, *workspace.list_remarks()]
     budget, due = account.budget(), [plan.bill.as_charge()] if plan.bill else []
-    if plan.bill and (check := schedule.pending_check(plan, plan.bill)):
+    if plan.bill and (check := schedule.find_unpaid_id_check(plan, plan.bill)):
         due.append(check.as_charge() | {"id": "check"})
-        notes.append(schedule.describe(check))
+        notes.append(schedule.describe_id_check(check))
     if composition.has_unproved_batches(budget.charges):
         notes.append(UNPROVED_BATCHES)
-    total = composition.total([*budget.charges, *due], Cost(budget.epsilon_cap, budget.delta_cap)).epsilon
+    total = composition.compute_total(
+        [*budget.charges, *due], Cost(budget.epsilon_cap, budget.delta_cap)
+    ).epsilon
     made = Plan(account.name, account.unit, *cost, stages, budget, refusal, notes)
     return replace(made, new_only=bool(plan.bill and plan.bill.batch), epsilon_total=total)
 
 
-def _vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
+def _plan_vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
     stages = plan.workspace.stages
     wanted = {
         s.name for name, release in plan.releases.items() if not release.sha256 for s in stages.until(name)
@@ -123,64 +127,71 @@ def _vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
     for stage in stages.of(PrivateStage):
         is_ingest = stage.name == INGEST
         stored = (
-            snapshots.is_kept(plan.account, plan.snapshot) if is_ingest else path_of(plan, stage).exists()
+            snapshots.is_stored_or_paid(plan.account, plan.snapshot)
+            if is_ingest
+            else result_path(plan, stage).exists()
         )
         yield PlannedStage(stage.name, stage.kind, "run" if stage.name in wanted and not stored else "cached")
     priced = plan.releases | {r.description["stage"]: r for r in (plan.bill.releases if plan.bill else ())}
     for each in stages.of(ReleaseStage):
         release = priced[each.name]
         action = "cached" if release.sha256 else "finish" if release.charge else "spend"
-        yield _release(plan.workspace, each, action, releases.events_of(release))
+        yield _plan_release(plan.workspace, each, action, releases.parse_events(release))
 
 
-def _check(plan: RunPlan, asker: Asker, is_cleared: bool) -> None:
+def _check_plan(plan: RunPlan, asker: PreflightContext, is_cleared: bool) -> None:
     for release in plan.releases.values():
         if release.sha256:
-            releases.stored_bytes(plan.account, release)
+            releases.read_stored_bytes(plan.account, release)
     if plan.bill is None:
         _check_public_inputs(plan.workspace, plan.account, asker)
         return
     if is_cleared:
         return
-    gate.before_charge(plan, plan.bill, asker)
+    gate.check_before_charge(plan, plan.bill, asker)
     plan.account.check(replace(plan.bill, advice=plan.workspace.command("approve", (), **asker.options)))
 
 
-def _check_public_inputs(workspace: Workspace, account: Account | None, asker: Asker) -> None:
+def _check_public_inputs(workspace: Workspace, account: Account | None, asker: PreflightContext) -> None:
     gate.clear_public_inputs(workspace, account, asker)
     if account:
         public_inputs.require_pinned(workspace, account)
 
 
-def _without_vault(workspace: Workspace, asker: Asker) -> Plan:
+def _plan_without_vault(workspace: Workspace, asker: PreflightContext) -> Plan:
     settings, released = workspace.settings, workspace.stages.of(ReleaseStage)
-    if refusal := _refusal(partial(pulled.check, workspace)):
+    if refusal := _catch_refusal(partial(without_vault.require_pulled_releases, workspace)):
         events = workspace.recipe.events(settings)
-        cost, actions = (cost_of(workspace, events, list(events)), settings.privacy.delta), ("run", "spend")
+        cost, actions = (
+            (compute_cost(workspace, events, list(events)), settings.privacy.delta),
+            ("run", "spend"),
+        )
     else:
         excerpts = {stage.name: read_document(workspace.root / stage.outputs[1]) for stage in released}
         events = {name: list(map(GaussianEvent.from_json, each["events"])) for name, each in excerpts.items()}
         cost, actions = (0.0, 0.0), ("cached", "cached")
     stages = [PlannedStage(stage.name, stage.kind, actions[0]) for stage in workspace.stages.of(PrivateStage)]
-    stages += [_release(workspace, stage, actions[1], events[stage.name]) for stage in released]
-    stages += _public_stages(workspace, set() if refusal else set(events))
-    notes = [pulled.NOTE] * (not refusal) + workspace.remarks()
-    refusals = filter(None, (refusal, _refusal(partial(_check_public_inputs, workspace, None, asker))))
+    stages += [_plan_release(workspace, stage, actions[1], events[stage.name]) for stage in released]
+    stages += _plan_public_stages(workspace, set() if refusal else set(events))
+    notes = [without_vault.NOTE] * (not refusal) + workspace.list_remarks()
+    refusals = filter(None, (refusal, _catch_refusal(partial(_check_public_inputs, workspace, None, asker))))
     return Plan(
         settings.data.name, settings.privacy.unit, *cost, stages, None, " ".join(refusals) or None, notes
     )
 
 
-def _without_budget(workspace: Workspace, asker: Asker) -> Plan:
+def _plan_without_budget(workspace: Workspace, asker: PreflightContext) -> Plan:
     done: list[str] = []
-    refusal = _refusal(partial(gate.before_unprotected, workspace, asker)) or _refusal(
+    refusal = _catch_refusal(partial(gate.check_before_unprotected, workspace, asker)) or _catch_refusal(
         lambda: done.extend(workspace.stages.where(partial(is_current, workspace)))
     )
     stages = [PlannedStage(s.name, s.kind, "cached" if s.name in done else "run") for s in workspace.stages]
-    return Plan(workspace.settings.data.name, "none", 0.0, 0.0, stages, None, refusal, workspace.remarks())
+    return Plan(
+        workspace.settings.data.name, "none", 0.0, 0.0, stages, None, refusal, workspace.list_remarks()
+    )
 
 
-def _refusal(check: Callable[[], None]) -> str | None:
+def _catch_refusal(check: Callable[[], None]) -> str | None:
     try:
         check()
     except Refused as error:
@@ -188,15 +199,15 @@ def _refusal(check: Callable[[], None]) -> str | None:
     return None
 
 
-def _release(
+def _plan_release(
     workspace: Workspace, stage: ReleaseStage, action: str, events: Sequence[GaussianEvent]
 ) -> PlannedStage:
-    near = value_of(workspace.settings, stage.epsilon)
-    alone = round_up(epsilon_of(events, workspace.settings.privacy.delta, near))
+    near = get_setting(workspace.settings, stage.epsilon)
+    alone = round_up(compute_epsilon(events, workspace.settings.privacy.delta, near))
     return PlannedStage(stage.name, stage.kind, action, alone, [event.to_json() for event in events])
 
 
-def _public_stages(workspace: Workspace, settled: set[str]) -> Iterator[PlannedStage]:
+def _plan_public_stages(workspace: Workspace, settled: set[str]) -> Iterator[PlannedStage]:
     """A stage is known to be cached only when its parents' files in out/ are the ones it will get."""
     for stage in workspace.stages.of(PublicStage):
         cached = set(stage.after) <= settled and public_stage.is_cached(workspace, stage)

@@ -4,34 +4,40 @@ import shutil
 from pathlib import Path
 
 from hushtune.base.cache import Cache
-from hushtune.base.context import Context, OnProgress, using
+from hushtune.base.context import Context, OnProgress, activate
 from hushtune.base.errors import BadInput
-from hushtune.base.files import digest_of_path, put_in_place, remove
-from hushtune.base.ray_cluster import cluster_at
+from hushtune.base.files import hash_path, remove, replace_path
+from hushtune.base.ray_cluster import open_cluster
 from hushtune.engine.jobs import PublicJob
-from hushtune.engine.receipts import budget_for, current_stages, is_done, stage_key, write_receipt
+from hushtune.engine.receipts import (
+    compute_stage_key,
+    is_done,
+    list_current_stages,
+    read_stated_budget,
+    write_receipt,
+)
 from hushtune.engine.stage import PublicStage, Stage, StageResult
 from hushtune.engine.workspace import Workspace
 
 
 def run(workspace: Workspace, stage: PublicStage, on_progress: OnProgress | None = None) -> StageResult:
-    inputs = _inputs(workspace, stage)
+    inputs = _find_inputs(workspace, stage)
     if stage.states_budget:
-        _check_one_run(workspace, stage)
-    key = stage_key(workspace, stage)
-    entry = _entry(workspace, stage, key)
+        _check_ancestors_current(workspace, stage)
+    key = compute_stage_key(workspace, stage)
+    entry = _cache_folder(workspace, stage, key)
     if is_done(workspace, stage):
-        if not _intact(entry):
-            _keep(workspace, stage, entry)
+        if not _is_intact(entry):
+            _store_in_cache(workspace, stage, entry)
         return StageResult(stage.name, cached=True)
-    if _intact(entry):
-        _copy(stage, entry / "files", workspace.root / "out")
+    if _is_intact(entry):
+        _copy_outputs(stage, entry / "files", workspace.root / "out")
         write_receipt(workspace, stage, key)
         return StageResult(stage.name, cached=True)
-    job = _job(workspace, stage, key, inputs)
-    _compute(workspace, stage, job, on_progress)
+    job = _build_job(workspace, stage, key, inputs)
+    _run_and_publish(workspace, stage, job, on_progress)
     if job.complete:
-        _keep(workspace, stage, entry)
+        _store_in_cache(workspace, stage, entry)
         write_receipt(workspace, stage, key)
     else:
         write_receipt(workspace, stage, key, complete=False)
@@ -40,17 +46,19 @@ def run(workspace: Workspace, stage: PublicStage, on_progress: OnProgress | None
 
 def is_cached(workspace: Workspace, stage: Stage) -> bool:
     """Given its parents' present files."""
-    return is_done(workspace, stage) or _intact(_entry(workspace, stage, stage_key(workspace, stage)))
+    return is_done(workspace, stage) or _is_intact(
+        _cache_folder(workspace, stage, compute_stage_key(workspace, stage))
+    )
 
 
-def _job(workspace: Workspace, stage: Stage, key: str, inputs: dict[str, Path]) -> PublicJob:
+def _build_job(workspace: Workspace, stage: Stage, key: str, inputs: dict[str, Path]) -> PublicJob:
     scratch, settings = workspace.scratch, workspace.settings_for(stage)
     checkpoints = scratch / "checkpoints" / stage.name / f"{key}-{workspace.settings.compute.devices}"
-    budget = budget_for(workspace, stage)
+    budget = read_stated_budget(workspace, stage)
     return PublicJob(settings, workspace.root, inputs, scratch / "work", Cache(scratch), checkpoints, budget)
 
 
-def _compute(
+def _run_and_publish(
     workspace: Workspace, stage: PublicStage, job: PublicJob, on_progress: OnProgress | None
 ) -> None:
     workspace.check_inputs([stage])
@@ -58,17 +66,17 @@ def _compute(
     job.output.mkdir()
     compute = workspace.settings.compute
     with (
-        cluster_at(compute.ray, public=True) as cluster,
-        using(Context(job.cache, cluster, on_progress, compute.devices, compute.requests)),
+        open_cluster(compute.ray, public=True) as cluster,
+        activate(Context(job.cache, cluster, on_progress, compute.devices, compute.requests)),
     ):
         stage.run(job)
-    _copy(stage, job.output, workspace.root / "out")
+    _copy_outputs(stage, job.output, workspace.root / "out")
     remove(job.output)
     # Those of the stage's abandoned runs go too.
     remove(job.checkpoints.parent)
 
 
-def _inputs(workspace: Workspace, stage: Stage) -> dict[str, Path]:
+def _find_inputs(workspace: Workspace, stage: Stage) -> dict[str, Path]:
     inputs = {}
     # The last parent first, since running it makes most of the others.
     for parent in reversed(workspace.stages.parents(stage)):
@@ -79,29 +87,29 @@ def _inputs(workspace: Workspace, stage: Stage) -> dict[str, Path]:
     return inputs
 
 
-def _check_one_run(workspace: Workspace, stage: Stage) -> None:
+def _check_ancestors_current(workspace: Workspace, stage: Stage) -> None:
     """A statement about the releases in out/ is false if other files there came from other releases."""
-    current = current_stages(workspace, or_incomplete=True)
+    current = list_current_stages(workspace, or_incomplete=True)
     for ancestor in workspace.stages.until(stage.name)[:-1]:
         if ancestor.name not in current:
             raise BadInput(f"{stage.name} needs {ancestor.name} to be up to date. To run both: hushtune run")
 
 
-def _entry(workspace: Workspace, stage: Stage, key: str) -> Path:
+def _cache_folder(workspace: Workspace, stage: Stage, key: str) -> Path:
     return workspace.root / ".hushtune" / "cache" / stage.name / key
 
 
-def _keep(workspace: Workspace, stage: PublicStage, entry: Path) -> None:
-    _copy(stage, workspace.root / "out", entry / "files")
-    (entry / "digest").write_text(digest_of_path(entry / "files"))
+def _store_in_cache(workspace: Workspace, stage: PublicStage, entry: Path) -> None:
+    _copy_outputs(stage, workspace.root / "out", entry / "files")
+    (entry / "digest").write_text(hash_path(entry / "files"))
 
 
-def _intact(entry: Path) -> bool:
+def _is_intact(entry: Path) -> bool:
     digest, files = entry / "digest", entry / "files"
-    return digest.exists() and files.exists() and digest.read_bytes() == digest_of_path(files).encode()
+    return digest.exists() and files.exists() and digest.read_bytes() == hash_path(files).encode()
 
 
-def _copy(stage: PublicStage, source: Path, target: Path) -> None:
+def _copy_outputs(stage: PublicStage, source: Path, target: Path) -> None:
     """Nothing is replaced until all is copied, and nothing is written into: DVC may have linked to it."""
     copies = {name: (target / name).with_name(f".{Path(name).name}.new") for name in stage.writes}
     try:
@@ -113,7 +121,7 @@ def _copy(stage: PublicStage, source: Path, target: Path) -> None:
             else:
                 shutil.copyfile(source / name, copy)
         for name, copy in copies.items():
-            put_in_place(copy, target / name)
+            replace_path(copy, target / name)
     finally:
         for copy in copies.values():
             remove(copy)

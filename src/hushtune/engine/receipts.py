@@ -1,42 +1,47 @@
 """Receipts say what the files in out/ were made from. They hold only digests of public things."""
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of, digest_of_path, read_document, remove, write_document
-from hushtune.base.settings import value_of
+from hushtune.base.files import Json, hash_json, hash_path, read_document, remove, write_document
+from hushtune.base.settings import get_setting
 from hushtune.engine.stage import PublicStage, Stage
 from hushtune.engine.workspace import Workspace
-from hushtune.models.hub import local_folder
-from hushtune.readers.sources import Source, digest_of_source
+from hushtune.models.hub import find_local_folder
+from hushtune.readers.sources import Source, hash_source
 
 
-def stage_key(workspace: Workspace, stage: Stage) -> str:
+def compute_stage_key(workspace: Workspace, stage: Stage) -> str:
     """Changes with any setting, parent or public file that the stage reads."""
     parents = workspace.stages.parents(stage)
     inputs: dict[str, Source] = {name: workspace.root / name for p in parents for name in p.products}
     inputs |= workspace.public_files(stage)
     if isinstance(stage, PublicStage):
         folders = {
-            key: local_folder(value_of(workspace.settings, key), workspace.root) for key in stage.models
+            key: find_local_folder(get_setting(workspace.settings, key), workspace.root)
+            for key in stage.models
         }
         inputs |= {key: folder for key, folder in folders.items() if folder}
-    return digest_of(
+    return hash_json(
         {
             "stage": f"{workspace.pipeline.name}.{stage.mechanism}",
             "settings": stage.keyed_settings(workspace.settings),
-            "inputs": {name: digest_of_source(source) for name, source in inputs.items()},
-            "budget": budget_for(workspace, stage),
+            "inputs": {name: hash_source(source) for name, source in inputs.items()},
+            "budget": read_stated_budget(workspace, stage),
         }
     )
 
 
-def budget_for(workspace: Workspace, stage: Stage) -> Json | None:
-    return workspace.pin().get("budget") if isinstance(stage, PublicStage) and stage.states_budget else None
+def read_stated_budget(workspace: Workspace, stage: Stage) -> Json | None:
+    return (
+        workspace.read_lock_entry().get("budget")
+        if isinstance(stage, PublicStage) and stage.states_budget
+        else None
+    )
 
 
 def write_receipt(workspace: Workspace, stage: Stage, key: str = "", **facts: str | bool) -> None:
     """A stage whose inputs may change while it runs gives the key that it began with."""
-    key = key or stage_key(workspace, stage)
-    receipt = {"stage": stage.name, **facts, "key": key, "outputs": _output_digests(workspace, stage)}
+    key = key or compute_stage_key(workspace, stage)
+    receipt = {"stage": stage.name, **facts, "key": key, "outputs": _digest_outputs(workspace, stage)}
     write_document(workspace.root / stage.receipt, receipt)
 
 
@@ -51,21 +56,21 @@ def read_receipt(workspace: Workspace, stage: Stage) -> Json:
 def is_done(workspace: Workspace, stage: Stage, or_incomplete: bool = False) -> bool:
     """Whether out/ holds what the stage makes from the present settings and its parents' present files."""
     receipt = read_receipt(workspace, stage)
-    if receipt.get("key") != stage_key(workspace, stage) or not (
+    if receipt.get("key") != compute_stage_key(workspace, stage) or not (
         or_incomplete or receipt.get("complete", True)
     ):
         return False
-    return receipt.get("outputs") == _output_digests(workspace, stage)
+    return receipt.get("outputs") == _digest_outputs(workspace, stage)
 
 
-def current_stages(workspace: Workspace, or_incomplete: bool = False) -> list[str]:
+def list_current_stages(workspace: Workspace, or_incomplete: bool = False) -> list[str]:
     """The stages that are done, and whose ancestors are all done."""
     return workspace.stages.where(lambda stage: is_done(workspace, stage, or_incomplete))
 
 
-def _output_digests(workspace: Workspace, stage: Stage) -> Json:
+def _digest_outputs(workspace: Workspace, stage: Stage) -> Json:
     paths = {name: workspace.root / name for name in stage.outputs}
-    return {name: digest_of_path(path) for name, path in paths.items() if path.exists()}
+    return {name: hash_path(path) for name, path in paths.items() if path.exists()}
 
 
 def clear_switched_off(workspace: Workspace) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hushtune.base.files import exclusive, make_folder, remove, write_if_changed
-from hushtune.engine.pipeline import PIPELINES, pipeline_named
+from hushtune.base.files import hold_lock, make_folder, remove, write_if_changed
+from hushtune.engine.pipeline import PIPELINES, load_pipeline
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
 
@@ -13,7 +13,7 @@ RESULTS = "restricted"
 UNFINISHED = ".unfinished"
 
 
-def results_folder(root: Path) -> Path:
+def ensure_results_folder(root: Path) -> Path:
     write_if_changed(root / RESULTS / ".gitignore", b"*\n")
     return root / RESULTS
 
@@ -24,25 +24,25 @@ def delete_results(root: Path, names: Iterable[str]) -> None:
         remove(root / RESULTS / name)
 
 
-def folder_named(pipeline: str, name: str) -> Path:
+def data_set_folder(pipeline: str, name: str) -> Path:
     return vault.vault_home() / "unprotected" / pipeline / name
 
 
-def folder_of(workspace: Workspace) -> Path:
-    return folder_named(workspace.pipeline.name, workspace.settings.data.name)
+def workspace_data_folder(workspace: Workspace) -> Path:
+    return data_set_folder(workspace.pipeline.name, workspace.settings.data.name)
 
 
-def folders_of(name: str) -> dict[str, Path]:
+def find_data_set_folders(name: str) -> dict[str, Path]:
     """Those that exist, by pipeline."""
-    folders = (folder for pipeline in PIPELINES for folder in folder_named(pipeline, "x").parent.glob("*"))
+    folders = (folder for pipeline in PIPELINES for folder in data_set_folder(pipeline, "x").parent.glob("*"))
     return {folder.parent.name: folder for folder in folders if folder.name == name}
 
 
 @contextmanager
-def sole_access(folder: Path) -> Iterator[Path]:
+def lock_folder(folder: Path) -> Iterator[Path]:
     vault.create_vault()
     make_folder(folder)
-    with exclusive(folder / "lock", f"the data set {folder.name}"):
+    with hold_lock(folder / "lock", f"the data set {folder.name}"):
         yield folder
 
 
@@ -53,8 +53,8 @@ def outdate_all(folder: Path) -> None:
 
 def purge(name: str, models: bool) -> bool:
     """Whether the vault held anything of that name."""
-    for pipeline, folder in (folders := folders_of(name)).items():
-        with sole_access(folder):
+    for pipeline, folder in (folders := find_data_set_folders(name)).items():
+        with lock_folder(folder):
             remove(folder / "done")
-            pipeline_named(pipeline).purge(folder, models)
+            load_pipeline(pipeline).purge(folder, models)
     return bool(folders)

@@ -7,26 +7,26 @@ from dataclasses import asdict, dataclass, field, replace
 
 from hushtune.base.context import OnProgress
 from hushtune.base.errors import BadInput, Refused
-from hushtune.base.files import exclusive, random_id
+from hushtune.base.files import hold_lock, random_id
 from hushtune.engine import (
     batches,
     dvc_file,
     ingest,
     private_stage,
     public_stage,
-    pulled,
     release_stage,
     schedule,
     snapshots,
     unprotected_stage,
+    without_vault,
 )
-from hushtune.engine.account import account_for, holder_of
+from hushtune.engine.account import find_spendable_account, find_workspace_account
 from hushtune.engine.checks import DryRun
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import exposure, gate, public_inputs
-from hushtune.engine.preflight.batches import recount_stored
-from hushtune.engine.preflight.refusal import Asker
-from hushtune.engine.preflight.waivers import Allowed
+from hushtune.engine.preflight.batch_checks import recount_old_batches
+from hushtune.engine.preflight.refusal import PreflightContext
+from hushtune.engine.preflight.waivers import WaiverRequest
 from hushtune.engine.receipts import clear_switched_off, write_receipt
 from hushtune.engine.stage import (
     INGEST,
@@ -46,13 +46,13 @@ from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
 from hushtune.privacy.ledger import standing
 from hushtune.privacy.ledger.accounts import Account
-from hushtune.privacy.ledger.standing import Standing
-from hushtune.readers.sources import digest_of_source, located
+from hushtune.privacy.ledger.standing import StandingApproval
+from hushtune.readers.sources import hash_source, resolve_source
 
 
 def run_stage(workspace: Workspace, name: str, on_progress: OnProgress | None = None) -> StageResult:
     if name in workspace.stages.off:
-        with _sole_access(workspace):
+        with _lock_workspace(workspace):
             clear_switched_off(workspace)
         return StageResult(name, cached=True, off=True)
     results: list[StageResult] = []
@@ -66,12 +66,12 @@ def run(
     workspace: Workspace,
     until: str | None,
     spend: bool,
-    allowed: Allowed,
+    allowed: WaiverRequest,
     on_stage: Callable[[StageResult], None],
 ) -> None:
     """Run the stages. It is an operator's command only if it approves or waives: cron may be calling it."""
-    stages, account = workspace.stages.until(until), holder_of(workspace)
-    asker = Asker(spend or bool(allowed.checks), allowed)
+    stages, account = workspace.stages.until(until), find_workspace_account(workspace)
+    asker = PreflightContext(spend or bool(allowed.checks), allowed)
     if account:
         # Notices and warnings tell of the records, and a run's output is often kept.
         def tell(text: str) -> None:
@@ -82,7 +82,7 @@ def run(
 
 
 @dataclass(frozen=True)
-class Asked:
+class ApprovalOptions:
     """The options of `plan` and `approve`."""
 
     refresh: bool = False
@@ -107,48 +107,52 @@ class Asked:
         return snapshots.choose_for_run(workspace, account, is_operator=True)
 
 
-def approve(workspace: Workspace, asked: Asked, allowed: Allowed) -> tuple[RunPlan | None, list[str]]:
+def approve(
+    workspace: Workspace, asked: ApprovalOptions, allowed: WaiverRequest
+) -> tuple[RunPlan | None, list[str]]:
     """Approve the plan once, and pin the workspace to the snapshot that the plan is for. Return the plan,
     and what the operator should read.
 
     A standing approval pins no batch: the preflight tries today's, and each run takes its own.
     """
     if asked.new_only or asked.standing:
-        batches.check_possible(workspace)
+        batches.check_can_take_batches(workspace)
     approval_id, notices = random_id() if asked.standing else None, list[str]()
-    asker = Asker(True, allowed, options=asdict(asked), standing=approval_id, on_notice=notices.append)
-    with _sole_access(workspace), _budget(workspace) as account:
+    asker = PreflightContext(
+        True, allowed, options=asdict(asked), standing=approval_id, on_notice=notices.append
+    )
+    with _lock_workspace(workspace), _lock_account(workspace) as account:
         if account is None:
             _check_needs_no_budget(workspace)
-            gate.before_run(workspace, None, list(workspace.stages), asker)
+            gate.check_before_run(workspace, None, list(workspace.stages), asker)
             return None, notices
-        recount_stored(account)
+        recount_old_batches(account)
         plan = RunPlan(workspace, account, asked.snapshot(workspace, account))
         is_checked = asked.standing and CHANGED_UNITS not in allowed.checks and not account.is_sample
         if is_checked and plan.bill:
             schedule.check_room(plan, plan.bill)
         # A refresh that is refused must leave the workspace on its old snapshot.
-        gate.before_run(workspace, plan, list(workspace.stages), asker)
+        gate.check_before_run(workspace, plan, list(workspace.stages), asker)
         release_stage.ensure_paid_copies(plan)
-        ingest.note_line_ends(workspace, account)
+        ingest.record_final_newline(workspace, account)
         if not (asked.standing and plan.snapshot.batch):
-            snapshots.pin(workspace, account, plan.snapshot)
+            snapshots.pin_snapshot(workspace, account, plan.snapshot)
             if plan.bill:
                 # The run that spends must find a copy, since it may not compare the file with a lost one.
                 ingest.ensure_copy(workspace, account, plan.snapshot)
                 account.approve(plan.bill)
         if plan.bill and approval_id:
             last = plan.snapshot.batch.follows if plan.snapshot.batch else plan.snapshot.id
-            standing.grant(account, Standing(plan.terms, asked.every, last, approval_id), plan.bill)
+            standing.grant(account, StandingApproval(plan.terms, asked.every, last, approval_id), plan.bill)
         return plan, notices
 
 
-def approve_inputs(workspace: Workspace, allowed: Allowed) -> list[str]:
+def approve_inputs(workspace: Workspace, allowed: WaiverRequest) -> list[str]:
     """Compare the changed public inputs with the private data, and pin them. Return a line for each."""
-    asker = Asker(True, allowed, options={"inputs": True})
-    with _sole_access(workspace), _budget(workspace) as account:
+    asker = PreflightContext(True, allowed, options={"inputs": True})
+    with _lock_workspace(workspace), _lock_account(workspace) as account:
         if workspace.stages.is_unprotected:
-            gate.before_unprotected(workspace, asker)
+            gate.check_before_unprotected(workspace, asker)
             return ["The workspace's files are cleared for runs."]
         if account is None and not workspace.is_sample:
             _check_needs_no_budget(workspace)
@@ -162,7 +166,7 @@ def approve_inputs(workspace: Workspace, allowed: Allowed) -> list[str]:
 
 def _check_needs_no_budget(workspace: Workspace) -> None:
     if not workspace.stages.is_unprotected:
-        pulled.check(workspace)
+        without_vault.require_pulled_releases(workspace)
         raise Refused(f"This vault does not hold {workspace.settings.data.name}, so it cannot approve.")
 
 
@@ -171,19 +175,19 @@ class _Run:
     workspace: Workspace
     whole: Sequence[Stage]
     """The stages whose inputs must be sound before a charge."""
-    asker: Asker = field(default_factory=Asker)
+    asker: PreflightContext = field(default_factory=PreflightContext)
     spend: bool = False
     on_progress: OnProgress | None = None
 
     def run(self, stages: Sequence[Stage], on_stage: Callable[[StageResult], None]) -> None:
         """The data set stays locked from the plan to the last release, and is free during public stages."""
         workspace, private = self.workspace, [s for s in stages if not isinstance(s, PublicStage)]
-        with _sole_access(workspace):
-            with _budget(workspace, is_needed=bool(private)) as account:
+        with _lock_workspace(workspace):
+            with _lock_account(workspace, is_needed=bool(private)) as account:
                 plan = self._plan_after_earlier(account, stages[0]) if account else None
                 # It approves or refuses before the long private stages, and not after them.
                 due = plan if any(isinstance(stage, ReleaseStage) for stage in stages) else None
-                gate.before_run(workspace, due, self.whole, self.asker, pays=True)
+                gate.check_before_run(workspace, due, self.whole, self.asker, pays=True)
                 for stage in private:
                     on_stage(self._noted(self._private(stage, plan)))
             for stage in stages:
@@ -196,14 +200,14 @@ class _Run:
         if self.asker.is_operator:
             release_stage.ensure_paid_copies(plan)
         # A batch is taken anew, since those releases say which of its fields to keep.
-        return self._plan(account, first) if release_stage.finish_earlier(plan) else plan
+        return self._plan(account, first) if release_stage.finish_base_releases(plan) else plan
 
     def _plan(self, account: Account, first: Stage) -> RunPlan:
         """A later stage works on the snapshot that ingest chose. If ingest has not run, it runs first."""
         workspace = self.workspace
         if self.asker.is_operator:
-            recount_stored(account)
-        if first.name != INGEST and (chosen := snapshots.of_last_ingest(workspace, account)):
+            recount_old_batches(account)
+        if first.name != INGEST and (chosen := snapshots.find_last_ingested(workspace, account)):
             return RunPlan(workspace, account, chosen, self.spend)
         # Only a run that begins at ingest draws a batch, so that none of its later stages draws another.
         choose = snapshots.choose_for_run if first.name == INGEST else snapshots.choose
@@ -230,16 +234,16 @@ class _Run:
 
     def _public(self, stage: PublicStage) -> StageResult:
         if stage.files and not public_stage.is_cached(self.workspace, stage):
-            public_inputs.require_pinned(self.workspace, holder_of(self.workspace), stage.files)
+            public_inputs.require_pinned(self.workspace, find_workspace_account(self.workspace), stage.files)
         start, result = time.monotonic(), public_stage.run(self.workspace, stage, self.on_progress)
         return replace(result, seconds=time.monotonic() - start)
 
     def _pass_through(self, stage: Stage) -> StageResult:
-        pulled.check(self.workspace)
+        without_vault.require_pulled_releases(self.workspace)
         if stage.name != INGEST:
             return StageResult(stage.name, cached=True)
         self._note_public_test(None)
-        return StageResult(stage.name, cached=True, notes=(pulled.NOTE,))
+        return StageResult(stage.name, cached=True, notes=(without_vault.NOTE,))
 
     def _ingest(self, plan: RunPlan) -> StageResult:
         workspace, account, snapshot = self.workspace, plan.account, plan.snapshot
@@ -247,10 +251,10 @@ class _Run:
         # A batch that a run has just read is a scheduled one.
         if snapshot.file_records is not None:
             try:
-                check = schedule.admit(plan)
+                check = schedule.admit_scheduled_batch(plan)
             finally:
                 release_stage.publish_budget(plan)
-        cached = snapshots.pin(workspace, account, snapshot)
+        cached = snapshots.pin_snapshot(workspace, account, snapshot)
         if cached and self.asker.is_operator and plan.bill:
             ingest.ensure_copy(workspace, account, snapshot)
         release_stage.publish_budget(plan)
@@ -264,41 +268,41 @@ class _Run:
         if composition.has_unproved_batches(account.budget().charges):
             notes.append(UNPROVED_BATCHES)
         # Only a new charge is refused for this: what was paid for replays.
-        notes += [finding.text for finding in exposure.tracked(workspace.all_private, workspace.root)]
+        notes += [finding.text for finding in exposure.find_tracked(workspace.all_private, workspace.root)]
         return StageResult(INGEST, cached, tuple(notes), check.epsilon if check else 0.0)
 
     def _note_public_test(self, account: Account | None) -> None:
         """DVC has no optional dependency. It sees this file change through the lock file."""
         workspace, name = self.workspace, self.workspace.settings.data.public_test
-        digest = digest_of_source(located(name, workspace.root)) if name else None
-        if digest and digest != workspace.pin().get("public_test"):
+        digest = hash_source(resolve_source(name, workspace.root)) if name else None
+        if digest and digest != workspace.read_lock_entry().get("public_test"):
             # The lock file is committed, so the digest must not be one of private records.
             workspace.check_inputs(stage for stage in workspace.stages if "data.public_test" in stage.files)
             public_inputs.require_pinned(workspace, account)
-        workspace.update_pin(public_test=digest)
+        workspace.update_lock_entry(public_test=digest)
 
     def _noted(self, result: StageResult) -> StageResult:
         clear_switched_off(self.workspace)
         if result.stage != INGEST:
             return result
-        remarks = *self.workspace.remarks(), *dvc_file.remarks(self.workspace)
+        remarks = *self.workspace.list_remarks(), *dvc_file.list_remarks(self.workspace)
         return replace(result, notes=result.notes + remarks)
 
 
 @contextmanager
-def _sole_access(workspace: Workspace) -> Iterator[None]:
-    with exclusive(workspace.scratch / "lock", "this workspace"):
+def _lock_workspace(workspace: Workspace) -> Iterator[None]:
+    with hold_lock(workspace.scratch / "lock", "this workspace"):
         exposure.hide_from_git(workspace.all_private, workspace.root)
         yield
 
 
 @contextmanager
-def _budget(workspace: Workspace, is_needed: bool = True) -> Iterator[Account | None]:
+def _lock_account(workspace: Workspace, is_needed: bool = True) -> Iterator[Account | None]:
     """The budget that the workspace spends from, locked. None if it has none, or another vault holds it."""
-    account = account_for(workspace) if is_needed and not workspace.stages.is_unprotected else None
-    with vault.sole_access(account) if account else nullcontext():
+    account = find_spendable_account(workspace) if is_needed and not workspace.stages.is_unprotected else None
+    with vault.lock_account(account) if account else nullcontext():
         if account:
-            erasure.read_list(account, workspace.forgotten)
-            erasure.finish(account)
-            erasure.write_list(account, workspace.forgotten)
+            erasure.import_forgotten_list(account, workspace.forgotten)
+            erasure.finish_erasures(account)
+            erasure.export_forgotten_list(account, workspace.forgotten)
         yield account

@@ -13,8 +13,8 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import Section
 from hushtune.privacy.ledger.accounts import NAME_PATTERN
-from hushtune.readers.frames import Frame, frame_of, is_frame
-from hushtune.readers.sources import Source, checked_encoding, located
+from hushtune.readers.frames import Frame, copy_to_frame, is_frame
+from hushtune.readers.sources import Source, resolve_source, validate_encoding
 
 MOST_TOKENS = 2**20
 SOURCE_KEYS = ("data.name", "data.private", "data.user_column", "privacy.unit")
@@ -38,11 +38,11 @@ class DataSettings(Section):
     @field_validator("encoding")
     @classmethod
     def _check_encoding(cls, name: str | None) -> str | None:
-        return checked_encoding(name)
+        return validate_encoding(name)
 
     def private_source(self, root: Path, name: str | None = None) -> Source:
         """`data.private`, or another file of private records."""
-        return located(name or self.private, root, private=True, encoding=self.encoding)
+        return resolve_source(name or self.private, root, private=True, encoding=self.encoding)
 
 
 class PrivacySettings(Section):
@@ -104,26 +104,26 @@ class CoreSettings(Section):
         """The budgets that a plan is charged to."""
         return {self.data.name}
 
-    def remarks(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         """What a plan and a run say of these settings."""
         return []
 
 
-def plain_overrides(overrides: Mapping[str, Any] | None) -> Json:
-    return {key: _plain(key, value) for key, value in (overrides or {}).items()}
+def normalize_overrides(overrides: Mapping[str, Any] | None) -> Json:
+    return {key: _normalize_override(key, value) for key, value in (overrides or {}).items()}
 
 
-def _plain(key: str, value: Any) -> Any:
+def _normalize_override(key: str, value: Any) -> Any:
     """As YAML could hold it. Anything else may be the data itself, which no message may quote."""
     if key in _SOURCES and is_frame(value):
-        return frame_of(value)
+        return copy_to_frame(value)
     if isinstance(value, Mapping):
-        return {name: _plain(f"{key}.{name}", inner) for name, inner in value.items()}
+        return {name: _normalize_override(f"{key}.{name}", inner) for name, inner in value.items()}
     if type(value).__module__ == "numpy":
         # Through text, since a float32 0.1 is not the float 0.1.
         value = (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()
     if isinstance(value, list | tuple):
-        return [_plain(f"{key}[]", inner) for inner in value]
+        return [_normalize_override(f"{key}[]", inner) for inner in value]
     if isinstance(value, str) and key in (*_SOURCES, "data.schema") and re.search(r'\n|^\s*\[?\{"', value):
         raise BadInput(f"{key} must name a file, and not hold its content.")
     if isinstance(value, os.PathLike):

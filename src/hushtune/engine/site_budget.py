@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hushtune.base.files import Json, digest_of, exclusive, make_folder, random_id
+from hushtune.base.files import Json, hash_json, hold_lock, make_folder, random_id
 from hushtune.engine.site_settings import SiteSettings
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
@@ -30,9 +30,9 @@ class SiteBudget:
 
     def pay(self, charge: Json) -> None:
         account = self._account()
-        key = digest_of([account.id, charge["id"]])
+        key = hash_json([account.id, charge["id"]])
         # Not the data set's own lock: a backup that holds it may be waiting for the federation's.
-        with exclusive(vault.folder_of(account) / "payments.lock", f"the budget of {self.name}"):
+        with hold_lock(vault.account_folder(account) / "payments.lock", f"the budget of {self.name}"):
             if all(release.key != key for release in account.releases()):
                 facts = {"stage": "site", "mechanism": "federate.site/1", "parents": {}}
                 facts |= {
@@ -43,11 +43,11 @@ class SiteBudget:
                 account.charge(replace(self._bill(charge), releases=[Release(random_id(), key, facts)]))
 
     def _account(self) -> Account:
-        account = vault.account_named(self.name)
+        account = vault.require_account(self.name)
         account.check_unit(self.unit, self.user_column)
-        make_folder(vault.folder_of(account))
+        make_folder(vault.account_folder(account))
         if self.site_folder:
-            vault.note_site_folder(account, self.site_folder)
+            vault.record_site_folder(account, self.site_folder)
         return account
 
     def _bill(self, cost: Json) -> Bill:
@@ -55,20 +55,20 @@ class SiteBudget:
         return Bill("", None, self.user_column, cost["epsilon"], cost["delta"], priced, granted=True)
 
 
-def note_payers(workspace: Workspace, charge: Json) -> None:
+def record_payers(workspace: Workspace, charge: Json) -> None:
     """Notes in the lock file which budgets of this ledger pay for the charge too."""
     assert isinstance(workspace.settings, SiteSettings)
     sites: list[Json] = [dict(site) for site in (workspace.settings.federation.sites or {}).values()]
     if names := {site["budget"] for site in sites if site.get("budget") and not site.get("node")}:
-        noted = workspace.pin().get("also_paid_by", {})
-        workspace.update_pin(
+        noted = workspace.read_lock_entry().get("also_paid_by", {})
+        workspace.update_lock_entry(
             also_paid_by=noted | {charge["id"]: sorted({*names, *noted.get(charge["id"], ())})}
         )
 
 
-def catch_up(workspace: Workspace, account: Account) -> None:
+def reconcile_site_budgets(workspace: Workspace, account: Account) -> None:
     """After a restore, and once the federation's own charges are back."""
     budget = account.budget()
     for charge in budget.charges:
-        for name in workspace.pin().get("also_paid_by", {}).get(charge["id"], ()):
+        for name in workspace.read_lock_entry().get("also_paid_by", {}).get(charge["id"], ()):
             SiteBudget(name, budget.unit, budget.user_column, account.name).pay(charge)

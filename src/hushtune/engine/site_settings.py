@@ -12,14 +12,14 @@ from hushtune.engine.settings import CoreSettings
 from hushtune.privacy.ledger.accounts import NAME_PATTERN
 
 
-class Listed(TypedDict):
+class SiteEntry(TypedDict):
     file: str
     """On the site's own machine. A relative path starts at data.private."""
     node: NotRequired[str | None]
 
 
 class Federation(Section):
-    sites: dict[str, Listed] | None = Field(default=None, min_length=1)
+    sites: dict[str, SiteEntry] | None = Field(default=None, min_length=1)
     colluders: int = Field(default=1, ge=0)
     timeout: float = Field(default=600, gt=0, le=1e6)
 
@@ -60,7 +60,7 @@ class SiteSettings(CoreSettings):
     def has_nodes(self) -> bool:
         return any(site.get("node") for site in (self.federation.sites or {}).values())
 
-    def remarks(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         unchecked = "A user with rows at two sites counts twice, and that cannot be checked across nodes."
         return [unchecked] if self.has_nodes and self.privacy.unit == "user" else []
 
@@ -69,10 +69,10 @@ class SiteSettings(CoreSettings):
         return {}
 
     def private_names(self) -> tuple[str, ...]:
-        return self.data.private, *map(self.file_of, (self.federation.sites or {}).values())
+        return self.data.private, *map(self.site_file_name, (self.federation.sites or {}).values())
 
-    def file_of(self, site: Listed) -> str:
-        return self.below_private(site["file"])
+    def site_file_name(self, site: SiteEntry) -> str:
+        return self.join_to_private(site["file"])
 
-    def below_private(self, name: str) -> str:
+    def join_to_private(self, name: str) -> str:
         return name if name.startswith(("/", "~", "hf://")) else f"{self.data.private}/{name}"

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hushtune.base.cache import Cache
-from hushtune.base.context import Context, using
+from hushtune.base.context import Context, activate
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of
-from hushtune.base.ray_cluster import cluster_at
+from hushtune.base.files import Json, hash_json
+from hushtune.base.ray_cluster import open_cluster
 from hushtune.engine import stamps
 from hushtune.engine.jobs import SiteJob
 from hushtune.engine.pipeline import PrivateFile
@@ -23,16 +23,16 @@ from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.erasure import Forgotten
-from hushtune.privacy.boundary.guard import guarded_in
+from hushtune.privacy.boundary.guard import run_guarded_in_folder
 from hushtune.privacy.boundary.vault import create_vault, vault_home
 from hushtune.privacy.ledger.accounts import Account, find_account
 from hushtune.readers import sources
 from hushtune.readers.faults import BadFile, UnreadableFile, skipping_faulty_rows
 from hushtune.readers.frames import Frame
-from hushtune.sites.links import Actors, InProcess, Link
+from hushtune.sites.links import InProcessLink, Link, RayActorLink
 from hushtune.sites.roster import Sites
-from hushtune.sites.site import Absent, Site, Trainer, Worker, id_of, records_in
-from hushtune.sites.store import Folder
+from hushtune.sites.site import Site, SiteAbsent, Trainer, Worker, compute_snapshot_id, parse_snapshot
+from hushtune.sites.store import FolderStore
 
 Screen = Callable[[str, sources.Source, list[Json]], list[list[str]]]
 """From a site's name, its source and its records to the preflight's findings."""
@@ -41,7 +41,7 @@ Federated = ReleaseStage | UnprotectedStage
 
 
 @dataclass(frozen=True)
-class _Place:
+class _SiteLocation:
     name: str
     file: str
     root: Path
@@ -51,11 +51,11 @@ class _Place:
 
     @property
     def source(self) -> sources.Source:
-        return sources.located(self.file, self.root, private=True, encoding=self.encoding)
+        return sources.resolve_source(self.file, self.root, private=True, encoding=self.encoding)
 
 
 @contextmanager
-def sites_of(
+def open_sites(
     workspace: Workspace,
     folder: Path,
     stage: Federated | None = None,
@@ -72,56 +72,61 @@ def sites_of(
     """
     settings, in_vault = workspace.settings, folder.relative_to(vault_home())
     assert isinstance(settings, SiteSettings)
-    places, worker = _places(workspace, settings), _worker_of(workspace, stage, models or {})
+    places, worker = _locate_sites(workspace, settings), _build_worker_factory(workspace, stage, models or {})
     forgotten = Forgotten.by(find_account(vault.ledger_path(), settings.data.name))
     is_exact = is_exact or workspace.is_sample or workspace.stages.is_unprotected
-    read = partial(_without, forgotten, _reader_of(workspace, is_exact))
-    how = digest_of([stamps.reading_of(workspace), is_exact, sorted(mark.hex() for mark in forgotten.marks)])
+    read = partial(_read_without_forgotten, forgotten, _build_reader(workspace, is_exact))
+    how = hash_json(
+        [stamps.digest_reading(workspace), is_exact, sorted(mark.hex() for mark in forgotten.marks)]
+    )
     reading = how if workspace.pipeline.reader.opens_one_file else None
     makers = {
-        place.name: partial(_site_at, place, folder, in_vault, read, worker, screen, reading, is_exact)
+        place.name: partial(_make_site, place, folder, in_vault, read, worker, screen, reading, is_exact)
         for place in places
     }
     link: Link
-    with cluster_at(settings.compute.ray, public=False) as cluster, ExitStack() as stack:
+    with open_cluster(settings.compute.ray, public=False) as cluster, ExitStack() as stack:
         if cluster:
-            link = actors = Actors(
+            link = actors = RayActorLink(
                 cluster, makers, {p.name: p.node for p in places}, settings.federation.timeout
             )
             stack.callback(actors.close)
         else:
-            link = InProcess({name: make() for name, make in makers.items()})
+            link = InProcessLink({name: make() for name, make in makers.items()})
         yield Sites(list(makers), link, run, charge)
 
 
-def _reader_of(workspace: Workspace, is_exact: bool = True) -> Callable[[PrivateFile], list[Json]]:
+def _build_reader(workspace: Workspace, is_exact: bool = True) -> Callable[[PrivateFile], list[Json]]:
     settings = workspace.settings_for(workspace.stages[INGEST])
-    return partial(_whole, workspace.pipeline.reader.read, settings, is_exact)
+    return partial(_read_whole_file, workspace.pipeline.reader.read, settings, is_exact)
 
 
-def _whole(
+def _read_whole_file(
     read: Callable[..., Iterable[Json]], settings: CoreSettings, is_exact: bool, file: PrivateFile
 ) -> list[Json]:
     with nullcontext() if is_exact else skipping_faulty_rows():
         return list(read(settings, file))
 
 
-def _without(
+def _read_without_forgotten(
     forgotten: Forgotten, read: Callable[[PrivateFile], list[Json]], file: PrivateFile
 ) -> list[Json]:
-    return list(forgotten.left_out_of(read(file)))
+    return list(forgotten.filter_out(read(file)))
 
 
-def _worker_of(workspace: Workspace, stage: Federated | None, models: dict[str, Path]) -> MakeWorker | None:
+def _build_worker_factory(
+    workspace: Workspace, stage: Federated | None, models: dict[str, Path]
+) -> MakeWorker | None:
     if stage is None or stage.at_sites is None:
         return None
     pinned = {
-        key: (hub.portable_name(models[key]), hub.revision_in(models[key])) for key in stage.at_sites.models
+        key: (hub.get_portable_name(models[key]), hub.read_folder_revision(models[key]))
+        for key in stage.at_sites.models
     }
-    return partial(_worker, stage.at_sites, workspace.settings_for(stage), pinned)
+    return partial(_make_worker, stage.at_sites, workspace.settings_for(stage), pinned)
 
 
-def _worker(
+def _make_worker(
     at_sites: AtSites, settings: CoreSettings, pinned: Json, site: str, checkpoints: Path, records: list[Json]
 ) -> Worker | Trainer:
     """Runs on the site's machine, which gets the very revisions that the coordinator has."""
@@ -129,83 +134,89 @@ def _worker(
     return at_sites.worker(SiteJob(settings, records, models, site, checkpoints))
 
 
-def read_here(workspace: Workspace) -> Iterator[tuple[str, sources.Source, list[Json]]]:
+def read_local_sites(workspace: Workspace) -> Iterator[tuple[str, sources.Source, list[Json]]]:
     """The name, source and records of each site on this machine. For the preflight, and never for a run."""
     assert isinstance(workspace.settings, SiteSettings)
-    for place in _places(workspace, workspace.settings):
-        if not place.node and sources.is_there(place.source):
+    for place in _locate_sites(workspace, workspace.settings):
+        if not place.node and sources.source_exists(place.source):
             yield (
                 place.name,
                 place.source,
-                _reader_of(workspace)(PrivateFile(place.source, place.name, place.root)),
+                _build_reader(workspace)(PrivateFile(place.source, place.name, place.root)),
             )
 
 
-def sites_with_nodes(workspace: Workspace) -> list[str]:
+def list_remote_sites(workspace: Workspace) -> list[str]:
     assert isinstance(workspace.settings, SiteSettings)
     return [name for name, site in (workspace.settings.federation.sites or {}).items() if site.get("node")]
 
 
-def as_identified(account: Account, parts: Mapping[str, list[Json]]) -> list[Json]:
+def identify_site_records(account: Account, parts: Mapping[str, list[Json]]) -> list[Json]:
     """The data set's snapshot, if its sites on this machine had held these records."""
-    secrets = {name: Folder(_home_of(vault.folder_of(account), name)).get("secret") for name in parts}
-    return [{"site": name, "snapshot": id_of(secrets[name] or b"", parts[name])} for name in parts]
+    secrets = {
+        name: FolderStore(_site_folder(vault.account_folder(account), name)).get("secret") for name in parts
+    }
+    return [
+        {"site": name, "snapshot": compute_snapshot_id(secrets[name] or b"", parts[name])} for name in parts
+    ]
 
 
-def _home_of(folder: Path, site: str) -> Path:
-    return folder / "sites" / digest_of(site)[:32]
+def _site_folder(folder: Path, site: str) -> Path:
+    return folder / "sites" / hash_json(site)[:32]
 
 
-def held_here(account: Account) -> Iterator[Json]:
+def read_local_site_records(account: Account) -> Iterator[Json]:
     """The records in the snapshots of the sites on this machine."""
-    for path in snapshots_here(account):
-        yield from records_in(path.read_bytes())
+    for path in list_local_site_snapshots(account):
+        yield from parse_snapshot(path.read_bytes())
 
 
-def snapshots_here(account: Account) -> list[Path]:
-    return [path for folder in vault.site_folders_of(account) for path in folder.glob("*.snapshot")]
+def list_local_site_snapshots(account: Account) -> list[Path]:
+    return [path for folder in vault.list_site_folders(account) for path in folder.glob("*.snapshot")]
 
 
-def _places(workspace: Workspace, settings: SiteSettings) -> list[_Place]:
+def _locate_sites(workspace: Workspace, settings: SiteSettings) -> list[_SiteLocation]:
     if isinstance(settings.data.private, Frame):
         raise BadInput("Each site reads its own file, so data.private cannot be a data frame.")
     if (listed := settings.federation.sites) is None:
-        places = _one_a_file(workspace, settings)
+        places = _locate_one_site_per_file(workspace, settings)
     else:
         places = [
-            _Place(
+            _SiteLocation(
                 name,
-                settings.file_of(site),
+                settings.site_file_name(site),
                 workspace.root,
                 site.get("node"),
                 settings.data.encoding,
-                _budget_of(workspace, settings, site),
+                _build_site_budget(workspace, settings, site),
             )
             for name, site in listed.items()
         ]
     owners: dict[object, str] = {}
     for place in places:
-        for mark in {place.source, *sources.marks_of(place.source)}:
+        for mark in {place.source, *sources.identify_files(place.source)}:
             if (other := owners.setdefault((place.node, mark), place.name)) != place.name:
                 raise BadInput(f"Sites {other} and {place.name} share a file, whose rows would count twice.")
     return places
 
 
-def _budget_of(workspace: Workspace, settings: SiteSettings, site: Mapping[str, Any]) -> SiteBudget | None:
+def _build_site_budget(
+    workspace: Workspace, settings: SiteSettings, site: Mapping[str, Any]
+) -> SiteBudget | None:
     if (name := site.get("budget")) is None:
         return None
     unit = settings.privacy.unit, workspace.user_column
     return SiteBudget(name, *unit, settings.data.name, record_terms=settings.record_terms())
 
 
-def _one_a_file(workspace: Workspace, settings: SiteSettings) -> list[_Place]:
+def _locate_one_site_per_file(workspace: Workspace, settings: SiteSettings) -> list[_SiteLocation]:
     if (settings.compute.ray or "").startswith("ray://"):
         raise BadInput(
             "With ray:// this machine is not in the cluster. Give each site a node in federation.sites."
         )
-    _check_there(workspace.private)
+    _require_present(workspace.private)
     try:
-        files = sources.files_of(workspace.private)
+        files = sources.resolve_files(workspace.private)
     except BadFile as error:
         raise UnreadableFile(workspace.private, error.cause).for_logs() from None
     places = {file.name.partition(".")[0]: file for file in files}
@@ -214,12 +225,13 @@ def _one_a_file(workspace: Workspace, settings: SiteSettings) -> list[_Place]:
             "Two files of data.private have one name, and a file's name is its site's. Rename one."
         )
     return [
-        _Place(name, str(file), workspace.root, None, settings.data.encoding) for name, file in places.items()
+        _SiteLocation(name, str(file), workspace.root, None, settings.data.encoding)
+        for name, file in places.items()
     ]
 
 
-def _site_at(
-    place: _Place,
+def _make_site(
+    place: _SiteLocation,
     folder: Path,
     in_vault: Path,
     read: Callable[[PrivateFile], list[Json]],
@@ -232,30 +244,30 @@ def _site_at(
     if place.node:
         create_vault()
         folder = vault_home() / in_vault
-    home, source = _home_of(folder, place.name), place.source
+    home, source = _site_folder(folder, place.name), place.source
 
     def records() -> list[Json]:
-        _check_there(source)
+        _require_present(source)
         forgotten = place.budget.forgotten() if place.budget else Forgotten()
-        return _without(forgotten, read, PrivateFile(source, place.name, place.root))
+        return _read_without_forgotten(forgotten, read, PrivateFile(source, place.name, place.root))
 
     def guard(work: Callable[[], bytes]) -> bytes:
-        with using(Context(vectors=Cache(home / "vectors"))):
-            return guarded_in(home, "site's", work)
+        with activate(Context(vectors=Cache(home / "vectors"))):
+            return run_guarded_in_folder(home, "site's", work)
 
     budget = place.budget and replace(place.budget, site_folder=home)
     return Site(
         records,
         worker and partial(worker, place.name, home / "checkpoints"),
-        Folder(home),
+        FolderStore(home),
         guard,
         budget=budget,
         screen=screen and partial(screen, place.name, source),
-        stamp=lambda: stamps.stamp_of(source, reading) if reading else None,
+        stamp=lambda: stamps.compute_stamp(source, reading) if reading else None,
         may_copy=may_copy,
     )
 
 
-def _check_there(source: sources.Source) -> None:
-    if not sources.is_there(source):
-        raise Absent(f"{source} cannot be read: no such file or directory.")
+def _require_present(source: sources.Source) -> None:
+    if not sources.source_exists(source):
+        raise SiteAbsent(f"{source} cannot be read: no such file or directory.")

@@ -20,14 +20,14 @@ from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.files import random_id
 from hushtune.engine import batches, ingest, stamps
 from hushtune.engine.plan import RunPlan
-from hushtune.engine.receipts import read_receipt, stage_key
+from hushtune.engine.receipts import compute_stage_key, read_receipt
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import snapshots as stored
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger import standing
 from hushtune.privacy.ledger.accounts import Account
-from hushtune.readers.sources import is_there
+from hushtune.readers.sources import source_exists
 
 _CHANGED = (
     "The private file has changed. The run stays on the snapshot, which holds the records as they were. "
@@ -66,16 +66,16 @@ class LockEntry:
 
     @classmethod
     def read(cls, workspace: Workspace) -> Self:
-        entry = workspace.pin()
+        entry = workspace.read_lock_entry()
         return cls(**{each.name: entry[each.name] for each in fields(cls) if each.name in entry})
 
     def write(self, workspace: Workspace) -> None:
-        known = workspace.pin()
-        workspace.update_pin(
+        known = workspace.read_lock_entry()
+        workspace.update_lock_entry(
             **{name: value for name, value in asdict(self).items() if value or name in known}
         )
 
-    def ids_for(self, workspace: Workspace) -> tuple[str | None, str | None]:
+    def select_ids(self, workspace: Workspace) -> tuple[str | None, str | None]:
         """Return the ids of the present and the previous snapshot that could serve these settings."""
         if self.user_column != workspace.user_column:
             return None, None
@@ -84,120 +84,124 @@ class LockEntry:
         return self.snapshot, self.previous
 
 
-def state_of(workspace: Workspace, account: Account) -> tuple[State, Snapshot | None]:
+def read_state(workspace: Workspace, account: Account) -> tuple[State, Snapshot | None]:
     """Return the workspace's state, and the snapshot that its lock file names. It reads no private data."""
     entry = LockEntry.read(workspace)
-    current = stored.find(account, entry.ids_for(workspace)[0])
-    is_read_alike = entry.reading in (None, stamps.reading_of(workspace))
+    current = stored.find(account, entry.select_ids(workspace)[0])
+    is_read_alike = entry.reading in (None, stamps.digest_reading(workspace))
     unpaid = current if current and is_read_alike and not stored.is_paid(account, current) else None
     if unpaid and stored.is_approved(account, unpaid):
         return State.APPROVED, unpaid
-    if paid := _last_paid(workspace, account):
-        return State.PAID, batches.last_drawn(workspace, account, paid)
+    if paid := _find_last_paid(workspace, account):
+        return State.PAID, batches.find_last_drawn(workspace, account, paid)
     return State.UNKNOWN, None
 
 
-def held(workspace: Workspace, account: Account) -> Snapshot | None:
+def find_current(workspace: Workspace, account: Account) -> Snapshot | None:
     """Return the stored snapshot that the workspace is on, if there is one. It reads no private data."""
-    return state_of(workspace, account)[1] or _in_ledger(workspace, account)
+    return read_state(workspace, account)[1] or _find_in_ledger(workspace, account)
 
 
 def choose(workspace: Workspace, account: Account, is_operator: bool) -> Snapshot:
     """Return the snapshot to run on when no batch is due. It stores nothing."""
-    state, _ = state_of(workspace, account)
-    is_first_plan = state is State.APPROVED and not _last_paid(workspace, account)
+    state, _ = read_state(workspace, account)
+    is_first_plan = state is State.APPROVED and not _find_last_paid(workspace, account)
     # A sample is public, so its runs may look at it.
     is_exact = is_operator or account.is_sample
     if is_exact and (state is State.UNKNOWN or is_first_plan):
         return _follow_file(workspace, account)
-    if snapshot := held(workspace, account):
+    if snapshot := find_current(workspace, account):
         return _compare_with_file(workspace, account, snapshot, is_exact)
     unread = RunPlan(workspace, account, Snapshot(random_id(), random_id(), content=""))
     assert unread.bill is not None
     workspace.check_inputs(workspace.stages)
     account.check_cap(unread.bill)
-    raise account.not_approved(unread.bill)
+    raise account.build_unapproved_error(unread.bill)
 
 
 def choose_for_run(workspace: Workspace, account: Account, is_operator: bool) -> Snapshot:
     """Return the next batch if a standing approval makes one due, and else what `choose` does. Whether a
     batch is due follows from the settings and the calendar. One that cannot be read raises `BadInput`."""
-    approval, snapshot = standing.of(account), held(workspace, account)
+    approval, snapshot = standing.find_approval(account), find_current(workspace, account)
     if approval is None or snapshot is None or not stored.is_paid(account, snapshot):
         return choose(workspace, account, is_operator)
-    last = batches.last_in_chain(workspace, account, snapshot)
-    drawn = batches.last_drawn(workspace, account, last)
+    last = batches.find_chain_end(workspace, account, snapshot)
+    drawn = batches.find_last_drawn(workspace, account, last)
     chain = RunPlan(workspace, account, last).snapshot_ids
     if RunPlan(workspace, account, drawn).terms != approval.terms or approval.snapshot not in chain:
         chosen = choose(workspace, account, is_operator)
         return replace(chosen, notes=(*chosen.notes, _OTHER_TERMS))
     if not standing.is_due(account, approval, chain):
         return drawn
-    return replace(batches.take_batch(workspace, account, last, is_operator), notes=(_STANDING,))
+    return replace(batches.read_next_batch(workspace, account, last, is_operator), notes=(_STANDING,))
 
 
 def choose_refresh(workspace: Workspace, account: Account) -> Snapshot:
     """Return a snapshot of the whole file that nothing has been paid for, whether or not it has changed."""
-    paid = _last_paid(workspace, account)
-    replaces = batches.last_in_chain(workspace, account, paid).id if paid else None
-    return _or_waiting(workspace, account, replace(ingest.read_file(workspace, account), replaces=replaces))
+    paid = _find_last_paid(workspace, account)
+    replaces = batches.find_chain_end(workspace, account, paid).id if paid else None
+    return _reuse_waiting_id(
+        workspace, account, replace(ingest.read_private_file(workspace, account), replaces=replaces)
+    )
 
 
 def choose_batch(workspace: Workspace, account: Account) -> Snapshot:
     """Return the next batch, which gives up any refresh that waits. Before the first charge, everyone is
     new, and it is the whole file."""
-    batches.check_possible(workspace)
-    snapshot = _last_paid(workspace, account) or choose(workspace, account, is_operator=True)
+    batches.check_can_take_batches(workspace)
+    snapshot = _find_last_paid(workspace, account) or choose(workspace, account, is_operator=True)
     if not stored.is_paid(account, snapshot):
         return snapshot
-    last = batches.last_in_chain(workspace, account, snapshot)
-    return _or_waiting(workspace, account, batches.take_batch(workspace, account, last, is_exact=True))
+    last = batches.find_chain_end(workspace, account, snapshot)
+    return _reuse_waiting_id(
+        workspace, account, batches.read_next_batch(workspace, account, last, is_exact=True)
+    )
 
 
-def of_last_ingest(workspace: Workspace, account: Account) -> Snapshot | None:
+def find_last_ingested(workspace: Workspace, account: Account) -> Snapshot | None:
     """Return the snapshot that ingest chose for these settings, so that a run's later stages keep to it."""
     stage = workspace.stages[INGEST]
-    receipt, snapshot_id = read_receipt(workspace, stage), LockEntry.read(workspace).ids_for(workspace)[0]
-    is_current = (receipt.get("id"), receipt.get("key")) == (snapshot_id, stage_key(workspace, stage))
+    receipt, snapshot_id = read_receipt(workspace, stage), LockEntry.read(workspace).select_ids(workspace)[0]
+    is_current = (receipt.get("id"), receipt.get("key")) == (snapshot_id, compute_stage_key(workspace, stage))
     return stored.find(account, snapshot_id) if is_current else None
 
 
-def pin(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
+def pin_snapshot(workspace: Workspace, account: Account, snapshot: Snapshot) -> bool:
     """Store the snapshot, and name it in the lock file. Return whether the vault knew it before."""
-    is_known = ingest.store(workspace, account, snapshot)
-    entry, paid = LockEntry.read(workspace), _last_paid(workspace, account)
+    is_known = ingest.store_snapshot(workspace, account, snapshot)
+    entry, paid = LockEntry.read(workspace), _find_last_paid(workspace, account)
     if entry.form and entry.form != workspace.form:
-        left = _first_paid(account, entry.snapshot, entry.previous)
+        left = _find_first_paid(account, entry.snapshot, entry.previous)
         entry = replace(entry, other_forms=entry.other_forms | ({entry.form: left.id} if left else {}))
     if entry.snapshot != snapshot.id or entry.form != workspace.form:
         previous = paid.id if paid and paid.id != snapshot.id else None
         entry = replace(entry, snapshot=snapshot.id, previous=previous, form=workspace.form)
         entry = replace(entry, file=workspace.settings.data.private, user_column=workspace.user_column)
     if snapshot.records is not None:
-        entry = replace(entry, file=workspace.settings.data.private, reading=stamps.reading_of(workspace))
-    workspace.update_pin(budget_id=account.id)
+        entry = replace(entry, file=workspace.settings.data.private, reading=stamps.digest_reading(workspace))
+    workspace.update_lock_entry(budget_id=account.id)
     entry.write(workspace)
     return is_known
 
 
-def _last_paid(workspace: Workspace, account: Account) -> Snapshot | None:
-    return _first_paid(account, *LockEntry.read(workspace).ids_for(workspace))
+def _find_last_paid(workspace: Workspace, account: Account) -> Snapshot | None:
+    return _find_first_paid(account, *LockEntry.read(workspace).select_ids(workspace))
 
 
-def _first_paid(account: Account, *snapshot_ids: str | None) -> Snapshot | None:
+def _find_first_paid(account: Account, *snapshot_ids: str | None) -> Snapshot | None:
     found = (stored.find(account, snapshot_id) for snapshot_id in snapshot_ids)
     return next((snapshot for snapshot in found if snapshot and stored.is_paid(account, snapshot)), None)
 
 
-def _in_ledger(workspace: Workspace, account: Account) -> Snapshot | None:
+def _find_in_ledger(workspace: Workspace, account: Account) -> Snapshot | None:
     """The latest that was paid for or approved with these settings, unknown to the lock file."""
-    seen = {charge["id"] for charge in workspace.pin().get("budget", {}).get("charges", ())}
-    for snapshot in reversed(stored.paid(account)):
+    seen = {charge["id"] for charge in workspace.read_lock_entry().get("budget", {}).get("charges", ())}
+    for snapshot in reversed(stored.list_paid(account)):
         plan = RunPlan(workspace, account, snapshot)
         own = (release for release in plan.releases.values() if release not in plan.earlier.values())
         if any(release.charge and release.charge not in seen for release in own):
             return replace(snapshot, notes=(_PAID_BEFORE,))
-    for snapshot in reversed(stored.all_of(account)):
+    for snapshot in reversed(stored.list_snapshots(account)):
         bill = RunPlan(workspace, account, snapshot).bill if stored.is_approved(account, snapshot) else None
         if bill and not snapshot.batch and account.has_approved(bill):
             return snapshot
@@ -205,10 +209,10 @@ def _in_ledger(workspace: Workspace, account: Account) -> Snapshot | None:
 
 
 def _follow_file(workspace: Workspace, account: Account) -> Snapshot:
-    present = ingest.read_file(workspace, account)
-    equal = [each for each in reversed(stored.all_of(account)) if _holds_the_same(each, present)]
+    present = ingest.read_private_file(workspace, account)
+    equal = [each for each in reversed(stored.list_snapshots(account)) if _holds_the_same(each, present)]
     paid = [each for each in equal if stored.is_paid(account, each)]
-    found = _in_ledger(workspace, account)
+    found = _find_in_ledger(workspace, account)
     if found and stored.is_paid(account, found) and (not paid or found.file == present.content):
         return _compare_with_file(workspace, account, found, is_exact=True)
     approved = [each for each in equal if stored.is_approved(account, each)]
@@ -220,9 +224,9 @@ def _holds_the_same(one: Snapshot, other: Snapshot) -> bool:
     return (one.content, one.key, one.batch) == (other.content, other.key, other.batch)
 
 
-def _or_waiting(workspace: Workspace, account: Account, new: Snapshot) -> Snapshot:
+def _reuse_waiting_id(workspace: Workspace, account: Account, new: Snapshot) -> Snapshot:
     """Asking twice for one refresh or batch gives one snapshot, and so one charge."""
-    waiting = stored.find(account, LockEntry.read(workspace).ids_for(workspace)[0])
+    waiting = stored.find(account, LockEntry.read(workspace).select_ids(workspace)[0])
     if waiting is None or stored.is_paid(account, waiting):
         return new
     is_same = _holds_the_same(waiting, new) and waiting.replaces == new.replaces
@@ -234,21 +238,21 @@ def _compare_with_file(
 ) -> Snapshot:
     """Note how the file differs. Unless `is_exact`, what it holds changes nothing but the exact notes."""
     is_same_name = LockEntry.read(workspace).file in (None, workspace.settings.data.private)
-    if not (workspace.stages.has_sites or is_there(workspace.private)):
+    if not (workspace.stages.has_sites or source_exists(workspace.private)):
         if not is_same_name:
             raise BadInput(f"{workspace.private} cannot be read: no such file or directory.")
         return replace(snapshot, notes=(*snapshot.notes, _GONE))
     try:
-        if ingest.stamped(workspace, account) == snapshot.file:
+        if ingest.read_stamped_fingerprint(workspace, account) == snapshot.file:
             return snapshot
-        present = ingest.read_file(workspace, account, is_exact)
+        present = ingest.read_private_file(workspace, account, is_exact)
     except HushtuneError as error:
         # It may be the very file that was paid for, which an earlier version read less strictly.
         if is_exact and not (is_same_name and isinstance(error, BadInput)):
             raise
         return replace(snapshot, exact_notes=(f"{error} The run stays on this workspace's snapshot.",))
     if present.content != snapshot.file:
-        advice = (_CHANGED, _NEW_ONLY) if batches.are_possible(workspace) else (_CHANGED,)
+        advice = (_CHANGED, _NEW_ONLY) if batches.can_take_batches(workspace) else (_CHANGED,)
         return replace(snapshot, exact_notes=advice)
     records = present.records if is_exact and not snapshot.batch else None
     return replace(snapshot, records=records, stamp=present.stamp)

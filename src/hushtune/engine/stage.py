@@ -9,9 +9,9 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.settings import default_of, values_of
+from hushtune.base.settings import dump_settings, get_default
 from hushtune.engine.checks import StageCheck
-from hushtune.engine.jobs import Earlier, PublicJob, ReleaseJob, S, SiteJob, UnprotectedJob
+from hushtune.engine.jobs import BaseRelease, PublicJob, ReleaseJob, S, SiteJob, UnprotectedJob
 from hushtune.engine.settings import CoreSettings
 from hushtune.sites.site import Trainer, Worker
 
@@ -68,7 +68,8 @@ class Stage(Generic[S]):
 
     def is_on(self, settings: CoreSettings) -> bool:
         return (
-            not self.switch or any(values_of(settings, self.switch.keys).values()) != self.switch.on_when_null
+            not self.switch
+            or any(dump_settings(settings, self.switch.keys).values()) != self.switch.on_when_null
         )
 
     @property
@@ -93,9 +94,9 @@ class Stage(Generic[S]):
         return self.outputs or (self.receipt,)
 
     def keyed_settings(self, settings: CoreSettings) -> Json:
-        values = values_of(settings, self.reads)
+        values = dump_settings(settings, self.reads)
         values |= {key: values[key] and list(values[key]) for key in self.names_only}
-        return {k: v for k, v in values.items() if k not in self.optional or v != default_of(settings, k)}
+        return {k: v for k, v in values.items() if k not in self.optional or v != get_default(settings, k)}
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,9 @@ class ReleaseStage(Stage[S]):
     epsilon: str = "privacy.epsilon"
     """The setting that caps its cost, together with the other releases that name it."""
     at_sites: AtSites[S] | None = None
-    fold: Callable[[ReleaseJob[S], Earlier], Arrays] | None = None
+    merge_batch: Callable[[ReleaseJob[S], BaseRelease], Arrays] | None = None
     """Runs on a batch of new units, which may be empty, and folds them into the earlier release."""
-    is_kept: bool = False
+    frozen_across_batches: bool = False
     """Whether a batch leaves the earlier release as it is. With neither, the stage cannot take batches."""
 
     @property
@@ -173,7 +174,9 @@ class Stages:
         }
         self.is_unprotected = bool(self.of(UnprotectedStage))
         self.has_sites = any(isinstance(s, ReleaseStage | UnprotectedStage) and s.at_sites for s in self)
-        self.takes_batches = all(stage.fold or stage.is_kept for stage in self.of(ReleaseStage))
+        self.takes_batches = all(
+            stage.merge_batch or stage.frozen_across_batches for stage in self.of(ReleaseStage)
+        )
 
     def __iter__(self) -> Iterator[Stage]:
         return iter(self._on.values())

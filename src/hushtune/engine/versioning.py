@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import digest_of
+from hushtune.base.files import hash_json
 from hushtune.engine import dvc_file
-from hushtune.engine.receipts import current_stages, read_receipt
+from hushtune.engine.receipts import list_current_stages, read_receipt
 from hushtune.engine.workspace import LOCK_FILE, Workspace
-from hushtune.readers.sources import digest_of_source
+from hushtune.readers.sources import hash_source
 
 
 def record_in_dvc(root: Path, load: Callable[[Path], Workspace]) -> tuple[str, ...]:
@@ -19,34 +19,34 @@ def record_in_dvc(root: Path, load: Callable[[Path], Workspace]) -> tuple[str, .
 
     What a run made under `--set` does not answer to `params.yaml`, so it is left out.
     """
-    if not (has_dvc() and (root / "dvc.yaml").exists() and _marked_above(root, ".dvc")):
+    if not (has_dvc() and (root / "dvc.yaml").exists() and _is_inside_tree(root, ".dvc")):
         return ()
     try:
-        stages = _to_record(workspace := load(root))
+        stages = _list_stages_to_record(workspace := load(root))
     except BadInput:
         # params.yaml is valid only with the run's overrides, so no stage answers to it.
         return ()
     # Starting DVC would take longer than all the rest of a cached run.
     noted = workspace.scratch / "recorded"
-    if not stages or (noted.exists() and noted.read_bytes() == _state(workspace, stages).encode()):
+    if not stages or (noted.exists() and noted.read_bytes() == _digest_dvc_state(workspace, stages).encode()):
         return ()
-    if (done := dvc(root, "commit", "--force", *stages)).returncode:
+    if (done := run_dvc(root, "commit", "--force", *stages)).returncode:
         reason = " ".join(done.stderr.split())
         return (f"dvc.lock was not updated ({reason}). dvc repro will update it, from the cache.",)
-    noted.write_text(_state(workspace, stages))
+    noted.write_text(_digest_dvc_state(workspace, stages))
     return ()
 
 
-def _state(workspace: Workspace, stages: list[str]) -> str:
+def _digest_dvc_state(workspace: Workspace, stages: list[str]) -> str:
     """All that `dvc commit` reads or writes. A receipt stands for its stage's inputs and outputs."""
     every = (*workspace.stages, *workspace.stages.off.values())
     names = ["params.yaml", "dvc.yaml", "dvc.lock", LOCK_FILE, *(stage.receipt for stage in every)]
     cached = [file.name for file in sorted((workspace.root / ".dvc/cache").glob("files/*/*/*"))]
-    return digest_of([stages, cached, [digest_of_source(workspace.root / name) for name in names]])
+    return hash_json([stages, cached, [hash_source(workspace.root / name) for name in names]])
 
 
-def _to_record(workspace: Workspace) -> list[str]:
-    current, listed = current_stages(workspace), dvc_file.listed_in(workspace.root)
+def _list_stages_to_record(workspace: Workspace) -> list[str]:
+    current, listed = list_current_stages(workspace), dvc_file.read_listed_stages(workspace.root)
     off = [
         stage.name
         for stage in workspace.stages.off.values()
@@ -59,17 +59,17 @@ def has_dvc() -> bool:
     return importlib.util.find_spec("dvc") is not None
 
 
-def dvc(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    return _call(folder, sys.executable, "-m", "dvc", *arguments)
+def run_dvc(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    return _run_command(folder, sys.executable, "-m", "dvc", *arguments)
 
 
-def git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    return _call(folder, "git", *arguments)
+def run_git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    return _run_command(folder, "git", *arguments)
 
 
-def _call(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
+def _run_command(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
-def _marked_above(folder: Path, marker: str) -> bool:
+def _is_inside_tree(folder: Path, marker: str) -> bool:
     return any((parent / marker).is_dir() for parent in (folder, *folder.parents))

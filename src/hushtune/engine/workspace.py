@@ -13,12 +13,12 @@ from typing_extensions import TypeVar
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.records import Spool
-from hushtune.base.settings import read_params, restricted, typed, validate, value_of
+from hushtune.base.settings import get_setting, read_params, restrict_settings, to_cli_value, validate
 from hushtune.engine.checks import InputCheck
 from hushtune.engine.paid_values import PaidValue
-from hushtune.engine.pipeline import Pipeline, PrivateFile, pipeline_named
+from hushtune.engine.pipeline import Pipeline, PrivateFile, load_pipeline
 from hushtune.engine.recipe import Recipe
-from hushtune.engine.settings import CoreSettings, plain_overrides
+from hushtune.engine.settings import CoreSettings, normalize_overrides
 from hushtune.engine.stage import INGEST, Stage, Stages
 from hushtune.privacy.boundary.vault import vault_home
 from hushtune.readers import sources
@@ -48,11 +48,11 @@ class Workspace(Generic[S_co]):
         paid_values: Sequence[PaidValue] = (),
     ) -> "Workspace":
         """Read a workspace's settings. It does not open the ledger, and writes nothing."""
-        folder, overrides = Path(root).resolve(), plain_overrides(overrides)
+        folder, overrides = Path(root).resolve(), normalize_overrides(overrides)
         params = read_params(
             folder / "params.yaml", {**overrides, **{each.key: each.value for each in paid_values}}
         )
-        pipeline = pipeline_named(params.get("pipeline", "preferences"))
+        pipeline = load_pipeline(params.get("pipeline", "preferences"))
         settings = pipeline.resolve_settings(validate(pipeline.schema, params), folder)
         workspace = Workspace(
             folder, pipeline, settings, pipeline.build_stages(settings), params, overrides, paid_values
@@ -133,31 +133,37 @@ class Workspace(Generic[S_co]):
             waiver = f", allow={list(allow)}, reason=TEXT" * bool(allow)
             return f"hushtune.{verb}(overrides=...{''.join(f', {n}={v}' for n, v in given.items())}{waiver})"
         own = [f"--{name.replace('_', '-')}{f'={v}' * (v is not True)}" for name, v in given.items()]
-        flags = [word for key, value in self.overrides.items() for word in ("--set", f"{key}={typed(value)}")]
+        flags = [
+            word
+            for key, value in self.overrides.items()
+            for word in ("--set", f"{key}={to_cli_value(value)}")
+        ]
         flags += [word for check in allow for word in ("--allow", check)] + ["--reason", "TEXT"] * bool(allow)
         return shlex.join(["hushtune", verb, *own, *flags])
 
     def given(self, file: Any, encoding: str | None) -> Source:
         """A file that is named in a command. `data.encoding` holds if it is among the private ones."""
-        source = sources.located(file, private=True, encoding=encoding)
+        source = sources.resolve_source(file, private=True, encoding=encoding)
         if encoding or not (ours := self.settings.data.encoding):
             return source
-        is_ours = any(sources.overlap(source, private) for private in self.all_private)
-        return sources.Encoded(sources.place_of(source), ours) if is_ours else source
+        is_ours = any(sources.sources_overlap(source, private) for private in self.all_private)
+        return sources.EncodedSource(sources.get_location(source), ours) if is_ours else source
 
     def path(self, name: str) -> Path:
         return self.root / Path(name).expanduser()
 
     def settings_for(self, stage: Stage) -> CoreSettings:
-        return restricted(self.settings, stage.reads)
+        return restrict_settings(self.settings, stage.reads)
 
     def read_private(self) -> Spool:
         records = self.pipeline.reader.read(self.settings_for(self.stages[INGEST]), PrivateFile(self.private))
         return Spool(records, vault_home())
 
     def public_files(self, *stages: Stage) -> dict[str, Source]:
-        named = {key: value_of(self.settings, key) for stage in stages for key in stage.files}
-        return {key: sources.located(name, self.root) for key, name in named.items() if name is not None}
+        named = {key: get_setting(self.settings, key) for stage in stages for key in stage.files}
+        return {
+            key: sources.resolve_source(name, self.root) for key, name in named.items() if name is not None
+        }
 
     def check_inputs(self, stages: Iterable[Stage]) -> None:
         """Finds now what would stop one of `stages` later."""
@@ -165,21 +171,21 @@ class Workspace(Generic[S_co]):
             for check in stage.select_checks(InputCheck):
                 check.run(self.settings, self.root)
 
-    def remarks(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         """Return what a plan and a run say of the settings."""
-        kept = [f"{each.key}: {typed(each.value)}" for each in self.paid_values if not each.objection]
+        kept = [f"{each.key}: {to_cli_value(each.value)}" for each in self.paid_values if not each.objection]
         if not kept:
-            return self.settings.remarks()
+            return self.settings.list_remarks()
         note = f"The paid releases have {', '.join(kept)}, which is kept. To write that into params.yaml:"
-        return [*self.settings.remarks(), f"{note} hushtune upgrade"]
+        return [*self.settings.list_remarks(), f"{note} hushtune upgrade"]
 
-    def pin(self) -> Json:
+    def read_lock_entry(self) -> Json:
         """What the lock file holds on this data set: its budget's id, a snapshot's id and public totals."""
         entry: Json = self.pins().get(self.settings.data.name, {})
         return entry
 
-    def update_pin(self, **changes: Any) -> None:
-        data_sets = {**self.pins(), self.settings.data.name: {**self.pin(), **changes}}
+    def update_lock_entry(self, **changes: Any) -> None:
+        data_sets = {**self.pins(), self.settings.data.name: {**self.read_lock_entry(), **changes}}
         write_document(self.root / LOCK_FILE, {"data_sets": data_sets})
 
     def pins(self) -> Json:
@@ -196,14 +202,16 @@ class Workspace(Generic[S_co]):
 
     def _check_stays_private(self, private: Source) -> None:
         out = (self.root / "out").resolve()
-        place = sources.place_of(private)
-        paths = [*sources.local_files(private), *([place] if isinstance(place, Path) else [])]
-        if any(path.resolve().is_relative_to(out) for path in paths) or sources.covers(private, out):
+        place = sources.get_location(private)
+        paths = [*sources.list_local_files(private), *([place] if isinstance(place, Path) else [])]
+        if any(path.resolve().is_relative_to(out) for path in paths) or sources.could_include_folder(
+            private, out
+        ):
             raise BadInput(
                 "data.private lies under out/, which is published, or holds it. Move it elsewhere."
             )
         for key, public in self.public_files(*self.stages).items():
-            if sources.overlap(private, public):
+            if sources.sources_overlap(private, public):
                 raise BadInput(
                     f"{key} is the private file, or a part of it, and whatever {key} holds is published."
                 )

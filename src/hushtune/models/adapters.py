@@ -17,7 +17,7 @@ def lora_config(rank: int) -> LoraConfig:
     return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
 
 
-def name_base_model(folder: Path, base_model: str, revision: str) -> None:
+def record_base_model(folder: Path, base_model: str, revision: str) -> None:
     """PEFT's card and config name this machine's cache folder, and list modules in a random order."""
     (folder / "README.md").unlink(missing_ok=True)
     config = json.loads((folder / "adapter_config.json").read_text())
@@ -28,7 +28,7 @@ def name_base_model(folder: Path, base_model: str, revision: str) -> None:
     (folder / "adapter_config.json").write_text(json.dumps(config, indent=2, sort_keys=True))
 
 
-def stretch(before: Path | None, after: Path, factor: float, folder: Path) -> None:
+def scale_update(before: Path | None, after: Path, factor: float, folder: Path) -> None:
     """Saves the adapter that lies `factor` times as far from `before` as `after` does. None is no adapter."""
     weights = load_file(after / WEIGHTS)
     # A new adapter's B is zero, and then its A makes no difference.

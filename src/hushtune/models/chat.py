@@ -50,7 +50,7 @@ def cache_bytes_per_token(model: Any) -> int:
     return int(2 * config.num_hidden_layers * key_heads * width * model.dtype.itemsize)
 
 
-def left_padded(texts: Sequence[list[int]], padding: int, device: torch.device) -> list[torch.Tensor]:
+def pad_left(texts: Sequence[list[int]], padding: int, device: torch.device) -> list[torch.Tensor]:
     """The tokens and their mask."""
     longest = max(map(len, texts))
     ids = [[padding] * (longest - len(text)) + text for text in texts]

@@ -6,19 +6,19 @@ from typing import Any
 from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
 
-from hushtune.base.progress import checkpoint_timer
+from hushtune.base.progress import start_checkpoint_timer
 
 _COMPLETE = "complete"
 
 
-def last_checkpoint(folder: Path) -> str | None:
+def find_last_checkpoint(folder: Path) -> str | None:
     complete = [marker.parent for marker in folder.glob(f"checkpoint-*/{_COMPLETE}")]
     return str(max(complete, key=lambda path: int(path.name.rpartition("-")[2]))) if complete else None
 
 
-class Checkpoints(TrainerCallback):
+class CheckpointCallback(TrainerCallback):
     def __init__(self, accelerator: Any) -> None:
-        self._accelerator, self._is_due = accelerator, checkpoint_timer()
+        self._accelerator, self._is_due = accelerator, start_checkpoint_timer()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         # All processes have to agree, and their clocks do not.

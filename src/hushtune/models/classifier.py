@@ -13,7 +13,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from hushtune.base.errors import BadInput
-from hushtune.models.encoder import LEAST_COSINE, Encoder, Frame, Tokens, Vectors
+from hushtune.models.encoder import LEAST_COSINE, Encoder, SpecialTokens, Tokens, Vectors
 
 _PLACE = "\0"
 # Some templates name today's date, which would change the scores from day to day.
@@ -54,17 +54,17 @@ class Classifier(Encoder):
 
     @cached_property
     def hidden_size(self) -> int:
-        return int(_head_of(self._exact).in_features)
+        return int(_find_head(self._exact).in_features)
 
     @cached_property
-    def _frame(self) -> Frame:
+    def _frame(self) -> SpecialTokens:
         if not self._reads_prompts:
             return super()._frame
         if self._tokenizer.chat_template:
             turns = [{"role": role, "content": _PLACE} for role in ("user", "assistant")]
             template = _FIXED_DAY + self._tokenizer.get_chat_template()
             framed = self._tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False)
-            return Frame(*self._tokens(framed.split(_PLACE)))
+            return SpecialTokens(*self._tokens(framed.split(_PLACE)))
         pair = self._tokenizer("a", "b")
         parts: list[list[int]] = [[], [], []]
         place = 0
@@ -73,7 +73,7 @@ class Classifier(Encoder):
                 parts[place] = [token for _, token in tokens]
             else:
                 place = text + 1
-        return Frame(*parts)
+        return SpecialTokens(*parts)
 
     def _agree(self, half: Vectors, exact: Vectors) -> bool:
         """The logits follow from the hidden state."""
@@ -88,7 +88,7 @@ class Classifier(Encoder):
         if "token_type_ids" in self._tokenizer.model_input_names and self._frame.between:
             is_between = ids == self._frame.between[-1]
             inputs["token_type_ids"] = (is_between.cumsum(dim=1) > is_between) * mask
-        with _head_of(model).register_forward_pre_hook(lambda head, given: seen.append(given[0])):
+        with _find_head(model).register_forward_pre_hook(lambda head, given: seen.append(given[0])):
             model(**inputs)
         # A decoder's head is given every position.
         last = ((ids != model.config.pad_token_id) * mask.cumsum(dim=1)).argmax(dim=1)
@@ -99,10 +99,12 @@ class Classifier(Encoder):
 
     def _logits(self, states: Vectors) -> Vectors:
         """Not the model's own, since BLAS rounds a product with one vector differently from row to row."""
-        head = {name: part.detach().cpu().numpy() for name, part in _head_of(self._exact).named_parameters()}
+        head = {
+            name: part.detach().cpu().numpy() for name, part in _find_head(self._exact).named_parameters()
+        }
         return np.asarray(np.einsum("nd,kd->nk", states, head["weight"]) + head.get("bias", 0), np.float32)
 
 
-def _head_of(model: Any) -> Any:
+def _find_head(model: Any) -> Any:
     layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
     return [layer for layer in layers if layer.out_features == model.config.num_labels][-1]

@@ -8,7 +8,7 @@ from peft import PeftModel
 
 from hushtune.base.files import Json
 from hushtune.models import chat, template
-from hushtune.models.replies import without_thinking
+from hushtune.models.replies import strip_thinking
 
 
 class Conversation:
@@ -21,13 +21,13 @@ class Conversation:
     def replies_to(self, prompt: str) -> dict[str, str]:
         """Each model goes on from its own earlier replies, with the likeliest token at each step."""
         for name, turns in self._turns.items():
-            turns += template.one_turn(prompt)
+            turns += template.make_user_turn(prompt)
             with self._model.disable_adapter() if name == "base" else nullcontext():
                 turns.append({"role": "assistant", "content": self._reply(turns)})
         return {name: turns[-1]["content"] for name, turns in self._turns.items()}
 
     def _reply(self, turns: list[Json]) -> str:
-        question = template.as_question(self._tokenizer, turns, self._room)
+        question = template.render_question(self._tokenizer, turns, self._room)
         inputs = self._tokenizer(question, add_special_tokens=False, return_tensors="pt")
         output = self._model.generate(
             **inputs.to(self._model.device),
@@ -36,4 +36,4 @@ class Conversation:
             pad_token_id=self._tokenizer.pad_token_id,
         )
         new = output[0, inputs["input_ids"].shape[1] :]
-        return without_thinking(self._tokenizer.decode(new, skip_special_tokens=True))
+        return strip_thinking(self._tokenizer.decode(new, skip_special_tokens=True))

@@ -4,9 +4,9 @@
 CHARACTERS_PER_TOKEN = 128
 
 
-def start_of(text: str, tokens: int) -> str:
+def keep_start(text: str, tokens: int) -> str:
     return text[: CHARACTERS_PER_TOKEN * tokens]
 
 
-def end_of(text: str, tokens: int) -> str:
+def keep_end(text: str, tokens: int) -> str:
     return text[-CHARACTERS_PER_TOKEN * tokens :]

@@ -25,7 +25,7 @@ _HARMLESS = {
 }
 
 
-def suits(model: Any) -> bool:
+def supports(model: Any) -> bool:
     """Whether the model has plain attention in every layer, and asks for no penalty or other processing."""
     base = model.get_base_model() if hasattr(model, "get_base_model") else model
     takes_ours = {"cache", "position_ids", "logits_to_keep"} <= inspect.signature(
@@ -45,13 +45,13 @@ def decode(
 ) -> list[list[int]]:
     """The tokens of each reply, prompt by prompt. `draws` is uniform, shaped (prompt, reply, token)."""
     _, per_prompt, max_tokens = draws.shape
-    logits, cache, mask = _read(model, prompts, per_prompt, max_tokens)
+    logits, cache, mask = _prefill(model, prompts, per_prompt, max_tokens)
     draws, stops = draws.flatten(0, 1).to(model.device), torch.tensor(ends, device=model.device)
     tokens = torch.full_like(draws, -1, dtype=torch.long)
     rows = torch.arange(len(draws), device=model.device)
     going = torch.ones_like(draws[:, 0], dtype=torch.bool)
     for step in range(max_tokens):
-        picked = pick(logits, draws[rows, step], temperature)
+        picked = sample_token(logits, draws[rows, step], temperature)
         tokens[rows[going], step] = picked[going]
         going &= ~torch.isin(picked, stops)
         if step + 1 == max_tokens or not going.any():
@@ -64,7 +64,7 @@ def decode(
     return [[token for token in reply if token >= 0] for reply in tokens.tolist()]
 
 
-def pick(logits: torch.Tensor, draws: torch.Tensor, temperature: float) -> torch.Tensor:
+def sample_token(logits: torch.Tensor, draws: torch.Tensor, temperature: float) -> torch.Tensor:
     """From the `TOP_K` likeliest tokens, and any that tie with the last. At 0 it takes the likeliest."""
     if not temperature:
         return logits.argmax(dim=1)
@@ -76,13 +76,13 @@ def pick(logits: torch.Tensor, draws: torch.Tensor, temperature: float) -> torch
     return tokens.gather(1, places)[:, 0]
 
 
-def _read(
+def _prefill(
     model: Any, prompts: Sequence[list[int]], per_prompt: int, max_tokens: int
 ) -> tuple[torch.Tensor, DynamicCache, torch.Tensor]:
     """The first logits, the cache and the mask, each with a row for every reply."""
-    ids, mask = chat.left_padded(prompts, 0, model.device)
+    ids, mask = chat.pad_left(prompts, 0, model.device)
     cache = DynamicCache(config=model.config)
-    cache.layers = [_RoomyLayer(ids.shape[1] + max_tokens) for _ in cache.layers]
+    cache.layers = [_PreallocatedCacheLayer(ids.shape[1] + max_tokens) for _ in cache.layers]
     logits = _next_logits(model, ids, mask, cache)
     cache.batch_select_indices(
         rows := torch.arange(len(ids), device=model.device).repeat_interleave(per_prompt)
@@ -96,7 +96,7 @@ def _next_logits(model: Any, ids: torch.Tensor, mask: torch.Tensor, cache: Dynam
     return model(**inputs, cache=cache, use_cache=True, logits_to_keep=1).logits[:, -1]
 
 
-class _RoomyLayer(DynamicLayer):
+class _PreallocatedCacheLayer(DynamicLayer):
     """Its parent copies the whole cache to add one token."""
 
     def __init__(self, room: int) -> None:

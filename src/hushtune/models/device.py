@@ -22,7 +22,7 @@ transformers.logging.disable_progress_bar()
 
 
 def best_device() -> torch.device:
-    if gpus.is_offered() and not torch.cuda.is_available():
+    if gpus.is_gpu_expected() and not torch.cuda.is_available():
         cause = (
             f"its driver does not run CUDA {torch.version.cuda}. Update the driver, or install a build of "
             "torch for an older CUDA"
@@ -49,7 +49,7 @@ def language_model_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def hardware_of(device: torch.device) -> str:
+def describe_hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return str(torch.cuda.get_device_name(device))
     features = sorted(name for name, value in torch.cpu.get_capabilities().items() if value is True)
@@ -74,7 +74,7 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def silence_transformers() -> Iterator[None]:
     logging.disable_progress_bar()
     before = logging.get_verbosity()
     logging.set_verbosity_error()

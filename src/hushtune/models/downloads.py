@@ -33,11 +33,11 @@ def _load(name: str, folder: Path) -> None:
     from sentence_transformers.util import is_sentence_transformer_model
     from transformers import AutoModel, AutoTokenizer, GenerationConfig
 
-    from hushtune.models.device import quietly
+    from hushtune.models.device import silence_transformers
 
     commit = folder.name
     # Safetensors only: loading a pickle would run its code.
-    with quietly():
+    with silence_transformers():
         if is_sentence_transformer_model(name, revision=commit):
             SentenceTransformer(name, revision=commit, device="cpu", model_kwargs={"use_safetensors": True})
         else:

@@ -11,7 +11,7 @@ from tokenizers.pre_tokenizers import Whitespace
 from transformers import MistralConfig, MistralForCausalLM, PreTrainedTokenizerFast, set_seed
 
 from hushtune.models import launch
-from hushtune.models.device import quietly
+from hushtune.models.device import silence_transformers
 
 PAIR = {"prompt": "yes or no", "chosen": "yes", "rejected": "no"}
 _WORDS = ("[END]", "[UNKNOWN]", "yes", "or", "no")
@@ -19,17 +19,17 @@ _WORDS = ("[END]", "[UNKNOWN]", "yes", "or", "no")
 _STARTING_LOSS, _ROUNDING = math.log(2), 0.02
 
 
-def try_tuning() -> None:
+def dry_run_tuning() -> None:
     """Runs both DPO trainers on a new adapter and then on a saved one, as the rounds do, and runs SFT."""
     with tempfile.TemporaryDirectory() as scratch:
         # A model with a sliding window gets TRL's own trainer, and any other gets SharedPromptTrainer.
         for window in (None, 8):
             folder = Path(scratch) / f"window-{window}"
             model = save_tiny_model(folder / "model", window)
-            first = tiny_tuning(model, folder / "first")
+            first = build_tiny_tuning(model, folder / "first")
             _check_dpo(launch.tune(first))
-            _check_dpo(launch.tune(replace(tiny_tuning(model, folder / "second"), start=first.adapter)))
-        launch.tune(replace(tiny_tuning(model, Path(scratch) / "sft"), phase="sft"))
+            _check_dpo(launch.tune(replace(build_tiny_tuning(model, folder / "second"), start=first.adapter)))
+        launch.tune(replace(build_tiny_tuning(model, Path(scratch) / "sft"), phase="sft"))
 
 
 def save_tiny_model(folder: Path, sliding_window: int | None) -> Path:
@@ -51,14 +51,14 @@ def save_tiny_model(folder: Path, sliding_window: int | None) -> Path:
         pad_token_id=0,
     )
     set_seed(0)
-    with quietly():
+    with silence_transformers():
         MistralForCausalLM(config).save_pretrained(folder)
     return folder
 
 
-def tiny_tuning(model: Path, output: Path) -> launch.Tuning:
+def build_tiny_tuning(model: Path, output: Path) -> launch.TuningJob:
     """Describes two steps of DPO on one pair."""
-    return launch.Tuning(
+    return launch.TuningJob(
         folder=str(model),
         base_model="tiny",
         revision="main",

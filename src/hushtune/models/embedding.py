@@ -9,7 +9,7 @@ import numpy as np
 
 from hushtune.base import context
 from hushtune.base.errors import HushtuneError
-from hushtune.base.files import digest_of
+from hushtune.base.files import hash_json
 from hushtune.base.progress import progress_bar
 from hushtune.models import hub
 from hushtune.models.encoder import Encoder, Tokens, Vectors
@@ -27,7 +27,7 @@ class Embedder:
     def __init__(
         self, folder: Path, max_tokens: int, kind: Kind = Encoder, prompt: str | None = None
     ) -> None:
-        self._folder, self._max_tokens, self._context = folder, max_tokens, context.current()
+        self._folder, self._max_tokens, self._context = folder, max_tokens, context.get_current()
         self._cluster = self._context.cluster if self._context.embeds_on_cluster else None
         self._encoder, self._prompt = kind(folder, max_tokens, prompt), prompt
 
@@ -35,11 +35,11 @@ class Embedder:
         """Unit-length rows. A prompt that does not fit loses its start, so that the reply survives."""
         return self._pooled(prompts, replies, middle=False)
 
-    def at_two_depths(self, texts: Sequence[str]) -> list[Vectors]:
+    def embed_at_two_depths(self, texts: Sequence[str]) -> list[Vectors]:
         """The usual embeddings, and the mean over tokens of the middle layer. Both have unit length."""
         return np.hsplit(self._pooled([""] * len(texts), texts, middle=True), [-self._encoder.hidden_size])
 
-    def classified(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Vectors]:
+    def classify(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Vectors]:
         """For the kind `Classifier`: the logits, and the hidden state that they come from."""
         return np.hsplit(self._pooled(prompts, replies, middle=True), [-self._encoder.hidden_size])
 
@@ -60,12 +60,12 @@ class Embedder:
             for some, vectors in self._new(texts, middle):
                 yield from zip(some, vectors, strict=True)
             return
-        keys = {text: digest_of([self._identity, middle, *text]) for text in texts}
+        keys = {text: hash_json([self._identity, middle, *text]) for text in texts}
         lacking = {key: text for text, key in keys.items()}
-        for key, kept in cache.found(keys.values()):
+        for key, kept in cache.get_many(keys.values()):
             yield lacking.pop(key), np.frombuffer(kept, np.float32)
         for some, vectors in self._new(list(lacking.values()), middle):
-            cache.keep((keys[text], vector.tobytes()) for text, vector in zip(some, vectors, strict=True))
+            cache.put_many((keys[text], vector.tobytes()) for text, vector in zip(some, vectors, strict=True))
             yield from zip(some, vectors, strict=True)
 
     def _new(self, texts: list[Text], middle: bool) -> Iterator[tuple[list[Text], Vectors]]:
@@ -79,17 +79,19 @@ class Embedder:
         work = [
             (self._remotely, self._arithmetic, [tokens[text] for text in shard], middle) for shard in shards
         ]
-        return ((shards[number], vectors) for number, vectors in cluster.each(_vectors_on_worker, work))
+        return (
+            (shards[number], vectors) for number, vectors in cluster.map_unordered(_vectors_on_worker, work)
+        )
 
     @cached_property
     def _remotely(self) -> Remote:
-        return type(self._encoder), hub.portable_name(self._folder), self._max_tokens, self._prompt
+        return type(self._encoder), hub.get_portable_name(self._folder), self._max_tokens, self._prompt
 
     @cached_property
     def _arithmetic(self) -> str:
         if self._cluster is None:
-            return self._encoder.arithmetic
-        ((_, arithmetic),) = self._cluster.each(_arithmetic_on_worker, [(self._remotely,)])
+            return self._encoder.numerics_fingerprint
+        ((_, arithmetic),) = self._cluster.map_unordered(_arithmetic_on_worker, [(self._remotely,)])
         return arithmetic
 
     @cached_property
@@ -97,8 +99,8 @@ class Embedder:
         """A kept vector must be the very one that would be computed now. If not, a record's features would
         tell whether another record had its text before."""
         kind = type(self._encoder).__name__
-        return digest_of(
-            [kind, hub.revision_in(self._folder), self._max_tokens, self._prompt, self._arithmetic]
+        return hash_json(
+            [kind, hub.read_folder_revision(self._folder), self._max_tokens, self._prompt, self._arithmetic]
         )
 
 
@@ -109,12 +111,12 @@ def _encoder_on_worker(remote: Remote) -> Encoder:
 
 
 def _arithmetic_on_worker(remote: Remote) -> str:
-    return _encoder_on_worker(remote).arithmetic
+    return _encoder_on_worker(remote).numerics_fingerprint
 
 
 def _vectors_on_worker(remote: Remote, arithmetic: str, texts: list[Tokens], middle: bool) -> Vectors:
     # Which worker gets a text depends on the other texts, so the worker must make no difference.
-    if (encoder := _encoder_on_worker(remote)).arithmetic != arithmetic:
+    if (encoder := _encoder_on_worker(remote)).numerics_fingerprint != arithmetic:
         raise HushtuneError(
             "The cluster's workers differ in hardware or library versions, so they would round private "
             "embeddings differently. Make them alike, or set compute.ray_private to false."

@@ -22,7 +22,13 @@ from sentence_transformers import SentenceTransformer
 
 from hushtune.base.errors import BadInput
 from hushtune.models import cutting, hub, packing
-from hushtune.models.device import best_device, hardware_of, language_model_dtype, prepare_memory, quietly
+from hushtune.models.device import (
+    best_device,
+    describe_hardware,
+    language_model_dtype,
+    prepare_memory,
+    silence_transformers,
+)
 
 Vectors = NDArray[np.float32]
 Tokens = NDArray[np.int32]
@@ -42,7 +48,7 @@ _PROBES = (
 )
 
 
-class Frame(NamedTuple):
+class SpecialTokens(NamedTuple):
     """The special tokens around a prompt and its reply."""
 
     opening: list[int]
@@ -73,7 +79,7 @@ class Encoder:
         return self._exact.transformers_model
 
     @cached_property
-    def arithmetic(self) -> str:
+    def numerics_fingerprint(self) -> str:
         """All that a vector's last bits depend on, besides the model and the text."""
         versions = [
             version(name) for name in ("torch", "transformers", "sentence-transformers", "tokenizers")
@@ -81,7 +87,7 @@ class Encoder:
         switches = sorted(item for item in os.environ.items() if item[0].startswith(_KERNEL_SWITCHES))
         precision = self._model.dtype, torch.get_float32_matmul_precision()
         shapes = _LENGTH_STEP, _BATCH_TOKENS, cutting.CHARACTERS_PER_TOKEN, self._packs
-        return str([precision, hardware_of(self._device), versions, switches, shapes])
+        return str([precision, describe_hardware(self._device), versions, switches, shapes])
 
     def width(self, middle: bool) -> int:
         return self._probes.shape[1] - (0 if middle else self.hidden_size)
@@ -91,10 +97,10 @@ class Encoder:
         (opening, between, closing), room, fitted = self._frame, self._room, []
         for start in range(0, len(texts), _TOKENIZED_AT_ONCE):
             some = texts[start : start + _TOKENIZED_AT_ONCE]
-            prompts = self._tokens([self._lead * bool(p) + cutting.end_of(p, room) for p, _ in some])
+            prompts = self._tokens([self._lead * bool(p) + cutting.keep_end(p, room) for p, _ in some])
             leads = (" " if prompt and self._prompt is not None else self._lead for prompt, _ in some)
             replies = self._tokens(
-                [a + cutting.start_of(r, room) for a, (_, r) in zip(leads, some, strict=True)]
+                [a + cutting.keep_start(r, room) for a, (_, r) in zip(leads, some, strict=True)]
             )
             for prompt, reply in zip(prompts, replies, strict=True):
                 kept = prompt[max(0, len(prompt) + len(reply) - room) :]
@@ -118,7 +124,7 @@ class Encoder:
     def shards(self, texts: Sequence[Tokens]) -> list[list[int]]:
         """The texts' numbers, in groups that `vectors` can take."""
         if self._packs:
-            rows = packing.rows_of(list(map(len, texts)), self._packed_length)
+            rows = packing.pack_rows(list(map(len, texts)), self._packed_length)
             size = _SHARD_BATCHES * torch.get_num_threads()
             return [list(chain(*rows[start : start + size])) for start in range(0, len(rows), size)]
         return [
@@ -132,7 +138,9 @@ class Encoder:
         """For the texts of one shard. On a cluster, it was cut by an encoder that may not pack."""
         if self._packs:
             pooled = partial(self._pooled_alone, middle=middle)
-            return np.concatenate(packing.each_text(self._transformer, texts, self._packed_length, pooled))
+            return np.concatenate(
+                packing.encode_packed(self._transformer, texts, self._packed_length, pooled)
+            )
         vectors = np.empty((len(texts), self.width(middle)), np.float32)
         for numbers in self._by_length(texts).values():
             vectors[numbers] = self._of_one_length([texts[number] for number in numbers], middle)
@@ -141,7 +149,7 @@ class Encoder:
     @cached_property
     def _packs(self) -> bool:
         is_plain = self._device.type == "cpu" and self._model is self._exact
-        return is_plain and packing.suits(self._transformer) and self._pools_last_layer
+        return is_plain and packing.supports(self._transformer) and self._pools_last_layer
 
     @property
     def _pools_last_layer(self) -> bool:
@@ -199,14 +207,14 @@ class Encoder:
         model.transformers_model.config.output_hidden_states = middle
         output: Any = model({"input_ids": ids, "attention_mask": real, **self._prompt_length})
         layers = output["all_layer_embeddings"] if middle else [None]
-        return _joined(output["sentence_embedding"], layers[len(layers) // 2], real)
+        return _concatenate_pooled(output["sentence_embedding"], layers[len(layers) // 2], real)
 
     def _pooled_alone(self, last: torch.Tensor, halfway: torch.Tensor, middle: bool) -> Vectors:
         real = torch.ones(last.shape[:2], dtype=torch.long)
         features: Any = {"token_embeddings": last, "attention_mask": real, **self._prompt_length}
         for module in list(self._exact)[1:]:
             features = module(features)
-        return _joined(features["sentence_embedding"], halfway if middle else None, real)
+        return _concatenate_pooled(features["sentence_embedding"], halfway if middle else None, real)
 
     @cached_property
     def _prompt_length(self) -> dict[str, int]:
@@ -224,7 +232,7 @@ class Encoder:
     def _load(self, dtype: torch.dtype) -> Any:
         options = {"dtype": dtype, "use_safetensors": True}
         # A classifier's head goes unused here, which the library would report at each load.
-        with quietly() if hub.is_classifier(self._folder) else nullcontext():
+        with silence_transformers() if hub.is_classifier(self._folder) else nullcontext():
             return SentenceTransformer(
                 str(self._folder), device=str(self._device), model_kwargs=options
             ).eval()
@@ -242,11 +250,11 @@ class Encoder:
         return self._exact.tokenizer
 
     @cached_property
-    def _frame(self) -> Frame:
+    def _frame(self) -> SpecialTokens:
         """Where the library's own tokens for two texts part, and where they meet again."""
         one, other = map(self._wrapped, "ab")
         start, end = (list(map(operator.eq, one[::way], other[::way])).index(False) for way in (1, -1))
-        return Frame(one[:start], [], one[len(one) - end :])
+        return SpecialTokens(one[:start], [], one[len(one) - end :])
 
     def _wrapped(self, text: str) -> Any:
         if self._prompt is None:
@@ -265,7 +273,7 @@ class Encoder:
         return " " * (self._instruction or "").endswith(" ")
 
 
-def _joined(embeddings: torch.Tensor, layer: torch.Tensor | None, real: torch.Tensor) -> Vectors:
+def _concatenate_pooled(embeddings: torch.Tensor, layer: torch.Tensor | None, real: torch.Tensor) -> Vectors:
     """The embeddings and, beside them, the mean of a layer's real tokens. Each has length 1."""
     parts = [embeddings.float(), *([] if layer is None else [(layer.float() * real[..., None]).sum(dim=1)])]
     return torch.cat([torch.nn.functional.normalize(part, dim=1) for part in parts], dim=1).cpu().numpy()

@@ -17,7 +17,7 @@ from hushtune.base import context
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.files import Json
 from hushtune.models.dialects import THINKING_TOKENS, Dialect
-from hushtune.models.replies import THINKING_END, THINKING_START, without_thinking
+from hushtune.models.replies import THINKING_END, THINKING_START, strip_thinking
 
 _SECRET = re.compile("key|token|secret|passw|auth|sig", re.IGNORECASE)
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Endpoint:
     """Threads may share one."""
 
     def __init__(self, role: Role, model: str, url: str | None) -> None:
-        self._client = _client(url, api_key(role, url))
+        self._client = _client(url, read_api_key(role, url))
         self._role, self._model, self._lock = role, model, threading.Lock()
         is_openai = self._client.base_url.host == "api.openai.com"
         self._failures, self._stopped, self._dialect = 0, threading.Event(), Dialect.first(is_openai)
@@ -132,7 +132,7 @@ class Endpoint:
         usage = getattr(reply, "usage", None)
         thought = bool(getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", 0))
         try:
-            answers = [_answer_in(choice, thought) for choice in reply.choices]
+            answers = [_parse_choice(choice, thought) for choice in reply.choices]
         except (AttributeError, TypeError):
             answers = []
         self._count(usage)
@@ -140,12 +140,12 @@ class Endpoint:
             raise Rejected("no answer in its reply")
         return answers
 
-    def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R]]:
+    def map_unordered(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R]]:
         """In the order that they finish. After an error, what was under way is still handed over."""
         failure: BaseException | None = None
         # A caller may have left the last one unfinished.
         self._stopped.clear()
-        with ThreadPoolExecutor(context.current().requests) as pool:
+        with ThreadPoolExecutor(context.get_current().requests) as pool:
             futures = {pool.submit(self._unless_stopped, function, item): item for item in items}
             try:
                 for future in as_completed(futures):
@@ -215,7 +215,7 @@ class Endpoint:
         with self._lock:
             self._failures += 1
             if self._failures >= _FAILURES_IN_A_ROW:
-                raise Down(
+                raise ServerDown(
                     f"The {self._role.name} {self.name} failed {_FAILURES_IN_A_ROW} times in a row "
                     f"({reason}). What it gave so far is kept; run again when it is back."
                 ) from None
@@ -231,7 +231,7 @@ class Unanswered(Rejected):
     """Every try met an outage or a rate limit."""
 
 
-class Down(HushtuneError):
+class ServerDown(HushtuneError):
     """Several requests in a row have failed."""
 
 
@@ -259,7 +259,7 @@ def check_server(role: Role, backend: str, url: str | None, model: str | None) -
             raise ValueError(f"{section}.url would put a password in dvc.lock. Use {role.key_variable}.")
 
 
-def api_key(role: Role, url: str | None) -> str:
+def read_api_key(role: Role, url: str | None) -> str:
     """OpenAI's key never goes to another server."""
     variable = "OPENAI_API_KEY" if url is None else role.key_variable
     key = os.environ.get(variable, "").strip()
@@ -283,12 +283,12 @@ def _client(url: str | None, key: str) -> Any:
         os.environ.update(hidden)
 
 
-def _answer_in(choice: Any, thought: bool) -> Answer:
+def _parse_choice(choice: Any, thought: bool) -> Answer:
     """A server may keep the thinking apart, or leave it in the text, or only count its tokens."""
     message, cut_off = choice.message, choice.finish_reason == "length"
     if getattr(message, "refusal", None) or choice.finish_reason == "content_filter":
         return Answer("", is_refused=True)
     text = message.content if isinstance(message.content, str) else ""
     thought |= any(getattr(message, name, None) for name in ("reasoning", "reasoning_content"))
-    thought |= (answer := without_thinking(text)) != text.strip() or (cut_off and not answer)
+    thought |= (answer := strip_thinking(text)) != text.strip() or (cut_off and not answer)
     return Answer(answer, cut_off, thought, THINKING_END in text and THINKING_START not in text)

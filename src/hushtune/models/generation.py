@@ -18,8 +18,8 @@ from hushtune.models.replies import (
     GreedyFirst,
     Replies,
     Sampling,
-    whole_sentences,
-    without_thinking,
+    strip_thinking,
+    trim_to_whole_sentences,
 )
 
 _LONGEST_PROMPT = 1024
@@ -31,21 +31,21 @@ _MOST_PROMPT_TOKENS = 8192
 _SHARDS_PER_WORKER, _LARGEST_SHARD = 4, 200
 
 
-def written(
+def generate_replies(
     folder: Path, adapter: Path | None, prompts: Sequence[str], sampling: Sampling
 ) -> Iterator[Drafts]:
     """Some prompts' replies at a time. An adapter is a local file, so it is not sent to a cluster."""
-    cluster = None if adapter else context.current().cluster
+    cluster = None if adapter else context.get_current().cluster
     with progress_bar("Writing replies", len(prompts)) as advance:
         if cluster is None:
             parts = Writer(folder, adapter).drafts(prompts, sampling)
         else:
             size = min(math.ceil(len(prompts) / (_SHARDS_PER_WORKER * cluster.workers)), _LARGEST_SHARD)
-            ordered, model = sorted(prompts, key=len), hub.portable_name(folder)
+            ordered, model = sorted(prompts, key=len), hub.get_portable_name(folder)
             shards = [
                 (model, ordered[start : start + size], sampling) for start in range(0, len(ordered), size)
             ]
-            parts = (replies for _, replies in cluster.each(_replies_on_worker, shards))
+            parts = (replies for _, replies in cluster.map_unordered(_replies_on_worker, shards))
         for replies in parts:
             yield replies
             advance(len(replies))
@@ -90,7 +90,7 @@ class Writer:
         questions = {prompt: self._question(prompt, room) for prompt in prompts}
         waiting = sorted(questions, key=lambda prompt: len(questions[prompt]))
         per_prompt = sampling.per_prompt
-        write = self._decode if decoding.suits(self._model) else self._generate
+        write = self._decode if decoding.supports(self._model) else self._generate
         while waiting:
             size = self._batch_size(
                 [len(questions[prompt]) for prompt in waiting[: _MOST_ROWS["other"]]], sampling
@@ -105,7 +105,7 @@ class Writer:
             yield {prompt: replies[n * per_prompt : (n + 1) * per_prompt] for n, prompt in enumerate(batch)}
 
     def _question(self, prompt: str, room: int) -> list[int]:
-        return template.question_of(self._tokenizer, prompt, room)
+        return template.tokenize_question(self._tokenizer, prompt, room)
 
     def _batch_size(self, lengths: list[int], sampling: Sampling) -> int:
         """How many of the first prompts, which have these rising lengths, go together."""
@@ -134,9 +134,7 @@ class Writer:
     def _generate(self, questions: dict[str, list[int]], sampling: Sampling) -> list[list[int]]:
         """For any model at all."""
         torch.manual_seed(sampling.seed_for(*questions))
-        ids, mask = chat.left_padded(
-            list(questions.values()), self._tokenizer.pad_token_id, self._model.device
-        )
+        ids, mask = chat.pad_left(list(questions.values()), self._tokenizer.pad_token_id, self._model.device)
         law: dict[str, Any] = {"temperature": sampling.temperature, "top_k": decoding.TOP_K, "top_p": 1.0}
         output = self._model.generate(
             input_ids=ids,
@@ -151,8 +149,8 @@ class Writer:
         return list(output[:, ids.shape[1] :].tolist())
 
     def _text(self, tokens: list[int]) -> str:
-        text = without_thinking(self._tokenizer.decode(tokens, skip_special_tokens=True))
-        return whole_sentences(text) if self._is_cut_off(tokens) else text
+        text = strip_thinking(self._tokenizer.decode(tokens, skip_special_tokens=True))
+        return trim_to_whole_sentences(text) if self._is_cut_off(tokens) else text
 
     def _is_cut_off(self, tokens: list[int]) -> bool:
         return set(tokens).isdisjoint(self._ends)

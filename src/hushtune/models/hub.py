@@ -7,24 +7,24 @@ import json
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of_path
+from hushtune.base.files import Json, hash_path
 from hushtune.models.downloads import download
 
 
-def local_folder(name: str | None, root: Path) -> Path | None:
+def find_local_folder(name: str | None, root: Path) -> Path | None:
     folder = root / Path(name).expanduser() if name else None
     return folder if folder and folder.is_dir() else None
 
 
-def revision_of(name: str, root: Path) -> str:
+def resolve_revision(name: str, root: Path) -> str:
     """A commit on the hub, or a folder's content. It downloads no weights."""
-    folder = local_folder(name, root)
-    return f"sha256:{digest_of_path(folder)}" if folder else _small_file(name, root).parent.name
+    folder = find_local_folder(name, root)
+    return f"sha256:{hash_path(folder)}" if folder else _fetch_small_file(name, root).parent.name
 
 
-def config_of(name: str, root: Path) -> Json:
+def read_config(name: str, root: Path) -> Json:
     try:
-        config: Json = json.loads(_small_file(name, root).read_bytes())
+        config: Json = json.loads(_fetch_small_file(name, root).read_bytes())
     except (OSError, ValueError):
         raise BadInput(f"{name} is not a model: it has no readable config.json.") from None
     return config
@@ -32,32 +32,32 @@ def config_of(name: str, root: Path) -> Json:
 
 def is_classifier(folder: Path) -> bool:
     """Not an encoder-decoder, whose head fails on a batch in which one text spells the end token."""
-    config = config_of(str(folder), Path())
+    config = read_config(str(folder), Path())
     has_head = any(name.endswith("ForSequenceClassification") for name in config.get("architectures") or ())
     return has_head and not config.get("is_encoder_decoder")
 
 
 def fetch(name: str, root: Path, revision: str | None = None) -> Path:
-    """The model's folder. `revision` is one that `revision_of` gave."""
-    if folder := local_folder(name, root):
-        if revision not in (None, revision_of(name, root)):
+    """The model's folder. `revision` is one that `resolve_revision` gave."""
+    if folder := find_local_folder(name, root):
+        if revision not in (None, resolve_revision(name, root)):
             raise BadInput(f"The model in {name} is not the one that the releases were made with.")
         return folder
     repository = name.partition("@")[0]
-    folder = _small_file(f"{repository}@{revision}" if revision else name, root).parent
+    folder = _fetch_small_file(f"{repository}@{revision}" if revision else name, root).parent
     try:
         download(repository, folder)
     except (OSError, ValueError) as error:
-        raise _unavailable(name, error) from None
+        raise _build_unavailable_error(name, error) from None
     return folder
 
 
-def revision_in(folder: Path) -> str:
-    """As `revision_of`, for a folder that `fetch` gave."""
-    return folder.name if _is_in_cache(folder) else f"sha256:{digest_of_path(folder)}"
+def read_folder_revision(folder: Path) -> str:
+    """As `resolve_revision`, for a folder that `fetch` gave."""
+    return folder.name if _is_in_cache(folder) else f"sha256:{hash_path(folder)}"
 
 
-def portable_name(folder: Path) -> str:
+def get_portable_name(folder: Path) -> str:
     """A name under which another machine fetches the same model. A folder has to be there too."""
     if not _is_in_cache(folder):
         return str(folder.resolve())
@@ -68,13 +68,13 @@ def _is_in_cache(folder: Path) -> bool:
     return folder.parent.name == "snapshots" and folder.parents[1].name.startswith("models--")
 
 
-def tokenizer_file(name: str, root: Path) -> Path:
+def fetch_tokenizer_file(name: str, root: Path) -> Path:
     """It downloads no weights."""
-    return _small_file(name, root, "tokenizer.json")
+    return _fetch_small_file(name, root, "tokenizer.json")
 
 
-def _small_file(name: str, root: Path, file: str = "config.json") -> Path:
-    if folder := local_folder(name, root):
+def _fetch_small_file(name: str, root: Path, file: str = "config.json") -> Path:
+    if folder := find_local_folder(name, root):
         return folder / file
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -85,22 +85,22 @@ def _small_file(name: str, root: Path, file: str = "config.json") -> Path:
             return Path(cached)
         return Path(hf_hub_download(repository, file, revision=revision or None))
     except (OSError, ValueError) as error:
-        raise _unavailable(name, error) from None
+        raise _build_unavailable_error(name, error) from None
 
 
-def _unavailable(name: str, error: Exception) -> BadInput:
+def _build_unavailable_error(name: str, error: Exception) -> BadInput:
     reason = str(error).strip().splitlines()[0]
     return BadInput(f"The model {name} is not a folder, and the Hugging Face Hub did not give it: {reason}")
 
 
-def check_within(name: str, root: Path, limit_name: str, key: str, value: int) -> None:
+def check_model_limit(name: str, root: Path, limit_name: str, key: str, value: int) -> None:
     """That the setting `key` is no more than the model's config allows."""
-    if (limit := config_of(name, root).get(limit_name)) and value > limit:
+    if (limit := read_config(name, root).get(limit_name)) and value > limit:
         raise BadInput(f"{key} is {value}, and {name} allows {limit} at most.")
 
 
 def check_room_for_reply(model: str, root: Path, key: str, max_tokens: int) -> None:
-    config = config_of(model, root)
+    config = read_config(model, root)
     context = config.get("max_position_embeddings") or config.get("n_positions")
     if context and max_tokens > context - 64:
         raise BadInput(
@@ -108,9 +108,9 @@ def check_room_for_reply(model: str, root: Path, key: str, max_tokens: int) -> N
         )
 
 
-def work_per_token(name: str, root: Path) -> float:
+def estimate_work_per_token(name: str, root: Path) -> float:
     """About the millions of weights in its layers, going by its config."""
-    config = config_of(name, root)
+    config = read_config(name, root)
     config = config.get("text_config") or config
     layers = config.get("num_hidden_layers") or config.get("n_layer") or config.get("num_layers") or 12
     width = config.get("hidden_size") or config.get("n_embd") or config.get("d_model") or 768

@@ -36,7 +36,7 @@ class Judge(Protocol):
     identity: str
     """Verdicts are cached under it."""
 
-    def first_is_better(self, prompt: str, first: str, second: str) -> float | None:
+    def compare_replies(self, prompt: str, first: str, second: str) -> float | None:
         """A probability, or None when the judge gave no verdict."""
 
 
@@ -45,28 +45,28 @@ class LocalJudge:
 
     def __init__(self, model: str, root: Path) -> None:
         self.name = f"{model} (local)"
-        self.identity = f"local/2 {hub.revision_of(model, root)}"
+        self.identity = f"local/2 {hub.resolve_revision(model, root)}"
         self._setting, self._root = model, root
 
-    def first_is_better(self, prompt: str, first: str, second: str) -> float | None:
+    def compare_replies(self, prompt: str, first: str, second: str) -> float | None:
         import torch
 
         from hushtune.models import chat
-        from hushtune.models.template import as_question, one_turn, tokens_of
+        from hushtune.models.template import make_user_turn, render_question, tokenize
 
         tokenizer, model = self._loaded
         part = (chat.context_length(model) - 200) // 3
         prompt, first, second = (
-            tokenizer.decode(tokens_of(tokenizer, cutting.start_of(text, part))[:part])
+            tokenizer.decode(tokenize(tokenizer, cutting.keep_start(text, part))[:part])
             for text in (prompt, first, second)
         )
-        question = as_question(
-            tokenizer, one_turn(QUESTION.format(prompt=prompt, first=first, second=second))
+        question = render_question(
+            tokenizer, make_user_turn(QUESTION.format(prompt=prompt, first=first, second=second))
         )
         with torch.inference_mode():
-            ids = torch.tensor([tokens_of(tokenizer, question)], device=model.device)
+            ids = torch.tensor([tokenize(tokenizer, question)], device=model.device)
             logits = model(ids, logits_to_keep=1).logits[0, -1].float()
-        spellings = [sorted({tokens_of(tokenizer, s)[-1] for s in (letter, f" {letter}")}) for letter in "AB"]
+        spellings = [sorted({tokenize(tokenizer, s)[-1] for s in (letter, f" {letter}")}) for letter in "AB"]
         for_a, for_b = (logits[tokens].logsumexp(0) for tokens in spellings)
         chance = torch.sigmoid(for_a - for_b)
         return float(chance) if chance.isfinite() else None
@@ -91,7 +91,7 @@ class ApiJudge:
         self.may_answer_later = False
         """Whether asking again could give a verdict that is lacking. A refusal lasts."""
 
-    def first_is_better(self, prompt: str, first: str, second: str) -> float | None:
+    def compare_replies(self, prompt: str, first: str, second: str) -> float | None:
         question = {"role": "user", "content": QUESTION.format(prompt=prompt, first=first, second=second)}
         try:
             answer = self.endpoint.ask([question], max_tokens=16, temperature=0)[0]

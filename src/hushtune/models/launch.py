@@ -14,7 +14,7 @@ from typing import Any, Literal
 from hushtune.base import context
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.files import Json
-from hushtune.base.processes import free_port, started
+from hushtune.base.processes import find_free_port, start_child
 from hushtune.base.progress import progress_bar
 from hushtune.models import gpus
 
@@ -22,7 +22,7 @@ Losses = list[Json]
 
 
 @dataclass(frozen=True)
-class Tuning:
+class TuningJob:
     """It holds JSON values only, so that other processes can be given it."""
 
     folder: str
@@ -41,35 +41,39 @@ class Tuning:
     beta: float
 
 
-def tune(tuning: Tuning) -> Losses:
+def tune(tuning: TuningJob) -> Losses:
     """Saves the adapter, and returns the loss by step."""
     import torch
 
     from hushtune.models.device import best_device, prepare_memory
 
-    devices, device = context.current().devices, best_device()
+    devices, device = context.get_current().devices, best_device()
     visible = torch.cuda.device_count() if device.type == "cuda" else 0
     if 0 < visible < devices:
         raise BadInput(f"compute.devices is {devices}, and torch sees only {visible} of them.")
     if devices == 1 and visible <= 1:
-        return _here(tuning, 1)
+        return _tune_in_process(tuning, 1)
     prepare_memory()
     if devices > 1:
-        return _launched(tuning, [*_launcher(devices), "--module"], _environment(devices))
+        return _tune_in_subprocess(
+            tuning, [*_build_launch_command(devices), "--module"], _environment(devices)
+        )
     # TRL refuses a process that sees several GPUs.
-    return _launched(tuning, [sys.executable, "-m"], {**os.environ, **gpus.only(device.index or 0)})
+    return _tune_in_subprocess(
+        tuning, [sys.executable, "-m"], {**os.environ, **gpus.single_gpu_environment(device.index or 0)}
+    )
 
 
-def _here(tuning: Tuning, devices: int) -> Losses:
+def _tune_in_process(tuning: TuningJob, devices: int) -> Losses:
     from hushtune.models.tuning import Phase, Tuner
 
     options = tuning.options | {"batch_size": tuning.options["batch_size"] // devices}
     tuner = Tuner(Path(tuning.folder), **options, start=Path(tuning.start) if tuning.start else None)
     phase, name = Phase(tuning.epochs, tuning.learning_rate, Path(tuning.checkpoints)), tuning.phase
     losses = (
-        tuner.supervise(tuning.pairs, phase)
+        tuner.train_sft(tuning.pairs, phase)
         if name == "sft"
-        else tuner.prefer(tuning.pairs, phase, tuning.beta)
+        else tuner.train_dpo(tuning.pairs, phase, tuning.beta)
     )
     if not all(math.isfinite(step["loss"]) for step in losses):
         raise BadInput(f"The {name.upper()} loss stopped being finite. Lower align.{name}_learning_rate.")
@@ -78,16 +82,16 @@ def _here(tuning: Tuning, devices: int) -> Losses:
     return losses
 
 
-def _launched(tuning: Tuning, launcher: list[str], env: dict[str, str]) -> Losses:
+def _tune_in_subprocess(tuning: TuningJob, launcher: list[str], env: dict[str, str]) -> Losses:
     with tempfile.TemporaryDirectory() as scratch:
         (order := Path(scratch) / "order.json").write_text(json.dumps(asdict(tuning)))
-        with started(
+        with start_child(
             [*launcher, __name__, str(order)],
             env=env,
             stdout=subprocess.PIPE,
             text=True,
         ) as process:
-            result = _follow(process.stdout, tuning)
+            result = _follow_progress(process.stdout, tuning)
             status = process.wait()
     if "error" in result:
         raise BadInput(result["error"])
@@ -98,10 +102,12 @@ def _launched(tuning: Tuning, launcher: list[str], env: dict[str, str]) -> Losse
     return list(result["losses"])
 
 
-def _launcher(devices: int) -> list[str]:
+def _build_launch_command(devices: int) -> list[str]:
     """--multi_gpu starts a process for each device, also when those are CPUs."""
     options = {"num_processes": devices, "num_machines": 1, "mixed_precision": "no", "dynamo_backend": "no"}
-    flags = [f"--{name}={value}" for name, value in (options | {"main_process_port": free_port()}).items()]
+    flags = [
+        f"--{name}={value}" for name, value in (options | {"main_process_port": find_free_port()}).items()
+    ]
     return [
         sys.executable,
         "-m",
@@ -120,7 +126,7 @@ def _environment(devices: int) -> dict[str, str]:
 _MARK = "hushtune "
 
 
-def _follow(lines: Any, tuning: Tuning) -> Json:
+def _follow_progress(lines: Any, tuning: TuningJob) -> Json:
     """The first process reports its steps and its result on standard output."""
     result: Json = {}
     steps = math.ceil(len(tuning.pairs) / tuning.options["batch_size"]) * tuning.epochs
@@ -139,14 +145,14 @@ def _rank() -> int:
     return int(os.environ.get("LOCAL_RANK", 0))
 
 
-def _work(order: Json, tell: Callable[[Json], None]) -> None:
+def _run_worker(order: Json, tell: Callable[[Json], None]) -> None:
     import torch
 
     if torch.cuda.is_available():
         torch.cuda.set_device(_rank())
     try:
-        with context.using(context.Context(on_progress=lambda label, done, total: tell({"done": done}))):
-            tell({"losses": _here(Tuning(**order), int(os.environ.get("WORLD_SIZE", 1)))})
+        with context.activate(context.Context(on_progress=lambda label, done, total: tell({"done": done}))):
+            tell({"losses": _tune_in_process(TuningJob(**order), int(os.environ.get("WORLD_SIZE", 1)))})
     except BadInput as error:
         tell({"error": str(error)})
     finally:
@@ -154,10 +160,10 @@ def _work(order: Json, tell: Callable[[Json], None]) -> None:
             torch.distributed.destroy_process_group()
 
 
-def _tell(message: Json) -> None:
+def _report_to_parent(message: Json) -> None:
     if _rank() == 0:
         print(f"\n{_MARK}{json.dumps(message)}", flush=True)
 
 
 if __name__ == "__main__":
-    _work(json.loads(Path(sys.argv[1]).read_text()), _tell)
+    _run_worker(json.loads(Path(sys.argv[1]).read_text()), _report_to_parent)

@@ -9,7 +9,7 @@ import torch
 
 from hushtune.base.progress import progress_bar
 from hushtune.models import chat
-from hushtune.models.template import Exchange, exchange_of, load_tokenizer
+from hushtune.models.template import Exchange, load_tokenizer, tokenize_exchange
 
 _BATCH_TOKENS = 1024
 
@@ -31,13 +31,15 @@ def log_likelihoods(model: Any, exchanges: Sequence[Exchange], length: int) -> t
     return -torch.stack(losses)
 
 
-def likelihoods_under(
+def compute_likelihoods(
     folder: Path, adapter: Path | None, prompts: Sequence[str], replies: Sequence[str], max_tokens: int
 ) -> list[float]:
     # An adapter moves a likelihood by less than bfloat16 resolves.
     tokenizer, model = load_tokenizer(folder), chat.load_model(folder, adapter, torch.float32)
     max_tokens = min(max_tokens, chat.context_length(model))
-    exchanges = [exchange_of(tokenizer, *texts, max_tokens) for texts in zip(prompts, replies, strict=True)]
+    exchanges = [
+        tokenize_exchange(tokenizer, *texts, max_tokens) for texts in zip(prompts, replies, strict=True)
+    ]
     waiting = sorted(range(len(exchanges)), key=lambda index: -len(exchanges[index]))
     found: dict[int, float] = {}
     with torch.inference_mode(), progress_bar("Scoring test pairs", len(exchanges)) as advance:
@@ -59,15 +61,17 @@ class Drift:
     """Of the replies, under the reference."""
 
 
-def drift_of(
+def measure_drift(
     folder: Path, reference: Path | None, moved: Path | None, replies: Mapping[str, str], max_tokens: int
 ) -> Drift:
     """`reference` and `moved` are adapters, or None for the bare model. `replies` are by prompt."""
     tokenizer = load_tokenizer(folder)
-    unended = (exchange_of(tokenizer, *texts, max_tokens - 1, cut_off=True) for texts in replies.items())
+    unended = (
+        tokenize_exchange(tokenizer, *texts, max_tokens - 1, cut_off=True) for texts in replies.items()
+    )
     exchanges = [Exchange(each.question, [*each.answer, tokenizer.eos_token_id]) for each in unended]
-    before = _log_chances(folder, reference, exchanges)
-    after = before if moved == reference else _log_chances(folder, moved, exchanges)
+    before = _compute_log_probabilities(folder, reference, exchanges)
+    after = before if moved == reference else _compute_log_probabilities(folder, moved, exchanges)
     kl = torch.cat([(new.exp() * (new - old)).sum(dim=1) for old, new in zip(before, after, strict=True)])
     # Not of the end token: the reply may have been cut off.
     likelihoods = [
@@ -78,7 +82,9 @@ def drift_of(
 
 
 @torch.inference_mode()
-def _log_chances(folder: Path, adapter: Path | None, exchanges: list[Exchange]) -> list[torch.Tensor]:
+def _compute_log_probabilities(
+    folder: Path, adapter: Path | None, exchanges: list[Exchange]
+) -> list[torch.Tensor]:
     """For each exchange, a row for each token of its answer."""
     model, tables = chat.load_model(folder, adapter), []
     for exchange in exchanges:

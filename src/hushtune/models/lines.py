@@ -7,9 +7,9 @@ import torch
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 from hushtune.models import decoding, template
-from hushtune.models.device import best_device, language_model_dtype, prepare_memory, quietly
+from hushtune.models.device import best_device, language_model_dtype, prepare_memory, silence_transformers
 from hushtune.models.generation import Writer
-from hushtune.models.replies import Sampling, whole_sentences
+from hushtune.models.replies import Sampling, trim_to_whole_sentences
 
 _LINE_ENDS = '"”\n'
 
@@ -31,14 +31,14 @@ class LineWriter(Writer):
     def _question(self, prompt: str, room: int) -> list[int]:
         if self.continues:
             return list(self._tokenizer(prompt + self.opening, verbose=False).input_ids[-room:])
-        question = template.as_question(self._tokenizer, template.one_turn(prompt), room - 1)
-        return template.tokens_of(self._tokenizer, f'{question}"{self.opening}')
+        question = template.render_question(self._tokenizer, template.make_user_turn(prompt), room - 1)
+        return template.tokenize(self._tokenizer, f'{question}"{self.opening}')
 
     def _text(self, tokens: list[int]) -> str:
         text = self.opening + str(self._tokenizer.decode(tokens, skip_special_tokens=True))
         for end in _LINE_ENDS:
             text = text.partition(end)[0]
-        return text.strip() if set(tokens) & set(self._ends) else whole_sentences(text.strip())
+        return text.strip() if set(tokens) & set(self._ends) else trim_to_whole_sentences(text.strip())
 
 
 class _Seq2SeqWriter(LineWriter):
@@ -47,7 +47,7 @@ class _Seq2SeqWriter(LineWriter):
         device, self.continues = best_device(), False
         self._tokenizer = template.load_tokenizer(folder)
         options: dict[str, Any] = {"dtype": language_model_dtype(device), "use_safetensors": True}
-        with quietly():
+        with silence_transformers():
             self._model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options).to(device).eval()
         self._ends = [self._tokenizer.eos_token_id]
 
@@ -72,10 +72,10 @@ class _Seq2SeqWriter(LineWriter):
 
     def _text(self, tokens: list[int]) -> str:
         text = str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip().strip('"').strip()
-        return text if set(tokens) & set(self._ends) else whole_sentences(text)
+        return text if set(tokens) & set(self._ends) else trim_to_whole_sentences(text)
 
 
-def line_writer(folder: Path) -> LineWriter:
+def load_line_writer(folder: Path) -> LineWriter:
     return (
         _Seq2SeqWriter(folder)
         if AutoConfig.from_pretrained(folder).is_encoder_decoder

@@ -23,12 +23,12 @@ Row = list[int]
 _NAME = "hushtune_packed"
 
 
-def suits(transformer: Any) -> bool:
+def supports(transformer: Any) -> bool:
     """Other architectures may mix tokens outside attention, or count positions in their own way."""
     return bool(type(transformer).__name__ == "BertModel" and not transformer.config.is_decoder)
 
 
-def rows_of(lengths: Sequence[int], room: int) -> list[Row]:
+def pack_rows(lengths: Sequence[int], room: int) -> list[Row]:
     """Each row takes the longest text that still fits."""
     waiting, rows = sorted(range(len(lengths)), key=lengths.__getitem__), list[Row]()
     while waiting:
@@ -40,7 +40,7 @@ def rows_of(lengths: Sequence[int], room: int) -> list[Row]:
     return rows
 
 
-def each_text(
+def encode_packed(
     transformer: Any,
     texts: Sequence[NDArray[np.int32]],
     room: int,
@@ -54,7 +54,7 @@ def each_text(
         return {number: pooled(*two) for number, two in zip(row, layers, strict=True)}
 
     with _attention_by_text(transformer), _a_thread_a_core() as pool:
-        rows = pool.map(of_row, rows_of(list(map(len, texts)), room))
+        rows = pool.map(of_row, pack_rows(list(map(len, texts)), room))
         found = {number: result for row in rows for number, result in row.items()}
     return [found[number] for number in range(len(texts))]
 

@@ -17,7 +17,7 @@ from hushtune.models import chat
 from hushtune.models.adapters import lora_config
 from hushtune.models.device import best_device
 from hushtune.models.likelihood import log_likelihoods
-from hushtune.models.template import Exchange, exchange_of, load_tokenizer
+from hushtune.models.template import Exchange, load_tokenizer, tokenize_exchange
 
 BETA = 0.1
 _LENGTH_STEP = 16
@@ -104,7 +104,7 @@ class Learner:
 
     def tokenized(self, pair: Json) -> Pair:
         chosen, rejected = (
-            exchange_of(self._tokenizer, pair["prompt"], pair[side], self._max_tokens)
+            tokenize_exchange(self._tokenizer, pair["prompt"], pair[side], self._max_tokens)
             for side in ("chosen", "rejected")
         )
         return chosen, rejected

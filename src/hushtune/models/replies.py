@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hushtune.base.files import digest_of
+from hushtune.base.files import hash_json
 
 # A digit before the stop is taken for a list's numbering.
 _SENTENCE_END = re.compile(r"[^\d\s][.!?][\"')\]]*(?=\s|$)")
@@ -26,7 +26,7 @@ class Sampling:
 
     def seed_for(self, *what: object) -> int:
         """So that a prompt's draws do not depend on which other prompts there are."""
-        return int(digest_of([self.seed, *what])[:15], 16)
+        return int(hash_json([self.seed, *what])[:15], 16)
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,19 @@ class GreedyFirst(Sampling):
     greedy: int = 1
 
 
-def without_thinking(text: str) -> str:
+def strip_thinking(text: str) -> str:
     """Empty if the thinking never ended. Some templates open it in the prompt."""
     answer = text.rpartition(THINKING_END)[2].strip()
     return "" if answer.startswith(THINKING_START) else answer
 
 
-def whole_sentences(text: str) -> str:
+def trim_to_whole_sentences(text: str) -> str:
     """A reply that hit the limit ends at its last full sentence, or tuning would teach stopping midway."""
     ends = [match.end() for match in _SENTENCE_END.finditer(text)]
     return text[: ends[-1]] if ends else text
 
 
-def line_in(reply: str) -> str:
+def extract_line(reply: str) -> str:
     """Without a lead-in such as "Here is one:", and without quotation marks around it."""
     lines = [line.strip() for line in reply.splitlines() if line.strip()]
     text = " ".join(lines[1:] if len(lines) > 1 and lines[0].endswith(":") else lines)

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
-from hushtune.models.endpoints import GENERATOR, Answer, Down, Endpoint, Rejected, Role, Unanswered
-from hushtune.models.replies import Sampling, whole_sentences
-from hushtune.readers.dialogue import messages_of, text_of
+from hushtune.models.endpoints import GENERATOR, Answer, Endpoint, Rejected, Role, ServerDown, Unanswered
+from hushtune.models.replies import Sampling, trim_to_whole_sentences
+from hushtune.readers.dialogue import require_text, to_chat_messages
 
 _DO_SAMPLE: Json = {"extra_body": {"generation_config": '{"do_sample": true}'}}
 
@@ -27,14 +27,14 @@ class ServedWriter:
         waiting = set(prompts)
         with progress_bar("Writing replies", len(prompts)) as advance:
             try:
-                for prompt, answers in self.endpoint.each(self._varied, prompts):
+                for prompt, answers in self.endpoint.map_unordered(self._varied, prompts):
                     self.refused += sum(not answer.text for answer in answers)
                     self.cut_off += sum(answer.cut_off for answer in answers)
                     if answers:
                         yield {prompt: list(map(_text, answers))}
                     waiting.remove(prompt)
                     advance(1)
-            except Down:
+            except ServerDown:
                 if len(prompts) > dispensable:
                     raise
                 self.failures |= dict.fromkeys(waiting, "repeated errors")
@@ -70,7 +70,7 @@ class ServedWriter:
                 "seed": self._sampling.seed_for(prompt, done) % 2**31,
             }
             return self.endpoint.ask(
-                messages_of(prompt), self._sampling.max_tokens, **options, **extra, **more
+                to_chat_messages(prompt), self._sampling.max_tokens, **options, **extra, **more
             )
 
         if count == 1 or not self._takes_n:
@@ -86,5 +86,5 @@ class ServedWriter:
 
 
 def _text(answer: Answer) -> str:
-    text = text_of(answer.text, "reply")
-    return whole_sentences(text) if answer.cut_off else text
+    text = require_text(answer.text, "reply")
+    return trim_to_whole_sentences(text) if answer.cut_off else text

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from hushtune.base.files import Json
 from hushtune.models import cutting
 from hushtune.models.replies import THINKING_END, THINKING_START
-from hushtune.readers.dialogue import messages_of
+from hushtune.readers.dialogue import to_chat_messages
 
 # For base models, such as Pythia, that come without a template.
 PLAIN_TEMPLATE = (
@@ -51,61 +51,63 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def tokens_of(tokenizer: Any, text: str) -> list[int]:
+def tokenize(tokenizer: Any, text: str) -> list[int]:
     return list(tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
 
 
-def one_turn(text: str) -> list[Json]:
+def make_user_turn(text: str) -> list[Json]:
     return [{"role": "user", "content": text}]
 
 
-def as_question(tokenizer: Any, turns: list[Json], max_tokens: int | None = None) -> str:
+def render_question(tokenizer: Any, turns: list[Json], max_tokens: int | None = None) -> str:
     """The text that the reply follows. To fit, it loses its oldest turns, and then the start of the last."""
-    turns, opening = _accepted(tokenizer, turns), _frame(tokenizer).opening
+    turns, opening = _normalize_turns(tokenizer, turns), _frame(tokenizer).opening
     if max_tokens is None:
-        return _rendered(tokenizer, turns) + opening
-    turns = [turn | {"content": cutting.end_of(turn["content"], max_tokens)} for turn in turns]
+        return _render(tokenizer, turns) + opening
+    turns = [turn | {"content": cutting.keep_end(turn["content"], max_tokens)} for turn in turns]
     system = turns[: turns[0]["role"] == "system"]
     # A turn takes several tokens, so more than these cannot fit.
     talk = turns[len(system) :][-(max_tokens // 4 | 1) :]
     for start in range(0, len(talk), 2):
-        text = _rendered(tokenizer, system + talk[start:]) + opening
-        if len(tokens_of(tokenizer, text)) <= max_tokens:
+        text = _render(tokenizer, system + talk[start:]) + opening
+        if len(tokenize(tokenizer, text)) <= max_tokens:
             return text
-    room = max(1, max_tokens - len(tokens_of(tokenizer, as_question(tokenizer, one_turn("")))) - 2)
-    return as_question(
-        tokenizer, one_turn(tokenizer.decode(tokens_of(tokenizer, talk[-1]["content"])[-room:]))
+    room = max(1, max_tokens - len(tokenize(tokenizer, render_question(tokenizer, make_user_turn("")))) - 2)
+    return render_question(
+        tokenizer, make_user_turn(tokenizer.decode(tokenize(tokenizer, talk[-1]["content"])[-room:]))
     )
 
 
-def question_of(tokenizer: Any, prompt: str, max_tokens: int) -> list[int]:
+def tokenize_question(tokenizer: Any, prompt: str, max_tokens: int) -> list[int]:
     """A prompt may be a transcript, whose turns stay turns."""
-    return tokens_of(tokenizer, as_question(tokenizer, messages_of(prompt), max_tokens))
+    return tokenize(tokenizer, render_question(tokenizer, to_chat_messages(prompt), max_tokens))
 
 
-def exchange_of(tokenizer: Any, prompt: str, reply: str, max_tokens: int, cut_off: bool = False) -> Exchange:
+def tokenize_exchange(
+    tokenizer: Any, prompt: str, reply: str, max_tokens: int, cut_off: bool = False
+) -> Exchange:
     """The prompt may take half of the tokens. The reply loses its end.
 
     One that was `cut_off` gets no end token. That unlikely token would outweigh the others, and a rejected
     long reply would teach the model never to stop.
     """
-    question, frame = as_question(tokenizer, messages_of(prompt), max_tokens // 2), _frame(tokenizer)
-    answer = frame.space + cutting.start_of(reply, max_tokens).strip()
+    question, frame = render_question(tokenizer, to_chat_messages(prompt), max_tokens // 2), _frame(tokenizer)
+    answer = frame.space + cutting.keep_start(reply, max_tokens).strip()
     answer += "" if cut_off and answer.strip() else frame.ending
-    asked, whole = tokens_of(tokenizer, question), tokens_of(tokenizer, question + answer)
+    asked, whole = tokenize(tokenizer, question), tokenize(tokenizer, question + answer)
     # Where tokens merge across the border, the model still meets the question as it was asked.
-    answered = whole[len(asked) :] if whole[: len(asked)] == asked else tokens_of(tokenizer, answer)
+    answered = whole[len(asked) :] if whole[: len(asked)] == asked else tokenize(tokenizer, answer)
     asked = asked[-(max_tokens - 1) :]
     return Exchange(asked, answered[: max_tokens - len(asked)])
 
 
-def _rendered(tokenizer: Any, turns: list[Json], asks: bool = True) -> str:
+def _render(tokenizer: Any, turns: list[Json], asks: bool = True) -> str:
     return str(tokenizer.apply_chat_template(turns, add_generation_prompt=asks, tokenize=False))
 
 
 def _frame(tokenizer: Any) -> _Frame:
-    asked = _rendered(tokenizer, one_turn("Hi"))
-    whole = _rendered(tokenizer, [*one_turn("Hi"), {"role": "assistant", "content": _PLACE}], asks=False)
+    asked = _render(tokenizer, make_user_turn("Hi"))
+    whole = _render(tokenizer, [*make_user_turn("Hi"), {"role": "assistant", "content": _PLACE}], asks=False)
     before, _, ending = whole.partition(_PLACE)
     lead = before.removeprefix(asked) if before.startswith(asked) else ""
     opening, space = (lead, "") if lead.strip() else ("", lead)
@@ -114,7 +116,7 @@ def _frame(tokenizer: Any) -> _Frame:
     return _Frame(opening, space, ending or tokenizer.eos_token)
 
 
-def _accepted(tokenizer: Any, turns: list[Json]) -> list[Json]:
+def _normalize_turns(tokenizer: Any, turns: list[Json]) -> list[Json]:
     """Turns that alternate from the user to the user, as many templates demand. No private prompt may be the
     one that raises an error."""
     system = "\n\n".join(turn["content"] for turn in turns if turn["role"] == "system")
@@ -123,16 +125,16 @@ def _accepted(tokenizer: Any, turns: list[Json]) -> list[Json]:
         if talk and talk[-1]["role"] == turn["role"]:
             talk[-1]["content"] += f"\n\n{turn['content']}"
         else:
-            talk += [*one_turn("") * (not talk and turn["role"] != "user"), dict(turn)]
-    talk += one_turn("") * (len(talk) % 2 == 0)
+            talk += [*make_user_turn("") * (not talk and turn["role"] != "user"), dict(turn)]
+    talk += make_user_turn("") * (len(talk) % 2 == 0)
     if system and _takes_system(tokenizer):
         return [{"role": "system", "content": system}, *talk]
-    return [*one_turn(f"{system}\n\n{talk[0]['content']}"), *talk[1:]] if system else talk
+    return [*make_user_turn(f"{system}\n\n{talk[0]['content']}"), *talk[1:]] if system else talk
 
 
 def _takes_system(tokenizer: Any) -> bool:
     try:
-        turns = [{"role": "system", "content": _PLACE}, *one_turn("Hi")]
-        return tokenizer.chat_template != PLAIN_TEMPLATE and _PLACE in _rendered(tokenizer, turns)
+        turns = [{"role": "system", "content": _PLACE}, *make_user_turn("Hi")]
+        return tokenizer.chat_template != PLAIN_TEMPLATE and _PLACE in _render(tokenizer, turns)
     except TemplateError:
         return False

@@ -14,11 +14,11 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer  # type: ignore[att
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
 from hushtune.models import chat
-from hushtune.models.adapters import lora_config, name_base_model
-from hushtune.models.checkpoints import Checkpoints, last_checkpoint
+from hushtune.models.adapters import lora_config, record_base_model
+from hushtune.models.checkpoints import CheckpointCallback, find_last_checkpoint
 from hushtune.models.device import best_device, language_model_dtype
 from hushtune.models.shared_prompt import SharedPromptTrainer
-from hushtune.models.template import Exchange, exchange_of, load_tokenizer
+from hushtune.models.template import Exchange, load_tokenizer, tokenize_exchange
 
 datasets.disable_progress_bars()
 
@@ -59,7 +59,7 @@ class Tuner:
         self._max_tokens = min(max_tokens, chat.context_length(base))
         self._batch_size, self._seed = batch_size, seed
 
-    def supervise(self, pairs: Sequence[Json], phase: Phase) -> list[Json]:
+    def train_sft(self, pairs: Sequence[Json], phase: Phase) -> list[Json]:
         """Trains on the chosen replies. Returns the loss at each step."""
         exchanges = (self._exchange(pair, "chosen") for pair in pairs)
         rows = [
@@ -68,7 +68,7 @@ class Tuner:
         ]
         return self._train("SFT", SFTTrainer, SFTConfig, rows, phase)
 
-    def prefer(self, pairs: Sequence[Json], phase: Phase, beta: float) -> list[Json]:
+    def train_dpo(self, pairs: Sequence[Json], phase: Phase, beta: float) -> list[Json]:
         """DPO against the adapter as it stands. A pair may list, under `cut_off`, which of its two replies
         hit the token limit."""
         sides = ((self._exchange(pair, "chosen"), self._exchange(pair, "rejected")) for pair in pairs)
@@ -81,11 +81,11 @@ class Tuner:
     def save(self, folder: Path, base_model: str, revision: str) -> None:
         self._model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
         self._tokenizer.save_pretrained(folder)
-        name_base_model(folder, base_model, revision)
+        record_base_model(folder, base_model, revision)
 
     def _exchange(self, pair: Json, side: str) -> Exchange:
         cut_off = pair.get("cut_off", [False, False])[side == "rejected"]
-        return exchange_of(self._tokenizer, pair["prompt"], pair[side], self._max_tokens, cut_off)
+        return tokenize_exchange(self._tokenizer, pair["prompt"], pair[side], self._max_tokens, cut_off)
 
     def _train(
         self, label: str, trainer_type: Any, config_type: Any, rows: list[Json], phase: Phase, **options: Any
@@ -104,11 +104,11 @@ class Tuner:
             trainer.train_dataset = data
             trainer.remove_callback(PrinterCallback)
             if phase.checkpoints:
-                trainer.add_callback(Checkpoints(trainer.accelerator))
+                trainer.add_callback(CheckpointCallback(trainer.accelerator))
             with progress_bar(label, phase.epochs * len(trainer.get_train_dataloader())) as advance:
                 trainer.add_callback(_OnStep(advance))
                 trainer.train(
-                    **({"resume_from_checkpoint": last} if (last := last_checkpoint(folder)) else {})
+                    **({"resume_from_checkpoint": last} if (last := find_last_checkpoint(folder)) else {})
                 )
         return [
             {"step": log["step"], "loss": log["loss"]} for log in trainer.state.log_history if "loss" in log

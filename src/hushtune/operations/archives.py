@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import FORMAT, Json, check_format, make_folder, replacing
+from hushtune.base.files import FORMAT, Json, check_format, make_folder, open_atomically
 from hushtune.engine.preflight.public_inputs import PINS
 from hushtune.operations import upkeep
 from hushtune.privacy.boundary import vault
-from hushtune.privacy.boundary.vault import shared_tree_around, vault_home
+from hushtune.privacy.boundary.vault import find_enclosing_tree, vault_home
 from hushtune.privacy.ledger import database
-from hushtune.privacy.ledger.accounts import NAME_PATTERN, Account, accounts_in
+from hushtune.privacy.ledger.accounts import NAME_PATTERN, Account, list_accounts
 
 Removals = dict[str, list[str]]
 
@@ -35,14 +35,14 @@ def check_target(archive: Path) -> None:
         raise BadInput(f"{archive} exists, and is not overwritten.")
     if not (archive.parent.is_dir() and os.access(archive.parent, os.W_OK)):
         raise BadInput(f"{archive.parent} is not a folder that can be written.")
-    if tree := shared_tree_around(archive):
+    if tree := find_enclosing_tree(archive):
         raise BadInput(f"{archive} would hold private data, inside the Git tree or workspace {tree}.")
 
 
-def write(archive: Path, kind: str, ledger: Path, files: Iterable[Path], removals: Removals) -> None:
+def write_archive(archive: Path, kind: str, ledger: Path, files: Iterable[Path], removals: Removals) -> None:
     """`files` lie in the vault."""
     with (
-        replacing(archive, mode=0o600) as file,
+        open_atomically(archive, mode=0o600) as file,
         zipfile.ZipFile(file, "w", strict_timestamps=False) as zipped,
     ):
         zipped.writestr("manifest.json", json.dumps({"format": FORMAT, "kind": kind}))
@@ -52,25 +52,27 @@ def write(archive: Path, kind: str, ledger: Path, files: Iterable[Path], removal
             zipped.write(path, path.relative_to(vault_home()).as_posix())
 
 
-def lasting_files(account: Account) -> list[Path]:
+def list_lasting_files(account: Account) -> list[Path]:
     """No copy of a record is among them: an archive is beyond the reach of a purge."""
-    lost = upkeep.lost_releases(account)
+    lost = upkeep.list_lost_releases(account)
     for path in lost:
         warnings.warn(f"{path} is missing or damaged, and is not in the archive.", stacklevel=2)
-    return sorted(p for pattern in _KEPT for p in vault.folder_of(account).glob(pattern) if p not in lost)
+    return sorted(
+        p for pattern in _KEPT for p in vault.account_folder(account).glob(pattern) if p not in lost
+    )
 
 
-def unfinished_files(account: Account) -> list[Path]:
+def list_unfinished_files(account: Account) -> list[Path]:
     """What another vault needs to finish the releases that are paid for, which includes the records."""
-    if not (runs := upkeep.unfinished(account)):
+    if not (runs := upkeep.list_unfinished_releases(account)):
         return []
     sent = (pattern for run in runs for pattern in (f"{run.id}-*.sent", f"checkpoints/{run.id}/{'?' * 38}"))
     patterns = ("snapshots/*.parquet", *(f"sites/*/{name}" for name in ("*.snapshot", *sent)))
-    return sorted(path for pattern in patterns for path in vault.folder_of(account).glob(pattern))
+    return sorted(path for pattern in patterns for path in vault.account_folder(account).glob(pattern))
 
 
-def removals_in(ledger: Path) -> Removals:
-    """Of the archive that `unpacked` gave this ledger from."""
+def read_removals(ledger: Path) -> Removals:
+    """Of the archive that `unpack_archive` gave this ledger from."""
     path = ledger.with_name(_REMOVALS)
     removals: Removals = json.loads(path.read_bytes()) if path.exists() else {}
     if not all(re.fullmatch(NAME_PATTERN, name) for name in removals):
@@ -79,16 +81,16 @@ def removals_in(ledger: Path) -> Removals:
 
 
 @contextmanager
-def unpacked(archive: Path, kind: str) -> Iterator[Path]:
+def unpack_archive(archive: Path, kind: str) -> Iterator[Path]:
     """The ledger of a scratch vault with the archive's content."""
     with vault.scratch_folder() as folder:
         manifest = _extract(archive, folder)
         if manifest.get("kind") != kind:
             raise BadInput(f"{archive} is a {manifest.get('kind')}, and this command takes a {kind}.")
         ledger = folder / "ledger.sqlite"
-        if not database.exists(ledger) or database.damage(ledger):
+        if not database.exists(ledger) or database.find_damage(ledger):
             raise BadInput(f"The ledger in {archive} is missing or damaged.")
-        if not all(re.fullmatch("[0-9a-f]{32}", account.id) for account in accounts_in(ledger)):
+        if not all(re.fullmatch("[0-9a-f]{32}", account.id) for account in list_accounts(ledger)):
             raise BadInput(f"The ledger in {archive} was not written by hushtune.")
         yield ledger
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from hushtune.base.errors import BadInput
 from hushtune.base.settings import read_params, validate
 from hushtune.engine import templates
-from hushtune.engine.forecast import Forecast, at_epsilon
-from hushtune.engine.pipeline import PIPELINES, Pipeline, pipeline_named
+from hushtune.engine.forecast import Forecast, with_epsilon
+from hushtune.engine.pipeline import PIPELINES, Pipeline, load_pipeline
 from hushtune.engine.settings import CoreSettings
 from hushtune.operations import migrations
 
@@ -14,7 +14,7 @@ EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0)
 _MOST_UNITS, _LEAST_EPSILON, _MOST_EPSILON = 10**12, 0.001, 1000
 
 
-def forecasts(units: int, epsilon: float | None, folder: Path) -> list[Forecast]:
+def compute_forecasts(units: int, epsilon: float | None, folder: Path) -> list[Forecast]:
     """The workspace's own pipeline comes first, under its settings. The others have a new workspace's."""
     if not 1 <= units <= _MOST_UNITS:
         raise BadInput(f"The number of units must be from 1 to {_MOST_UNITS:,}.")
@@ -22,17 +22,17 @@ def forecasts(units: int, epsilon: float | None, folder: Path) -> list[Forecast]
         raise BadInput(f"epsilon must be from {_LEAST_EPSILON} to {_MOST_EPSILON}.")
     here = [migrations.load(folder)] if (folder / "params.yaml").exists() else []
     own, found = {workspace.pipeline.name: workspace.settings for workspace in here}, []
-    for pipeline in map(pipeline_named, dict.fromkeys([*own, *PIPELINES])):
-        settings = own.get(pipeline.name) or _new(pipeline)
+    for pipeline in map(load_pipeline, dict.fromkeys([*own, *PIPELINES])):
+        settings = own.get(pipeline.name) or _load_default_settings(pipeline)
         for each in [epsilon] if epsilon else sorted({*EPSILONS, settings.privacy.epsilon or 1.0}):
-            at_each = at_epsilon(settings, each)
+            at_each = with_epsilon(settings, each)
             if forecast := pipeline.choose_recipe(at_each).forecast:
                 found.append(forecast(at_each, units))
     return found
 
 
-def _new(pipeline: Pipeline) -> CoreSettings:
+def _load_default_settings(pipeline: Pipeline) -> CoreSettings:
     """Without the sample's schema, which says nothing of the user's table."""
-    params = read_params(templates.data_of(pipeline)["params.yaml"], {})
+    params = read_params(templates.list_data_templates(pipeline)["params.yaml"], {})
     params["data"].pop("schema", None)
     return validate(pipeline.schema, params)

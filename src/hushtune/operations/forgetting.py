@@ -14,7 +14,7 @@ from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import OPEN, Account, find_account
 from hushtune.readers.cells import Cell
 from hushtune.readers.faults import BadRow
-from hushtune.readers.users import user_of
+from hushtune.readers.users import parse_user_id
 
 _STAYS = (
     "The releases that were already made stay, with all that was built on them. They still hold under their "
@@ -34,18 +34,20 @@ class Erasure:
 
 
 def forget(name: str, user: str | int, root: Path) -> Erasure:
-    account = _account_of_users(name)
+    account = _require_account_of_users(name)
     try:
         # As a file's cell would be read. An id in JSON text keeps a trailing .0, so both forms go.
-        spellings = {user_of({"id": form}, "id") for form in (user, Cell(str(user)))}
+        spellings = {parse_user_id({"id": form}, "id") for form in (user, Cell(str(user)))}
     except BadRow:
         raise BadInput("--user takes the id as data.user_column has it: text, or a whole number.") from None
-    with vault.scratch_folder(), vault.sole_access(account):
-        marks.forget(account, [newcomers.mark_of(newcomers.key_of(account), each) for each in spellings])
+    with vault.scratch_folder(), vault.lock_account(account):
+        marks.forget(
+            account, [newcomers.compute_mark(newcomers.derive_mark_key(account), each) for each in spellings]
+        )
         try:
-            beside = _copy_list(account, root)
+            beside = _copy_forgotten_list(account, root)
         finally:
-            was_found = erasure.finish(account)
+            was_found = erasure.finish_erasures(account)
     notes = [
         f"No snapshot of {name} holds that id now, and its embeddings and logs are deleted. It cost nothing.",
         "Whether any held it is private, so only a terminal is warned of a misspelt id.",
@@ -57,21 +59,21 @@ def forget(name: str, user: str | int, root: Path) -> Erasure:
     return Erasure(notes, was_found)
 
 
-def note_backup(archive: Path) -> None:
-    vault.store(_backups_file(), json.dumps(sorted({str(archive), *map(str, _backups())})).encode())
+def record_backup(archive: Path) -> None:
+    vault.store(_backups_file(), json.dumps(sorted({str(archive), *map(str, _read_backup_paths())})).encode())
 
 
-def list_beside(archive: Path) -> Path:
+def forgotten_list_path(archive: Path) -> Path:
     return archive.with_name(f"{archive.name}.forgotten")
 
 
-def _account_of_users(name: str) -> Account:
-    if restricted.folders_of(name) and not find_account(vault.ledger_path(), name):
+def _require_account_of_users(name: str) -> Account:
+    if restricted.find_data_set_folders(name) and not find_account(vault.ledger_path(), name):
         raise BadInput(
             f"{name} has no budget, and no users to forget. Use hushtune datastore remove for a document, or "
             f"hushtune vault purge {name} for everything."
         )
-    if (account := vault.account_named(name)).unit != "user":
+    if (account := vault.require_account(name)).unit != "user":
         raise BadInput(
             f"{name} protects each record, so its snapshots do not say whose a record is. Delete the "
             f"person's rows from the file, and then the vault's copies: hushtune vault purge {name}"
@@ -79,21 +81,21 @@ def _account_of_users(name: str) -> Account:
     return account
 
 
-def _copy_list(account: Account, root: Path) -> list[Path]:
+def _copy_forgotten_list(account: Account, root: Path) -> list[Path]:
     """Into the workspace, and beside each backup that is still where it was. Returns those backups."""
     try:
         with suppress(BadInput):
             if (workspace := Workspace.load(root)).settings.data.name == account.name:
-                erasure.write_list(account, workspace.forgotten)
+                erasure.export_forgotten_list(account, workspace.forgotten)
     except OSError:
         warnings.warn(f"The workspace {root.resolve()} cannot be written, so it gets no list.", stacklevel=2)
     done = []
-    for archive in filter(Path.is_file, _backups()):
+    for archive in filter(Path.is_file, _read_backup_paths()):
         try:
-            erasure.write_list(account, list_beside(archive))
+            erasure.export_forgotten_list(account, forgotten_list_path(archive))
             done.append(archive)
         except (OSError, BadInput):
-            warnings.warn(f"{list_beside(archive)} cannot be written.", stacklevel=2)
+            warnings.warn(f"{forgotten_list_path(archive)} cannot be written.", stacklevel=2)
     return done
 
 
@@ -101,7 +103,7 @@ def _backups_file() -> Path:
     return vault.vault_home() / "backups.json"
 
 
-def _backups() -> list[Path]:
+def _read_backup_paths() -> list[Path]:
     try:
         return list(map(Path, json.loads(_backups_file().read_bytes())))
     except FileNotFoundError:

@@ -13,10 +13,10 @@ from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.preferences import check
 from hushtune.pipelines.preferences.settings import Embed, Settings
 from hushtune.readers.layouts.mapping import Columns
-from hushtune.readers.layouts.pairs import pairs_by_record
-from hushtune.readers.layouts.prompts import each_prompt
-from hushtune.readers.layouts.records import Reading
-from hushtune.readers.sources import Source, is_there, located, overlap, place_of
+from hushtune.readers.layouts.pairs import iter_pairs_by_record
+from hushtune.readers.layouts.prompts import iter_prompts
+from hushtune.readers.layouts.records import ReadOptions
+from hushtune.readers.sources import Source, get_location, resolve_source, source_exists, sources_overlap
 
 NOT_PRIVATE = (
     "NOT PRIVATE: this comes straight from the file, with no noise. Share it only as you would the file."
@@ -25,7 +25,7 @@ _UNUSED = "These options of check are for preferences, and were not used. Here p
 
 
 @dataclass(frozen=True)
-class Given:
+class InspectedFile:
     """A file that the operator has named, and the workspace that says how to read it, if there is one."""
 
     source: Source
@@ -36,7 +36,7 @@ class Given:
     @classmethod
     def of(
         cls, file: Any, folder: Path, columns: Columns | None, as_prompts: bool, encoding: str | None
-    ) -> "Given":
+    ) -> "InspectedFile":
         try:
             workspace = Workspace.load(folder)
         except BadInput as error:
@@ -44,7 +44,9 @@ class Given:
                 warnings.warn(f"params.yaml is not used: {error}", stacklevel=2)
             workspace = None
         source = (
-            workspace.given(file, encoding) if workspace else located(file, private=True, encoding=encoding)
+            workspace.given(file, encoding)
+            if workspace
+            else resolve_source(file, private=True, encoding=encoding)
         )
         return cls(source, workspace, columns, as_prompts)
 
@@ -53,24 +55,24 @@ class Given:
             lines = self.workspace.pipeline.inspect(self.source, self.workspace.settings, self.workspace.root)
             has_options = self.columns or self.as_prompts or user_column or prompts is not None
             return [NOT_PRIVATE, *lines, *(["", _UNUSED] if has_options else [])]
-        if self.as_prompts or (self._prompts and overlap(self.source, self._prompts)):
+        if self.as_prompts or (self._prompts and sources_overlap(self.source, self._prompts)):
             return [
                 NOT_PRIVATE,
-                *check.prompt_lines(self.source, self._prompt_column, self._private_pairs()),
+                *check.describe_prompts(self.source, self._prompt_column, self._private_pairs()),
             ]
         here, reading = self._settings, self._reading
-        options = check.Options(
+        options = check.CheckOptions(
             user_column=user_column or (here and here.data.user_column) or "user_id",
             embed=here.embed if here else Embed(),
-            prompts=self._prompts if prompts is None else located(prompts),
+            prompts=self._prompts if prompts is None else resolve_source(prompts),
             prompt_column=here.data.prompt_column if here and prompts is None else None,
         )
         reading = replace(reading, user_column=user_column or reading.user_column)
-        return [NOT_PRIVATE, *check.pair_lines(self.source, reading, options)]
+        return [NOT_PRIVATE, *check.describe_pairs(self.source, reading, options)]
 
-    def sound_records(self) -> Iterable[list[Json]]:
+    def read_checked_records(self) -> Iterable[list[Json]]:
         """A fault must show before any row does, or a part of the file would pass for all of it."""
-        path = place_of(self.source)
+        path = get_location(self.source)
         if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
             return list(self._records())  # A pipe can be read only once.
         deque(self._records(), maxlen=0)
@@ -78,8 +80,8 @@ class Given:
 
     def _records(self) -> Iterator[list[Json]]:
         if self.as_prompts:
-            return ([{"prompt": prompt}] for prompt in each_prompt(self.source, self._prompt_column))
-        return pairs_by_record(self.source, self._reading)
+            return ([{"prompt": prompt}] for prompt in iter_prompts(self.source, self._prompt_column))
+        return iter_pairs_by_record(self.source, self._reading)
 
     @property
     def _settings(self) -> Settings | None:
@@ -90,22 +92,22 @@ class Given:
     @property
     def _prompts(self) -> Source | None:
         here = self._settings
-        return located(here.data.prompts, self.workspace.root) if self.workspace and here else None
+        return resolve_source(here.data.prompts, self.workspace.root) if self.workspace and here else None
 
     @property
-    def _reading(self) -> Reading:
+    def _reading(self) -> ReadOptions:
         if not (self.workspace and (here := self._settings)):
-            return Reading(self.columns)
-        strict = bool(self.columns) or overlap(self.source, self.workspace.private)
-        return Reading(self.columns or here.data.columns, strict, user_column=here.protected_column())
+            return ReadOptions(self.columns)
+        strict = bool(self.columns) or sources_overlap(self.source, self.workspace.private)
+        return ReadOptions(self.columns or here.data.columns, strict, user_column=here.protected_column())
 
     @property
     def _prompt_column(self) -> str | None:
         here, ours = self._settings, self._prompts
-        is_ours = ours is not None and overlap(self.source, ours)
+        is_ours = ours is not None and sources_overlap(self.source, ours)
         return (self.columns or {}).get("prompt") or (here.data.prompt_column if here and is_ours else None)
 
     def _private_pairs(self) -> Iterator[Json]:
-        if self.workspace and (here := self._settings) and is_there(self.workspace.private):
-            for pairs in pairs_by_record(self.workspace.private, Reading(here.data.columns)):
+        if self.workspace and (here := self._settings) and source_exists(self.workspace.private):
+            for pairs in iter_pairs_by_record(self.workspace.private, ReadOptions(here.data.columns)):
                 yield from pairs

@@ -23,7 +23,7 @@ def load(root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = Non
 
 def read_history(workspace: Workspace) -> History:
     """Read what the data set has paid for from the ledger or, without its vault, from the workspace."""
-    name, pin = workspace.settings.data.name, workspace.pin()
+    name, pin = workspace.settings.data.name, workspace.read_lock_entry()
     account = find_account(ledger_path(), name)
     if account and (account.is_sample or pin.get("budget_id") in (None, account.id)):
         descriptions = [release.description for release in account.releases()]

@@ -11,7 +11,7 @@ from hushtune.engine.workspace import Workspace
 
 
 @contextmanager
-def serving_report(workspace: Workspace, prefect_port: int, password: str) -> Iterator[str]:
+def serve_report(workspace: Workspace, prefect_port: int, password: str) -> Iterator[str]:
     """Yields the address, which is empty without DP. Its path is known only behind Prefect's password."""
     if workspace.stages.is_unprotected:
         yield ""

@@ -7,7 +7,7 @@ from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.settings import edit_params, read_params
 from hushtune.engine import dvc_file, templates
 from hushtune.engine.pipeline import Pipeline
-from hushtune.engine.versioning import dvc, git
+from hushtune.engine.versioning import run_dvc, run_git
 from hushtune.engine.workspace import Workspace
 
 PROFILES = ("laptop", "server")
@@ -16,11 +16,14 @@ IGNORED = ("/out/", "/private/", "/restricted/", "/.hushtune/", "/dvc_plots/", "
 DVC_SWITCHES = {"core.analytics": "false", "core.check_update": "false", "studio.offline": "true"}
 
 
-def create(folder: Path, pipeline: Pipeline, profile: str) -> Path:
+def create_workspace(folder: Path, pipeline: Pipeline, profile: str) -> Path:
     if profile not in PROFILES:
         raise BadInput(f"There is no profile {profile!r}. Choose from: {', '.join(PROFILES)}.")
     profile_file = templates.PACKAGE / "pipelines" / pipeline.name / f"{profile}.yaml"
-    copies, texts = templates.data_of(pipeline) | templates.code_of(pipeline), templates.rendered(pipeline)
+    copies, texts = (
+        templates.list_data_templates(pipeline) | templates.list_code_templates(pipeline),
+        templates.render_prefect_files(pipeline),
+    )
     if profile != "laptop" and not profile_file.exists():
         raise BadInput(f"The {pipeline.name} pipeline has no {profile} profile.")
     if taken := [name for name in ("dvc.yaml", *copies, *texts) if (folder / name).exists()]:
@@ -37,7 +40,7 @@ def create(folder: Path, pipeline: Pipeline, profile: str) -> Path:
         raise BadInput(f"{folder} cannot be written: {error.strerror}.") from None
     if profile != "laptop":
         edit_params(folder / "params.yaml", read_params(profile_file, {}))
-    (folder / "dvc.yaml").write_text(dvc_file.text_for(Workspace.load(folder)), "utf-8")
+    (folder / "dvc.yaml").write_text(dvc_file.render_dvc_yaml(Workspace.load(folder)), "utf-8")
     ignore_in_git(folder / ".gitignore")
     _set_up_versioning(folder)
     return folder
@@ -51,15 +54,17 @@ def ignore_in_git(gitignore: Path) -> None:
 
 
 def _set_up_versioning(folder: Path) -> None:
-    inside = git(folder, "rev-parse", "--show-toplevel")
+    inside = run_git(folder, "rev-parse", "--show-toplevel")
     # DVC refuses a folder that the enclosing repository ignores, so that one gets its own.
     own_repository = (
-        bool(inside.returncode) or git(folder, "check-ignore", "--quiet", "dvc.yaml").returncode == 0
+        bool(inside.returncode) or run_git(folder, "check-ignore", "--quiet", "dvc.yaml").returncode == 0
     )
-    steps = [git(folder, "init", "--quiet")] if own_repository else []
+    steps = [run_git(folder, "init", "--quiet")] if own_repository else []
     if not (folder / ".dvc").exists():
-        steps.append(dvc(folder, "init", "--quiet", *([] if (folder / ".git").exists() else ["--subdir"])))
-    steps += [dvc(folder, "config", key, value) for key, value in DVC_SWITCHES.items()]
+        steps.append(
+            run_dvc(folder, "init", "--quiet", *([] if (folder / ".git").exists() else ["--subdir"]))
+        )
+    steps += [run_dvc(folder, "config", key, value) for key, value in DVC_SWITCHES.items()]
     if failed := [step for step in steps if step.returncode]:
         raise HushtuneError(
             f"The files are written, but Git or DVC failed: {' '.join(failed[0].stderr.split())}"

@@ -12,12 +12,12 @@ from pathlib import Path
 from cronsim import CronSim, CronSimError
 
 from hushtune.base.errors import BadInput, HushtuneError
-from hushtune.base.files import exclusive, write_durably
-from hushtune.base.processes import is_listening, is_loopback, started
+from hushtune.base.files import hold_lock, write_durably
+from hushtune.base.processes import is_listening, is_loopback, start_child
 from hushtune.base.terminal import say
 from hushtune.engine.reports.text import REPORT_URL
 from hushtune.engine.workspace import Workspace
-from hushtune.operations.report_server import serving_report
+from hushtune.operations.report_server import serve_report
 from hushtune.privacy.boundary.vault import create_vault, vault_home
 
 _PREFECT = (sys.executable, "-m", "prefect")
@@ -27,11 +27,11 @@ _PATIENCE_SECONDS = 300
 
 def serve(host: str, port: int, cron: str | None) -> None:
     name = (workspace := Workspace.load(".")).pipeline.name
-    _check(host, port, cron, name)
-    password, kept_in = _password()
+    _check_options(host, port, cron, name)
+    password, kept_in = _ensure_password()
     local = "127.0.0.1" if host == "0.0.0.0" else host
     site = f"http://{f'[{local}]' if ':' in local else local}:{port}"
-    env = _environment(site, password)
+    env = _build_environment(site, password)
     schedule = ["--cron", cron, "--timezone", "UTC"] if cron else []
     flow = [*_PREFECT, "flow", "serve", f"flows/{name}.py:{name}", "--name", "served", "--limit", "1"]
     # Stopping the service is a normal end. The children get their own session, to be stopped in order.
@@ -40,12 +40,12 @@ def serve(host: str, port: int, cron: str | None) -> None:
     start = [*_PREFECT, "server", "start", "--host", host, "--port", str(port)]
     try:
         with (
-            started(start, stdout=subprocess.DEVNULL, **quiet) as server,
-            serving_report(workspace, port, password) as address,
+            start_child(start, stdout=subprocess.DEVNULL, **quiet) as server,
+            serve_report(workspace, port, password) as address,
         ):
             env[REPORT_URL] = address
             _wait_until_up(server, local, port)
-            with started(flow + schedule, **quiet) as runner:
+            with start_child(flow + schedule, **quiet) as runner:
                 say(f"Prefect's UI is at {site}. A run there spends only what was approved. Ctrl-C stops it.")
                 say(f"It asks for USER:PASSWORD, which is in {kept_in}")
                 while server.poll() is None and runner.poll() is None:
@@ -55,7 +55,7 @@ def serve(host: str, port: int, cron: str | None) -> None:
     raise HushtuneError("Prefect's server or its runner stopped, as the output above says.")
 
 
-def _check(host: str, port: int, cron: str | None, name: str) -> None:
+def _check_options(host: str, port: int, cron: str | None, name: str) -> None:
     if not Path(f"flows/{name}.py").is_file():
         raise BadInput(f"This workspace has no flows/{name}.py. To write it: hushtune upgrade")
     if not 0 < port < 2**16:
@@ -74,19 +74,19 @@ def _check(host: str, port: int, cron: str | None, name: str) -> None:
         raise BadInput(f"Port {port} is in use. Choose another with --port.")
 
 
-def _password() -> tuple[str, str]:
+def _ensure_password() -> tuple[str, str]:
     """With where it is kept. Whoever reaches the API can run code as the operator, so there always is one."""
     if given := os.environ.get(_PASSWORD):
         return given, _PASSWORD
     create_vault()
     path = vault_home() / "prefect-password"
-    with exclusive(path.with_suffix(".lock"), "Prefect's password"):
+    with hold_lock(path.with_suffix(".lock"), "Prefect's password"):
         if not (path.exists() and path.read_text().strip()):
             write_durably(path, f"hushtune:{secrets.token_urlsafe(24)}\n".encode(), mode=0o600)
         return path.read_text().strip(), str(path)
 
 
-def _environment(site: str, password: str) -> dict[str, str]:
+def _build_environment(site: str, password: str) -> dict[str, str]:
     """Importing hushtune has turned the telemetry off, and the children inherit that."""
     return {
         # Otherwise any web page that the operator opens could start runs.

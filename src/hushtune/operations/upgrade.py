@@ -3,10 +3,18 @@
 from datetime import datetime
 from pathlib import Path
 
-from hushtune.base.files import Json, exclusive, write_durably
-from hushtune.base.settings import edit_params, is_stated, keys_of, read_params, validate, value_of, values_of
+from hushtune.base.files import Json, hold_lock, write_durably
+from hushtune.base.settings import (
+    dump_settings,
+    edit_params,
+    get_setting,
+    is_stated,
+    list_keys,
+    read_params,
+    validate,
+)
 from hushtune.engine import dvc_file, templates
-from hushtune.engine.pipeline import PIPELINES, pipeline_named
+from hushtune.engine.pipeline import PIPELINES, load_pipeline
 from hushtune.engine.workspace import Workspace
 from hushtune.operations.scaffold import ignore_in_git
 
@@ -17,9 +25,9 @@ _CHANGED_DEFAULTS = ("reward.recipe", "federation.colluders")
 def upgrade(workspace: Workspace) -> list[Path]:
     """The files that changed. Any copy of what one held before is among them."""
     root, params = workspace.root, workspace.root / "params.yaml"
-    with exclusive(workspace.scratch / "lock", "this workspace"):
+    with hold_lock(workspace.scratch / "lock", "this workspace"):
         new_keys = _new_keys(workspace) | _paid_keys(workspace)
-        files = _files(Workspace.load(root, new_keys))
+        files = _generate_files(Workspace.load(root, new_keys))
         before = {path: path.read_bytes() for path in (params, *files) if path.exists()}
         changed = [params] * bool(new_keys) + [path for path in files if before.get(path) != files[path]]
         kept = workspace.scratch / "replaced" / f"{datetime.now():%Y-%m-%d-%H%M%S-%f}"
@@ -35,17 +43,17 @@ def upgrade(workspace: Workspace) -> list[Path]:
 def _new_keys(workspace: Workspace) -> Json:
     """Each at the value that it has while it is left out. Stating a privacy setting is the user's choice."""
     pipeline = workspace.pipeline
-    template = read_params(templates.data_of(pipeline)["params.yaml"], {})
+    template = read_params(templates.list_data_templates(pipeline)["params.yaml"], {})
     settings = validate(pipeline.schema, workspace.params)
     keys = (
         key
-        for key in keys_of(pipeline.schema)
+        for key in list_keys(pipeline.schema)
         if is_stated(template, key) and not is_stated(workspace.params, key)
     )
     keys = (key for key in keys if not key.startswith("privacy.") and key not in _CHANGED_DEFAULTS)
-    values = values_of(settings.model_dump(mode="json"), keys)
+    values = dump_settings(settings.model_dump(mode="json"), keys)
     # Written out, a default of 8 would be read as 8.0, which the receipts in out/ do not know.
-    return {key: value for key, value in values.items() if type(value) is type(value_of(settings, key))}
+    return {key: value for key, value in values.items() if type(value) is type(get_setting(settings, key))}
 
 
 def _paid_keys(workspace: Workspace) -> Json:
@@ -55,15 +63,18 @@ def _paid_keys(workspace: Workspace) -> Json:
     return {each.key: each.value for each in workspace.paid_values if not each.objection}
 
 
-def _files(workspace: Workspace) -> dict[Path, bytes]:
+def _generate_files(workspace: Workspace) -> dict[Path, bytes]:
     root, texts = workspace.root, dict[str, str]()
     for name in (name for name in PIPELINES if (root / f"tasks/{name}.py").exists()):
-        texts |= templates.rendered(pipeline_named(name))
-    texts |= templates.rendered(workspace.pipeline) | {"dvc.yaml": dvc_file.text_for(workspace)}
+        texts |= templates.render_prefect_files(load_pipeline(name))
+    texts |= templates.render_prefect_files(workspace.pipeline) | {
+        "dvc.yaml": dvc_file.render_dvc_yaml(workspace)
+    }
     # It holds the user's schedules.
     if (root / "prefect.yaml").exists():
         del texts["prefect.yaml"]
     copies = {
-        root / name: source.read_bytes() for name, source in templates.code_of(workspace.pipeline).items()
+        root / name: source.read_bytes()
+        for name, source in templates.list_code_templates(workspace.pipeline).items()
     }
     return copies | {root / name: text.encode() for name, text in texts.items()}

@@ -6,92 +6,94 @@ from pathlib import Path
 from hushtune.base.errors import Refused
 from hushtune.base.files import remove
 from hushtune.engine import restricted
-from hushtune.privacy.accounting import epsilon_of
+from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.boundary import erasure, id_check, newcomers, releases, snapshots, vault
 from hushtune.privacy.composition import has_unproved_batches
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import database, marks
-from hushtune.privacy.ledger.accounts import Account, Release, accounts_in, find_account
-from hushtune.privacy.ledger.amendments import note, revoke_approvals
+from hushtune.privacy.ledger.accounts import Account, Release, find_account, list_accounts
+from hushtune.privacy.ledger.amendments import append_to_log, revoke_approvals
 from hushtune.privacy.mechanisms import sparse_vector
 
 
 def verify() -> list[str]:
     """What is wrong with the vault. It changes nothing."""
-    ledger = vault.existing_ledger()
-    if damage := database.damage(ledger):
+    ledger = vault.require_ledger()
+    if damage := database.find_damage(ledger):
         return [f"The ledger {ledger} is damaged: {damage}"]
     problems = []
     if ledger.parent.stat().st_mode & 0o077:
         problems.append(f"Other users can enter {ledger.parent}. Close it with chmod 700.")
-    for account in accounts_in(ledger):
+    for account in list_accounts(ledger):
         found = [
-            *_overspending(account),
-            *_unerased(account),
-            *(f"{path} is missing or damaged." for path in lost_files(account)),
+            *_find_overspending(account),
+            *_find_unfinished_erasure(account),
+            *(f"{path} is missing or damaged." for path in list_lost_files(account)),
         ]
         problems += [f"{account.name}: {problem}" for problem in found]
     return problems
 
 
-def unfinished(account: Account) -> list[Release]:
+def list_unfinished_releases(account: Account) -> list[Release]:
     """Those that are paid for, and that this data set has yet to draw."""
     return [r for r in account.releases() if not r.sha256 and "kept_by" not in r.description]
 
 
-def lost_releases(account: Account) -> list[Path]:
+def list_lost_releases(account: Account) -> list[Path]:
     stored = (release for release in account.releases() if release.sha256)
     return [
-        releases.path_of(account, release) for release in stored if not releases.is_intact(account, release)
+        releases.release_path(account, release)
+        for release in stored
+        if not releases.is_intact(account, release)
     ]
 
 
-def lost_files(account: Account) -> list[Path]:
+def list_lost_files(account: Account) -> list[Path]:
     """Releases that are missing or damaged, and snapshots that are damaged. A snapshot may be deleted."""
-    lost = lost_releases(account)
-    for snapshot in snapshots.all_of(account):
-        path = snapshots.path_of(account, snapshot)
+    lost = list_lost_releases(account)
+    for snapshot in snapshots.list_snapshots(account):
+        path = snapshots.snapshot_path(account, snapshot)
         if path.exists() and not snapshots.is_intact(account, snapshot):
             lost.append(path)
     return lost
 
 
 def purge(name: str, models: bool, on_deleted: Callable[[str], None]) -> None:
-    remove(vault.hub_copies())
+    remove(vault.hub_cache_folder())
     remove(vault.vault_home() / "private.log")
     if restricted.purge(name, models):
         on_deleted(f"Deleted the unprotected data of {name}. Any record of removals and restricted/ stay.")
         if not find_account(vault.ledger_path(), name):
             return
-    _purge(vault.account_named(name))
+    _purge_account(vault.require_account(name))
     on_deleted(f"Deleted the snapshots, embeddings and log of {name}. Its ledger and releases stay.")
     on_deleted("The private file and the vaults of sites on other machines were not touched.")
 
 
-def _purge(account: Account) -> None:
+def _purge_account(account: Account) -> None:
     """Deletes snapshots, intermediates and the private log. The ledger and the releases stay."""
-    with vault.scratch_folder(), vault.sole_access(account):
+    with vault.scratch_folder(), vault.lock_account(account):
         revoke_approvals(account)
         newcomers.record_paid_units(account)
         marks.drop_unpaid(account)
-        remove(vault.folder_of(account) / "snapshots")
+        remove(vault.account_folder(account) / "snapshots")
         erasure.delete_caches(account, ["*.snapshot"])
-        note(account, "purge", "snapshots, intermediates and the private log")
+        append_to_log(account, "purge", "snapshots, intermediates and the private log")
 
 
-def _unerased(account: Account) -> list[str]:
+def _find_unfinished_erasure(account: Account) -> list[str]:
     return ["an erasure was cut short. Repeat hushtune forget."] * (
-        not all(marks.forgotten(account).values())
+        not all(marks.read_forgotten(account).values())
     )
 
 
 def _is_pure_cost(events: list[GaussianEvent], epsilon: float) -> bool:
     """Only the noisy check of ids is charged with no delta."""
-    least_noise = sparse_vector.cost(id_check.EVENT, epsilon * 1.005).noise_multiplier
+    least_noise = sparse_vector.build_event(id_check.EVENT, epsilon * 1.005).noise_multiplier
     return len(events) == 1 and events[0].name == id_check.EVENT and events[0].noise_multiplier >= least_noise
 
 
-def _overspending(account: Account) -> list[str]:
+def _find_overspending(account: Account) -> list[str]:
     budget, problems = account.budget(), []
     is_over = budget.epsilon_spent > budget.epsilon_cap or budget.delta_spent > budget.delta_cap
     # A recount can pass the cap with nothing wrong in the vault. `budget show` and each run tell of it.
@@ -107,7 +109,7 @@ def _overspending(account: Account) -> list[str]:
             is_covered = _is_pure_cost(events, charge["epsilon"])
         else:
             # The margin is for the accountant's grid, which differs from the one that priced the charge.
-            is_covered = epsilon_of(events, charge["delta"]) <= charge["epsilon"] * 1.005
+            is_covered = compute_epsilon(events, charge["delta"]) <= charge["epsilon"] * 1.005
         if not is_covered:
             problems.append(f"charge {charge['id']} is less than its events cost.")
     return problems

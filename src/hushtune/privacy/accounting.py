@@ -21,7 +21,7 @@ _GRID = 4000
 SLACK_SHARE = 3 / 8
 
 
-def epsilon_of(events: Sequence[GaussianEvent], delta: float, near: float | None = None) -> float:
+def compute_epsilon(events: Sequence[GaussianEvent], delta: float, near: float | None = None) -> float:
     """An upper bound on the epsilon of all `events` together, for adding or removing one unit.
 
     It assumes that the events were fixed before any result was seen. The queries may adapt.
@@ -41,7 +41,7 @@ def epsilon_of(events: Sequence[GaussianEvent], delta: float, near: float | None
     return bound
 
 
-def calibrated(
+def calibrate_events(
     events_at: Callable[[float], Sequence[GaussianEvent]], epsilon: float, delta: float
 ) -> list[GaussianEvent]:
     return list(events_at(calibrate(events_at, epsilon, delta)))
@@ -96,7 +96,7 @@ def gaussian_bound(events: Sequence[GaussianEvent], delta: float) -> tuple[float
     if all(event.sampling_rate == 1 for event in events):
         return mu, slack
     tail, rounding = SLACK_SHARE * delta, ROUNDING_PER_STEP * sum(event.count for event in events)
-    scale = max(epsilon_of(events, slack + tail), 1e-3)
+    scale = max(compute_epsilon(events, slack + tail), 1e-3)
     losses = _loss_distribution(events, scale)
     if math.isinf(last := losses.get_epsilon_for_delta(max(0.0, tail - rounding))):
         return mu, slack

@@ -21,11 +21,11 @@ BLOCK_NUMBERS = 2**17
 _MOST_THREADS = 8
 
 
-def block_rows(width: int) -> int:
+def rows_per_block(width: int) -> int:
     return max(1, BLOCK_NUMBERS // max(1, width))
 
 
-def slices(count: int, size: int) -> list[slice]:
+def make_slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
@@ -45,7 +45,7 @@ class UnitBlock:
         return int(self.owners[-1]) + 1
 
 
-def unit_blocks(units: Integers, size: int) -> list[UnitBlock]:
+def split_into_unit_blocks(units: Integers, size: int) -> list[UnitBlock]:
     """In the order of the units' numbers."""
     order = np.argsort(units, kind="stable")
     first_of_unit = np.diff(units[order], prepend=units[order[:1]] - 1) != 0
@@ -54,24 +54,24 @@ def unit_blocks(units: Integers, size: int) -> list[UnitBlock]:
     while unit < len(starts) - 1:
         after = max(unit + 1, int(np.searchsorted(starts, starts[unit] + size, "right")) - 1)
         span = slice(starts[unit], starts[after])
-        blocks.append(UnitBlock(order[span], owners[span] - unit, slices(span.stop - span.start, size)))
+        blocks.append(UnitBlock(order[span], owners[span] - unit, make_slices(span.stop - span.start, size)))
         unit = after
     return blocks
 
 
-def summed(function: Callable[[B], Floats], blocks: Sequence[B], shape: tuple[int, ...]) -> Floats:
+def sum_over_blocks(function: Callable[[B], Floats], blocks: Sequence[B], shape: tuple[int, ...]) -> Floats:
     def total_of(share: Sequence[B]) -> Floats:
         total = np.zeros(shape)
         for block in share:
             total += function(block)
         return total
 
-    return np.sum(_on_threads(total_of, blocks), axis=0)
+    return np.sum(_run_on_threads(total_of, blocks), axis=0)
 
 
-def row_by_row(function: Callable[[slice], Floats], count: int, width: int) -> Floats:
+def map_row_blocks(function: Callable[[slice], Floats], count: int, width: int) -> Floats:
     """The results for all `count` rows of this `width`, in one array."""
-    first, *others = slices(count, block_rows(width)) or [slice(0, 0)]
+    first, *others = make_slices(count, rows_per_block(width)) or [slice(0, 0)]
     start = function(first)
     results = np.empty((count, *start.shape[1:]), start.dtype)
     results[first] = start
@@ -80,18 +80,20 @@ def row_by_row(function: Callable[[slice], Floats], count: int, width: int) -> F
         for block in share:
             results[block] = function(block)
 
-    _on_threads(fill, others)
+    _run_on_threads(fill, others)
     return results
 
 
-def _on_threads(function: Callable[[Sequence[B]], R], blocks: Sequence[B]) -> list[R]:
+def _run_on_threads(function: Callable[[Sequence[B]], R], blocks: Sequence[B]) -> list[R]:
     """NumPy lets go of the interpreter while it computes. BLAS lends its threads for the while."""
     if len(blocks) < 2 * _MOST_THREADS:
         return [function(blocks)]
     threads = min(_MOST_THREADS, max((pool["num_threads"] for pool in _blas().info()), default=1))
     with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
         return list(
-            pool.map(function, (blocks[part] for part in slices(len(blocks), -(-len(blocks) // threads))))
+            pool.map(
+                function, (blocks[part] for part in make_slices(len(blocks), -(-len(blocks) // threads)))
+            )
         )
 
 

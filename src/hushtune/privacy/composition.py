@@ -36,32 +36,32 @@ class Cost(NamedTuple):
     delta: float
 
 
-def rule_after(charges: Sequence[Json], cap: Cost) -> str:
+def choose_rule(charges: Sequence[Json], cap: Cost) -> str:
     """The filter, unless these do not fit it, as when one plan took the whole cap. Give the first plan before
     it is paid for: a rule must not be chosen by its results."""
-    return FILTER if fits(charges, cap, FILTER) else BASIC
+    return FILTER if fits_under_cap(charges, cap, FILTER) else BASIC
 
 
-def fits(charges: Sequence[Json], cap: Cost, rule: str) -> bool:
+def fits_under_cap(charges: Sequence[Json], cap: Cost, rule: str) -> bool:
     if rule == BASIC:
-        return all(_within(_sum(borne), cap) for borne in borne_together(charges))
+        return all(_is_within(_sum(borne), cap) for borne in iter_overlapping_charges(charges))
     return all(
         slack <= cap.delta / 2 * (1 + 1e-12) and gaussian_epsilon(mu, cap.delta / 2) <= cap.epsilon
-        for mu, slack in map(_gaussian, borne_together(charges))
+        for mu, slack in map(_gaussian, iter_overlapping_charges(charges))
     )
 
 
-def total(charges: Sequence[Json], cap: Cost | None = None) -> Cost:
+def compute_total(charges: Sequence[Json], cap: Cost | None = None) -> Cost:
     """The most that any one unit has borne, had the plans' sizes been fixed in advance. It is given at the
     sum of their deltas, or at the cap's delta where either figure would otherwise pass the cap."""
-    costs = [_composed(borne, cap) for borne in borne_together(charges)]
+    costs = [_compose(borne, cap) for borne in iter_overlapping_charges(charges)]
     return Cost(max(cost.epsilon for cost in costs), max(cost.delta for cost in costs))
 
 
-def total_mu(charges: Sequence[Json]) -> tuple[float | None, float]:
+def compute_total_mu(charges: Sequence[Json]) -> tuple[float | None, float]:
     """Return a mu and a slack such that the charges are mu-GDP for every unit, but for a chance of the slack.
     The mu is None if some of their events are unknown."""
-    mus, slacks = zip(*map(_gaussian, borne_together(charges)), strict=True)
+    mus, slacks = zip(*map(_gaussian, iter_overlapping_charges(charges)), strict=True)
     return None if math.isinf(max(mus)) else round_up(max(mus)), round_up(max(slacks))
 
 
@@ -71,12 +71,12 @@ def recount(charges: Sequence[Json], unit: str) -> list[Json]:
     counted: list[Json] = []
     for charge in charges:
         if "batch" in charge and "key" not in charge["batch"] and unit == "record":
-            charge = charge | {"batch": unproved_terms(counted)}
+            charge = charge | {"batch": build_unproved_terms(counted)}
         counted.append(charge)
     return counted
 
 
-def unproved_terms(earlier: Sequence[Json]) -> Json:
+def build_unproved_terms(earlier: Sequence[Json]) -> Json:
     """Return the terms of a batch that may share units with all the earlier charges."""
     return {"apart_from": [], "adds_to": [c["id"] for c in earlier if "batch" in c], "key": None}
 
@@ -85,7 +85,7 @@ def has_unproved_batches(charges: Sequence[Json]) -> bool:
     return any(charge.get("batch", {}).get("key", "") is None for charge in charges)
 
 
-def borne_together(charges: Sequence[Json]) -> Iterator[list[Json]]:
+def iter_overlapping_charges(charges: Sequence[Json]) -> Iterator[list[Json]]:
     """Every set of charges that one unit may be in, going by the last batch that has it.
 
     A batch holds no unit of the whole-file charges that it is `apart_from`, and none of another batch, but
@@ -99,13 +99,13 @@ def borne_together(charges: Sequence[Json]) -> Iterator[list[Json]]:
         yield [*(charge for charge in whole if charge["id"] not in apart_from), *others, last]
 
 
-def _composed(charges: Sequence[Json], cap: Cost | None) -> Cost:
+def _compose(charges: Sequence[Json], cap: Cost | None) -> Cost:
     added = _sum(charges)
     if len(charges) < 2:
         return added
     mu, slack = _gaussian(charges)
     tight = Cost(min(_epsilon(mu, added.delta - slack), added.epsilon), added.delta)
-    if cap is None or _within(tight, cap):
+    if cap is None or _is_within(tight, cap):
         return tight
     at_cap = Cost(_epsilon(mu, cap.delta - slack), cap.delta)
     return at_cap if at_cap.epsilon <= max(cap.epsilon, added.epsilon) else tight
@@ -120,7 +120,7 @@ def _sum(charges: Sequence[Json]) -> Cost:
     return Cost(*(float(sum(Decimal(repr(charge[name])) for charge in charges)) for name in Cost._fields))
 
 
-def _within(cost: Cost, cap: Cost) -> bool:
+def _is_within(cost: Cost, cap: Cost) -> bool:
     return cost.epsilon <= cap.epsilon and cost.delta <= cap.delta
 
 

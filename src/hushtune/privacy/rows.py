@@ -13,20 +13,20 @@ _LARGEST = 1e100
 _FEW_NUMBERS = 4096
 
 
-def usable(rows: Floats) -> Floats:
+def zero_invalid_rows(rows: Floats) -> Floats:
     """Rows with NaN or huge entries become zero. An error here would tell that such a row exists."""
     rows = np.array(rows, np.float64)
-    rows[~_is_usable(squares_of(rows))] = 0
+    rows[~_is_usable(squared_norms(rows))] = 0
     return rows
 
 
 class StoredRows:
-    """Rows that may be too many to copy. A block comes out in float64, and `usable`."""
+    """Rows that may be too many to copy. A block comes out in float64, and `zero_invalid_rows`."""
 
     def __init__(self, rows: Floats) -> None:
         self._rows, (self.count, self.width) = rows, rows.shape
-        squares = blocks.row_by_row(
-            lambda block: squares_of(np.asarray(rows[block], np.float64)), *rows.shape
+        squares = blocks.map_row_blocks(
+            lambda block: squared_norms(np.asarray(rows[block], np.float64)), *rows.shape
         )
         self._unusable = ~_is_usable(squares)
         self.lengths = np.sqrt(np.where(self._unusable, 0, squares))
@@ -42,7 +42,7 @@ def weighted_sums(weights: Floats, rows: Floats, groups: Integers, n_groups: int
     return csc_array((weights, groups, np.arange(len(rows) + 1)), (n_groups, len(rows))) @ rows
 
 
-def squares_of(rows: Floats) -> Floats:
+def squared_norms(rows: Floats) -> Floats:
     return np.einsum("nd,nd->n", rows, rows)
 
 
@@ -50,7 +50,7 @@ def _is_usable(squares: Floats) -> Flags:
     return squares < _LARGEST**2
 
 
-def sum_by(groups: Integers, rows: Floats, n_groups: int) -> Floats:
+def sum_by_group(groups: Integers, rows: Floats, n_groups: int) -> Floats:
     if rows.size > _FEW_NUMBERS:
         return weighted_sums(np.ones(len(rows)), rows, groups, n_groups)
     sums = np.zeros((n_groups, rows.shape[1]))
@@ -58,12 +58,12 @@ def sum_by(groups: Integers, rows: Floats, n_groups: int) -> Floats:
     return sums
 
 
-def directions(rows: Floats) -> Floats:
+def normalize_rows(rows: Floats) -> Floats:
     """Rows of length 1. One that is zero or unusable stays zero."""
-    rows = usable(rows)
-    rows *= to_unit_length(np.sqrt(np.einsum("nd,nd->n", rows, rows)))[:, None]
+    rows = zero_invalid_rows(rows)
+    rows *= inverse_lengths(np.sqrt(np.einsum("nd,nd->n", rows, rows)))[:, None]
     return rows
 
 
-def to_unit_length(lengths: Floats) -> Floats:
+def inverse_lengths(lengths: Floats) -> Floats:
     return np.where(lengths > 0, 1 / np.maximum(lengths, 1e-9), 0)

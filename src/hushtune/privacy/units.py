@@ -5,28 +5,28 @@ from collections.abc import Hashable, Iterable, Iterator
 import numpy as np
 
 from hushtune.base.arrays import Floats, Integers
-from hushtune.privacy.blocks import block_rows, unit_blocks
-from hushtune.privacy.rows import StoredRows, to_unit_length, weighted_sums
+from hushtune.privacy.blocks import rows_per_block, split_into_unit_blocks
+from hushtune.privacy.rows import StoredRows, inverse_lengths, weighted_sums
 
 
-def unit_numbers(names: Iterable[Hashable | None]) -> Integers:
+def number_units(names: Iterable[Hashable | None]) -> Integers:
     """From 0, in the order of first appearance. A row with no name is a unit by itself."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(object() if n is None else n, len(numbers)) for n in names], np.int64)
 
 
-def rows_by_unit(units: Integers) -> list[list[int]]:
+def group_rows_by_unit(units: Integers) -> list[list[int]]:
     rows: dict[int, list[int]] = {}
     for row, unit in enumerate(units.tolist()):
         rows.setdefault(unit, []).append(row)
     return list(rows.values())
 
 
-def half_sums(rows: Floats, units: Integers) -> Iterator[Floats]:
+def iter_half_sums(rows: Floats, units: Integers) -> Iterator[Floats]:
     """The sum of the directions of each half's votes, shaped (half, rater, width), for some raters."""
-    stored, half = StoredRows(rows), half_of_row(units)
-    scales = to_unit_length(stored.lengths)
-    for block in unit_blocks(units, 16 * block_rows(stored.width)):
+    stored, half = StoredRows(rows), assign_halves(units)
+    scales = inverse_lengths(stored.lengths)
+    for block in split_into_unit_blocks(units, 16 * rows_per_block(stored.width)):
         sums = np.zeros((2 * block.units, stored.width))
         for piece in block.pieces:
             index = block.rows[piece]
@@ -36,7 +36,7 @@ def half_sums(rows: Floats, units: Integers) -> Iterator[Floats]:
         yield sums.reshape(2, block.units, stored.width)
 
 
-def half_of_row(units: Integers) -> Integers:
+def assign_halves(units: Integers) -> Integers:
     """0 and 1 in turn, down each unit's own rows."""
     order = np.argsort(units, kind="stable")
     halves = np.empty(len(units), np.int64)

@@ -9,75 +9,79 @@ import pyarrow.parquet as pq
 
 from hushtune.base.files import Json
 from hushtune.readers import limits
-from hushtune.readers.cells import Header, Label, Unusable
-from hushtune.readers.faults import BadFile, is_skipping
-from hushtune.readers.streams import size_of, start_of
+from hushtune.readers.cells import ClassLabel, Header, UnreadableValue
+from hushtune.readers.faults import BadFile, is_skipping_faulty_rows
+from hushtune.readers.streams import measure_size, peek_start
 
 _BATCH_ROWS, _BATCH_BYTES = 64, 2**28
 _DAMAGE = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
 _BAD_VALUE = "a row holds text that is not UTF-8, or a date or a number that is out of range"
-_PERIOD = Unusable("a column holds pandas periods, which are stored as bare numbers. Save it as text")
+_PERIOD = UnreadableValue("a column holds pandas periods, which are stored as bare numbers. Save it as text")
 
 
-def arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | BadFile]]:
+def read_arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | BadFile]]:
     """Yields the `Header`, and then each row or its fault."""
     number, unpacked = 0, 0
     try:
         schema, batches = _open_parquet(stream) if kind == "Parquet" else _open_arrow(stream)
-        classes = _classes(schema)
+        classes = _read_class_names(schema)
         periods = {
             field.name: _PERIOD for field in schema if "pandas.period" in f"{field.type}{field.metadata}"
         }
         header = Header(dict.fromkeys(schema.names) | periods)
-        header.inner_names = frozenset(name for field in schema for name in _names_inside(field.type))
+        header.inner_names = frozenset(name for field in schema for name in _list_nested_names(field.type))
         yield "the header", header
         for batch in batches:
             # Repeated texts are stored once, so the ratio to the file's size says nothing here.
-            limits.check_unpacked(unpacked := unpacked + batch.nbytes, packed=unpacked)
-            for row in _rows_in(batch, number + 1, validates=kind != "Parquet"):
+            limits.check_decompressed_size(unpacked := unpacked + batch.nbytes, packed=unpacked)
+            for row in _convert_batch(batch, number + 1, validates=kind != "Parquet"):
                 number += 1
                 place = f"row {number}"
-                checked = limits.row_or_fault(row, place)
+                checked = limits.screen_row(row, place)
                 if isinstance(checked, dict):
                     checked = (
-                        row | periods | {name: _label(row[name], names) for name, names in classes.items()}
+                        row
+                        | periods
+                        | {name: _attach_class_name(row[name], names) for name, names in classes.items()}
                     )
                 yield place, checked
     except _DAMAGE:
         raise BadFile(f"its {kind} data is damaged or cut short") from None
 
 
-def _names_inside(kind: Any) -> Iterator[str]:
+def _list_nested_names(kind: Any) -> Iterator[str]:
     for number in range(kind.num_fields):
         yield kind.field(number).name
-        yield from _names_inside(kind.field(number).type)
+        yield from _list_nested_names(kind.field(number).type)
 
 
-def _rows_in(batch: Any, first_number: int, validates: bool) -> list[Any]:
+def _convert_batch(batch: Any, first_number: int, validates: bool) -> list[Any]:
     """Converts a batch. Where faulty rows are left out, one that fails is converted a row at a time."""
     try:
         if validates:
             batch.validate(full=True)
         # A character takes four bytes at most.
-        limits.check_record(batch.nbytes // (4 * max(1, len(batch))), f"near row {first_number}")
-        return _widened(batch).to_pylist()
+        limits.check_record_size(batch.nbytes // (4 * max(1, len(batch))), f"near row {first_number}")
+        return _widen_float32(batch).to_pylist()
     except (BadFile, *_DAMAGE) as error:
-        if not is_skipping():
+        if not is_skipping_faulty_rows():
             raise
         if len(batch) == 1:
             return [error if isinstance(error, BadFile) else BadFile(_BAD_VALUE, f"row {first_number}")]
     return [
-        row for n in range(len(batch)) for row in _rows_in(batch.slice(n, 1), first_number + n, validates)
+        row
+        for n in range(len(batch))
+        for row in _convert_batch(batch.slice(n, 1), first_number + n, validates)
     ]
 
 
 def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
     """Returns the schema and the batches."""
-    packed = size_of(stream)
+    packed = measure_size(stream)
     file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     sizes = [group.total_byte_size for group in groups]
-    limits.check_unpacked(sum(sizes), packed)
+    limits.check_decompressed_size(sum(sizes), packed)
     # A text is stored once however often it recurs, so each row may be as large as its whole group.
     rows = min(max(_BATCH_BYTES // max(1, *sizes, 0), 1), _BATCH_ROWS)
     return file.schema_arrow, iter(file.iter_batches(rows, use_threads=False))
@@ -85,25 +89,25 @@ def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
 
 def _open_arrow(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
     """Returns the schema and the batches."""
-    packed = size_of(stream)
-    if start_of(stream).startswith(b"ARROW1"):
+    packed = measure_size(stream)
+    if peek_start(stream).startswith(b"ARROW1"):
         file = pa.ipc.open_file(stream)
         batches = map(file.get_batch, range(file.num_record_batches))
     else:
         file = batches = pa.ipc.open_stream(stream)
-    return file.schema, _in_slices(batches, packed)
+    return file.schema, _slice_batches(batches, packed)
 
 
-def _in_slices(batches: Iterator[Any], packed: int) -> Iterator[Any]:
+def _slice_batches(batches: Iterator[Any], packed: int) -> Iterator[Any]:
     unpacked = 0
     for batch in batches:
-        limits.check_unpacked(unpacked := unpacked + batch.nbytes, packed)
+        limits.check_decompressed_size(unpacked := unpacked + batch.nbytes, packed)
         # The values are validated with their rows, so that a bad one spoils no other row.
         batch.validate()
         yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
 
 
-def _widened(batch: Any) -> Any:
+def _widen_float32(batch: Any) -> Any:
     """Through its shortest spelling, so that the float32 40.7 does not become 40.70000076293945."""
     for number, field in enumerate(batch.schema):
         if field.type == pa.float32():
@@ -111,7 +115,7 @@ def _widened(batch: Any) -> Any:
     return batch
 
 
-def _classes(schema: Any) -> dict[str, list[str]]:
+def _read_class_names(schema: Any) -> dict[str, list[str]]:
     """The names behind each column of class numbers, which `datasets` keeps in the schema."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
@@ -121,9 +125,9 @@ def _classes(schema: Any) -> dict[str, list[str]]:
         return {}
 
 
-def _label(number: Any, names: list[str]) -> Any:
+def _attach_class_name(number: Any, names: list[str]) -> Any:
     if not (isinstance(number, int) and 0 <= number < len(names)):
         return number
-    label = Label(number)
+    label = ClassLabel(number)
     label.name = str(names[number])
     return label

@@ -28,18 +28,18 @@ class Cell(str):
     """Text from a CSV file or a sheet, where it may stand for a number or a list."""
 
 
-class Number(Cell):
+class NumberCell(Cell):
     """A sheet's cell that holds a number."""
 
 
-class Label(int):
+class ClassLabel(int):
     """A class's number in a Hugging Face data set."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class Unusable:
+class UnreadableValue:
     """A value that is an error only if its column is read."""
 
     cause: str
@@ -48,28 +48,28 @@ class Unusable:
 
 
 class Header(dict[str, Any]):
-    """A container's columns, as a row with no values. A column that cannot be read is `Unusable`."""
+    """A container's columns, as a row with no values. A column that cannot be read is `UnreadableValue`."""
 
     inner_names: frozenset[str] = frozenset()
     """The fields inside its nested columns, where the container declares them."""
 
 
-def key_of(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The same for 'Response A', 'response_a' and 'responseA'."""
-    return _folded(name[:_LONGEST_NAME])
+    return _fold_name(name[:_LONGEST_NAME])
 
 
 @lru_cache(maxsize=2**16)
-def _folded(name: str) -> str:
+def _fold_name(name: str) -> str:
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(letter for letter in folded if unicodedata.category(letter)[0] in "LMN")
 
 
-def column_among(columns: Iterable[str], *names: str) -> str | None:
+def find_column(columns: Iterable[str], *names: str) -> str | None:
     """The column with the first of `names` that is there. An exact spelling goes before others."""
-    by_key = _by_key(tuple(columns))
+    by_key = _group_by_normalized_name(tuple(columns))
     for name in names:
-        found = by_key.get(key_of(name), [])
+        found = by_key.get(normalize_name(name), [])
         if name in found or len(found) == 1:
             return name if name in found else found[0]
         if found:
@@ -77,26 +77,26 @@ def column_among(columns: Iterable[str], *names: str) -> str | None:
     return None
 
 
-def value_in(row: Json, name: str | None) -> Any:
+def get_value(row: Json, name: str | None) -> Any:
     """None if there is no such column. 'meta.user' also finds a field inside a column."""
     if name is None:
         return None
-    column = name if name in row else column_among(row, name)
+    column = name if name in row else find_column(row, name)
     if column is None:
         outer, dot, inner = name.partition(".")
-        nested = structured(value_in(row, outer)) if dot else None
-        return value_in(nested, inner) if isinstance(nested, dict) else None
-    if isinstance(value := row[column], Unusable):
+        nested = parse_if_cell(get_value(row, outer)) if dot else None
+        return get_value(nested, inner) if isinstance(nested, dict) else None
+    if isinstance(value := row[column], UnreadableValue):
         raise BadRow(value.cause)
     return value
 
 
 def require_column(header: Header, names: Sequence[str], setting: str) -> None:
     """Refuses a header without a usable column by one of `names`, which may be paths such as 'meta.user'."""
-    column = column_among(header, *names, *(name.partition(".")[0] for name in names))
+    column = find_column(header, *names, *(name.partition(".")[0] for name in names))
     if column is None:
         raise BadRow(f"it has no column {names[0]!r}. Name yours in {setting}")
-    value_in(header, column)
+    get_value(header, column)
 
 
 def is_blank(value: Any) -> bool:
@@ -105,29 +105,29 @@ def is_blank(value: Any) -> bool:
 
 def holds_nothing(value: Any) -> bool:
     """As a column of attachments shows for a row that has none."""
-    if isinstance(value := structured(value), str):
+    if isinstance(value := parse_if_cell(value), str):
         return value.strip().lower() in (*_MISSING, "no", "false", "0", "-")
     return not value or value != value
 
 
-def structured(value: Any) -> Any:
+def parse_if_cell(value: Any) -> Any:
     """The list or object that a cell spells, as JSON or as pandas writes it. Else the value as it is."""
-    return parsed(value) if isinstance(value, Cell) else value
+    return parse_structure(value) if isinstance(value, Cell) else value
 
 
-def parsed(text: str) -> Any:
+def parse_structure(text: str) -> Any:
     if not text.lstrip().startswith(("[", "{")):
         return text
-    for parse in (json.loads, _python_literal):
+    for parse in (json.loads, _parse_python_literal):
         try:
-            limits.check_value(value := parse(text.strip()), "")
+            limits.check_size_and_depth(value := parse(text.strip()), "")
             return value
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, BadFile):
             continue
     return text
 
 
-def number_in(value: Any, what: str) -> float | None:
+def parse_number(value: Any, what: str) -> float | None:
     """None where there is no value."""
     if value is None or (isinstance(value, str) and value.strip().lower() in _MISSING):
         return None
@@ -138,7 +138,7 @@ def number_in(value: Any, what: str) -> float | None:
         ):
             raise BadRow(f"a row's {what} has a comma that may mark decimals or thousands. Use a point")
         if value.endswith("%"):
-            return (number_in(value.rstrip("% "), what) or 0) / 100
+            return (parse_number(value.rstrip("% "), what) or 0) / 100
         value = value.replace(",", ".")
     try:
         number = float(value)
@@ -147,7 +147,7 @@ def number_in(value: Any, what: str) -> float | None:
     return None if math.isnan(number) else number
 
 
-def word_of(value: Any) -> str:
+def normalize_word(value: Any) -> str:
     """1, 1.0 and '1' are one word, and so are 'Left' and ' left'."""
     try:
         return f"{float(str(value)):g}"
@@ -155,29 +155,29 @@ def word_of(value: Any) -> str:
         return " ".join(str(value)[:200].casefold().split())
 
 
-def is_set(value: Any, what: str) -> bool:
+def parse_flag(value: Any, what: str) -> bool:
     word = value.strip().lower() if isinstance(value, str) else None
     if word in ("true", "yes", "false", "no"):
         return word in ("true", "yes")
-    if (number := number_in(value, what)) not in (None, 0, 1):
+    if (number := parse_number(value, what)) not in (None, 0, 1):
         raise BadRow(f"a row's {what} is neither 0 nor 1")
     return number == 1
 
 
 @lru_cache(maxsize=256)
-def _by_key(columns: tuple[str, ...]) -> dict[str, list[str]]:
+def _group_by_normalized_name(columns: tuple[str, ...]) -> dict[str, list[str]]:
     by_key: dict[str, list[str]] = {}
     for column in columns:
-        by_key.setdefault(key_of(str(column)), []).append(column)
+        by_key.setdefault(normalize_name(str(column)), []).append(column)
     return by_key
 
 
-def _python_literal(text: str) -> Any:
+def _parse_python_literal(text: str) -> Any:
     """NumPy leaves out the commas between items, and Python would join such strings into one."""
     if len(text) > _LITERAL_CHARACTERS:
         raise ValueError
     with_commas = _NUMPY_ITEM.sub(
-        lambda item: item[1] + ("," if item[2] else ""), _NUMPY_WORD.sub(_plain_word, text)
+        lambda item: item[1] + ("," if item[2] else ""), _NUMPY_WORD.sub(_replace_numpy_word, text)
     )
     with warnings.catch_warnings(action="ignore"):
         value = ast.literal_eval(with_commas)
@@ -186,6 +186,6 @@ def _python_literal(text: str) -> Any:
     return value
 
 
-def _plain_word(match: re.Match[str]) -> str:
+def _replace_numpy_word(match: re.Match[str]) -> str:
     """A string stays. NumPy's wrappers go, and leave harmless brackets."""
     return match[1] or ("None" if match[2] else "")

@@ -10,19 +10,19 @@ from typing import Any, TextIO
 from hushtune.base.files import Json
 from hushtune.readers import limits
 from hushtune.readers.cells import Cell
-from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_cut_short, is_skipping
+from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_cut_short, is_skipping_faulty_rows
 from hushtune.readers.grids import (
-    HEAD,
-    Wanted,
-    fits,
-    header_among,
-    likeliest_header,
-    named_width,
-    names_in,
-    under_header,
+    HEADER_SEARCH_ROWS,
+    HeaderFilter,
+    clean_column_names,
+    count_named_columns,
+    find_header_row,
+    fits_header,
+    guess_header,
+    map_rows_to_header,
 )
 from hushtune.readers.quoting import PADDED_SEPARATORS, RowLines
-from hushtune.readers.streams import BAD_BYTES, UNDECODABLE, check_text, lines_of
+from hushtune.readers.streams import BAD_BYTES, UNDECODABLE, check_text, iter_lines
 
 _SEPARATORS = {"\t": "TSV", ";": "CSV with semicolons", ",": "CSV", "|": "CSV with bars"}
 # In a file of one column, a comma is text.
@@ -35,33 +35,35 @@ _DOUBLED = re.compile(r'\w""')
 _INCHES = re.compile(r'[^\W\d] \d{1,2}(\.\d)?"$')
 
 
-def delimited_rows(text: TextIO, wanted: Wanted) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
+def read_delimited_rows(
+    text: TextIO, wanted: HeaderFilter
+) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
     """A name for the format, and the rows."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_CHARACTERS + 1))
-    head = list(islice(lines_of(text), HEAD))
-    separators = list(map(_separator_in, head))
-    grid = [_split(head[n : n + 10], separator) for n, separator in enumerate(separators)]
-    start = header_among(grid, wanted, separators)
+    head = list(islice(iter_lines(text), HEADER_SEARCH_ROWS))
+    separators = list(map(_detect_separator, head))
+    grid = [_split_first_row(head[n : n + 10], separator) for n, separator in enumerate(separators)]
+    start = find_header_row(grid, wanted, separators)
     if any(BAD_BYTES in line for line in (head if start is None else head[: start + 1])):
         raise BadFile(UNDECODABLE)
     if start is None:
-        limits.check_width(max(map(len, grid), default=0), "")
-        return "CSV", likeliest_header(grid, "line")
+        limits.check_row_width(max(map(len, grid), default=0), "")
+        return "CSV", guess_header(grid, "line")
     header, separator = grid[start], separators[start]
     text.seek(0)
-    read_cells = _cells_despite_faults if is_skipping() else _cells
+    read_cells = _read_cells_despite_faults if is_skipping_faulty_rows() else _read_cells
     rows = read_cells(
-        islice(lines_of(text), start, None), separator if len(header) > 1 else _NO_SEPARATOR, start
+        islice(iter_lines(text), start, None), separator if len(header) > 1 else _NO_SEPARATOR, start
     )
     title = f", with its header on line {start + 1}" if start else ""
-    return _SEPARATORS[separator] + title, under_header(header, islice(rows, 1, None))
+    return _SEPARATORS[separator] + title, map_rows_to_header(header, islice(rows, 1, None))
 
 
-def header_in(line: str) -> tuple[str, ...]:
-    return names_in(_split([line], _separator_in(line)))
+def parse_header_line(line: str) -> tuple[str, ...]:
+    return clean_column_names(_split_first_row([line], _detect_separator(line)))
 
 
-def _separator_in(line: str) -> str:
+def _detect_separator(line: str) -> str:
     sniffer, sample = csv.Sniffer(), line[:_SNIFFED]
     sniffer.preferred = sorted(_SEPARATORS, key=sample.count, reverse=True)
     with suppress(csv.Error):
@@ -69,19 +71,19 @@ def _separator_in(line: str) -> str:
     return ","
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
+def _make_csv_reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
     return csv.reader(
         lines, delimiter=separator, skipinitialspace=separator in PADDED_SEPARATORS, strict=strict
     )
 
 
-def _split(lines: Sequence[str], separator: str) -> list[str]:
+def _split_first_row(lines: Sequence[str], separator: str) -> list[str]:
     with suppress(csv.Error):
-        return next(_reader(lines, separator, strict=False), [])[: limits.COLUMNS + 1]
+        return next(_make_csv_reader(lines, separator, strict=False), [])[: limits.COLUMNS + 1]
     return []
 
 
-def _cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[str, list[Cell]]]:
+def _read_cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[str, list[Cell]]]:
     place, characters, header = f"line {skipped + 1}", 0, ""
     spanned: list[str] = []
     doubt, is_quoted = "", False
@@ -89,11 +91,11 @@ def _cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple
     def counted() -> Iterator[str]:
         nonlocal characters
         for line in lines:
-            limits.check_record(characters := characters + len(line), place)
+            limits.check_record_size(characters := characters + len(line), place)
             spanned.append(line)
             yield line
 
-    reader = _reader(counted(), separator, strict=True)
+    reader = _make_csv_reader(counted(), separator, strict=True)
     try:
         for cells in reader:
             header = header or spanned[0]
@@ -102,7 +104,7 @@ def _cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple
                     raise BadFile(STRAY_QUOTE, place)
                 doubt = doubt or place
             is_quoted = is_quoted or _shows_quoting(spanned, cells)
-            limits.check_width(len(cells), place)
+            limits.check_row_width(len(cells), place)
             yield place, list(map(Cell, cells))
             spanned.clear()
             place, characters = f"line {skipped + reader.line_num + 1}", 0
@@ -112,10 +114,10 @@ def _cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple
         raise BadFile(STRAY_QUOTE, doubt)
 
 
-def _cells_despite_faults(
+def _read_cells_despite_faults(
     lines: Iterator[str], separator: str, skipped: int
 ) -> Iterator[tuple[str, list[Cell] | BadFile]]:
-    """Yields what `_cells` does, but goes on after a faulty row, and judges each by itself and the header.
+    """Yields what `_read_cells` does, but goes on after a faulty row, and judges each by itself and the header.
 
     A broken row that spans lines may have swallowed other people's rows, so its later lines are read again.
     Those that are no rows were its own text, and are passed over. A well-formed row is never taken apart:
@@ -124,9 +126,9 @@ def _cells_despite_faults(
     rows = RowLines(lines, separator, skipped)
     header, is_closed = rows.take_row()
     place = f"line {skipped + 1}"
-    names = _parsed(header, is_closed, separator, place)
+    names = _parse_row(header, is_closed, separator, place)
     yield place, names
-    width, last_swallowed = named_width(names), 0
+    width, last_swallowed = count_named_columns(names), 0
     while True:
         number, (spanned, is_closed) = rows.next_number, rows.take_row()
         if not spanned:
@@ -135,8 +137,8 @@ def _cells_despite_faults(
         is_broken = not is_closed
         row: list[Cell] | BadFile
         try:
-            row = _parsed(spanned, is_closed, separator, place)
-            is_broken = not fits(row, width)
+            row = _parse_row(spanned, is_closed, separator, place)
+            is_broken = not fits_header(row, width)
             if not is_broken and _may_join_rows(spanned, row, separator, header[0]):
                 row = BadFile(STRAY_QUOTE, place)
             elif is_cut_short(spanned[-1]):
@@ -150,13 +152,13 @@ def _cells_despite_faults(
             rows.put_back(spanned[1:])
 
 
-def _parsed(spanned: list[str], is_closed: bool, separator: str, place: str) -> list[Cell]:
+def _parse_row(spanned: list[str], is_closed: bool, separator: str, place: str) -> list[Cell]:
     """Splits one row's lines into cells."""
     if not is_closed:
         raise BadFile(_OPEN_QUOTE, place)
     check_text("".join(spanned), place)
-    cells = next(_reader(spanned, separator, strict=False))
-    limits.check_width(len(cells), place)
+    cells = next(_make_csv_reader(spanned, separator, strict=False))
+    limits.check_row_width(len(cells), place)
     return list(map(Cell, cells))
 
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Label, is_blank
+from hushtune.readers.cells import ClassLabel, is_blank
 from hushtune.readers.faults import BadRow as BadRow
 
 HUMAN, ASSISTANT, SYSTEM = "\n\nHuman:", "\n\nAssistant:", "\n\nSystem:"
@@ -21,7 +21,7 @@ Turn = tuple[str, str]
 """A speaker's label, and the text."""
 
 
-def text_of(value: Any, field: str) -> str:
+def require_text(value: Any, field: str) -> str:
     if value is None:
         raise BadRow(f"a row has no {field}")
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
@@ -32,37 +32,37 @@ def text_of(value: Any, field: str) -> str:
     return re.sub("[\ud800-\udfff]", "\ufffd", value)
 
 
-def joined(turns: list[Turn]) -> str:
+def join_turns(turns: list[Turn]) -> str:
     return "".join(f"{speaker} {text}" for speaker, text in turns)
 
 
-def labelled(prompt: str) -> str:
+def as_transcript(prompt: str) -> str:
     """As a transcript. A spreadsheet trims the blank lines that one starts with."""
     opened = f"\n\n{prompt.lstrip()}"
     return opened if _LABEL.match(opened) else f"{HUMAN} {prompt.strip()}"
 
 
-def with_context(prompt: str, system: str, history: list[Turn]) -> str:
+def prepend_context(prompt: str, system: str, history: list[Turn]) -> str:
     """Puts a system prompt and earlier turns before the prompt, unless it has them already."""
-    whole = labelled(prompt)
-    if history and joined(history) not in whole:
-        prompt = whole = joined(history) + whole
+    whole = as_transcript(prompt)
+    if history and join_turns(history) not in whole:
+        prompt = whole = join_turns(history) + whole
     if system and not (whole.startswith(SYSTEM) and system in whole):
         return f"{SYSTEM} {system}{whole}"
     return prompt
 
 
-def turns_of(prompt: str) -> list[Turn]:
+def split_turns(prompt: str) -> list[Turn]:
     """The speaker label and text of each turn that a plain prompt stands for."""
-    _, *parts = _LABEL.split(labelled(prompt))
+    _, *parts = _LABEL.split(as_transcript(prompt))
     return [(speaker, text.strip()) for speaker, text in zip(parts[::2], parts[1::2], strict=True)]
 
 
-def messages_of(prompt: str) -> list[Json]:
-    return [{"role": _ROLES[speaker], "content": text} for speaker, text in turns_of(prompt)]
+def to_chat_messages(prompt: str) -> list[Json]:
+    return [{"role": _ROLES[speaker], "content": text} for speaker, text in split_turns(prompt)]
 
 
-def plain_prompt(transcript: str) -> str:
+def to_plain_prompt(transcript: str) -> str:
     """A single question loses its speaker labels, so that it looks like a public prompt."""
     text = transcript.rstrip().removesuffix(ASSISTANT)
     if text.startswith(HUMAN) and text.count(HUMAN) == 1 and ASSISTANT not in text:
@@ -70,7 +70,7 @@ def plain_prompt(transcript: str) -> str:
     return text.strip()
 
 
-def user_turns(prompt: str) -> list[str]:
+def extract_user_turns(prompt: str) -> list[str]:
     """What the person said, turn by turn. A prompt with no speaker labels is one turn."""
     opening, *turns = f"\n\n{prompt}".split(HUMAN)
     return [turn.partition(ASSISTANT)[0].strip() for turn in turns or [opening]]
@@ -90,10 +90,10 @@ def split_transcripts(chosen: str, rejected: str) -> tuple[str, str, str]:
     return chosen[:start], chosen[start:], rejected[start:]
 
 
-def label_in(value: Any, cause_if_lacking: str) -> str:
-    label = value.name if isinstance(value, Label) else value
+def parse_label(value: Any, cause_if_lacking: str) -> str:
+    label = value.name if isinstance(value, ClassLabel) else value
     if isinstance(label, float) and label.is_integer():
         label = int(label)
     if not isinstance(label, str | int) or is_blank(label):
         raise BadRow(cause_if_lacking)
-    return str(label).lower() if isinstance(label, bool) else text_of(str(label), "label").strip()
+    return str(label).lower() if isinstance(label, bool) else require_text(str(label), "label").strip()

@@ -16,7 +16,7 @@ FAULTY_UNITS_OF_A_BROKEN_FILE = 20
 _FAULTS_SHOWN = 5
 _BROKEN = "it has many faulty rows, and no sound one. To see why, on your own screen: hushtune check FILE"
 
-NOT_GIVEN = "the Hugging Face Hub did not give it. Check the name, and HF_TOKEN if it is private"
+HUB_DOWNLOAD_FAILED = "the Hugging Face Hub did not give it. Check the name, and HF_TOKEN if it is private"
 STRAY_QUOTE = (
     "a quote may be text, or may join several lines into one row. If it is text, put quotes around its cell "
     'and write it as "". If the cell does span lines, save the file as JSONL or xlsx'
@@ -88,7 +88,7 @@ def skipping_faulty_rows(
             warnings.warn("\n".join([summary, *map(str, left_out.first)]), stacklevel=3)
 
 
-def is_skipping() -> bool:
+def is_skipping_faulty_rows() -> bool:
     """Tells whether faulty rows are being left out."""
     return _left_out.get() is not None
 
@@ -134,7 +134,7 @@ class RowGuard:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, BadRow):
             cause = str(error)
-        elif isinstance(error, Exception) and is_skipping():
+        elif isinstance(error, Exception) and is_skipping_faulty_rows():
             # The error's own text may quote the row.
             cause = f"a row has an unexpected form, which caused a {type(error).__name__}"
         else:
@@ -147,7 +147,7 @@ class RowGuard:
         return True
 
 
-def fault_of_empty(source: object, cause: str) -> UnreadableFile:
+def build_no_rows_error(source: object, cause: str) -> UnreadableFile:
     """Returns the error for a file in which no row could be read."""
     left_out = _left_out.get()
     if left_out is not None and len(left_out.units) >= FAULTY_UNITS_OF_A_BROKEN_FILE:

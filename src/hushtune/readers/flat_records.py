@@ -4,29 +4,35 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Header, column_among
-from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, fault_of_empty, is_skipping
-from hushtune.readers.grids import Wanted
+from hushtune.readers.cells import Header, find_column
+from hushtune.readers.faults import (
+    BadRow,
+    RowGuard,
+    UnreadableFile,
+    build_no_rows_error,
+    is_skipping_faulty_rows,
+)
+from hushtune.readers.grids import HeaderFilter
 from hushtune.readers.rows import CheckHeader, OnFile, read_rows
 from hushtune.readers.sources import Source
-from hushtune.readers.users import require_user_column, user_of
+from hushtune.readers.users import parse_user_id, require_user_column
 
 
-def header_with(*names: str) -> Wanted:
+def match_header(*names: str) -> HeaderFilter:
     """Finds a header by one of `names`. For a path into a nested value, its first part will do."""
 
     def wanted(header: tuple[str, ...]) -> bool:
         with suppress(BadRow):
-            return column_among(header, *names, *(name.partition(".")[0] for name in names)) is not None
+            return find_column(header, *names, *(name.partition(".")[0] for name in names)) is not None
         # It has the column twice, which reading a row then says.
         return True
 
     return wanted
 
 
-def flat_records(
+def read_flat_records(
     source: Source,
-    wanted: Wanted,
+    wanted: HeaderFilter,
     record_of: Callable[[Json], Json],
     user_column: str | None,
     on_file: OnFile,
@@ -42,11 +48,13 @@ def flat_records(
     records = []
     for place, row in read_rows(source, wanted, on_file, check_header=check_header):
         with RowGuard(source, place, row):
-            records.append(record_of(row) | ({"user": user_of(row, user_column)} if user_column else {}))
+            records.append(
+                record_of(row) | ({"user": parse_user_id(row, user_column)} if user_column else {})
+            )
     if not records:
         raise (
-            fault_of_empty(source, cause_if_empty)
-            if is_skipping()
+            build_no_rows_error(source, cause_if_empty)
+            if is_skipping_faulty_rows()
             else UnreadableFile(source, cause_if_empty)
         )
     return records

@@ -27,12 +27,12 @@ def is_frame(value: Any) -> bool:
     return any(hasattr(type(value), name) for name in ("__arrow_c_stream__", "with_format"))
 
 
-def frame_of(value: Any) -> Frame:
+def copy_to_frame(value: Any) -> Frame:
     """A copy, which later changes to `value` do not reach."""
     import pyarrow as pa
 
     try:
-        table = _table_of(value)
+        table = _to_arrow_table(value)
     except (pa.ArrowException, TypeError, ValueError, OverflowError):
         table = None
     # Raised out here, since Arrow's own error quotes a cell.
@@ -48,7 +48,7 @@ def frame_of(value: Any) -> Frame:
     return frame
 
 
-def _table_of(value: Any) -> Any:
+def _to_arrow_table(value: Any) -> Any:
     import pyarrow as pa
 
     if hasattr(type(value), "with_format"):

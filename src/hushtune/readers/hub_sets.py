@@ -10,11 +10,11 @@ from typing import Any
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import parse_yaml
-from hushtune.privacy.boundary.vault import create_vault, hub_copies
-from hushtune.readers.faults import NOT_GIVEN, BadFile
-from hushtune.readers.shards import HELD_OUT, shards_in, split_among
+from hushtune.privacy.boundary.vault import create_vault, hub_cache_folder
+from hushtune.readers.faults import HUB_DOWNLOAD_FAILED, BadFile
+from hushtune.readers.shards import HELD_OUT, choose_training_split, list_shards
 
-HUB = "hf://"
+HUB_PREFIX = "hf://"
 
 _SUFFIXES = tuple(
     f".{kind}{packing}"
@@ -28,19 +28,19 @@ logging.getLogger("huggingface_hub._snapshot_download").setLevel(logging.ERROR)
 Fetch = Callable[[list[str]], Path]
 
 
-def downloaded(name: str, private: bool) -> list[Path]:
+def download_data_files(name: str, private: bool) -> list[Path]:
     """`name` is hf://[datasets/]OWNER/NAME[@REVISION][/CONFIG or FOLDER][/SPLIT], or ends in a glob."""
     from huggingface_hub import parse_hf_uri
 
     try:
-        uri = parse_hf_uri(f"{HUB}datasets/{name.removeprefix(HUB).removeprefix('datasets/')}")
+        uri = parse_hf_uri(f"{HUB_PREFIX}datasets/{name.removeprefix(HUB_PREFIX).removeprefix('datasets/')}")
     except ValueError:
-        raise BadFile(f"a data set on the hub is named {HUB}OWNER/NAME[@REVISION][/PATH]") from None
+        raise BadFile(f"a data set on the hub is named {HUB_PREFIX}OWNER/NAME[@REVISION][/PATH]") from None
     fetch, part = partial(_fetch, uri.id, uri.revision, private), uri.path_in_repo.strip("/")
     if not (paths := _by_the_card(fetch, part) or _by_their_names(fetch, part)):
         raise BadFile(
             "the hub has no data files under that name. For a data set with only a loading script, try "
-            f"{HUB}OWNER/NAME@refs/convert/parquet/CONFIG/train"
+            f"{HUB_PREFIX}OWNER/NAME@refs/convert/parquet/CONFIG/train"
         )
     return paths
 
@@ -62,7 +62,7 @@ def _by_the_card(fetch: Fetch, part: str) -> list[Path]:
         return _by_their_names(fetch, f"{folder}/{split}".strip("/")) if folder else []
     if split and split not in (splits or ["train"]):
         return []
-    files = _listed(splits[split or split_among(list(splits))]) if splits else files
+    files = _listed(splits[split or choose_training_split(list(splits))]) if splits else files
     return list(_matching(fetch, [f"{folder}/{file}" if folder else str(file) for file in files]).values())
 
 
@@ -130,7 +130,7 @@ def _inside(root: Path, patterns: list[str]) -> dict[str, Path]:
     if any(pattern.startswith("/") or ".." in pattern.split("/") for pattern in patterns):
         raise BadFile("it names a file outside the data set")
     found = (path for pattern in patterns for path in root.glob(pattern))
-    files = (file for path in found for file in (shards_in(path) if path.is_dir() else [path]))
+    files = (file for path in found for file in (list_shards(path) if path.is_dir() else [path]))
     return {file.relative_to(root).as_posix(): file for file in sorted(files)}
 
 
@@ -149,7 +149,7 @@ def _fetch(repository: str, revision: str | None, private: bool, patterns: list[
 
     def download(offline: bool) -> Path:
         options: Json = {"revision": revision, "allow_patterns": patterns, "tqdm_class": NoBar}
-        options["cache_dir"] = hub_copies() if private else None
+        options["cache_dir"] = hub_cache_folder() if private else None
         return Path(snapshot_download(repository, repo_type="dataset", local_files_only=offline, **options))
 
     for offline in (False,) if private else (True, False):
@@ -157,4 +157,4 @@ def _fetch(repository: str, revision: str | None, private: bool, patterns: list[
             return download(offline)
         except (OSError, ValueError) as error:
             reason = str(error).strip().partition("\n")[0]
-    raise BadFile(NOT_GIVEN, reason)
+    raise BadFile(HUB_DOWNLOAD_FAILED, reason)

@@ -8,8 +8,8 @@ from itertools import islice, pairwise
 from typing import Any, TextIO
 
 from hushtune.readers import limits, streams
-from hushtune.readers.faults import BadFile, is_skipping
-from hushtune.readers.grids import HEAD, Wanted
+from hushtune.readers.faults import BadFile, is_skipping_faulty_rows
+from hushtune.readers.grids import HEADER_SEARCH_ROWS, HeaderFilter
 
 # Files that were joined with `cat` have byte order marks in the middle, and DOS ends one with Ctrl-Z.
 _FILLED = re.compile(r"[^\s\ufeff\x1a]")
@@ -30,25 +30,25 @@ _DOCUMENT_START = re.compile(
 )
 
 
-def json_rows(text: TextIO, wanted: Wanted, is_named_jsonl: bool) -> Iterator[tuple[str, Any]]:
+def read_json_rows(text: TextIO, wanted: HeaderFilter, is_named_jsonl: bool) -> Iterator[tuple[str, Any]]:
     """Yields each row or its fault. A damaged document raises."""
-    if _is_by_line(text) or (is_skipping() and _has_successive_objects(text)):
-        return _rows_by_line(text)
+    if _starts_as_jsonl(text) or (is_skipping_faulty_rows() and _has_successive_objects(text)):
+        return _read_json_lines(text)
     try:
-        return _rows_of_document(text, wanted)
+        return _read_json_document(text, wanted)
     except BadFile as fault:
         # JSONL whose first or only line is faulty has come this far too.
-        if not (is_skipping() and (is_named_jsonl or _is_broken_jsonl(text, fault))):
+        if not (is_skipping_faulty_rows() and (is_named_jsonl or _is_broken_jsonl(text, fault))):
             raise
     text.seek(0)
-    return _rows_by_line(text)
+    return _read_json_lines(text)
 
 
-def _rows_by_line(text: TextIO) -> Iterator[tuple[str, Any]]:
-    skips = is_skipping()
-    for number, line in enumerate(streams.lines_of(text), 1):
+def _read_json_lines(text: TextIO) -> Iterator[tuple[str, Any]]:
+    skips = is_skipping_faulty_rows()
+    for number, line in enumerate(streams.iter_lines(text), 1):
         try:
-            values: Iterable[tuple[str, Any]] = _values(line, number)
+            values: Iterable[tuple[str, Any]] = _decode_values(line, number)
             if skips:
                 streams.check_text(line, f"line {number}")
                 # Nothing is taken from a line that turns out to be faulty further on.
@@ -56,24 +56,24 @@ def _rows_by_line(text: TextIO) -> Iterator[tuple[str, Any]]:
             for place, value in values:
                 # Counting brackets is much quicker than walking the value.
                 if line.count("[") + line.count("{") > limits.NESTING:
-                    limits.check_value(value, place)
-                yield from _rows_in(place, value)
+                    limits.check_size_and_depth(value, place)
+                yield from _expand_list(place, value)
         except BadFile as fault:
             yield fault.place, fault
 
 
-def _rows_of_document(text: TextIO, wanted: Wanted) -> Iterator[tuple[str, Any]]:
+def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[str, Any]]:
     """Parses the whole text at once, so that damage raises before any row is taken."""
-    limits.check_document(streams.size_of(text.buffer))
+    limits.check_document_size(streams.measure_size(text.buffer))
     text.seek(0)
     document = text.read()
-    decoder = _LENIENT_DECODER if is_skipping() else _DECODER
-    values, has_bad_bytes = list(_values(document, 1, decoder)), streams.BAD_BYTES in document
+    decoder = _LENIENT_DECODER if is_skipping_faulty_rows() else _DECODER
+    values, has_bad_bytes = list(_decode_values(document, 1, decoder)), streams.BAD_BYTES in document
     if len(values) == 1:
-        values = [(place, _unwrapped(value, wanted)) for place, value in values]
+        values = [(place, _unwrap_rows(value, wanted)) for place, value in values]
 
     def checked(place: str, row: Any) -> tuple[str, Any]:
-        row = limits.row_or_fault(row, place)
+        row = limits.screen_row(row, place)
         if (
             has_bad_bytes
             and isinstance(row, dict)
@@ -82,7 +82,7 @@ def _rows_of_document(text: TextIO, wanted: Wanted) -> Iterator[tuple[str, Any]]
             return place, BadFile(streams.UNDECODABLE, place)
         return place, row
 
-    return (checked(where, row) for place, value in values for where, row in _rows_in(place, value))
+    return (checked(where, row) for place, value in values for where, row in _expand_list(place, value))
 
 
 def _is_broken_jsonl(text: TextIO, fault: BadFile) -> bool:
@@ -93,7 +93,7 @@ def _is_broken_jsonl(text: TextIO, fault: BadFile) -> bool:
 
 def _has_successive_objects(text: TextIO) -> bool:
     """Tells JSONL from a document without loading it: in a document, a comma parts any two objects."""
-    head = islice(filter(_FILLED.search, streams.lines_of(text)), HEAD)
+    head = islice(filter(_FILLED.search, streams.iter_lines(text)), HEADER_SEARCH_ROWS)
     found = any(one and other for one, other in pairwise(map(_is_object, head)))
     text.seek(0)
     return found
@@ -105,14 +105,14 @@ def _is_object(line: str) -> bool:
     return False
 
 
-def _is_by_line(text: TextIO) -> bool:
+def _starts_as_jsonl(text: TextIO) -> bool:
     """Whether the first line is a whole object, and more follows."""
     first, rest = text.readline(limits.RECORD_CHARACTERS), text.read(4096)
     text.seek(0)
     return bool(_FILLED.search(rest)) and _is_object(first)
 
 
-def _values(text: str, line: int, decoder: json.JSONDecoder = _DECODER) -> Iterator[tuple[str, Any]]:
+def _decode_values(text: str, line: int, decoder: json.JSONDecoder = _DECODER) -> Iterator[tuple[str, Any]]:
     """One after another, as jq writes them."""
     start = end = 0
     while found := _FILLED.search(text, end):
@@ -129,14 +129,14 @@ def _values(text: str, line: int, decoder: json.JSONDecoder = _DECODER) -> Itera
         yield f"line {line}", value
 
 
-def _rows_in(place: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _expand_list(place: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, list):
         yield from ((f"row {number} of the list on {place}", row) for number, row in enumerate(value, 1))
     else:
         yield place, value
 
 
-def _unwrapped(value: Any, wanted: Wanted) -> Any:
+def _unwrap_rows(value: Any, wanted: HeaderFilter) -> Any:
     """A file of one object may hold its rows under a key, or hold a list for each column."""
     if not (isinstance(value, dict) and value):
         return value

@@ -17,7 +17,7 @@ PACKING_RATIO, ANY_RATIO_BYTES = 200, 256 * 2**20
 TOO_DEEP = f"a record is nested too deep: the limit is {NESTING} levels"
 
 
-def check_record(characters: int, place: str) -> None:
+def check_record_size(characters: int, place: str) -> None:
     if characters > RECORD_CHARACTERS:
         raise BadFile(
             f"a record is too large: the limit is {RECORD_CHARACTERS:,} characters. Look for a quote or "
@@ -26,24 +26,24 @@ def check_record(characters: int, place: str) -> None:
         )
 
 
-def check_document(size: int) -> None:
+def check_document_size(size: int) -> None:
     if size > DOCUMENT_BYTES:
         raise BadFile(
             f"as one JSON document, it is over the limit of {DOCUMENT_BYTES >> 30} GiB. Save it as JSONL"
         )
 
 
-def check_width(cells: int, place: str) -> None:
+def check_row_width(cells: int, place: str) -> None:
     if cells > COLUMNS:
         raise BadFile(f"a row is over the limit of {COLUMNS:,} cells", place)
 
 
-def check_pairs(characters: int) -> None:
+def check_pairs_size(characters: int) -> None:
     if characters > RECORD_CHARACTERS_AS_PAIRS:
         raise BadRow(f"a record's pairs are over the limit of {RECORD_CHARACTERS_AS_PAIRS:,} characters")
 
 
-def check_unpacked(unpacked: int, packed: int) -> None:
+def check_decompressed_size(unpacked: int, packed: int) -> None:
     if unpacked > UNPACKED_BYTES:
         raise BadFile(f"decompressed, it is over the limit of {UNPACKED_BYTES >> 30} GiB. Split it in shards")
     if unpacked > max(ANY_RATIO_BYTES, PACKING_RATIO * packed):
@@ -53,21 +53,21 @@ def check_unpacked(unpacked: int, packed: int) -> None:
         )
 
 
-def row_or_fault(row: Any, place: str) -> Any:
+def screen_row(row: Any, place: str) -> Any:
     """Returns a parsed row, or its `BadFile` if it is too large or too deep."""
     try:
-        check_value(row, place)
+        check_size_and_depth(row, place)
     except BadFile as fault:
         return fault
     return row
 
 
-def check_value(value: Any, place: str) -> None:
+def check_size_and_depth(value: Any, place: str) -> None:
     """The size and depth of a record that is already parsed."""
     level, characters = [value], 0
     for _ in range(NESTING + 1):
         characters += sum(len(item) for item in level if isinstance(item, str | bytes | list))
-        check_record(characters, place)
+        check_record_size(characters, place)
         parents = [item for item in level if isinstance(item, dict | list)]
         if not parents:
             return

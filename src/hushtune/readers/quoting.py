@@ -13,7 +13,7 @@ class RowLines:
     """Groups lines into rows by their quotes. Lines that were grouped wrongly can be put back."""
 
     def __init__(self, lines: Iterator[str], separator: str, lines_before: int) -> None:
-        self._lines, self._pattern = lines, _line_pattern(separator)
+        self._lines, self._pattern = lines, _compile_line_pattern(separator)
         self._returned: deque[str] = deque()
         self.next_number = lines_before + 1
 
@@ -44,7 +44,7 @@ class RowLines:
 
 
 @cache
-def _line_pattern(separator: str) -> re.Pattern[str]:
+def _compile_line_pattern(separator: str) -> re.Pattern[str]:
     """Matches a line that `csv.reader` accepts. The group `open` is a last cell that goes on below."""
     padding = " *+" if separator in PADDED_SEPARATORS else ""
     separator = re.escape(separator)

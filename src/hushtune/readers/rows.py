@@ -9,12 +9,12 @@ from typing import Any, BinaryIO, TextIO
 from hushtune.base.files import Json
 from hushtune.readers import streams
 from hushtune.readers.cells import Header
-from hushtune.readers.delimited import delimited_rows, header_in
-from hushtune.readers.faults import BadFile, BadRow, is_skipping, reject_row
+from hushtune.readers.delimited import parse_header_line, read_delimited_rows
+from hushtune.readers.faults import BadFile, BadRow, is_skipping_faulty_rows, reject_row
 from hushtune.readers.faults import UnreadableFile as UnreadableFile
-from hushtune.readers.grids import HEAD, Wanted
-from hushtune.readers.json_rows import json_rows
-from hushtune.readers.sources import File, Source, encoding_of, files_of, place_of
+from hushtune.readers.grids import HEADER_SEARCH_ROWS, HeaderFilter
+from hushtune.readers.json_rows import read_json_rows
+from hushtune.readers.sources import File, Source, get_encoding, get_location, resolve_files
 
 Rows = Iterator[tuple[str, Any]]
 """What a container yields, by place: its `Header` if it has one, and each row or the row's `BadFile`."""
@@ -39,7 +39,7 @@ _JSON_START = re.compile(r'[\s\ufeff]*(\{\s*["\'}]|\[\s*[\[{\]]|[\[{]?\s*$)')
 _SECOND_LINE_JSON = re.compile(r'.*\n(\{"[^\t\n]*\}|[\[{])\s*(\n|$)')
 
 
-class Headers:
+class HeaderCollector:
     """Collects a source's headers, for checks across its files. Give `on_file` and `check` to `read_rows`."""
 
     def __init__(self, on_file: OnFile, check_header: CheckHeader) -> None:
@@ -62,7 +62,7 @@ class Headers:
 
 def read_rows(
     path: Source,
-    wanted: Wanted | None = None,
+    wanted: HeaderFilter | None = None,
     on_file: OnFile = lambda file, kind: None,
     lines_as: str | None = None,
     check_header: CheckHeader = lambda header: None,
@@ -75,37 +75,37 @@ def read_rows(
     """
     shard = ""
     try:
-        for file in files_of(path):
-            shard = "" if file == place_of(path) else _short_name(file, place_of(path))
-            with streams.opened(file) as (stream, gzipped):
+        for file in resolve_files(path):
+            shard = "" if file == get_location(path) else _format_shard_name(file, get_location(path))
+            with streams.open_binary(file) as (stream, gzipped):
                 column = lines_as if is_txt(file) else None
-                kind, rows = _container(stream, encoding_of(path), wanted or any, column, file.name)
+                kind, rows = _open_container(stream, get_encoding(path), wanted or any, column, file.name)
                 on_file(file, f"gzipped {kind}" if gzipped else kind)
                 for place, row in rows:
                     if isinstance(row, Header):
-                        _check(row, check_header)
+                        _check_header_if_skipping(row, check_header)
                     elif isinstance(row, dict):
                         yield f"{shard}, {place}" if shard else place, row
                     else:
                         fault = row if isinstance(row, BadFile) else BadFile(_NO_OBJECT, place)
-                        reject_row(_named(fault, path, shard))
+                        reject_row(_add_source_name(fault, path, shard))
     except BadFile as error:
-        raise _named(error, path, shard) from None
+        raise _add_source_name(error, path, shard) from None
     except UnicodeError:
         raise UnreadableFile(path, streams.UNDECODABLE, shard) from None
     except OSError as error:
         raise UnreadableFile(path, str(error.strerror).lower(), shard) from None
 
 
-def _check(header: Header, check_header: CheckHeader) -> None:
-    if is_skipping():
+def _check_header_if_skipping(header: Header, check_header: CheckHeader) -> None:
+    if is_skipping_faulty_rows():
         try:
             check_header(header)
         except BadRow as error:
             raise BadFile(str(error), "the header") from None
 
 
-def _named(fault: BadFile, source: Source, shard: str) -> UnreadableFile:
+def _add_source_name(fault: BadFile, source: Source, shard: str) -> UnreadableFile:
     return UnreadableFile(source, fault.cause, ", ".join(filter(None, (shard, fault.place))))
 
 
@@ -113,49 +113,54 @@ def is_txt(file: File) -> bool:
     return file.name.lower().endswith((".txt", ".txt.gz"))
 
 
-def _short_name(file: File, source: Source) -> str:
+def _format_shard_name(file: File, source: Source) -> str:
     assert isinstance(file, Path)
     inside = isinstance(source, Path) and file.is_relative_to(source)
     return str(file.relative_to(str(source))) if inside else f"{file.parent.name}/{file.name}"
 
 
-def _container(
-    stream: BinaryIO, encoding: str | None, wanted: Wanted, lines_as: str | None, name: str
+def _open_container(
+    stream: BinaryIO, encoding: str | None, wanted: HeaderFilter, lines_as: str | None, name: str
 ) -> tuple[str, Rows]:
-    start = streams.start_of(stream)
+    start = streams.peek_start(stream)
     if cause := next((cause for magic, cause in _REFUSED.items() if start.startswith(magic)), None):
         raise BadFile(cause)
     if kind := next((kind for magic, kind in _ARROW.items() if start.startswith(magic)), None):
-        from hushtune.readers.arrow_rows import arrow_rows
+        from hushtune.readers.arrow_rows import read_arrow_rows
 
-        return kind, arrow_rows(stream, kind)
+        return kind, read_arrow_rows(stream, kind)
     if start.startswith(b"PK\x03\x04"):
-        from hushtune.readers.workbooks import workbook_rows
+        from hushtune.readers.workbooks import read_workbook_rows
 
-        return workbook_rows(stream, wanted)
-    return _text_container(
-        streams.text_in(stream, encoding, marks_bad_bytes=is_skipping()), wanted, lines_as, name
+        return read_workbook_rows(stream, wanted)
+    return _open_text_container(
+        streams.decode_stream(stream, encoding, marks_bad_bytes=is_skipping_faulty_rows()),
+        wanted,
+        lines_as,
+        name,
     )
 
 
-def _text_container(text: TextIO, wanted: Wanted, lines_as: str | None, name: str) -> tuple[str, Rows]:
+def _open_text_container(
+    text: TextIO, wanted: HeaderFilter, lines_as: str | None, name: str
+) -> tuple[str, Rows]:
     start = text.read(4096)
     text.seek(0)
     first, name = start.partition("\n")[0], name.lower().removesuffix(".gz")
-    if is_skipping():
+    if is_skipping_faulty_rows():
         is_json = _is_json_despite_faults(text, start, wanted, name)
     else:
         is_json = "\0" not in first and bool(_JSON_START.match(start) or _SECOND_LINE_JSON.match(start))
     if is_json:
-        return _JSON, json_rows(text, wanted, name.endswith(_JSONL_SUFFIXES))
+        return _JSON, read_json_rows(text, wanted, name.endswith(_JSONL_SUFFIXES))
     if "\0" in first:
         raise BadFile(streams.UNDECODABLE)
-    if lines_as and not wanted(header_in(first)):
-        return "lines of text", _plain_lines(text, lines_as)
-    return delimited_rows(text, wanted)
+    if lines_as and not wanted(parse_header_line(first)):
+        return "lines of text", _read_plain_lines(text, lines_as)
+    return read_delimited_rows(text, wanted)
 
 
-def _is_json_despite_faults(text: TextIO, start: str, wanted: Wanted, name: str) -> bool:
+def _is_json_despite_faults(text: TextIO, start: str, wanted: HeaderFilter, name: str) -> bool:
     """Tells JSON from CSV in a way that no one row sways.
 
     JSONL's first line may hold anything, and so may the line under a CSV header. No row has a say in the
@@ -163,22 +168,22 @@ def _is_json_despite_faults(text: TextIO, start: str, wanted: Wanted, name: str)
     """
     if _JSON_START.match(start.removesuffix(streams.BAD_BYTES)):
         return True
-    head = list(islice(streams.lines_of(text), HEAD))
+    head = list(islice(streams.iter_lines(text), HEADER_SEARCH_ROWS))
     text.seek(0)
     has_objects = any(map(_OBJECT_START.match, head))
     if name.endswith(_JSONL_SUFFIXES) and not has_objects:
         # It may be misnamed CSV. Or it may be UTF-16, which read as UTF-8 has a NUL in each line.
-        return len(head) == 1 or not any("\0" in line or wanted(header_in(line)) for line in head)
+        return len(head) == 1 or not any("\0" in line or wanted(parse_header_line(line)) for line in head)
     if not has_objects or name.endswith((".csv", ".tsv", ".txt")):
         return False
     if name.endswith((".json", *_JSONL_SUFFIXES)):
         return True
     above_objects = takewhile(lambda line: not _OBJECT_START.match(line), head)
-    return not any(wanted(header_in(line)) for line in above_objects)
+    return not any(wanted(parse_header_line(line)) for line in above_objects)
 
 
-def _plain_lines(text: TextIO, column: str) -> Rows:
-    for number, line in enumerate(streams.lines_of(text), 1):
+def _read_plain_lines(text: TextIO, column: str) -> Rows:
+    for number, line in enumerate(streams.iter_lines(text), 1):
         try:
             streams.check_text(line, place := f"line {number}")
             yield place, {column: line}

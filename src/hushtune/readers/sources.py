@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import digest_of, digest_of_path
+from hushtune.base.files import hash_json, hash_path
 from hushtune.readers.faults import BadFile
-from hushtune.readers.frames import Frame, frame_of, is_frame
-from hushtune.readers.hub_sets import HUB, downloaded
-from hushtune.readers.shards import data_among, shards_in
+from hushtune.readers.frames import Frame, copy_to_frame, is_frame
+from hushtune.readers.hub_sets import HUB_PREFIX, download_data_files
+from hushtune.readers.shards import filter_data_files, list_shards
 
 
 @dataclass(frozen=True)
-class OnHub:
+class HubSource:
     name: str
     private: bool = True
     """Its copy then lies in the vault, and the hub is asked for changes each time."""
@@ -27,39 +27,41 @@ class OnHub:
         return self.name
 
 
-Place = Path | OnHub | Frame
+Location = Path | HubSource | Frame
 File = Path | Frame
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedSource:
     """Its text files are not in UTF-8."""
 
-    place: Place
+    place: Location
     encoding: str
 
     def __str__(self) -> str:
         return str(self.place)
 
 
-Source = Place | Encoded
+Source = Location | EncodedSource
 FileOrFrame = Any
 """A file's name or path, a pandas DataFrame, an Arrow table or a `datasets.Dataset`."""
 
 
-def located(
+def resolve_source(
     name: FileOrFrame, root: Path = Path(), private: bool = False, encoding: str | None = None
 ) -> Source:
     if isinstance(name, Frame) or is_frame(name):
-        return name if isinstance(name, Frame) else frame_of(name)
+        return name if isinstance(name, Frame) else copy_to_frame(name)
     if not isinstance(name, str | os.PathLike):
         raise BadInput(f"A {type(name).__name__} is no file's name, DataFrame, Arrow table or Dataset.")
     text = os.fspath(name)
-    place: Place = OnHub(text, private) if text.startswith(HUB) else root / Path(text).expanduser()
-    return Encoded(place, encoding) if (encoding := checked_encoding(encoding)) else place
+    place: Location = (
+        HubSource(text, private) if text.startswith(HUB_PREFIX) else root / Path(text).expanduser()
+    )
+    return EncodedSource(place, encoding) if (encoding := validate_encoding(encoding)) else place
 
 
-def checked_encoding(name: str | None) -> str | None:
+def validate_encoding(name: str | None) -> str | None:
     """None for UTF-8."""
     try:
         io.TextIOWrapper(io.BytesIO(), name or "utf-8")
@@ -71,87 +73,95 @@ def checked_encoding(name: str | None) -> str | None:
     return None if codecs.lookup(name or "utf-8").name == "utf-8" else name
 
 
-def place_of(source: Source) -> Place:
-    return source.place if isinstance(source, Encoded) else source
+def get_location(source: Source) -> Location:
+    return source.place if isinstance(source, EncodedSource) else source
 
 
-def encoding_of(source: Source) -> str | None:
-    return source.encoding if isinstance(source, Encoded) else None
+def get_encoding(source: Source) -> str | None:
+    return source.encoding if isinstance(source, EncodedSource) else None
 
 
-def is_there(source: Source) -> bool:
+def source_exists(source: Source) -> bool:
     """The hub is not asked."""
-    return not isinstance(place := place_of(source), Path) or bool(_matches(place))
+    return not isinstance(place := get_location(source), Path) or bool(_expand_glob(place))
 
 
-def is_one_path(source: Source) -> bool:
-    return isinstance(place := place_of(source), Path) and (place.exists() or not _has_wildcard(str(place)))
+def is_single_path(source: Source) -> bool:
+    return isinstance(place := get_location(source), Path) and (
+        place.exists() or not _has_wildcard(str(place))
+    )
 
 
-def files_of(source: Source) -> list[File]:
+def resolve_files(source: Source) -> list[File]:
     """In the order of their names, each file once."""
-    if isinstance(source := place_of(source), Frame):
+    if isinstance(source := get_location(source), Frame):
         return [source]
-    paths = downloaded(source.name, source.private) if isinstance(source, OnHub) else _matches(source)
+    paths = (
+        download_data_files(source.name, source.private)
+        if isinstance(source, HubSource)
+        else _expand_glob(source)
+    )
     if not paths:
-        raise BadFile("no such file or directory" if is_one_path(source) else "no file matches it")
-    files = [file for path in paths for file in (shards_in(path) if path.is_dir() else [path])]
+        raise BadFile("no such file or directory" if is_single_path(source) else "no file matches it")
+    files = [file for path in paths for file in (list_shards(path) if path.is_dir() else [path])]
     if not files:
         raise BadFile("it holds no data files")
-    _refuse_twins(files := list({os.path.realpath(file): file for file in files}.values()))
+    _check_no_format_duplicates(files := list({os.path.realpath(file): file for file in files}.values()))
     return [*files]
 
 
-def local_files(source: Source) -> list[Path]:
+def list_local_files(source: Source) -> list[Path]:
     """Empty for a source that is no path, is missing or cannot be listed. Reading it will say why."""
     try:
-        files = files_of(source) if isinstance(place_of(source), Path) else []
+        files = resolve_files(source) if isinstance(get_location(source), Path) else []
         return [file for file in files if isinstance(file, Path) and file.exists()]
     except (BadFile, OSError):
         return []
 
 
-def digest_of_file(file: File) -> str:
+def hash_file(file: File) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
-def digest_of_source(source: Source) -> str | None:
+def hash_source(source: Source) -> str | None:
     """For public sources only. None if there is nothing to read."""
     if isinstance(source, Path) and source.exists():
-        return digest_of_path(source)
+        return hash_path(source)
     try:
-        return digest_of(list(map(digest_of_file, files_of(source))))
+        return hash_json(list(map(hash_file, resolve_files(source))))
     except (BadFile, OSError):
         return None
 
 
-def overlap(one: Source, other: Source) -> bool:
+def sources_overlap(one: Source, other: Source) -> bool:
     """Whether they share a file, or a repository on the hub: its parts have too many spellings to tell."""
-    return not marks_of(one).isdisjoint(marks_of(other))
+    return not identify_files(one).isdisjoint(identify_files(other))
 
 
-def covers(source: Source, folder: Path) -> bool:
+def could_include_folder(source: Source, folder: Path) -> bool:
     """Whether files that are later written in `folder` could become part of the source."""
-    if not isinstance(source := place_of(source), Path):
+    if not isinstance(source := get_location(source), Path):
         return False
-    base, pattern = _split(source)
+    base, pattern = _split_glob(source)
     if not folder.resolve().is_relative_to(base.resolve()):
         return False
     steps = zip(folder.resolve().relative_to(base.resolve()).parts, pattern, strict=False)
     return "**" in pattern or all(Path(name).match(part) for name, part in steps)
 
 
-def marks_of(source: Source) -> set[object]:
+def identify_files(source: Source) -> set[object]:
     """A file is the same through any link. Even those that reading skips count: DVC caches a whole folder."""
-    if isinstance(source := place_of(source), Frame):
+    if isinstance(source := get_location(source), Frame):
         return {hash(source.content)}
-    if isinstance(source, OnHub):
-        repository = source.name.removeprefix(HUB).removeprefix("datasets/").partition("@")[0].split("/")[:2]
+    if isinstance(source, HubSource):
+        repository = (
+            source.name.removeprefix(HUB_PREFIX).removeprefix("datasets/").partition("@")[0].split("/")[:2]
+        )
         return {"--".join(["datasets", *repository]).lower()}
     marks: set[object] = set()
-    inside = (file for path in _matches(source) for file in path.rglob("*"))
-    for file in (*_matches(source), *inside, *local_files(source)):
+    inside = (file for path in _expand_glob(source) for file in path.rglob("*"))
+    for file in (*_expand_glob(source), *inside, *list_local_files(source)):
         if os.path.isfile(file):  # noqa: PTH113 (pathlib's would raise an error that names the file)
             status = file.stat()
             # The hub's cache has a folder for each repository.
@@ -162,17 +172,17 @@ def marks_of(source: Source) -> set[object]:
     return marks
 
 
-def _matches(path: Path) -> list[Path]:
-    if is_one_path(path):
+def _expand_glob(path: Path) -> list[Path]:
+    if is_single_path(path):
         return [path] if path.exists() else []
-    base, pattern = _split(path)
+    base, pattern = _split_glob(path)
     try:
-        return sorted(data_among(base.glob("/".join(pattern)), base))
+        return sorted(filter_data_files(base.glob("/".join(pattern)), base))
     except ValueError:
         return []
 
 
-def _split(path: Path) -> tuple[Path, tuple[str, ...]]:
+def _split_glob(path: Path) -> tuple[Path, tuple[str, ...]]:
     """The part that exists is no pattern, even if a folder's name has brackets."""
     base = next(place for place in (path, *path.parents) if place.exists())
     return base, path.relative_to(base).parts
@@ -182,7 +192,7 @@ def _has_wildcard(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
-def _refuse_twins(files: list[Path]) -> None:
+def _check_no_format_duplicates(files: list[Path]) -> None:
     """A record that is read twice has half the protection."""
     seen: dict[Path, Path] = {}
     for file in files:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import BinaryIO, TextIO, cast
 
 from hushtune.readers import limits
-from hushtune.readers.faults import BadFile, is_skipping
+from hushtune.readers.faults import BadFile, is_skipping_faulty_rows
 from hushtune.readers.sources import File
 
 _CHUNK = 2**20
@@ -34,49 +34,49 @@ codecs.register_error(_MARK_BAD_BYTES, _mark_bad_bytes)
 
 
 @contextmanager
-def opened(path: File) -> Iterator[tuple[BinaryIO, bool]]:
+def open_binary(path: File) -> Iterator[tuple[BinaryIO, bool]]:
     """The content, which can seek, and whether it was gzipped. A bomb is refused before any row is parsed."""
     with path.open("rb") as file:
         # A pipe can be read only once, and a copy on disk would be a copy of private data.
         stream: BinaryIO = file if file.seekable() else io.BytesIO(file.read())
-        if not start_of(stream).startswith(b"\x1f\x8b"):
+        if not peek_start(stream).startswith(b"\x1f\x8b"):
             yield stream, False
             return
         with gzip.GzipFile(fileobj=stream) as unpacked:
             try:
                 while unpacked.read(_CHUNK):
-                    limits.check_unpacked(unpacked.tell(), stream.tell())
+                    limits.check_decompressed_size(unpacked.tell(), stream.tell())
             except (gzip.BadGzipFile, EOFError, zlib.error):
                 raise BadFile("its gzip stream is damaged or cut short") from None
             unpacked.seek(0)
             yield cast(BinaryIO, unpacked), True
 
 
-def start_of(stream: BinaryIO) -> bytes:
+def peek_start(stream: BinaryIO) -> bytes:
     stream.seek(0)
     start = stream.read(64)
     stream.seek(0)
     return start
 
 
-def size_of(stream: BinaryIO) -> int:
+def measure_size(stream: BinaryIO) -> int:
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     return size
 
 
-def text_in(stream: BinaryIO, encoding: str | None, marks_bad_bytes: bool = False) -> TextIO:
+def decode_stream(stream: BinaryIO, encoding: str | None, marks_bad_bytes: bool = False) -> TextIO:
     """With every kind of line end as a newline."""
     return io.TextIOWrapper(stream, encoding or "utf-8-sig", _MARK_BAD_BYTES if marks_bad_bytes else None)
 
 
-def lines_of(text: TextIO) -> Iterator[str]:
+def iter_lines(text: TextIO) -> Iterator[str]:
     """Yields the lines. Where faulty rows are left out, any comes whole, for the caller to `check_text`."""
-    is_limited = not is_skipping()
+    is_limited = not is_skipping_faulty_rows()
     longest = limits.RECORD_CHARACTERS + 1 if is_limited else -1
     for number, line in enumerate(iter(partial(text.readline, longest), ""), 1):
         if is_limited:
-            limits.check_record(len(line), f"line {number}")
+            limits.check_record_size(len(line), f"line {number}")
         # DOS ends a file with Ctrl-Z.
         if line != "\x1a":
             yield line
@@ -84,6 +84,6 @@ def lines_of(text: TextIO) -> Iterator[str]:
 
 def check_text(text: str, place: str) -> None:
     """Refuses one row's text if it is too long, or if some of its bytes did not decode."""
-    limits.check_record(len(text), place)
+    limits.check_record_size(len(text), place)
     if BAD_BYTES in text:
         raise BadFile(UNDECODABLE, place)

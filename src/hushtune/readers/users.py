@@ -4,16 +4,16 @@ import re
 import unicodedata
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Cell, Header, require_column, value_in
-from hushtune.readers.dialogue import text_of
+from hushtune.readers.cells import Cell, Header, get_value, require_column
+from hushtune.readers.dialogue import require_text
 from hushtune.readers.faults import BadRow
 
 _SETTINGS = "data.user_column or data.record_column"
 
 
-def user_of(row: Json, column: str) -> str:
+def parse_user_id(row: Json, column: str) -> str:
     """7, 7.0 and "7" are one user, as are an accent's two spellings. Two would each be protected alone."""
-    user = value_in(row, column)
+    user = get_value(row, column)
     if isinstance(user, Cell):
         if re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", user.strip()):
             raise BadRow(
@@ -26,7 +26,7 @@ def user_of(row: Json, column: str) -> str:
         raise BadRow(
             f"a row has no user id or record key, as text or a whole number, in {column!r} ({_SETTINGS})"
         )
-    return unicodedata.normalize("NFC", text_of(str(user), column).strip())
+    return unicodedata.normalize("NFC", require_text(str(user), column).strip())
 
 
 def require_user_column(header: Header, column: str | None) -> None:

@@ -17,10 +17,17 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from hushtune.base.files import Json
 from hushtune.readers import limits
-from hushtune.readers.cells import Cell, Number, Unusable
+from hushtune.readers.cells import Cell, NumberCell, UnreadableValue
 from hushtune.readers.faults import BadFile
-from hushtune.readers.grids import HEAD, Wanted, header_among, likeliest_header, names_in, under_header
-from hushtune.readers.streams import size_of
+from hushtune.readers.grids import (
+    HEADER_SEARCH_ROWS,
+    HeaderFilter,
+    clean_column_names,
+    find_header_row,
+    guess_header,
+    map_rows_to_header,
+)
+from hushtune.readers.streams import measure_size
 
 # Excel cuts longer text without a word.
 _FULL_CELL = 32_767
@@ -34,39 +41,41 @@ _DAMAGE = (
 )
 
 
-def workbook_rows(stream: BinaryIO, wanted: Wanted) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
+def read_workbook_rows(
+    stream: BinaryIO, wanted: HeaderFilter
+) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
     """A name for the format, and the rows."""
-    with _damage_named():
+    with _reporting_damage():
         book = _Workbook(stream)
-        heads = {title: list(islice(book.rows(title), HEAD)) for title in book.visible}
-    starts = {title: header_among(head, wanted) for title, head in heads.items()}
+        heads = {title: list(islice(book.rows(title), HEADER_SEARCH_ROWS)) for title in book.visible}
+    starts = {title: find_header_row(head, wanted) for title, head in heads.items()}
     found = [(title, start) for title, start in starts.items() if start is not None]
     if len(found) > 1:
         titles = ", ".join(repr(title) for title, _ in found)
         raise BadFile("several sheets hold such data. Hide the others, or save each as its own file", titles)
     if not found:
         title, head = max(heads.items(), key=lambda item: len(item[1]), default=("", []))
-        return "xlsx", likeliest_header(head, f"sheet {title!r}, row")
+        return "xlsx", guess_header(head, f"sheet {title!r}, row")
     ((title, start),) = found
     # A note beside the table cannot have shifted any cell, as it could in CSV.
-    names = {column: name for column, name in enumerate(names_in(heads[title][start])) if name}
-    body = _body(book, title, start + 1, list(names))
-    return f"xlsx, sheet {title!r}", under_header(list(names.values()), body)
+    names = {column: name for column, name in enumerate(clean_column_names(heads[title][start])) if name}
+    body = _read_body(book, title, start + 1, list(names))
+    return f"xlsx, sheet {title!r}", map_rows_to_header(list(names.values()), body)
 
 
-def _body(
+def _read_body(
     book: "_Workbook", title: str, start: int, columns: list[int]
 ) -> Iterator[tuple[str, list[Any] | BadFile]]:
-    with _damage_named():
+    with _reporting_damage():
         for number, cells in enumerate(islice(book.rows(title, columns), start, _MOST_ROWS + 1), start + 1):
             if number > _MOST_ROWS:
                 raise ValueError
             place = f"sheet {title!r}, row {number}"
-            yield place, limits.row_or_fault(cells, place)
+            yield place, limits.screen_row(cells, place)
 
 
 @contextmanager
-def _damage_named() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
     try:
         yield
     except _DAMAGE:
@@ -75,9 +84,11 @@ def _damage_named() -> Iterator[None]:
 
 class _Workbook:
     def __init__(self, stream: BinaryIO) -> None:
-        packed = size_of(stream)
+        packed = measure_size(stream)
         # zipfile stops at the size that a member declares, so that size can be trusted.
-        limits.check_unpacked(sum(part.file_size for part in zipfile.ZipFile(stream).infolist()), packed)
+        limits.check_decompressed_size(
+            sum(part.file_size for part in zipfile.ZipFile(stream).infolist()), packed
+        )
         self._stream = stream
         self._written = self._load(results=False)
         self.visible = [sheet.title for sheet in self._written.worksheets if sheet.sheet_state == "visible"]
@@ -87,17 +98,17 @@ class _Workbook:
 
         A formula gives the result that was saved with it. Only a second reading shows that result.
         """
-        results, merged, width = None, _merged(self._written[title]), columns and columns[-1] + 1
+        results, merged, width = None, _find_merged_ranges(self._written[title]), columns and columns[-1] + 1
         # By column, the last row of a merged range that is under way, and its value.
         running: dict[int, tuple[int, Any]] = {}
-        for number, cells in enumerate(_rows_of(self._written[title], width or None)):
+        for number, cells in enumerate(_iter_sheet_rows(self._written[title], width or None)):
             read = columns or range(
                 max((n + 1 for n, c in enumerate(cells) if c.value is not None), default=0)
             )
             if results is None and any(cells[column].data_type == "f" for column in read):
-                results = islice(_rows_of(self._results[title], width or None), number, None)
+                results = islice(_iter_sheet_rows(self._results[title], width or None), number, None)
             saved = next(results) if results else cells
-            values = {column: _value(cells[column], saved[column]) for column in read}
+            values = {column: _convert_cell(cells[column], saved[column]) for column in read}
             running = {column: run for column, run in running.items() if run[0] >= number}
             running |= {c: (last, values[c]) for c, last in merged.get(number, {}).items() if c in values}
             values |= {column: value for column, (_, value) in running.items()}
@@ -112,7 +123,7 @@ class _Workbook:
             return openpyxl.load_workbook(self._stream, read_only=True, data_only=results, keep_links=False)
 
 
-def _merged(sheet: Any) -> dict[int, dict[int, int]]:
+def _find_merged_ranges(sheet: Any) -> dict[int, dict[int, int]]:
     """From first row to column to last row, counted from 0. openpyxl's streaming mode does not tell."""
     ranges: dict[int, dict[int, int]] = {}
     with sheet._get_source() as source:
@@ -125,34 +136,34 @@ def _merged(sheet: Any) -> dict[int, dict[int, int]]:
     return ranges
 
 
-def _rows_of(sheet: Any, width: int | None) -> Iterator[Any]:
+def _iter_sheet_rows(sheet: Any, width: int | None) -> Iterator[Any]:
     # Some writers declare too small a range, and the rows beyond it would be lost.
     sheet.reset_dimensions()
     return iter(sheet.iter_rows(max_col=width))
 
 
-def _value(written: Any, result: Any) -> Any:
+def _convert_cell(written: Any, result: Any) -> Any:
     """Text, but for a date or a time."""
     value, is_error = result.value, result.data_type == "e"
     if is_error or (written.data_type == "f" and value is None and result.data_type != "str"):
         cause = "a cell holds a formula that has no value. Format it as text, and enter it again"
-        return Unusable(cause, is_missing=is_error)
+        return UnreadableValue(cause, is_missing=is_error)
     if value is None:
         return Cell()
     if isinstance(value, bool):
         return Cell(str(value).upper())
     if isinstance(value, int | float):
-        return Number(_as_shown(value, result.number_format or ""))
+        return NumberCell(_format_number(value, result.number_format or ""))
     if not isinstance(value, str):
         return value
     if len(value) == _FULL_CELL:
-        return Unusable(
+        return UnreadableValue(
             f"a cell was cut at Excel's {_FULL_CELL:,} characters. Export the data as CSV or JSONL"
         )
     return Cell(unescape(value).replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _as_shown(number: float, form: str) -> str:
+def _format_number(number: float, form: str) -> str:
     """With all its digits. A format counts where it makes a code, as 00000 does, or a percentage."""
     if form.endswith("%") and not form.endswith("\\%"):
         return f"{(Decimal(str(number)) * 100).normalize():f}%"

@@ -17,7 +17,7 @@ R = TypeVar("R", Present, Answer, Masked)
 
 
 @dataclass(frozen=True)
-class Sum:
+class SecureSum:
     total: Floats
     sigma: float
     sites: tuple[str, ...]
@@ -40,7 +40,7 @@ class Federation:
         self._refusals: dict[str, str] = {}
         self._traffic = _Traffic()
 
-    def cohorts(self, rounds: int, rate: float) -> list[list[str]]:
+    def schedule_cohorts(self, rounds: int, rate: float) -> list[list[str]]:
         """Who takes part in each round: sites take turns, in an order that is random and public.
 
         So a site's turns are known at the start, and it need not pay for the rounds that it sits out.
@@ -49,16 +49,18 @@ class Federation:
         size = max(1, round(rate * len(order)))
         return [sorted(order[(t * size + n) % len(order)] for n in range(size)) for t in range(rounds)]
 
-    def present(self, names: Sequence[str], essential: bool = False) -> list[str]:
+    def roll_call(self, names: Sequence[str], essential: bool = False) -> list[str]:
         """Those of `names` that answer now. If no site at all does, the run stops, and can be resumed.
 
         For an `essential` sum all must answer, so that a resumed run has the roster of the stored parts.
         """
         replies = self._exchange(names, RollCall, Present)
         if not (replies or self._exchange([n for n in self.names if n not in names], RollCall, Present)):
-            raise _stopped("No site answers")
+            raise _build_resumable_error("No site answers")
         if essential and len(replies) < len(names):
-            raise _stopped(f"Site {min(set(names) - set(replies))} is needed for the first sum, and is down")
+            raise _build_resumable_error(
+                f"Site {min(set(names) - set(replies))} is needed for the first sum, and is down"
+            )
         self._keys |= {name: reply.public_key for name, reply in replies.items()}
         return list(replies)
 
@@ -68,7 +70,7 @@ class Federation:
 
     def secure_sum(
         self, label: str, names: Sequence[str], share: float, query: Arrays, essential: bool = False
-    ) -> Sum | None:
+    ) -> SecureSum | None:
         """Over sites that were `present`. It costs each of them `share`, even when it is lost.
 
         It is not tried again without a site that failed: if that site's part arrived late after all, the
@@ -85,13 +87,15 @@ class Federation:
             name = min(set(names) - set(parts))
             if refusal := self._refusals.get(name):
                 raise Refused(f"Site {name}: {refusal}")
-            raise _stopped(f"Site {name} dropped out of the first sum")
+            raise _build_resumable_error(f"Site {name} dropped out of the first sum")
         if is_stale or len(parts) < len(names):
             self._traffic.lost_sums += 1
             return None
         step = parts[names[0]].step
-        total: Floats = masking.unmasked(part.arrays["steps"] for part in parts.values()).astype(float) * step
-        return Sum(total, SIGMA * step * len(names) ** 0.5 if share else 0.0, tuple(names))
+        total: Floats = (
+            masking.sum_masked(part.arrays["steps"] for part in parts.values()).astype(float) * step
+        )
+        return SecureSum(total, SIGMA * step * len(names) ** 0.5 if share else 0.0, tuple(names))
 
     def end_round(self) -> Json:
         """What was sent, and who failed. Those sites get another chance in the next round."""
@@ -120,5 +124,5 @@ class Federation:
         return fitting
 
 
-def _stopped(why: str) -> HushtuneError:
+def _build_resumable_error(why: str) -> HushtuneError:
     return HushtuneError(f"{why}. Run again to go on from this round, at no new charge.")

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.ray_cluster import RayCluster
-from hushtune.sites.site import Absent, Site
+from hushtune.sites.site import Site, SiteAbsent
 
 
 class Link(Protocol):
@@ -13,7 +13,7 @@ class Link(Protocol):
         """The replies, by site. One that did not answer is left out."""
 
 
-class InProcess:
+class InProcessLink:
     def __init__(self, sites: Mapping[str, Site]) -> None:
         self._sites = sites
 
@@ -21,7 +21,7 @@ class InProcess:
         return {name: self._sites[name].handle(request) for name, request in requests.items()}
 
 
-class Actors:
+class RayActorLink:
     def __init__(
         self,
         cluster: RayCluster,
@@ -62,7 +62,7 @@ class Actors:
         except BadInput:
             raise
         except HushtuneError as error:
-            raise Absent(str(error)) from None
+            raise SiteAbsent(str(error)) from None
 
     def _actor(self, name: str) -> Any:
         if name not in self._actors:

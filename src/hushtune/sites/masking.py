@@ -14,13 +14,13 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hushtune.base.arrays import Integers
-from hushtune.base.files import digest_of
+from hushtune.base.files import hash_json
 
 
 class Masker:
     def __init__(self, secret: bytes, run: str) -> None:
         """The same key for the same run, so that a site that restarts keeps it."""
-        self._key = X25519PrivateKey.from_private_bytes(_derived(secret, ["run key", run]))
+        self._key = X25519PrivateKey.from_private_bytes(_derive_key(secret, ["run key", run]))
         self.public_key = self._key.public_key().public_bytes_raw().hex()
         self._agreed = cache(self._agree)
 
@@ -28,10 +28,12 @@ class Masker:
         """Masks cancel only between sites that name one `purpose`. It must never serve two vectors."""
         if self.public_key not in roster or len(set(roster)) < len(roster):
             raise ValueError("the roster must name this site, and no site twice")
-        hidden, context = steps.astype("<i8"), ["mask", purpose, digest_of(sorted(roster))]
+        hidden, context = steps.astype("<i8"), ["mask", purpose, hash_json(sorted(roster))]
         for peer in roster:
             if peer != self.public_key:
-                cipher = Cipher(algorithms.ChaCha20(_derived(self._agreed(peer), context), bytes(16)), None)
+                cipher = Cipher(
+                    algorithms.ChaCha20(_derive_key(self._agreed(peer), context), bytes(16)), None
+                )
                 mask = np.frombuffer(cipher.encryptor().update(bytes(hidden.nbytes)), "<i8")
                 hidden += mask if self.public_key < peer else -mask
         return hidden
@@ -40,9 +42,9 @@ class Masker:
         return self._key.exchange(X25519PublicKey.from_public_bytes(bytes.fromhex(peer)))
 
 
-def unmasked(vectors: Iterable[Integers]) -> Integers:
+def sum_masked(vectors: Iterable[Integers]) -> Integers:
     return np.sum(list(vectors), axis=0, dtype=np.int64)
 
 
-def _derived(secret: bytes, context: list[str]) -> bytes:
-    return HKDF(SHA256(), 32, salt=None, info=digest_of(["hushtune/1", *context]).encode()).derive(secret)
+def _derive_key(secret: bytes, context: list[str]) -> bytes:
+    return HKDF(SHA256(), 32, salt=None, info=hash_json(["hushtune/1", *context]).encode()).derive(secret)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 from typing import Literal, NamedTuple, get_args
 
 from hushtune.base.arrays import Arrays
-from hushtune.base.files import Json, digest_of
-from hushtune.base.formats import arrays_bytes, arrays_from, json_array, json_in
+from hushtune.base.files import Json, hash_json
+from hushtune.base.formats import array_to_json, decode_arrays, encode_arrays, json_to_array
 
 _ENVELOPE = "__message__"
 
@@ -109,7 +109,7 @@ class Contribute:
     def purpose(self) -> str:
         """The same at every site of one sum."""
         query = {name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in self.arrays.items()}
-        return digest_of([self.label, self.share, sorted(self.roster), query])
+        return hash_json([self.label, self.share, sorted(self.roster), query])
 
 
 @dataclass(frozen=True)
@@ -135,12 +135,12 @@ _BY_NAME = {kind.__name__: kind for kind in get_args(Request | Reply)}
 def encode(message: Request | Reply) -> bytes:
     plain = {field.name: getattr(message, field.name) for field in fields(message)}
     arrays = plain.pop("arrays", {})
-    return arrays_bytes({**arrays, _ENVELOPE: json_array([type(message).__name__, plain])})
+    return encode_arrays({**arrays, _ENVELOPE: json_to_array([type(message).__name__, plain])})
 
 
 def decode(content: bytes) -> Request | Reply:
-    arrays = arrays_from(content)
-    name, plain = json_in(arrays.pop(_ENVELOPE))
+    arrays = decode_arrays(content)
+    name, plain = array_to_json(arrays.pop(_ENVELOPE))
     if "terms" in plain:
         plain["terms"] = Terms(*plain["terms"])
     if any(field.name == "arrays" for field in fields(_BY_NAME[name])):

@@ -12,7 +12,7 @@ from hushtune.sites import messages
 from hushtune.sites.coordinator import Federation
 from hushtune.sites.links import Link
 from hushtune.sites.messages import Fault, Request, Terms
-from hushtune.sites.site import Absent, error_of
+from hushtune.sites.site import SiteAbsent, fault_to_error
 from hushtune.sites.trainers import Trainers
 
 R = TypeVar("R", messages.Snapshot, messages.Findings)
@@ -36,7 +36,7 @@ class Sites:
         replies = self._replies(dict.fromkeys(names, messages.Screen()), messages.Findings)
         return [finding for reply in replies.values() for finding in reply.found]
 
-    def still_have(self, snapshots: Sequence[Json]) -> bool:
+    def still_hold_records(self, snapshots: Sequence[Json]) -> bool:
         """Whether no record has left a site's file since these were made."""
         if {part["site"] for part in snapshots} != set(self.names):
             return False
@@ -79,9 +79,9 @@ class Sites:
         for name in requests:
             reply = messages.decode(received[name]) if name in received else None
             if isinstance(reply, Fault):
-                raise error_of(name, reply)
+                raise fault_to_error(name, reply)
             if not isinstance(reply, kind):
-                raise Absent(
+                raise SiteAbsent(
                     f"Site {name} does not answer. Its node must be in the Ray cluster, with the same "
                     "hushtune, and reply within federation.timeout."
                 )

@@ -12,8 +12,8 @@ import numpy as np
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput, HushtuneError, Refused
-from hushtune.base.files import FORMAT, Json, digest_of
-from hushtune.base.records import content_digest, holds_all, row_digest
+from hushtune.base.files import FORMAT, Json, hash_json
+from hushtune.base.records import contains_all, hash_record, hash_records
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.clipping import BoundedSum
@@ -29,7 +29,7 @@ _EXACT_STEP = 2.0**-30
 _LOST = "A message that it has sent is lost or damaged, and is never drawn again. Put back its vault's copy."
 
 
-class Absent(BadInput):
+class SiteAbsent(BadInput):
     """A site, or its file, is not there."""
 
 
@@ -87,7 +87,7 @@ class Site:
     def handle(self, request: bytes) -> bytes:
         try:
             return self._guard(lambda: self._reply(request))
-        except Absent as error:
+        except SiteAbsent as error:
             fault = Fault("absent", str(error))
         except BadInput as error:
             fault = Fault("input", str(error))
@@ -118,7 +118,7 @@ class Site:
         if stamp and (known := self._store.get(f"{stamp}.stamp")):
             return messages.Snapshot(known.decode())
         records = self._read()
-        if accepted is not None and content_digest(records) not in accepted:
+        if accepted is not None and hash_records(records) not in accepted:
             raise Refused("The budget is a sample's, and the file is not the bundled sample. Set data.name.")
         snapshot = self._id_of(records)
         if stamp and stamp == self._stamp():
@@ -129,8 +129,8 @@ class Site:
         if snapshot is None:
             assert self._screen is not None
             return self._screen(self._read())
-        before, present = records_in(self._store.get(f"{snapshot}.snapshot") or b""), self._read()
-        is_whole = self._id_of(present) == snapshot or (before and holds_all(present, before))
+        before, present = parse_snapshot(self._store.get(f"{snapshot}.snapshot") or b""), self._read()
+        is_whole = self._id_of(present) == snapshot or (before and contains_all(present, before))
         return [] if is_whole else [["outdated", "Records have left its file."]]
 
     def _hold(self, request: messages.Hold) -> Reply:
@@ -145,7 +145,7 @@ class Site:
     def _once(self, request: Ask | Contribute | Train) -> bytes:
         """A message is stored before it is sent. Whatever comes again under its label gets the same bytes."""
         run = request.terms.run
-        name, journal = f"{run}-{digest_of(request.label)[:32]}.sent", self._journal(run)
+        name, journal = f"{run}-{hash_json(request.label)[:32]}.sent", self._journal(run)
         if (stored := self._store.get(name)) is None:
             if name in journal:
                 raise Refused(_LOST)
@@ -154,7 +154,7 @@ class Site:
         if hashlib.sha256(message).hexdigest().encode() not in head:
             raise Refused(_LOST)
         if name not in journal:
-            self._store[f"{run}.journal"] = json.dumps(journal | {name: _share_of(stored)}).encode()
+            self._store[f"{run}.journal"] = json.dumps(journal | {name: _read_share(stored)}).encode()
         return message
 
     def _drawn(self, request: Ask | Contribute | Train) -> bytes:
@@ -197,7 +197,7 @@ class Site:
         allowance = Allowance(AllowanceEvent("site", terms.noise_multiplier), self._noise)
         journal = self._journal(terms.run)
         late = [name for name in self._store if name.startswith(f"{terms.run}-") and name not in journal]
-        for share in (*journal.values(), *(_share_of(self._store.get(name) or b"") for name in late)):
+        for share in (*journal.values(), *(_read_share(self._store.get(name) or b"") for name in late)):
             allowance.debit(share)
         return allowance
 
@@ -215,13 +215,13 @@ class Site:
     def _records(self, snapshot: str) -> list[Json]:
         """From the site's copy, which is made from the file if it is lacking and the file still agrees."""
         name = f"{snapshot}.snapshot"
-        records = records_in(self._store.get(name) or b"")
+        records = parse_snapshot(self._store.get(name) or b"")
         if self._id_of(records) != snapshot:
             if not self._may_copy:
                 raise Refused(
                     "Its snapshot was deleted or is damaged. To copy it again from its file: hushtune approve"
                 )
-            if self._id_of(records := sorted(self._read(), key=row_digest)) != snapshot:
+            if self._id_of(records := sorted(self._read(), key=hash_record)) != snapshot:
                 raise Refused(
                     "Its snapshot was deleted or is damaged, and its file no longer equals it. To move to "
                     "the present content: hushtune approve --refresh"
@@ -230,23 +230,23 @@ class Site:
         return records
 
     def _id_of(self, records: list[Json]) -> str:
-        return id_of(self._secret, records)
+        return compute_snapshot_id(self._secret, records)
 
     @cached_property
     def _secret(self) -> bytes:
         return self._store.setdefault("secret", secrets.token_bytes(32))
 
 
-def id_of(secret: bytes, records: list[Json]) -> str:
-    return hmac.digest(secret, content_digest(records).encode(), "sha256").hex()[:32]
+def compute_snapshot_id(secret: bytes, records: list[Json]) -> str:
+    return hmac.digest(secret, hash_records(records).encode(), "sha256").hex()[:32]
 
 
-def error_of(site: str, fault: Fault) -> HushtuneError:
-    kinds = {"absent": Absent, "input": BadInput, "refused": Refused, "failed": HushtuneError}
+def fault_to_error(site: str, fault: Fault) -> HushtuneError:
+    kinds = {"absent": SiteAbsent, "input": BadInput, "refused": Refused, "failed": HushtuneError}
     return kinds[fault.kind](f"Site {site}: {fault.text}")
 
 
-def records_in(snapshot: bytes) -> list[Json]:
+def parse_snapshot(snapshot: bytes) -> list[Json]:
     """Empty for one that is damaged."""
     try:
         return list(json.loads(snapshot)["records"])
@@ -254,5 +254,5 @@ def records_in(snapshot: bytes) -> list[Json]:
         return []
 
 
-def _share_of(message: bytes) -> float:
+def _read_share(message: bytes) -> float:
     return float(json.loads(message.partition(b"\n")[0])["share"])

@@ -20,7 +20,7 @@ class Store(Protocol):
     def __iter__(self) -> Iterator[str]: ...
 
 
-class Folder:
+class FolderStore:
     def __init__(self, path: Path) -> None:
         self._path = path
 

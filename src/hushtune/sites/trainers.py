@@ -8,7 +8,7 @@ from hushtune.base.arrays import Arrays
 from hushtune.sites import messages
 from hushtune.sites.links import Link
 from hushtune.sites.messages import Answer, Fault, Terms, Train
-from hushtune.sites.site import error_of
+from hushtune.sites.site import fault_to_error
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,20 @@ class Trainers:
         }
         received, answers, faults = self._link.exchange(sent), {}, {}
         for name in queries:
-            match reply := _decoded(received.get(name)):
+            match reply := _try_decode(received.get(name)):
                 case Answer():
                     answers[name] = reply.arrays
                 case Fault(kind="failed"):
                     faults[name] = reply.text
                 case Fault():
-                    raise error_of(name, reply)
+                    raise fault_to_error(name, reply)
                 case _:
                     faults[name] = "Its reply cannot be read." if name in received else "It did not answer."
         # A fault's length is not counted, since the counts are published.
         return Replies(answers, faults, sum(map(len, sent.values())), sum(len(received[n]) for n in answers))
 
 
-def _decoded(content: bytes | None) -> object:
+def _try_decode(content: bytes | None) -> object:
     # One site's garbled bytes must not stop the others, whatever the parser makes of them.
     with suppress(Exception):
         return messages.decode(content) if content else None

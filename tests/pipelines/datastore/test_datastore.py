@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from store_helpers import FILE, NAME, QUESTION, SECRET, built_site, documents, folder_of, holders
 
 import hushtune
-from hushtune.base.files import digest_of_path
+from hushtune.base.files import hash_path
 from hushtune.pipelines.datastore import held_out, training
 from hushtune.pipelines.datastore.settings import NOTICE, Data
 from hushtune.pipelines.datastore.store import opened
@@ -34,10 +34,10 @@ def test_the_store_helps_and_stays_out_of_git_and_dvc(built, command):
 
 
 def test_nothing_under_out_follows_the_data(built, command):
-    before = digest_of_path(built.root / "out")
+    before = hash_path(built.root / "out")
     write_jsonl(built.root / FILE, documents(1, seed=5), "a")
     assert len(computed(command("run"))) == len(stages_of())
-    assert digest_of_path(built.root / "out") == before and built.sh("git", "status", "--porcelain") == ""
+    assert hash_path(built.root / "out") == before and built.sh("git", "status", "--porcelain") == ""
 
 
 def test_a_setting_reruns_only_what_reads_it(built, command):

@@ -10,7 +10,7 @@ from helpers import write_jsonl
 from store_helpers import APPROXIMATE, FILE, QUESTION, SECRET, built_site, documents, folder_of, holders
 
 import hushtune
-from hushtune.base.files import digest_of_path
+from hushtune.base.files import hash_path
 from hushtune.pipelines.datastore import encoding
 from hushtune.pipelines.datastore.columns import Column
 from hushtune.pipelines.datastore.store import opened
@@ -86,14 +86,12 @@ def test_add_encodes_only_the_new_and_is_all_or_nothing(built, command, monkeypa
     (notes := built.root / "private/notes").mkdir()
     (notes / "copy.txt").write_text(f"As agreed: {SECRET['text']}")
     assert hushtune.add_documents(notes).ids == encoded == ["copy.txt"]
-    before = digest_of_path(folder_of(built) / "texts.bin")
+    before = hash_path(folder_of(built) / "texts.bin")
     clash = write_jsonl(
         built.root / "private/c.jsonl", [*documents(2, seed=6), SECRET | {"text": "Another."}]
     )
     assert "remove it first" in command("datastore", "add", clash, status=2)
-    assert (
-        digest_of_path(folder_of(built) / "texts.bin") == before and hushtune.add_documents(notes).ids == []
-    )
+    assert hash_path(folder_of(built) / "texts.bin") == before and hushtune.add_documents(notes).ids == []
     moved = write_jsonl(built.root / "private/m.jsonl", [SECRET | {"source": "elsewhere"}])
     assert "source or licence" in command("datastore", "add", moved, status=2)
     command("run", "--until", "ingest", "--set", "data.name=twin")

@@ -13,9 +13,9 @@ from helpers import ROOT, Site, computed, stages_of, write_jsonl
 from ruamel.yaml import YAML
 
 import hushtune
-from hushtune.base.files import digest_of_path
+from hushtune.base.files import hash_path
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.federate.client import Contrasting
+from hushtune.pipelines.federate.recipes.full.client import Contrasting
 from hushtune.pipelines.federate.settings import METHODS, NOTICE
 
 BILL = "The ward has the notes. On Friday the patient was sent a bill for the scan."
@@ -84,11 +84,11 @@ def test_dvc_lists_all_that_each_stage_reads_and_writes(small, epsilon):
 
 def test_a_change_reruns_only_what_reads_it_and_out_ignores_the_data(small, command):
     command("run")
-    before = digest_of_path(small.root / "out")
+    before = hash_path(small.root / "out")
     assert computed(command("run", "--set", "model.beams=1")) == ["report"]
     assert computed(command("run", "--set", "method=no-contrast")) == ["contrast", "report"]
     write_jsonl(small.root / "private/clinic-topics.jsonl", [{"text": "Zxqv", "label": "billing"}], "a")
-    assert len(computed(command("run"))) == 4 and digest_of_path(small.root / "out") == before
+    assert len(computed(command("run"))) == 4 and hash_path(small.root / "out") == before
     assert "161 rows of site desk" in command("check", "private/clinic-topics.jsonl")
     assert "are for preferences" in command("check", "private/clinic-topics.jsonl", "--user-column", "who")
     assert "no site's file" in command("check", "data/sample_prompts.jsonl", status=2)
@@ -97,7 +97,7 @@ def test_a_change_reruns_only_what_reads_it_and_out_ignores_the_data(small, comm
 
 
 def test_the_methods_share_as_they_say_at_equal_steps(small, monkeypatch):
-    from hushtune.pipelines.federate.learner import Learner
+    from hushtune.pipelines.federate.recipes.full.learner import Learner
 
     twin = {"file": "ferry-topics.jsonl", "task": "classify"}
     small.set({"federation.sites": SITES | {"twin": twin}, "assign.rounds": 1, "contrast.rounds": 2})

@@ -11,7 +11,7 @@ from hushtune.base.formats import read_arrays
 from hushtune.engine.jobs import SiteJob
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
-from hushtune.pipelines.federate.heads import likeness, private, tasks
+from hushtune.pipelines.federate.recipes.heads import likeness, private, tasks
 from hushtune.pipelines.federate.records import read_records
 from hushtune.pipelines.federate.settings import Heads
 from hushtune.privacy.events import GaussianEvent

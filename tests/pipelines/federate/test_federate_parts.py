@@ -13,15 +13,15 @@ from transformers import AutoTokenizer
 
 from hushtune.base.files import read_document
 from hushtune.models import hub
-from hushtune.pipelines.federate import groups
 from hushtune.pipelines.federate.examples import DENOISE, FILL, IGNORED, TRAINED, Example, Framer
-from hushtune.pipelines.federate.learner import contrastive_loss
-from hushtune.pipelines.federate.models import SiteModel
-from hushtune.pipelines.federate.network import Network, inputs_of
-from hushtune.pipelines.federate.records import read_records, targets_of
+from hushtune.pipelines.federate.recipes.full import groups
+from hushtune.pipelines.federate.recipes.full.learner import contrastive_loss
+from hushtune.pipelines.federate.recipes.full.models import SiteModel
+from hushtune.pipelines.federate.recipes.full.network import Network, inputs_of
+from hushtune.pipelines.federate.recipes.full.unit_gradients import UnitGradients
+from hushtune.pipelines.federate.records import parse_targets, read_records
 from hushtune.pipelines.federate.scores import scored
 from hushtune.pipelines.federate.settings import Model
-from hushtune.pipelines.federate.unit_gradients import UnitGradients
 
 SIZES = Model(max_tokens=32, max_output=16)
 ROWS = [
@@ -123,7 +123,7 @@ def test_groups_follow_directions_and_not_lengths():
 def test_both_shapes_of_squad_are_read(tmp_path, answers):
     rows = [{"context": " fog and more fog", "question": "What?", "answers": a} for a in (answers, [])]
     found, lacking = read_records(write_jsonl(tmp_path / "a.jsonl", rows), {"task": "answer"})
-    assert (found["start"], targets_of(found), targets_of(lacking)) == (13, ["fog"], [])
+    assert (found["start"], parse_targets(found), parse_targets(lacking)) == (13, ["fog"], [])
 
 
 @pytest.mark.parametrize(("task", "value"), [("classify", 0), ("answer", 0.8), ("summarise", 2 / 3)])

@@ -10,13 +10,13 @@ from ray_nodes import is_site, ray_cluster
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.pipelines.federate import private, rounds
-from hushtune.pipelines.federate.client import Contrasting
-from hushtune.pipelines.federate.states import States
-from hushtune.pipelines.federate.unit_gradients import UnitGradients
+from hushtune.pipelines.federate.recipes.full import private, rounds
+from hushtune.pipelines.federate.recipes.full.client import Contrasting
+from hushtune.pipelines.federate.recipes.full.states import States
+from hushtune.pipelines.federate.recipes.full.unit_gradients import UnitGradients
 from hushtune.privacy.mechanisms import gaussian
 from hushtune.sites import messages
-from hushtune.sites.links import InProcess
+from hushtune.sites.links import InProcessLink
 from hushtune.sites.trainers import Trainers
 
 
@@ -114,8 +114,10 @@ def test_the_rows_reach_no_message_but_through_the_noisy_sum(budgeted, monkeypat
 
 
 def test_a_site_resends_its_round_and_takes_no_step_beyond_the_charge(budgeted, command, sums, monkeypatch):
-    exchange, last = InProcess.exchange, {}
-    monkeypatch.setattr(InProcess, "exchange", lambda *given: last.update(given=given) or exchange(*given))
+    exchange, last = InProcessLink.exchange, {}
+    monkeypatch.setattr(
+        InProcessLink, "exchange", lambda *given: last.update(given=given) or exchange(*given)
+    )
     with monkeypatch.context() as patch:
         played = rounds._play
         patch.setattr(rounds, "_play", lambda *g: (played(*g), 1 / (len(sums) < 3 * len(SITES))))
@@ -143,7 +145,7 @@ def released(site):
 def test_a_site_that_stops_answering_does_not_block_the_paid_release(
     budgeted, command, monkeypatch, answered
 ):
-    exchange, sent, replies = InProcess.exchange, [], []
+    exchange, sent, replies = InProcessLink.exchange, [], []
 
     def without_the_desk(link, requests):
         if isinstance(request := messages.decode(requests["desk"]), messages.Train):
@@ -155,7 +157,7 @@ def test_a_site_that_stops_answering_does_not_block_the_paid_release(
         replies.append({name: messages.decode(reply) for name, reply in received.items()})
         return received
 
-    monkeypatch.setattr(InProcess, "exchange", without_the_desk)
+    monkeypatch.setattr(InProcessLink, "exchange", without_the_desk)
     printed = command("run", "--spend", "--set", "method=fedavg")
     assert "desk (no answer)" in printed and spent() == 2
     assert ("do not use their models: desk." in printed) == (answered < 2)

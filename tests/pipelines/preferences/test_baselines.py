@@ -10,8 +10,8 @@ from helpers import NAME, charged, computed, public_votes, spent, write_jsonl
 
 import hushtune
 from hushtune.models import hub
-from hushtune.pipelines.preferences import private
 from hushtune.pipelines.preferences.alignment import align
+from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.gaussian import Gaussian
@@ -55,32 +55,32 @@ def test_a_units_gradient_is_the_dpo_gradient_of_its_own_pairs_alone(learner):
 
 
 def test_with_little_noise_it_learns_the_preference(learner, tmp_path):
-    from hushtune.base.formats import arrays_bytes
+    from hushtune.base.formats import encode_arrays
     from hushtune.models.adapters import lora_config
-    from hushtune.models.likelihood import likelihoods_under
+    from hushtune.models.likelihood import compute_likelihoods
 
-    private.dp_dpo(learner, [PAIRS[:1]], 0.1, Gaussian(GaussianEvent("x", 1e-4, 1), Noise()))
+    private.train_dp_dpo(learner, [PAIRS[:1]], 0.1, Gaussian(GaussianEvent("x", 1e-4, 1), Noise()))
     lora_config(1).save_pretrained(tmp_path)
-    (tmp_path / "adapter_model.safetensors").write_bytes(arrays_bytes(learner.adapter()))
+    (tmp_path / "adapter_model.safetensors").write_bytes(encode_arrays(learner.adapter()))
     texts = ["Say hello."] * 2, ["Ahoy, sailor!", "Hello."]
     tuned, base = (
-        likelihoods_under(hub.fetch(SMALL_CHAT_MODEL, Path()), a, *texts, 64) for a in (tmp_path, None)
+        compute_likelihoods(hub.fetch(SMALL_CHAT_MODEL, Path()), a, *texts, 64) for a in (tmp_path, None)
     )
     assert tuned[0] - tuned[1] > base[0] - base[1] + 1
 
 
 def test_a_users_pairs_stay_together_and_are_capped():
     pairs = [{"user": name, "n": n} for n, name in enumerate("ab" + "a" * 20)]
-    assert [len(unit) for unit in private.by_unit(pairs)] == [8, 1]
-    assert len(private.by_unit([{"n": 1}] * 3)) == 3
+    assert [len(unit) for unit in private.group_pairs_by_unit(pairs)] == [8, 1]
+    assert len(private.group_pairs_by_unit([{"n": 1}] * 3)) == 3
 
 
 def test_random_labels_favour_no_candidate():
     rows = [{"prompt": str(n), "replies": ["a", "b", "c", ""]} for n in range(900)]
-    pairs = align.random_pairs(rows, seed=0)
+    pairs = align.label_at_random(rows, seed=0)
     assert np.mean([pair["chosen"] == "a" for pair in pairs]) == pytest.approx(1 / 3, abs=0.05)
     assert all(pair["chosen"] != pair["rejected"] != "" for pair in pairs)
-    assert pairs == align.random_pairs(rows, seed=0) != align.random_pairs(rows, seed=1)
+    assert pairs == align.label_at_random(rows, seed=0) != align.label_at_random(rows, seed=1)
 
 
 def test_the_control_needs_no_budget_and_no_private_file(unopened, command, no_noise):

@@ -19,9 +19,9 @@ def public(tmp_path):
 def test_it_sweeps_and_plots_and_charges_nothing(finished, command, public, tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "FOLDS", 2)
     monkeypatch.setattr(sweep, "EPSILONS", (2.0, None))
-    settings_with = trials.settings_with
+    settings_with = trials.build_trial_settings
     monkeypatch.setattr(
-        trials, "settings_with", lambda changes: settings_with({**changes, "reward.steps": 20})
+        trials, "build_trial_settings", lambda changes: settings_with({**changes, "reward.steps": 20})
     )
     arguments = (
         "--public",
@@ -86,5 +86,5 @@ def test_bad_input(finished, command, public, arguments, cause):
 def test_an_interval_counts_groups_and_not_rows():
     rng = np.random.default_rng(0)
     by_group = np.repeat(rng.random(8), 500)[None]
-    _, reach = trials.mean_with_interval(by_group, np.repeat(list("abcdefgh"), 500))
+    _, reach = trials.estimate_mean_with_interval(by_group, np.repeat(list("abcdefgh"), 500))
     assert reach == pytest.approx(2.365 * by_group[0, ::500].std(ddof=1) / np.sqrt(8), rel=1e-3)

@@ -12,8 +12,8 @@ from savers import saved
 from trl import is_conversational
 
 import hushtune
-from hushtune.pipelines.preferences.export import _code
-from hushtune.readers.layouts.exports import FORMATS, csv_text
+from hushtune.pipelines.preferences.export import to_code_span
+from hushtune.readers.layouts.exports import FORMATS, format_csv
 from hushtune.readers.layouts.pairs import read_pairs
 
 PAIR = {"prompt": "System: S\n\nHuman: A\n\nAssistant: B\n\nHuman: Q", "chosen": "Oui, été", "rejected": "No"}
@@ -42,7 +42,7 @@ def test_turns_become_messages():
 
 @given(st.lists(st.sampled_from([*'=+-@\t\r\n ;,"x', "=SUM(1)", "-cmd|x"]), max_size=6).map("".join))
 def test_text_cannot_become_a_formula_whichever_separator_is_assumed(text):
-    written = csv_text(["a", "b"], [[text, text]]).removeprefix("\ufeff")
+    written = format_csv(["a", "b"], [[text, text]]).removeprefix("\ufeff")
     for separator in ",;\t":
         cells = [
             cell for row in csv.reader(io.StringIO(written, newline=""), delimiter=separator) for cell in row
@@ -53,11 +53,11 @@ def test_text_cannot_become_a_formula_whichever_separator_is_assumed(text):
 
 
 def test_numbers_and_bullets_are_left_alone():
-    assert csv_text(["a", "b"], [[-1.5, "List:\n- one"]]).endswith('-1.5,"List:\n- one"\r\n')
+    assert format_csv(["a", "b"], [[-1.5, "List:\n- one"]]).endswith('-1.5,"List:\n- one"\r\n')
 
 
 def test_a_name_stays_text_in_the_card():
-    assert re.fullmatch(r"`[^`<\n]*`", _code("a`\n# b <img src=x> [c](d)"))
+    assert re.fullmatch(r"`[^`<\n]*`", to_code_span("a`\n# b <img src=x> [c](d)"))
 
 
 def test_the_export_is_a_data_set_with_its_statement(finished, command, tmp_path, no_noise):

@@ -5,12 +5,16 @@ import pytest
 from table_helpers import seeded
 
 from hushtune.pipelines.preferences import budget
-from hushtune.pipelines.preferences.benchmark.trials import releases_of, settings_with, with_batch
-from hushtune.privacy.accounting import epsilon_of
+from hushtune.pipelines.preferences.benchmark.trials import (
+    build_trial_settings,
+    draw_batch_update,
+    draw_releases,
+)
+from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
 WIDTH = 20
-SETTINGS = settings_with({"privacy.unit": "user", "tuned.steps": 20})
+SETTINGS = build_trial_settings({"privacy.unit": "user", "tuned.steps": 20})
 EAST, NORTH = np.eye(WIDTH)[:2]
 
 
@@ -35,16 +39,18 @@ def cosines(made, taste):
 
 
 def after(first, *batches):
-    made = releases_of(SETTINGS, first, noise := seeded())
+    made = draw_releases(SETTINGS, first, noise := seeded())
     for batch in batches:
-        made = with_batch(SETTINGS, made, batch, noise)
+        made = draw_batch_update(SETTINGS, made, batch, noise)
     return made
 
 
 @pytest.mark.parametrize("changes", [{}, {"data.holdout": 0.2, "topics.share": 0.3}])
 def test_a_batch_uses_the_whole_epsilon_and_no_more(changes):
-    events = [event for some in budget.batch_events(settings_with(changes)).values() for event in some]
-    assert 1.99 < epsilon_of(events, 1e-6) <= 2
+    events = [
+        event for some in budget.plan_batch_events(build_trial_settings(changes)).values() for event in some
+    ]
+    assert 1.99 < compute_epsilon(events, 1e-6) <= 2
 
 
 def test_small_batches_add_up_to_a_better_reward():
@@ -99,5 +105,5 @@ def test_no_unit_moves_any_sum_of_a_batch_past_its_sensitivity(monkeypatch, othe
 
     for hook, features in ((noted, crowd), (replayed, within)):
         monkeypatch.setattr(Gaussian, "add_noise", hook)
-        with_batch(SETTINGS, made, features, seeded())
+        draw_batch_update(SETTINGS, made, features, seeded())
     assert len(moves) == 24 and 0.99 < max(moves) <= 1 + 1e-9

@@ -10,11 +10,8 @@ from hushtune import BadInput, HushtuneError
 from hushtune.base.cache import Cache
 from hushtune.base.formats import read_parquet
 from hushtune.models.judges import DEFAULT_API_MODEL, ApiJudge, LocalJudge
-from hushtune.pipelines.preferences.report.judge import agreement_with_people, verdict
-from hushtune.pipelines.preferences.report.judge_wins import (
-    length_controlled,
-    tally,
-)
+from hushtune.pipelines.preferences.report.judge import judge_both_orders, measure_judge_agreement
+from hushtune.pipelines.preferences.report.judge_wins import fit_length_controlled_rate, tally_verdicts
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
 
@@ -28,7 +25,9 @@ def api():
 def contest(api, tmp_path):
     def run(count=4, aligned="good", base="poor"):
         judge = ApiJudge("some-model", api.url)
-        return tally([verdict(judge, Cache(tmp_path), f"Question {n}", aligned, base) for n in range(count)])
+        return tally_verdicts(
+            [judge_both_orders(judge, Cache(tmp_path), f"Question {n}", aligned, base) for n in range(count)]
+        )
 
     return run
 
@@ -103,7 +102,7 @@ def test_the_openai_backend_asks_a_current_model_about_held_out_prompts(finished
 
 def test_the_local_judge_reads_the_replies():
     judge = LocalJudge(SMALL_CHAT_MODEL, Path())
-    chances = [judge.first_is_better("2 + 2?", *replies) for replies in (("4", "Fish"), ("Fish", "4"))]
+    chances = [judge.compare_replies("2 + 2?", *replies) for replies in (("4", "Fish"), ("Fish", "4"))]
     assert all(0 < chance < 1 for chance in chances) and chances[0] != chances[1]
 
 
@@ -111,8 +110,8 @@ def test_length_control_removes_a_liking_for_length_and_keeps_a_real_gain():
     extra = np.random.default_rng(0).normal(50, 60, 2000)
     by_length = (extra > 0).astype(float)
     assert by_length.mean() > 0.75
-    assert length_controlled(by_length, extra)[0] == pytest.approx(0.5, abs=0.1)
-    assert length_controlled(np.arange(2000) % 10 < 7, extra)[0] == pytest.approx(0.7, abs=0.03)
+    assert fit_length_controlled_rate(by_length, extra)[0] == pytest.approx(0.5, abs=0.1)
+    assert fit_length_controlled_rate(np.arange(2000) % 10 < 7, extra)[0] == pytest.approx(0.7, abs=0.03)
 
 
 def test_the_length_controlled_interval_covers_the_rate_at_equal_length():
@@ -120,7 +119,7 @@ def test_the_length_controlled_interval_covers_the_rate_at_equal_length():
     for _ in range(200):
         extra = rng.normal(30, 60, 100)
         won = rng.random(100) < 1 / (1 + np.exp(-np.tanh(extra / 67) * 2))
-        low, high = length_controlled(won, extra)[1]
+        low, high = fit_length_controlled_rate(won, extra)[1]
         covered.append(low < 0.5 < high)
     assert 0.9 < np.mean(covered) < 0.99
 
@@ -128,4 +127,4 @@ def test_the_length_controlled_interval_covers_the_rate_at_equal_length():
 def test_a_judge_is_measured_against_people_in_both_orders(api, tmp_path):
     pairs = [{"prompt": str(n), "chosen": "good" if n else "fine", "rejected": "poor"} for n in range(4)]
     api.answer = lambda question: "B" if "[Answer B]\ngood" in question else "A"
-    assert agreement_with_people(ApiJudge("m", api.url), Cache(tmp_path), pairs).agreement == 3.5 / 4
+    assert measure_judge_agreement(ApiJudge("m", api.url), Cache(tmp_path), pairs).agreement == 3.5 / 4

@@ -13,7 +13,7 @@ import hushtune
 from hushtune.base.formats import read_parquet
 from hushtune.models import hub
 from hushtune.pipelines.preferences.alignment import pairs
-from hushtune.pipelines.preferences.rewards.scoring import Rewards, Taste, slot_of
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, Rewards, find_cluster_index
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL, Pairs
 
 MARKUP, TEXTS = "<script>{{ 7 * 7 }}", {"prompt", "chosen", "rejected", "aligned", "base"}
@@ -23,33 +23,37 @@ TWO_CLUSTERS = Rewards({}, {"clusters": np.array([1, 4]), "shares": np.array([0.
 def test_a_cluster_is_drawn_by_its_share_and_picks_best_against_worst():
     scores = np.array([[0.0, 0], [2, -1], [-1, 3], [9, 9]])
     labelled = [
-        pairs.label(
+        pairs.label_candidates(
             {"prompt": f"p{n}", "replies": ["middling", "warm", "brisk", ""]},
             scores,
-            Taste(TWO_CLUSTERS, None),
+            ClusterReward(TWO_CLUSTERS, None),
         )
         for n in range(1000)
     ]
     kinds = {(pair["cluster"], pair["chosen"], pair["rejected"], pair["margin"]) for pair in labelled}
     assert kinds == {(1, "warm", "brisk", 3), (4, "brisk", "warm", 4)}
     assert np.mean([pair["cluster"] == 1 for pair in labelled]) == pytest.approx(0.7, abs=0.04)
-    assert {pair["cluster"] for pair in pairs.kept(labelled, Pairs(min_margin=3.5), "paper")[0]} == {4}
+    assert {pair["cluster"] for pair in pairs.filter_pairs(labelled, Pairs(min_margin=3.5), "paper")[0]} == {
+        4
+    }
 
 
 def test_by_default_the_tuned_recipe_serves_its_largest_taste_and_the_paper_mixes():
     tuned = replace(TWO_CLUSTERS, recipe="tuned")
-    assert [slot_of(tuned, cluster) for cluster in (None, 4, "all")] == [0, 1, None]
-    assert slot_of(TWO_CLUSTERS, None) is None
+    assert [find_cluster_index(tuned, cluster) for cluster in (None, 4, "all")] == [0, 1, None]
+    assert find_cluster_index(TWO_CLUSTERS, None) is None
 
 
 def test_a_reply_that_loops_is_never_chosen():
     row = {"prompt": "p", "replies": ["very nice, " * 9, "Fine.", "No."]}
-    assert pairs.best_against_worst(row, np.array([3, 2, 1]))["chosen"] == "Fine."
+    assert pairs.pair_best_with_worst(row, np.array([3, 2, 1]))["chosen"] == "Fine."
 
 
 def test_equal_candidates_make_no_pair():
     assert (
-        pairs.label({"prompt": "p", "replies": ["same", "same"]}, np.zeros((2, 2)), Taste(TWO_CLUSTERS, 0))
+        pairs.label_candidates(
+            {"prompt": "p", "replies": ["same", "same"]}, np.zeros((2, 2)), ClusterReward(TWO_CLUSTERS, 0)
+        )
         is None
     )
 

@@ -13,9 +13,11 @@ from ruamel.yaml import YAML
 
 import hushtune
 from hushtune.engine.jobs import ReleaseJob
-from hushtune.pipelines.preferences import budget, private, topics
+from hushtune.pipelines.preferences import budget
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.privacy.accounting import epsilon_of
+from hushtune.pipelines.preferences.recipes.tuned import private
+from hushtune.pipelines.preferences.topics import selection
+from hushtune.privacy.accounting import compute_epsilon
 
 DISHES = ["rice", "pasta", "lentils", "fish", "eggs", "soup"]
 COOKING = [f"What is the best way to prepare {dish} for dinner?" for dish in DISHES]
@@ -30,7 +32,7 @@ def prompts_in(site):
 
 
 class Exact:
-    event = budget.events(trials.settings_with({"topics.share": 0.1}))["topics"][0]
+    event = budget.plan_events(trials.build_trial_settings({"topics.share": 0.1}))["topics"][0]
 
     def add_noise(self, total, l2_sensitivity):
         self.moved = total / l2_sensitivity
@@ -45,25 +47,27 @@ def test_no_unit_moves_the_topics_past_their_sensitivity(users):
             "vectors": np.concatenate(some),
             "units": np.repeat(range(len(some)), list(map(len, some))),
         }
-        private.mean_prompt(ReleaseJob(None, {"embed_prompts": embedded}, {"topics": (mechanism := Exact())}))
+        private.release_mean_prompt(
+            ReleaseJob(None, {"embed_prompts": embedded}, {"topics": (mechanism := Exact())})
+        )
         sums.append(mechanism.moved)
     assert np.linalg.norm(sums[0] - sums[1]) <= 1 + 1e-9
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])
 def test_the_topics_take_their_share_of_the_same_epsilon(recipe):
-    events = budget.events(trials.settings_with({"topics.share": 0.1, "reward.recipe": recipe}))
-    assert 1.99 < epsilon_of([event for some in events.values() for event in some], 1e-6) <= 2
-    assert epsilon_of(events["topics"], 1e-6) == pytest.approx(0.576, abs=0.001)
+    events = budget.plan_events(trials.build_trial_settings({"topics.share": 0.1, "reward.recipe": recipe}))
+    assert 1.99 < compute_epsilon([event for some in events.values() for event in some], 1e-6) <= 2
+    assert compute_epsilon(events["topics"], 1e-6) == pytest.approx(0.576, abs=0.001)
 
 
 def test_noise_alone_picks_nothing():
     rng = np.random.default_rng(0)
     pool = rng.normal(size=(500, 100)) / 10
     released = {"total": 7 * rng.normal(size=100), "noisy_count": np.array([200.0]), "sigma": np.array([7.0])}
-    assert topics.nearest_first(pool, released) is None
+    assert selection.rank_by_topic(pool, released) is None
     released["total"] += 200 * pool[7]
-    assert topics.nearest_first(pool, released)[0] == 7
+    assert selection.rank_by_topic(pool, released)[0] == 7
 
 
 def test_the_topics_pick_from_any_pool_for_one_charge(site, command):

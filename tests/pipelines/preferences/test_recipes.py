@@ -96,15 +96,15 @@ def test_without_a_named_recipe_a_new_data_set_gets_tuned_and_keeps_it(finished)
 @pytest.mark.parametrize(("recipe", "settings"), [("tuned", Pairs()), ("paper", Pairs(min_margin=0.5))])
 def test_when_no_pair_is_sure_enough_the_default_filter_keeps_the_clearer_half(recipe, settings):
     labelled = [{"confidence": 0.5, "margin": margin} for margin in (0.1, 0.4, 0.3, 0.2)]
-    kept, (note,) = pairs.kept(labelled, settings, recipe)
+    kept, (note,) = pairs.filter_pairs(labelled, settings, recipe)
     assert kept == labelled[1:3] and "how far to trust" in note
 
 
 def test_a_filter_that_was_tightened_is_obeyed():
     labelled = [{"confidence": 0.5, "margin": 1}, {"confidence": 0.6, "margin": 2}]
-    assert pairs.kept(labelled, Pairs(min_confidence=0.5), "tuned") == (labelled, [])
+    assert pairs.filter_pairs(labelled, Pairs(min_confidence=0.5), "tuned") == (labelled, [])
     with pytest.raises(hushtune.BadInput, match=r"the highest has 0\.6\."):
-        pairs.kept(labelled, Pairs(min_confidence=0.7), "tuned")
+        pairs.filter_pairs(labelled, Pairs(min_confidence=0.7), "tuned")
 
 
 def test_few_surviving_pairs_get_a_note(finished, command, monkeypatch):

@@ -13,7 +13,7 @@ from helpers import computed, spent
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.models import hub
 from hushtune.pipelines.preferences.alignment import align, guards, rounds
-from hushtune.pipelines.preferences.benchmark.trials import settings_with
+from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
 PAIR = {"prompt": "p", "chosen": "good good", "rejected": "plain"}
@@ -48,7 +48,7 @@ class Model:
 class Training:
     rate: float
 
-    def prefer(self, model, pairs, number):
+    def train_dpo(self, model, pairs, number):
         return replace(model, place=model.place + self.rate)
 
     def stretched(self, before, trained, factor):
@@ -56,7 +56,7 @@ class Training:
 
 
 def aligned(writes=lambda place: FLUENT, rate=0.1, **changes):
-    settings = settings_with({f"align.{key}": value for key, value in changes.items()})
+    settings = build_trial_settings({f"align.{key}": value for key, value in changes.items()})
     start = Model(SimpleNamespace(settings=settings), writes)
 
     def score(prompts, replies):
@@ -111,14 +111,16 @@ def test_without_a_drift_limit_it_is_plain_dpo():
 def test_replies_that_the_base_finds_unlikely_fail_a_guard():
     even = {"base": 100, "model": 100}
     figures = {"repeats": {"base": 0, "model": 0}, "length": even, "perplexity": even}
-    assert guards.failed(figures) == []
+    assert guards.find_failed_guards(figures) == []
     for perplexity in (300, float("nan")):
-        assert guards.failed(figures | {"perplexity": {"base": 100, "model": perplexity}}) == ["perplexity"]
+        assert guards.find_failed_guards(figures | {"perplexity": {"base": 100, "model": perplexity}}) == [
+            "perplexity"
+        ]
 
 
 @pytest.mark.parametrize(("reply", "share"), [("", 0), (FLUENT, 0), ("Go on. Go on! go on", 0.5)])
 def test_repeats_are_counted_in_word_triples(reply, share):
-    assert guards.repeats_in(reply) == share
+    assert guards.measure_repetition(reply) == share
 
 
 @pytest.mark.parametrize(
@@ -131,20 +133,20 @@ def test_repeats_are_counted_in_word_triples(reply, share):
     ],
 )
 def test_sft_is_on_where_another_model_wrote_the_candidates(changes, epochs):
-    assert align.sft_epochs(settings_with(changes)) == epochs
+    assert align.choose_sft_epochs(build_trial_settings(changes)) == epochs
 
 
 def test_real_rounds_spend_nothing_keep_prompts_apart_and_move_the_model_as_far_as_was_set(
     finished, command, monkeypatch, no_noise
 ):
     from hushtune.models import launch
-    from hushtune.models.likelihood import likelihoods_under
+    from hushtune.models.likelihood import compute_likelihoods
 
     tune, trained, hosts, look_up = launch.tune, [], [], socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: hosts.append(a[0]) or look_up(*a, **k))
     monkeypatch.setattr(launch, "tune", lambda tuning: trained.append(tuning) or tune(tuning))
     # One reply of six tokens says nothing about length or perplexity.
-    monkeypatch.setattr(guards, "failed", lambda *figures: [])
+    monkeypatch.setattr(guards, "find_failed_guards", lambda *figures: [])
     # Its drift is rough too, so the limit lies far beyond the step of 0.125.
     monkeypatch.setattr(rounds, "_STEP", 0.025)
     finished.set(ROUNDS | {"candidates.temperature": 2.0})
@@ -162,26 +164,26 @@ def test_real_rounds_spend_nothing_keep_prompts_apart_and_move_the_model_as_far_
         [p[s] for s in ("chosen", "rejected") for p in first.pairs],
     )
     tuned, base = (
-        likelihoods_under(hub.fetch(SMALL_CHAT_MODEL, Path()), adapter, *texts, 64)
+        compute_likelihoods(hub.fetch(SMALL_CHAT_MODEL, Path()), adapter, *texts, 64)
         for adapter in (finished.root / "out/model", None)
     )
     assert np.subtract(*np.split(np.subtract(tuned, base), 2)).mean() > 0.5
 
 
 def test_a_stretched_adapter_drifts_about_as_the_square_of_the_factor(finished, tmp_path, monkeypatch):
-    from hushtune.models.adapters import WEIGHTS, stretch
-    from hushtune.models.likelihood import drift_of
+    from hushtune.models.adapters import WEIGHTS, scale_update
+    from hushtune.models.likelihood import measure_drift
 
     # Rounding to bfloat16 is itself a drift of this size.
     monkeypatch.setattr("hushtune.models.chat.language_model_dtype", lambda device: torch.float32)
 
     def drift(factor):
-        stretch(None, finished.root / "out/model", factor, folder := tmp_path / str(factor))
+        scale_update(None, finished.root / "out/model", factor, folder := tmp_path / str(factor))
         replies = {"Name a fruit.": "An apple is a fruit that grows on trees in many countries."}
-        return drift_of(hub.fetch(SMALL_CHAT_MODEL, Path()), None, folder, replies, 64)
+        return measure_drift(hub.fetch(SMALL_CHAT_MODEL, Path()), None, folder, replies, 64)
 
     still, near, far = map(drift, (0, 0.02, 0.04))
     assert still.kl < 1e-6 and 2 < far.kl / near.kl < 8 and 1 < still.perplexity == far.perplexity < 30
-    stretch(tmp_path / "0.02", tmp_path / "0.04", -1, tmp_path / "back")
+    scale_update(tmp_path / "0.02", tmp_path / "0.04", -1, tmp_path / "back")
     back, start = (read_arrays(tmp_path / name / WEIGHTS) for name in ("back", "0"))
     assert all(np.allclose(back[name], start[name], atol=1e-6) for name in start)

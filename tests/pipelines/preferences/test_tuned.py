@@ -8,13 +8,14 @@ from privacy_helpers import WIDTH, a_user
 from scipy.special import expit
 
 from hushtune.engine.jobs import ReleaseJob
-from hushtune.pipelines.preferences import budget, private
+from hushtune.pipelines.preferences import budget
+from hushtune.pipelines.preferences.agreement import tabulate_agreement
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.rewards.agreement import points_of
-from hushtune.pipelines.preferences.rewards.calibration import rate_of
-from hushtune.pipelines.preferences.rewards.descent import L2_CLIP_NORM, Descent, shrunk
+from hushtune.pipelines.preferences.recipes.tuned import private
+from hushtune.pipelines.preferences.recipes.tuned.calibration import estimate_win_rate
+from hushtune.pipelines.preferences.recipes.tuned.descent import L2_CLIP_NORM, Descent, shrink_toward_shared
 from hushtune.pipelines.preferences.stages import releases_for
-from hushtune.privacy.accounting import epsilon_of
+from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.bradley_terry import Gradients
 from hushtune.privacy.mechanisms.gaussian import Gaussian
@@ -66,7 +67,7 @@ class Replay:
 
 def stretches(users, held_out, raters=(120, 90)):
     """How far the first user moves each sum of a whole run, as a multiple of the claimed sensitivity."""
-    chosen = trials.settings_with(
+    chosen = trials.build_trial_settings(
         {
             **BY_RATER,
             "privacy.epsilon": 100 if sum(raters) > 9 else 1,
@@ -85,7 +86,7 @@ def stretches(users, held_out, raters=(120, 90)):
         made = {"embed": train | {f"held.{name}": values for name, values in held.items()}}
         asked.append({})
         for stage in releases_for(chosen):
-            events = budget.events(chosen)[stage.name]
+            events = budget.plan_events(chosen)[stage.name]
             noise = {e.name: Replay(e, answers.setdefault(e.name, [])) for e in events}
             made[stage.name] = stage.run(ReleaseJob(chosen, made, noise))
             asked[-1] |= {name: mechanism.asked for name, mechanism in noise.items()}
@@ -113,15 +114,15 @@ def test_among_few_raters_no_unit_moves_any_sum_past_its_sensitivity(users):
 
 
 def test_few_raters_pay_for_a_head_start_and_not_for_clusters():
-    taste, chosen = np.eye(100)[:1], trials.settings_with(BY_RATER)
+    taste, chosen = np.eye(100)[:1], trials.build_trial_settings(BY_RATER)
     with_start, without = [], []
     for seed in range(8):
-        made = trials.releases_of(chosen, voted(taste, [40], 20, seed), seeded(seed))
+        made = trials.draw_releases(chosen, voted(taste, [40], 20, seed), seeded(seed))
         assert "basis" not in made["pca"] and made["cluster"]["shares"].tolist() == [1]
         with_start.append(cosines(made, taste))
         for stage in ("pca", "cluster"):
             del made[stage]["gradient"]
-        events, run = budget.events(chosen)["reward"], releases_for(chosen)[-1].run
+        events, run = budget.plan_events(chosen)["reward"], releases_for(chosen)[-1].run
         made["reward"] = run(
             ReleaseJob(chosen, made, {e.name: Gaussian(e, seeded(seed + 99)) for e in events})
         )
@@ -130,9 +131,9 @@ def test_few_raters_pay_for_a_head_start_and_not_for_clusters():
 
 
 def test_a_reward_that_only_memorises_is_not_reported_to_agree():
-    chosen = trials.settings_with({"privacy.epsilon": 20})
+    chosen = trials.build_trial_settings({"privacy.epsilon": 20})
     features = voted(np.eye(200)[:1], [300], 1, slips=0.5)
-    reward = trials.releases_of(chosen, features, seeded())["reward"]
+    reward = trials.draw_releases(chosen, features, seeded())["reward"]
     assert np.mean(features["differences"] @ reward["weights"][0, :200] > 0) > 0.75
     assert reward["calibration"][0] < 0.56 and reward["leaves_one_out"]
 
@@ -147,16 +148,16 @@ def test_a_heavy_rater_reaches_each_bound_and_the_holdout_trains_nothing():
 @pytest.mark.parametrize("epsilon", [0.01, 2, 100])
 @pytest.mark.parametrize("changes", [{}, BY_RATER, {**BY_RATER, "data.holdout": 0.1}])
 def test_the_shares_use_the_whole_budget_and_no_more(epsilon, changes):
-    chosen = trials.settings_with({**changes, "privacy.epsilon": epsilon})
-    events = [event for stage in budget.events(chosen).values() for event in stage]
-    assert 0.995 * epsilon < epsilon_of(events, chosen.privacy.delta) <= epsilon
+    chosen = trials.build_trial_settings({**changes, "privacy.epsilon": epsilon})
+    events = [event for stage in budget.plan_events(chosen).values() for event in stage]
+    assert 0.995 * epsilon < compute_epsilon(events, chosen.privacy.delta) <= epsilon
 
 
 @pytest.mark.parametrize(
     "changes", [{"privacy.unit": "record"}, {"data.user_column": "patient"}, {"cluster.count": 1}]
 )
 def test_clusters_get_no_share_unless_the_rater_is_the_unit(changes):
-    events = budget.events(trials.settings_with({**BY_RATER, **changes}))
+    events = budget.plan_events(trials.build_trial_settings({**BY_RATER, **changes}))
     assert events["cluster"] == [] and [event.name for event in events["pca"]] == ["unit_count"]
 
 
@@ -164,8 +165,8 @@ def test_clusters_get_no_share_unless_the_rater_is_the_unit(changes):
 @pytest.mark.parametrize("seed", range(3))
 def test_two_clusters_and_their_shares_come_through_at_user_level_epsilon_2(other, seed):
     tastes = np.array([np.eye(20)[0], other])
-    made = trials.releases_of(
-        trials.settings_with(BY_RATER), voted(tastes, [600, 400], 20, seed), seeded(seed)
+    made = trials.draw_releases(
+        trials.build_trial_settings(BY_RATER), voted(tastes, [600, 400], 20, seed), seeded(seed)
     )
     assert made["reward"]["shares"] == pytest.approx([0.6, 0.4], abs=0.05)
     assert cosines(made, tastes).min() > 0.9
@@ -176,7 +177,7 @@ def test_two_clusters_and_their_shares_come_through_at_user_level_epsilon_2(othe
 def test_raters_who_differ_only_by_chance_stay_one_cluster(votes, noisy):
     taste = np.eye(20)[:1]
     features = voted(taste, [3000], votes, slips=0.3)
-    made = trials.releases_of(trials.settings_with(BY_RATER), features, seeded(), noisy)
+    made = trials.draw_releases(trials.build_trial_settings(BY_RATER), features, seeded(), noisy)
     assert made["reward"]["shares"].tolist() == [1] and cosines(made, taste)[0] > 0.9
 
 
@@ -185,15 +186,15 @@ def test_shuffled_labels_give_50_percent(monkeypatch, recipe):
     monkeypatch.setattr(trials, "Noise", seeded)
     features = voted(np.eye(20)[:1], [1000], 8, slips=0.5)
     features |= {"chosen": features["differences"], "rejected": -features["differences"]}
-    chosen = trials.settings_with({**BY_RATER, "reward.recipe": recipe, "reward.steps": 50})
-    points = trials.cross_validated(chosen, features, np.arange(8000) % 4)
+    chosen = trials.build_trial_settings({**BY_RATER, "reward.recipe": recipe, "reward.steps": 50})
+    points = trials.cross_validate(chosen, features, np.arange(8000) % 4)
     assert points[:, 0].mean() == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_taste_that_turns_with_the_requests_risk_is_learnt():
     features = voted(np.array([[1.0, 0, 0], [-1, 0, 0]]), [2000, 2000], 1, slips=0)
     features["angles"] = np.repeat([-0.5, 0.5], 2000)
-    made = trials.releases_of(trials.settings_with({}), features, seeded())
+    made = trials.draw_releases(trials.build_trial_settings({}), features, seeded())
     margins = trials.Rewards({}, made["reward"], {}, "tuned").margins(features)
     assert (margins > 0).mean() > 0.9
 
@@ -205,8 +206,8 @@ def test_confidence_is_calibrated_on_new_votes(sharpness):
         return rows * np.where(rng.random(count) < expit(5 * sharpness * rows[:, 0]), 1, -1)[:, None]
 
     rng = np.random.default_rng(0)
-    made = trials.releases_of(
-        trials.settings_with({}), features_of(draw(6000, rng), np.arange(6000)), seeded()
+    made = trials.draw_releases(
+        trials.build_trial_settings({}), features_of(draw(6000, rng), np.arange(6000)), seeded()
     )
     margins = draw(20_000, rng) @ made["reward"]["weights"][0, :100]
     claimed = expit(made["reward"]["slope"] * np.abs(margins)).mean()
@@ -227,7 +228,7 @@ def test_a_noisy_cluster_leans_on_the_shared_reward_and_keeps_its_own_taste():
     truth[:, 0], truth[:, 1] = [3, -3], 10
     variances = np.array([0.01, 1.0])
     noisy = truth + np.sqrt(variances)[:, None] * rng.normal(size=truth.shape)
-    result = shrunk(noisy, variances, np.array([0.9, 0.1]), np.eye(200)[:, :1])
+    result = shrink_toward_shared(noisy, variances, np.array([0.9, 0.1]), np.eye(200)[:, :1])
     assert result[:, 0] == pytest.approx(noisy[:, 0])
     assert np.linalg.norm(result[1] - truth[1]) < np.linalg.norm(noisy[1] - truth[1]) / 3
 
@@ -236,7 +237,7 @@ def test_a_noisy_cluster_leans_on_the_shared_reward_and_keeps_its_own_taste():
 @pytest.mark.parametrize("changes", [{}, BY_RATER])
 def test_tiny_data_gives_a_usable_release_that_claims_nothing(count, changes):
     features = features_of(np.full((count, WIDTH), np.nan if count == 2 else 0.3), np.arange(count))
-    reward = trials.releases_of(trials.settings_with(changes), features, seeded())["reward"]
+    reward = trials.draw_releases(trials.build_trial_settings(changes), features, seeded())["reward"]
     assert np.isfinite(reward["weights"]).all() and reward["shares"].sum() == 1 and reward["slope"] == 0
 
 
@@ -245,7 +246,7 @@ def test_a_noisy_rates_interval_covers_the_truth():
     for _ in range(400):
         points = (rng.random((200, 1)) < 0.7) * 1.0
         (wins,), sigma = noisy_wins(points, np.arange(200), Gaussian(GaussianEvent("x", 10), noise))
-        rate, error = rate_of(wins, sigma)
+        rate, error = estimate_win_rate(wins, sigma)
         covered.append(abs(rate - 0.7) < 1.96 * error)
     assert 0.93 < np.mean(covered) < 0.995
 
@@ -253,14 +254,14 @@ def test_a_noisy_rates_interval_covers_the_truth():
 def test_a_tie_counts_half_and_clusters_count_by_their_shares():
     margins, lengths = np.array([[1.0, -1], [0, 0], [-1, -1]]), np.array([[9, 10], [5, 5], [10, 2]])
     expected = [[0.6, 0, 0.6], [0.5, 0.5, 0.5], [0, 1, np.nan]]
-    np.testing.assert_allclose(points_of(margins, np.array([0.6, 0.4]), lengths), expected)
+    np.testing.assert_allclose(tabulate_agreement(margins, np.array([0.6, 0.4]), lengths), expected)
 
 
 def test_the_holdout_takes_whole_units_whoever_else_is_there():
     pairs = [{"user": str(n // 3), "chosen": "a", "rejected": "b"} for n in range(3000)]
 
     def held(first):
-        return private.set_apart({"rows": np.arange(first, 3000)}, pairs[first:], 0.2)["held.rows"]
+        return private.split_off_holdout({"rows": np.arange(first, 3000)}, pairs[first:], 0.2)["held.rows"]
 
     assert len(held(0)) / 3000 == pytest.approx(0.2, abs=0.04)
     assert set(np.bincount(held(0) // 3)) == {0, 3} and held(300).tolist() == [n for n in held(0) if n >= 300]

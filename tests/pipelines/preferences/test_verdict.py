@@ -28,7 +28,9 @@ def lines(**changes):
         "learnt": {"changes": [{"in_words": "warmer"}], "new_words": ["glad"]},
         "judge": None,
     }
-    return headline.lines({key: value for key, value in (metrics | changes).items() if value != "absent"})
+    return headline.compose_headline(
+        {key: value for key, value in (metrics | changes).items() if value != "absent"}
+    )
 
 
 def test_a_sound_run_is_usable_and_says_whose_taste_it_learnt():
@@ -86,29 +88,34 @@ def test_equal_length_removes_a_liking_for_length_and_keeps_a_real_gain(merit, a
     candidates = [{"replies": texts(30, 5)} for _ in range(300)]
     by_prompt = np.array([score(row["replies"]) + rng.normal(0, 9) for row in candidates])
     ours, theirs = texts(120, 400), texts(100, 400)
-    slope = reward_wins.length_slope(candidates, by_prompt)
-    tally = reward_wins.tally(score(ours) + merit - score(theirs), ours, theirs, slope)
+    slope = reward_wins.fit_length_slope(candidates, by_prompt)
+    tally = reward_wins.tally_margins(score(ours) + merit - score(theirs), ours, theirs, slope)
     assert slope == pytest.approx(2, abs=0.03) and tally["win_rate"] > 0.85
     assert tally["equal_length_win_rate"] == pytest.approx(at_equal_length, abs=0.07)
     assert (tally["share_from_length"] > 0.5) == (not merit)
 
 
 def test_identical_replies_tie_whatever_the_rounding():
-    assert reward_wins.tally(np.array([1e-7]), ["Yes."], ["Yes."], 1.0)["win_rate"] == 0.5
+    assert reward_wins.tally_margins(np.array([1e-7]), ["Yes."], ["Yes."], 1.0)["win_rate"] == 0.5
 
 
 def test_traits_name_what_changed_and_nothing_else():
     old = [f"The answer is simple{', truly' * (n % 4)}." for n in range(30)]
     new = [reply.replace("simple", "lovely") for reply in old]
-    assert [change["in_words"] for change in traits.changes(new, old)] == ["warmer"]
-    assert [change["in_words"] for change in traits.changes(old, new)] == ["cooler"]
-    assert traits.new_words(new, old) == ["lovely"]
-    assert traits.changes(old, old[::-1]) == traits.changes([""], [""]) == traits.new_words(old, old) == []
+    assert [change["in_words"] for change in traits.find_trait_changes(new, old)] == ["warmer"]
+    assert [change["in_words"] for change in traits.find_trait_changes(old, new)] == ["cooler"]
+    assert traits.find_new_words(new, old) == ["lovely"]
+    assert (
+        traits.find_trait_changes(old, old[::-1])
+        == traits.find_trait_changes([""], [""])
+        == traits.find_new_words(old, old)
+        == []
+    )
 
 
 def test_the_best_guess_is_that_of_randomised_response():
-    assert explanation.best_guess(math.log(3), 0) == pytest.approx(0.75)
-    assert explanation.best_guess(0, 0.1) == pytest.approx(0.55)
+    assert explanation.best_guess_rate(math.log(3), 0) == pytest.approx(0.75)
+    assert explanation.best_guess_rate(0, 0.1) == pytest.approx(0.55)
 
 
 def test_epsilon_is_explained_with_the_total_and_with_who_is_not_protected():
@@ -118,17 +125,17 @@ def test_epsilon_is_explained_with_the_total_and_with_who_is_not_protected():
         "delta": 1e-6,
         "budget": {"epsilon_spent": 8, "delta_spent": 1e-5},
     }
-    claim, limits = explanation.explanation(privacy)
+    claim, limits = explanation.explain_privacy(privacy)
     assert "7.4 times" in claim and "88.1%" in claim and "At ε 8 and δ 1e-05 the guarantee is weak" in claim
     assert (
         "several records" in limits
-        and "several records" not in explanation.explanation(privacy | {"unit": "user"})[1]
+        and "several records" not in explanation.explain_privacy(privacy | {"unit": "user"})[1]
     )
 
 
 def test_the_plain_words_name_a_waiver_a_large_delta_and_an_unknown_total():
     privacy = {"unit": "user", "epsilon": 1, "delta": 0.1, "budget": None, "waivers": [{"caveat": "A leak."}]}
-    claim, limits = explanation.explanation(privacy)
+    claim, limits = explanation.explain_privacy(privacy)
     assert "is weak" in claim and "not known" in claim and "waived: A leak." in limits
 
 

@@ -9,9 +9,9 @@ from table_helpers import settings_with, stays, write_csv
 import hushtune
 from hushtune.engine.checks import RecordsCheck
 from hushtune.engine.findings import PrivateData
-from hushtune.pipelines.tables import preflight
-from hushtune.pipelines.tables.people import find_people
-from hushtune.pipelines.tables.reading import USER
+from hushtune.pipelines.tables.cells.reading import USER
+from hushtune.pipelines.tables.checks import preflight
+from hushtune.pipelines.tables.checks.people import find_people
 from hushtune.privacy.boundary.checks import NOTICE, PEOPLE_COLUMN
 
 

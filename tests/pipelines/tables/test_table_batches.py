@@ -13,15 +13,18 @@ from ruamel.yaml import YAML
 from table_helpers import SCHEMA, allowance, released, seeded, settings_with, stays, write_csv
 
 import hushtune
-from hushtune.base.formats import json_array
+from hushtune.base.formats import json_to_array
 from hushtune.engine.checks import BatchCheck
 from hushtune.engine.findings import PrivateData
-from hushtune.engine.jobs import Earlier, ReleaseJob, unstored
-from hushtune.pipelines.tables import aim, batches, outside, pgm, preflight, private, tails, widening
-from hushtune.pipelines.tables.carrying import carry_over
-from hushtune.pipelines.tables.coding import bin_names
-from hushtune.pipelines.tables.measurements import Findings, Measurement, total_of
-from hushtune.pipelines.tables.schema import schema_from, sizes_of
+from hushtune.engine.jobs import BaseRelease, ReleaseJob, draw_without_storing
+from hushtune.pipelines.tables.cells.coding import list_bin_names
+from hushtune.pipelines.tables.cells.schema import list_bin_counts, parse_schema
+from hushtune.pipelines.tables.checks import preflight
+from hushtune.pipelines.tables.estimate import outside, widening
+from hushtune.pipelines.tables.marginals import pgm, tails
+from hushtune.pipelines.tables.marginals.carrying import carry_over
+from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet, estimate_row_count
+from hushtune.pipelines.tables.recipes.aim import algorithm, batches, private
 from hushtune.privacy.events import AllowanceEvent
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.mechanisms.histograms import noisy_sparse_histograms
@@ -55,32 +58,39 @@ class Series:
 
     def __init__(self, changes=ESTIMATED, schema=FIRST_SCHEMA):
         self.settings, self._draws = settings_with({"marginals.method": "independent"} | changes), 0
-        self._inputs = {"schema": {"schema": json_array(schema)}}
-        self.arrays = self._draw(private.events(self.settings)["marginals"], private.central, patients(5000))
+        self._inputs = {"schema": {"schema": json_to_array(schema)}}
+        self.arrays = self._draw(
+            private.calibrate_release_events(self.settings)["marginals"],
+            private.release_marginals,
+            patients(5000),
+        )
 
-    def add(self, rows, events=None, rounds=unstored):
-        earlier, events = Earlier(self.arrays, []), events or private.batch_events(self.settings)["marginals"]
-        self.arrays = self._draw(events, lambda job: private.central_batch(job, earlier), rows, rounds)
+    def add(self, rows, events=None, rounds=draw_without_storing):
+        earlier, events = (
+            BaseRelease(self.arrays, []),
+            events or private.calibrate_batch_events(self.settings)["marginals"],
+        )
+        self.arrays = self._draw(events, lambda job: private.release_batch(job, earlier), rows, rounds)
         return self
 
-    def _draw(self, events, run, rows, rounds=unstored):
+    def _draw(self, events, run, rows, rounds=draw_without_storing):
         self._draws += 1
         job = ReleaseJob(self.settings, self._inputs, {}, rows, rounds=rounds)
         return spending(events, seeded(self._draws), lambda noise: run(replace(job, noise=noise)))
 
     @property
     def release(self):
-        return Findings.from_arrays(self.arrays)
+        return MeasurementSet.from_arrays(self.arrays)
 
     @property
     def schema(self):
-        return schema_from(self.release.facts["schema"])
+        return parse_schema(self.release.facts["schema"])
 
     def counts(self, name):
-        counted = tails.one_way(
-            self.release.measurements, list(self.schema).index(name), sizes_of(self.schema)
+        counted = tails.estimate_one_way(
+            self.release.measurements, list(self.schema).index(name), list_bin_counts(self.schema)
         )
-        return dict(zip(bin_names(self.schema[name]), counted.counts, strict=True))
+        return dict(zip(list_bin_names(self.schema[name]), counted.counts, strict=True))
 
     def rows_between(self, name, least, greatest):
         """Counts the rows as they would be drawn, evenly within each bin."""
@@ -127,7 +137,7 @@ def test_earlier_dates_further_numbers_and_first_missing_values_come_out():
     assert series.rows_between("nights", -15, 0) == pytest.approx(500, abs=60)
     assert series.counts("nights")["(missing)"] == pytest.approx(1000, abs=40)
     assert series.schema["ill"].labels == [0, 1, 2]
-    assert outside.list_clear(series.release.facts) == {}
+    assert outside.list_clear_counts(series.release.facts) == {}
 
 
 def test_values_too_rare_to_list_go_to_other_or_missing():
@@ -136,20 +146,24 @@ def test_values_too_rare_to_list_go_to_other_or_missing():
     assert series.schema["ward"].values == WARDS and series.schema["ill"].labels == [0, 1]
     assert series.counts("ward")["(other)"] == pytest.approx(1000, abs=30)
     assert series.counts("ill")["(missing)"] == pytest.approx(1000, abs=30)
-    assert list(outside.list_clear(series.release.facts)) == ["ill"]
+    assert list(outside.list_clear_counts(series.release.facts)) == ["ill"]
 
 
 def test_the_first_estimate_has_a_bin_for_values_too_rare_to_list():
     rows = patients(5000, wards=[f"ward {number}" for number in range(20)])
     for number, row in enumerate(rows[:150]):
         row["ward"] = f"rare {number}"
-    found = private.estimated(rows, list(rows[0]), 8, allowance(5, threshold_delta=1e-6))
+    found = private.estimate_schema(rows, list(rows[0]), 8, allowance(5, threshold_delta=1e-6))
     assert found["ward"].other == "(other)" and not found["ward"].missing
 
 
 def test_a_cell_without_a_bin_is_dealt_to_no_value():
     rows = [{"ward": "east"}, {"ward": "oncology"}, {"ward": ""}, {}]
-    assert list(private.counts_of_fitting(rows, schema_from({"ward": FIRST_SCHEMA["ward"]}))[0,]) == [1, 0, 0]
+    assert list(private.count_fitting_rows(rows, parse_schema({"ward": FIRST_SCHEMA["ward"]}))[0,]) == [
+        1,
+        0,
+        0,
+    ]
 
 
 def test_a_trickle_of_unlisted_values_gets_its_bin():
@@ -161,8 +175,8 @@ def test_a_trickle_of_unlisted_values_gets_its_bin():
 
 def test_earlier_rows_stay_where_they_were_counted():
     ward = {"type": "category", "values": ["a"], "other": "(other)", "missing": True}
-    narrow = schema_from({"ward": ward, "x": {"type": "integer", "min": 0, "max": 29, "edges": [10, 20]}})
-    wide = schema_from(
+    narrow = parse_schema({"ward": ward, "x": {"type": "integer", "min": 0, "max": 29, "edges": [10, 20]}})
+    wide = parse_schema(
         {
             "ward": ward | {"values": ["a", "b"]},
             "x": {"type": "integer", "min": -9, "max": 99, "edges": [0, 20, 30], "missing": True},
@@ -197,7 +211,7 @@ def test_marginals_that_outgrow_the_model_are_dropped():
     sizes, cliques = (200, 200, 200), [(0,), (1,), (2,), (0, 1), (1, 2), (0, 2)]
     table = NoisyMarginals({c: np.zeros(200 ** len(c)) for c in cliques}, allowance())
     kept = [m.clique for m in batches.measure_again(table, sizes, cliques, megabytes=8, searches=False)]
-    assert kept == cliques[:-1] and pgm.megabytes(sizes, pgm.maximal(kept)) <= 8
+    assert kept == cliques[:-1] and pgm.compute_megabytes(sizes, pgm.find_maximal_cliques(kept)) <= 8
 
 
 @pytest.mark.parametrize("changes", [ESTIMATED, {"data.schema": FIRST_SCHEMA}], ids=["estimated", "given"])
@@ -206,7 +220,7 @@ def test_marginals_that_outgrow_the_model_are_dropped():
 )
 def test_no_batch_makes_a_release_fail(changes, rows):
     series = Series(changes | {"marginals.method": "aim", "data.holdout": 0.2}).add(rows).add(rows)
-    assert 3800 < total_of(series.release.measurements) < 4700
+    assert 3800 < estimate_row_count(series.release.measurements) < 4700
 
 
 def test_an_empty_batch_leaves_the_schema_as_it_was():
@@ -214,7 +228,9 @@ def test_an_empty_batch_leaves_the_schema_as_it_was():
 
 
 def test_only_an_estimated_schema_pays_for_a_threshold():
-    given, estimated = (private.batch_events(settings_with(c))["marginals"][0] for c in ({}, ESTIMATED))
+    given, estimated = (
+        private.calibrate_batch_events(settings_with(c))["marginals"][0] for c in ({}, ESTIMATED)
+    )
     assert given.threshold_delta == 0 < estimated.threshold_delta < 1e-6
 
 
@@ -228,14 +244,14 @@ def test_a_batch_that_was_charged_for_no_threshold_finishes():
 
 def test_a_first_round_that_an_earlier_version_stored_is_replayed():
     series, rows = Series(ESTIMATED | {"marginals.method": "aim"}), patients(5000, seed=1)
-    counts = private.counts_of(rows, schema_from(dict(sorted(FIRST_SCHEMA.items()))))
+    counts = private.count_marginals(rows, parse_schema(dict(sorted(FIRST_SCHEMA.items()))))
     table, event = NoisyMarginals(counts, allowance(2.3)), AllowanceEvent("marginals", 2.3)
-    cliques = {m.clique for m in private._in_sorted_order(series.release)}
-    measured = [aim.measure(table, clique, 0.84 / len(cliques)) for clique in sorted(cliques)]
-    stored = [Findings(measured, {"share": 0.84}).to_arrays()]
+    cliques = {m.clique for m in private._renumber_by_name(series.release)}
+    measured = [algorithm.measure(table, clique, 0.84 / len(cliques)) for clique in sorted(cliques)]
+    stored = [MeasurementSet(measured, {"share": 0.84}).to_arrays()]
     series.add(rows, [event], rounds=lambda draw: stored.pop() if stored else draw())
     assert series.release.facts["schema"] == FIRST_SCHEMA
-    assert total_of(series.release.measurements) == pytest.approx(10_000, abs=100)
+    assert estimate_row_count(series.release.measurements) == pytest.approx(10_000, abs=100)
 
 
 def test_a_resumed_batch_keeps_the_schema_that_it_drew():
@@ -284,7 +300,7 @@ def test_an_unattended_batch_takes_a_column_that_a_row_lacks_as_missing(table, c
     command("approve", "--standing", "--every", "0")
     write(stays(4000) + [{"age": "30", "ward": "east", "ill": "no"}] * 500)
     command("run", "--until", "marginals")
-    assert total_of(released(table).measurements) == pytest.approx(4500, abs=150)
+    assert estimate_row_count(released(table).measurements) == pytest.approx(4500, abs=150)
     assert released(table).facts["schema"]["coin"]["missing"]
 
 
@@ -299,7 +315,7 @@ def test_a_unit_moves_the_counts_of_cells_outside_by_one():
 
 def test_only_a_header_can_stop_an_unattended_batch_for_a_lost_column(tmp_path):
     def refusals(file, records=()):
-        earlier = {"schema": {"schema": json_array(FIRST_SCHEMA)}}
+        earlier = {"schema": {"schema": json_to_array(FIRST_SCHEMA)}}
         (check,) = (each for each in preflight.CHECKS if isinstance(each, BatchCheck))
         return [f.text for f in check.run(earlier, PrivateData("", file, records))]
 

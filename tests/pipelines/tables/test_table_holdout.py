@@ -9,19 +9,20 @@ from table_helpers import ACROSS_SITES, SCHEMA, allowance, released, settings_wi
 from test_table_batches import ESTIMATED, WARDS, Series, patients
 
 import hushtune
-from hushtune.base.formats import json_in
+from hushtune.base.formats import array_to_json
 from hushtune.engine.jobs import ReleaseJob
-from hushtune.pipelines.tables import comparison, holdout, holdout_figures, private
-from hushtune.pipelines.tables.coding import codes_of
-from hushtune.pipelines.tables.measurements import Findings, Measurement, total_of
-from hushtune.pipelines.tables.reading import USER
-from hushtune.pipelines.tables.schema import Column, schema_from
-from hushtune.privacy.accounting import epsilon_of
+from hushtune.pipelines.tables.cells.coding import compute_bin_codes
+from hushtune.pipelines.tables.cells.reading import USER
+from hushtune.pipelines.tables.cells.schema import Column, parse_schema
+from hushtune.pipelines.tables.evaluation import comparison, holdout_figures
+from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet, estimate_row_count
+from hushtune.pipelines.tables.recipes.aim import holdout, private
+from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
 
-SORTED = schema_from(dict(sorted(SCHEMA.items())))
+SORTED = parse_schema(dict(sorted(SCHEMA.items())))
 HELD = {"data.holdout": 0.25}
 
 
@@ -43,7 +44,7 @@ def test_no_value_of_the_test_file_that_the_release_lacks_is_published(table, co
 @pytest.mark.parametrize(("others", "is_described"), [(1, False), (9, False), (10, True)])
 def test_no_mean_gives_away_a_few_values_among_many_that_are_alike(others, is_described):
     real = ["0"] * 499 + [str(987654 + number) for number in range(others)]
-    found = comparison.statistics(["1", "2"], real, Column(type="integer", min=0, max=10))
+    found = comparison.compare_statistics(["1", "2"], real, Column(type="integer", min=0, max=10))
     assert (found is not None) == is_described
 
 
@@ -58,7 +59,7 @@ def test_a_run_with_a_holdout_reports_its_error_and_auc_within_epsilon(table, co
         "holdout",
     ]
     assert held["noisy_rows"] == pytest.approx(2000, abs=200)
-    assert total_of(released(table).measurements) == pytest.approx(6000, abs=200)
+    assert estimate_row_count(released(table).measurements) == pytest.approx(6000, abs=200)
     assert held["error"] < 2 * held["expected"] < 0.3 and len(held["marginals"]) == 7
     # The rule that the rows were made by has an AUC of 0.88.
     assert held["auc"]["value"] == pytest.approx(0.88, abs=0.1)
@@ -67,10 +68,10 @@ def test_a_run_with_a_holdout_reports_its_error_and_auc_within_epsilon(table, co
 
 
 @pytest.mark.parametrize("changes", [HELD, HELD | {"data.schema": None}])
-@pytest.mark.parametrize("priced", [private.events, private.batch_events])
+@pytest.mark.parametrize("priced", [private.calibrate_release_events, private.calibrate_batch_events])
 def test_the_holdout_is_paid_from_the_plans_epsilon(changes, priced):
     events = [event for some in priced(settings_with(changes)).values() for event in some]
-    assert events[-1].name == "holdout" and 0.99 < epsilon_of(events, 1e-6, 1) <= 1
+    assert events[-1].name == "holdout" and 0.99 < compute_epsilon(events, 1e-6, 1) <= 1
 
 
 def test_a_holdout_is_refused_across_sites(table, command):
@@ -80,28 +81,30 @@ def test_a_holdout_is_refused_across_sites(table, command):
 
 def test_a_user_is_held_out_whole_whoever_else_is_there():
     rows = [row | {USER: f"u{number % 400}"} for number, row in enumerate(stays(2000))]
-    kept, held = ({row[USER] for row in part} for part in holdout.split(rows, 0.25))
+    kept, held = ({row[USER] for row in part} for part in holdout.split_rows(rows, 0.25))
     assert kept.isdisjoint(held) and 70 < len(held) < 130
-    assert {row[USER] for row in holdout.split(rows[200:400], 0.25)[1]} == held - {
+    assert {row[USER] for row in holdout.split_rows(rows[200:400], 0.25)[1]} == held - {
         f"u{n}" for n in range(200)
     }
 
 
 def test_equal_records_are_parted_and_one_more_changes_one_side_by_one():
-    sizes = np.array([list(map(len, holdout.split([{"a": "1"}] * n, 0.25))) for n in range(200)])
+    sizes = np.array([list(map(len, holdout.split_rows([{"a": "1"}] * n, 0.25))) for n in range(200)])
     assert 30 < sizes[-1, 1] < 70 and np.all(np.abs(np.diff(sizes, axis=0)).sum(axis=1) == 1)
 
 
 def test_held_out_units_reach_neither_the_schema_nor_the_marginals():
     rows = [row | {USER: str(number)} for number, row in enumerate(stays(4000))]
-    for row in holdout.split(rows, 0.25)[1]:
+    for row in holdout.split_rows(rows, 0.25)[1]:
         row["ward"] = "held"
     settings = settings_with(HELD | {"data.schema": None, "privacy.epsilon": 4})
 
     def estimate(noise):
-        return private.schema(ReleaseJob(settings, {}, noise, rows))
+        return private.release_schema(ReleaseJob(settings, {}, noise, rows))
 
-    document = json_in(spending(private.events(settings)["schema"], Noise(), estimate)["schema"])
+    document = array_to_json(
+        spending(private.calibrate_release_events(settings)["schema"], Noise(), estimate)["schema"]
+    )
     assert document["ward"]["values"] == ["east", "west"]
 
 
@@ -113,24 +116,24 @@ def test_a_user_moves_each_of_the_holdouts_sums_by_at_most_its_sensitivity(monke
         return add_noise(self, total, l2_sensitivity, share)
 
     monkeypatch.setattr(Allowance, "add_noise", recording)
-    exact = private.counts_of(stays(5000), SORTED)
+    exact = private.count_marginals(stays(5000), SORTED)
     measured = [Measurement(clique, exact[clique], 1.0) for clique in [(0, 2), (1,), (3,)]]
     for extra in ([], stays(1, 5) * 50):
         units = np.minimum(np.arange(500 + len(extra)), 500)
-        held = holdout.Holdout(codes_of(stays(500, 1) + extra, SORTED), units, SORTED, allowance())
+        held = holdout.Holdout(compute_bin_codes(stays(500, 1) + extra, SORTED), units, SORTED, allowance())
         held.count_first(settings_with(HELD), measured)
     for (without, bound), (within, _) in zip(sums[:2], sums[2:], strict=True):
         assert np.linalg.norm(within - without) == pytest.approx(bound)
 
 
 def test_the_error_stands_out_only_where_the_synthetic_rows_are_wrong():
-    exact = private.counts_of(stays(5000), SORTED)
-    held = holdout.Holdout(codes_of(stays(2000, 1), SORTED), np.arange(2000), SORTED, allowance(3))
+    exact = private.count_marginals(stays(5000), SORTED)
+    held = holdout.Holdout(compute_bin_codes(stays(2000, 1), SORTED), np.arange(2000), SORTED, allowance(3))
     found = held.count_first(settings_with(HELD), [Measurement((n,), exact[n,], 1.0) for n in range(4)])
     found.facts["schema"] = list(SORTED)
     unrelated = [row | {"ill": other["ill"]} for row, other in zip(stays(5000), stays(5000, 2), strict=True)]
-    right = holdout_figures.compare(found, exact, 5000)
-    wrong = holdout_figures.compare(found, private.counts_of(unrelated, SORTED), 5000)
+    right = holdout_figures.compare_with_holdout(found, exact, 5000)
+    wrong = holdout_figures.compare_with_holdout(found, private.count_marginals(unrelated, SORTED), 5000)
     assert right["error"] == pytest.approx(right["expected"], rel=0.5)
     assert [m["columns"] for m in wrong["marginals"] if m["error"] > 4 * m["expected"]] == [["age", "ill"]]
     # A model of single columns cannot predict.
@@ -147,7 +150,7 @@ def test_the_aucs_interval_covers_the_truth_and_noise_alone_gives_none():
 
 def test_a_batchs_held_out_rows_join_the_earlier_ones_in_the_wider_schema():
     series = Series(ESTIMATED | HELD).add(patients(4000, "2026-01-01", wards=["oncology"]))
-    held = Findings.from_arrays(series.arrays, holdout.PREFIX)
+    held = MeasurementSet.from_arrays(series.arrays, holdout.PREFIX)
     assert held.facts["schema"] == series.release.facts["schema"]
     assert series.schema["ward"].values == [*WARDS, "oncology"]
     wards = next(m.counts for m in held.measurements if m.clique == (1,))

@@ -13,10 +13,16 @@ from table_helpers import SCHEMA, allowance, stays, write_csv
 from hushtune.base.errors import BadInput
 from hushtune.base.formats import read_parquet
 from hushtune.base.settings import validate
-from hushtune.pipelines.tables import aim, binning, comparison, kinds, private, rules, synthesis, tails
-from hushtune.pipelines.tables.coding import bins_of, decoded
-from hushtune.pipelines.tables.measurements import Findings, Measurement
-from hushtune.pipelines.tables.schema import Column, schema_from, sizes_of
+from hushtune.pipelines.tables import rules
+from hushtune.pipelines.tables.cells import kinds
+from hushtune.pipelines.tables.cells.coding import assign_bins, decode_bins
+from hushtune.pipelines.tables.cells.schema import Column, list_bin_counts, parse_schema
+from hushtune.pipelines.tables.estimate import binning
+from hushtune.pipelines.tables.evaluation import comparison
+from hushtune.pipelines.tables.generation import synthesis
+from hushtune.pipelines.tables.marginals import tails
+from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet
+from hushtune.pipelines.tables.recipes.aim import algorithm, private
 from hushtune.pipelines.tables.settings import Rows
 from hushtune.privacy.mechanisms.marginals import NoisyMarginals
 
@@ -34,8 +40,10 @@ def test_an_estimate_keeps_a_thin_tail_and_a_spike_and_makes_up_neither(seed, si
     rng = np.random.default_rng(seed)
     amounts, ages = sign * gains(rng), rng.integers(18, 90, 30_000)
     rows = [{"gain": str(gain), "age": str(age)} for gain, age in zip(amounts, ages, strict=True)]
-    schema = private.estimated(rows, ["gain", "age"], 16, allowance(9, seed, 5e-7))
-    again = np.array(decoded(bins_of([row["gain"] for row in rows], schema["gain"]), schema["gain"], rng))
+    schema = private.estimate_schema(rows, ["gain", "age"], 16, allowance(9, seed, 5e-7))
+    again = np.array(
+        decode_bins(assign_bins([row["gain"] for row in rows], schema["gain"]), schema["gain"], rng)
+    )
     assert again.mean() == pytest.approx(amounts.mean(), rel=0.1) and (again == sign * 7688).sum() >= 500
     assert 16 <= schema["age"].min < schema["age"].max < 100 and not schema["age"].missing
 
@@ -44,7 +52,7 @@ def estimate_of(amounts, seed):
     """Beside five other columns, with the noise that a schema gets at epsilon 2."""
     others = np.random.default_rng(seed).integers(18, 90, (5, len(amounts)))
     rows = [dict(zip("abcdef", map(str, row), strict=True)) for row in zip(amounts, *others, strict=True)]
-    return private.estimated(rows, list("abcdef"), 16, allowance(5, seed, 4e-7))["a"]
+    return private.estimate_schema(rows, list("abcdef"), 16, allowance(5, seed, 4e-7))["a"]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -52,7 +60,9 @@ def estimate_of(amounts, seed):
 def test_an_amount_that_is_nearly_always_zero_keeps_the_rest(seed, sign):
     amounts = [*[0] * 2890, *range(sign * 1500, sign * 1610, sign)]
     column = estimate_of(amounts, seed)
-    again = np.abs(decoded(bins_of(list(map(str, amounts)), column), column, np.random.default_rng(0)))
+    again = np.abs(
+        decode_bins(assign_bins(list(map(str, amounts)), column), column, np.random.default_rng(0))
+    )
     assert column.type == "integer" and (again == 0).sum() == 2890 and 1500 < again.max() < 4096
     near, far = sorted([abs(column.min), abs(column.max)])
     # Three spare bins may each double the far bound.
@@ -68,21 +78,30 @@ def first_round_on(amounts, seed):
     column = estimate_of(amounts, seed)
     schema = {"a": column} | dict.fromkeys("bcdefghijk", Column(type="category", values=[0]))
     rows = [dict.fromkeys(schema, "0") | {"a": str(amount)} for amount in amounts]
-    table = NoisyMarginals(private.counts_of(rows, schema), allowance(2.5, seed))
+    table = NoisyMarginals(private.count_marginals(rows, schema), allowance(2.5, seed))
 
     def rounds(draw):
-        raise Opened(Findings.from_arrays(draw()).measurements)
+        raise Opened(MeasurementSet.from_arrays(draw()).measurements)
 
     with pytest.raises(Opened) as opened:
-        aim.run(table, sizes_of(schema), {}, 8, rounds, partial(tails.to_count_again, list(schema.values())))
-    return column, tails.one_way(opened.value.args[0], 0, sizes_of(schema))
+        algorithm.run_aim(
+            table,
+            list_bin_counts(schema),
+            {},
+            8,
+            rounds,
+            partial(tails.choose_column_to_recount, list(schema.values())),
+        )
+    return column, tails.estimate_one_way(opened.value.args[0], 0, list_bin_counts(schema))
 
 
 @pytest.mark.parametrize(("far", "least", "most"), [(22, 6, 8), (0, 0, 0)])
 def test_a_small_table_keeps_a_tail_too_thin_for_its_schema_and_makes_up_none(far, least, most):
     amounts = [*[0] * 4500, *range(2000, 8000, 12), *[40_000] * far]
     found = (first_round_on(amounts, seed) for seed in range(8))
-    ends = [column.cuts[1:][~tails.empty_bins(column, counts)[: column.filled]] for column, counts in found]
+    ends = [
+        column.cuts[1:][~tails.find_empty_bins(column, counts)[: column.filled]] for column, counts in found
+    ]
     assert least <= sum(each.max() > 16_384 for each in ends) <= most
 
 
@@ -101,7 +120,7 @@ def test_a_column_is_not_skewed_because_noise_hides_its_usual_size(count):
 @pytest.mark.parametrize("seed", range(4))
 def test_an_amount_that_is_always_zero_gains_no_other_value(seed):
     column = estimate_of([0] * 3000, seed)
-    assert set(decoded(np.arange(column.size), column, np.random.default_rng(0))) == {0}
+    assert set(decode_bins(np.arange(column.size), column, np.random.default_rng(0))) == {0}
 
 
 @pytest.mark.parametrize("other", ["0.25", "refused"])
@@ -116,7 +135,9 @@ def test_numbers_beyond_a_schemas_limit_do_not_stretch_the_bounds():
 def test_columns_of_zeros_do_not_cost_another_column_its_tail():
     gains = [*[0] * 2220, *range(100, 300, 2)] + [*range(101, 300)] * 3 + [9000] * 100
     rows = [{"gain": str(gain)} | dict.fromkeys("abcdefgh", "0") for gain in gains]
-    schemas = [private.estimated(rows, list(rows[0]), 16, allowance(5, seed, 4e-7)) for seed in range(6)]
+    schemas = [
+        private.estimate_schema(rows, list(rows[0]), 16, allowance(5, seed, 4e-7)) for seed in range(6)
+    ]
     assert all(schema["gain"].max >= 9000 for schema in schemas)
 
 
@@ -126,8 +147,8 @@ def test_a_tail_beside_zeros_needs_the_same_evidence_on_either_side(sign):
         low, end = np.array([cuts["a"][:-1], cuts["a"][1:]])
         return [5000.0 * (low == 0) + 45.0 * ((low <= sign * 100) & (sign * 100 < end))]
 
-    start = binning.start_from({"0": 5000}, "integer", [0.0])
-    cuts = binning.zoomed(counts, {"a": start}, 16, allowance(10, 0, 4e-7))["a"]
+    start = binning.build_initial_ranges({"0": 5000}, "integer", [0.0])
+    cuts = binning.refine_bins(counts, {"a": start}, 16, allowance(10, 0, 4e-7))["a"]
     assert cuts[0] <= sign * 100 < cuts[-1]
 
 
@@ -135,32 +156,35 @@ def test_a_range_that_passed_the_threshold_stays_though_the_zooms_miss_it():
     def only_zeros(cuts, share):
         return [5000.0 * (np.array(cuts["a"][:-1]) == 0)]
 
-    start = binning.start_from({"0": 5000, "11": 200}, "integer", [0.0])
-    cuts = binning.zoomed(only_zeros, {"a": start}, 16, allowance(5, 0, 4e-7))["a"]
+    start = binning.build_initial_ranges({"0": 5000, "11": 200}, "integer", [0.0])
+    cuts = binning.refine_bins(only_zeros, {"a": start}, 16, allowance(5, 0, 4e-7))["a"]
     assert cuts[0] == 0 and 1024 < cuts[-1] <= 2048
 
 
 def test_a_count_that_noise_could_give_adds_no_decimal_places():
     counts = np.zeros(kinds.KINDS)
-    counts[kinds.WHOLE], counts[kinds.kind_of("0.1234")] = 5000, 220
-    assert [kinds.draft_from(counts, sigma, None).get("places") for sigma in (50, 10)] == [None, 4]
+    counts[kinds.WHOLE], counts[kinds.classify_text("0.1234")] = 5000, 220
+    assert [kinds.draft_column(counts, sigma, None).get("places") for sigma in (50, 10)] == [None, 4]
 
 
 def test_only_a_mean_that_far_bins_sway_is_counted_again():
     columns = [Column(type="integer", min=0, max=top, edges=[10, 20]) for top in (10**5, 30)]
     counts = [Measurement((n,), np.array([9000.0, 9000, 50]), 30) for n in range(2)]
-    assert tails.to_count_again(columns, counts) == 0
-    assert tails.to_count_again(columns[1:], [Measurement((0,), counts[1].counts, 30)]) is None
+    assert tails.choose_column_to_recount(columns, counts) == 0
+    assert tails.choose_column_to_recount(columns[1:], [Measurement((0,), counts[1].counts, 30)]) is None
 
 
 @pytest.mark.parametrize(("far", "again"), [(10, None), (50, 0), (150, None)])
 def test_a_far_bin_is_counted_until_it_is_plainly_empty_or_plainly_not(far, again):
     column = Column(type="integer", min=0, max=10**4, edges=[100, 200])
-    assert tails.to_count_again([column], [Measurement((0,), np.array([2000.0, 2000, far]), 30)] * 2) == again
+    assert (
+        tails.choose_column_to_recount([column], [Measurement((0,), np.array([2000.0, 2000, far]), 30)] * 2)
+        == again
+    )
 
 
 def model_of(document, *measured):
-    return synthesis.fitted(Findings(list(measured), {"schema": document}), 300)
+    return synthesis.fit_model(MeasurementSet(list(measured), {"schema": document}), 300)
 
 
 def test_noise_fills_no_bin_for_missing_other_or_far_values():
@@ -169,7 +193,7 @@ def test_noise_fills_no_bin_for_missing_other_or_far_values():
         "ward": {"type": "category", "values": ["east"], "other": "else", "missing": True},
     }
     counts = np.array([3000.0, 2000, 15, 25]), np.array([4900.0, 25, 100])
-    drawn = synthesis.sampled(
+    drawn = synthesis.sample_rows(
         model_of(document, *(Measurement((n,), counts[n], 10) for n in (0, 1))), 5000, 0
     )
     assert None not in drawn["gain"] and max(drawn["gain"]) < 1000
@@ -191,7 +215,7 @@ def model():
 
 def rows_of(model, **settings):
     wanted = validate(Rows, settings)
-    columns = synthesis.sampled(model, 2000, 0, wanted.rules or (), wanted.given)
+    columns = synthesis.sample_rows(model, 2000, 0, wanted.rules or (), wanted.given)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -242,7 +266,7 @@ def test_what_cannot_be_drawn_is_refused(model, settings, message):
 )
 def test_a_rule_must_fit_the_columns(rule, message):
     with pytest.raises(BadInput, match=message):
-        rules.check(validate(Rows, {"rules": [rule]}).rules, {}, schema_from(SCHEMA))
+        rules.check_rules(validate(Rows, {"rules": [rule]}).rules, {}, parse_schema(SCHEMA))
 
 
 def test_rules_in_the_schemas_file_are_free_and_dvc_sees_them(table, command):
@@ -275,16 +299,18 @@ def test_the_report_shows_a_tail_that_the_bounds_cut_off(table, command):
 
 
 def test_a_comparison_shows_what_the_release_lacks_without_naming_it():
-    numbers = comparison.binned(["1", "2", ""], ["1", "500"], Column(type="integer", min=0, max=9, bins=1))
+    numbers = comparison.bin_both_sides(
+        ["1", "2", ""], ["1", "500"], Column(type="integer", min=0, max=9, bins=1)
+    )
     assert numbers.labels[numbers.synthetic[-1]] == comparison.MISSING
     assert [numbers.labels[code] for code in numbers.real] == ["0 to 9", "over 9"]
-    words = comparison.binned(["a"], ["A", "rare", "?"], Column(type="category", values=["a"]))
+    words = comparison.bin_both_sides(["a"], ["A", "rare", "?"], Column(type="category", values=["a"]))
     assert [words.labels[code] for code in words.real] == ["a", comparison.UNLISTED, comparison.MISSING]
 
 
 def test_real_values_settle_the_bins_of_a_distance():
     column = Column(type="integer", min=0, max=9, bins=1)
-    synthetic, real = comparison.code_by_real(["1", "5", ""], ["1", "500", ""], column)
+    synthetic, real = comparison.encode_in_real_bins(["1", "5", ""], ["1", "500", ""], column)
     assert list(synthetic == real) == [True, False, True]
 
 
@@ -313,7 +339,7 @@ def test_a_condition_may_be_far_narrower_than_a_bin_and_keeps_codes_apart():
 
 def drawn_from(column, counts, given=None):
     model = model_of({"x": column}, Measurement((0,), np.array(counts, float), 1))
-    return synthesis.sampled(model, 20_000, 0, given=given)["x"]
+    return synthesis.sample_rows(model, 20_000, 0, given=given)["x"]
 
 
 AGES = {"type": "integer", "min": 48, "max": 127, "edges": [56, 64], "missing": True}

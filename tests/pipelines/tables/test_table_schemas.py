@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from table_helpers import allowance, stays, write_csv
 
 from hushtune.base.errors import BadInput
-from hushtune.pipelines.tables.coding import bin_names, decoded, encoded
-from hushtune.pipelines.tables.private import estimated
-from hushtune.pipelines.tables.reading import read_table
-from hushtune.pipelines.tables.schema import document_of, schema_from
-from hushtune.pipelines.tables.values import text_of
+from hushtune.pipelines.tables.cells.coding import decode_bins, encode_rows, list_bin_names
+from hushtune.pipelines.tables.cells.reading import read_table
+from hushtune.pipelines.tables.cells.schema import dump_schema, parse_schema
+from hushtune.pipelines.tables.cells.values import cell_to_text
+from hushtune.pipelines.tables.recipes.aim.private import estimate_schema
 
 KINDS = {
     "integer": {"type": "integer", "min": -5, "max": 14, "bins": 4, "missing": True},
@@ -52,14 +52,17 @@ KINDS = {
     ],
 )
 def test_the_rule_for_a_value(kind, text, name):
-    schema = schema_from({"x": KINDS[kind]})
-    assert bin_names(schema["x"])[encoded([{"x": text}], schema)[0, 0]] == name
+    schema = parse_schema({"x": KINDS[kind]})
+    assert list_bin_names(schema["x"])[encode_rows([{"x": text}], schema)[0, 0]] == name
 
 
 @given(st.lists(st.text(max_size=6) | st.floats().map(str), min_size=5, max_size=5))
 def test_any_record_gets_valid_bins_whoever_is_beside_it(texts):
-    schema, row = schema_from(KINDS), dict(zip(KINDS, texts, strict=True))
-    alone, second = encoded([row], schema)[:, 0], encoded([dict.fromkeys(KINDS, "?"), row], schema)[:, 1]
+    schema, row = parse_schema(KINDS), dict(zip(KINDS, texts, strict=True))
+    alone, second = (
+        encode_rows([row], schema)[:, 0],
+        encode_rows([dict.fromkeys(KINDS, "?"), row], schema)[:, 1],
+    )
     assert list(alone) == list(second) and all(
         0 <= n < c.size for n, c in zip(alone, schema.values(), strict=True)
     )
@@ -67,10 +70,10 @@ def test_any_record_gets_valid_bins_whoever_is_beside_it(texts):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_decoded_value_falls_in_its_bin(kind):
-    (column,) = (schema := schema_from({"x": KINDS[kind]})).values()
+    (column,) = (schema := parse_schema({"x": KINDS[kind]})).values()
     codes = np.arange(500) % column.size
-    values = decoded(codes, column, np.random.default_rng(0))
-    assert list(encoded([{"x": text_of(value)} for value in values], schema)[0]) == list(codes)
+    values = decode_bins(codes, column, np.random.default_rng(0))
+    assert list(encode_rows([{"x": cell_to_text(value)} for value in values], schema)[0]) == list(codes)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +95,7 @@ def test_a_decoded_value_falls_in_its_bin(kind):
 )
 def test_a_bad_schema_names_the_column_and_the_cause(column, cause):
     with pytest.raises(BadInput, match=f"column 'x'.*{cause}"):
-        schema_from({"x": column})
+        parse_schema({"x": column})
 
 
 def test_every_container_gives_the_same_rows(tmp_path):
@@ -142,7 +145,7 @@ def test_an_estimate_finds_types_values_and_bounds_and_nothing_rare():
         for number in range(8000)
     ]
     rows[0] |= {"zip": "Planted", "gain": "987654321", "day": "1066-10-14"}
-    found = document_of(estimated(rows, list(rows[0]), 8, budget := allowance(4, threshold_delta=1e-6)))
+    found = dump_schema(estimate_schema(rows, list(rows[0]), 8, budget := allowance(4, threshold_delta=1e-6)))
     assert budget.left < 1e-9 and "Planted" not in json.dumps(found)
     assert 1985 <= found["year"]["min"] <= 1992 and 2018 <= found["year"]["max"] <= 2025
     assert (found["gain"]["min"], found["gain"]["edges"][0]) == (0, 1)
@@ -156,8 +159,8 @@ def test_an_estimate_finds_types_values_and_bounds_and_nothing_rare():
 
 
 def test_an_estimate_that_is_no_valid_column_does_not_fail():
-    found = estimated([{"x": "a"}, {"x": "a "}] * 500, ["x"], 4, allowance(threshold_delta=1e-6))
-    assert document_of(found) == {"x": {"type": "category", "other": "(other)"}}
+    found = estimate_schema([{"x": "a"}, {"x": "a "}] * 500, ["x"], 4, allowance(threshold_delta=1e-6))
+    assert dump_schema(found) == {"x": {"type": "category", "other": "(other)"}}
 
 
 def test_a_header_is_found_past_an_unnamed_column_and_may_hold_a_number(tmp_path):
@@ -172,6 +175,6 @@ cells = st.text(max_size=4) | st.floats().map(str) | st.integers().map(str) | st
 
 @given(st.lists(cells, min_size=1, max_size=3), st.sampled_from([1, 30, 400]), st.sampled_from([0.1, 3, 300]))
 def test_an_estimate_is_a_valid_schema_for_any_cells(texts, copies, multiplier):
-    rows = [{"x": text_of(text)} for text in texts] * copies
-    schema = estimated(rows, ["x"], 4, allowance(multiplier, threshold_delta=1e-6))
-    assert len(decoded(encoded(rows, schema)[0], schema["x"], np.random.default_rng(0))) == len(rows)
+    rows = [{"x": cell_to_text(text)} for text in texts] * copies
+    schema = estimate_schema(rows, ["x"], 4, allowance(multiplier, threshold_delta=1e-6))
+    assert len(decode_bins(encode_rows(rows, schema)[0], schema["x"], np.random.default_rng(0))) == len(rows)

@@ -14,13 +14,13 @@ from table_helpers import ACROSS_SITES, allowance, stays, write_csv
 
 import hushtune
 from hushtune import BadInput
-from hushtune.base.records import content_digest
+from hushtune.base.records import hash_records
 from hushtune.base.settings import parse_yaml
-from hushtune.pipelines.tables import misfits
-from hushtune.pipelines.tables.coding import ticks_of
-from hushtune.pipelines.tables.private import estimated
-from hushtune.pipelines.tables.reading import cells_of, names_in, read_table
-from hushtune.pipelines.tables.schema import document_of, schema_from
+from hushtune.pipelines.tables.cells.coding import parse_ticks
+from hushtune.pipelines.tables.cells.reading import get_column_names, get_typed_cells, read_table
+from hushtune.pipelines.tables.cells.schema import dump_schema, parse_schema
+from hushtune.pipelines.tables.checks import schema_violations
+from hushtune.pipelines.tables.recipes.aim.private import estimate_schema
 
 MONEY = {"type": "decimal", "min": -(10**7), "max": 10**7}
 WHOLE = {"type": "integer", "min": 0, "max": 3000}
@@ -30,11 +30,11 @@ DAYS = [datetime.date(2023, 1, 1) + datetime.timedelta(n * 7 % 730) for n in ran
 
 
 def column_of(spec):
-    return schema_from({"x": spec})["x"]
+    return parse_schema({"x": spec})["x"]
 
 
 def value_of(text, spec):
-    (tick,) = ticks_of([text], column := column_of(spec))
+    (tick,) = parse_ticks([text], column := column_of(spec))
     return None if tick != tick else column.value_at(tick)
 
 
@@ -108,22 +108,24 @@ def test_a_spelling(spec, value, texts):
     ],
 )
 def test_what_a_schema_leaves_in_doubt(spec, texts, cause):
-    fault = misfits.fault_in(texts, column := column_of(spec), misfits.fit_of(texts, column))
+    fault = schema_violations.find_column_fault(
+        texts, column := column_of(spec), schema_violations.count_violations(texts, column)
+    )
     assert fault is None if cause is None else cause in fault
 
 
 def test_a_schemas_codes_are_as_written():
-    schema = schema_from(parse_yaml("x: {type: category, values: [02116, 3.10, 3.1, +1, 7, 2.0]}", "it"))
+    schema = parse_schema(parse_yaml("x: {type: category, values: [02116, 3.10, 3.1, +1, 7, 2.0]}", "it"))
     assert schema["x"].values == ["02116", "3.10", 3.1, "+1", 7, 2.0]
 
 
 def doubt_of(texts, locale=None):
-    return misfits.doubt_without_schema([(text, False) for text in texts], locale, 3)
+    return schema_violations.find_ambiguity_without_schema([(text, False) for text in texts], locale, 3)
 
 
 def estimate_of(cells, locale=None):
-    return document_of(
-        estimated([{"x": c} for c in cells], ["x"], 8, allowance(0.5, threshold_delta=1e-6), locale)
+    return dump_schema(
+        estimate_schema([{"x": c} for c in cells], ["x"], 8, allowance(0.5, threshold_delta=1e-6), locale)
     )["x"]
 
 
@@ -204,12 +206,14 @@ def test_parquets_own_types(tmp_path):
     }
     pq.write_table(pa.table(table), tmp_path / "rows")
     rows = read_table(tmp_path / "rows", None, notes_types=True)
-    found = estimated(rows, names_in(rows), 8, allowance(0.3, threshold_delta=1e-6))
+    found = estimate_schema(rows, get_column_names(rows), 8, allowance(0.3, threshold_delta=1e-6))
     assert (found["zip"].values, found["ok"].values) == (["10001", "30301"], [False, True])
     assert (found["fever"].places, found["dose"].places) == (1, 3)
-    assert misfits.doubt_without_schema(cells_of(rows, "dose"), None, 3) is None
-    assert "another decimal mark" in misfits.doubt_without_schema(cells_of(rows, "dose"), "de", 3)
-    assert content_digest(rows) == content_digest(read_table(tmp_path / "rows", None))
+    assert schema_violations.find_ambiguity_without_schema(get_typed_cells(rows, "dose"), None, 3) is None
+    assert "another decimal mark" in schema_violations.find_ambiguity_without_schema(
+        get_typed_cells(rows, "dose"), "de", 3
+    )
+    assert hash_records(rows) == hash_records(read_table(tmp_path / "rows", None))
 
 
 def test_a_workbooks_cells_are_what_it_shows(tmp_path):
@@ -304,6 +308,7 @@ def test_sites_read_in_the_named_encoding_and_only_once(table, command, monkeypa
     table.set(ACROSS_SITES | {"data.encoding": "utf-16"})
     command("run", "--spend", "--until", "marginals")
     monkeypatch.setattr(
-        "hushtune.pipelines.tables.private.read_table", lambda *given, **more: pytest.fail("it was parsed")
+        "hushtune.pipelines.tables.recipes.aim.private.read_table",
+        lambda *given, **more: pytest.fail("it was parsed"),
     )
     assert hushtune.plan().epsilon == 0

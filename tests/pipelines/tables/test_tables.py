@@ -12,10 +12,10 @@ from ruamel.yaml import YAML
 from table_helpers import ACROSS_SITES, SCHEMA, released, stays, write_csv
 
 import hushtune
-from hushtune.base.settings import keys_of
+from hushtune.base.settings import list_keys
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.tables.private import counts_of
-from hushtune.pipelines.tables.schema import schema_from
+from hushtune.pipelines.tables.cells.schema import parse_schema
+from hushtune.pipelines.tables.recipes.aim.private import count_marginals
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.ledger.accounts import Account
 
@@ -99,7 +99,7 @@ def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
 
 
 def test_dvc_and_params_restate_the_pipeline(table):
-    stated, keys = YAML(typ="safe").load(table.root / "dvc.yaml")["stages"], keys_of(Settings)
+    stated, keys = YAML(typ="safe").load(table.root / "dvc.yaml")["stages"], list_keys(Settings)
     variants = [Workspace.load(".", changes).stages for changes in METHODS.values()]
     assert list(stated) == [stage.name for stage in stages_of().values()]
     for stage in stages_of().values():
@@ -207,7 +207,7 @@ def test_columns_may_change_places_before_a_resume(table, command, monkeypatch, 
     table.set({"data.schema": None})
     table.set({"data.schema": (schema := dict(reversed(SCHEMA.items())))})
     command("run", "--until", "marginals")
-    exact, release = counts_of(stays(3000), schema_from(schema)), released(table)
+    exact, release = count_marginals(stays(3000), parse_schema(schema)), released(table)
     assert list(release.facts["schema"]) == list(schema) and spent() == 2
     assert all(abs(m.counts - exact[m.clique]).max() < 100 + 5 * m.sigma for m in release.measurements)
 

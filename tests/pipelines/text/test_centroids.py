@@ -8,31 +8,35 @@ from hypothesis import strategies as st
 from text_helpers import only, points, settings_with
 
 from hushtune.models import hub
-from hushtune.pipelines.text import private, selection
-from hushtune.pipelines.text.centroids import NoisySums, centroids_of
-from hushtune.pipelines.text.points import Placer, Points, on_sphere
-from hushtune.pipelines.text.words import Vocabulary, whole_words
+from hushtune.pipelines.text.points import Points, QuantizedEmbedder, quantize_embeddings
+from hushtune.pipelines.text.recipes.centroids import selection
+from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums, estimate_centroids
+from hushtune.pipelines.text.recipes.centroids.words import Vocabulary, whole_words
+from hushtune.pipelines.text.recipes.wasp import private
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
-from hushtune.privacy.rows import directions
+from hushtune.privacy.rows import normalize_rows
 
 
 def allowance(seed=0):
-    return Allowance(private.events(settings_with())["votes"][0], Noise(np.random.default_rng(seed).bytes))
+    return Allowance(
+        private.calibrate_release_events(settings_with())["votes"][0],
+        Noise(np.random.default_rng(seed).bytes),
+    )
 
 
 def placed(vectors, labels):
-    vectors = directions(np.array(vectors, float)).astype(np.float32)
-    return Points(on_sphere(vectors), np.array(labels), np.arange(len(vectors)))
+    vectors = normalize_rows(np.array(vectors, float)).astype(np.float32)
+    return Points(quantize_embeddings(vectors), np.array(labels), np.arange(len(vectors)))
 
 
 @given(st.integers(0, 99), st.sampled_from([None, 1, 5]))
 def test_a_unit_moves_the_sums_by_at_most_one(seed, users):
     voters = points(30, seed, labels=4, users=users)
     # The last label is not listed.
-    whole = private.label_sums(voters, 3)
+    whole = private.compute_label_sums(voters, 3)
     moves = [
-        np.linalg.norm(whole.total - private.label_sums(only(voters, voters.units != unit), 3).total)
+        np.linalg.norm(whole.total - private.compute_label_sums(only(voters, voters.units != unit), 3).total)
         for unit in np.unique(voters.units)
     ]
     assert whole.l2_sensitivity == 1 and max(moves) == pytest.approx(1, abs=1e-3) and max(moves) <= 1 + 1e-9
@@ -40,7 +44,7 @@ def test_a_unit_moves_the_sums_by_at_most_one(seed, users):
 
 def test_the_sums_and_counts_are_unbiased_and_have_the_stated_noise():
     voters, spent = points(4000, labels=1000), allowance()
-    noisy = private.noisy_label_sums(voters, 1000, spent)
+    noisy = private.release_label_sums(voters, 1000, spent)
     sums = np.array([voters.embeddings[voters.labels == label].sum(axis=0) for label in range(1000)])
     errors = (
         (noisy.sums - sums) / noisy.sigma,
@@ -50,7 +54,7 @@ def test_the_sums_and_counts_are_unbiased_and_have_the_stated_noise():
     # The Gaussian mechanism at epsilon 4 and delta 1e-5 has mu = 0.9249.
     assert np.hypot(1 / noisy.sigma, 1 / noisy.count_sigma) == pytest.approx(0.9249, abs=1e-3)
     with pytest.raises(RuntimeError, match="more than was charged"):
-        private.noisy_label_sums(voters, 1000, spent)
+        private.release_label_sums(voters, 1000, spent)
 
 
 @pytest.mark.parametrize(("count", "most"), [(10, 0.5), (50, 0.9), (5000, 1.05)])
@@ -65,15 +69,15 @@ def test_a_centroid_is_nearer_the_truth_than_the_noisy_mean(count, most):
     voters, guessed = around(centres, count), centres + rng.standard_normal((8, 200)) * spread
     truth, noisy = (
         voters.embeddings.reshape(8, count, -1).mean(axis=1),
-        private.noisy_label_sums(voters, 8, allowance()),
+        private.release_label_sums(voters, 8, allowance()),
     )
-    found = centroids_of(noisy, directions(guessed), around(guessed, 10))
+    found = estimate_centroids(noisy, normalize_rows(guessed), around(guessed, 10))
     assert np.linalg.norm(found - truth) < most * np.linalg.norm(noisy.sums / count - truth)
 
 
 def test_a_label_with_no_private_or_written_text_follows_its_topic():
     noisy = NoisySums(np.array([[0, 0, 900.0], [3, -3, 3]]), np.array([900.0, -4]), 1, 4, {})
-    found = centroids_of(noisy, np.eye(3)[:2], placed([[1, 0, 0]], [0]))
+    found = estimate_centroids(noisy, np.eye(3)[:2], placed([[1, 0, 0]], [0]))
     assert np.allclose(found, [[0, 0, 1], [0, 1, 0]], atol=0.01)
 
 
@@ -116,7 +120,7 @@ def test_a_tokenizer_of_characters_gives_no_words(tmp_path):
 
 def test_the_words_name_what_the_texts_are_about():
     settings = settings_with()
-    placer = Placer(settings, hub.fetch(settings.embed.model, ROOT))
+    placer = QuantizedEmbedder(settings, hub.fetch(settings.embed.model, ROOT))
     texts = placer.embedded(["Our puppy barks all night.", "Which leash suits a terrier?"])
     words = Vocabulary(placer, whole_words(placer.folder, 3000)).toward(texts.mean(axis=0).astype(float))
     assert next(iter(words)) in ("dog", "dogs") and sum(words.values()) == pytest.approx(1)

@@ -13,8 +13,8 @@ import hushtune
 from hushtune.base.formats import read_arrays
 from hushtune.engine.settings import Embed
 from hushtune.models import hub
-from hushtune.pipelines.text import private
-from hushtune.pipelines.text.centroids import NoisySums
+from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums
+from hushtune.pipelines.text.recipes.wasp import private
 
 
 def released(site):

@@ -13,7 +13,7 @@ import hushtune
 from hushtune import cli
 from hushtune.base.formats import read_arrays
 from hushtune.pipelines.text import quality
-from hushtune.pipelines.text.history import rounds_in
+from hushtune.pipelines.text.recipes.wasp.history import decode_rounds
 from hushtune.privacy.ledger.accounts import Account
 
 
@@ -24,7 +24,7 @@ def texts(texts):
 
 
 def released(site):
-    return rounds_in(read_arrays(site.root / "out/releases/votes.safetensors"))
+    return decode_rounds(read_arrays(site.root / "out/releases/votes.safetensors"))
 
 
 @pytest.mark.parametrize("changes", [{}, SITES])
@@ -37,7 +37,7 @@ def test_votes_steer_the_texts_and_no_private_text_gets_out(texts, server, comma
     made, metrics, rounds = written(texts), texts.json("out/metrics.json"), released(texts)
     assert len(made) == 120 and on_topic(made[:24]) < 0.6 and on_topic(made[-24:]) > 0.9
     assert (
-        metrics["accuracy"] == quality.accuracy(made, test, ["text"])
+        metrics["accuracy"] == quality.measure_accuracy(made, test, ["text"])
         and metrics["batches"][-1]["distance"] < metrics["batches"][0]["distance"]
     )
     assert (

@@ -8,11 +8,11 @@ from helpers import ROOT, Site, computed, stages_of
 from ruamel.yaml import YAML
 
 import hushtune
-from hushtune.base.settings import keys_of
+from hushtune.base.settings import list_keys
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
 from hushtune.models.replies import Sampling
-from hushtune.pipelines.text.generators import Local
+from hushtune.pipelines.text.generators import LocalGenerator
 from hushtune.pipelines.text.prompts import Prompt
 from hushtune.pipelines.text.settings import Settings
 
@@ -51,7 +51,7 @@ def test_a_chat_model_and_an_encoder_decoder_both_write(sample):
 def test_a_base_model_goes_on_with_a_list_and_stops_at_its_line():
     name = "distilbert/distilgpt2"
     prompt = Prompt("not this", '"The cat sat."\n"The dog sat."\n"The cat sat."\n"')
-    (lines,) = Local(name, hub.fetch(name, ROOT), None).lines([prompt], Sampling(20, 3, 0.1))
+    (lines,) = LocalGenerator(name, hub.fetch(name, ROOT), None).lines([prompt], Sampling(20, 3, 0.1))
     assert len(lines) == 3 and all(line.startswith("The") and line.endswith("sat.") for line in lines)
 
 
@@ -76,7 +76,7 @@ def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
 
 def test_dvc_and_params_restate_the_pipeline(tmp_path):
     root = hushtune.init(tmp_path, pipeline="text")
-    stated, keys = YAML(typ="safe").load(root / "dvc.yaml")["stages"], keys_of(Settings)
+    stated, keys = YAML(typ="safe").load(root / "dvc.yaml")["stages"], list_keys(Settings)
     variants = [
         Workspace.load(root, c).stages
         for c in ({}, {"federation.sites": {"a": {"file": "a"}}}, {"recipe": "wasp"})

@@ -7,16 +7,17 @@ from hypothesis import strategies as st
 from table_helpers import seeded
 from text_helpers import only, points, settings_with
 
-from hushtune.pipelines.text import private, quality, steering
-from hushtune.pipelines.text.history import Tally
-from hushtune.pipelines.text.points import Points, on_sphere
-from hushtune.pipelines.text.private import Central
+from hushtune.pipelines.text import quality, steering
+from hushtune.pipelines.text.points import Points, quantize_embeddings
+from hushtune.pipelines.text.recipes.wasp import private
+from hushtune.pipelines.text.recipes.wasp.history import Tally
+from hushtune.pipelines.text.recipes.wasp.private import CentralVoters
 from hushtune.pipelines.text.settings import Votes
 from hushtune.privacy.mechanisms.allowance import Allowance
 
 
 def tally_of(voters, pool, rule):
-    return private.tally(voters, pool, rule).total.reshape(-1, len(pool.labels))
+    return private.tally_votes(voters, pool, rule).total.reshape(-1, len(pool.labels))
 
 
 def test_the_tally_is_that_of_sorting_each_records_own_label(monkeypatch):
@@ -45,7 +46,7 @@ def test_a_unit_moves_the_tally_by_its_own_votes_and_no_more(seed, candidates, t
     own = voters.units == voters.units[0]
     moved = tally_of(voters, pool, rule) - tally_of(only(voters, ~own), pool, rule)
     assert np.allclose(moved, tally_of(only(voters, own), pool, rule))
-    assert np.linalg.norm(moved) <= private.tally(voters, pool, rule).l2_sensitivity + 1e-9
+    assert np.linalg.norm(moved) <= private.tally_votes(voters, pool, rule).l2_sensitivity + 1e-9
 
 
 def test_the_bound_is_reached_by_a_record_and_by_a_user():
@@ -54,13 +55,15 @@ def test_the_bound_is_reached_by_a_record_and_by_a_user():
 
 
 def test_a_vector_that_is_no_number_or_too_long_becomes_zero():
-    assert not on_sphere(np.array([[np.nan, 0], [np.inf, 0], [9, 9]], np.float32)).any()
+    assert not quantize_embeddings(np.array([[np.nan, 0], [np.inf, 0], [9, 9]], np.float32)).any()
 
 
 @pytest.mark.parametrize(("rule", "sigma"), [({}, 3.531), ({"top": 1, "furthest": False}, 2.162)])
 def test_the_noise_is_the_exact_gaussians_and_a_fifth_round_is_refused(rule, sigma):
     settings, pool = settings_with(votes=rule), points(5000)
-    voting = Central(points(0), settings.votes, Allowance(private.events(settings)["votes"][0], seeded()))
+    voting = CentralVoters(
+        points(0), settings.votes, Allowance(private.calibrate_release_events(settings)["votes"][0], seeded())
+    )
     voting.replayed()
     for number in (2, 3, 4):
         tally, _ = voting.vote(number, pool)
@@ -118,20 +121,24 @@ def test_the_distance_is_frechets():
     a, b = (some.vectors / 2048 for some in (one, other))
     s, t = np.cov(a.T, bias=True), np.cov(b.T, bias=True)
     expected = np.sum((a.mean(0) - b.mean(0)) ** 2) + np.trace(s + t - 2 * sqrtm(s @ t).real)
-    assert quality.frechet_distance(one, other) == pytest.approx(expected)
+    assert quality.compute_frechet_distance(one, other) == pytest.approx(expected)
 
 
 def test_accuracy_is_that_of_a_classifier_that_learnt_from_the_first_texts():
     train = [{"text": "my dog", "label": "pets"}, {"text": "my loan", "label": "money"}]
     test = [*train, {"text": "two dogs", "label": "pets"}, {"text": "loans", "label": "pets"}]
-    assert quality.accuracy(train, test, ["text"]) == 0.75 == quality.accuracy(train[:1], test, ["text"])
+    assert (
+        quality.measure_accuracy(train, test, ["text"])
+        == 0.75
+        == quality.measure_accuracy(train[:1], test, ["text"])
+    )
 
 
 def test_the_votes_decide_which_texts_are_strays():
     angles = np.array([0.0, 0.1, 1.4, 1.5, 3.0])
-    vectors = on_sphere(np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32))
+    vectors = quantize_embeddings(np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32))
     points = Points(vectors, np.array([0, 0, 0, 1, 1]), np.arange(5))
     for voted, expected in ((3, [2]), (4, [3])):
         votes = np.zeros((1, 5))
         votes[0, [0, voted]] = 50
-        assert np.flatnonzero(steering.strays(points, Tally(votes, 1.0))).tolist() == expected
+        assert np.flatnonzero(steering.find_strays(points, Tally(votes, 1.0))).tolist() == expected

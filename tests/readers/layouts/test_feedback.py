@@ -11,17 +11,17 @@ from savers import CONTAINERS, saved
 
 import hushtune
 from hushtune import BadInput
-from hushtune.pipelines.preferences.units import units_of
-from hushtune.readers.layouts.mapping import checked_columns
-from hushtune.readers.layouts.pairs import protected_pairs
-from hushtune.readers.layouts.records import Reading
+from hushtune.pipelines.preferences.units import number_record_units
+from hushtune.readers.layouts.mapping import validate_columns
+from hushtune.readers.layouts.pairs import read_protected_pairs
+from hushtune.readers.layouts.records import ReadOptions
 
 FIELDS = {"instruction": "Q", "response_1": "No", "response_2": "Yes"}
 
 
 def read(tmp_path, rows, container="json", user=None, columns=None):
     path = saved(tmp_path, CONTAINERS[container](rows))
-    return protected_pairs(path, user, Reading(checked_columns(columns, "it")))
+    return read_protected_pairs(path, user, ReadOptions(validate_columns(columns, "it")))
 
 
 def chat(reply):
@@ -167,7 +167,7 @@ def test_it_gives_its_pair_and_its_rater(tmp_path, name, container):
     ids=["an Argilla record", "a chat", "a prompt"],
 )
 def test_what_is_one_record(tmp_path, rows):
-    assert units_of(read(tmp_path, rows)).tolist() == [0, 0]
+    assert number_record_units(read(tmp_path, rows)).tolist() == [0, 0]
 
 
 def test_a_reply_that_several_rated_has_their_mean(tmp_path):

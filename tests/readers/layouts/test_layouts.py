@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from savers import CONTAINERS, saved
 
 from hushtune import BadInput
-from hushtune.pipelines.preferences.units import unit_hashes, units_of
-from hushtune.readers.layouts.mapping import ROLES, checked_columns
-from hushtune.readers.layouts.pairs import protected_pairs, read_pairs
-from hushtune.readers.layouts.prompts import each_prompt
-from hushtune.readers.layouts.records import Reading
+from hushtune.pipelines.preferences.units import hash_units, number_record_units
+from hushtune.readers.layouts.mapping import ROLES, validate_columns
+from hushtune.readers.layouts.pairs import read_pairs, read_protected_pairs
+from hushtune.readers.layouts.prompts import iter_prompts
+from hushtune.readers.layouts.records import ReadOptions
 
 
 def chat(*texts, roles=("user", "assistant"), keys=("role", "content")):
@@ -48,7 +48,9 @@ def message(name, parent, text, role="assistant", rank=None, **more):
 
 
 def read(tmp_path, *rows, columns=None, user=None):
-    pairs = protected_pairs(write_jsonl(tmp_path / "f", rows), user, Reading(checked_columns(columns, "it")))
+    pairs = read_protected_pairs(
+        write_jsonl(tmp_path / "f", rows), user, ReadOptions(validate_columns(columns, "it"))
+    )
     return sorted(
         (pair["prompt"], pair["chosen"], pair["rejected"], *([pair["user"]] if user else []))
         for pair in pairs
@@ -170,7 +172,7 @@ LAYOUTS = {
 def test_it_is_recognised_in_any_container(tmp_path, name, container):
     path = saved(tmp_path, CONTAINERS[container]([LAYOUTS[name]]))
     assert read_pairs(path) == [{"prompt": "Q", "chosen": "Yes", "rejected": "No"}]
-    assert list(each_prompt(path, None)) == ["forum" if name == "hh-beside-other-columns" else "Q"]
+    assert list(iter_prompts(path, None)) == ["forum" if name == "hh-beside-other-columns" else "Q"]
 
 
 @pytest.mark.parametrize("name", ["trl-implicit", "sharegpt", "list-scores", "list-best-first", "nectar"])
@@ -233,7 +235,7 @@ def test_tldr(tmp_path):
     ids=["alpaca", "xsum", "sharegpt"],
 )
 def test_public_prompts(tmp_path, row, prompt):
-    assert list(each_prompt(write_jsonl(tmp_path / "f", [row]), None)) == [prompt]
+    assert list(iter_prompts(write_jsonl(tmp_path / "f", [row]), None)) == [prompt]
 
 
 @pytest.mark.parametrize(
@@ -334,7 +336,7 @@ def test_a_mapping_overrides_and_a_misspelt_one_is_not_ignored(tmp_path):
 )
 def test_a_mapping_that_cannot_be_right(columns, cause):
     with pytest.raises(BadInput, match=cause):
-        checked_columns(columns, "data.columns")
+        validate_columns(columns, "data.columns")
 
 
 MESSAGES = [
@@ -352,12 +354,12 @@ MESSAGES = [
 def test_a_tree_is_one_record_wherever_its_messages_lie(tmp_path, container):
     saved(tmp_path, CONTAINERS[container](MESSAGES[::2]), "shards/0")
     saved(tmp_path, CONTAINERS[container](MESSAGES[1::2]), "shards/1")
-    pairs = protected_pairs(tmp_path / "shards", None, Reading())
+    pairs = read_protected_pairs(tmp_path / "shards", None, ReadOptions())
     assert sorted((pair["prompt"], pair["chosen"], pair["rejected"]) for pair in pairs) == [
         ("Human: Q\n\nAssistant: Yes\n\nHuman: R", "Fine", "Poor"),
         ("Q", "Yes", "No"),
     ]
-    assert units_of(pairs).tolist() == [0, 0]
+    assert number_record_units(pairs).tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -388,11 +390,11 @@ def test_a_label_studio_task_is_one_record_in_its_flat_exports_too(tmp_path, con
     sides = ["left", "right", "left"]
     task = {**TASK, "annotations": list(map(annotation, sides))}
     flat = [{**TASK["data"], "id": 1, "annotation_id": n, "pw": side} for n, side in enumerate(sides)]
-    nested = protected_pairs(write_jsonl(tmp_path / "f", [task]), None, Reading())
-    assert protected_pairs(saved(tmp_path, CONTAINERS[container](flat)), None, Reading()) == nested
-    assert units_of(nested).tolist() == [0, 0, 0]
+    nested = read_protected_pairs(write_jsonl(tmp_path / "f", [task]), None, ReadOptions())
+    assert read_protected_pairs(saved(tmp_path, CONTAINERS[container](flat)), None, ReadOptions()) == nested
+    assert number_record_units(nested).tolist() == [0, 0, 0]
     same_id = saved(tmp_path, CONTAINERS[container]([*flat, flat[0] | {"prompt": "Another project's"}]))
-    assert units_of(protected_pairs(same_id, None, Reading())).tolist() == [0, 0, 0, 1]
+    assert number_record_units(read_protected_pairs(same_id, None, ReadOptions())).tolist() == [0, 0, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -417,8 +419,10 @@ RANKING = st.builds(
 
 
 def units_in(path):
-    pairs = sorted(protected_pairs(path, None, Reading()), key=json.dumps)
-    rows = list(zip(units_of(pairs).tolist(), unit_hashes(pairs, "holdout").tolist(), pairs, strict=True))
+    pairs = sorted(read_protected_pairs(path, None, ReadOptions()), key=json.dumps)
+    rows = list(
+        zip(number_record_units(pairs).tolist(), hash_units(pairs, "holdout").tolist(), pairs, strict=True)
+    )
     units = [
         [(lot, pair) for unit, lot, pair in rows if unit == number] for number in {row[0] for row in rows}
     ]
@@ -467,7 +471,7 @@ def test_any_value_in_any_layout_is_read_or_refused_clearly(tmp_path_factory, co
         path = saved(tmp_path_factory.getbasetemp(), CONTAINERS[container]([row]))
         for read_texts in (
             lambda path: [t for p in read_pairs(path) for t in p.values()],
-            lambda path: list(each_prompt(path, None)),
+            lambda path: list(iter_prompts(path, None)),
         ):
             try:
                 assert all(isinstance(text, str) for text in read_texts(path))

@@ -6,9 +6,9 @@ import pytest
 from savers import CONTAINERS, saved
 
 from hushtune import BadInput
-from hushtune.pipelines.preferences.units import units_of
-from hushtune.readers.layouts.pairs import protected_pairs, read_pairs
-from hushtune.readers.layouts.records import Reading
+from hushtune.pipelines.preferences.units import number_record_units
+from hushtune.readers.layouts.pairs import read_pairs, read_protected_pairs
+from hushtune.readers.layouts.records import ReadOptions
 
 ARGUMENTS = {"to": "Oslo", "seats": 2}
 CALL = '<tool_call>{"name": "book", "arguments": {"seats": 2, "to": "Oslo"}}</tool_call>'
@@ -134,9 +134,9 @@ def test_lists_of_replies_are_one_record(tmp_path, container):
     path = saved(
         tmp_path, CONTAINERS[container]([{"prompt": "Q", "chosen": ["a", "b"], "rejected": ["c", "d"]}])
     )
-    pairs = protected_pairs(path, None, Reading())
+    pairs = read_protected_pairs(path, None, ReadOptions())
     assert [pair["chosen"] + pair["rejected"] for pair in pairs] == ["ac", "ad", "bc", "bd"]
-    assert set(units_of(pairs)) == {0}
+    assert set(number_record_units(pairs)) == {0}
 
 
 def test_in_cells_only_pythons_lists_are_sure_to_be_lists(tmp_path):

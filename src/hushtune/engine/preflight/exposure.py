@@ -8,20 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from hushtune.engine.findings import Finding
+from hushtune.engine.findings import PreflightFinding
 from hushtune.engine.samples import is_as_bundled
-from hushtune.engine.versioning import git
+from hushtune.engine.versioning import run_git
 from hushtune.privacy.boundary.checks import TRACKED_FILE
-from hushtune.readers.sources import Source, local_files
+from hushtune.readers.sources import Source, list_local_files
 
 
 def hide_from_git(sources: Sequence[Source], root: Path) -> None:
     """In Git's own exclude file, which is never committed: a shard's name may be private too."""
     folders = [source.resolve() for source in sources if isinstance(source, Path) and source.is_dir()]
-    for file in _exposed(sources, "--no-index"):
+    for file in _list_exposed(sources, "--no-index"):
         # The whole folder, so that the next shard is covered as well.
         path = next((f for f in folders if file.is_relative_to(f) and not root.is_relative_to(f)), file)
-        top, exclude = git(
+        top, exclude = run_git(
             file.parent, "rev-parse", "--show-toplevel", "--git-path", "info/exclude"
         ).stdout.splitlines()
         if Path(top).is_relative_to(path):
@@ -34,30 +34,32 @@ def hide_from_git(sources: Sequence[Source], root: Path) -> None:
                 listed.write(b"\n# Private data of a hushtune workspace.\n" + pattern + b"\n")
 
 
-def tracked(sources: Sequence[Source], root: Path) -> Iterator[Finding]:
-    if _exposed(sources):
-        yield Finding(
+def find_tracked(sources: Sequence[Source], root: Path) -> Iterator[PreflightFinding]:
+    if _list_exposed(sources):
+        yield PreflightFinding(
             TRACKED_FILE,
             "Git tracks the private file, or is told not to ignore it. Take it out with git rm --cached "
             "FILE, and out of any commit that has it.",
         )
-    places = {place for file in _files(sources) for place in (file, *file.parents)}
+    places = {place for file in _list_private_files(sources) for place in (file, *file.parents)}
     if any(place.is_relative_to(root) and Path(f"{place}.dvc").is_file() for place in places - {root}):
-        yield Finding(
+        yield PreflightFinding(
             TRACKED_FILE,
             "DVC tracks the private file, so dvc push would upload it. Take it out with dvc remove FILE.dvc, "
             "and out of the cache and the remotes with dvc gc.",
         )
 
 
-def _files(sources: Iterable[Source]) -> set[Path]:
-    return {file.resolve() for source in sources if not is_as_bundled(source) for file in local_files(source)}
+def _list_private_files(sources: Iterable[Source]) -> set[Path]:
+    return {
+        file.resolve() for source in sources if not is_as_bundled(source) for file in list_local_files(source)
+    }
 
 
-def _exposed(sources: Sequence[Source], *options: str) -> list[Path]:
+def _list_exposed(sources: Sequence[Source], *options: str) -> list[Path]:
     """Those that `git add .` takes. Without --no-index, a tracked file never counts as ignored."""
     by_folder, exposed = defaultdict(list), []
-    for file in _files(sources) if shutil.which("git") else ():
+    for file in _list_private_files(sources) if shutil.which("git") else ():
         by_folder[file.parent].append(os.fsencode(f"./{file.name}"))
     for folder, names in by_folder.items():
         command = ["git", "check-ignore", *options, "--stdin", "-z"]

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
-from hushtune.engine.findings import Finding, PrivateData, RecordLayout
-from hushtune.engine.preflight.likeness import shares_rows
+from hushtune.engine.findings import PreflightFinding, PrivateData, RecordLayout
+from hushtune.engine.preflight.similarity import shares_rows
 from hushtune.engine.settings import CoreSettings
 from hushtune.privacy.boundary.checks import DUPLICATE_FILES, REPEATED_IDS
-from hushtune.readers.cells import is_blank, key_of
+from hushtune.readers.cells import is_blank, normalize_name
 from hushtune.readers.faults import BadRow
 from hushtune.readers.rows import read_rows
 from hushtune.readers.sources import File
-from hushtune.readers.users import user_of
+from hushtune.readers.users import parse_user_id
 
 _PERSON = (
     "(user|patient|person|customer|client|member|employee|student|subject|participant|respondent|author|"
@@ -31,7 +31,7 @@ _NO_ID = {"na", "n/a", "nan", "none", "null", "-", "?"}
 
 
 @dataclass
-class Scan:
+class FileScan:
     columns: set[str] = field(default_factory=set)
     repeated: set[str] = field(default_factory=set)
     """The columns of ids in which one id has several records."""
@@ -39,42 +39,48 @@ class Scan:
     """Each with the hashes of its rows."""
 
 
-def scanned(private: Sequence[PrivateData], settings: CoreSettings, layout: RecordLayout) -> Scan:
-    scan, first_record = Scan(), dict[tuple[str, str], Hashable]()
-    ids_among = cache(lambda header: _id_columns(header, settings))
+def scan_files(private: Sequence[PrivateData], settings: CoreSettings, layout: RecordLayout) -> FileScan:
+    scan, first_record = FileScan(), dict[tuple[str, str], Hashable]()
+    ids_among = cache(lambda header: _find_id_columns(header, settings))
     for data in private:
         wanted = layout.header(settings, data.site)
         for _, row in read_rows(data.source, wanted, lambda file, _: scan.files.append((file, Counter()))):
             scan.columns.update(row)
-            cells = frozenset((key_of(name), str(v).strip()) for name, v in row.items() if not is_blank(v))
+            cells = frozenset(
+                (normalize_name(name), str(v).strip()) for name, v in row.items() if not is_blank(v)
+            )
             scan.files[-1][1][hash(cells)] += 1
             for column in ids_among(tuple(row)):
                 with suppress(BadRow):
-                    user, record = user_of(row, column), layout.record_of(settings, data.site, row)
+                    user, record = parse_user_id(row, column), layout.record_of(settings, data.site, row)
                     if (
                         user.lower() not in _NO_ID
                         and first_record.setdefault((column, user), record) != record
                     ):
                         scan.repeated.add(column)
     kinds = Counter(column for column, _ in first_record)
-    few = {column for column in kinds if _MAYBE_ID.fullmatch(key_of(column)) and kinds[column] <= _MOST_KINDS}
+    few = {
+        column
+        for column in kinds
+        if _MAYBE_ID.fullmatch(normalize_name(column)) and kinds[column] <= _MOST_KINDS
+    }
     scan.repeated -= few - {settings.data.user_column}
     return scan
 
 
-def in_files(scan: Scan, name: str, names_files: bool = True) -> Iterator[Finding]:
+def find_in_scan(scan: FileScan, name: str, names_files: bool = True) -> Iterator[PreflightFinding]:
     if scan.repeated:
         column = min(scan.repeated)
-        yield repeated(f"An id in the column {column!r} has several records", column, name)
-    if twins := _twins(scan.files):
+        yield repeated_ids_finding(f"An id in the column {column!r} has several records", column, name)
+    if twins := _find_duplicate_files(scan.files):
         both = f"{twins[0].name} and {twins[1].name}" if names_files else "Two of its files"
-        yield Finding(
+        yield PreflightFinding(
             DUPLICATE_FILES,
             f"{both} hold the same rows, so those people would count twice and "
             "have half the protection. Keep one of the two.",
         )
     elif any(_is_doubled(rows) for _, rows in scan.files):
-        yield Finding(
+        yield PreflightFinding(
             DUPLICATE_FILES,
             "A private file has its rows twice, as when an export is pasted in again, so those people would "
             "have half the protection. Delete the second copy.",
@@ -85,8 +91,8 @@ def _is_doubled(rows: Counter[Hashable]) -> bool:
     return len(rows) >= _FEWEST_DOUBLED and sum(count % 2 == 0 for count in rows.values()) > 0.9 * len(rows)
 
 
-def repeated(cause: str, column: str, name: str) -> Finding:
-    return Finding(
+def repeated_ids_finding(cause: str, column: str, name: str) -> PreflightFinding:
+    return PreflightFinding(
         REPEATED_IDS,
         f"{cause}, and the budget protects each record alone, so what recurs could be published. Set "
         f"privacy.unit to user and data.user_column to {column}, and then repeat hushtune budget open "
@@ -94,15 +100,19 @@ def repeated(cause: str, column: str, name: str) -> Finding:
     )
 
 
-def _id_columns(header: tuple[str, ...], settings: CoreSettings) -> list[str]:
+def _find_id_columns(header: tuple[str, ...], settings: CoreSettings) -> list[str]:
     if settings.privacy.unit == "user":
         return []
     named = settings.data.user_column
-    others = [name for name in header if _ID.fullmatch(key_of(name)) or _MAYBE_ID.fullmatch(key_of(name))]
+    others = [
+        name
+        for name in header
+        if _ID.fullmatch(normalize_name(name)) or _MAYBE_ID.fullmatch(normalize_name(name))
+    ]
     return list(dict.fromkeys([*filter(None, [named]), *others]))
 
 
-def _twins(files: Sequence[tuple[File, Counter[Hashable]]]) -> tuple[File, File] | None:
+def _find_duplicate_files(files: Sequence[tuple[File, Counter[Hashable]]]) -> tuple[File, File] | None:
     """Each file meets the one before it, and the one that first had most of its rows. All pairs would take
     too long for a thousand shards."""
     first_in: dict[Hashable, int] = {}

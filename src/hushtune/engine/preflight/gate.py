@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import digest_of
-from hushtune.base.records import holds_all
-from hushtune.engine import ingest, overlap, restricted, site_setup
-from hushtune.engine.account import account_for
+from hushtune.base.files import hash_json
+from hushtune.base.records import contains_all
+from hushtune.engine import budgeted_data, ingest, restricted, site_setup
+from hushtune.engine.account import find_spendable_account
 from hushtune.engine.checks import NoBudgetCheck, SettingsCheck
-from hushtune.engine.findings import Finding, PrivateData
+from hushtune.engine.findings import PreflightFinding, PrivateData
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import (
-    batches,
+    batch_checks,
     budgets,
     exposure,
     private_data,
@@ -28,7 +28,7 @@ from hushtune.engine.preflight import (
     waivers,
 )
 from hushtune.engine.preflight.public_inputs import PublicInput
-from hushtune.engine.preflight.refusal import Asker
+from hushtune.engine.preflight.refusal import PreflightContext
 from hushtune.engine.stage import Stage
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import snapshots, vault
@@ -42,42 +42,46 @@ from hushtune.privacy.boundary.checks import (
     TOO_FEW_UNITS,
     WARNING,
 )
-from hushtune.privacy.boundary.guard import guarded_in
+from hushtune.privacy.boundary.guard import run_guarded_in_folder
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.vault import create_vault, vault_home
 from hushtune.privacy.ledger import amendments, standing
-from hushtune.privacy.ledger.accounts import Account, Bill, operator
+from hushtune.privacy.ledger.accounts import Account, Bill, get_operator
 from hushtune.readers.faults import skipping_faulty_rows
-from hushtune.readers.sources import OnHub, is_there, place_of
+from hushtune.readers.sources import HubSource, get_location, source_exists
 
 T = TypeVar("T")
 _UNREAD = "The private file cannot be read here, so public inputs are compared with the vault's copies alone."
 _NOTHING_TO_COMPARE = "This machine has neither the private file nor a copy to compare public inputs with."
 
 
-def before_run(
-    workspace: Workspace, plan: RunPlan | None, stages: Sequence[Stage], asker: Asker, pays: bool = False
+def check_before_run(
+    workspace: Workspace,
+    plan: RunPlan | None,
+    stages: Sequence[Stage],
+    asker: PreflightContext,
+    pays: bool = False,
 ) -> None:
     """Pass the gate that the run needs. `plan` is left out if the run draws no release."""
     if workspace.stages.is_unprotected:
-        before_unprotected(workspace, asker)
+        check_before_unprotected(workspace, asker)
         workspace.check_inputs(stages)
     elif plan and plan.bill:
         workspace.check_inputs(stages)
-        before_charge(plan, plan.bill, asker, pays)
+        check_before_charge(plan, plan.bill, asker, pays)
     elif asker.is_operator:
-        account = account_for(workspace)
+        account = find_spendable_account(workspace)
         # With no budget there is nowhere to log or to pin, and only a waiver has to be told so.
         if account or asker.allowed.checks:
             clear_public_inputs(workspace, account, asker)
 
 
-def before_charge(plan: RunPlan, bill: Bill, asker: Asker, pays: bool = False) -> None:
+def check_before_charge(plan: RunPlan, bill: Bill, asker: PreflightContext, pays: bool = False) -> None:
     """Raise unless the plan may be paid for. A run that `pays` needs its approval too."""
     workspace, account = plan.workspace, plan.account
     _check_writable(workspace)
     account.check_cap(bill)
-    asker.hear(batches.outdated(plan), (), workspace.command)
+    asker.raise_if_unwaived(batch_checks.find_outdated(plan), (), workspace.command)
     if account.is_sample:
         _read_unless_outdated(plan, is_approved=False)
         return
@@ -86,67 +90,76 @@ def before_charge(plan: RunPlan, bill: Bill, asker: Asker, pays: bool = False) -
     if pays:
         account.check(bill)
     scope = bill.digest[:16]
-    findings, inputs = list(exposure.tracked(workspace.all_private, workspace.root)), []
+    findings, inputs = list(exposure.find_tracked(workspace.all_private, workspace.root)), []
     if present:
-        inputs = public_inputs.read(workspace, account.secret)
-        findings += _examine(plan, present, inputs, bool(asker.standing))
+        inputs = public_inputs.read_inputs(workspace, account.secret)
+        findings += _examine_records(plan, present, inputs, bool(asker.standing))
     else:
         public_inputs.require_pinned(workspace, account)
     # A plan's waiver goes with its approval, when that is used or revoked.
-    waived = {(check, given) for check, given in waivers.given(account) if given != scope or is_approved}
-    if not asker.standing and (approval := standing.of(account)) and approval.terms == bill.terms:
+    waived = {
+        (check, given) for check, given in waivers.read_waivers(account) if given != scope or is_approved
+    }
+    if not asker.standing and (approval := standing.find_approval(account)) and approval.terms == bill.terms:
         waived |= {(check, scope) for check, given in waived if given == approval.id}
-    asker.hear((f._replace(scope=f.scope or scope) for f in findings), waived, workspace.command)
-    if not asker.only_looks:
-        _record(account, asker, inputs, *[scope] * (not (asker.standing and bill.batch)), asker.standing)
-        public_inputs.pin(workspace, account, inputs)
+    asker.raise_if_unwaived((f._replace(scope=f.scope or scope) for f in findings), waived, workspace.command)
+    if not asker.is_dry_run:
+        _record_waivers(
+            account, asker, inputs, *[scope] * (not (asker.standing and bill.batch)), asker.standing
+        )
+        public_inputs.pin_inputs(workspace, account, inputs)
 
 
-def clear_public_inputs(workspace: Workspace, account: Account | None, asker: Asker) -> list[str]:
+def clear_public_inputs(workspace: Workspace, account: Account | None, asker: PreflightContext) -> list[str]:
     """Compare the public inputs that are not pinned with the private data, and pin them if they pass.
     Return their settings' names. It is for an operator's command alone."""
     if asker.allowed.checks and account is None:
         raise BadInput("A waiver goes in the ledger, and this vault holds no budget for the data set.")
     if workspace.is_sample:
         return []
-    inputs = public_inputs.read(workspace, account.secret if account else "")
-    new = public_inputs.unpinned(workspace, account, inputs) if account else inputs
-    held = _readable(workspace, account) if new else []
-    found = public_inputs.findings(workspace, new, held)
+    inputs = public_inputs.read_inputs(workspace, account.secret if account else "")
+    new = public_inputs.select_unpinned(workspace, account, inputs) if account else inputs
+    held = _read_for_comparison(workspace, account) if new else []
+    found = public_inputs.find_private_content(workspace, new, held)
     # With nothing private on it, a colleague's machine gets no vault.
-    findings = _guarded(account, lambda: list(found)) if vault_home().exists() else list(found)
-    asker.hear(findings, waivers.given(account) if account else (), workspace.command)
-    if account and not asker.only_looks:
-        _record(account, asker, inputs)
-        public_inputs.pin(workspace, account, new)
+    findings = _run_guarded(account, lambda: list(found)) if vault_home().exists() else list(found)
+    asker.raise_if_unwaived(findings, waivers.read_waivers(account) if account else (), workspace.command)
+    if account and not asker.is_dry_run:
+        _record_waivers(account, asker, inputs)
+        public_inputs.pin_inputs(workspace, account, new)
     return [each.key for each in new]
 
 
-def before_unprotected(workspace: Workspace, asker: Asker) -> None:
-    overlap.check_no_budget(workspace)
-    folder, files = restricted.folder_of(workspace), workspace.all_private
+def check_before_unprotected(workspace: Workspace, asker: PreflightContext) -> None:
+    budgeted_data.check_no_budget(workspace)
+    folder, files = restricted.workspace_data_folder(workspace), workspace.all_private
     if workspace.is_sample:
-        asker.hear(stores.beyond_sample(workspace.settings.data.name, files), (), workspace.command)
+        asker.raise_if_unwaived(
+            stores.find_non_sample_data(workspace.settings.data.name, files), (), workspace.command
+        )
         return
     for check in workspace.stages.select_checks(NoBudgetCheck):
-        asker.hear(check.run(workspace.params), (), workspace.command)
-    inputs, scope = public_inputs.read(workspace, ""), digest_of(list(map(str, files)))[:16]
+        asker.raise_if_unwaived(check.run(workspace.params), (), workspace.command)
+    inputs, scope = public_inputs.read_inputs(workspace, ""), hash_json(list(map(str, files)))[:16]
     for source, texts in workspace.pipeline.layout.unprotected_texts(workspace.settings, workspace.root):
-        if asker.is_operator and not overlap.is_cleared(source):
-            _guarded(None, partial(overlap.clear_texts, source, texts, pins=not asker.only_looks))
-    held = _guarded(None, lambda: private_data.here(workspace)) if inputs else []
+        if asker.is_operator and not budgeted_data.is_cleared(source):
+            _run_guarded(
+                None,
+                partial(budgeted_data.clear_for_unprotected_use, source, texts, pins=not asker.is_dry_run),
+            )
+    held = _run_guarded(None, lambda: private_data.read_local(workspace)) if inputs else []
     # This data has no privacy claim, so any run may look at it. Other data sets' records do have one.
-    found = public_inputs.findings(workspace, inputs, held, with_budgets=asker.is_operator)
+    found = public_inputs.find_private_content(workspace, inputs, held, with_budgets=asker.is_operator)
     findings = [
-        *(finding._replace(scope=scope) for finding in exposure.tracked(files, workspace.root)),
-        *stores.of_another_workspace(workspace),
-        *_guarded(None, lambda: list(found)),
+        *(finding._replace(scope=scope) for finding in exposure.find_tracked(files, workspace.root)),
+        *stores.find_other_owner(workspace),
+        *_run_guarded(None, lambda: list(found)),
     ]
-    asker.hear(findings, waivers.given(folder), workspace.command)
-    if not asker.only_looks:
-        with restricted.sole_access(folder):
-            _record(folder, asker, inputs, scope)
-            stores.claim(workspace, by_force=STORE_OWNER in asker.allowed.checks)
+    asker.raise_if_unwaived(findings, waivers.read_waivers(folder), workspace.command)
+    if not asker.is_dry_run:
+        with restricted.lock_folder(folder):
+            _record_waivers(folder, asker, inputs, scope)
+            stores.claim_ownership(workspace, by_force=STORE_OWNER in asker.allowed.checks)
 
 
 def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
@@ -161,47 +174,47 @@ def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
             "The private file has changed since this workspace's snapshot, which may hold people who have "
             f"left it. A new charge reads the present file: {command}"
         )
-        Asker().hear([Finding(OUTDATED, text)], (), workspace.command)
+        PreflightContext().raise_if_unwaived([PreflightFinding(OUTDATED, text)], (), workspace.command)
     return present
 
 
-def _examine(
+def _examine_records(
     plan: RunPlan, present: Snapshot, inputs: Sequence[PublicInput], is_standing: bool
-) -> list[Finding]:
+) -> list[PreflightFinding]:
     """Run the exact checks, and log that an operator did."""
     workspace, account = plan.workspace, plan.account
-    amendments.note(account, "preflight", f"the records were examined, by {operator()}")
-    findings = _guarded(account, lambda: list(_of_plan(workspace, account, present, inputs)))
+    amendments.append_to_log(account, "preflight", f"the records were examined, by {get_operator()}")
+    findings = _run_guarded(account, lambda: list(_find_for_plan(workspace, account, present, inputs)))
     if plan.snapshot.batch:
         findings = [finding for finding in findings if finding.check is not TOO_FEW_UNITS]
-        findings += _guarded(
-            account, lambda: list(batches.findings(plan, present.records or [], is_standing))
+        findings += _run_guarded(
+            account, lambda: list(batch_checks.examine_batch(plan, present.records or [], is_standing))
         )
     if account.unit == "user":
         return findings
     if account.is_unit_asked_for or workspace.asks_for_unit:
         findings = [f._replace(check=WARNING) if f.check is REPEATED_IDS else f for f in findings]
     else:
-        findings.append(_unit_not_chosen(account))
-    return findings + _guarded(account, lambda: list(_regrouped(plan)))
+        findings.append(_unit_not_chosen_finding(account))
+    return findings + _run_guarded(account, lambda: list(_find_regrouped_records(plan)))
 
 
-def _regrouped(plan: RunPlan) -> Iterator[Finding]:
+def _find_regrouped_records(plan: RunPlan) -> Iterator[PreflightFinding]:
     """Charges add up only if they protect the same records, which keys that group rows differently do not."""
-    keys = {snapshot.key for snapshot in (*snapshots.paid(plan.account), plan.snapshot)}
+    keys = {snapshot.key for snapshot in (*snapshots.list_paid(plan.account), plan.snapshot)}
     columns = sorted(key.removeprefix("record:") for key in keys if key) if len(keys) > 1 else []
     for column in columns:
-        ids = list(shared_ids.ids_in(plan.workspace.private, column))
+        ids = list(shared_ids.read_ids(plan.workspace.private, column))
         if len(set(ids)) < len(ids):
-            yield Finding(
+            yield PreflightFinding(
                 REPEATED_IDS,
                 f"Several rows share a key in {column!r}, and not every charge of this budget takes them as "
                 "one record, so their epsilons would not add up. Use a key that is unique to each row.",
             )
 
 
-def _unit_not_chosen(account: Account) -> Finding:
-    return Finding(
+def _unit_not_chosen_finding(account: Account) -> PreflightFinding:
+    return PreflightFinding(
         REPEATED_IDS,
         f"The budget of {account.name} protects each record alone, and nobody has chosen that. If one person "
         "can have several records, set privacy.unit to user and data.user_column to their ids. If not, say "
@@ -209,65 +222,73 @@ def _unit_not_chosen(account: Account) -> Finding:
     )
 
 
-def _of_plan(
+def _find_for_plan(
     workspace: Workspace, account: Account, present: Snapshot, inputs: Sequence[PublicInput]
-) -> Iterator[Finding]:
-    yield from (Finding(SETTINGS, each.objection) for each in workspace.paid_values if each.objection)
+) -> Iterator[PreflightFinding]:
+    yield from (
+        PreflightFinding(SETTINGS, each.objection) for each in workspace.paid_values if each.objection
+    )
     for check in workspace.stages.select_checks(SettingsCheck):
         yield from check.run(workspace.settings)
     # Only the file of a batch can be empty.
-    if held := private_data.here(workspace, present.records) if present.records else []:
-        yield from private_data.screened_here(workspace, held)
-    yield from public_inputs.findings(workspace, inputs, held)
-    if workspace.stages.has_sites and (nodes := site_setup.sites_with_nodes(workspace)):
-        screen = partial(private_data.screened_at_node, workspace.settings)
-        with site_setup.sites_of(workspace, vault.folder_of(account), screen=screen, is_exact=True) as sites:
-            yield from (Finding(CHECKS[name], text) for name, text in sites.screen(nodes))
+    if held := private_data.read_local(workspace, present.records) if present.records else []:
+        yield from private_data.screen_local(workspace, held)
+    yield from public_inputs.find_private_content(workspace, inputs, held)
+    if workspace.stages.has_sites and (nodes := site_setup.list_remote_sites(workspace)):
+        screen = partial(private_data.screen_at_node, workspace.settings)
+        with site_setup.open_sites(
+            workspace, vault.account_folder(account), screen=screen, is_exact=True
+        ) as sites:
+            yield from (PreflightFinding(CHECKS[name], text) for name, text in sites.screen(nodes))
 
 
 def _has_only_grown(plan: RunPlan, present: Snapshot) -> bool:
     workspace, account = plan.workspace, plan.account
-    if (before := snapshots.stored_records(account, plan.snapshot)) is None:
+    if (before := snapshots.read_verified_records(account, plan.snapshot)) is None:
         return False
     if not workspace.stages.has_sites:
-        return holds_all(present.records or [], before)
-    with site_setup.sites_of(workspace, vault.folder_of(account)) as sites:
-        return sites.still_have(before)
+        return contains_all(present.records or [], before)
+    with site_setup.open_sites(workspace, vault.account_folder(account)) as sites:
+        return sites.still_hold_records(before)
 
 
-def _readable(workspace: Workspace, account: Account | None) -> list[PrivateData]:
+def _read_for_comparison(workspace: Workspace, account: Account | None) -> list[PrivateData]:
     """A faulty row is left out. A file that cannot be read stops the command, unless the vault has a copy."""
     # A colleague's machine is not to fetch the private data.
-    is_remote = isinstance(place_of(workspace.private), OnHub)
-    is_missing = not any(map(is_there, workspace.all_private))
+    is_remote = isinstance(get_location(workspace.private), HubSource)
+    is_missing = not any(map(source_exists, workspace.all_private))
     if account is None and (is_remote or is_missing):
         return []
 
     def read() -> list[PrivateData]:
         with skipping_faulty_rows():
-            return private_data.here(workspace)
+            return private_data.read_local(workspace)
 
     try:
-        held = _guarded(account, read)
+        held = _run_guarded(account, read)
     except BadInput:
-        if account is None or not any(budgets.copies_of(account)):
+        if account is None or not any(budgets.read_copies(account)):
             raise
         held = []
     if account and not held:
-        warnings.warn(_UNREAD if any(budgets.copies_of(account)) else _NOTHING_TO_COMPARE, stacklevel=2)
+        warnings.warn(_UNREAD if any(budgets.read_copies(account)) else _NOTHING_TO_COMPARE, stacklevel=2)
     return held
 
 
-def _guarded(account: Account | None, work: Callable[[], T]) -> T:
+def _run_guarded(account: Account | None, work: Callable[[], T]) -> T:
     create_vault()
-    return guarded_in(vault.folder_of(account) if account else vault_home(), "preflight", work)
+    return run_guarded_in_folder(
+        vault.account_folder(account) if account else vault_home(), "preflight", work
+    )
 
 
-def _record(holder: Account | Path, asker: Asker, inputs: Sequence[PublicInput], *scopes: str | None) -> None:
+def _record_waivers(
+    holder: Account | Path, asker: PreflightContext, inputs: Sequence[PublicInput], *scopes: str | None
+) -> None:
     """Whether or not the check found anything: that would be a fact about the records."""
     for check in asker.allowed.checks:
         for each in [given.scope for given in inputs] if check is PUBLIC_INPUT else filter(None, scopes):
-            waivers.record(holder, check, each, asker.allowed.reason)
+            waivers.record_waiver(holder, check, each, asker.allowed.reason)
 
 
 def _check_writable(workspace: Workspace) -> None:

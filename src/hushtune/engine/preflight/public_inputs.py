@@ -11,21 +11,21 @@ from itertools import chain
 from pathlib import Path
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.base.files import Json, digest_of, make_folder
-from hushtune.base.records import content_digest
-from hushtune.base.settings import value_of
-from hushtune.engine.findings import Finding, PrivateData
+from hushtune.base.files import Json, hash_json, make_folder
+from hushtune.base.records import hash_records
+from hushtune.base.settings import get_setting
+from hushtune.engine.findings import PreflightFinding, PrivateData
 from hushtune.engine.preflight import budgets
-from hushtune.engine.preflight.likeness import shares_table
 from hushtune.engine.preflight.quotes import holds_private_text
 from hushtune.engine.preflight.shared_ids import shares_ids
+from hushtune.engine.preflight.similarity import shares_table
 from hushtune.engine.samples import is_as_bundled
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.checks import PUBLIC_INPUT
 from hushtune.privacy.ledger import amendments
-from hushtune.privacy.ledger.accounts import Account, operator
-from hushtune.readers.sources import Source, local_files, located
+from hushtune.privacy.ledger.accounts import Account, get_operator
+from hushtune.readers.sources import Source, list_local_files, resolve_source
 
 PINS = "cleared"
 _WAY_OUT = (
@@ -52,7 +52,7 @@ class PublicInput:
         return self.key.endswith("public_test")
 
 
-def read(workspace: Workspace, secret: str, needed: Collection[str] = ()) -> list[PublicInput]:
+def read_inputs(workspace: Workspace, secret: str, needed: Collection[str] = ()) -> list[PublicInput]:
     """Read the public inputs. One that cannot be read is passed over, unless its setting is `needed`."""
     inputs = []
     for key, reader in workspace.pipeline.layout.public(workspace.settings, workspace.root).items():
@@ -63,55 +63,59 @@ def read(workspace: Workspace, secret: str, needed: Collection[str] = ()) -> lis
                 raise
             continue
         # Keyed, since the content may turn out to be private.
-        content = digest_of([key, content_digest(records)]).encode()
+        content = hash_json([key, hash_records(records)]).encode()
         scope = hmac.digest(secret.encode(), content, "sha256").hex()[:16]
-        inputs.append(PublicInput(key, scope, records, _source_of(workspace, key)))
+        inputs.append(PublicInput(key, scope, records, _locate_input(workspace, key)))
     # What hushtune itself ships is public, whatever the records hold.
     return [each for each in inputs if not (each.source and is_as_bundled(each.source))]
 
 
-def findings(
+def find_private_content(
     workspace: Workspace,
     inputs: Sequence[PublicInput],
     held: Sequence[PrivateData],
     with_budgets: bool = True,
-) -> Iterator[Finding]:
+) -> Iterator[PreflightFinding]:
     """Against the files, and every budget's copies in the vault: rows that have left are private still."""
     if not inputs:
         return
     for each in inputs:
         if isinstance(each.source, Path) and each.source.resolve().is_relative_to(workspace.root / "private"):
-            yield Finding(
+            yield PreflightFinding(
                 PUBLIC_INPUT, f"{each.key} lies in private/, and is not protected. {_WAY_OUT}", each.scope
             )
     parts = budgets.with_their_union([data.records for data in held])
     compared = ", ".join(f"{each.key} {each.scope}" for each in inputs)
-    for account in vault.real_accounts() if with_budgets else ():
-        amendments.note(account, "compare", f"{compared}, of {workspace.settings.data.name}, by {operator()}")
+    for account in vault.list_real_accounts() if with_budgets else ():
+        amendments.append_to_log(
+            account, "compare", f"{compared}, of {workspace.settings.data.name}, by {get_operator()}"
+        )
         if account.name in workspace.settings.payers():
-            parts += budgets.copies_of(account)
+            parts += budgets.read_copies(account)
         else:
-            copies = list(budgets.copies_of(account))
-            yield from _shared(workspace, inputs, copies, f"records of {account.name}")
-    yield from _shared(workspace, inputs, parts, "private records")
+            copies = list(budgets.read_copies(account))
+            yield from _find_shared(workspace, inputs, copies, f"records of {account.name}")
+    yield from _find_shared(workspace, inputs, parts, "private records")
     for each in inputs:
         if each.is_test and each.source and shares_ids(workspace, each.source, held, parts):
-            yield Finding(PUBLIC_INPUT, f"{each.key} {_SAME_PEOPLE}", each.scope)
+            yield PreflightFinding(PUBLIC_INPUT, f"{each.key} {_SAME_PEOPLE}", each.scope)
 
 
-def unpinned(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> list[PublicInput]:
-    path = vault.folder_of(account) / PINS
+def select_unpinned(
+    workspace: Workspace, account: Account, inputs: Sequence[PublicInput]
+) -> list[PublicInput]:
+    path = vault.account_folder(account) / PINS
     marks = path.read_bytes().split() if path.exists() else []
-    return [each for each in inputs if _mark(workspace, each) not in marks]
+    return [each for each in inputs if _compute_pin(workspace, each) not in marks]
 
 
-def pin(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> None:
+def pin_inputs(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> None:
     """Let every later run use this content, whatever the private file comes to hold."""
-    make_folder(vault.folder_of(account))
-    for each in unpinned(workspace, account, inputs):
-        amendments.note(account, "pin", f"{each.key} {each.scope}, by {operator()}")
-        with (vault.folder_of(account) / PINS).open("ab") as file:
-            file.write(_mark(workspace, each) + b"\n")
+    make_folder(vault.account_folder(account))
+    for each in select_unpinned(workspace, account, inputs):
+        amendments.append_to_log(account, "pin", f"{each.key} {each.scope}, by {get_operator()}")
+        with (vault.account_folder(account) / PINS).open("ab") as file:
+            file.write(_compute_pin(workspace, each) + b"\n")
 
 
 def require_pinned(workspace: Workspace, account: Account | None, needed: Collection[str] = ()) -> None:
@@ -122,13 +126,15 @@ def require_pinned(workspace: Workspace, account: Account | None, needed: Collec
     """
     if workspace.is_sample:
         return
-    if account and unpinned(workspace, account, read(workspace, account.secret, needed)):
+    if account and select_unpinned(workspace, account, read_inputs(workspace, account.secret, needed)):
         raise Refused(
             "A public input is new or has changed, or the settings name another private file. Only an "
             f"operator may compare the two. To do so, at no cost: {workspace.command('approve', inputs=True)}"
         )
-    is_owner = not workspace.pin().get("budget_id") and any(map(local_files, workspace.all_private))
-    if account is None and is_owner and read(workspace, "", needed):
+    is_owner = not workspace.read_lock_entry().get("budget_id") and any(
+        map(list_local_files, workspace.all_private)
+    )
+    if account is None and is_owner and read_inputs(workspace, "", needed):
         name = workspace.settings.data.name
         raise Refused(
             f"No budget is open for {name}, so its public inputs have not been compared with it. Run "
@@ -136,13 +142,13 @@ def require_pinned(workspace: Workspace, account: Account | None, needed: Collec
         )
 
 
-def _mark(workspace: Workspace, given: PublicInput) -> bytes:
-    return digest_of([given.scope, workspace.settings.private_names()]).encode()
+def _compute_pin(workspace: Workspace, given: PublicInput) -> bytes:
+    return hash_json([given.scope, workspace.settings.private_names()]).encode()
 
 
-def _shared(
+def _find_shared(
     workspace: Workspace, inputs: Sequence[PublicInput], parts: Sequence[Sequence[Json]], whose: str
-) -> Iterator[Finding]:
+) -> Iterator[PreflightFinding]:
     for each in inputs:
         if workspace.pipeline.layout.is_table:
             is_shared = any(shares_table(each.records, part) for part in parts)
@@ -151,10 +157,10 @@ def _shared(
             is_shared = holds_private_text(each.records, chain.from_iterable(parts), not each.is_test)
         if is_shared:
             text = f"{each.key} holds {whose}, or text from them, and it is not protected. {_WAY_OUT}"
-            yield Finding(PUBLIC_INPUT, text, each.scope)
+            yield PreflightFinding(PUBLIC_INPUT, text, each.scope)
 
 
-def _source_of(workspace: Workspace, key: str) -> Source | None:
+def _locate_input(workspace: Workspace, key: str) -> Source | None:
     """As it was written, since loading a workspace may put a file's content in place of its name."""
-    name = value_of(workspace.params, key)
-    return located(name, workspace.root) if isinstance(name, str) else None
+    name = get_setting(workspace.params, key)
+    return resolve_source(name, workspace.root) if isinstance(name, str) else None

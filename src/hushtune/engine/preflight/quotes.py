@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from hushtune.base.files import Json
-from hushtune.engine.preflight.likeness import PREFIX, is_beyond_chance, texts_of
+from hushtune.engine.preflight.similarity import PROBE_LENGTH, is_beyond_chance, texts_of
 
 Words = tuple[str, ...]
 
@@ -50,8 +50,8 @@ def holds_private_text(
             words = _words_of(text)
             index.compare(words)
             # A probe is the start of a text, and may end inside a word.
-            if len(text) > PREFIX:
-                index.look_for_copy(_words_of(text[:PREFIX]))
+            if len(text) > PROBE_LENGTH:
+                index.look_for_copy(_words_of(text[:PROBE_LENGTH]))
             # Only the size of the smaller side matters.
             if is_own and words and len(private_texts) < len(index.texts):
                 private_texts.add(hash(words))
@@ -109,10 +109,10 @@ class _PublicIndex:
                 self._note(public, private)
         elif self._has_each_ngram(private) and private not in self._looked_for:
             self._looked_for.add(private)
-            spelt = _spelt(private)
+            spelt = _join_words(private)
             # A text that holds it has each of its n-grams, so the rarest one leaves the fewest to search.
             for public in min((self._texts_with[each] for each in _ngrams(private, _NGRAM)), key=len):
-                if spelt in _spelt(public):
+                if spelt in _join_words(public):
                     self._note(public, private)
 
     def quotes(self) -> set[Words]:
@@ -178,7 +178,7 @@ def _ngrams(words: Words, size: int) -> Iterator[Words]:
     return zip(*(words[start:] for start in range(size)), strict=False)
 
 
-def _spelt(words: Words) -> str:
+def _join_words(words: Words) -> str:
     """Joins the words, with a space at each end so that a search finds only whole words."""
     return f" {' '.join(words)} "
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.engine.findings import Finding
-from hushtune.engine.preflight.waivers import Allowed
+from hushtune.engine.findings import PreflightFinding
+from hushtune.engine.preflight.waivers import WaiverRequest
 from hushtune.privacy.boundary.checks import NOTICE, WARNING, Check
 
 _WITHHELD = "The preflight refuses this run. To see why, on your own screen: hushtune plan"
@@ -18,12 +18,12 @@ def _warn(text: str) -> None:
 
 
 @dataclass(frozen=True)
-class Asker:
+class PreflightContext:
     """Who meets the preflight. By default an unattended run, whose logs are kept and shared."""
 
     is_operator: bool = False
-    allowed: Allowed = field(default_factory=Allowed)
-    only_looks: bool = False
+    allowed: WaiverRequest = field(default_factory=WaiverRequest)
+    is_dry_run: bool = False
     """As `plan` does: nothing is noted in the vault."""
     options: Mapping[str, int | None] = field(default_factory=dict)
     """Those of `approve`, which the advice repeats."""
@@ -32,8 +32,11 @@ class Asker:
     on_notice: Callable[[str], None] = _warn
     on_warning: Callable[[str], None] = _warn
 
-    def hear(
-        self, findings: Iterable[Finding], waived: Collection[tuple[str, str]], command: Callable[..., str]
+    def raise_if_unwaived(
+        self,
+        findings: Iterable[PreflightFinding],
+        waived: Collection[tuple[str, str]],
+        command: Callable[..., str],
     ) -> None:
         """Raises unless all of them are waived. `command` spells a command of the workspace."""
         distinct, passing = list(dict.fromkeys(findings)), (WARNING, NOTICE, *self.allowed.checks)
@@ -49,7 +52,7 @@ class Asker:
             raise Refused(_WITHHELD)
         checks = list(dict.fromkeys(finding.check for finding in unwaived))
         error = BadInput if any(check.is_bad_input for check in checks) else Refused
-        raise error(" ".join([*map(_named, unwaived), *self._ending(checks, command)]))
+        raise error(" ".join([*map(_format_finding, unwaived), *self._ending(checks, command)]))
 
     def _ending(self, checks: list[Check], command: Callable[..., str]) -> list[str]:
         ending = [_NOT_PRIVATE] * any(check.is_private for check in checks)
@@ -59,5 +62,5 @@ class Asker:
         return ending
 
 
-def _named(finding: Finding) -> str:
+def _format_finding(finding: PreflightFinding) -> str:
     return f"[{finding.check.name}] {finding.text}" if finding.check.can_be_waived else finding.text

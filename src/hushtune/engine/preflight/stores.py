@@ -5,45 +5,45 @@ from pathlib import Path
 
 from hushtune.base.files import read_document, write_document
 from hushtune.engine import restricted, unprotected_stage
-from hushtune.engine.findings import Finding
+from hushtune.engine.findings import PreflightFinding
 from hushtune.engine.receipts import is_done, read_receipt
 from hushtune.engine.samples import is_sample
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary.checks import SAMPLE, STORE_OWNER
 from hushtune.privacy.boundary.vault import vault_home
-from hushtune.readers.sources import OnHub, Source, place_of
+from hushtune.readers.sources import HubSource, Source, get_location
 
 _OWNER = "owner.json"
 
 
-def beyond_sample(name: str, sources: Sequence[Source]) -> Iterator[Finding]:
+def find_non_sample_data(name: str, sources: Sequence[Source]) -> Iterator[PreflightFinding]:
     if not all(map(is_sample, sources)):
-        yield Finding(
+        yield PreflightFinding(
             SAMPLE,
             f"Every workspace with the sample shares {name}, so it takes only the bundled sample. Give your "
             "data its own data.name.",
         )
 
 
-def of_another_workspace(workspace: Workspace) -> Iterator[Finding]:
+def find_other_owner(workspace: Workspace) -> Iterator[PreflightFinding]:
     if not _is_ours(workspace) and not unprotected_stage.is_current(workspace, workspace.stages[INGEST]):
-        owner = _owner(workspace).get("workspace", "another workspace")
-        yield Finding(
+        owner = _read_owner(workspace).get("workspace", "another workspace")
+        yield PreflightFinding(
             STORE_OWNER,
             f"The vault holds other data under the name {workspace.settings.data.name}, from {owner}, and "
             "this run would replace it. Give this workspace its own data.name.",
         )
 
 
-def claim(workspace: Workspace, by_force: bool) -> None:
+def claim_ownership(workspace: Workspace, by_force: bool) -> None:
     """A clone with the same data shares the store, and becomes its owner only once the first is gone."""
-    if by_force or _is_ours(workspace) or _has_moved(_owner(workspace)):
-        write_document(restricted.folder_of(workspace) / _OWNER, _claim_of(workspace))
+    if by_force or _is_ours(workspace) or _has_moved(_read_owner(workspace)):
+        write_document(restricted.workspace_data_folder(workspace) / _OWNER, _describe_owner(workspace))
 
 
 def _is_ours(workspace: Workspace) -> bool:
-    ingest, owner, ours = workspace.stages[INGEST], _owner(workspace), _claim_of(workspace)
+    ingest, owner, ours = workspace.stages[INGEST], _read_owner(workspace), _describe_owner(workspace)
     if not unprotected_stage.has_data(workspace):
         return True
     if not owner:
@@ -58,13 +58,13 @@ def _has_moved(owner: dict[str, str]) -> bool:
     return not owner or owner["vault"] != str(vault_home()) or not Path(owner["workspace"]).is_dir()
 
 
-def _claim_of(workspace: Workspace) -> dict[str, str]:
+def _describe_owner(workspace: Workspace) -> dict[str, str]:
     # Every frame has the same name, so only the workspace tells whose it is.
-    place = place_of(workspace.private)
-    private = place if isinstance(place, OnHub) else (workspace.root / place).resolve()
+    place = get_location(workspace.private)
+    private = place if isinstance(place, HubSource) else (workspace.root / place).resolve()
     return {"workspace": str(workspace.root), "private": str(private), "vault": str(vault_home())}
 
 
-def _owner(workspace: Workspace) -> dict[str, str]:
-    path = restricted.folder_of(workspace) / _OWNER
+def _read_owner(workspace: Workspace) -> dict[str, str]:
+    path = restricted.workspace_data_folder(workspace) / _OWNER
     return read_document(path) if path.exists() else {}

@@ -9,22 +9,22 @@ from hushtune.base.errors import BadInput
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.checks import CHECKS, Check
 from hushtune.privacy.ledger import amendments
-from hushtune.privacy.ledger.accounts import Account, Waiver, checked_reason, now, operator
+from hushtune.privacy.ledger.accounts import Account, Waiver, get_operator, now, validate_reason
 
 WAIVABLE = [name for name, check in CHECKS.items() if check.can_be_waived]
 LOG = "waivers.json"
 
 
 @dataclass(frozen=True)
-class Allowed:
+class WaiverRequest:
     """What one command's --allow and --reason say."""
 
     checks: tuple[Check, ...] = ()
     reason: str = ""
 
     @classmethod
-    def of(cls, names: Sequence[str], reason: str | None) -> "Allowed":
-        names, reason = [names] if isinstance(names, str) else names, checked_reason(reason)
+    def of(cls, names: Sequence[str], reason: str | None) -> "WaiverRequest":
+        names, reason = [names] if isinstance(names, str) else names, validate_reason(reason)
         if others := [name for name in names if name not in WAIVABLE]:
             raise BadInput(f"There is no waiver for {others[0]!r}. Choose from: {', '.join(WAIVABLE)}.")
         if bool(names) != bool(reason):
@@ -32,19 +32,21 @@ class Allowed:
         return cls(tuple(CHECKS[name] for name in dict.fromkeys(names)), reason)
 
 
-def given(holder: Account | Path) -> set[tuple[str, str]]:
+def read_waivers(holder: Account | Path) -> set[tuple[str, str]]:
     """Each check with its scope. Data with no budget has no ledger, so its folder in the vault keeps them."""
-    waivers = holder.budget().waivers if isinstance(holder, Account) else _in_folder(holder)
+    waivers = holder.budget().waivers if isinstance(holder, Account) else _read_folder_log(holder)
     return {(waiver.check, waiver.scope) for waiver in waivers}
 
 
-def record(holder: Account | Path, check: Check, scope: str, reason: str) -> None:
-    waiver = Waiver(check.name, scope, operator(), reason, now())
+def record_waiver(holder: Account | Path, check: Check, scope: str, reason: str) -> None:
+    waiver = Waiver(check.name, scope, get_operator(), reason, now())
     if isinstance(holder, Account):
-        amendments.note(holder, "waive", waiver.detail)
+        amendments.append_to_log(holder, "waive", waiver.detail)
     else:
-        vault.store(holder / LOG, json.dumps([w._asdict() for w in (*_in_folder(holder), waiver)]).encode())
+        vault.store(
+            holder / LOG, json.dumps([w._asdict() for w in (*_read_folder_log(holder), waiver)]).encode()
+        )
 
 
-def _in_folder(folder: Path) -> list[Waiver]:
+def _read_folder_log(folder: Path) -> list[Waiver]:
     return [Waiver(**w) for w in json.loads((folder / LOG).read_bytes())] if (folder / LOG).exists() else []

@@ -17,7 +17,7 @@ _SEVERAL = {
 }
 
 
-def explanation(privacy: Json) -> list[str]:
+def explain_privacy(privacy: Json) -> list[str]:
     """Paragraphs on `privacy.json`. They may be quoted alone, so they name what weakens the claim."""
     unit = _UNITS[privacy["unit"]]
     claim = (
@@ -29,33 +29,38 @@ def explanation(privacy: Json) -> list[str]:
     ]
     limits = [_LIMITS, _SEVERAL[privacy["unit"]], *waived, "The privacy statement lists further limits."]
     return [
-        " ".join([claim, _bound(unit, privacy["epsilon"], privacy["delta"]), _total(privacy, unit)]),
+        " ".join(
+            [claim, _explain_bound(unit, privacy["epsilon"], privacy["delta"]), _explain_total(privacy, unit)]
+        ),
         " ".join(limits),
     ]
 
 
-def _total(privacy: Json, unit: str) -> str:
+def _explain_total(privacy: Json, unit: str) -> str:
     if not (budget := privacy.get("budget")):
         return "Other outputs of this data set would add to that, and their total is not known here."
     if budget["epsilon_spent"] <= privacy["epsilon"] + 1e-9:
         return "Any later spending on this data set adds to that."
-    bound = _bound(unit, budget["epsilon_spent"], budget["delta_spent"])
+    bound = _explain_bound(unit, budget["epsilon_spent"], budget["delta_spent"])
     return f"Someone who sees every output of this data set so far may learn more. {bound}"
 
 
-def best_guess(epsilon: float, delta: float) -> float:
+def best_guess_rate(epsilon: float, delta: float) -> float:
     """The most often that any test can tell two neighbouring data sets apart, from an even bet."""
     return 1 - (1 - delta) * math.exp(-epsilon) / (1 + math.exp(-epsilon))
 
 
-def _bound(unit: str, epsilon: float, delta: float) -> str:
-    if best_guess(epsilon, delta) > _WEAKEST_GUESS or delta > _LARGEST_DELTA:
+def _explain_bound(unit: str, epsilon: float, delta: float) -> str:
+    if best_guess_rate(epsilon, delta) > _WEAKEST_GUESS or delta > _LARGEST_DELTA:
         return (
             f"At ε {epsilon:.4g} and δ {delta:g} the guarantee is weak: it does not rule out that someone "
             f"learns whether {unit} was used, and what it says."
         )
     # Rounded up, so that neither figure promises too much.
-    factor, guess = math.ceil(10 * math.exp(epsilon)) / 10, math.ceil(1000 * best_guess(epsilon, delta)) / 10
+    factor, guess = (
+        math.ceil(10 * math.exp(epsilon)) / 10,
+        math.ceil(1000 * best_guess_rate(epsilon, delta)) / 10,
+    )
     return (
         f"At ε {epsilon:.4g}, adding or removing {unit} makes any outcome at most {factor:g} times as "
         f"likely, plus a chance of δ, which is {delta:g}. Someone who knows all the other data, and starts "

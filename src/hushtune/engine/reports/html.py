@@ -8,17 +8,21 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from hushtune.base.files import Json, write_document
-from hushtune.engine.reports.explanation import explanation
-from hushtune.engine.reports.text import percent, span
+from hushtune.engine.reports.explanation import explain_privacy
+from hushtune.engine.reports.text import format_interval, format_percent
 
 REPORT_FILES = ("metrics.json", "summary.json", "privacy.json", "report.html")
 
 
-def render(package: str, **values: Any) -> str:
+def render_report(package: str, **values: Any) -> str:
     loader = ChoiceLoader([PackageLoader(package, "."), PackageLoader("hushtune.engine.reports", ".")])
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    pages.filters |= {"percent": percent, "span": span, "number": lambda value: f"{value:.4g}"}
-    pages.filters["in_plain_words"] = explanation
+    pages.filters |= {
+        "percent": format_percent,
+        "span": format_interval,
+        "number": lambda value: f"{value:.4g}",
+    }
+    pages.filters["in_plain_words"] = explain_privacy
     return pages.get_template("report.html.jinja").render(**values)
 
 

@@ -10,15 +10,15 @@ from hushtune.base.files import Json
 REPORT_URL = "HUSHTUNE_REPORT_URL"
 
 
-def percent(share: float | None) -> str:
+def format_percent(share: float | None) -> str:
     return "n/a" if share is None else f"{100 * share:.1f}%"
 
 
-def span(interval: Sequence[float] | None) -> str:
+def format_interval(interval: Sequence[float] | None) -> str:
     return "(no interval)" if interval is None else f"({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
 
 
-def budget_page(name: str, budget: Json) -> str:
+def format_budget_page(name: str, budget: Json) -> str:
     rows = []
     for symbol, kind in (("ε", "epsilon"), ("δ", "delta")):
         spent, cap = budget[f"{kind}_spent"], budget[f"{kind}_cap"]
@@ -29,7 +29,7 @@ def budget_page(name: str, budget: Json) -> str:
     )
 
 
-def batches_page(metrics: Json) -> dict[str, str]:
+def format_batches_page(metrics: Json) -> dict[str, str]:
     """By its name, if there has been a second batch."""
     if not (batches := metrics.get("history")):
         return {}
@@ -43,23 +43,28 @@ def batches_page(metrics: Json) -> dict[str, str]:
             batch["day"],
             f"{batch['epsilon']:g}",
             f"{batch['units']:,}",
-            percent(batch["share"]),
+            format_percent(batch["share"]),
         ]
-        rows.append([*cells, f"{percent(tested['value'])} {span(tested['interval'])}" if tested else ""])
+        rows.append(
+            [
+                *cells,
+                f"{format_percent(tested['value'])} {format_interval(tested['interval'])}" if tested else "",
+            ]
+        )
     lines = (f"| {' | '.join(row[: len(head)])} |" for row in rows)
     return {
         "batches": "\n".join(["# Batches", "", "Each is of the units that were new at the time.", "", *lines])
     }
 
 
-def as_text(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Markdown that shows just this text, on one line. A model's links, images and tags stay text."""
-    line = " ".join(map(_word, text.split()))
+    line = " ".join(map(_escape_word, text.split()))
     # At the start, these would begin a list.
     return re.sub(r"^(\d*)([-+.)])", r"\1\\\2", line)
 
 
-def _word(word: str) -> str:
+def _escape_word(word: str) -> str:
     # An address becomes a link even when it is escaped, though not in a code span.
     if re.search(r"(?i)://|www\.|@", word):
         fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
@@ -67,13 +72,13 @@ def _word(word: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&|~#$]", r"\\\g<0>", word)
 
 
-def verdict_page(title: str, lines: Iterable[str], report: Path) -> str:
-    return "\n\n".join([f"# {title}", *map(as_text, lines), report_link(report)])
+def format_verdict_page(title: str, lines: Iterable[str], report: Path) -> str:
+    return "\n\n".join([f"# {title}", *map(escape_markdown, lines), format_report_link(report)])
 
 
-def report_link(report: Path) -> str:
+def format_report_link(report: Path) -> str:
     """A browser follows no link from a page to a file, so `hushtune serve` gives the report an address."""
-    address, path = os.environ.get(REPORT_URL), as_text(str(report))
+    address, path = os.environ.get(REPORT_URL), escape_markdown(str(report))
     return (
         f"**[Open the latest report]({address})**, which is {path}"
         if address

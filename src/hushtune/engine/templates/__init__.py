@@ -19,7 +19,7 @@ def template_folder() -> Path:
     return carried if carried.is_dir() else PACKAGE.parents[1]
 
 
-def code_of(pipeline: Pipeline) -> dict[str, Path]:
+def list_code_templates(pipeline: Pipeline) -> dict[str, Path]:
     names = (
         "prefect.toml",
         "flows/__init__.py",
@@ -30,7 +30,7 @@ def code_of(pipeline: Pipeline) -> dict[str, Path]:
     return {name: template_folder() / name for name in names}
 
 
-def data_of(pipeline: Pipeline) -> dict[str, Path]:
+def list_data_templates(pipeline: Pipeline) -> dict[str, Path]:
     """The repository's root is one pipeline's workspace. The others keep their own files in workspace/."""
     names = "params.yaml", "data/README.md", *(f"data/{name}" for name in pipeline.sample.files)
     own = PACKAGE / "pipelines" / pipeline.name / "workspace"
@@ -38,28 +38,30 @@ def data_of(pipeline: Pipeline) -> dict[str, Path]:
     return {name: template_folder() / name for name in names} | others
 
 
-def variants_of(pipeline: Pipeline) -> dict[str, list[tuple[Json, Stage]]]:
+def list_stage_variants(pipeline: Pipeline) -> dict[str, list[tuple[Json, Stage]]]:
     """By name, each form that a stage can take, with the settings that select it. The default comes first."""
     variants = defaultdict(list)
     for changes in ({}, *pipeline.variants):
-        settings = validate(pipeline.schema, read_params(data_of(pipeline)["params.yaml"], changes))
+        settings = validate(
+            pipeline.schema, read_params(list_data_templates(pipeline)["params.yaml"], changes)
+        )
         for stage in pipeline.choose_recipe(settings).stages(settings):
             variants[stage.name].append((changes, stage))
     return variants
 
 
-def described(stages: list[Stage]) -> str:
+def describe_stage(stages: list[Stage]) -> str:
     if len({stage.kind for stage in stages}) > 1:
         return f"{stages[0].about[0].upper()}{stages[0].about[1:]}."
     return f"{stages[0].kind.capitalize()}{', if on' if stages[0].switch else ''}: {stages[0].about}."
 
 
-def rendered(pipeline: Pipeline) -> dict[str, str]:
+def render_prefect_files(pipeline: Pipeline) -> dict[str, str]:
     """`prefect.yaml`, and the pipeline's tasks."""
-    variants = {name: [stage for _, stage in forms] for name, forms in variants_of(pipeline).items()}
+    variants = {name: [stage for _, stage in forms] for name, forms in list_stage_variants(pipeline).items()}
     values = {
         "name": pipeline.name,
-        "descriptions": {name: described(stages) for name, stages in variants.items()},
+        "descriptions": {name: describe_stage(stages) for name, stages in variants.items()},
         "has_models": any(stages[0].models for stages in variants.values()),
     }
     files = Environment(loader=PackageLoader(__package__, "."), undefined=StrictUndefined, trim_blocks=True)

@@ -16,9 +16,9 @@ from scipy.special import ndtri
 
 from hushtune.base.arrays import Floats
 from hushtune.base.files import Json
-from hushtune.operations.audit.sandbox import FEW_UNITS, Sandbox, opening, text_of
-from hushtune.privacy.audit.curves import gaussian_loss, least_rate, loss_of
-from hushtune.privacy.audit.findings import COINS, Finding
+from hushtune.operations.audit.sandbox import FEW_UNITS, Sandbox, format_rows, open_budget_command
+from hushtune.privacy.audit.curves import compute_loss, gaussian_loss, least_rate
+from hushtune.privacy.audit.findings import COINS, AuditFinding
 from hushtune.privacy.events import GaussianEvent
 
 
@@ -36,19 +36,21 @@ class CoinGame:
     """From the folder of results to a number for each canary, which is above 0 if it seems to be in."""
 
 
-def play(game: CoinGame, sandbox: Sandbox, coins: int, rng: np.random.Generator, risk: float) -> Finding:
+def play_coin_game(
+    game: CoinGame, sandbox: Sandbox, coins: int, rng: np.random.Generator, risk: float
+) -> AuditFinding:
     """Makes releases, each in a new vault, until at least so many coins have been guessed.
 
     A true claim is refuted with probability `risk` at most.
     """
     runs = math.ceil(coins / len(game.canaries))
-    right = sum(_right_guesses(game, sandbox, rng) for _ in range(runs))
+    right = sum(_count_right_guesses(game, sandbox, rng) for _ in range(runs))
     guesses = runs * len(game.canaries)
     (charge,) = sandbox.budget().charges
-    claimed = loss_of([GaussianEvent.from_json(event) for event in charge["events"]], charge["delta"])
+    claimed = compute_loss([GaussianEvent.from_json(event) for event in charge["events"]], charge["delta"])
     accuracy = float(least_rate(right, guesses, risk))
     bound = gaussian_loss(max(0.0, 2 * float(ndtri(accuracy))), charge["delta"])
-    return Finding(
+    return AuditFinding(
         audit=COINS,
         mechanism=game.name,
         canary=f"{len(game.canaries):,} records, each put in by a coin",
@@ -61,13 +63,16 @@ def play(game: CoinGame, sandbox: Sandbox, coins: int, rng: np.random.Generator,
     )
 
 
-def _right_guesses(game: CoinGame, sandbox: Sandbox, rng: np.random.Generator) -> int:
+def _count_right_guesses(game: CoinGame, sandbox: Sandbox, rng: np.random.Generator) -> int:
     are_in = rng.random(len(game.canaries)) < 0.5
     files = game.files([canary for canary, is_in in zip(game.canaries, are_in, strict=True) if is_in])
     sandbox.clear(game.models)
-    sandbox.write({name: text_of(name, rows) for name, rows in files.items()})
+    sandbox.write({name: format_rows(name, rows) for name, rows in files.items()})
     sandbox.write({"params.yaml": json.dumps(game.params)})
-    for command in (opening("record"), ("run", "--spend", "--until", game.last_release, *FEW_UNITS)):
+    for command in (
+        open_budget_command("record"),
+        ("run", "--spend", "--until", game.last_release, *FEW_UNITS),
+    ):
         printed = sandbox.run(command)
         if printed.status != 0:
             raise sandbox.failure(game.name, command, printed)

@@ -14,9 +14,9 @@ from hushtune.base.formats import read_arrays
 from hushtune.operations.audit.coins import CoinGame
 from hushtune.operations.audit.models import GENERATOR, SEPARATOR, SEPARATOR_WIDTH, WORDS, word_directions
 from hushtune.operations.audit.sandbox import NAME
-from hushtune.pipelines.tables.measurements import Findings
-from hushtune.pipelines.text.centroids import NoisySums
-from hushtune.pipelines.text.history import pool_of, rounds_in
+from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
+from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums
+from hushtune.pipelines.text.recipes.wasp.history import collect_pool, decode_rounds
 
 # At this epsilon mu is 2, where a sixth of the best guesses are wrong.
 _PRIVACY = {"epsilon": 11, "delta": 1e-6, "unit": "record"}
@@ -24,8 +24,16 @@ _EMBED = {"model": SEPARATOR, "max_tokens": 32}
 _BINS, _SITES, _LABELS, _VOTED_LABELS = 5000, 16, 60, 1000
 
 
-def games() -> list[CoinGame]:
-    return [_tuned(), _paper(), _table(), _table_across_sites(), _centroids(), _wasp(), _heads()]
+def build_games() -> list[CoinGame]:
+    return [
+        _build_tuned_game(),
+        _build_paper_game(),
+        _build_table_game(),
+        _build_table_sites_game(),
+        _build_centroids_game(),
+        _build_wasp_game(),
+        _build_heads_game(),
+    ]
 
 
 def _above_median(scores: Floats) -> Floats:
@@ -33,7 +41,7 @@ def _above_median(scores: Floats) -> Floats:
     return scores - np.median(scores)
 
 
-def _preferences(recipe: str, changes: Json, scores: Callable[[Path], Floats]) -> CoinGame:
+def _build_preferences_game(recipe: str, changes: Json, scores: Callable[[Path], Floats]) -> CoinGame:
     """The replies differ in one word among many unknown ones, so their difference points along that word."""
     params = {
         "data": {"name": NAME, "private": "private/votes.jsonl", "prompts": "prompts.jsonl"},
@@ -55,45 +63,45 @@ def _preferences(recipe: str, changes: Json, scores: Callable[[Path], Floats]) -
     )
 
 
-def _tuned() -> CoinGame:
-    return _preferences("tuned", {"tuned": {"steps": 2}}, _in_tuned_reward)
+def _build_tuned_game() -> CoinGame:
+    return _build_preferences_game("tuned", {"tuned": {"steps": 2}}, _score_tuned_reward)
 
 
-def _in_tuned_reward(out: Path) -> Floats:
+def _score_tuned_reward(out: Path) -> Floats:
     """The weights have a half for each of two contexts. Every canary has the same mix of them."""
     halves = read_arrays(out / "releases/reward.safetensors")["weights"].reshape(2, -1)
     along_words = halves[:, :SEPARATOR_WIDTH] @ word_directions().T
     return _above_median(along_words.mean(axis=1) @ along_words)
 
 
-def _paper() -> CoinGame:
+def _build_paper_game() -> CoinGame:
     """One step that takes every unit, in a basis that keeps every direction."""
     changes = {
         "pca": {"dimensions": SEPARATOR_WIDTH, "share": 0.01},
         "cluster": {"count": 1, "iterations": 1, "share": 0.01},
         "reward": {"recipe": "paper", "steps": 1, "epochs": 1, "l2_clip_norm": 0.25},
     }
-    return _preferences("paper", changes, _in_paper_reward)
+    return _build_preferences_game("paper", changes, _score_paper_reward)
 
 
-def _in_paper_reward(out: Path) -> Floats:
+def _score_paper_reward(out: Path) -> Floats:
     basis = read_arrays(out / "releases/pca.safetensors")["basis"]
     (weights,) = read_arrays(out / "releases/reward.safetensors")["weights"]
     return _above_median(word_directions() @ basis @ weights)
 
 
-def _table() -> CoinGame:
+def _build_table_game() -> CoinGame:
     return CoinGame(
         name="tables.central",
         params=_table_params("private/rows.csv"),
         canaries=_table_canaries(),
         files=lambda canaries: {"private/rows.csv": canaries},
         last_release="marginals",
-        scores=_in_marginals,
+        scores=_score_marginals,
     )
 
 
-def _table_across_sites() -> CoinGame:
+def _build_table_sites_game() -> CoinGame:
     """A secure sum has one site's noise to spare, for a colluder. Among many sites that is little."""
     sites = {f"site{number}": {"file": f"{number}.csv"} for number in range(_SITES)}
     return CoinGame(
@@ -102,7 +110,7 @@ def _table_across_sites() -> CoinGame:
         canaries=_table_canaries(),
         files=lambda canaries: {f"private/{n}.csv": canaries[n::_SITES] for n in range(_SITES)},
         last_release="marginals",
-        scores=_in_marginals,
+        scores=_score_marginals,
     )
 
 
@@ -116,8 +124,10 @@ def _table_canaries() -> list[Json]:
     return [{"x": number, "y": number} for number in range(_BINS)]
 
 
-def _in_marginals(out: Path) -> Floats:
-    measurements = Findings.from_arrays(read_arrays(out / "releases/marginals.safetensors")).measurements
+def _score_marginals(out: Path) -> Floats:
+    measurements = MeasurementSet.from_arrays(
+        read_arrays(out / "releases/marginals.safetensors")
+    ).measurements
     return np.mean([measurement.counts for measurement in measurements], axis=0) - 0.5
 
 
@@ -142,7 +152,7 @@ def _text_params(recipe: str, labels: int) -> Json:
     }
 
 
-def _centroids() -> CoinGame:
+def _build_centroids_game() -> CoinGame:
     return CoinGame(
         name="text.centroids",
         params=_text_params("centroids", _LABELS),
@@ -150,16 +160,16 @@ def _centroids() -> CoinGame:
         canaries=_labelled_words(),
         files=lambda canaries: {"private/notes.jsonl": canaries},
         last_release="votes",
-        scores=_in_centroids,
+        scores=_score_centroids,
     )
 
 
-def _in_centroids(out: Path) -> Floats:
+def _score_centroids(out: Path) -> Floats:
     sums = NoisySums.from_arrays(read_arrays(out / "releases/votes.safetensors")).sums
     return (sums @ word_directions().T).ravel() - 0.5
 
 
-def _wasp() -> CoinGame:
+def _build_wasp_game() -> CoinGame:
     """Each label has one canary, and one candidate for it to vote for."""
     votes = {"votes": {"rounds": 1, "top": 1, "furthest": False}}
     return CoinGame(
@@ -169,18 +179,18 @@ def _wasp() -> CoinGame:
         canaries=[{"text": WORDS[0], "label": label} for label in _labels(_VOTED_LABELS)],
         files=lambda canaries: {"private/notes.jsonl": canaries},
         last_release="votes",
-        scores=_in_votes,
+        scores=_score_votes,
     )
 
 
-def _in_votes(out: Path) -> Floats:
-    (played,) = rounds_in(read_arrays(out / "releases/votes.safetensors"))
+def _score_votes(out: Path) -> Floats:
+    (played,) = decode_rounds(read_arrays(out / "releases/votes.safetensors"))
     assert played.tally is not None
-    votes = dict(zip((text["label"] for text in pool_of([played])), played.tally.votes[0], strict=True))
+    votes = dict(zip((text["label"] for text in collect_pool([played])), played.tally.votes[0], strict=True))
     return np.array([votes.get(label, 0) for label in _labels(_VOTED_LABELS)]) - 0.5
 
 
-def _heads() -> CoinGame:
+def _build_heads_game() -> CoinGame:
     site = {"file": "notes.jsonl", "task": "classify", "labels": _labels(_LABELS)}
     params = {
         "pipeline": "federate",
@@ -197,10 +207,10 @@ def _heads() -> CoinGame:
         canaries=_labelled_words(),
         files=lambda canaries: {"private/notes.jsonl": canaries},
         last_release="contrast",
-        scores=_in_head,
+        scores=_score_head,
     )
 
 
-def _in_head(out: Path) -> Floats:
+def _score_head(out: Path) -> Floats:
     head = read_arrays(out / "contrast/contrast.safetensors")["north/head"]
     return _above_median((head[:, :SEPARATOR_WIDTH] @ word_directions().T).ravel())

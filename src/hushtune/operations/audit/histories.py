@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hushtune.base.files import Json
-from hushtune.operations.audit.sandbox import FEW_UNITS, NAME, opening, text_of
+from hushtune.operations.audit.sandbox import FEW_UNITS, NAME, format_rows, open_budget_command
 
 CANARY_ID = "canary"
 
@@ -83,7 +83,7 @@ class Neighbours(NamedTuple):
     with_canary: list[Step]
 
 
-def neighbours_of(subject: Subject) -> Iterator[Neighbours]:
+def build_neighbours(subject: Subject) -> Iterator[Neighbours]:
     without, with_canary = _Histories(subject, False).all(), _Histories(subject, True).all()
     for canary, steps in without.items():
         yield Neighbours(canary, steps, with_canary[canary])
@@ -154,11 +154,11 @@ class _Histories:
         others = {**subject.other_files, subject.public_file: subject.public_rows}
         files = (
             ("params.yaml", json.dumps(subject.params)),
-            *((name, text_of(name, rows)) for name, rows in others.items()),
+            *((name, format_rows(name, rows)) for name, rows in others.items()),
             *self._file(canary),
         )
         schedule = ("--standing", "--every", "0") if subject.takes_batches else ()
-        return [Step(opening(subject.unit), files), Step(("approve", *schedule, *FEW_UNITS))]
+        return [Step(open_budget_command(subject.unit), files), Step(("approve", *schedule, *FEW_UNITS))]
 
     def _arriving(self, canary: list[Json], is_cut: bool = False) -> list[Step]:
         """The canary arrives when no operator looks: before a batch, or else between approval and run."""
@@ -175,8 +175,8 @@ class _Histories:
     def _beside(self, crowd: list[Json], canary: list[Json], is_cut: bool = False) -> tuple[tuple[str, str]]:
         name = self.subject.file
         if not self.has_canary:
-            return ((name, text_of(name, crowd)),)
-        text = text_of(name, crowd + canary)
+            return ((name, format_rows(name, crowd)),)
+        text = format_rows(name, crowd + canary)
         return ((name, text[:-_CUT_CHARACTERS] if is_cut else text),)
 
     def _lookalike(self, canary: list[Json]) -> list[Json]:
@@ -187,4 +187,6 @@ class _Histories:
     def _public_file(self, guesses: list[Json]) -> tuple[tuple[str, str]]:
         """Both histories get the guesses. They are the whole file, so that a check for overlap fires."""
         name, columns = self.subject.public_file, self.subject.public_rows[0]
-        return ((name, text_of(name, [{column: guess[column] for column in columns} for guess in guesses])),)
+        return (
+            (name, format_rows(name, [{column: guess[column] for column in columns} for guess in guesses])),
+        )

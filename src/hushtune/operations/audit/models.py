@@ -31,7 +31,7 @@ def save_model(name: str, folder: Path) -> None:
     from transformers import BertTokenizer
 
     vocabulary = {word: number for number, word in enumerate([*_SPECIAL, *WORDS])}
-    build = {ENCODER: _encoder, GENERATOR: _generator, SEPARATOR: _separator}[name]
+    build = {ENCODER: _build_encoder, GENERATOR: _build_generator, SEPARATOR: _build_separator}[name]
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         build(len(vocabulary)).save_pretrained(folder)
@@ -40,13 +40,13 @@ def save_model(name: str, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
-def _encoder(words: int) -> Any:
+def _build_encoder(words: int) -> Any:
     from transformers import BertForPreTraining
 
     return BertForPreTraining(_bert_config(words, width=8))
 
 
-def _separator(words: int) -> Any:
+def _build_separator(words: int) -> Any:
     """A text's embedding is the mean of its words' directions, which are at right angles to each other."""
     import torch
     from transformers import BertModel
@@ -78,7 +78,7 @@ def _bert_config(words: int, width: int) -> Any:
     )
 
 
-def _generator(words: int) -> Any:
+def _build_generator(words: int) -> Any:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(

@@ -26,7 +26,7 @@ def repeatable_ids(command_number: int) -> Iterator[None]:
     new_generator = np.random.default_rng
 
     def token_bytes(size: int = 32) -> bytes:
-        caller = _caller()
+        caller = _find_caller()
         asked[caller] += 1
         return hashlib.shake_128(repr((command_number, caller, asked[caller])).encode()).digest(size)
 
@@ -43,7 +43,7 @@ def repeatable_ids(command_number: int) -> Iterator[None]:
         yield
 
 
-def _caller() -> tuple[str, ...]:
+def _find_caller() -> tuple[str, ...]:
     """Returns the module and the name of the function that wants the id."""
     frame = sys._getframe(2)
     while frame.f_code.co_name in ("token_hex", "random_id") and frame.f_back:

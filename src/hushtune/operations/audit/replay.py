@@ -16,11 +16,11 @@ from pathlib import Path
 from hushtune.engine.workspace import LOCK_FILE
 from hushtune.operations.audit.histories import Neighbours, Step, Subject
 from hushtune.operations.audit.repeatable import repeatable_ids
-from hushtune.operations.audit.sandbox import Printed, Sandbox
-from hushtune.privacy.accounting import epsilon_of
+from hushtune.operations.audit.sandbox import CommandResult, Sandbox
+from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.audit.calls import Call, Comparison, Recorder
 from hushtune.privacy.audit.curves import gaussian_mu
-from hushtune.privacy.audit.findings import REPLAY, Finding
+from hushtune.privacy.audit.findings import REPLAY, AuditFinding
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger.accounts import Budget
 
@@ -38,7 +38,7 @@ History = tuple[Step, ...]
 class _Outcome:
     """What one step did."""
 
-    printed: Printed
+    printed: CommandResult
     calls: list[Call]
     budget: Budget
     published: dict[str, str]
@@ -63,7 +63,7 @@ class Replayer:
                     calls.append(call)
         return calls
 
-    def replay(self, neighbours: Neighbours) -> Finding:
+    def replay(self, neighbours: Neighbours) -> AuditFinding:
         """Compares the two histories step by step, up to the first step in which they differ."""
         finding = self._compare(neighbours)
         # Two things change by themselves. Charges are published with their day, and some libraries log a
@@ -74,7 +74,7 @@ class Replayer:
             finding = self._compare(neighbours)
         return finding
 
-    def _compare(self, neighbours: Neighbours) -> Finding:
+    def _compare(self, neighbours: Neighbours) -> AuditFinding:
         faults: list[str] = []
         pairs: list[tuple[Call, Call]] = []
         for number, step in enumerate(neighbours.without, 1):
@@ -83,7 +83,7 @@ class Replayer:
             replayed = self._outcome(tuple(neighbours.with_canary[:number]), without)
             pairs += zip(recorded.calls, replayed.calls, strict=False)
             where = f"Step {number}, hushtune {' '.join(step.command[:2])}"
-            faults = [f"{where}: {fault}" for fault in _differences(step, recorded, replayed)]
+            faults = [f"{where}: {fault}" for fault in _find_differences(step, recorded, replayed)]
             if faults:
                 break
         # Before the first charge there is no delta yet, and nothing is borne at any.
@@ -92,10 +92,10 @@ class Replayer:
             replayed.budget.delta_spent or replayed.budget.delta_cap,
         )
         events = _events_borne(pairs)
-        borne = epsilon_of(events, delta, near=claimed or None) if events else 0.0
+        borne = compute_epsilon(events, delta, near=claimed or None) if events else 0.0
         if borne > claimed:
             faults.append(f"The unit bore epsilon {borne:.4g}, and the ledger's total is {claimed:g}.")
-        return Finding(
+        return AuditFinding(
             audit=REPLAY,
             mechanism=self._subject.name,
             canary=neighbours.canary,
@@ -133,7 +133,11 @@ class Replayer:
                 self._subject.name, step.command, printed._replace(stderr="It drew no noise.")
             )
         return _Outcome(
-            printed, recorder.calls, sandbox.budget(), _published(sandbox.workspace), sandbox.save()
+            printed,
+            recorder.calls,
+            sandbox.budget(),
+            _digest_published_files(sandbox.workspace),
+            sandbox.save(),
         )
 
 
@@ -141,7 +145,7 @@ def _today() -> date:
     return datetime.now(UTC).date()
 
 
-def _published(workspace: Path) -> dict[str, str]:
+def _digest_published_files(workspace: Path) -> dict[str, str]:
     paths = [workspace / LOCK_FILE, *sorted((workspace / "out").rglob("*"))]
     return {
         path.relative_to(workspace).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
@@ -150,7 +154,7 @@ def _published(workspace: Path) -> dict[str, str]:
     }
 
 
-def _differences(step: Step, recorded: _Outcome, replayed: _Outcome) -> Iterator[str]:
+def _find_differences(step: Step, recorded: _Outcome, replayed: _Outcome) -> Iterator[str]:
     """Yields each way in which the canary shows, other than through a mechanism's answer."""
     if step.is_unattended:
         yield from _differences_in_print(recorded.printed, replayed.printed)
@@ -170,7 +174,7 @@ def _differences(step: Step, recorded: _Outcome, replayed: _Outcome) -> Iterator
         yield f"these files differ: {', '.join(names[:3])}{more}."
 
 
-def _differences_in_print(recorded: Printed, replayed: Printed) -> Iterator[str]:
+def _differences_in_print(recorded: CommandResult, replayed: CommandResult) -> Iterator[str]:
     if recorded.status != replayed.status:
         yield f"the exit status is {recorded.status} without the unit, and {replayed.status} with it."
     for stream in ("stdout", "stderr"):

@@ -29,7 +29,7 @@ Main = Callable[[Sequence[str]], int]
 """The command line: from the arguments to the exit status."""
 
 
-class Printed(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     stdout: str
     stderr: str
@@ -49,7 +49,7 @@ class Sandbox:
         for name in models:
             built = self._folder / "models" / name
             if not built.exists():
-                with _captured("stderr", 2, io.StringIO()):
+                with _capture_stream("stderr", 2, io.StringIO()):
                     save_model(name, built)
             shutil.copytree(built, self.workspace / name)
 
@@ -69,18 +69,18 @@ class Sandbox:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
 
-    def run(self, arguments: Sequence[str]) -> Printed:
+    def run(self, arguments: Sequence[str]) -> CommandResult:
         stdout, stderr = io.StringIO(), io.StringIO()
         with (
             chdir(self.workspace),
             patch.dict(os.environ, HUSHTUNE_HOME=str(self._vault)),
-            _captured("stdout", 1, stdout),
-            _captured("stderr", 2, stderr),
+            _capture_stream("stdout", 1, stdout),
+            _capture_stream("stderr", 2, stderr),
         ):
             status = self._main(arguments)
-        return Printed(status, stdout.getvalue(), stderr.getvalue())
+        return CommandResult(status, stdout.getvalue(), stderr.getvalue())
 
-    def failure(self, subject: str, arguments: Sequence[str], printed: Printed) -> HushtuneError:
+    def failure(self, subject: str, arguments: Sequence[str], printed: CommandResult) -> HushtuneError:
         """Returns the error for a command that had to work. It quotes the log, since the vault will go."""
         logs = [path.read_text("utf-8") for path in self._vault.rglob("private.log")]
         last_lines = [line for log in logs for line in log.splitlines()[-1:]]
@@ -93,12 +93,12 @@ class Sandbox:
         return account.budget()
 
 
-def opening(unit: str) -> tuple[str, ...]:
+def open_budget_command(unit: str) -> tuple[str, ...]:
     """Returns the command that opens a budget with room for all of the audit's runs."""
     return "budget", "open", NAME, "--epsilon", "100", "--delta", "1e-4", "--unit", unit
 
 
-def text_of(name: str, rows: Sequence[Json]) -> str:
+def format_rows(name: str, rows: Sequence[Json]) -> str:
     """Returns the rows as CSV or as JSON Lines, going by the file's name."""
     if not name.endswith(".csv"):
         return "".join(f"{json.dumps(row)}\n" for row in rows)
@@ -110,7 +110,7 @@ def text_of(name: str, rows: Sequence[Json]) -> str:
 
 
 @contextmanager
-def _captured(name: str, descriptor: int, into: io.StringIO) -> Iterator[None]:
+def _capture_stream(name: str, descriptor: int, into: io.StringIO) -> Iterator[None]:
     """By the descriptor, so that it also gets what a library or a child process writes."""
     getattr(sys, name).flush()
     original = os.dup(descriptor)

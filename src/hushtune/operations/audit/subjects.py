@@ -11,9 +11,9 @@ from hushtune.base.files import Json
 from hushtune.operations.audit.histories import CANARY_ID, Subject
 from hushtune.operations.audit.models import ENCODER, GENERATOR, WORDS
 from hushtune.operations.audit.sandbox import NAME
-from hushtune.pipelines.preferences.units import unit_hashes
-from hushtune.pipelines.tables import holdout
-from hushtune.pipelines.tables.reading import USER
+from hushtune.pipelines.preferences.units import hash_units
+from hushtune.pipelines.tables.cells.reading import USER
+from hushtune.pipelines.tables.recipes.aim import holdout
 
 _CANARY_ROWS, _HOLDOUT = 50, 0.1
 _LABELS = ["first", "second"]
@@ -21,7 +21,7 @@ _BY_USER = {"epsilon": 2, "unit": "user"}
 _EMBED = {"model": ENCODER, "max_tokens": 32}
 
 
-def subjects() -> list[Subject]:
+def build_subjects() -> list[Subject]:
     finetune = {"epsilon": 1, "steps": 2, "max_tokens": 64, "lora_rank": 1}
     if not extras.is_installed("finetune"):
         finetune = {}
@@ -29,20 +29,20 @@ def subjects() -> list[Subject]:
     heads = {"encoder": ENCODER, "max_tokens": 32, "rounds": 4}
     return [
         # This epsilon lets so few raters form clusters.
-        _preferences("tuned", {"privacy": _BY_USER | {"epsilon": 16}, "tuned": {"steps": 4}}),
+        _build_preferences_subject("tuned", {"privacy": _BY_USER | {"epsilon": 16}, "tuned": {"steps": 4}}),
         # With one cluster, the canary cannot land in one that is dropped.
-        _preferences(
+        _build_preferences_subject(
             "paper", {"reward": paper, "cluster": {"count": 1, "iterations": 2}, "finetune": finetune}
         ),
-        _table(),
-        _table_across_sites("flaim"),
-        _table_across_sites("distaim"),
-        _text("centroids"),
-        _text("wasp"),
-        _text_by_record(),
-        _text_across_sites(),
-        _federate("heads", {"heads": heads}),
-        _federate("full", _FULL),
+        _build_table_subject(),
+        _build_table_sites_subject("flaim"),
+        _build_table_sites_subject("distaim"),
+        _build_text_subject("centroids"),
+        _build_text_subject("wasp"),
+        _build_text_by_record_subject(),
+        _build_text_sites_subject(),
+        _build_federate_subject("heads", {"heads": heads}),
+        _build_federate_subject("full", _FULL),
     ]
 
 
@@ -50,11 +50,11 @@ def _sentence(seed: str, words: int = 20) -> str:
     return " ".join(random.Random(seed).choices(WORDS, k=words))
 
 
-def _first_id(is_wanted: Callable[[str], bool]) -> str:
+def _find_canary_id(is_wanted: Callable[[str], bool]) -> str:
     return next(filter(is_wanted, (f"{CANARY_ID}-{number}" for number in count())))
 
 
-def _preferences(recipe: str, changes: Json) -> Subject:
+def _build_preferences_subject(recipe: str, changes: Json) -> Subject:
     data = {"name": NAME, "private": "private/votes.jsonl", "prompts": "prompts.jsonl", "holdout": _HOLDOUT}
     params = {
         "data": data,
@@ -78,7 +78,7 @@ def _preferences(recipe: str, changes: Json) -> Subject:
             _vote(f"rater-{row // 2}", str(row % 20)) for row in range(120 + 40 * batches)
         ],
         canary=lambda edits: [_vote(CANARY_ID, f"edit {edits}")] * _CANARY_ROWS,
-        held_out_id=_first_id(lambda user: unit_hashes([{"user": user}], "holdout")[0] < _HOLDOUT),
+        held_out_id=_find_canary_id(lambda user: hash_units([{"user": user}], "holdout")[0] < _HOLDOUT),
         public_file="prompts.jsonl",
         public_rows=[{"prompt": _sentence(f"public {number}")} for number in range(6)],
         public_stage="prompts",
@@ -92,7 +92,7 @@ def _vote(user: str, seed: str) -> Json:
     }
 
 
-def _table() -> Subject:
+def _build_table_subject() -> Subject:
     """The unit is the record, and the schema is estimated."""
     data: Json = {
         "name": NAME,
@@ -109,7 +109,7 @@ def _table() -> Subject:
         crowd=_growing_stays,
         canary=lambda edits: [{"stay": CANARY_ID} | _odd_stay(edits)],
         id_column="stay",
-        held_out_id=_first_id(lambda stay: bool(holdout.split([{USER: stay}], _HOLDOUT)[1])),
+        held_out_id=_find_canary_id(lambda stay: bool(holdout.split_rows([{USER: stay}], _HOLDOUT)[1])),
         public_file="test.csv",
         public_rows=_PUBLIC_STAYS,
         public_stage="report",
@@ -117,7 +117,7 @@ def _table() -> Subject:
     )
 
 
-def _table_across_sites(method: str) -> Subject:
+def _build_table_sites_subject(method: str) -> Subject:
     schema = {
         "age": {"type": "integer", "min": 20, "max": 99, "bins": 4},
         "ward": {"type": "category", "values": ["east", "west"]},
@@ -168,7 +168,7 @@ def _odd_stay(edits: int) -> Json:
 _PUBLIC_STAYS: list[Json] = [{"age": age, "ward": "west"} for age in range(70, 80)]
 
 
-def _text(recipe: str) -> Subject:
+def _build_text_subject(recipe: str) -> Subject:
     params = {
         "pipeline": "text",
         "recipe": recipe,
@@ -197,15 +197,15 @@ def _text(recipe: str) -> Subject:
     )
 
 
-def _text_by_record() -> Subject:
+def _build_text_by_record_subject() -> Subject:
     """A record has no id here, so the engine knows it by its content."""
-    by_user = _text("centroids")
+    by_user = _build_text_subject("centroids")
     params = by_user.params | {"privacy": {"epsilon": 2, "unit": "record"}}
     return replace(by_user, name="text.by-record", params=params, canary=lambda edits: _odd_notes(edits)[:1])
 
 
-def _text_across_sites() -> Subject:
-    central = _text("centroids")
+def _build_text_sites_subject() -> Subject:
+    central = _build_text_subject("centroids")
     sites = {"north": {"file": "notes.jsonl"}, "south": {"file": "south.jsonl"}}
     changes = {"data": central.params["data"] | {"private": "private"}, "federation": {"sites": sites}}
     others = {"private/south.jsonl": _notes("south", 0)}
@@ -220,7 +220,7 @@ _FULL = {
 }
 
 
-def _federate(recipe: str, changes: Json) -> Subject:
+def _build_federate_subject(recipe: str, changes: Json) -> Subject:
     task = {"task": "classify", "labels": _LABELS}
     sites = {
         "north": task | {"file": "north.jsonl", "public_test": "test.jsonl"},

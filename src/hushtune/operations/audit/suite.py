@@ -13,11 +13,11 @@ from pathlib import Path
 from hushtune.base import extras
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.progress import progress_bar
-from hushtune.base.settings import shown
-from hushtune.engine.pipeline import pipeline_named
+from hushtune.base.settings import redacted_repr
+from hushtune.engine.pipeline import load_pipeline
 from hushtune.privacy.audit import canaries
 from hushtune.privacy.audit.experiments import run_experiment
-from hushtune.privacy.audit.findings import AUDITS, Finding
+from hushtune.privacy.audit.findings import AUDITS, AuditFinding
 from hushtune.privacy.noise import Noise
 
 AUDITED = ("preferences", "tables", "text", "federate")
@@ -31,7 +31,7 @@ _EXTRAS = {"preferences": "finetune", "tables": "tables", "federate": "federate"
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
 
 
-def audit(*, trials: int = 15_000, pipelines: Sequence[str] = ()) -> list[Finding]:
+def audit(*, trials: int = 15_000, pipelines: Sequence[str] = ()) -> list[AuditFinding]:
     """Tests the privacy claim on made-up data. It touches no vault, downloads nothing and spends nothing.
 
     `trials` is the number of runs on each side of an experiment, and of coins for each release.
@@ -41,34 +41,36 @@ def audit(*, trials: int = 15_000, pipelines: Sequence[str] = ()) -> list[Findin
         raise BadInput("An audit needs at least 100 trials.")
     for name in pipelines:
         if name not in AUDITED:
-            raise BadInput(f"There is no audit of {shown(name)}. Choose from: {', '.join(AUDITED)}.")
+            raise BadInput(f"There is no audit of {redacted_repr(name)}. Choose from: {', '.join(AUDITED)}.")
     chosen = [name for name in AUDITED if name in pipelines or not pipelines]
     lacking = [_EXTRAS[name] for name in chosen if name in _EXTRAS and not extras.is_installed(_EXTRAS[name])]
     for extra in lacking:
         warnings.warn(
-            extras.advice(extra, f"The audit leaves out whole runs of {extra}, which"), stacklevel=2
+            extras.format_install_hint(extra, f"The audit leaves out whole runs of {extra}, which"),
+            stacklevel=2,
         )
     runnable = [name for name in chosen if name not in lacking]
     with ExitStack() as stack:
         workers = {
-            name: stack.enter_context(_worker(name, trials, RISK / 2 / len(chosen))) for name in runnable
+            name: stack.enter_context(_start_worker(name, trials, RISK / 2 / len(chosen)))
+            for name in runnable
         }
-        findings = _curve_findings(chosen, trials, RISK / 2)
+        findings = _run_curve_audits(chosen, trials, RISK / 2)
         with progress_bar("Auditing whole runs", len(workers)) as advance:
             for name, (process, folder) in workers.items():
-                findings += _findings_of(name, process, folder)
+                findings += _collect_findings(name, process, folder)
                 advance(1)
     return sorted(findings, key=lambda finding: AUDITS.index(finding.audit))
 
 
-def _curve_findings(pipelines: Sequence[str], trials: int, risk: float) -> list[Finding]:
-    experiments = [experiment for name in pipelines for experiment in pipeline_named(name).experiments()]
+def _run_curve_audits(pipelines: Sequence[str], trials: int, risk: float) -> list[AuditFinding]:
+    experiments = [experiment for name in pipelines for experiment in load_pipeline(name).experiments()]
     experiments += canaries.experiments()
     return [run_experiment(each, trials, Noise(), risk / len(experiments)) for each in experiments]
 
 
 @contextmanager
-def _worker(pipeline: str, trials: int, risk: float) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+def _start_worker(pipeline: str, trials: int, risk: float) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
     """Starts the audits of a pipeline's whole runs. On leaving, the process and its folder are gone."""
     with tempfile.TemporaryDirectory(prefix="hushtune-audit-") as name:
         folder = Path(name)
@@ -91,7 +93,7 @@ def _worker(pipeline: str, trials: int, risk: float) -> Iterator[tuple[subproces
             process.wait()
 
 
-def _findings_of(pipeline: str, process: subprocess.Popen[bytes], folder: Path) -> list[Finding]:
+def _collect_findings(pipeline: str, process: subprocess.Popen[bytes], folder: Path) -> list[AuditFinding]:
     if process.wait() != 0:
         last_line = "".join((folder / "log").read_text("utf-8", "replace").splitlines()[-1:])
         raise HushtuneError(f"The audit of {pipeline} ended with status {process.returncode}. {last_line}")

@@ -69,7 +69,7 @@ class Reader:
         debts = [self._debts(*step, [token])[0] for step, token in zip(steps, output, strict=False)]
         return Answer(language.text(output), self._credits(debts))
 
-    def classified(self, prompt: str, labels: Mapping[str, Sequence[str]], neutral: str | None) -> Answer:
+    def classify(self, prompt: str, labels: Mapping[str, Sequence[str]], neutral: str | None) -> Answer:
         """A label scores the mean probability of its words after the prompt. With `neutral`, each is first
         divided by its probability after that text (domain-conditional PMI), which takes out a word's fame."""
         scores, debts = [], []

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from hushtune.base.errors import BadInput, HushtuneError
-from hushtune.engine import overlap, restricted
+from hushtune.engine import budgeted_data, restricted
 from hushtune.engine.preflight import exposure
-from hushtune.engine.preflight.refusal import Asker
-from hushtune.engine.preflight.stores import beyond_sample
+from hushtune.engine.preflight.refusal import PreflightContext
+from hushtune.engine.preflight.stores import find_non_sample_data
 from hushtune.pipelines.datastore import catalogue, duplicates, intake, removals
 from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.here import Here, Overrides, PathName
@@ -26,12 +26,12 @@ def add_documents(
 ) -> Change:
     """Puts a file's documents in the store, whatever their licence, and encodes them alone."""
     here = Here.load(workspace, overrides)
-    overlap.check_no_budget(here.workspace)
+    budgeted_data.check_no_budget(here.workspace)
     source = here.workspace.given(file, encoding)
     if (name := here.settings.data.name).startswith("sample-"):
-        Asker().hear(beyond_sample(name, [source]), (), here.workspace.command)
+        PreflightContext().raise_if_unwaived(find_non_sample_data(name, [source]), (), here.workspace.command)
     exposure.hide_from_git([source], here.workspace.root)
-    with restricted.sole_access(here.folder):
+    with restricted.lock_folder(here.folder):
         new, returned = here.on_store(
             "add", lambda s: intake.add(s, source, here.settings.data, here.outdate)
         )
@@ -75,14 +75,14 @@ def remove_documents(
             notes.append(f"{here.settings.data.private} is yours and was not changed. Delete them there too.")
         return Change([entry.id for entry in entries], notes)
 
-    with restricted.sole_access(here.folder):
+    with restricted.lock_folder(here.folder):
         return here.on_store("remove", remove)
 
 
 def list_documents(workspace: PathName = ".", *, overrides: Overrides = None) -> list[Listed]:
     """By source and id."""
     here = Here.load(workspace, overrides)
-    with restricted.sole_access(here.folder):
+    with restricted.lock_folder(here.folder):
         entries = here.on_store("list", lambda store: list(store.catalogue.entries()))
     return [
         Listed(

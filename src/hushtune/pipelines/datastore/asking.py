@@ -6,12 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hushtune.base.errors import BadInput
-from hushtune.engine import overlap, restricted
+from hushtune.engine import budgeted_data, restricted
 from hushtune.pipelines.datastore import intake
 from hushtune.pipelines.datastore.here import Here, Overrides, PathName
 from hushtune.pipelines.datastore.results import Answer
 from hushtune.pipelines.datastore.store import CATALOGUE
-from hushtune.privacy.boundary.guard import guarded_in
+from hushtune.privacy.boundary.guard import run_guarded_in_folder
 
 if TYPE_CHECKING:
     from hushtune.pipelines.datastore.answers import Readers
@@ -43,15 +43,15 @@ class Datastore:
         """As `hushtune.ask`."""
         here, words = self._here, _words_of(labels)
         _check_question(prompt, max_tokens, temperature, bool(neutral) and not words)
-        overlap.check_no_budget(here.workspace)
+        budgeted_data.check_no_budget(here.workspace)
 
         def answer(readers: "Readers") -> Answer:
             if words:
-                return readers(prompt).classified(prompt, words, neutral)
+                return readers(prompt).classify(prompt, words, neutral)
             return readers(prompt).generated(prompt, max_tokens, temperature, here.settings.seed)
 
-        with restricted.sole_access(here.folder):
-            return guarded_in(here.folder, "ask", partial(answer, self._up_to_date()))
+        with restricted.lock_folder(here.folder):
+            return run_guarded_in_folder(here.folder, "ask", partial(answer, self._up_to_date()))
 
     def _up_to_date(self) -> "Readers":
         """A removal, by any process, holds from the very next answer."""
@@ -71,7 +71,7 @@ class Datastore:
         if not (path := self._here.folder / CATALOGUE).exists():
             return None
         with path.open("rb") as file:
-            return file.read(100)[_CHANGE_COUNTER], path.stat().st_mtime_ns, overlap.state_of_budgets()
+            return file.read(100)[_CHANGE_COUNTER], path.stat().st_mtime_ns, budgeted_data.digest_budgets()
 
 
 def load_datastore(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hushtune.base.errors import HushtuneError
-from hushtune.base.files import FORMAT, check_format, digest_of
+from hushtune.base.files import FORMAT, check_format, hash_json
 from hushtune.pipelines.datastore.columns import damaged
 
 _TABLES = f"""
@@ -109,10 +109,10 @@ class Catalogue:
 
     def bar(self, kind: str, name: str) -> None:
         """Keeps a digest of an id, a source or a text, so that data.private cannot bring it back."""
-        self.db.execute("INSERT OR IGNORE INTO removed VALUES (?)", (digest_of([kind, name]),))
+        self.db.execute("INSERT OR IGNORE INTO removed VALUES (?)", (hash_json([kind, name]),))
 
     def is_barred(self, kind: str, name: str) -> bool:
-        found = self.db.execute("SELECT 1 FROM removed WHERE mark = ?", (digest_of([kind, name]),))
+        found = self.db.execute("SELECT 1 FROM removed WHERE mark = ?", (hash_json([kind, name]),))
         return found.fetchone() is not None
 
     def removals(self) -> set[str]:

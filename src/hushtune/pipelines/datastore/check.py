@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path
 
-from hushtune.base.terminal import table
-from hushtune.engine import overlap
+from hushtune.base.terminal import format_table
+from hushtune.engine import budgeted_data
 from hushtune.pipelines.datastore.documents import read_documents
 from hushtune.pipelines.datastore.intake import SHARED_ID
 from hushtune.pipelines.datastore.licences import joined, tier_of
@@ -24,7 +24,9 @@ def lines(source: Source, settings: Settings, root: Path) -> list[str]:
         if found.setdefault(document.id, mark := (document.digest, document.source)) != mark:
             raise UnreadableFile(source, SHARED_ID, document.id)
         terms[document.id] = list(dict.fromkeys([*terms.get(document.id, ()), document.licence]))
-    overlap.clear_texts(source, (document.text for document in read_documents(source, settings.data)))
+    budgeted_data.clear_for_unprotected_use(
+        source, (document.text for document in read_documents(source, settings.data))
+    )
     licences = Counter(map(joined, terms.values()))
     rows = [("licence", "documents", "tier", "goes to")]
     for licence, count in licences.most_common(_MOST_LICENCES):
@@ -35,6 +37,6 @@ def lines(source: Source, settings: Settings, root: Path) -> list[str]:
     return [
         f"{len(found):,} documents of {words:,} words, read as {'; '.join(kinds)}.",
         "",
-        *table(rows),
+        *format_table(rows),
         *more,
     ]

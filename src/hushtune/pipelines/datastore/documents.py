@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hushtune.base.files import Json, digest_of
-from hushtune.engine import overlap
+from hushtune.base.files import Json, hash_json
+from hushtune.engine import budgeted_data
 from hushtune.pipelines.datastore.licences import joined
 from hushtune.pipelines.datastore.settings import Data, Settings
 from hushtune.readers import streams
-from hushtune.readers.cells import Label, is_blank, structured, value_in
-from hushtune.readers.dialogue import text_of
+from hushtune.readers.cells import ClassLabel, get_value, is_blank, parse_if_cell
+from hushtune.readers.dialogue import require_text
 from hushtune.readers.faults import BadFile, BadRow, UnreadableFile
-from hushtune.readers.flat_records import header_with
+from hushtune.readers.flat_records import match_header
 from hushtune.readers.rows import OnFile, is_txt, read_rows
-from hushtune.readers.sources import File, Source, encoding_of, files_of, located, place_of
+from hushtune.readers.sources import File, Source, get_encoding, get_location, resolve_files, resolve_source
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,20 @@ class Document:
 
 def unbudgeted(source: Source, data: Data) -> Iterator[Document]:
     """Read a file that an operator has found to hold no text of a data set with a privacy budget."""
-    overlap.require_cleared(source)
+    budgeted_data.require_cleared(source)
     return read_documents(source, data)
 
 
 def clear_documents(source: Source, data: Data) -> list[Document]:
     """Read a file for an operator, and refuse it if it holds a text of a data set with a privacy budget."""
     documents = list(read_documents(source, data))
-    overlap.clear_texts(source, (document.text for document in documents))
+    budgeted_data.clear_for_unprotected_use(source, (document.text for document in documents))
     return documents
 
 
 def texts_by_file(settings: Settings, root: Path) -> Iterator[tuple[Source, Iterator[str]]]:
     data = settings.data
-    held_out = [located(name, root) for name in (data.validation, data.public_test) if name]
+    held_out = [resolve_source(name, root) for name in (data.validation, data.public_test) if name]
     for source in (data.private_source(root), *held_out):
         yield source, (document.text for document in read_documents(source, data))
 
@@ -54,15 +54,15 @@ def texts_by_file(settings: Settings, root: Path) -> Iterator[tuple[Source, Iter
 def read_documents(
     source: Source, data: Data, on_file: OnFile = lambda file, kind: None
 ) -> Iterator[Document]:
-    shard, is_empty, encoding = "", True, encoding_of(source)
+    shard, is_empty, encoding = "", True, get_encoding(source)
     try:
-        for file in files_of(source):
-            name = _name_of(file, place_of(source)) if isinstance(file, Path) else file.name
-            shard = "" if file == place_of(source) else name
+        for file in resolve_files(source):
+            name = _name_of(file, get_location(source)) if isinstance(file, Path) else file.name
+            shard = "" if file == get_location(source) else name
             documents = (
                 _whole(file, encoding, name, on_file)
                 if is_txt(file)
-                else _rows(located(file, encoding=encoding), name, data, on_file)
+                else _rows(resolve_source(file, encoding=encoding), name, data, on_file)
             )
             for document in documents:
                 is_empty = False
@@ -82,12 +82,12 @@ def _name_of(file: Path, source: Source) -> str:
     base = (
         next(p for p in (source, *source.parents) if p.is_dir()) if isinstance(source, Path) else file.parent
     )
-    return text_of(str(file.relative_to(base)) if file.is_relative_to(base) else file.name, "name")
+    return require_text(str(file.relative_to(base)) if file.is_relative_to(base) else file.name, "name")
 
 
 def _whole(file: File, encoding: str | None, name: str, on_file: OnFile) -> Iterator[Document]:
-    with streams.opened(file) as (stream, _):
-        text = streams.text_in(stream, encoding).read().strip()
+    with streams.open_binary(file) as (stream, _):
+        text = streams.decode_stream(stream, encoding).read().strip()
     on_file(file, "text")
     if "\0" in text[:2]:
         raise BadFile(streams.UNDECODABLE)
@@ -97,7 +97,7 @@ def _whole(file: File, encoding: str | None, name: str, on_file: OnFile) -> Iter
 
 
 def _rows(file: Source, name: str, data: Data, on_file: OnFile) -> Iterator[Document]:
-    for place, row in read_rows(file, header_with(data.text_column), on_file):
+    for place, row in read_rows(file, match_header(data.text_column), on_file):
         try:
             yield _document(row, name, data)
         except BadRow as error:
@@ -105,15 +105,15 @@ def _rows(file: Source, name: str, data: Data, on_file: OnFile) -> Iterator[Docu
 
 
 def _document(row: Json, file: str, data: Data) -> Document:
-    if is_blank(text := value_in(row, data.text_column)):
+    if is_blank(text := get_value(row, data.text_column)):
         raise BadRow(f"a row has no text in {data.text_column!r} (data.text_column)")
-    text, source = text_of(text, "text").strip(), _word(value_in(row, data.source_column), "source")
-    licence = value_in(row, data.licence_column)
+    text, source = require_text(text, "text").strip(), _word(get_value(row, data.source_column), "source")
+    licence = get_value(row, data.licence_column)
     if licence is None and data.licence_column == "licence":
-        licence = value_in(row, "license")
-    names = held if isinstance(held := structured(licence), list) else [licence]
+        licence = get_value(row, "license")
+    names = held if isinstance(held := parse_if_cell(licence), list) else [licence]
     return Document(
-        _word(value_in(row, data.id_column), "id") or digest_of([text, source])[:16],
+        _word(get_value(row, data.id_column), "id") or hash_json([text, source])[:16],
         text,
         source or file,
         joined([_word(name, "licence") for name in names]),
@@ -121,10 +121,10 @@ def _document(row: Json, file: str, data: Data) -> Document:
 
 
 def _word(value: Any, field: str) -> str:
-    if isinstance(value, Label):
+    if isinstance(value, ClassLabel):
         value = value.name
     if isinstance(value, float):
         value = None if value != value else int(value) if value.is_integer() else str(value)
     if isinstance(value, int) and not isinstance(value, bool):
         return str(value)
-    return "" if is_blank(value) else text_of(value, field).strip()
+    return "" if is_blank(value) else require_text(value, field).strip()

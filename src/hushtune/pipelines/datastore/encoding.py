@@ -29,10 +29,10 @@ _SECONDS_BETWEEN_COMMITS = 2
 
 def check(settings: Settings, root: Path) -> None:
     extras.require("datastore", "The datastore pipeline")
-    if hub.config_of(settings.lm.model, root).get("is_encoder_decoder"):
+    if hub.read_config(settings.lm.model, root).get("is_encoder_decoder"):
         raise BadInput(f"lm.model must be a causal language model, and {settings.lm.model} is not one.")
     for limit in ("max_position_embeddings", "n_positions"):
-        hub.check_within(settings.lm.model, root, limit, "lm.window", settings.lm.window)
+        hub.check_model_limit(settings.lm.model, root, limit, "lm.window", settings.lm.window)
 
 
 def language_of(store: Store, settings: Settings, root: Path) -> "Language":

@@ -9,7 +9,7 @@ from hushtune.pipelines.datastore.documents import Document, unbudgeted
 from hushtune.pipelines.datastore.duplicates import copies_of
 from hushtune.pipelines.datastore.settings import Data, Settings
 from hushtune.pipelines.datastore.store import Store
-from hushtune.readers.sources import is_there, located
+from hushtune.readers.sources import resolve_source, source_exists
 
 _SHARE, _MOST = 20, 40
 _BORROWED_TOKENS = 1024
@@ -26,7 +26,7 @@ class HeldOut:
 
 def check(settings: Settings, root: Path) -> None:
     for key, name in (("validation", settings.data.validation), ("public_test", settings.data.public_test)):
-        if name and not is_there(located(name, root)):
+        if name and not source_exists(resolve_source(name, root)):
             raise BadInput(f"data.{key} is {name}, and there is no such file. Null borrows stored documents.")
 
 
@@ -55,7 +55,7 @@ def for_tuning(store: Store, data: Data, root: Path) -> HeldOut:
 
 
 def _read(store: Store, name: str | None, data: Data, root: Path) -> list[Document]:
-    documents = unbudgeted(located(name, root), data) if name else ()
+    documents = unbudgeted(resolve_source(name, root), data) if name else ()
     return [document for document in documents if not store.catalogue.is_barred("text", document.digest)]
 
 

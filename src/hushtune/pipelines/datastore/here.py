@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hushtune.base.errors import BadInput
-from hushtune.engine import overlap, restricted, unprotected_stage
+from hushtune.engine import budgeted_data, restricted, unprotected_stage
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.datastore.settings import Settings
 from hushtune.pipelines.datastore.store import CATALOGUE, Store, opened
-from hushtune.privacy.boundary.guard import guarded_in
+from hushtune.privacy.boundary.guard import run_guarded_in_folder
 
 T = TypeVar("T")
 PathName = str | os.PathLike[str]
@@ -32,8 +32,8 @@ class Here:
             raise BadInput(
                 "This is no datastore workspace. To make one: hushtune init DIR --pipeline datastore"
             )
-        if not ((folder := restricted.folder_of(workspace)) / CATALOGUE).exists():
-            overlap.check_no_budget(workspace)
+        if not ((folder := restricted.workspace_data_folder(workspace)) / CATALOGUE).exists():
+            budgeted_data.check_no_budget(workspace)
             raise BadInput(f"This vault has no store of {settings.data.name}. To build it: hushtune run")
         return cls(workspace, settings, folder)
 
@@ -42,12 +42,12 @@ class Here:
             with opened(self.folder) as store:
                 return work(store)
 
-        return guarded_in(self.folder, verb, on_opened)
+        return run_guarded_in_folder(self.folder, verb, on_opened)
 
     def bring_up(self, last: str) -> None:
         """All but ingest: only a run reads data.private."""
         for stage in self.workspace.stages.until(last)[1:]:
-            unprotected_stage.bring_up(self.workspace, stage)
+            unprotected_stage.run_if_stale(self.workspace, stage)
 
     def outdate(self) -> None:
         unprotected_stage.outdate_after(self.workspace, self.workspace.stages[INGEST])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.engine import overlap, restricted
+from hushtune.engine import budgeted_data, restricted
 from hushtune.engine.jobs import UnprotectedJob
 from hushtune.engine.templates import template_folder
 from hushtune.pipelines.datastore import removals
@@ -55,13 +55,15 @@ def check_only_sample(store: Store, data: Data) -> None:
 
 def check_unbudgeted(store: Store) -> None:
     """A budget may have been opened, on the same texts, after they were stored."""
-    if store.catalogue.fact("budgets") == (budgets := overlap.state_of_budgets()):
+    if store.catalogue.fact("budgets") == (budgets := budgeted_data.digest_budgets()):
         return
-    overlap.log_comparison("a datastore")
-    owners = overlap.budgeted_texts()
+    budgeted_data.log_comparison("a datastore")
+    owners = budgeted_data.index_budgeted_texts()
     for entry in store.catalogue.entries() if owners else ():
-        if name := owners.get(overlap.mark_of(store.text_of(entry))):
-            raise overlap.refusal(f"The stored document {entry.id!r} is a text of {name}, which has")
+        if name := owners.get(budgeted_data.hash_text(store.text_of(entry))):
+            raise budgeted_data.unprotected_use_error(
+                f"The stored document {entry.id!r} is a text of {name}, which has"
+            )
     store.catalogue.note(budgets=budgets)
     store.commit()
 

@@ -12,7 +12,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from hushtune.base.files import digest_of, write_durably
+from hushtune.base.files import hash_json, write_durably
 from hushtune.base.progress import progress_bar
 from hushtune.engine.jobs import UnprotectedJob
 from hushtune.pipelines.datastore.catalogue import Entry
@@ -31,7 +31,7 @@ def run(job: UnprotectedJob[Settings]) -> None:
         lists = min(_MOST_LISTS, 2 ** round(math.log2(max(keys, 1)) / 2))
         wanted = min(_KEYS_PER_LIST * lists, _MOST_SAMPLED, keys)
         sample = [] if is_exact(keys, rule) else _sample(store, wanted)
-        recipe = digest_of([lists, rule.code_bytes, [entry.digest for entry in sample]]) if sample else None
+        recipe = hash_json([lists, rule.code_bytes, [entry.digest for entry in sample]]) if sample else None
         if store.catalogue.fact("quantiser") != recipe:
             with store.changing():
                 store.drop_codes()

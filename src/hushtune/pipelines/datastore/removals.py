@@ -6,7 +6,7 @@ Backups and moves carry it, and each workspace keeps a copy, for a vault that is
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from hushtune.base.files import digest_of, read_document, write_document
+from hushtune.base.files import hash_json, read_document, write_document
 from hushtune.engine import restricted
 from hushtune.pipelines.datastore.store import CATALOGUE, Store, opened
 
@@ -16,9 +16,9 @@ _PIPELINE = "datastore"
 def in_vault(name: str | None = None) -> dict[str, list[str]]:
     """By data set, for every store or for the one of that name."""
     found = {}
-    for path in sorted(restricted.folder_named(_PIPELINE, "*").parent.glob(f"*/{CATALOGUE}")):
+    for path in sorted(restricted.data_set_folder(_PIPELINE, "*").parent.glob(f"*/{CATALOGUE}")):
         if name in (None, path.parent.name):
-            with restricted.sole_access(path.parent), opened(path.parent) as store:
+            with restricted.lock_folder(path.parent), opened(path.parent) as store:
                 found[path.parent.name] = sorted(store.catalogue.removals())
     return found
 
@@ -26,7 +26,7 @@ def in_vault(name: str | None = None) -> dict[str, list[str]]:
 def into_vault(removals: dict[str, list[str]]) -> None:
     for name, marks in removals.items():
         with (
-            restricted.sole_access(restricted.folder_named(_PIPELINE, name)) as folder,
+            restricted.lock_folder(restricted.data_set_folder(_PIPELINE, name)) as folder,
             opened(folder) as store,
         ):
             if not store.catalogue.removals().issuperset(marks):
@@ -39,7 +39,7 @@ def share_with_workspace(store: Store, root: Path) -> None:
     copy = root / restricted.RESULTS / "removals" / f"{store.folder.name}.json"
     _take_in(store, read_document(copy)["removed"] if copy.exists() else ())
     if marks := store.catalogue.removals():
-        restricted.results_folder(root)
+        restricted.ensure_results_folder(root)
         write_document(copy, {"removed": sorted(marks)})
 
 
@@ -52,7 +52,7 @@ def _take_in(store: Store, marks: Iterable[str]) -> None:
             entry
             for entry in store.catalogue.entries()
             if any(
-                digest_of(name) in new
+                hash_json(name) in new
                 for name in (("id", entry.id), ("source", entry.source), ("text", entry.digest))
             )
         )
@@ -62,4 +62,4 @@ def texts_removed_in(root: Path) -> Callable[[str], bool]:
     """By a text's digest, whether this workspace removed it under any data.name. Ids may differ there."""
     copies = (root / restricted.RESULTS / "removals").glob("*.json")
     marks = {mark for copy in copies for mark in read_document(copy)["removed"]}
-    return lambda digest: digest_of(["text", digest]) in marks
+    return lambda digest: hash_json(["text", digest]) in marks

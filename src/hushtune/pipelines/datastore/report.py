@@ -26,7 +26,7 @@ def run(job: UnprotectedJob[Settings]) -> None:
         test = held_out.for_test(store, job.settings.data, job.root)
         metrics = _overview(store, job.settings) | _on_test(job, store, test)
     job.write("metrics.json", f"{json.dumps({'format': FORMAT, **metrics}, indent=2, ensure_ascii=False)}\n")
-    page = html.render(
+    page = html.render_report(
         "hushtune.pipelines.datastore", name=job.settings.data.name, metrics=metrics, rule=duplicates
     )
     job.write("report.html", page)

@@ -77,5 +77,5 @@ class Settings(CoreSettings):
             raise ValueError("A datastore has no differential privacy, so it takes no privacy settings.")
         return params
 
-    def remarks(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         return [NOTICE]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hushtune.base.errors import BadInput, HushtuneError
-from hushtune.base.files import digest_of, put_in_place, remove, sync_tree
+from hushtune.base.files import hash_json, remove, replace_path, sync_tree
 from hushtune.base.progress import progress_bar
 from hushtune.engine.jobs import UnprotectedJob
 from hushtune.models import hub
@@ -22,10 +22,10 @@ def run(job: UnprotectedJob[Settings]) -> None:
     settings = job.settings
     with opened(job.folder) as store:
         allowed = _allowed(store, settings)
-        recipe = [hub.revision_of(settings.lm.model, job.root)]
+        recipe = [hub.resolve_revision(settings.lm.model, job.root)]
         if allowed:
             lessons = [[entry.id, entry.digest] for entry in allowed]
-            recipe += [digest_of([settings.train.model_dump(), settings.lm.window, settings.seed, lessons])]
+            recipe += [hash_json([settings.train.model_dump(), settings.lm.window, settings.seed, lessons])]
         else:
             job.notes.append("train.epochs is 0, so nothing is trained and every document goes to the store.")
         if store.catalogue.fact("model") == recipe:
@@ -38,7 +38,7 @@ def run(job: UnprotectedJob[Settings]) -> None:
             store.catalogue.update(None, is_trained=False)
             store.commit()
             if allowed:
-                put_in_place(store.new_model, store.model)
+                replace_path(store.new_model, store.model)
                 sync_tree(store.model)
             else:
                 remove(store.model)

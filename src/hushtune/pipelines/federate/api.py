@@ -24,8 +24,8 @@ def predict(
     texts = [texts] if isinstance(texts, str) else list(texts)
     if not all(text.strip() for text in texts):
         raise BadInput("A text is empty.")
-    from hushtune.pipelines.federate.heads.model import HeadModel
-    from hushtune.pipelines.federate.models import FACTS, SiteModel
+    from hushtune.pipelines.federate.recipes.full.models import FACTS, SiteModel
+    from hushtune.pipelines.federate.recipes.heads.model import HeadModel
 
     if not ((folder := Path(model)) / FACTS).is_file():
         raise BadInput(f"{folder} is not a site's model: it has no {FACTS}.")

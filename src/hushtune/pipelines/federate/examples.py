@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hushtune.base.files import Json
-from hushtune.pipelines.federate.records import targets_of
+from hushtune.pipelines.federate.records import parse_targets
 from hushtune.pipelines.federate.settings import Model
 
 IGNORED = -100
@@ -54,7 +54,7 @@ class Framer:
 
     def lessons(self, task: str, record: Json, labels: list[str]) -> list[Example]:
         """Empty for a row with an unlisted label, or without an answer."""
-        if not (targets := targets_of(record)) or (task == "classify" and targets[0] not in labels):
+        if not (targets := parse_targets(record)) or (task == "classify" and targets[0] not in labels):
             return []
         if task == "answer":
             span = record["start"], record["start"] + len(targets[0])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from hushtune.base.files import digest_of
+from hushtune.base.files import hash_json
 from hushtune.engine.checks import (
     InputCheck,
 )
@@ -12,17 +12,9 @@ from hushtune.engine.pipeline import Pipeline, Reader, Sample
 from hushtune.engine.recipe import Recipe
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, UnprotectedStage
-from hushtune.pipelines.federate import (
-    canaries,
-    check,
-    forecast,
-    inputs,
-    preflight,
-    releases,
-    summary,
-    unprotected,
-)
+from hushtune.pipelines.federate import check, forecast, inputs, preflight, summary
 from hushtune.pipelines.federate.paid_values import find_paid_values
+from hushtune.pipelines.federate.recipes.full import canaries, releases, unprotected
 from hushtune.pipelines.federate.settings import Settings
 from hushtune.sites.site import Trainer
 
@@ -162,25 +154,25 @@ def _on_model(name: str, *reads: str) -> dict[str, Any]:
 
 
 def _assigning(job: SiteJob[Settings]) -> Trainer:
-    from hushtune.pipelines.federate.private import Client
+    from hushtune.pipelines.federate.recipes.full.private import Client
 
     return Client(job)
 
 
 def _contrasting(job: SiteJob[Settings]) -> Trainer:
-    from hushtune.pipelines.federate.client import Contrasting
+    from hushtune.pipelines.federate.recipes.full.client import Contrasting
 
     return Contrasting(job)
 
 
 def _with_head(job: SiteJob[Settings]) -> Trainer:
-    from hushtune.pipelines.federate.heads.private import Client
+    from hushtune.pipelines.federate.recipes.heads.private import Client
 
     return Client(job)
 
 
 def _scoring(job: SiteJob[Settings]) -> Trainer:
-    from hushtune.pipelines.federate.client import Evaluator
+    from hushtune.pipelines.federate.recipes.full.client import Evaluator
 
     return Evaluator(job)
 
@@ -193,7 +185,7 @@ def _public_report(job: PublicJob[Settings]) -> None:
 
 def _form(settings: Settings) -> str | None:
     tasks = {name: [site["task"], site.get("columns")] for name, site in settings.sites.items()}
-    return digest_of(tasks)[:16] if settings.is_private else None
+    return hash_json(tasks)[:16] if settings.is_private else None
 
 
 RECIPE = Recipe[Settings](

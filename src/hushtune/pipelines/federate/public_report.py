@@ -7,20 +7,20 @@ from transformers import AutoTokenizer
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import read_document
 from hushtune.base.formats import read_arrays
-from hushtune.base.settings import value_of
+from hushtune.base.settings import get_setting
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.models import hub
 from hushtune.pipelines.federate import report
-from hushtune.pipelines.federate.heads.model import HeadModel
-from hushtune.pipelines.federate.heads.tasks import task_of
 from hushtune.pipelines.federate.inputs import public_tests
-from hushtune.pipelines.federate.models import SiteModel
-from hushtune.pipelines.federate.network import Network
-from hushtune.pipelines.federate.rounds import GlobalState
+from hushtune.pipelines.federate.recipes.full.models import SiteModel
+from hushtune.pipelines.federate.recipes.full.network import Network
+from hushtune.pipelines.federate.recipes.full.rounds import GlobalState
+from hushtune.pipelines.federate.recipes.heads.model import HeadModel
+from hushtune.pipelines.federate.recipes.heads.tasks import task_of
 from hushtune.pipelines.federate.scores import scored
 from hushtune.pipelines.federate.settings import Settings, labels_of
-from hushtune.privacy.boundary.statement import statement
+from hushtune.privacy.boundary.statement import build_statement
 
 _LIMITS = (
     "Whoever controls the Ray cluster, or the coordinator's code: they can run code at every site.",
@@ -39,7 +39,7 @@ def run(job: PublicJob[Settings]) -> None:
     sites = {}
     warmed, done = (GlobalState.of(read_arrays(job.inputs[f"{n}/{n}.safetensors"])) for n in _STAGES)
     excerpts = [read_document(job.inputs[f"{name}/{name}.json"]) for name in _STAGES]
-    privacy = statement(excerpts, job.budget, _LIMITS)
+    privacy = build_statement(excerpts, job.budget, _LIMITS)
     if excerpts[-1]["settings"].get("privacy.by_passage"):
         privacy["neighbours"] += " A passage, with all the questions on it, is one record."
     notice = (
@@ -48,7 +48,7 @@ def run(job: PublicJob[Settings]) -> None:
     )
     of_site = _with_head if (is_heads := "heads.encoder" in excerpts[-1]["settings"]) else _in_full
     key = "heads.encoder" if is_heads else "model.name"
-    folder = hub.fetch(value_of(settings, key), job.root, excerpts[-1]["settings"][key])
+    folder = hub.fetch(get_setting(settings, key), job.root, excerpts[-1]["settings"][key])
     for name in settings.sites:
         trained, *untrained = of_site(job, name, folder, done.models[name], notice)
         trained.save(out / "models" / name)

@@ -5,11 +5,11 @@ from typing import Any
 
 from hushtune.base.files import Json
 from hushtune.pipelines.federate.settings import Member, Role
-from hushtune.readers.cells import Header, column_among, is_blank, require_column, structured, value_in
-from hushtune.readers.dialogue import label_in, text_of
+from hushtune.readers.cells import Header, find_column, get_value, is_blank, parse_if_cell, require_column
+from hushtune.readers.dialogue import parse_label, require_text
 from hushtune.readers.faults import BadRow
-from hushtune.readers.flat_records import flat_records, header_with
-from hushtune.readers.grids import Wanted
+from hushtune.readers.flat_records import match_header, read_flat_records
+from hushtune.readers.grids import HeaderFilter
 from hushtune.readers.rows import OnFile
 from hushtune.readers.sources import Source
 
@@ -31,7 +31,7 @@ def read_records(
 ) -> list[Json]:
     """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
     wanted = header_of(site)
-    return flat_records(
+    return read_flat_records(
         source,
         wanted,
         lambda row: _record(row, site),
@@ -42,15 +42,15 @@ def read_records(
     )
 
 
-def header_of(site: Member) -> Wanted:
-    return header_with(*_names(site, "text"))
+def header_of(site: Member) -> HeaderFilter:
+    return match_header(*_names(site, "text"))
 
 
 def text_in(row: Json, site: Member) -> str:
     return _text(row, site, "text")
 
 
-def targets_of(record: Json) -> list[str]:
+def parse_targets(record: Json) -> list[str]:
     """Training uses the first. A question without an answer has none."""
     return list(json.loads(record["targets"]))
 
@@ -63,7 +63,7 @@ def _require_columns(header: Header, site: Member) -> None:
 def _record(row: Json, site: Member) -> Json:
     record: Json = {"text": _text(row, site, "text")}
     if site["task"] == "classify":
-        targets = [label_in(_cell(row, site, "label"), "a row has no label, as text or a whole number")]
+        targets = [parse_label(_cell(row, site, "label"), "a row has no label, as text or a whole number")]
     elif site["task"] == "summarise":
         if not (targets := _texts(_cell(row, site, "summary"), "summary")):
             raise BadRow("a row has no summary")
@@ -81,8 +81,8 @@ def _names(site: Member, role: Role) -> tuple[str, ...]:
 
 def _cell(row: Json, site: Member, role: Role) -> Any:
     names = _names(site, role)
-    column = column_among(row, *names)
-    if (value := value_in(row, column or names[0])) is None and column is None:
+    column = find_column(row, *names)
+    if (value := get_value(row, column or names[0])) is None and column is None:
         raise BadRow(
             f"a row has no column {names[0]!r}. Name yours in the site's columns, as {{{role}: NAME}}"
         )
@@ -92,7 +92,7 @@ def _cell(row: Json, site: Member, role: Role) -> Any:
 def _text(row: Json, site: Member, role: Role) -> str:
     """A list of sentences is one text."""
     value = _cell(row, site, role)
-    sentences = isinstance(held := structured(value), list) and all(isinstance(part, str) for part in held)
+    sentences = isinstance(held := parse_if_cell(value), list) and all(isinstance(part, str) for part in held)
     if not (text := " ".join(_texts(held, role)) if sentences else _plain(value, role)):
         raise BadRow(f"a row has no {role}")
     return text
@@ -100,7 +100,7 @@ def _text(row: Json, site: Member, role: Role) -> str:
 
 def _texts(value: Any, role: str) -> list[str]:
     """One text or a list, also in SQuAD's two shapes: a list of objects, or an object of lists."""
-    held = structured(value)
+    held = parse_if_cell(value)
     if isinstance(held, dict) and "text" in held:
         return _texts(held["text"], role)
     if isinstance(held, list) and all(isinstance(part, str | dict) for part in held):
@@ -111,15 +111,15 @@ def _texts(value: Any, role: str) -> list[str]:
 def _plain(value: Any, role: str) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return "" if value != value else str(value)
-    return "" if is_blank(value) else text_of(value, role).strip()
+    return "" if is_blank(value) else require_text(value, role).strip()
 
 
 def _start_of(answer: str, text: str, answers: Any) -> int:
     """The occurrence nearest to the given place, which trimming the text may have moved."""
-    given = structured(answers)
+    given = parse_if_cell(answers)
     while isinstance(given, list | dict):
         given = given.get("answer_start") if isinstance(given, dict) else next(iter(given), None)
-    near = given if isinstance(given, int) and not isinstance(structured(answers), int) else 0
+    near = given if isinstance(given, int) and not isinstance(parse_if_cell(answers), int) else 0
     places = [
         place for place in (text.find(answer, near), text.rfind(answer, 0, near + len(answer))) if place >= 0
     ]

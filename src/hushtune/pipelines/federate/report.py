@@ -4,7 +4,7 @@ from statistics import fmean
 
 from hushtune.base.files import Json
 from hushtune.engine.reports import html
-from hushtune.pipelines.federate.rounds import GlobalState
+from hushtune.pipelines.federate.recipes.full.rounds import GlobalState
 from hushtune.pipelines.federate.settings import Settings
 
 METRICS = {"accuracy": "accuracy", "f1": "F1", "rouge_l": "ROUGE-L"}
@@ -40,7 +40,7 @@ def metrics(
 
 def page(settings: Settings, found: Json, privacy: Json | None) -> str:
     name = privacy["data_set"] if privacy else settings.data.name
-    return html.render(
+    return html.render_report(
         "hushtune.pipelines.federate", name=name, metrics=found, privacy=privacy, names=METRICS
     )
 

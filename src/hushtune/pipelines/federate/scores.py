@@ -8,9 +8,9 @@ from sklearn.metrics import accuracy_score
 from torchmetrics.functional.text import squad
 
 from hushtune.base.files import Json
-from hushtune.pipelines.federate.heads.model import HeadModel
-from hushtune.pipelines.federate.models import SiteModel
-from hushtune.pipelines.federate.records import targets_of
+from hushtune.pipelines.federate.recipes.full.models import SiteModel
+from hushtune.pipelines.federate.recipes.heads.model import HeadModel
+from hushtune.pipelines.federate.records import parse_targets
 
 _ROUGE = RougeScorer(["rougeL"], use_stemmer=True)
 
@@ -31,10 +31,10 @@ _RESAMPLES = 1000
 def scored(model: SiteModel | HeadModel, records: Sequence[Json]) -> Json:
     """A row scores by its best target. Questions without an answer are left out."""
     name, measure = _MEASURES[model.task]
-    tested = [record for record in records if targets_of(record)]
+    tested = [record for record in records if parse_targets(record)]
     outputs = zip(tested, model.predict(tested), strict=True)
     each = np.array(
-        [max(measure(t, output) for t in targets_of(record)) for record, output in outputs], float
+        [max(measure(t, output) for t in parse_targets(record)) for record, output in outputs], float
     )
     facts = {"task": model.task, "metric": name, "test_rows": len(each)}
     if not len(each):

@@ -37,7 +37,7 @@ METHODS: dict[str, dict[str, Any]] = {
 
 
 @with_config(ConfigDict(extra="forbid", strict=True))
-class Member(shared.Listed):
+class Member(shared.SiteEntry):
     task: Task
     labels: NotRequired[list[str | int] | None]
     columns: NotRequired[dict[Role, str]]
@@ -149,9 +149,9 @@ class Settings(shared.SiteSettings):
     def groups_passages(self, site: str) -> bool:
         return self.is_private and bool(self.privacy.by_passage) and self.sites[site]["task"] == "answer"
 
-    def remarks(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         is_idle = self.trains_heads and self.model.name != Model().name
-        return super().remarks() + [_IDLE_MODEL] * is_idle if self.is_private else [NOTICE]
+        return super().list_remarks() + [_IDLE_MODEL] * is_idle if self.is_private else [NOTICE]
 
     def record_terms(self) -> dict[str, Any]:
         return {"privacy.by_passage": True} if self.privacy.by_passage else {}
@@ -162,7 +162,7 @@ class Settings(shared.SiteSettings):
     def private_names(self) -> tuple[str, ...]:
         """Not the folder itself, which may hold public test files too."""
         names = (name for site in self.sites.values() for name in (site["file"], site.get("test")))
-        return tuple(self.below_private(name) for name in names if name)
+        return tuple(self.join_to_private(name) for name in names if name)
 
     def with_method(self) -> Self:
         """With a value for each setting that the method or the number of sites decides."""

@@ -12,10 +12,10 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
-from hushtune.pipelines.preferences.rewards.scoring import Rewards, Taste, slot_of
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, Rewards, find_cluster_index
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.readers.faults import BadRow
-from hushtune.readers.layouts.replies import REPLIES, exchanges_of, read_replies
+from hushtune.readers.layouts.replies import REPLIES, build_exchanges, read_replies
 from hushtune.readers.sources import Source
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def load_reward(folder: str | os.PathLike[str], cluster: int | None = None) -> C
         if isinstance(prompts, str) or isinstance(completions, str) or len(prompts) != len(completions):
             raise BadInput("A reward takes a list of prompts, and a list with one completion for each.")
         try:
-            texts = exchanges_of(prompts, completions)
+            texts = build_exchanges(prompts, completions)
         except BadRow as error:
             raise BadInput(f"The reward cannot read its input: {error}.") from None
         return taste.scores(*zip(*texts, strict=True)).tolist() if texts else []
@@ -58,7 +58,7 @@ def load_reward(folder: str | os.PathLike[str], cluster: int | None = None) -> C
     return hushtune_reward
 
 
-def ranked(source: Source, folder: Path, cluster: int | None) -> Iterator[Json]:
+def rank_replies(source: Source, folder: Path, cluster: int | None) -> Iterator[Json]:
     """Each row with its replies, best first, and their `scores`. A fault shows before any row does."""
     taste, rows = _taste_in(folder.resolve(), cluster), iter(read_replies(source))
     while some := list(islice(rows, _ROWS_AT_ONCE)):
@@ -70,16 +70,16 @@ def ranked(source: Source, folder: Path, cluster: int | None) -> Iterator[Json]:
             yield row.others | {REPLIES: [reply for _, reply in scored], "scores": [s for s, _ in scored]}
 
 
-def conversation(workspace: Workspace, max_tokens: int) -> "Conversation":
-    settings_of(workspace, "chat")
-    base, adapter = tuned_model(workspace)
+def start_conversation(workspace: Workspace, max_tokens: int) -> "Conversation":
+    require_preference_settings(workspace, "chat")
+    base, adapter = locate_tuned_model(workspace)
     hub.check_room_for_reply(str(base), workspace.root, "--max-tokens", max_tokens)
     from hushtune.models.conversation import Conversation
 
     return Conversation(base, adapter, max_tokens)
 
 
-def tuned_model(workspace: Workspace) -> tuple[Path, Path]:
+def locate_tuned_model(workspace: Workspace) -> tuple[Path, Path]:
     """The folders of the base model, at the revision that was tuned, and of the adapter."""
     if not (config := workspace.root / "out/model/adapter_config.json").exists():
         raise BadInput("out/ has no model. To get it: dvc pull, or hushtune run --until align")
@@ -90,7 +90,7 @@ def tuned_model(workspace: Workspace) -> tuple[Path, Path]:
     return hub.fetch(trained_on.base_model_name_or_path, workspace.root, trained_on.revision), config.parent
 
 
-def settings_of(workspace: Workspace, command: str) -> Settings:
+def require_preference_settings(workspace: Workspace, command: str) -> Settings:
     if not isinstance(workspace.settings, Settings):
         raise BadInput(
             f"{command} is for preference pairs. The {workspace.pipeline.name} pipeline has its results in "
@@ -99,19 +99,25 @@ def settings_of(workspace: Workspace, command: str) -> Settings:
     return workspace.settings
 
 
-def facts_of(settings: Settings) -> Json:
+def collect_reward_facts(settings: Settings) -> Json:
     return {"embedder": settings.embed.model, "cluster": settings.pairs.cluster, "seed": settings.seed}
 
 
-def _taste_in(folder: Path, cluster: int | None) -> Taste:
+def _taste_in(folder: Path, cluster: int | None) -> ClusterReward:
     if (folder / "params.yaml").exists() and not (folder / FACTS).exists():
-        facts = _Facts(**facts_of(settings_of(Workspace.load(folder), "A reward")))
+        facts = _Facts(
+            **collect_reward_facts(require_preference_settings(Workspace.load(folder), "A reward"))
+        )
         rewards = Rewards.in_folder(folder / "out")
     else:
         facts = _read_facts(folder)
         rewards = Rewards.in_folder(folder)
-    slot = slot_of(rewards, facts.cluster) if cluster is None else slot_of(rewards, cluster, "The cluster")
-    return Taste(rewards, slot, facts.seed, facts.embedder, folder)
+    slot = (
+        find_cluster_index(rewards, facts.cluster)
+        if cluster is None
+        else find_cluster_index(rewards, cluster, "The cluster")
+    )
+    return ClusterReward(rewards, slot, facts.seed, facts.embedder, folder)
 
 
 def _read_facts(export: Path) -> _Facts:

@@ -3,10 +3,10 @@
 import math
 from functools import lru_cache
 
-from hushtune.engine.forecast import whole_noise
+from hushtune.engine.forecast import calibrate_whole_budget
 from hushtune.engine.settings import PrivacySettings
 from hushtune.pipelines.preferences.settings import Cluster, Finetune, Pca, Reward, Settings
-from hushtune.privacy.accounting import calibrate, calibrated
+from hushtune.privacy.accounting import calibrate, calibrate_events
 from hushtune.privacy.events import GaussianEvent
 
 Events = dict[str, list[GaussianEvent]]
@@ -18,7 +18,7 @@ Sums = dict[str, list[tuple[str, float, int]]]
 _HOLDOUT_SHARE = 0.3
 
 
-def events(settings: Settings) -> Events:
+def plan_events(settings: Settings) -> Events:
     """By release stage."""
     privacy, topics = settings.privacy, _topics(settings)
     if settings.reward.recipe == "tuned":
@@ -33,7 +33,7 @@ def events(settings: Settings) -> Events:
     return planned | {"finetune": _finetune(settings.finetune, settings.privacy.delta)}
 
 
-def batch_events(settings: Settings) -> Events:
+def plan_batch_events(settings: Settings) -> Events:
     """A batch keeps the released directions and clusters, so their shares go to the gradients."""
     tests = [("earlier_agreement", 0.02, 1), ("calibration", 0.02, 1), ("typical_margin", 0.01, 1)]
     planned = _tuned(settings, {"reward": [("histogram", 0.02, 1), *tests]})
@@ -42,14 +42,20 @@ def batch_events(settings: Settings) -> Events:
 
 def _topics(settings: Settings) -> tuple[GaussianEvent, ...]:
     share = settings.topics.share
-    return (GaussianEvent("topics", whole_noise(settings.privacy) / math.sqrt(share)),) if share else ()
+    return (
+        (GaussianEvent("topics", calibrate_whole_budget(settings.privacy) / math.sqrt(share)),)
+        if share
+        else ()
+    )
 
 
 @lru_cache(maxsize=16)
 def _finetune(finetune: Finetune, delta: float) -> list[GaussianEvent]:
     assert finetune.epsilon is not None
     steps, rate = finetune.steps, finetune.epochs / finetune.steps
-    return calibrated(lambda m: [GaussianEvent("dpo_gradient", m, steps, rate)], finetune.epsilon, delta)
+    return calibrate_events(
+        lambda m: [GaussianEvent("dpo_gradient", m, steps, rate)], finetune.epsilon, delta
+    )
 
 
 @lru_cache(maxsize=16)
@@ -70,10 +76,10 @@ def _paper(
         return [GaussianEvent("gradient", noise, reward.steps, reward.epochs / reward.steps)]
 
     epsilon, delta = privacy.epsilon, privacy.delta
-    for_pca = calibrated(lambda m: [GaussianEvent("second_moment", m)], epsilon * pca.share, delta)
-    for_cluster = calibrated(cluster_at, epsilon * cluster.share, delta)
+    for_pca = calibrate_events(lambda m: [GaussianEvent("second_moment", m)], epsilon * pca.share, delta)
+    for_cluster = calibrate_events(cluster_at, epsilon * cluster.share, delta)
     for_holdout = (
-        calibrated(lambda m: [GaussianEvent("holdout", m)], epsilon * _HOLDOUT_SHARE, delta) * held_out
+        calibrate_events(lambda m: [GaussianEvent("holdout", m)], epsilon * _HOLDOUT_SHARE, delta) * held_out
     )
     others = [*for_pca, *for_cluster, *for_holdout, *topics]
     for_reward = reward_at(calibrate(lambda noise: others + reward_at(noise), epsilon, delta))
@@ -84,7 +90,7 @@ def _tuned(settings: Settings, others: Sums) -> Events:
     """Its sums are plain Gaussians, whose precisions (1 / noise multiplier squared) add up exactly. So a
     share is a fraction of the precision that the budget buys, and the gradients take the rest."""
     whole, last = (
-        whole_noise(settings.privacy),
+        calibrate_whole_budget(settings.privacy),
         others["reward"] + [("holdout", 0.1, 1)] * bool(settings.data.holdout),
     )
     taken = sum(share for stage in (others | {"reward": last}).values() for _, share, _ in stage)

@@ -7,9 +7,10 @@ import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
-from hushtune.engine.jobs import Earlier, ReleaseJob
-from hushtune.pipelines.preferences import budget, private
-from hushtune.pipelines.preferences.benchmark.trials import settings_with
+from hushtune.engine.jobs import BaseRelease, ReleaseJob
+from hushtune.pipelines.preferences import budget
+from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
+from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.stages import releases_for
 from hushtune.privacy.audit.experiments import RECORD, USER, Experiment
@@ -34,7 +35,7 @@ def experiments() -> list[Experiment]:
 def _paper() -> Iterator[Experiment]:
     # The clipping norm is so small that it always bites.
     reward = {"recipe": "paper", "steps": _SAMPLED_STEPS, "epochs": _SAMPLED_EPOCHS, "l2_clip_norm": 0.25}
-    settings = settings_with(
+    settings = build_trial_settings(
         {"reward": reward | {"learning_rate": 0.001}, "cluster.count": 2, "cluster.iterations": 2}
     )
     for canary, rows in ((RECORD, np.array([[1000.0]])), (USER, np.full((_ROWS, 1), 0.7))):
@@ -77,11 +78,11 @@ class _Learner:
 
 def _finetune() -> Experiment:
     """The sampling, the clipping and the noise. A language model is too slow for so many trials."""
-    units = {False: [], True: private.by_unit([{"user": "canary", "gradient": 1.0}] * _ROWS)}
+    units = {False: [], True: private.group_pairs_by_unit([{"user": "canary", "gradient": 1.0}] * _ROWS)}
 
     def observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
         learner = _Learner()
-        private.dp_dpo(learner, units[present], 0.1, noise["dpo_gradient"])
+        private.train_dp_dpo(learner, units[present], 0.1, noise["dpo_gradient"])
         return learner.weights
 
     return Experiment("preferences.finetune", USER, [_sampled("dpo_gradient")], observe, step="dpo_gradient")
@@ -118,27 +119,27 @@ def _holdout() -> Iterator[Experiment]:
 
 
 def _topics() -> Iterator[Experiment]:
-    settings = settings_with({"topics.share": 0.1})
+    settings = build_trial_settings({"topics.share": 0.1})
 
     def release(present: bool, noise: dict[str, Gaussian]) -> Arrays:
         rows = 1 + _ROWS if present else 1
         embedded = {"vectors": np.ones((rows, 1)), "units": np.minimum(np.arange(rows), 1)}
-        return private.mean_prompt(ReleaseJob(settings, {"embed_prompts": embedded}, noise))
+        return private.release_mean_prompt(ReleaseJob(settings, {"embed_prompts": embedded}, noise))
 
-    return experiments_by_step("preferences.topics", USER, budget.events(settings)["topics"], release)
+    return experiments_by_step("preferences.topics", USER, budget.plan_events(settings)["topics"], release)
 
 
 def _batch() -> Iterator[Experiment]:
     settings, inputs = _tuned_settings(), _neighbours(np.tile([1.0, 0.0], (500, 1)), _CONTRARY)
     parents: dict[str, Arrays] = {"pca": {}, "cluster": {"shares": np.ones(1)}}
     reward = {"clusters": np.zeros(1), "weights": np.array([[1.0, 0.0, 1.0, 0.0]]), "slope": np.zeros(1)}
-    earlier = Earlier(reward | {"calibration": np.full(2, 0.5), "evidence": np.ones((3, 1))}, [])
+    earlier = BaseRelease(reward | {"calibration": np.full(2, 0.5), "evidence": np.ones((3, 1))}, [])
 
     def release(present: bool, noise: dict[str, Gaussian]) -> Arrays:
         job = ReleaseJob(settings, parents | {"embed": inputs[present]}, noise)
-        return private.reward_batch(job, earlier)
+        return private.update_rewards(job, earlier)
 
-    events = budget.batch_events(settings)["reward"]
+    events = budget.plan_batch_events(settings)["reward"]
     return experiments_by_step("preferences.reward-batch", USER, events, release)
 
 
@@ -151,12 +152,12 @@ def _by_step(
         return stage.run(ReleaseJob(settings, parents | {"embed": inputs[present]}, noise))
 
     mechanism = f"preferences.{stage.mechanism.partition('/')[0]}"
-    return experiments_by_step(mechanism, canary, budget.events(settings)[name], release)
+    return experiments_by_step(mechanism, canary, budget.plan_events(settings)[name], release)
 
 
 def _tuned_settings() -> Settings:
     few_steps = {"pca.dimensions": 2, "cluster.iterations": 2, "tuned.steps": 2}
-    return settings_with({"privacy.unit": "user", **few_steps})
+    return build_trial_settings({"privacy.unit": "user", **few_steps})
 
 
 def _neighbours(crowd: Floats, canary: Floats) -> Neighbours:

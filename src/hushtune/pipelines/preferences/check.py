@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from hushtune.base.files import Json
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.preferences.truncation import Truncations
-from hushtune.readers.cells import column_among
-from hushtune.readers.dialogue import user_turns
+from hushtune.readers.cells import find_column
+from hushtune.readers.dialogue import extract_user_turns
 from hushtune.readers.faults import BadRow, UnreadableFile
-from hushtune.readers.layouts.pairs import FIELDS, user_in, why_no_pairs
-from hushtune.readers.layouts.prompts import each_prompt
-from hushtune.readers.layouts.records import Reading, Record, faults_of, read_records
+from hushtune.readers.layouts.pairs import FIELDS, explain_no_pairs, find_vote_user
+from hushtune.readers.layouts.prompts import iter_prompts
+from hushtune.readers.layouts.records import ReadOptions, Record, guard_row, read_records
 from hushtune.readers.layouts.roles import RATED
-from hushtune.readers.layouts.votes import Vote, canonical, pairs_of
+from hushtune.readers.layouts.votes import Vote, expand_to_pairs, normalize_line_ends
 from hushtune.readers.sources import Source
 
 _LISTED, _COMPARED = 5, 200_000
@@ -26,22 +26,22 @@ _LIKE_USERS = ("user_id", "user", "rater", "rater_id", "annotator", "completed_b
 
 
 @dataclass(frozen=True)
-class Options:
+class CheckOptions:
     user_column: str
     embed: Embed
     prompts: Source | None
     prompt_column: str | None
 
 
-def pair_lines(source: Source, reading: Reading, options: Options) -> list[str]:
+def describe_pairs(source: Source, reading: ReadOptions, options: CheckOptions) -> list[str]:
     files: list[str] = []
     tally, users, cuts = _Tally(), _Users(options.user_column), Truncations(options.embed)
     shared = _Shared(options.prompts, options.prompt_column)
     for record in read_records(
         source, replace(reading, on_file=lambda f, kind: files.append(f"{f}: {kind}"))
     ):
-        with faults_of(source, record.place, record.row):
-            pairs = pairs_of(record.votes)
+        with guard_row(source, record.place, record.row):
+            pairs = expand_to_pairs(record.votes)
         tally.add(record, [pair for _, pair in pairs])
         for vote, pair in pairs:
             users.add(record, vote, pair)
@@ -49,7 +49,7 @@ def pair_lines(source: Source, reading: Reading, options: Options) -> list[str]:
             shared.add(pair)
     if tally.first is None:
         raise UnreadableFile(
-            source, why_no_pairs(tally.kind), f"{tally.ties} ties, and {tally.unjudged} left unjudged"
+            source, explain_no_pairs(tally.kind), f"{tally.ties} ties, and {tally.unjudged} left unjudged"
         )
     return [
         *_some(files, "files"),
@@ -62,9 +62,9 @@ def pair_lines(source: Source, reading: Reading, options: Options) -> list[str]:
     ]
 
 
-def prompt_lines(source: Source, column: str | None, private: Iterable[Json]) -> list[str]:
+def describe_prompts(source: Source, column: str | None, private: Iterable[Json]) -> list[str]:
     files: list[str] = []
-    prompts = list(each_prompt(source, column, lambda file, kind: files.append(f"{file}: {kind}")))
+    prompts = list(iter_prompts(source, column, lambda file, kind: files.append(f"{file}: {kind}")))
     if not prompts:
         raise UnreadableFile(source, "it holds no prompts")
     shared = _Shared(None, None, {_gist(prompt): prompt for prompt in prompts})
@@ -123,9 +123,11 @@ class _Users:
         if self.problem:
             return
         try:
-            self.pairs[canonical(pair | {"user": user_in(record, vote, self.column)})["user"]] += 1
+            self.pairs[
+                normalize_line_ends(pair | {"user": find_vote_user(record, vote, self.column)})["user"]
+            ] += 1
         except BadRow as error:
-            others = [name for name in vote.row if column_among([name], *_LIKE_USERS) and name != self.column]
+            others = [name for name in vote.row if find_column([name], *_LIKE_USERS) and name != self.column]
             hint = f" If {others[0]!r} names the users, set data.user_column." if others else ""
             self.problem = f"Fit for privacy.unit record only: {error} ({record.place}).{hint}"
 
@@ -144,14 +146,16 @@ class _Shared:
         self._found: set[str] = set()
         try:
             self._public |= {
-                _gist(prompt): prompt for prompt in (each_prompt(source, column) if source else ())
+                _gist(prompt): prompt for prompt in (iter_prompts(source, column) if source else ())
             }
         except UnreadableFile as error:
             self._problem = f"The public prompts were not compared: {error}"
 
     def add(self, pair: Json) -> None:
         if self._public:
-            self._found |= self._public.keys() & map(_gist, [pair["prompt"], *user_turns(pair["prompt"])])
+            self._found |= self._public.keys() & map(
+                _gist, [pair["prompt"], *extract_user_turns(pair["prompt"])]
+            )
 
     def lines(self) -> list[str]:
         if not self._found:

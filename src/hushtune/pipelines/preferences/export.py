@@ -10,37 +10,42 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, exclusive, read_document, write_document, write_durably
+from hushtune.base.files import Json, hold_lock, read_document, write_document, write_durably
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine.account import account_for
-from hushtune.engine.receipts import current_stages
-from hushtune.engine.reports.explanation import explanation
-from hushtune.engine.reports.text import as_text, percent, span
+from hushtune.engine.account import find_spendable_account
+from hushtune.engine.receipts import list_current_stages
+from hushtune.engine.reports.explanation import explain_privacy
+from hushtune.engine.reports.text import escape_markdown, format_interval, format_percent
 from hushtune.engine.stage import ReleaseStage
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
-from hushtune.pipelines.preferences.api import FACTS, facts_of, settings_of, tuned_model
-from hushtune.pipelines.preferences.export_folder import CARD, STATEMENT, check_empty, filling
+from hushtune.pipelines.preferences.api import (
+    FACTS,
+    collect_reward_facts,
+    locate_tuned_model,
+    require_preference_settings,
+)
+from hushtune.pipelines.preferences.export_folder import CARD, STATEMENT, check_empty, fill_atomically
 from hushtune.pipelines.preferences.report import headline
 from hushtune.pipelines.preferences.report.metrics import noisy_figures
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
-from hushtune.privacy.boundary.statement import statement
-from hushtune.privacy.ledger.reconciliation import public_part
+from hushtune.privacy.boundary.statement import build_statement
+from hushtune.privacy.ledger.reconciliation import build_public_summary
 from hushtune.readers.layouts.exports import FORMATS
-from hushtune.readers.sources import covers
+from hushtune.readers.sources import could_include_folder
 
 REWARD, MODEL = "reward", "model"
 _MADE_BY = {"pairs": "pairs", REWARD: "reward", MODEL: "align"}
 
 
-def export(workspace: Workspace, folder: Path, formats: Sequence[str]) -> list[Path]:
-    settings = settings_of(workspace, "export")
+def export_results(workspace: Workspace, folder: Path, formats: Sequence[str]) -> list[Path]:
+    settings = require_preference_settings(workspace, "export")
     names = list(dict.fromkeys([formats] if isinstance(formats, str) else formats)) or list(FORMATS)
     kind = _kind_of(names)
     _check_folder(workspace, folder)
-    with exclusive(workspace.scratch / "lock", "this workspace"):
+    with hold_lock(workspace.scratch / "lock", "this workspace"):
         privacy = _statement(workspace, kind)
-        with filling(folder) as draft:
+        with fill_atomically(folder) as draft:
             # The statement comes first, so that nothing is ever there without it.
             write_document(draft / STATEMENT, privacy)
             facts = _pairs(names, workspace, draft) if kind == "pairs" else _WRITERS[kind](workspace, draft)
@@ -66,19 +71,21 @@ def _check_folder(workspace: Workspace, folder: Path) -> None:
         raise BadInput(
             f"{folder} lies under out/, whose files must all come from one run. Name another folder."
         )
-    if covers(workspace.private, folder):
+    if could_include_folder(workspace.private, folder):
         raise BadInput(f"{folder} lies within data.private, so it would be read as private data.")
 
 
 def _statement(workspace: Workspace, kind: str) -> Json:
     """On each release that it was made from."""
-    if (last := _MADE_BY[kind]) not in current_stages(workspace):
+    if (last := _MADE_BY[kind]) not in list_current_stages(workspace):
         raise BadInput(f"out/ has no {kind} for these settings. To get that far: hushtune run --until {last}")
     released = (stage for stage in workspace.stages.until(last) if isinstance(stage, ReleaseStage))
     excerpts = [read_document(workspace.root / stage.outputs[1]) for stage in released]
     # Another workspace may have spent since this one last ran.
-    account = account_for(workspace)
-    return statement(excerpts, (public_part(account) if account else workspace.pin()).get("budget"))
+    account = find_spendable_account(workspace)
+    return build_statement(
+        excerpts, (build_public_summary(account) if account else workspace.read_lock_entry()).get("budget")
+    )
 
 
 def _pairs(names: Sequence[str], workspace: Workspace[Any], folder: Path) -> Json:
@@ -107,10 +114,10 @@ def _reward(workspace: Workspace[Any], folder: Path) -> Json:
         for name in (f"{stage}.json", f"{stage}.safetensors")
     ):
         write_durably(folder / path.relative_to(out), path.read_bytes())
-    if local := hub.local_folder(embedder, workspace.root):
+    if local := hub.find_local_folder(embedder, workspace.root):
         hub.fetch(embedder, workspace.root, Rewards.in_folder(out).embedding["embed.model"])
         shutil.copytree(local, folder / (embedder := "embedder"), ignore=shutil.ignore_patterns(".*"))
-    write_document(folder / FACTS, facts_of(workspace.settings) | {"embedder": embedder})
+    write_document(folder / FACTS, collect_reward_facts(workspace.settings) | {"embedder": embedder})
     released = read_arrays(out / "releases/reward.safetensors")
     return {
         "metadata": ModelCardData(tags=["reward-model", "differential-privacy"]),
@@ -124,16 +131,18 @@ def _model(workspace: Workspace[Any], folder: Path) -> Json:
 
     from hushtune.models.adapters import save_merged
 
-    save_merged(*tuned_model(workspace), folder)
+    save_merged(*locate_tuned_model(workspace), folder)
     name = workspace.settings.align.model
     metadata = ModelCardData(
-        base_model=None if hub.local_folder(name, workspace.root) else name.partition("@")[0],
+        base_model=None if hub.find_local_folder(name, workspace.root) else name.partition("@")[0],
         library_name="transformers",
         pipeline_tag="text-generation",
         tags=["dpo", "differential-privacy"],
     )
-    is_judged = "report" in current_stages(workspace, or_incomplete=True)
-    verdict = headline.lines(read_document(workspace.root / "out/metrics.json")) if is_judged else None
+    is_judged = "report" in list_current_stages(workspace, or_incomplete=True)
+    verdict = (
+        headline.compose_headline(read_document(workspace.root / "out/metrics.json")) if is_judged else None
+    )
     return {"metadata": metadata, "clusters": _clusters(workspace), "verdict": verdict}
 
 
@@ -149,12 +158,16 @@ def _card(**values: Any) -> str:
     pages = Environment(
         loader=loader, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    pages.filters |= {"code": _code, "in_plain_words": explanation, "number": lambda value: f"{value:g}"}
-    pages.filters |= {"percent": percent, "span": span, "as_text": as_text}
+    pages.filters |= {
+        "code": to_code_span,
+        "in_plain_words": explain_privacy,
+        "number": lambda value: f"{value:g}",
+    }
+    pages.filters |= {"percent": format_percent, "span": format_interval, "as_text": escape_markdown}
     return pages.get_template("card.md.jinja").render(version=version("hushtune"), **values)
 
 
-def _code(text: str) -> str:
+def to_code_span(text: str) -> str:
     """A Markdown code span that the text cannot leave."""
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]
     return "`" + escaped.replace("`", "'").replace("<", "\\u003c") + "`"

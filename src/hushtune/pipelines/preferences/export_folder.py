@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import exclusive, make_folder, remove, sync_tree, write_durably
+from hushtune.base.files import hold_lock, make_folder, remove, sync_tree, write_durably
 
 STATEMENT, CARD = "privacy.json", "README.md"
 _LOCK, _UNFINISHED = ".hushtune-export.lock", ".hushtune-export"
@@ -30,10 +30,10 @@ def check_empty(folder: Path) -> None:
 
 
 @contextmanager
-def filling(folder: Path) -> Iterator[Path]:
+def fill_atomically(folder: Path) -> Iterator[Path]:
     """Yields a folder to write in, whose files go into `folder` if the block succeeds."""
     make_folder(folder)
-    with exclusive(folder / _LOCK, str(folder)):
+    with hold_lock(folder / _LOCK, str(folder)):
         try:
             # Another export may have finished while this one waited.
             check_empty(folder)

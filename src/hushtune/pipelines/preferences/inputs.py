@@ -11,31 +11,33 @@ from hushtune.models.judges import DEFAULT_API_MODEL
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.readers.layouts.pairs import read_pairs
 from hushtune.readers.layouts.prompts import Prompts, read_prompts
-from hushtune.readers.sources import located
+from hushtune.readers.sources import resolve_source
 
 
-def public_prompts(settings: Settings, root: Path) -> Prompts:
-    return read_prompts(located(settings.data.prompts, root), settings.data.prompt_column)
+def read_public_prompts(settings: Settings, root: Path) -> Prompts:
+    return read_prompts(resolve_source(settings.data.prompts, root), settings.data.prompt_column)
 
 
-def public_test_pairs(settings: Settings, root: Path) -> list[Json]:
-    return read_pairs(located(settings.data.public_test, root), columns=settings.data.columns)
+def read_public_test_pairs(settings: Settings, root: Path) -> list[Json]:
+    return read_pairs(resolve_source(settings.data.public_test, root), columns=settings.data.columns)
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
     libraries.check_versions(libraries.EMBEDDING)
     model = settings.embed.model
-    hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", settings.embed.max_tokens)
-    hub.check_within(model, root, "hidden_size", "pca.dimensions", settings.pca.dimensions)
+    hub.check_model_limit(
+        model, root, "max_position_embeddings", "embed.max_tokens", settings.embed.max_tokens
+    )
+    hub.check_model_limit(model, root, "hidden_size", "pca.dimensions", settings.pca.dimensions)
 
 
 def check_candidates(settings: Settings, root: Path) -> None:
-    public_prompts(settings, root)
+    read_public_prompts(settings, root)
     options = settings.candidates
     if options.backend == "local":
         hub.check_room_for_reply(options.model, root, "candidates.max_tokens", options.max_tokens)
     else:
-        endpoints.api_key(endpoints.GENERATOR, options.url)
+        endpoints.read_api_key(endpoints.GENERATOR, options.url)
     if settings.compute.ray:
         extras.require("ray", "compute.ray")
 
@@ -49,7 +51,7 @@ def check_align(settings: Settings, root: Path) -> None:
 def check_finetune(settings: Settings, root: Path) -> None:
     extras.require("finetune", "finetune.epsilon")
     libraries.check_versions([*libraries.TUNING, "opacus"])
-    architectures = hub.config_of(settings.align.model, root).get("architectures") or []
+    architectures = hub.read_config(settings.align.model, root).get("architectures") or []
     if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures):
         raise BadInput(f"align.model is {settings.align.model}, which is not a causal language model.")
 
@@ -57,9 +59,9 @@ def check_finetune(settings: Settings, root: Path) -> None:
 def check_judge(settings: Settings, root: Path) -> None:
     hub.check_room_for_reply(settings.align.model, root, "judge.max_tokens", settings.judge.max_tokens)
     if settings.judge.backend != "local":
-        endpoints.api_key(endpoints.JUDGE, settings.judge.url)
+        endpoints.read_api_key(endpoints.JUDGE, settings.judge.url)
     elif settings.judge.model:
-        hub.config_of(settings.judge.model, root)
+        hub.read_config(settings.judge.model, root)
 
 
 def try_generator(settings: Settings) -> None:
@@ -71,10 +73,10 @@ def try_generator(settings: Settings) -> None:
 def try_tuning(settings: Settings) -> None:
     gpus.check_compiler()
     libraries.check_versions(libraries.TUNING)
-    with libraries.trying_out("Tuning"):
+    with libraries.reporting_library_failure("Tuning"):
         from hushtune.models import dry_run
 
-        dry_run.try_tuning()
+        dry_run.dry_run_tuning()
 
 
 def try_judge(settings: Settings) -> None:
@@ -86,4 +88,4 @@ def try_judge(settings: Settings) -> None:
 
 def check_public_test(settings: Settings, root: Path) -> None:
     if settings.data.public_test is not None:
-        public_test_pairs(settings, root)
+        read_public_test_pairs(settings, root)

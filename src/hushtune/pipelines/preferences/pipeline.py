@@ -2,11 +2,12 @@
 
 from hushtune.engine.pipeline import Pipeline, Reader, Sample
 from hushtune.engine.recipe import Recipe
-from hushtune.pipelines.preferences import budget, canaries, forecast, preflight, private
+from hushtune.pipelines.preferences import budget, canaries, forecast, preflight
 from hushtune.pipelines.preferences.paid_values import find_paid_values
+from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.pipelines.preferences.report import summary
 from hushtune.pipelines.preferences.settings import Settings
-from hushtune.pipelines.preferences.stages import stages_for
+from hushtune.pipelines.preferences.stages import build_stages
 
 _SAMPLE = {
     "0a5bc8d203fe6616944e03094d0c743b0ad87fd7316e73eb45ef90296e512af8",  # with user ids
@@ -15,11 +16,11 @@ _SAMPLE = {
 
 RECIPE = Recipe[Settings](
     name="preferences",
-    stages=stages_for,
-    events=budget.events,
-    batch_events=budget.batch_events,
-    forecast=forecast.forecast,
-    durations=forecast.durations,
+    stages=build_stages,
+    events=budget.plan_events,
+    batch_events=budget.plan_batch_events,
+    forecast=forecast.forecast_quality,
+    durations=forecast.estimate_durations,
     experiments=canaries.experiments,
 )
 

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from hushtune.base.settings import Section, default_of, value_of
+from hushtune.base.settings import Section, get_default, get_setting
 from hushtune.engine.settings import MOST_TOKENS, CoreSettings, DataSettings
 from hushtune.engine.settings import Embed as Embed
 from hushtune.models.endpoints import GENERATOR, JUDGE, check_server
-from hushtune.readers.layouts.mapping import Columns, checked_columns
+from hushtune.readers.layouts.mapping import Columns, validate_columns
 
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAPER_MIN_MARGIN = 0.5
@@ -34,7 +34,7 @@ class Data(DataSettings):
     @field_validator("columns", mode="before")
     @classmethod
     def _check_columns(cls, columns: Any) -> Columns | None:
-        return checked_columns(columns, "data.columns")
+        return validate_columns(columns, "data.columns")
 
 
 class Pca(Section):
@@ -172,9 +172,9 @@ class Settings(CoreSettings):
             update={"pairs": self.pairs.model_copy(update={"min_margin": PAPER_MIN_MARGIN})}
         )
 
-    def remarks(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         recipe = self.reward.recipe
-        unread = [key for key in _UNREAD[recipe] if value_of(self, key) != default_of(self, key)]
+        unread = [key for key in _UNREAD[recipe] if get_setting(self, key) != get_default(self, key)]
         notes = [f"The {recipe} recipe does not read {', '.join(unread)}."] if unread else []
         if recipe == "tuned" and self.pairs.min_margin is not None:
             notes.append("pairs.min_margin is set, so it filters the pairs in place of pairs.min_confidence.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hushtune.base.arrays import Arrays
-from hushtune.base.settings import Section, keys_of
+from hushtune.base.settings import Section, list_keys
 from hushtune.engine.checks import (
     DryRun,
     InputCheck,
@@ -14,10 +14,11 @@ from hushtune.engine.jobs import ReleaseJob
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
 from hushtune.engine.stage import PrivateStage, PublicStage, ReleaseStage, Stage, Switch
-from hushtune.pipelines.preferences import inputs, preflight, private
+from hushtune.pipelines.preferences import inputs, preflight
 from hushtune.pipelines.preferences.alignment import align, candidates, pairs, prompts
+from hushtune.pipelines.preferences.finetune import optimizer
+from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.pipelines.preferences.report import judge, metrics
-from hushtune.pipelines.preferences.rewards import finetune
 from hushtune.pipelines.preferences.settings import Align, Candidates, Finetune, Reward, Settings
 
 _PROMPTS = ("data.prompts", "data.prompt_column")
@@ -32,7 +33,7 @@ _GENERATOR = ("candidates.backend", "candidates.model", "candidates.url")
 _JUDGE = ("judge.backend", "judge.model")
 
 
-def stages_for(settings: Settings) -> list[Stage[Settings]]:
+def build_stages(settings: Settings) -> list[Stage[Settings]]:
     is_tuned = settings.reward.recipe == "tuned"
     return [*_private(is_tuned), *releases_for(settings), *topic_stages(), _finetune(), *_public(is_tuned)]
 
@@ -51,7 +52,7 @@ def _private(is_tuned: bool) -> list[PrivateStage[Settings]]:
         PrivateStage(
             "embed",
             "embed each pair, in the vault",
-            private.embed_tuned if is_tuned else private.embed_paper,
+            private.embed_pairs if is_tuned else private.embed_paper,
             after=("ingest",),
             reads=(*_EMBEDDER, "data.holdout"),
             optional=("data.holdout", "embed.prompt"),
@@ -72,16 +73,16 @@ def releases_for(settings: Settings) -> list[ReleaseStage[Settings]]:
             _release("reward", private.reward_paper, "", *_section("reward", Reward)),
         ]
     if settings.clusters_raters:
-        pca = _release("pca", private.pca_raters, "raters", "pca.dimensions")
+        pca = _release("pca", private.release_taste_directions, "raters", "pca.dimensions")
         cluster = _release("cluster", private.cluster_raters, "raters", *clustering)
     else:
         pca = _release("pca", private.count_units, "tuned")
         cluster = _release("cluster", private.one_cluster, "tuned")
     reward = _release("reward", private.reward_tuned, "tuned", "reward.recipe", "tuned.steps")
     return [
-        replace(pca, is_kept=True),
-        replace(cluster, is_kept=True),
-        replace(reward, fold=private.reward_batch),
+        replace(pca, frozen_across_batches=True),
+        replace(cluster, frozen_across_batches=True),
+        replace(reward, merge_batch=private.update_rewards),
     ]
 
 
@@ -113,12 +114,12 @@ def topic_stages() -> tuple[PrivateStage[Settings], ReleaseStage[Settings]]:
         ReleaseStage(
             "topics",
             "what the prompts are about, as their mean embedding",
-            private.mean_prompt,
+            private.release_mean_prompt,
             # It reads nothing of pca. Redrawing both keeps an older charge out of the output's epsilon.
             after=("embed_prompts", "pca"),
             reads=(*PRIVACY_KEYS, "topics.share"),
             switch=switch,
-            fold=private.mean_prompt_batch,
+            merge_batch=private.mean_prompt_batch,
         ),
     )
 
@@ -131,7 +132,7 @@ def _finetune() -> ReleaseStage[Settings]:
         after=("ingest",),
         reads=("privacy.delta", "privacy.unit", "align.model", *_section("finetune", Finetune)),
         models=("align.model",),
-        checks=(InputCheck(inputs.check_finetune), ModelDryRun(finetune.dry_run)),
+        checks=(InputCheck(inputs.check_finetune), ModelDryRun(optimizer.dry_run)),
         switch=Switch(("finetune.epsilon",)),
         epsilon="finetune.epsilon",
     )
@@ -226,4 +227,4 @@ def _public(is_tuned: bool) -> list[PublicStage[Settings]]:
 
 
 def _section(name: str, schema: type[Section]) -> tuple[str, ...]:
-    return tuple(f"{name}.{key}" for key in keys_of(schema))
+    return tuple(f"{name}.{key}" for key in list_keys(schema))

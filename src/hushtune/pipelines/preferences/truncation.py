@@ -51,7 +51,7 @@ class Truncations:
                 self._erased += one[:room] == other[:room] and pair["chosen"] != pair["rejected"]
 
     def _tokens(self, pairs: list[Json], field: str) -> list[list[int]]:
-        texts = [cutting.start_of(pair[field], self._embed.max_tokens) for pair in pairs]
+        texts = [cutting.keep_start(pair[field], self._embed.max_tokens) for pair in pairs]
         return [tokens.ids for tokens in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
     def _load(self) -> bool:
@@ -60,7 +60,7 @@ class Truncations:
         if self._tokenizer is None and not self._problem:
             try:
                 self._tokenizer = Tokenizer.from_buffer(
-                    hub.tokenizer_file(self._embed.model, Path()).read_bytes()
+                    hub.fetch_tokenizer_file(self._embed.model, Path()).read_bytes()
                 )
                 self._tokenizer.no_truncation()
                 self._tokenizer.no_padding()

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from hushtune.base.arrays import Floats, Integers
-from hushtune.base.files import Json, digest_of
-from hushtune.privacy.units import unit_numbers
+from hushtune.base.files import Json, hash_json
+from hushtune.privacy.units import number_units
 
 
-def units_of(pairs: Sequence[Json]) -> Integers:
+def number_record_units(pairs: Sequence[Json]) -> Integers:
     """Numbers each pair's user, or else its record. A pair that names neither is a record by itself."""
-    return unit_numbers(pair.get("user") or pair.get("record") or None for pair in pairs)
+    return number_units(pair.get("user") or pair.get("record") or None for pair in pairs)
 
 
-def unit_hashes(pairs: Sequence[Json], purpose: str) -> Floats:
+def hash_units(pairs: Sequence[Json], purpose: str) -> Floats:
     """A number from 0 to 1 for each pair, the same throughout a unit. No other unit can change it.
 
     A record's hash ignores which reply won. Otherwise the votes on one pair of replies would be parted by
     their side, and what is held out would contradict what was trained on.
     """
-    return np.array([int(digest_of([purpose, _hashed_name(pair)])[:12], 16) / 16**12 for pair in pairs])
+    return np.array([int(hash_json([purpose, _hashed_name(pair)])[:12], 16) / 16**12 for pair in pairs])
 
 
 def _hashed_name(pair: Json) -> str | list[str]:

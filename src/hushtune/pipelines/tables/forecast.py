@@ -5,9 +5,9 @@ from pathlib import Path
 
 from scipy.special import ndtri
 
-from hushtune.engine.forecast import Duration, Forecast, outlook_of
-from hushtune.pipelines.tables import private
-from hushtune.pipelines.tables.estimation import VALUES_SHARE
+from hushtune.engine.forecast import Duration, Forecast, rate_outlook
+from hushtune.pipelines.tables.estimate.estimation import VALUES_SHARE
+from hushtune.pipelines.tables.recipes.aim import private
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.accounting import SLACK_SHARE
 
@@ -18,11 +18,11 @@ _EXCESS = 1.6
 
 
 def forecast(settings: Settings, units: int, columns: int | None = None) -> Forecast:
-    events, is_assumed = private.events(settings), not (settings.data.schema or columns)
+    events, is_assumed = private.calibrate_release_events(settings), not (settings.data.schema or columns)
     columns = len(settings.data.schema or ()) or columns or _USUAL_COLUMNS
     learnt = units * (1 - (settings.data.holdout or 0))
     error = _EXCESS * events["marginals"][0].noise_multiplier * math.sqrt(columns) / learnt
-    outlook, figures = outlook_of(1 / error, weak=10, useful=100, good=500), {"share_error": error}
+    outlook, figures = rate_outlook(1 / error, weak=10, useful=100, good=500), {"share_error": error}
     text = f"A value's share of its column is off by about {min(100 * error, 50):.2g} points."
     if "schema" in events:
         counts = _COUNTS_A_COLUMN * columns
@@ -30,7 +30,7 @@ def forecast(settings: Settings, units: int, columns: int | None = None) -> Fore
         figures["fewest_rows"] = fewest = 1 - sigma * float(
             ndtri(SLACK_SHARE * settings.privacy.delta / counts)
         )
-        outlook = outlook_of(learnt / fewest, weak=3, useful=20, good=100)
+        outlook = rate_outlook(learnt / fewest, weak=3, useful=20, good=100)
         lost = (
             "every value"
             if fewest >= learnt

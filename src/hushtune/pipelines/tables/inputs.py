@@ -9,33 +9,33 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import parse_yaml, validate
 from hushtune.pipelines.tables import rules
-from hushtune.pipelines.tables.reading import read_table
-from hushtune.pipelines.tables.schema import check_column, document_of, schema_from
+from hushtune.pipelines.tables.cells.reading import read_table
+from hushtune.pipelines.tables.cells.schema import check_column, dump_schema, parse_schema
 from hushtune.pipelines.tables.settings import Rows, Settings
 from hushtune.readers import sources
-from hushtune.readers.cells import column_among, key_of
+from hushtune.readers.cells import find_column, normalize_name
 
 _MOST_BYTES = 2**22
 
 
-def with_schema(settings: Settings, root: Path) -> Settings:
+def resolve_schema(settings: Settings, root: Path) -> Settings:
     """With the schema's content in place of its path, so that a release's key follows the content alone."""
     if (given := settings.data.schema) is None:
         _check_record_column(settings, ())
         return settings
     document, stated = read_schema_and_rules(settings, root)
-    settings = _with_rules(settings, stated)
-    schema = schema_from(document, given) if isinstance(given, str) else schema_from(document)
+    settings = _add_rules(settings, stated)
+    schema = parse_schema(document, given) if isinstance(given, str) else parse_schema(document)
     if settings.data.user_column in schema and settings.privacy.unit == "user":
         raise BadInput(
             f"data.schema lists {settings.data.user_column!r}, which holds the users. Take it out."
         )
     _check_record_column(settings, schema)
-    check_names(settings, schema)
-    rules.check(settings.rows.rules or (), settings.rows.given or {}, schema)
-    for unknown in rules.unknown_values(settings.rows.rules or (), schema):
+    check_named_columns(settings, schema)
+    rules.check_rules(settings.rows.rules or (), settings.rows.given or {}, schema)
+    for unknown in rules.list_unknown_values(settings.rows.rules or (), schema):
         raise BadInput(unknown)
-    data = settings.data.model_copy(update={"schema": document_of(schema)})
+    data = settings.data.model_copy(update={"schema": dump_schema(schema)})
     return settings.model_copy(update={"data": data})
 
 
@@ -44,9 +44,9 @@ def _check_record_column(settings: Settings, listed: Collection[str]) -> None:
     column = settings.data.record_column
     if column is None:
         return
-    named = [*(("data.schema", name) for name in listed), *_named_columns(settings)]
+    named = [*(("data.schema", name) for name in listed), *_list_named_columns(settings)]
     for key, name in named:
-        if key_of(name) == key_of(column):
+        if normalize_name(name) == normalize_name(column):
             raise BadInput(f"{key} lists {name!r}, which holds the records' ids. Take it out.")
 
 
@@ -60,14 +60,14 @@ def read_schema_and_rules(settings: Settings, root: Path) -> tuple[Any, list[Any
     return document, []
 
 
-def _with_rules(settings: Settings, stated: list[Any]) -> Settings:
+def _add_rules(settings: Settings, stated: list[Any]) -> Settings:
     every = [*(validate(Rows, {"rules": stated}).rules or ()), *(settings.rows.rules or ())]
     return settings.model_copy(update={"rows": settings.rows.model_copy(update={"rules": every or None})})
 
 
 def _read_schema(settings: Settings, root: Path, name: str) -> Any:
     path = root / Path(name).expanduser()
-    if any(sources.overlap(path, private) for private in settings.private_sources(root)):
+    if any(sources.sources_overlap(path, private) for private in settings.private_sources(root)):
         raise BadInput("data.schema is the private file, or lies among its parts, and a schema is published.")
     if path.resolve().is_relative_to(root / "out"):
         raise BadInput("data.schema lies under out/, which a run rewrites. Copy it elsewhere.")
@@ -81,12 +81,12 @@ def _read_schema(settings: Settings, root: Path, name: str) -> Any:
         raise BadInput(f"{name} (data.schema) cannot be read: it is not UTF-8 text.") from None
 
 
-def check_names(settings: Settings, names: Collection[str], are_public: bool = True) -> None:
-    for key, name in _named_columns(settings):
+def check_named_columns(settings: Settings, names: Collection[str], are_public: bool = True) -> None:
+    for key, name in _list_named_columns(settings):
         check_column(key, name, names, are_public)
 
 
-def _named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
+def _list_named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
     """Yields each column that the target or the workload names, after the name of its setting."""
     if settings.data.target is not None:
         yield "data.target", settings.data.target
@@ -95,7 +95,7 @@ def _named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
             yield "marginals.workload", name
 
 
-def id_columns(settings: Settings) -> list[str]:
+def list_id_columns(settings: Settings) -> list[str]:
     """Lists the columns that hold the ids of users or of records. They are no part of the table."""
     return [column for column in (settings.data.user_column, settings.data.record_column) if column]
 
@@ -104,19 +104,22 @@ def check_extra(settings: Settings, root: Path) -> None:
     extras.require("tables", "The tables pipeline")
 
 
-def check_test(settings: Settings, root: Path) -> None:
+def check_test_table(settings: Settings, root: Path) -> None:
     data = settings.data
     if data.public_test is None:
         return
     # What cannot be compared with the private rows cannot be used.
-    rows = test_rows(settings, root)
-    if data.schema is None and data.target is not None and not column_among(rows[0], data.target):
+    rows = read_test_rows(settings, root)
+    if data.schema is None and data.target is not None and not find_column(rows[0], data.target):
         raise BadInput(f"data.public_test has no column {data.target!r}, which data.target names.")
 
 
-def test_rows(settings: Settings, root: Path) -> list[Json]:
+def read_test_rows(settings: Settings, root: Path) -> list[Json]:
     """With all the columns that the private rows have."""
     data = settings.data
     return read_table(
-        sources.located(data.public_test, root), data.schema and list(data.schema), None, id_columns(settings)
+        sources.resolve_source(data.public_test, root),
+        data.schema and list(data.schema),
+        None,
+        list_id_columns(settings),
     )

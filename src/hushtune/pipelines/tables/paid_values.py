@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from hushtune.base.files import Json
 from hushtune.base.settings import Unquoted, parse_yaml
 from hushtune.engine.paid_values import History, PaidValue, find_paid_colluders
+from hushtune.pipelines.tables.cells.schema import dump_schema, parse_schema
 from hushtune.pipelines.tables.inputs import read_schema_and_rules
-from hushtune.pipelines.tables.schema import document_of, schema_from
 from hushtune.pipelines.tables.settings import Settings
 
 _LOST_SPELLINGS = (
@@ -23,7 +23,7 @@ def find_paid_values(history: History[Settings]) -> Iterator[PaidValue]:
     if history.settings.data.schema is None or not paid:
         return
     columns, rules = read_schema_and_rules(history.settings, history.root)
-    as_written = document_of(schema_from(columns))
+    as_written = dump_schema(parse_schema(columns))
     with_numbers = _read_codes_as_numbers(columns, as_written)
     if with_numbers in paid and as_written not in paid:
         yield PaidValue("data.schema", with_numbers | ({"rules": rules} if rules else {}), _LOST_SPELLINGS)

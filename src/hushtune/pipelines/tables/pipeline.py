@@ -1,7 +1,7 @@
 """The stages of the tables pipeline, each defined once."""
 
-from hushtune.base.files import digest_of
-from hushtune.base.settings import value_of
+from hushtune.base.files import hash_json
+from hushtune.base.settings import get_setting
 from hushtune.engine.checks import (
     DryRun,
     InputCheck,
@@ -12,9 +12,12 @@ from hushtune.engine.recipe import Recipe
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
 from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, Switch
-from hushtune.pipelines.tables import canaries, check, forecast, inputs, preflight, private, report, summary
-from hushtune.pipelines.tables.dry_run import try_synthesis
+from hushtune.pipelines.tables import canaries, forecast, inputs
+from hushtune.pipelines.tables.checks import inspection, preflight
+from hushtune.pipelines.tables.evaluation import report, summary
+from hushtune.pipelines.tables.generation.dry_run import try_synthesis
 from hushtune.pipelines.tables.paid_values import find_paid_values
+from hushtune.pipelines.tables.recipes.aim import private
 from hushtune.pipelines.tables.settings import Settings
 
 _WANTED = ("data.target", "marginals.workload")
@@ -37,24 +40,24 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
         ReleaseStage(
             "schema",
             "types, categories and bins, if data.schema is null",
-            private.schema,
+            private.release_schema,
             after=("ingest",),
             reads=(*PRIVACY_KEYS, "data.schema", "data.holdout", *_ESTIMATE),
             optional=("data.holdout", "estimate.locale"),
             switch=Switch(("data.schema",), on_when_null=True),
-            is_kept=True,
+            frozen_across_batches=True,
         ),
         ReleaseStage(
             "marginals",
             "round by round, pick a marginal and measure it",
-            private.across_sites if has_sites else private.central,
+            private.release_across_sites if has_sites else private.release_marginals,
             after=("ingest", "schema"),
             reads=(*PRIVACY_KEYS, "data.schema", "data.holdout", "marginals.method", *_steering(settings)),
             optional=("data.holdout",),
             checks=(InputCheck(inputs.check_extra),),
             variant=variant,
-            at_sites=AtSites(private.Client) if has_sites else None,
-            fold=None if has_sites else private.central_batch,
+            at_sites=AtSites(private.SiteWorker) if has_sites else None,
+            merge_batch=None if has_sites else private.release_batch,
         ),
         PublicStage(
             "fit",
@@ -80,12 +83,12 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
         PublicStage(
             "report",
             "metrics, the privacy statement and the report",
-            report.run,
+            report.run_report_stage,
             writes=REPORT_FILES,
             after=("schema", "marginals", "rows"),
             reads=("seed", "data.public_test", "rows.given", *_WANTED),
             files=("data.public_test",),
-            checks=(InputCheck(inputs.check_test),),
+            checks=(InputCheck(inputs.check_test_table),),
             states_budget=True,
             version=5,
         ),
@@ -93,21 +96,21 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
 
 
 def _fit(job: PublicJob[Settings]) -> None:
-    from hushtune.pipelines.tables import synthesis
+    from hushtune.pipelines.tables.generation import synthesis
 
-    synthesis.fit(job)
+    synthesis.run_fit_stage(job)
 
 
 def _rows(job: PublicJob[Settings]) -> None:
-    from hushtune.pipelines.tables import synthesis
+    from hushtune.pipelines.tables.generation import synthesis
 
-    synthesis.rows(job)
+    synthesis.run_rows_stage(job)
 
 
 def _form(settings: Settings) -> str:
     """A snapshot serves only where it is sure to have the columns, and sites hold their own."""
-    wanted = [value_of(settings, key) for key in _steering(settings) if key in _WANTED]
-    return digest_of([sorted(settings.data.schema or ()) or wanted, settings.has_sites])[:16]
+    wanted = [get_setting(settings, key) for key in _steering(settings) if key in _WANTED]
+    return hash_json([sorted(settings.data.schema or ()) or wanted, settings.has_sites])[:16]
 
 
 def _steering(settings: Settings) -> tuple[str, ...]:
@@ -126,8 +129,8 @@ def _steering(settings: Settings) -> tuple[str, ...]:
 RECIPE = Recipe[Settings](
     name="tables",
     stages=stages_for,
-    events=private.events,
-    batch_events=private.batch_events,
+    events=private.calibrate_release_events,
+    batch_events=private.calibrate_batch_events,
     forecast=forecast.forecast,
     durations=forecast.durations,
     experiments=canaries.experiments,
@@ -139,20 +142,20 @@ PIPELINE = Pipeline(
     recipes=[RECIPE],
     choose_recipe=lambda settings: RECIPE,
     find_paid_values=find_paid_values,
-    resolve_settings=inputs.with_schema,
+    resolve_settings=inputs.resolve_schema,
     variants=[{"marginals.method": "flaim"}],
     sample=Sample(
         ("sample_table.csv", "sample_table_test.csv", "sample_table_schema.yaml"),
         frozenset({"66f6d568253131f5734171ca90ac4528b4fd07331a94ab814831070ab958b12f"}),
     ),
     reader=Reader(
-        private.ingest,
+        private.read_private_table,
         _form,
         publishes_names=lambda settings: settings.data.schema is None,
         trim_batch=private.keep_paid_columns,
     ),
     layout=preflight.LAYOUT,
-    inspect=check.lines,
-    summary=summary.lines,
-    highlights=summary.highlights,
+    inspect=inspection.inspect_file,
+    summary=summary.summarize_run,
+    highlights=summary.build_highlights,
 )

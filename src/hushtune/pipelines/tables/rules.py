@@ -10,30 +10,30 @@ import numpy as np
 
 from hushtune.base.arrays import Flags, Floats, Integers
 from hushtune.base.errors import BadInput
-from hushtune.base.settings import shown
-from hushtune.pipelines.tables.dates import iso_date
-from hushtune.pipelines.tables.schema import Column, Schema, check_column
+from hushtune.base.settings import redacted_repr
+from hushtune.pipelines.tables.cells.dates import parse_iso_date
+from hushtune.pipelines.tables.cells.schema import Column, Schema, check_column
+from hushtune.pipelines.tables.cells.values import build_loose_key, cell_to_text
 from hushtune.pipelines.tables.settings import Condition, Rule
-from hushtune.pipelines.tables.values import loose_key, text_of
 
 Columns = dict[str, list[Any]]
 
 
-def check(rules: Sequence[Rule], given: Condition, schema: Schema) -> None:
+def check_rules(rules: Sequence[Rule], given: Condition, schema: Schema) -> None:
     named = [("rows.given", name) for name in given]
     for key, name in named + [("A rule", name) for rule in rules for name in rule.columns]:
         check_column(key, name, schema)
     for condition in (given, *(rule.never for rule in rules if rule.never)):
         for name, wanted in condition.items():
             _check_kind(name, schema[name], wanted)
-    for rule in _in_order(rules):
-        if rule.sum_of and any(_number_kind(schema[name]) is not float for name in rule.columns):
+    for rule in _sort_by_dependency(rules):
+        if rule.sum_of and any(_find_comparison_type(schema[name]) is not float for name in rule.columns):
             raise BadInput(f"The rule for {rule.column!r} adds up columns, so all of them must hold numbers.")
         for value in (rule.by or {}).values():
-            _as_value(str(rule.column), schema[str(rule.column)], value)
+            _convert_to_value(str(rule.column), schema[str(rule.column)], value)
 
 
-def _in_order(rules: Sequence[Rule]) -> list[Rule]:
+def _sort_by_dependency(rules: Sequence[Rule]) -> list[Rule]:
     """Those that fill in a column, each after the ones that it reads."""
     by_column = {str(rule.column): rule for rule in rules if rule.column}
     if len(by_column) < sum(bool(rule.column) for rule in rules):
@@ -48,45 +48,55 @@ def _in_order(rules: Sequence[Rule]) -> list[Rule]:
 def _check_kind(name: str, column: Column, wanted: Any) -> None:
     if column.type == "category" and not isinstance(wanted, dict):
         return
-    values = wanted.values() if isinstance(wanted, dict) else _listed(wanted)
+    values = wanted.values() if isinstance(wanted, dict) else _wrap_in_list(wanted)
     if not all(_is_comparable(column, value) for value in values if value is not None):
-        raise BadInput(f"{name!r} is of type {column.type}, and cannot be compared with {shown(wanted)}.")
+        raise BadInput(
+            f"{name!r} is of type {column.type}, and cannot be compared with {redacted_repr(wanted)}."
+        )
 
 
 def _is_comparable(column: Column, value: Any) -> bool:
     if column.type == "date":
-        return isinstance(value, str) and str(iso_date(value)) == value
-    return type(_key(value)) is _number_kind(column)
+        return isinstance(value, str) and str(parse_iso_date(value)) == value
+    return type(_build_comparison_key(value)) is _find_comparison_type(column)
 
 
-def _number_kind(column: Column) -> type | None:
+def _find_comparison_type(column: Column) -> type | None:
     if column.type == "category":
-        return float if column.values and all(isinstance(_key(v), float) for v in column.values) else None
+        return (
+            float
+            if column.values and all(isinstance(_build_comparison_key(v), float) for v in column.values)
+            else None
+        )
     return str if column.type == "date" else float
 
 
-def unknown_values(rules: Sequence[Rule], schema: Schema) -> Iterator[str]:
+def list_unknown_values(rules: Sequence[Rule], schema: Schema) -> Iterator[str]:
     """Such a rule forbids nothing. The value may be misspelt, or too rare for an estimated schema."""
     for name, wanted in (item for rule in rules for item in (rule.never or {}).items()):
         if schema[name].type == "category" and not isinstance(wanted, dict):
-            known = {None, *map(_key, schema[name].labels)}
-            lacking = (value for value in _listed(wanted) if _key(value) not in known)
-            yield from (f"A rule names {shown(value)}, which is no value of {name!r}." for value in lacking)
+            known = {None, *map(_build_comparison_key, schema[name].labels)}
+            lacking = (value for value in _wrap_in_list(wanted) if _build_comparison_key(value) not in known)
+            yield from (
+                f"A rule names {redacted_repr(value)}, which is no value of {name!r}." for value in lacking
+            )
 
 
-def shares_meeting(column: Column, wanted: Any) -> Floats:
+def compute_matching_shares(column: Column, wanted: Any) -> Floats:
     """Of each bin's values."""
-    meets = _test_for(column, wanted)
+    meets = _build_predicate(column, wanted)
     if column.type == "category":
         filled = np.array(list(map(meets, column.labels)), float)
     else:
-        filled = _overlaps(column, wanted)[1].sum(axis=1) / np.diff(column.cuts)
+        filled = _compute_overlaps(column, wanted)[1].sum(axis=1) / np.diff(column.cuts)
     return np.append(filled, [meets(None)] * bool(column.missing))
 
 
-def decoded_within(codes: Integers, column: Column, wanted: Any, rng: np.random.Generator) -> list[Any]:
+def decode_within_condition(
+    codes: Integers, column: Column, wanted: Any, rng: np.random.Generator
+) -> list[Any]:
     """Numbers or dates, spread evenly over the part of their bin that meets the condition."""
-    lows, widths = (each[np.minimum(codes, column.filled - 1)] for each in _overlaps(column, wanted))
+    lows, widths = (each[np.minimum(codes, column.filled - 1)] for each in _compute_overlaps(column, wanted))
     ends, rows = widths.cumsum(axis=1), np.arange(len(codes))
     places = np.floor(rng.random(len(codes)) * ends[:, -1])
     parts = (ends > places[:, None]).argmax(axis=1)
@@ -94,36 +104,44 @@ def decoded_within(codes: Integers, column: Column, wanted: Any, rng: np.random.
     return [column.value_at(t) if c < column.filled else None for c, t in zip(codes, ticks, strict=True)]
 
 
-def _overlaps(column: Column, wanted: Any) -> tuple[Floats, Floats]:
+def _compute_overlaps(column: Column, wanted: Any) -> tuple[Floats, Floats]:
     """Where each bin meets each of the condition's values or its range: the first tick, and how many."""
     if isinstance(wanted, dict):
-        ends = {"min": -np.inf, "max": np.inf} | {end: _tick(column, v) for end, v in wanted.items()}
+        ends = {"min": -np.inf, "max": np.inf} | {
+            end: _convert_to_tick(column, v) for end, v in wanted.items()
+        }
         firsts, lasts = np.ceil([ends["min"]]), np.floor([ends["max"]])
     else:
-        ticks = np.unique([_tick(column, v) for v in _listed(wanted) if v is not None] or [0.5])
+        ticks = np.unique(
+            [_convert_to_tick(column, v) for v in _wrap_in_list(wanted) if v is not None] or [0.5]
+        )
         firsts, lasts = np.ceil(ticks), np.floor(ticks)
     lows = np.maximum(column.cuts[:-1, None], firsts)
     return lows, np.maximum(np.minimum(column.cuts[1:, None], lasts + 1) - lows, 0)
 
 
-def _tick(column: Column, value: Any) -> float:
+def _convert_to_tick(column: Column, value: Any) -> float:
     """It may lie between two."""
-    return column.tick_of(value) if column.type == "date" else round(_key(value) * column.ticks_in_one, 6)
+    return (
+        column.tick_of(value)
+        if column.type == "date"
+        else round(_build_comparison_key(value) * column.ticks_in_one, 6)
+    )
 
 
-def meeting(columns: Columns, condition: Condition, schema: Schema) -> Flags:
+def find_matching_rows(columns: Columns, condition: Condition, schema: Schema) -> Flags:
     """The rows that meet all of it."""
     flags = np.ones(len(next(iter(columns.values()))), bool)
     for name, wanted in condition.items():
-        flags &= np.fromiter(map(cache(_test_for(schema[name], wanted)), columns[name]), bool)
+        flags &= np.fromiter(map(cache(_build_predicate(schema[name], wanted)), columns[name]), bool)
     return flags
 
 
-class Follower:
+class DerivedColumnFiller:
     """Fills in the columns that follow from others. Equal rows get equal values."""
 
     def __init__(self, rules: Sequence[Rule], schema: Schema) -> None:
-        self._rules, self._schema = _in_order(rules), schema
+        self._rules, self._schema = _sort_by_dependency(rules), schema
         self._known: dict[str, dict[tuple[Any, ...], Any]] = defaultdict(dict)
 
     def filled(self, columns: Columns) -> Columns:
@@ -131,7 +149,7 @@ class Follower:
         for rule in self._rules:
             name, sources = str(rule.column), list(zip(*(columns[n] for n in rule.columns[1:]), strict=True))
             if rule.sum_of:
-                columns[name] = [_sum(parts, self._schema[name]) for parts in sources]
+                columns[name] = [_add_up(parts, self._schema[name]) for parts in sources]
             else:
                 columns[name] = list(map(self._learnt(rule, sources, columns[name]).get, sources))
         return columns
@@ -139,55 +157,66 @@ class Follower:
     def _learnt(self, rule: Rule, sources: list[tuple[Any, ...]], values: list[Any]) -> dict[Any, Any]:
         """What the rule states, or else the commonest value among the first rows with those sources."""
         name = str(rule.column)
-        stated = {_key(key): _as_value(name, self._schema[name], v) for key, v in (rule.by or {}).items()}
+        stated = {
+            _build_comparison_key(key): _convert_to_value(name, self._schema[name], v)
+            for key, v in (rule.by or {}).items()
+        }
         for (source, value), _ in Counter(zip(sources, values, strict=True)).most_common():
-            self._known[name].setdefault(source, stated.get(_key(source[0]), value))
+            self._known[name].setdefault(source, stated.get(_build_comparison_key(source[0]), value))
         return self._known[name]
 
 
-def _sum(parts: tuple[Any, ...], column: Column) -> Any:
-    numbers = list(map(_key, parts))
+def _add_up(parts: tuple[Any, ...], column: Column) -> Any:
+    numbers = list(map(_build_comparison_key, parts))
     if not all(isinstance(number, float) for number in numbers):
         return None
     is_whole = column.type == "integer" or all(type(value) is int for value in column.values or [0.0])
     return round(sum(numbers), None if is_whole else column.places)
 
 
-def _as_value(name: str, column: Column, given: Any) -> Any:
+def _convert_to_value(name: str, column: Column, given: Any) -> Any:
     """As the column holds it."""
     if given is None:
         return None
     if column.type == "category":
-        return next(iter(_labels_for(column, given)), given)
+        return next(iter(_find_matching_labels(column, given)), given)
     try:
         return column.value_at(column.tick_of(given))
     except ValueError as error:
         raise BadInput(f"Column {name!r}: {error}") from None
 
 
-def _labels_for(column: Column, given: Any) -> list[Any]:
+def _find_matching_labels(column: Column, given: Any) -> list[Any]:
     """The one that is spelt so, or else those that differ only in case or number format."""
-    exact = [label for label in column.labels if text_of(label) == text_of(given)]
-    return exact or [label for label in column.labels if _key(label) == _key(given)]
+    exact = [label for label in column.labels if cell_to_text(label) == cell_to_text(given)]
+    return exact or [
+        label for label in column.labels if _build_comparison_key(label) == _build_comparison_key(given)
+    ]
 
 
-def _test_for(column: Column, wanted: Any) -> Callable[[Any], bool]:
+def _build_predicate(column: Column, wanted: Any) -> Callable[[Any], bool]:
     if column.type == "category" and not isinstance(wanted, dict):
-        texts = {text_of(label) for v in _listed(wanted) for label in _labels_for(column, v) or [v]}
-        return lambda value: text_of(value) in texts
+        texts = {
+            cell_to_text(label)
+            for v in _wrap_in_list(wanted)
+            for label in _find_matching_labels(column, v) or [v]
+        }
+        return lambda value: cell_to_text(value) in texts
     if not isinstance(wanted, dict):
-        keys = set(map(_key, _listed(wanted)))
-        return lambda value: _key(value) in keys
-    low, high = (_key(wanted.get(end)) for end in ("min", "max"))
+        keys = set(map(_build_comparison_key, _wrap_in_list(wanted)))
+        return lambda value: _build_comparison_key(value) in keys
+    low, high = (_build_comparison_key(wanted.get(end)) for end in ("min", "max"))
     kind = type(high if low is None else low)
     return lambda value: (
-        type(key := _key(value)) is kind and (low is None or low <= key) and (high is None or key <= high)
+        type(key := _build_comparison_key(value)) is kind
+        and (low is None or low <= key)
+        and (high is None or key <= high)
     )
 
 
-def _listed(wanted: Any) -> Collection[Any]:
+def _wrap_in_list(wanted: Any) -> Collection[Any]:
     return wanted if isinstance(wanted, list) else [wanted]
 
 
-def _key(value: Any) -> Any:
-    return None if value is None else loose_key(text_of(value))
+def _build_comparison_key(value: Any) -> Any:
+    return None if value is None else build_loose_key(cell_to_text(value))

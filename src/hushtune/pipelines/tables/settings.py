@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from babel import Locale, UnknownLocaleError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from hushtune.base.settings import Section, shown
+from hushtune.base.settings import Section, redacted_repr
 from hushtune.engine import site_settings as federated
 from hushtune.engine.settings import DataSettings
-from hushtune.pipelines.tables.values import text_of
+from hushtune.pipelines.tables.cells.values import cell_to_text
 
 TRUSTED = (
     "distaim assumes a trusted aggregator: the coordinator sees each cohort's counts without noise. "
@@ -18,14 +18,14 @@ TRUSTED = (
 _UNSEEN = "A site on a node is not asked whether its cells fit the schema. Run hushtune check FILE there."
 
 
-def _known_locale(name: str | None) -> str | None:
+def _normalize_locale(name: str | None) -> str | None:
     try:
         return name and str(Locale.parse(name.replace("-", "_")))
     except (UnknownLocaleError, ValueError):
-        raise ValueError(f"{shown(name)} is no locale, such as en_US, en_GB or de.") from None
+        raise ValueError(f"{redacted_repr(name)} is no locale, such as en_US, en_GB or de.") from None
 
 
-LocaleName = Annotated[str | None, AfterValidator(_known_locale)]
+LocaleName = Annotated[str | None, AfterValidator(_normalize_locale)]
 
 
 class _Absent:
@@ -79,25 +79,25 @@ class Fit(Section):
     steps: int = Field(default=5000, ge=50, le=10**6)
 
 
-def _plain(value: Any) -> Any:
+def _normalize_value(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()
     if not isinstance(value, str | int | float | None):
-        raise ValueError(f"A rule or rows.given has {shown(value)} where a single value belongs.")
+        raise ValueError(f"A rule or rows.given has {redacted_repr(value)} where a single value belongs.")
     return value
 
 
-def _wanted(wanted: Any) -> Any:
+def _normalize_condition(wanted: Any) -> Any:
     if isinstance(wanted, list) and wanted:
-        return list(map(_plain, wanted))
+        return list(map(_normalize_value, wanted))
     if not isinstance(wanted, dict):
-        return _plain(wanted)
+        return _normalize_value(wanted)
     if not wanted or not wanted.keys() <= {"min", "max"} or None in wanted.values():
         raise ValueError("A range in a rule or in rows.given takes min, max or both.")
-    return {end: _plain(value) for end, value in wanted.items()}
+    return {end: _normalize_value(value) for end, value in wanted.items()}
 
 
-Condition = dict[str, Annotated[Any, AfterValidator(_wanted)]]
+Condition = dict[str, Annotated[Any, AfterValidator(_normalize_condition)]]
 """For each column a value, a list of values, or a range. Null is a missing value."""
 
 
@@ -116,7 +116,9 @@ class Rule(Section):
     @field_validator("by")
     @classmethod
     def _as_json(cls, by: dict[Any, Any] | None) -> dict[Any, Any] | None:
-        return by and {text_of(_plain(key)): _plain(value) for key, value in by.items()}
+        return by and {
+            cell_to_text(_normalize_value(key)): _normalize_value(value) for key, value in by.items()
+        }
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -159,9 +161,11 @@ class Settings(federated.SiteSettings):
             return self.data.record_column
         return super().protected_column()
 
-    def remarks(self) -> list[str]:
+    def list_remarks(self) -> list[str]:
         return (
-            [TRUSTED] * (self.marginals.method == "distaim") + [_UNSEEN] * self.has_nodes + super().remarks()
+            [TRUSTED] * (self.marginals.method == "distaim")
+            + [_UNSEEN] * self.has_nodes
+            + super().list_remarks()
         )
 
     def with_sorted(self, schema: dict[str, Any]) -> Self:

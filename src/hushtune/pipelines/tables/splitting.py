@@ -11,17 +11,17 @@ from scipy.stats import rankdata
 from hushtune.base.arrays import Floats, Integers
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, write_durably
-from hushtune.base.formats import jsonl_lines
-from hushtune.pipelines.tables.dates import iso_date
-from hushtune.pipelines.tables.reading import USER, names_in, read_table
-from hushtune.pipelines.tables.values import finite_in, is_marker
+from hushtune.base.formats import encode_jsonl_lines
+from hushtune.pipelines.tables.cells.dates import parse_iso_date
+from hushtune.pipelines.tables.cells.reading import USER, get_column_names, read_table
+from hushtune.pipelines.tables.cells.values import is_missing_marker, parse_finite
 from hushtune.readers.sources import Source
 from hushtune.sites import splits
 
 _MOST_INDICATORS = 20
 
 
-def split(
+def split_table(
     source: Source,
     folder: Path,
     sites: int,
@@ -35,16 +35,16 @@ def split(
     if seed < 0 or not 0 < concentration < math.inf:
         raise BadInput("--seed must not be negative, and --concentration must be a number above 0.")
     rows = read_table(source, None, user_column, leave_out=[user_column] if user_column else [])
-    parts = dealt(rows, sites, by, label, concentration, np.random.default_rng(seed))
+    parts = deal_rows(rows, sites, by, label, concentration, np.random.default_rng(seed))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     files = [folder / f"site-{number + 1:0{len(str(sites))}}.jsonl" for number in range(sites)]
     for file, part in zip(files, parts, strict=True):
         named = ({user_column if name == USER else name: text for name, text in row.items()} for row in part)
-        write_durably(file, "".join(jsonl_lines(named)).encode(), mode=0o600)  # type: ignore[arg-type]
+        write_durably(file, "".join(encode_jsonl_lines(named)).encode(), mode=0o600)  # type: ignore[arg-type]
     return files
 
 
-def dealt(
+def deal_rows(
     rows: Sequence[Json],
     sites: int,
     by: str,
@@ -57,7 +57,7 @@ def dealt(
     if not 1 <= sites <= len(units):
         raise BadInput("--sites must be at least 1, and no more than there are rows or users.")
     site_of = dict(
-        zip(units, _sites_of(list(units.values()), sites, by, label, concentration, rng), strict=True)
+        zip(units, _assign_sites(list(units.values()), sites, by, label, concentration, rng), strict=True)
     )
     parts: list[list[Json]] = [[] for _ in range(sites)]
     for number, row in enumerate(rows):
@@ -65,25 +65,27 @@ def dealt(
     return parts
 
 
-def _sites_of(
+def _assign_sites(
     rows: list[Json], sites: int, by: str, label: str | None, concentration: float, rng: np.random.Generator
 ) -> Integers:
     if by == "iid":
-        return splits.iid(len(rows), sites, rng)
+        return splits.split_iid(len(rows), sites, rng)
     if by == "clustered":
-        return splits.clustered(
-            np.hstack([_features([row[n] for row in rows]) for n in names_in(rows)]), sites, rng
+        return splits.split_by_cluster(
+            np.hstack([_build_features([row[n] for row in rows]) for n in get_column_names(rows)]), sites, rng
         )
-    if label not in names_in(rows):
-        raise BadInput(f"--by label needs --label, with one of: {', '.join(names_in(rows))}.")
+    if label not in get_column_names(rows):
+        raise BadInput(f"--by label needs --label, with one of: {', '.join(get_column_names(rows))}.")
     labels = np.unique([row[label] for row in rows], return_inverse=True)[1]
-    return splits.label_skew(labels, sites, concentration, rng)
+    return splits.split_by_label_skew(labels, sites, concentration, rng)
 
 
-def _features(texts: list[str]) -> Floats:
+def _build_features(texts: list[str]) -> Floats:
     """A rank from 0 to 1 for numbers and dates, and else an indicator for each common value."""
-    amounts = {text: day.toordinal() if (day := iso_date(text)) else finite_in(text) for text in set(texts)}
-    if all(amount is not None or is_marker(text) for text, amount in amounts.items()):
+    amounts = {
+        text: day.toordinal() if (day := parse_iso_date(text)) else parse_finite(text) for text in set(texts)
+    }
+    if all(amount is not None or is_missing_marker(text) for text, amount in amounts.items()):
         return rankdata([-math.inf if amounts[t] is None else amounts[t] for t in texts])[:, None] / len(
             texts
         )

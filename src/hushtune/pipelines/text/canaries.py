@@ -5,8 +5,8 @@ from functools import cache, partial
 import numpy as np
 
 from hushtune.base.arrays import Floats
-from hushtune.pipelines.text.points import Points, on_sphere
-from hushtune.pipelines.text.private import Central, noisy_label_sums
+from hushtune.pipelines.text.points import Points, quantize_embeddings
+from hushtune.pipelines.text.recipes.wasp.private import CentralVoters, release_label_sums
 from hushtune.pipelines.text.settings import Votes
 from hushtune.privacy.audit.curves import TELLING_MU
 from hushtune.privacy.audit.experiments import RECORD, USER, Experiment
@@ -28,7 +28,7 @@ def experiments() -> list[Experiment]:
 
 def _points(angles: list[float], units: list[int]) -> Points:
     vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
-    return Points(on_sphere(vectors), np.zeros(len(angles), np.int64), np.array(units))
+    return Points(quantize_embeddings(vectors), np.zeros(len(angles), np.int64), np.array(units))
 
 
 _POOL = _points([0, 1, 2, 3], [0, 1, 2, 3])
@@ -42,11 +42,11 @@ def _voters(texts: int) -> Points:
 
 def _centroids(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
     """The best test weighs the sum and the count by their noise."""
-    noisy = noisy_label_sums(_voters(texts * present), 1, Allowance.of(noise["votes"]))
+    noisy = release_label_sums(_voters(texts * present), 1, Allowance.of(noise["votes"]))
     return noisy.sums[:, 0] / noisy.sigma**2 + noisy.counts / noisy.count_sigma**2
 
 
 def _votes(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
-    voting = Central(_voters(texts * present), _RULE, Allowance.of(noise["votes"]))
+    voting = CentralVoters(_voters(texts * present), _RULE, Allowance.of(noise["votes"]))
     summed = sum(voting.vote(number, _POOL)[0].votes for number in range(_RULE.rounds))
     return np.array([np.sum(summed * np.array([[1, 0.5, 0, 0], [0, 0, 0.5, 1]]))])

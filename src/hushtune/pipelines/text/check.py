@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from statistics import median_low
 
-from hushtune.base.terminal import table
+from hushtune.base.terminal import format_table
 from hushtune.pipelines.text.records import joined, read_texts
 from hushtune.pipelines.text.settings import Settings
 from hushtune.readers.sources import Source
@@ -27,4 +27,4 @@ def lines(source: Source, settings: Settings, root: Path) -> list[str]:
         (repr(name[:60]), f"{counts[name]:,}", "not in data.labels") for name in unlisted[:_MOST_UNLISTED]
     ]
     more = [f"and {len(unlisted) - _MOST_UNLISTED:,} more labels"] * (len(unlisted) > _MOST_UNLISTED)
-    return [*head, "", *table([("label", "texts", ""), *rows]), *more]
+    return [*head, "", *format_table([("label", "texts", ""), *rows]), *more]

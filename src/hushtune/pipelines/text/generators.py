@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from hushtune.base.cache import Cache
 from hushtune.base.errors import HushtuneError
 from hushtune.models import hub
-from hushtune.models.replies import Replies, Sampling, line_in
+from hushtune.models.replies import Replies, Sampling, extract_line
 from hushtune.models.served import ServedWriter
 from hushtune.pipelines.text import settings as listed
 from hushtune.pipelines.text.prompts import Prompt
@@ -30,14 +30,14 @@ def generators_of(
 ) -> list[Generator]:
     """`folders` holds the local models, by the keys of their settings."""
     return [
-        Local(entry.model, folders[f"generators.{number}.model"], cache)
+        LocalGenerator(entry.model, folders[f"generators.{number}.model"], cache)
         if entry.backend == "local"
         else Served(entry, cache)
         for number, entry in enumerate(settings.generators)
     ]
 
 
-class Local:
+class LocalGenerator:
     def __init__(self, name: str, folder: Path, cache: Cache | None) -> None:
         self.name, self._folder, self._cache = name, folder, cache
 
@@ -52,13 +52,13 @@ class Local:
 
     @cached_property
     def _writer(self) -> "LineWriter":
-        from hushtune.models.lines import line_writer
+        from hushtune.models.lines import load_line_writer
 
-        return line_writer(self._folder)
+        return load_line_writer(self._folder)
 
     @cached_property
     def _revision(self) -> str:
-        return hub.revision_in(self._folder)
+        return hub.read_folder_revision(self._folder)
 
 
 class Served:
@@ -77,7 +77,7 @@ class Served:
         if writer.failures and not any(replies):
             reasons = ", ".join(sorted(set(writer.failures.values())))
             raise HushtuneError(f"The generator {self.name} answered no prompt ({reasons}).")
-        return [list(map(line_in, some)) for some in replies]
+        return [list(map(extract_line, some)) for some in replies]
 
 
 def _recalled(
@@ -87,5 +87,5 @@ def _recalled(
     if cache is None:
         replies = {prompt: lines for some in write(distinct) for prompt, lines in some.items()}
     else:
-        replies = cache.recall_each(["lines", question], distinct, write)
+        replies = cache.get_or_compute_many(["lines", question], distinct, write)
     return [replies.get(prompt, []) for prompt in asked]

@@ -6,13 +6,13 @@ from hushtune.base import libraries
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.models import hub
-from hushtune.models.endpoints import api_key
-from hushtune.pipelines.text.batches import written_batch
+from hushtune.models.endpoints import read_api_key
 from hushtune.pipelines.text.generators import generators_of
-from hushtune.pipelines.text.points import Placer
+from hushtune.pipelines.text.points import QuantizedEmbedder
 from hushtune.pipelines.text.records import read_texts
 from hushtune.pipelines.text.settings import Settings
 from hushtune.pipelines.text.steering import unguided
+from hushtune.pipelines.text.writing import written_batch
 from hushtune.readers import sources
 
 
@@ -24,7 +24,7 @@ def completed(settings: Settings, root: Path) -> Settings:
 def check_embedder(settings: Settings, root: Path) -> None:
     libraries.check_versions(libraries.EMBEDDING)
     model, tokens = settings.embed.model, settings.embed.max_tokens
-    hub.check_within(model, root, "max_position_embeddings", "embed.max_tokens", tokens)
+    hub.check_model_limit(model, root, "max_position_embeddings", "embed.max_tokens", tokens)
 
 
 def check_generators(settings: Settings, root: Path) -> None:
@@ -34,7 +34,7 @@ def check_generators(settings: Settings, root: Path) -> None:
                 generator.model, root, "generate.max_tokens", settings.generate.max_tokens
             )
         else:
-            api_key(generator.role, generator.url)
+            read_api_key(generator.role, generator.url)
 
 
 def check_models(settings: Settings, root: Path) -> None:
@@ -46,7 +46,7 @@ def test_texts(settings: Settings, root: Path) -> list[Json]:
     """Those of the listed labels. Empty without `data.public_test`."""
     if (name := settings.data.public_test) is None:
         return []
-    texts = read_texts(sources.located(name, root), settings.data)
+    texts = read_texts(sources.resolve_source(name, root), settings.data)
     if not (listed := [text for text in texts if text["label"] in settings.labels]):
         raise BadInput(f"No text of {name} (data.public_test) has a label of data.labels.")
     return listed
@@ -55,7 +55,7 @@ def test_texts(settings: Settings, root: Path) -> list[Json]:
 def dry_run(settings: Settings, models: dict[str, Path]) -> None:
     """Has each generator write a line, so that a broken one is found before the charge."""
     _try_generators(settings, models)
-    Placer(settings, models["embed.model"])
+    QuantizedEmbedder(settings, models["embed.model"])
 
 
 def try_servers(settings: Settings) -> None:

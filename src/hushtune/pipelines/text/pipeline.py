@@ -1,6 +1,6 @@
 """The stages of the text pipeline, each defined once."""
 
-from hushtune.base.files import digest_of
+from hushtune.base.files import hash_json
 from hushtune.engine.checks import (
     DryRun,
     InputCheck,
@@ -11,18 +11,9 @@ from hushtune.engine.recipe import Recipe
 from hushtune.engine.reports.html import REPORT_FILES
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS
 from hushtune.engine.stage import AtSites, PrivateStage, PublicStage, ReleaseStage, Stage, Switch
-from hushtune.pipelines.text import (
-    canaries,
-    check,
-    forecast,
-    inputs,
-    preflight,
-    private,
-    report,
-    summary,
-    synthesis,
-)
+from hushtune.pipelines.text import canaries, check, inputs, output, preflight, report, summary
 from hushtune.pipelines.text.paid_values import find_paid_values
+from hushtune.pipelines.text.recipes.wasp import forecast, private
 from hushtune.pipelines.text.settings import Settings
 
 _VOTES = ("votes.rounds", "votes.top", "votes.furthest")
@@ -77,7 +68,7 @@ def stages_for(settings: Settings) -> list[Stage[Settings]]:
         PublicStage(
             "texts",
             "write the texts that the release lacks, and select among all",
-            synthesis.after_votes if is_wasp else synthesis.from_centroids,
+            output.after_votes if is_wasp else output.from_centroids,
             writes=("texts.jsonl", "texts.parquet"),
             after=("votes",),
             reads=(*_SELECTING, *_WRITING, *(_EXAMPLES if is_wasp else _WORDS), *_common(settings)),
@@ -147,7 +138,7 @@ def _common(settings: Settings) -> tuple[str, ...]:
 
 def _form(settings: Settings) -> str:
     data = settings.data
-    return digest_of([data.fields, data.labels and data.label_column, settings.federation.sites is not None])[
+    return hash_json([data.fields, data.labels and data.label_column, settings.federation.sites is not None])[
         :16
     ]
 
@@ -155,7 +146,7 @@ def _form(settings: Settings) -> str:
 RECIPE = Recipe[Settings](
     name="text",
     stages=stages_for,
-    events=private.events,
+    events=private.calibrate_release_events,
     forecast=forecast.forecast,
     durations=forecast.durations,
     experiments=canaries.experiments,

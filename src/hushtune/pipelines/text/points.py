@@ -11,7 +11,7 @@ from hushtune.base.arrays import Floats, Integers
 from hushtune.base.files import Json
 from hushtune.pipelines.text.records import joined
 from hushtune.pipelines.text.settings import Settings
-from hushtune.privacy.units import unit_numbers
+from hushtune.privacy.units import number_units
 
 RADIUS = 2048
 """Every part of a dot product stays below 2^24, so float32 gives it exactly, in any order of adding.
@@ -31,7 +31,7 @@ class Points(NamedTuple):
         return self.vectors / RADIUS
 
 
-class Placer:
+class QuantizedEmbedder:
     def __init__(self, settings: Settings, embedder: Path) -> None:
         from hushtune.models.embedding import Embedder
 
@@ -42,14 +42,14 @@ class Placer:
     def embedded(self, texts: Sequence[str]) -> NDArray[np.float32]:
         return self._embedder.embed([""] * len(texts), texts)
 
-    def placed(self, records: Sequence[Json]) -> Points:
+    def embed_records(self, records: Sequence[Json]) -> Points:
         vectors = self.embedded([joined(record, self._fields) for record in records])
-        units = unit_numbers(record.get("user") for record in records)
+        units = number_units(record.get("user") for record in records)
         labels = [self._numbers.get(record["label"], -1) for record in records]
-        return Points(on_sphere(vectors), np.array(labels, np.int64), units)
+        return Points(quantize_embeddings(vectors), np.array(labels, np.int64), units)
 
 
-def on_sphere(vectors: NDArray[np.float32]) -> NDArray[np.int16]:
+def quantize_embeddings(vectors: NDArray[np.float32]) -> NDArray[np.int16]:
     """For rows of length 1. Any other becomes zero."""
     is_sound = np.einsum("nd,nd->n", vectors, vectors) < 1.1
     return np.rint(np.where(is_sound[:, None], vectors, 0) * RADIUS).astype(np.int16)

@@ -9,7 +9,7 @@ from hushtune.pipelines.text.points import Points
 from hushtune.pipelines.text.records import joined
 
 
-def accuracy(train: Sequence[Json], test: Sequence[Json], fields: Sequence[str]) -> float:
+def measure_accuracy(train: Sequence[Json], test: Sequence[Json], fields: Sequence[str]) -> float:
     """Of logistic regression on the TF-IDF of pieces of words. It shares no model with the release."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
@@ -24,7 +24,7 @@ def accuracy(train: Sequence[Json], test: Sequence[Json], fields: Sequence[str])
     return float(model.score([joined(text, fields) for text in test], truth))
 
 
-def frechet_distance(one: Points, other: Points) -> float:
+def compute_frechet_distance(one: Points, other: Points) -> float:
     """Squared, between Gaussians fitted to the embeddings. Fewer texts give a larger one."""
     a, b = (points.embeddings for points in (one, other))
     shift = np.sum((a.mean(axis=0) - b.mean(axis=0)) ** 2)

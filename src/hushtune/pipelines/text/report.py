@@ -10,21 +10,21 @@ import numpy as np
 from hushtune.base.arrays import Floats
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.base.settings import values_of
+from hushtune.base.settings import dump_settings
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.text import steering
-from hushtune.pipelines.text.centroids import NoisySums
-from hushtune.pipelines.text.history import latest_tally, pool_of, rounds_in
 from hushtune.pipelines.text.inputs import test_texts
-from hushtune.pipelines.text.points import Placer, Points
-from hushtune.pipelines.text.quality import accuracy, frechet_distance
+from hushtune.pipelines.text.output import EXCERPT, RELEASE, placer_of
+from hushtune.pipelines.text.points import Points, QuantizedEmbedder
+from hushtune.pipelines.text.quality import compute_frechet_distance, measure_accuracy
+from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums
+from hushtune.pipelines.text.recipes.wasp.history import collect_pool, decode_rounds, find_latest_tally
 from hushtune.pipelines.text.records import joined
 from hushtune.pipelines.text.settings import UNLABELLED, Settings
 from hushtune.pipelines.text.steering import Examples
-from hushtune.pipelines.text.synthesis import EXCERPT, RELEASE, placer_of
-from hushtune.privacy.boundary.statement import AMONG_SITES, statement
-from hushtune.privacy.rows import directions
+from hushtune.privacy.boundary.statement import AMONG_SITES, build_statement
+from hushtune.privacy.rows import normalize_rows
 
 _PUBLIC = (
     "The labels, their quotas and data.about, which are settings. Unless data.other_labels is skip, that no "
@@ -49,17 +49,17 @@ def of_centroids(job: PublicJob[Settings]) -> None:
     metrics = _overview(settings, "centroids", texts, weights[-1]) | _signal(noisy.sums, noisy.sigma)
     metrics |= {"rounds": 1, "count_sigma": noisy.count_sigma, **_traffic([noisy.facts])}
     if test and len(settings.labels) > 1:
-        real = placer.placed(test)
-        nearest = (real.embeddings @ directions(noisy.sums).T).argmax(axis=1)
+        real = placer.embed_records(test)
+        nearest = (real.embeddings @ normalize_rows(noisy.sums).T).argmax(axis=1)
         metrics["centroid_accuracy"] = float(np.mean(nearest == real.labels))
-    labels = _around_centroids(settings, noisy, texts, placer.placed(texts))
+    labels = _around_centroids(settings, noisy, texts, placer.embed_records(texts))
     metrics["labels"] = {each["name"]: {key: each[key] for key in _OF_LABEL} for each in labels}
     _write(job, metrics | _against_test(settings, placer, texts, test), weights[:-1], labels)
 
 
 def of_votes(job: PublicJob[Settings]) -> None:
-    settings, rounds, texts = job.settings, rounds_in(read_arrays(job.inputs[RELEASE])), _texts(job)
-    pool, tally = pool_of(rounds), latest_tally(rounds)
+    settings, rounds, texts = job.settings, decode_rounds(read_arrays(job.inputs[RELEASE])), _texts(job)
+    pool, tally = collect_pool(rounds), find_latest_tally(rounds)
     metrics = _overview(settings, "wasp", texts, steering.weights_of(settings, pool, tally).tolist())
     metrics |= _signal(tally.votes[0], tally.sigma) if tally else _NO_SIGNAL
     metrics |= {"rounds": len(rounds), **_traffic([played.facts for played in rounds])}
@@ -78,11 +78,11 @@ def _texts(job: PublicJob[Settings]) -> list[Json]:
 
 def _write(job: PublicJob[Settings], metrics: Json, weights: list[list[float]], labels: list[Json]) -> None:
     limits = [*(AMONG_SITES if "federation" in metrics else ()), _PUBLIC]
-    privacy = statement([read_document(job.inputs[EXCERPT])], job.budget, limits)
-    page = html.render(
+    privacy = build_statement([read_document(job.inputs[EXCERPT])], job.budget, limits)
+    page = html.render_report(
         "hushtune.pipelines.text", metrics=metrics, privacy=privacy, weights=weights, labels=labels
     )
-    html.write_report(job.output, metrics, privacy, page, values_of(metrics, _FIGURES))
+    html.write_report(job.output, metrics, privacy, page, dump_settings(metrics, _FIGURES))
 
 
 def _overview(settings: Settings, recipe: str, texts: list[Json], weights: list[float]) -> Json:
@@ -116,16 +116,16 @@ def _shares(settings: Settings, texts: list[Json]) -> list[float]:
     return [written[generator.model] / len(texts) for generator in settings.generators]
 
 
-def _against_test(settings: Settings, placer: Placer, texts: list[Json], test: list[Json]) -> Json:
+def _against_test(settings: Settings, placer: QuantizedEmbedder, texts: list[Json], test: list[Json]) -> Json:
     if not test:
         return {}
-    real = placer.placed(test)
+    real = placer.embed_records(test)
 
     def figures(some: list[Json]) -> Json:
         return {
             "texts": len(some),
-            "accuracy": accuracy(some, test, settings.data.fields) if settings.data.labels else None,
-            "distance": frechet_distance(placer.placed(some), real),
+            "accuracy": measure_accuracy(some, test, settings.data.fields) if settings.data.labels else None,
+            "distance": compute_frechet_distance(placer.embed_records(some), real),
         }
 
     return figures(texts) | {"test_texts": len(test), "batches": list(map(figures, _by_batch(texts)))}

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.settings import Section, default_of, shown, validate, value_of
+from hushtune.base.settings import Section, get_default, get_setting, redacted_repr, validate
 from hushtune.engine.settings import DataSettings, Embed
 from hushtune.engine.site_settings import SiteSettings
 from hushtune.models.endpoints import GENERATOR, Role, check_server
@@ -53,7 +53,7 @@ class Data(DataSettings):
 
 def _label(name: Any, value: Any) -> tuple[str, Json]:
     if not isinstance(name, str | int) or not str(name).strip():
-        raise ValueError(f"data.labels holds {shown(name)}, and a label is a text or a whole number.")
+        raise ValueError(f"data.labels holds {redacted_repr(name)}, and a label is a text or a whole number.")
     name = str(name).lower() if isinstance(name, bool) else str(name).strip()
     if not isinstance(value, dict):
         value = {} if value is None else {"topic" if isinstance(value, str) else "quota": value}
@@ -135,7 +135,7 @@ class Settings(SiteSettings):
         """Under `auto`, a change to a setting that only WASP has asks for it."""
         if self.recipe != "auto":
             return self.recipe == "wasp"
-        return any(value_of(self, key) != default_of(self, key) for key in _WASPS_OWN)
+        return any(get_setting(self, key) != get_default(self, key) for key in _WASPS_OWN)
 
     @property
     def batch_sizes(self) -> list[int]:

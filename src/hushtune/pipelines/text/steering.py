@@ -11,8 +11,8 @@ from scipy.special import softmax
 
 from hushtune.base.arrays import Flags, Floats, Integers
 from hushtune.base.files import Json
-from hushtune.pipelines.text.history import Tally
 from hushtune.pipelines.text.points import Points
+from hushtune.pipelines.text.recipes.wasp.history import Tally
 from hushtune.pipelines.text.settings import Settings
 
 
@@ -84,7 +84,7 @@ def best_voted(pool: Sequence[Json], tally: Tally | None, share: float) -> list[
     return [text for number, text in enumerate(pool) if number not in dropped]
 
 
-def strays(points: Points, tally: Tally | None) -> Flags:
+def find_strays(points: Points, tally: Tally | None) -> Flags:
     """The texts that lie nearer to another label's centre than to their own. The pool's come first.
 
     A centre weighs its label's texts by the near votes that stand out of the noise, and equally if none do.

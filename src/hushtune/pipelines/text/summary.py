@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hushtune.base.files import Json, read_document
-from hushtune.engine.reports.text import verdict_page
+from hushtune.engine.reports.text import format_verdict_page
 from hushtune.pipelines.text.settings import Settings
 
 
@@ -15,7 +15,7 @@ def lines(out: Path) -> list[str]:
 def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
     if stage == "report":
         found = _findings(read_document(root / "out/metrics.json"))
-        return {"texts": verdict_page("Synthetic texts", found, root / "out/report.html")}
+        return {"texts": format_verdict_page("Synthetic texts", found, root / "out/report.html")}
     return {}
 
 

@@ -19,7 +19,7 @@ from hushtune.base.arrays import Integers
 from hushtune.privacy.boundary import id_check, releases
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms import sparse_vector
-from hushtune.privacy.mechanisms.allowance import Allowance, range_of_choice
+from hushtune.privacy.mechanisms.allowance import Allowance, exponential_epsilon
 from hushtune.privacy.mechanisms.gaussian import Gaussian, spending
 from hushtune.privacy.mechanisms.sparse_vector import AboveThreshold
 from hushtune.privacy.noise import Noise
@@ -76,8 +76,8 @@ class Pick(Call):
         return float(np.ptp(other - self.exact)) / (2 * self.arguments["sensitivity"])
 
     def mu_borne(self, moved: float) -> float:
-        """The inverse of `range_of_choice`, at the part of the range that was used."""
-        return float(-2 * ndtri(expit(-moved * range_of_choice(self.mu) / 2)))
+        """The inverse of `exponential_epsilon`, at the part of the range that was used."""
+        return float(-2 * ndtri(expit(-moved * exponential_epsilon(self.mu) / 2)))
 
 
 class ThresholdedCounts(Call):
@@ -160,7 +160,7 @@ class Recorder:
 
     def _charged_for(self, mechanism: Any) -> GaussianEvent:
         if isinstance(mechanism, AboveThreshold):
-            return sparse_vector.cost(id_check.EVENT, mechanism.epsilon)
+            return sparse_vector.build_event(id_check.EVENT, mechanism.epsilon)
         # A site gives its mechanism a name of its own, and a release across sites has only one event.
         named = [event for event in self._charged if event.name == mechanism.event.name]
         (event,) = named or self._charged

@@ -14,7 +14,7 @@ _EPSILON = 1.5
 
 def experiments() -> list[Experiment]:
     canary = "one unit that lowers a count, and raises the next"
-    events = [sparse_vector.cost(EVENT, _EPSILON)]
+    events = [sparse_vector.build_event(EVENT, _EPSILON)]
     return [Experiment("batches.id-check", canary, events, _observe, pure_epsilon=_EPSILON)]
 
 

@@ -13,7 +13,7 @@ import scipy
 from scipy.special import betaincinv, expit, ndtri
 
 from hushtune.base.arrays import Floats, Integers
-from hushtune.privacy.accounting import epsilon_of, gaussian_delta, gaussian_epsilon
+from hushtune.privacy.accounting import compute_epsilon, gaussian_delta, gaussian_epsilon
 from hushtune.privacy.events import AllowanceEvent, GaussianEvent
 
 TELLING_MU = 2.0
@@ -47,9 +47,9 @@ def least_pure_loss(tpr: float, fpr: float) -> Loss:
     return pure_loss(math.log(max(tpr / fpr, (1 - fpr) / (1 - tpr))))
 
 
-def loss_of(events: Sequence[GaussianEvent], delta: float) -> Loss:
+def compute_loss(events: Sequence[GaussianEvent], delta: float) -> Loss:
     """Returns what the events cost. With sampling, mu is that of the Gaussian with the same epsilon."""
-    epsilon = epsilon_of(events, delta)
+    epsilon = compute_epsilon(events, delta)
     if _has_sampling(events):
         return Loss(gaussian_mu(epsilon, delta), epsilon)
     return Loss(math.sqrt(sum(event.count / event.noise_multiplier**2 for event in events)), epsilon)
@@ -81,8 +81,8 @@ def least_loss(tpr: float, fpr: float, events: Sequence[GaussianEvent], delta: f
         return Loss(0.0, 0.0)
     # Unclipped gradients give rates that no amount of noise explains.
     if room(_LEAST_SCALE) <= 0:
-        return loss_of(scaled(_LEAST_SCALE), delta)
-    return loss_of(scaled(scipy.optimize.brentq(room, _LEAST_SCALE, _MOST_SCALE, rtol=1e-3)), delta)
+        return compute_loss(scaled(_LEAST_SCALE), delta)
+    return compute_loss(scaled(scipy.optimize.brentq(room, _LEAST_SCALE, _MOST_SCALE, rtol=1e-3)), delta)
 
 
 def least_rate(hits: Integers | int, tries: int, risk: float) -> Floats:

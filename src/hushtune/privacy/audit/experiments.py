@@ -13,8 +13,8 @@ from scipy.special import ndtri
 
 from hushtune.base.arrays import Floats
 from hushtune.base.progress import progress_bar
-from hushtune.privacy.audit.curves import least_loss, least_pure_loss, least_rate, loss_of, pure_loss
-from hushtune.privacy.audit.findings import CURVE, Finding
+from hushtune.privacy.audit.curves import compute_loss, least_loss, least_pure_loss, least_rate, pure_loss
+from hushtune.privacy.audit.findings import CURVE, AuditFinding
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.gaussian import Gaussian, spending
 from hushtune.privacy.noise import Noise
@@ -35,7 +35,7 @@ class Experiment:
     """For a mechanism that claims pure DP, whose curve is lower than that of the event that it is charged."""
 
 
-def run_experiment(experiment: Experiment, trials: int, noise: Noise, risk: float) -> Finding:
+def run_experiment(experiment: Experiment, trials: int, noise: Noise, risk: float) -> AuditFinding:
     """Runs the mechanism `trials` times with the canary, and as often without.
 
     A true claim is refuted with probability `risk` at most.
@@ -48,10 +48,13 @@ def run_experiment(experiment: Experiment, trials: int, noise: Noise, risk: floa
             advance(1)
     tpr, fpr = bound_rates(np.array(views[False]), np.array(views[True]), risk)
     if experiment.pure_epsilon is None:
-        claimed, bound = loss_of(experiment.events, DELTA), least_loss(tpr, fpr, experiment.events, DELTA)
+        claimed, bound = (
+            compute_loss(experiment.events, DELTA),
+            least_loss(tpr, fpr, experiment.events, DELTA),
+        )
     else:
         claimed, bound = pure_loss(experiment.pure_epsilon), least_pure_loss(tpr, fpr)
-    return Finding(
+    return AuditFinding(
         audit=CURVE,
         mechanism=experiment.mechanism,
         step=experiment.step,

@@ -6,7 +6,7 @@ CURVE, COINS, REPLAY, NOISE = AUDITS = "curve", "coins", "replay", "noise"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class AuditFinding:
     mechanism: str
     canary: str
     epsilon_claimed: float

@@ -14,20 +14,20 @@ from hushtune.base.arrays import Floats
 from hushtune.privacy.audit.calls import Call, NoisySum, ThresholdedCounts
 from hushtune.privacy.audit.curves import gaussian_loss
 from hushtune.privacy.audit.experiments import DELTA
-from hushtune.privacy.audit.findings import NOISE, Finding
+from hushtune.privacy.audit.findings import NOISE, AuditFinding
 
 _DRAWS = 5000
 # Far above any threshold, so that every noisy count is returned.
 _COMMON = 10**5
 
 
-def measure_noise(mechanism: str, calls: Sequence[Call], risk: float) -> list[Finding]:
+def measure_noise(mechanism: str, calls: Sequence[Call], risk: float) -> list[AuditFinding]:
     """Returns a finding for each event, about that call of it whose noise fell the furthest short.
 
     If all calls have the noise that was charged, any is refuted with probability `risk` at most.
     """
     gaussian = [call for call in calls if isinstance(call, NoisySum | ThresholdedCounts)]
-    worst: dict[str, Finding] = {}
+    worst: dict[str, AuditFinding] = {}
     for call in gaussian:
         found = _measured(mechanism, call, risk / len(gaussian))
         if found.step not in worst or _excess(found) > _excess(worst[found.step]):
@@ -35,11 +35,11 @@ def measure_noise(mechanism: str, calls: Sequence[Call], risk: float) -> list[Fi
     return list(worst.values())
 
 
-def _excess(finding: Finding) -> float:
+def _excess(finding: AuditFinding) -> float:
     return finding.mu_lower_bound / finding.mu_claimed
 
 
-def _measured(mechanism: str, call: Call, risk: float) -> Finding:
+def _measured(mechanism: str, call: Call, risk: float) -> AuditFinding:
     errors = _errors_of_sum(call) if isinstance(call, NoisySum) else _errors_of_counts(call)
     # Around their own mean, since noise that is the same every time hides nothing.
     squares = float(np.square(errors - errors.mean(axis=0)).sum())
@@ -47,7 +47,7 @@ def _measured(mechanism: str, call: Call, risk: float) -> Finding:
     # A chi-squared variable falls below this quantile with probability `risk`.
     largest_sigma = math.sqrt(squares / chdtri(freedom, 1 - risk))
     claimed, bound = gaussian_loss(call.mu, DELTA), gaussian_loss(1 / max(largest_sigma, 1e-6), DELTA)
-    return Finding(
+    return AuditFinding(
         audit=NOISE,
         mechanism=mechanism,
         step=call.charged.name,

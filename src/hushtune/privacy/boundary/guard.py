@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from hushtune.base.errors import HushtuneError
 from hushtune.base.terminal import warn
-from hushtune.privacy.boundary.vault import folder_of
+from hushtune.privacy.boundary.vault import account_folder
 from hushtune.privacy.ledger.accounts import Account
 
 T = TypeVar("T")
@@ -23,12 +23,12 @@ _LIBRARY_LOGGERS = (
 )
 
 
-def guarded(account: Account, stage: str, work: Callable[[], T]) -> T:
+def run_guarded(account: Account, stage: str, work: Callable[[], T]) -> T:
     """Whatever `work` raises is replaced by a message that holds nothing of the data."""
-    return guarded_in(folder_of(account), stage, work)
+    return run_guarded_in_folder(account_folder(account), stage, work)
 
 
-def guarded_in(folder: Path, stage: str, work: Callable[[], T]) -> T:
+def run_guarded_in_folder(folder: Path, stage: str, work: Callable[[], T]) -> T:
     log_file = folder / "private.log"
     with _logging_to(log_file) as log:
         try:
@@ -38,21 +38,21 @@ def guarded_in(folder: Path, stage: str, work: Callable[[], T]) -> T:
             if not (isinstance(error, Exception) or type(error).__name__ == "PanicException"):
                 raise
             log.exception("The %s stage failed.", stage)
-            safe = _safe_error(error, stage, log_file)
+            safe = _make_safe_error(error, stage, log_file)
     # Raised out here so that it has no link to the original, which Prefect would store.
     raise safe
 
 
 def tell_operator(account: Account, lines: Sequence[str]) -> None:
     """Write exact findings to the private log, and show them if this is a terminal."""
-    with _logging_to(folder_of(account) / "private.log") as log:
+    with _logging_to(account_folder(account) / "private.log") as log:
         for line in lines:
             log.warning("%s", line)
             if sys.stderr.isatty():
                 warn(f"  {line}")
 
 
-def _safe_error(error: BaseException, stage: str, log_file: Path) -> HushtuneError:
+def _make_safe_error(error: BaseException, stage: str, log_file: Path) -> HushtuneError:
     if isinstance(error, HushtuneError):
         return error.for_logs()
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

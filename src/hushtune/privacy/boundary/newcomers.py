@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 
 from hushtune.base.files import Json
-from hushtune.base.records import row_digests, where
+from hushtune.base.records import filter_records, iter_record_digests
 from hushtune.privacy.boundary import signatures, snapshots
 from hushtune.privacy.boundary.signatures import Comparison, Signatures
 from hushtune.privacy.boundary.snapshots import Snapshot
@@ -23,40 +23,40 @@ Trimmer = Callable[[Iterable[Json]], Iterable[Json]]
 """Drops some fields from each record, and keeps the records' order and ids."""
 
 
-def key_of(account: Account) -> bytes:
+def derive_mark_key(account: Account) -> bytes:
     """Sites get this key, and not the secret that keys the fingerprints."""
     return hmac.digest(bytes.fromhex(account.secret), b"units", "sha256")
 
 
-def mark_of(key: bytes, name: str) -> bytes:
+def compute_mark(key: bytes, name: str) -> bytes:
     return hmac.digest(key, name.encode(errors="replace"), "sha256")[: marks.MARK_BYTES]
 
 
-def user_field(record: Json) -> str:
+def get_id_field(record: Json) -> str:
     """Where a record has its user or its key. A table may have a column named user, so it uses no name."""
     return "" if "" in record else "user"
 
 
-def marks_of(key: bytes, records: Sequence[Json], has_keys: bool = True) -> list[bytes]:
+def compute_marks(key: bytes, records: Sequence[Json], has_keys: bool = True) -> list[bytes]:
     """Return the mark of each record's unit. A record with no key is marked by its content and its number
     among equal records, which finds it again in an unchanged file and proves nothing for a batch."""
     if has_keys:
-        return [mark_of(key, record.get(user_field(record), "")) for record in records]
+        return [compute_mark(key, record.get(get_id_field(record), "")) for record in records]
     copies: Counter[bytes] = Counter()
     numbered = []
-    for digest in row_digests(records):
+    for digest in iter_record_digests(records):
         copies[digest] += 1
-        numbered.append(mark_of(key, f"{digest.hex()}/{copies[digest]}"))
+        numbered.append(compute_mark(key, f"{digest.hex()}/{copies[digest]}"))
     return numbered
 
 
-def select_new(key: bytes, records: Sequence[Json], used: Set[bytes]) -> Sequence[Json]:
+def select_unused_units(key: bytes, records: Sequence[Json], used: Set[bytes]) -> Sequence[Json]:
     """Return the records of the units that are not among the used ones."""
-    return where(records, (mark not in used for mark in marks_of(key, records)))
+    return filter_records(records, (mark not in used for mark in compute_marks(key, records)))
 
 
 @dataclass(frozen=True)
-class Used:
+class UsedUnits:
     """Whom a chain has read, as far as that can be compared with its last snapshot."""
 
     snapshots: list[Snapshot]
@@ -65,43 +65,50 @@ class Used:
     """Whether it covers the chain's last snapshot of the whole file, and every batch since."""
 
 
-def used_by(account: Account, last: Snapshot) -> Used:
+def collect_used_units(account: Account, last: Snapshot) -> UsedUnits:
     """Collect the units of the chain that ends in `last`."""
     known, everyone = [], set[bytes]()
     is_complete, is_since_refresh = True, True
-    for snapshot in snapshots.chain_of(account, last):
-        found = _marks_in(account, snapshot) if snapshot.key and snapshot.key == last.key else None
+    for snapshot in snapshots.trace_chain(account, last):
+        found = (
+            _load_or_record_marks(account, snapshot) if snapshot.key and snapshot.key == last.key else None
+        )
         if found is not None:
             known.append(snapshot)
             everyone |= found
         elif is_since_refresh:
             is_complete = False
         is_since_refresh = is_since_refresh and snapshot.batch is not None
-    return Used(known, everyone, is_complete)
+    return UsedUnits(known, everyone, is_complete)
 
 
-def batch_terms(account: Account, used: Used, key: str | None) -> Json:
+def build_batch_terms(account: Account, used: UsedUnits, key: str | None) -> Json:
     """State which charges a batch that leaves out `used` is apart from, and which batches it adds to."""
-    snapshot_ids, apart = inputs.charged(account), {snapshot.id for snapshot in used.snapshots}
+    snapshot_ids, apart = inputs.read_charged_snapshots(account), {snapshot.id for snapshot in used.snapshots}
     charges = account.budget().charges
     others = [charge for charge in charges if "batch" in charge and snapshot_ids[charge["id"]] not in apart]
     return {
         "apart_from": [c["id"] for c in charges if "batch" not in c and snapshot_ids[c["id"]] in apart],
-        "adds_to": [charge["id"] for charge in _one_of_each_kind(account, others)],
+        "adds_to": [charge["id"] for charge in _pick_representative_batches(account, others)],
         "key": key,
     }
 
 
-def _one_of_each_kind(account: Account, batches: Sequence[Json]) -> list[Json]:
+def _pick_representative_batches(account: Account, batches: Sequence[Json]) -> list[Json]:
     """A unit is in at most one batch of another chain, so one of them stands for all with the same cost."""
-    snapshot_ids, known = inputs.charged(account), {each.id: each for each in snapshots.all_of(account)}
+    snapshot_ids, known = (
+        inputs.read_charged_snapshots(account),
+        {each.id: each for each in snapshots.list_snapshots(account)},
+    )
     groups: list[list[Json]] = []
     chains: dict[str, set[str | None]] = {}
     for charge in batches:
         snapshot = known.get(snapshot_ids[charge["id"]] or "")
         # Without the marks, a later batch must list each, or it would pass for being apart from the rest.
-        is_proved = snapshot and charge["batch"].get("key") and _marks_in(account, snapshot) is not None
-        chain = snapshots.chain_of(account, snapshot) if snapshot and is_proved else []
+        is_proved = (
+            snapshot and charge["batch"].get("key") and _load_or_record_marks(account, snapshot) is not None
+        )
+        chain = snapshots.trace_chain(account, snapshot) if snapshot and is_proved else []
         chains[charge["id"]] = {each.id for each in chain}
 
     def is_apart_at_same_cost(earlier: Json, later: Json) -> bool:
@@ -136,61 +143,66 @@ def compare_with_used(
     copied: Signatures = {}
     without_copies: dict[bytes, bytes] = {}
     for snapshot in used:
-        if (records := snapshots.stored_records(account, snapshot)) is not None:
+        if (records := snapshots.read_verified_records(account, snapshot)) is not None:
             copied = _sign(account, records, trim) | copied
         else:
-            without_copies |= marks.id_digests_of(account, snapshot.id) or {}
-    in_file = marks_of(key_of(account), file)
+            without_copies |= marks.read_id_digests(account, snapshot.id) or {}
+    in_file = compute_marks(derive_mark_key(account), file)
     # After a purge or a restore, the file still shows the records of the used units that it holds.
-    still_there = _sign(account, where(file, (mark in without_copies for mark in in_file)), trim)
+    still_there = _sign(account, filter_records(file, (mark in without_copies for mark in in_file)), trim)
     earlier = signatures.from_id_digests(without_copies) | still_there | copied
     return signatures.compare(earlier, _sign(account, new, trim), set(in_file))
 
 
-def record_units(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
+def record_used_units(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
     """Enter in the ledger whom the snapshot holds."""
-    if not are_sites(records):
-        marks.note(account, snapshot.id, marks_of(key_of(account), records, snapshot.key is not None))
+    if not is_site_list(records):
+        marks.record_marks(
+            account, snapshot.id, compute_marks(derive_mark_key(account), records, snapshot.key is not None)
+        )
 
 
 def record_paid_units(account: Account) -> None:
     """Enter what the ledger still lacks of the paid snapshots, before their copies are left behind."""
-    for snapshot in snapshots.paid(account):
-        is_known = snapshot.key and _marks_in(account, snapshot) is not None
-        if is_known and marks.id_digests_of(account, snapshot.id) is None:
+    for snapshot in snapshots.list_paid(account):
+        is_known = snapshot.key and _load_or_record_marks(account, snapshot) is not None
+        if is_known and marks.read_id_digests(account, snapshot.id) is None:
             _record_id_digests(account, snapshot)
 
 
-def are_sites(records: Sequence[Json]) -> bool:
+def is_site_list(records: Sequence[Json]) -> bool:
     """A federation's snapshot only names those of its sites."""
     return bool(records) and set(records[0]) == {"site", "snapshot"}
 
 
-def _marks_in(account: Account, snapshot: Snapshot) -> set[bytes] | None:
+def _load_or_record_marks(account: Account, snapshot: Snapshot) -> set[bytes] | None:
     """Format 1 kept no marks, so they may have to be taken from the copy."""
-    if (noted := marks.of_snapshot(account, snapshot.id)) is not None:
+    if (noted := marks.read_marks(account, snapshot.id)) is not None:
         return noted
-    records = snapshots.stored_records(account, snapshot)
-    if records is None or not all(user_field(record) in record for record in records):
+    records = snapshots.read_verified_records(account, snapshot)
+    if records is None or not all(get_id_field(record) in record for record in records):
         return None
-    record_units(account, snapshot, records)
-    return marks.of_snapshot(account, snapshot.id)
+    record_used_units(account, snapshot, records)
+    return marks.read_marks(account, snapshot.id)
 
 
 def _record_id_digests(account: Account, snapshot: Snapshot) -> None:
-    if (records := snapshots.stored_records(account, snapshot)) is not None:
-        key, secret = key_of(account), _signing_secret(account)
-        names = {record[user_field(record)] for record in records}
-        digests = {mark_of(key, name): signatures.digest_id(secret, name) for name in names}
-        marks.note_id_digests(account, snapshot.id, digests)
+    if (records := snapshots.read_verified_records(account, snapshot)) is not None:
+        key, secret = derive_mark_key(account), _derive_signing_secret(account)
+        names = {record[get_id_field(record)] for record in records}
+        digests = {compute_mark(key, name): signatures.digest_id(secret, name) for name in names}
+        marks.record_id_digests(account, snapshot.id, digests)
 
 
 def _sign(account: Account, records: Sequence[Json], trim: Trimmer) -> Signatures:
-    id_field = user_field(records[0]) if records else ""
+    id_field = get_id_field(records[0]) if records else ""
     return signatures.sign_units(
-        _signing_secret(account), marks_of(key_of(account), records), trim(records), id_field
+        _derive_signing_secret(account),
+        compute_marks(derive_mark_key(account), records),
+        trim(records),
+        id_field,
     )
 
 
-def _signing_secret(account: Account) -> bytes:
+def _derive_signing_secret(account: Account) -> bytes:
     return hmac.digest(bytes.fromhex(account.secret), b"signatures", "sha256")

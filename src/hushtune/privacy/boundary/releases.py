@@ -7,10 +7,10 @@ from pathlib import Path
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.errors import Refused
-from hushtune.base.files import Json, digest_of, digest_of_path
-from hushtune.base.formats import arrays_bytes, arrays_from
+from hushtune.base.files import Json, hash_json, hash_path
+from hushtune.base.formats import decode_arrays, encode_arrays
 from hushtune.privacy.boundary import id_check, snapshots, vault
-from hushtune.privacy.boundary.guard import guarded
+from hushtune.privacy.boundary.guard import run_guarded
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.ledger import inputs
 from hushtune.privacy.ledger.accounts import Account, Release
@@ -19,12 +19,12 @@ from hushtune.privacy.noise import Noise
 
 
 def is_intact(account: Account, release: Release) -> bool:
-    path = path_of(account, release)
-    return path.is_file() and digest_of_path(path) == release.sha256
+    path = release_path(account, release)
+    return path.is_file() and hash_path(path) == release.sha256
 
 
-def stored_bytes(account: Account, release: Release) -> bytes:
-    path, stage = path_of(account, release), release.description["stage"]
+def read_stored_bytes(account: Account, release: Release) -> bytes:
+    path, stage = release_path(account, release), release.description["stage"]
     if not is_intact(account, release):
         raise Refused(
             f"The stored {stage} release is missing or damaged, and it is never drawn again for free. Copy a "
@@ -33,7 +33,7 @@ def stored_bytes(account: Account, release: Release) -> bytes:
     return path.read_bytes()
 
 
-def path_of(account: Account, release: Release) -> Path:
+def release_path(account: Account, release: Release) -> Path:
     return vault.stored_path(account, "releases", f"{release.id}.safetensors")
 
 
@@ -42,22 +42,25 @@ def draw(account: Account, release: Release, compute: Callable[[dict[str, Gaussi
     result. Only a release that is marked as stored can be read, so a kill before that shows nothing."""
 
     def stored() -> str:
-        content = arrays_bytes(spending(events_of(release), Noise(), compute))
-        vault.store(path_of(account, release), content)
+        content = encode_arrays(spending(parse_events(release), Noise(), compute))
+        vault.store(release_path(account, release), content)
         return hashlib.sha256(content).hexdigest()
 
-    account.mark_stored(release, sha256 := guarded(account, release.description["stage"], stored))
+    account.mark_stored(release, sha256 := run_guarded(account, release.description["stage"], stored))
     return replace(release, sha256=sha256)
 
 
-def excerpt_of(account: Account, release: Release) -> Json:
+def build_excerpt(account: Account, release: Release) -> Json:
     """What the ledger says of the release. It is published beside it, and never changes."""
     budget = account.budget()
     data_set = {"name": budget.name, "budget_id": budget.id, "unit": budget.unit}
-    snapshot = snapshots.find(account, inputs.charged(account)[release.charge or ""])
+    snapshot = snapshots.find(account, inputs.read_charged_snapshots(account)[release.charge or ""])
     key = (snapshot and snapshot.key) or ""
     record_column = {"record_column": key.removeprefix("record:")} if key.startswith("record:") else {}
-    charges, earlier = {charge["id"]: charge for charge in budget.charges}, _folded_into(account, release)
+    charges, earlier = (
+        {charge["id"]: charge for charge in budget.charges},
+        _list_earlier_releases(account, release),
+    )
     # That a scheduled batch was drawn at all shows what the noisy check of ids answered.
     before = budget.charges[: list(charges).index(release.charge)] if earlier else []
     checks = [charge for charge in before if any(e["name"] == id_check.EVENT for e in charge["events"])]
@@ -72,7 +75,7 @@ def excerpt_of(account: Account, release: Release) -> Json:
     }
 
 
-def _folded_into(account: Account, release: Release) -> list[Release]:
+def _list_earlier_releases(account: Account, release: Release) -> list[Release]:
     """Oldest first."""
     by_id, earlier = {each.id: each for each in account.releases()}, []
     while "follows" in release.description:
@@ -90,14 +93,14 @@ class StoredRounds:
 
     def next(self, draw: Callable[[], Arrays]) -> Arrays:
         self._number += 1
-        key = digest_of([self._whole.id, self._number])
+        key = hash_json([self._whole.id, self._number])
         path = vault.stored_path(self._account, "releases", f"{key[:32]}.safetensors")
         if key not in self._stored:
-            content = arrays_bytes(draw())
+            content = encode_arrays(draw())
             vault.store(path, content)
             self._account.add_round(self._release(key, content))
             self._on_stored()
-            return arrays_from(content)
+            return decode_arrays(content)
         content = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(content).hexdigest() != self._stored[key].sha256:
             raise Refused(
@@ -105,7 +108,7 @@ class StoredRounds:
                 f"damaged ({path}), and it is never drawn again for free. To get it back: hushtune vault "
                 "restore BACKUP"
             )
-        return arrays_from(content)
+        return decode_arrays(content)
 
     def _release(self, key: str, content: bytes) -> Release:
         named = {name: self._whole.description[name] for name in ("stage", "mechanism")}
@@ -115,5 +118,5 @@ class StoredRounds:
         return replace(self._whole, id=key[:32], key=key, description=facts, sha256=sha256)
 
 
-def events_of(release: Release) -> list[GaussianEvent]:
+def parse_events(release: Release) -> list[GaussianEvent]:
     return [GaussianEvent.from_json(event) for event in release.description["events"]]

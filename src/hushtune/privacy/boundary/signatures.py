@@ -42,19 +42,19 @@ class Comparison(NamedTuple):
     chance_matches: int
 
 
-def comparable_text(record: Json, id_field: str | None = None) -> str:
+def normalize_record_text(record: Json, id_field: str | None = None) -> str:
     """Return a record's values as they would be after any tool had saved them again, without its id."""
     names = sorted(name for name in record if name not in (id_field, TYPE_NOTE))
-    return "\x1f".join(comparable_value(str(record[name])) for name in names)
+    return "\x1f".join(normalize_value(str(record[name])) for name in names)
 
 
-def comparable_value(text: str) -> str:
+def normalize_value(text: str) -> str:
     """Return one spelling for 00865, 865 and 865.0, for TRUE and true, and for NA and an empty cell."""
-    return _comparable_cell(text) if len(text) <= _LONGEST_CELL else " ".join(text.casefold().split())
+    return _normalize_cell(text) if len(text) <= _LONGEST_CELL else " ".join(text.casefold().split())
 
 
 @lru_cache(maxsize=2**16)
-def _comparable_cell(text: str) -> str:
+def _normalize_cell(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(" 00:00:00")
     if number := _NUMBER.fullmatch(text):
         sign, whole, fraction = number.groups()
@@ -69,13 +69,13 @@ def sign_units(secret: bytes, marks: Iterable[bytes], records: Iterable[Json], i
     for mark, record in zip(marks, records, strict=True):
         if mark not in ids:
             ids[mark] = digest_id(secret, record[id_field])
-        digest = _digest(secret, comparable_text(record, id_field))
+        digest = _digest(secret, normalize_record_text(record, id_field))
         lowest[mark] = sorted([*lowest.get(mark, ()), digest])[:3]
     return {mark: ids[mark] + low[0] + _digest(secret, b"".join(low).hex()) for mark, low in lowest.items()}
 
 
 def digest_id(secret: bytes, name: str) -> bytes:
-    return _digest(secret, comparable_value(name))
+    return _digest(secret, normalize_value(name))
 
 
 def from_id_digests(digests: Mapping[bytes, bytes]) -> Signatures:
@@ -93,7 +93,7 @@ def compare(used: Signatures, new: Signatures, in_file: Set[bytes]) -> list[Comp
     ]
 
 
-def excess(comparisons: Iterable[Comparison]) -> int:
+def estimate_changed_ids(comparisons: Iterable[Comparison]) -> int:
     """Return about how many units have changed their ids. For unrelated units its mean is 0 or less.
 
     The sensitivity is 1. A unit changes one signature's count on one side by 1, and that signature adds

@@ -55,34 +55,41 @@ _TWO_RUNS = (
 )
 
 
-def statement(releases: Sequence[Json], budget: Json | None, also_not_covered: Sequence[str] = ()) -> Json:
+def build_statement(
+    releases: Sequence[Json], budget: Json | None, also_not_covered: Sequence[str] = ()
+) -> Json:
     """`releases` are the excerpts in out/releases; `budget` is the ledger's totals, from the lock file."""
     data_set = releases[0]["data_set"]
-    charges = _charges_of(releases)
-    limits = [*_chosen_limits(releases), *_ledger_limits(charges, budget), *also_not_covered, *NOT_COVERED]
+    charges = _collect_charges(releases)
+    limits = [
+        *_list_setting_limits(releases),
+        *_list_ledger_limits(charges, budget),
+        *also_not_covered,
+        *NOT_COVERED,
+    ]
     return {
         "data_set": data_set["name"],
         "unit": data_set["unit"],
         "user_column": data_set["user_column"],
         "record_column": data_set.get("record_column"),
         "neighbours": NEIGHBOURS[data_set["unit"]] + (_BY_KEY if "record_column" in data_set else ""),
-        **_totals(charges),
-        "composition": _composition(budget),
+        **_compute_totals(charges),
+        "composition": _describe_composition(budget),
         "charges": charges,
-        "releases": [_brief(release) for release in releases],
-        **_of_budget(budget, charges),
+        "releases": [_summarize_release(release) for release in releases],
+        **_quote_budget(budget, charges),
         "not_covered": limits,
     }
 
 
-def _chosen_limits(releases: Sequence[Json]) -> list[str]:
+def _list_setting_limits(releases: Sequence[Json]) -> list[str]:
     """What follows from the unit and the settings, with or without a waiver."""
     by_record = releases[0]["data_set"]["unit"] == "record"
     trusts_sites = any(release["settings"].get("federation.colluders") == 0 for release in releases)
     return [REPEATED_IDS.caveat] * by_record + [COLLUDERS.caveat] * trusts_sites
 
 
-def _ledger_limits(charges: Sequence[Json], budget: Json | None) -> list[str]:
+def _list_ledger_limits(charges: Sequence[Json], budget: Json | None) -> list[str]:
     """What follows from the ledger's own history."""
     budget, limits = budget or {}, []
     if composition.has_unproved_batches([*charges, *budget.get("charges", ())]):
@@ -92,12 +99,12 @@ def _ledger_limits(charges: Sequence[Json], budget: Json | None) -> list[str]:
     return limits
 
 
-def _totals(charges: Sequence[Json]) -> Json:
-    mu, slack = composition.total_mu(charges)
-    return {**composition.total(charges)._asdict(), "mu": mu, "mu_slack": slack}
+def _compute_totals(charges: Sequence[Json]) -> Json:
+    mu, slack = composition.compute_total_mu(charges)
+    return {**composition.compute_total(charges)._asdict(), "mu": mu, "mu_slack": slack}
 
 
-def _composition(budget: Json | None) -> str:
+def _describe_composition(budget: Json | None) -> str:
     """Say only what the theorems cover. Without the history of the caps, that is nothing about the cap."""
     if not (budget and "caps" in budget):
         return _COMPOSITION
@@ -108,21 +115,25 @@ def _composition(budget: Json | None) -> str:
     return f"{_COMPOSITION} {_CAP_CHANGED if is_changed else _CAP_HOLDS}"
 
 
-def widened(earlier: Json, release: Json, budget: Json | None) -> Json:
+def extend_statement(earlier: Json, release: Json, budget: Json | None) -> Json:
     """So that it covers one more release. One on another data set stays whole, under `earlier`."""
     if earlier["data_set"] != release["data_set"]["name"]:
-        return statement([release], budget) | {"note": _TWO_RUNS, "earlier": earlier}
-    if _brief(release) in earlier["releases"]:
+        return build_statement([release], budget) | {"note": _TWO_RUNS, "earlier": earlier}
+    if _summarize_release(release) in earlier["releases"]:
         return earlier
-    charges = _charges_of([release], earlier["charges"])
-    totals = _totals(charges) | {"composition": _composition(budget)}
-    both = {"charges": charges, "releases": [*earlier["releases"], _brief(release)], "note": _TWO_RUNS}
-    return earlier | totals | both | _of_budget(budget, charges)
+    charges = _collect_charges([release], earlier["charges"])
+    totals = _compute_totals(charges) | {"composition": _describe_composition(budget)}
+    both = {
+        "charges": charges,
+        "releases": [*earlier["releases"], _summarize_release(release)],
+        "note": _TWO_RUNS,
+    }
+    return earlier | totals | both | _quote_budget(budget, charges)
 
 
-def _of_budget(budget: Json | None, charges: Sequence[Json]) -> Json:
+def _quote_budget(budget: Json | None, charges: Sequence[Json]) -> Json:
     """The waivers are all of the data set's that bear on the claim, since they bear on its total too."""
-    if budget is None or not _covers(budget, charges):
+    if budget is None or not _includes_charges(budget, charges):
         return {"budget": None, "waivers": None}
     caveats = {name: check.caveat for name, check in CHECKS.items()}
     waivers = [
@@ -131,7 +142,7 @@ def _of_budget(budget: Json | None, charges: Sequence[Json]) -> Json:
     return {"budget": {key: value for key, value in budget.items() if key != "waivers"}, "waivers": waivers}
 
 
-def _charges_of(releases: Sequence[Json], known: Sequence[Json] = ()) -> list[Json]:
+def _collect_charges(releases: Sequence[Json], known: Sequence[Json] = ()) -> list[Json]:
     charges = list(known)
     for release in releases:
         charges += [*release.get("earlier_charges", ()), *release.get("checks", ()), release["charge"]]
@@ -139,11 +150,11 @@ def _charges_of(releases: Sequence[Json], known: Sequence[Json] = ()) -> list[Js
     return composition.recount(list(distinct.values()), releases[0]["data_set"]["unit"])
 
 
-def _brief(release: Json) -> Json:
+def _summarize_release(release: Json) -> Json:
     brief = {key: release[key] for key in ("stage", "id", "mechanism", "sha256", "events")}
     return {**brief, "charge": release["charge"]["id"]}
 
 
-def _covers(budget: Json, charges: Sequence[Json]) -> bool:
+def _includes_charges(budget: Json, charges: Sequence[Json]) -> bool:
     """A lock file that is older than the releases would understate the total, so it is not quoted."""
     return {charge["id"] for charge in charges} <= {charge["id"] for charge in budget["charges"]}

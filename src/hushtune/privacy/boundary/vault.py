@@ -8,22 +8,22 @@ from pathlib import Path
 from platformdirs import user_state_path
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.base.files import digest_of, exclusive, make_folder, remove, write_durably
+from hushtune.base.files import hash_json, hold_lock, make_folder, remove, write_durably
 from hushtune.privacy.ledger import database
-from hushtune.privacy.ledger.accounts import Account, accounts_in, find_account
+from hushtune.privacy.ledger.accounts import Account, find_account, list_accounts
 
 
 def ledger_path() -> Path:
     return vault_home() / "ledger.sqlite"
 
 
-def existing_ledger() -> Path:
+def require_ledger() -> Path:
     if not database.exists(ledger_path()):
         raise Refused(f"{vault_home()} holds no ledger. Check HUSHTUNE_HOME, or: hushtune vault restore FILE")
     return ledger_path()
 
 
-def account_named(name: str) -> Account:
+def require_account(name: str) -> Account:
     account = find_account(ledger_path(), name)
     if account is None:
         raise Refused(
@@ -32,54 +32,54 @@ def account_named(name: str) -> Account:
     return account
 
 
-def real_accounts() -> list[Account]:
+def list_real_accounts() -> list[Account]:
     """All but the samples'."""
-    return [account for account in accounts_in(ledger_path()) if not account.is_sample]
+    return [account for account in list_accounts(ledger_path()) if not account.is_sample]
 
 
-def folder_of(account: Account) -> Path:
+def account_folder(account: Account) -> Path:
     return account.path.parent / "data_sets" / account.id
 
 
-def note_site_folder(account: Account, site_folder: Path) -> None:
+def record_site_folder(account: Account, site_folder: Path) -> None:
     """For a site's own budget, whose rows lie in the folder of another data set."""
-    if not (note := folder_of(account) / "shelves" / _mark_of(site_folder)).exists():
+    if not (note := account_folder(account) / "shelves" / _hash_site_folder(site_folder)).exists():
         store(note, b"")
 
 
-def site_folders_of(account: Account) -> list[Path]:
+def list_site_folders(account: Account) -> list[Path]:
     """The folders of the sites on this machine that hold the data set's rows."""
-    home, noted = account.path.parent, {note.name for note in folder_of(account).glob("shelves/*")}
+    home, noted = account.path.parent, {note.name for note in account_folder(account).glob("shelves/*")}
     site_folders = home.glob("data_sets/*/sites/*")
-    return [s for s in site_folders if s.parents[1].name == account.id or _mark_of(s) in noted]
+    return [s for s in site_folders if s.parents[1].name == account.id or _hash_site_folder(s) in noted]
 
 
-def _mark_of(site_folder: Path) -> str:
-    return digest_of(site_folder.parts[-3:])
+def _hash_site_folder(site_folder: Path) -> str:
+    return hash_json(site_folder.parts[-3:])
 
 
 def stored_path(account: Account, kind: str, name: str) -> Path:
-    return folder_of(account) / kind / name
+    return account_folder(account) / kind / name
 
 
 def store(path: Path, content: bytes) -> None:
     write_durably(path, content, mode=0o600)
 
 
-def sole_access(account: Account) -> AbstractContextManager[None]:
+def lock_account(account: Account) -> AbstractContextManager[None]:
     """One process at a time plans, charges and computes for a data set."""
     create_vault()
-    make_folder(folder_of(account))
-    return exclusive(folder_of(account) / "lock", f"the data set {account.name}")
+    make_folder(account_folder(account))
+    return hold_lock(account_folder(account) / "lock", f"the data set {account.name}")
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Inside the vault, so that no private byte passes through a shared temporary folder. It is emptied of
-    what a killed process left. Take it before `sole_access`, never after."""
+    what a killed process left. Take it before `lock_account`, never after."""
     create_vault()
     folder = vault_home() / "scratch"
-    with exclusive(vault_home() / "scratch.lock", "the vault's archives"):
+    with hold_lock(vault_home() / "scratch.lock", "the vault's archives"):
         remove(folder)
         folder.mkdir()
         try:
@@ -90,7 +90,7 @@ def scratch_folder() -> Iterator[Path]:
 
 def vault_home() -> Path:
     home = Path(os.environ.get("HUSHTUNE_HOME") or user_state_path("hushtune")).expanduser().resolve()
-    if tree := shared_tree_around(home):
+    if tree := find_enclosing_tree(home):
         raise BadInput(
             f"The vault {home} would lie inside the Git tree or workspace {tree}, where it could be "
             "committed or cleaned away. Set HUSHTUNE_HOME to a folder outside it."
@@ -98,7 +98,7 @@ def vault_home() -> Path:
     return home
 
 
-def shared_tree_around(path: Path) -> Path | None:
+def find_enclosing_tree(path: Path) -> Path | None:
     """The Git tree or the workspace that `path` lies in."""
     for folder in (path, *path.parents):
         if (folder / ".git").exists() or all(
@@ -122,6 +122,6 @@ def create_vault() -> None:
         raise BadInput(f"The vault {home} cannot be made: {error.strerror}. Set HUSHTUNE_HOME.") from None
 
 
-def hub_copies() -> Path:
+def hub_cache_folder() -> Path:
     """The cache for private data sets from the Hugging Face Hub. Its own would be beyond a purge."""
     return vault_home() / "hub"

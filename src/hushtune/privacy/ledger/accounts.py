@@ -105,7 +105,7 @@ class Budget:
     """The total as Gaussian DP, which holds but for a chance of `mu_slack`."""
     mu_slack: float = 0.0
 
-    def charges_before(self, action: str, detail: str = "") -> list[int]:
+    def count_charges_before(self, action: str, detail: str = "") -> list[int]:
         """Count the charges before each entry of the log that has this action, and starts with `detail`."""
         counts, charges = [], 0
         for entry in self.log:
@@ -120,7 +120,7 @@ class Budget:
         """Every cap that the data set has had, with its day and the number of charges before it."""
         entries = [entry for entry in self.log if entry["action"] in ("open", "raise")]
         caps = []
-        for entry, charges in zip(entries, [0, *self.charges_before("raise")], strict=True):
+        for entry, charges in zip(entries, [0, *self.count_charges_before("raise")], strict=True):
             found = _CAP.match(entry["detail"])
             assert found is not None
             cap = {"epsilon": float(found[1]), "delta": float(found[2])}
@@ -167,8 +167,8 @@ class Account:
             entries = [
                 {key: entry[key] for key in ("at", "action", "detail")} for entry in self.rows(db, "log")
             ]
-        terms, cap = (self.unit, row["user_column"], row["rule"], row["state"]), _cap_in(row)
-        spent, mu = composition.total(charges, cap), composition.total_mu(charges)
+        terms, cap = (self.unit, row["user_column"], row["rule"], row["state"]), _read_cap(row)
+        spent, mu = composition.compute_total(charges, cap), composition.compute_total_mu(charges)
         return Budget(self.name, self.id, *terms, *cap, *spent, charges, releases, entries, *mu)
 
     def releases(self) -> list[Release]:
@@ -183,7 +183,7 @@ class Account:
             self._check_cap(db, bill)
             row = (bill.digest, self.id, bill.snapshot, bill.reading)
             db.execute("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, NULL, NULL, ?)", row)
-            log(db, self.id, "approve", _approval(bill))
+            log(db, self.id, "approve", _describe_approval(bill))
 
     def has_approved(self, bill: Bill) -> bool:
         with database.transaction(self.path) as db:
@@ -245,7 +245,7 @@ class Account:
                 [(r.id, self.id, charge, r.key, json.dumps(r.description)) for r in bill.releases],
             )
             if bill.granted and bill.snapshot:
-                log(db, self.id, "approve", _approval(bill))
+                log(db, self.id, "approve", _describe_approval(bill))
             log(
                 db,
                 self.id,
@@ -292,12 +292,14 @@ class Account:
         if row["unit"] != self.unit:
             raise Refused(f"The unit of {self.name} was changed during this run. Run again.")
         self._check_user_column(row["user_column"], bill.user_column)
-        cap, charges, new = _cap_in(row), self._charges(db), bill.as_charge()
+        cap, charges, new = _read_cap(row), self._charges(db), bill.as_charge()
         charges += [each.as_charge() | {"id": f"planned-{number}"} for number, each in enumerate(after)]
-        rule = composition.rule_after(charges or [new], cap)
-        if composition.fits([new], cap, composition.BASIC) and composition.fits([*charges, new], cap, rule):
+        rule = composition.choose_rule(charges or [new], cap)
+        if composition.fits_under_cap([new], cap, composition.BASIC) and composition.fits_under_cap(
+            [*charges, new], cap, rule
+        ):
             return rule
-        spent = composition.total(charges, cap)
+        spent = composition.compute_total(charges, cap)
         raise Refused(
             f"This plan costs epsilon {bill.epsilon:g} at delta {bill.delta:g}, which is more than "
             f"{self.name} has left of its cap: epsilon {spent.epsilon:g} of {cap.epsilon:g} is spent, at "
@@ -308,9 +310,9 @@ class Account:
 
     def _check_approval(self, db: sqlite3.Connection, bill: Bill) -> None:
         if not (self._has_approved(db, bill) or bill.granted or self.is_sample):
-            raise self.not_approved(bill)
+            raise self.build_unapproved_error(bill)
 
-    def not_approved(self, bill: Bill) -> Refused:
+    def build_unapproved_error(self, bill: Bill) -> Refused:
         return Refused(
             f"This run would spend epsilon {bill.epsilon:g} of the budget of {self.name}, and that is "
             f"not approved. To see the plan and approve it: {bill.advice}"
@@ -330,7 +332,7 @@ class Account:
         return db.execute(f"SELECT * FROM {table} WHERE data_set = ? ORDER BY rowid", (self.id,)).fetchall()
 
 
-def accounts_in(path: Path) -> list[Account]:
+def list_accounts(path: Path) -> list[Account]:
     if not database.exists(path):
         return []
     with database.transaction(path) as db:
@@ -339,7 +341,7 @@ def accounts_in(path: Path) -> list[Account]:
 
 
 def find_account(path: Path, name: str) -> Account | None:
-    return next((account for account in accounts_in(path) if account.name == name), None)
+    return next((account for account in list_accounts(path) if account.name == name), None)
 
 
 def open_account(path: Path, name: str, epsilon: float, delta: float, unit: str) -> Account:
@@ -387,7 +389,7 @@ def log(db: sqlite3.Connection, data_set: str, action: str, detail: str) -> None
     db.execute("INSERT INTO log VALUES (?, ?, ?, ?)", (data_set, now(), action, detail))
 
 
-def checked_reason(reason: str | None) -> str:
+def validate_reason(reason: str | None) -> str:
     """Return an operator's reason on one line, or raise `BadInput` if the log could not hold it."""
     try:
         return " ".join((reason or "").encode().decode().split())
@@ -402,7 +404,7 @@ def add_charge(db: sqlite3.Connection, data_set: str, snapshot: str | None, char
     db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def _cap_in(row: sqlite3.Row) -> Cost:
+def _read_cap(row: sqlite3.Row) -> Cost:
     return Cost(float(row["epsilon_cap"]), float(row["delta_cap"]))
 
 
@@ -426,7 +428,7 @@ def _release_json(row: sqlite3.Row) -> Json:
     }
 
 
-def operator() -> str:
+def get_operator() -> str:
     """The login of whoever runs this, through sudo too."""
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
@@ -434,8 +436,8 @@ def operator() -> str:
         return f"user {os.getuid()}"
 
 
-def _approval(bill: Bill) -> str:
-    return f"epsilon {bill.epsilon}, delta {bill.delta}, by {operator()}"
+def _describe_approval(bill: Bill) -> str:
+    return f"epsilon {bill.epsilon}, delta {bill.delta}, by {get_operator()}"
 
 
 def now() -> str:

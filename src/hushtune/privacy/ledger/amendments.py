@@ -12,16 +12,16 @@ from hushtune.privacy.ledger import database
 from hushtune.privacy.ledger.accounts import (
     Account,
     Release,
-    accounts_in,
     check_terms,
-    checked_reason,
+    get_operator,
+    list_accounts,
     log,
-    operator,
+    validate_reason,
 )
 
 
 def raise_cap(account: Account, epsilon: float | None, delta: float | None, reason: str) -> None:
-    if not (reason := checked_reason(reason)):
+    if not (reason := validate_reason(reason)):
         raise BadInput("Raising a cap needs a reason, which goes in the ledger's log.")
     with database.transaction(account.path, write=True) as db:
         row = account.row(db)
@@ -48,11 +48,16 @@ def set_unit(account: Account, unit: str, is_asked_for: bool) -> Account:
             db.execute("UPDATE data_sets SET unit = ? WHERE id = ?", (unit, account.id))
             db.execute("DELETE FROM approvals WHERE data_set = ?", (account.id,))
         if is_new or is_asked_for:
-            log(db, account.id, "unit", f"{unit}, {'asked for' if is_asked_for else 'set'} by {operator()}")
+            log(
+                db,
+                account.id,
+                "unit",
+                f"{unit}, {'asked for' if is_asked_for else 'set'} by {get_operator()}",
+            )
     return replace(account, unit=unit)
 
 
-def note(account: Account, action: str, detail: str) -> None:
+def append_to_log(account: Account, action: str, detail: str) -> None:
     with database.transaction(account.path, write=True) as db:
         log(db, account.id, action, detail)
 
@@ -84,7 +89,7 @@ def forfeit(db: sqlite3.Connection, data_set: str, releases: Sequence[Release]) 
 
 def mark_restored(ledger: Path) -> None:
     """Since the backup, approvals may have been used and unfinished releases drawn."""
-    for account in accounts_in(ledger):
+    for account in list_accounts(ledger):
         revoke_approvals(account)
         releases = account.releases()
         with database.transaction(ledger, write=True) as db:

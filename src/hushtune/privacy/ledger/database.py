@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from hushtune.base.errors import HushtuneError, Refused
-from hushtune.base.files import check_format, digest_of, random_id
+from hushtune.base.files import check_format, hash_json, random_id
 
 # Epsilons and deltas are decimal text, so that charges add up to a cap exactly.
 TABLES = (
@@ -115,7 +115,7 @@ def exists(path: Path) -> bool:
         return _version(db) > 0
 
 
-def damage(path: Path) -> str | None:
+def find_damage(path: Path) -> str | None:
     with transaction(path) as db:
         if (verdict := db.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
             return " ".join(verdict.split())
@@ -131,12 +131,12 @@ def copy(path: Path, target: Path) -> None:
         db.backup(other)
 
 
-def vault_id(path: Path) -> str:
+def read_vault_id(path: Path) -> str:
     with transaction(path) as db:
-        return vault_id_in(db)
+        return query_vault_id(db)
 
 
-def vault_id_in(db: sqlite3.Connection) -> str:
+def query_vault_id(db: sqlite3.Connection) -> str:
     return str(db.execute("SELECT id FROM vault").fetchone()[0])
 
 
@@ -146,7 +146,7 @@ def is_vault_id(text: str) -> bool:
 
 
 def _with_check_digits(body: str) -> str:
-    return f"{body}-{digest_of(body)[:6]}"
+    return f"{body}-{hash_json(body)[:6]}"
 
 
 def _version(db: sqlite3.Connection) -> int:

@@ -9,7 +9,7 @@ from hushtune.privacy.ledger import database
 from hushtune.privacy.ledger.accounts import Account
 
 
-def snapshots(account: Account) -> list[Json]:
+def read_snapshot_rows(account: Account) -> list[Json]:
     """Return each snapshot's row, oldest first."""
     with database.transaction(account.path) as db:
         rows = account.rows(db, "snapshots")
@@ -32,23 +32,25 @@ def set_content(account: Account, snapshot: str, content: str) -> None:
         db.execute("UPDATE snapshots SET content = ? WHERE id = ?", (content, snapshot))
 
 
-def charged(account: Account) -> dict[str, str | None]:
+def read_charged_snapshots(account: Account) -> dict[str, str | None]:
     """Each charge's snapshot, oldest first. A charge that was reconciled, or made by a site, has none."""
     with database.transaction(account.path) as db:
         return {row["id"]: row["snapshot"] for row in account.rows(db, "charges")}
 
 
-def charges_on(account: Account, snapshot_ids: Collection[str]) -> set[str]:
+def find_charges(account: Account, snapshot_ids: Collection[str]) -> set[str]:
     """Return the ids of the charges that read one of these snapshots."""
-    return {charge for charge, snapshot in charged(account).items() if snapshot in snapshot_ids}
+    return {
+        charge for charge, snapshot in read_charged_snapshots(account).items() if snapshot in snapshot_ids
+    }
 
 
-def mentions(account: Account, table: Literal["charges", "approvals"], snapshot: str) -> bool:
+def is_snapshot_referenced(account: Account, table: Literal["charges", "approvals"], snapshot: str) -> bool:
     with database.transaction(account.path) as db:
         return db.execute(f"SELECT 1 FROM {table} WHERE snapshot = ?", (snapshot,)).fetchone() is not None
 
 
-def revisions(account: Account) -> dict[str, str]:
+def read_revisions(account: Account) -> dict[str, str]:
     """By the model's name."""
     with database.transaction(account.path) as db:
         return {row["name"]: row["revision"] for row in account.rows(db, "models")}

@@ -7,12 +7,12 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping
 
 from hushtune.privacy.ledger import database
-from hushtune.privacy.ledger.accounts import Account, log, operator
+from hushtune.privacy.ledger.accounts import Account, get_operator, log
 
 MARK_BYTES, ID_DIGEST_BYTES = 16, 8
 
 
-def of_snapshot(account: Account, snapshot: str) -> set[bytes] | None:
+def read_marks(account: Account, snapshot: str) -> set[bytes] | None:
     """None if they were never noted, or are damaged."""
     with database.transaction(account.path) as db:
         row = db.execute("SELECT marks, sha256 FROM units WHERE snapshot = ?", (snapshot,)).fetchone()
@@ -22,14 +22,14 @@ def of_snapshot(account: Account, snapshot: str) -> set[bytes] | None:
     return {joined[start : start + MARK_BYTES] for start in range(0, len(joined), MARK_BYTES)}
 
 
-def note(account: Account, snapshot: str, marks: Iterable[bytes]) -> None:
+def record_marks(account: Account, snapshot: str, marks: Iterable[bytes]) -> None:
     joined = b"".join(sorted(set(marks)))
     with database.transaction(account.path, write=True) as db:
         row = snapshot, account.id, joined, _digest(snapshot, joined)
         db.execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?, ?, NULL)", row)
 
 
-def id_digests_of(account: Account, snapshot: str) -> dict[bytes, bytes] | None:
+def read_id_digests(account: Account, snapshot: str) -> dict[bytes, bytes] | None:
     """Return a digest of each unit's id, in any spelling, by its mark. None if they were never noted."""
     with database.transaction(account.path) as db:
         row = db.execute("SELECT id_digests FROM units WHERE snapshot = ?", (snapshot,)).fetchone()
@@ -40,7 +40,7 @@ def id_digests_of(account: Account, snapshot: str) -> dict[bytes, bytes] | None:
     return {entry[:MARK_BYTES]: entry[MARK_BYTES:] for entry in entries}
 
 
-def note_id_digests(account: Account, snapshot: str, digests: Mapping[bytes, bytes]) -> None:
+def record_id_digests(account: Account, snapshot: str, digests: Mapping[bytes, bytes]) -> None:
     joined = b"".join(mark + digests[mark] for mark in sorted(digests))
     with database.transaction(account.path, write=True) as db:
         db.execute("UPDATE units SET id_digests = ? WHERE snapshot = ?", (joined, snapshot))
@@ -53,7 +53,7 @@ def drop_unpaid(account: Account) -> None:
         db.execute(f"DELETE FROM units WHERE data_set = ? AND NOT EXISTS ({paid})", (account.id,))
 
 
-def forgotten(account: Account) -> dict[bytes, bool]:
+def read_forgotten(account: Account) -> dict[bytes, bool]:
     """With whether the erasure has been finished."""
     with database.transaction(account.path) as db:
         return {row["mark"]: bool(row["erased"]) for row in account.rows(db, "forgotten")}
@@ -63,7 +63,7 @@ def forget(account: Account, marks: Collection[bytes], source: str = "") -> None
     """From here on they are left out, and the next process to lock the data set finishes their erasure."""
     with database.transaction(account.path, write=True) as db:
         db.executemany("INSERT OR REPLACE INTO forgotten VALUES (?, ?, 0)", [(account.id, m) for m in marks])
-        log(db, account.id, "forget", f"from {source}" if source else f"asked for by {operator()}")
+        log(db, account.id, "forget", f"from {source}" if source else f"asked for by {get_operator()}")
 
 
 def mark_erased(account: Account) -> None:

@@ -11,32 +11,36 @@ from hushtune.privacy.ledger.accounts import Account, Release, Waiver, add_charg
 from hushtune.privacy.ledger.amendments import forfeit, widen_batch
 
 
-def public_part(account: Account) -> Json:
+def build_public_summary(account: Account) -> Json:
     """The public part of the ledger, for the workspace's lock file."""
     budget = account.budget()
-    rounds = _rounds_of(account)
+    rounds = _count_stored_rounds(account)
     totals = {key: value for key, value in asdict(budget).items() if key not in ("state", "releases", "log")}
     totals["caps"] = budget.caps
     for name, action in (("restored_at", "restore"), ("rule_changed_at", "rule")):
         totals[name] = [entry["at"][:10] for entry in budget.log if entry["action"] == action]
     return {
         **({"rounds": dict(rounds)} if rounds else {}),
-        "budget": totals | ({"waivers": waivers} if (waivers := _waivers_of(account)) else {}),
+        "budget": totals | ({"waivers": waivers} if (waivers := _list_public_waivers(account)) else {}),
         "stored": [release["id"] for release in budget.releases if release["sha256"]],
-        "vault": database.vault_id(account.path),
+        "vault": database.read_vault_id(account.path),
         "moves": len(budget.moves),
     }
 
 
 def has_moved_on(account: Account, seen: Json) -> bool:
     """Whether the workspace has seen the data set arrive in another vault, later than this one knows."""
-    if not _is_about(account, seen) or seen["vault"] == database.vault_id(account.path):
+    if not _is_same_budget(account, seen) or seen["vault"] == database.read_vault_id(account.path):
         return False
     return seen["moves"] >= len(account.budget().moves)
 
 
 def check_not_behind(account: Account, seen: Json) -> None:
-    if _unknown_charges(account, seen) or _drawn_since(account, seen) or _recounted_since(account, seen):
+    if (
+        _find_unknown_charges(account, seen)
+        or _find_releases_drawn_elsewhere(account, seen)
+        or _find_recounted_batches(account, seen)
+    ):
         raise Refused(
             f"This workspace has seen spending from {account.name} that the ledger lacks, so the vault is an "
             "old copy. Use the newer vault, or bring this one up to date: hushtune budget reconcile"
@@ -45,51 +49,51 @@ def check_not_behind(account: Account, seen: Json) -> None:
 
 def catch_up(account: Account, seen: Json) -> None:
     """Records spending that has already happened, so it ignores the cap."""
-    charges, drawn = _unknown_charges(account, seen), _drawn_since(account, seen)
+    charges, drawn = _find_unknown_charges(account, seen), _find_releases_drawn_elsewhere(account, seen)
     if not all(charge["epsilon"] >= 0 and charge["delta"] >= 0 for charge in charges):
         raise BadInput("hushtune.lock holds a negative charge. Restore it from Git.")
     ids = {charge["id"] for charge in seen.get("budget", {}).get("charges", ())}
     unseen = [c["id"] for c in account.budget().charges if "batch" in c and c["id"] not in ids]
     known = {(waiver.check, waiver.reason) for waiver in account.budget().waivers}
-    for charge in _recounted_since(account, seen):
+    for charge in _find_recounted_batches(account, seen):
         widen_batch(account, charge["id"], charge["batch"])
     with database.transaction(account.path, write=True) as db:
         forfeit(db, account.id, drawn)
-        for waiver in seen["budget"].get("waivers", ()) if _is_about(account, seen) else ():
+        for waiver in seen["budget"].get("waivers", ()) if _is_same_budget(account, seen) else ():
             if (waiver["check"], waiver["reason"]) not in known:
                 entry = Waiver(waiver["check"], "reconciled", "hushtune.lock", waiver["reason"], "")
                 log(db, account.id, "waive", entry.detail)
         for charge in charges:
-            add_charge(db, account.id, None, _beside(charge, unseen))
+            add_charge(db, account.id, None, _add_overlapping_batches(charge, unseen))
             query = "UPDATE data_sets SET unit = ?, user_column = coalesce(user_column, ?) WHERE id = ?"
             db.execute(query, (seen["budget"]["unit"], seen["budget"]["user_column"], account.id))
             log(db, account.id, "reconcile", f"epsilon {charge['epsilon']}, delta {charge['delta']}")
 
 
-def _beside(charge: Json, batches: list[str]) -> Json:
+def _add_overlapping_batches(charge: Json, batches: list[str]) -> Json:
     """The batches were drawn with no knowledge of the charge, so they may hold the same units."""
     if "batch" not in charge:
         return charge
     return charge | {"batch": charge["batch"] | {"adds_to": [*charge["batch"]["adds_to"], *batches]}}
 
 
-def _waivers_of(account: Account) -> list[Json]:
+def _list_public_waivers(account: Account) -> list[Json]:
     """Without who gave them, and with the day alone, as for a charge."""
     told = dict.fromkeys((w.check, w.reason, w.at[:10]) for w in account.budget().waivers)
     return [{"check": check, "reason": reason, "waived_at": day} for check, reason, day in told]
 
 
-def _unknown_charges(account: Account, seen: Json) -> list[Json]:
+def _find_unknown_charges(account: Account, seen: Json) -> list[Json]:
     known = {charge["id"] for charge in account.budget().charges}
-    if not _is_about(account, seen):
+    if not _is_same_budget(account, seen):
         return []
     charges = composition.recount(seen["budget"]["charges"], seen["budget"]["unit"])
     return [charge for charge in charges if charge["id"] not in known]
 
 
-def _recounted_since(account: Account, seen: Json) -> list[Json]:
+def _find_recounted_batches(account: Account, seen: Json) -> list[Json]:
     """The batches that the workspace has seen counted on top, and that this ledger still takes as apart."""
-    if not _is_about(account, seen):
+    if not _is_same_budget(account, seen):
         return []
     apart = {c["id"] for c in account.budget().charges if not composition.has_unproved_batches([c])}
     return [
@@ -97,16 +101,16 @@ def _recounted_since(account: Account, seen: Json) -> list[Json]:
     ]
 
 
-def _drawn_since(account: Account, seen: Json) -> list[Release]:
+def _find_releases_drawn_elsewhere(account: Account, seen: Json) -> list[Release]:
     """A round leaves the vault before its release is whole: as prompts, or as questions to sites."""
-    known, stored, rounds = _rounds_of(account), seen.get("stored", ()), seen.get("rounds", {})
+    known, stored, rounds = _count_stored_rounds(account), seen.get("stored", ()), seen.get("rounds", {})
     unfinished = (release for release in account.releases() if not release.sha256)
     return [r for r in unfinished if r.id in stored or rounds.get(r.id, 0) > known[r.id]]
 
 
-def _rounds_of(account: Account) -> Counter[str]:
+def _count_stored_rounds(account: Account) -> Counter[str]:
     return Counter(part.description["of"] for part in account.releases() if "of" in part.description)
 
 
-def _is_about(account: Account, seen: Json) -> bool:
+def _is_same_budget(account: Account, seen: Json) -> bool:
     return seen.get("budget", {}).get("id") == account.id

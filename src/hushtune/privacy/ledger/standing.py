@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from hushtune.privacy.ledger import accounts, database, inputs
-from hushtune.privacy.ledger.accounts import Account, Bill, log, operator
+from hushtune.privacy.ledger.accounts import Account, Bill, get_operator, log
 
 ALARM = "alarm"
 """The log's action when the noisy check finds that ids have changed."""
@@ -13,7 +13,7 @@ _GRANTED = "standing,"
 
 
 @dataclass(frozen=True)
-class Standing:
+class StandingApproval:
     terms: str
     days: int | None
     """The fewest between two charges of the chain. With None, the approval pays for one run a day."""
@@ -24,22 +24,24 @@ class Standing:
     """Whether it was given with the cost of the noisy check of ids, which format 2 did not have."""
 
 
-def frequency(days: int | None) -> str:
+def describe_frequency(days: int | None) -> str:
     if days == 0:
         return "every run"
     return "one run a day" if days in (None, 1) else f"one run in {days} days"
 
 
-def of(account: Account) -> Standing | None:
+def find_approval(account: Account) -> StandingApproval | None:
     with database.transaction(account.path) as db:
         rows = account.rows(db, "approvals")
     for row in rows:
         if row["terms"]:
-            return Standing(row["terms"], row["days"], row["snapshot"], row["plan"], bool(row["reading"]))
+            return StandingApproval(
+                row["terms"], row["days"], row["snapshot"], row["plan"], bool(row["reading"])
+            )
     return None
 
 
-def grant(account: Account, standing: Standing, bill: Bill) -> None:
+def grant(account: Account, standing: StandingApproval, bill: Bill) -> None:
     """In place of any other: two would split the new units between them."""
     with database.transaction(account.path, write=True) as db:
         account.check_open(account.row(db))
@@ -47,17 +49,19 @@ def grant(account: Account, standing: Standing, bill: Bill) -> None:
         row = standing.id, account.id, standing.snapshot, standing.terms, standing.days, bill.reading
         db.execute("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?)", row)
         cost = f"epsilon {bill.epsilon}, delta {bill.delta}"
-        detail = f"{_GRANTED} for new units at {frequency(standing.days)}: {cost}, by {operator()}"
+        detail = (
+            f"{_GRANTED} for new units at {describe_frequency(standing.days)}: {cost}, by {get_operator()}"
+        )
         log(db, account.id, "approve", detail)
 
 
-def is_due(account: Account, standing: Standing, chain: Collection[str]) -> bool:
+def is_due(account: Account, standing: StandingApproval, chain: Collection[str]) -> bool:
     """Whether it is for the chain of these snapshots, and enough days have passed since their charges."""
     budget, today = account.budget(), date.fromisoformat(accounts.now()[:10])
     charges, days = budget.charges, standing.days
     if days is None:
-        charges, days = charges[budget.charges_before("approve", _GRANTED)[-1] :], 1
-    own = inputs.charges_on(account, chain)
+        charges, days = charges[budget.count_charges_before("approve", _GRANTED)[-1] :], 1
+    own = inputs.find_charges(account, chain)
     waited = [(today - date.fromisoformat(c["charged_at"])).days for c in charges if c["id"] in own]
     return standing.snapshot in chain and (days == 0 or all(each >= days for each in waited))
 

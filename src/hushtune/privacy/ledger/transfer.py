@@ -15,9 +15,11 @@ _TABLES = ("data_sets", "snapshots", "units", "models", "charges", "releases", "
 def close(account: Account, target: str) -> None:
     with database.transaction(account.path, write=True) as db:
         row = account.row(db)
-        if row["state"] != _moved_to(target):
+        if row["state"] != _format_moved_state(target):
             account.check_open(row)
-            db.execute("UPDATE data_sets SET state = ? WHERE id = ?", (_moved_to(target), account.id))
+            db.execute(
+                "UPDATE data_sets SET state = ? WHERE id = ?", (_format_moved_state(target), account.id)
+            )
             db.execute("DELETE FROM approvals WHERE data_set = ?", (account.id,))
             log(db, account.id, "export", f"to vault {target}")
 
@@ -28,8 +30,10 @@ def extract(account: Account, ledger: Path) -> None:
         _copy_rows(source, db, account.id)
 
 
-def is_for(sent: Account, ledger: Path) -> bool:
-    return database.exists(ledger) and sent.budget().state == _moved_to(database.vault_id(ledger))
+def is_addressed_to(sent: Account, ledger: Path) -> bool:
+    return database.exists(ledger) and sent.budget().state == _format_moved_state(
+        database.read_vault_id(ledger)
+    )
 
 
 def admit(sent: Account, ledger: Path) -> None:
@@ -37,13 +41,13 @@ def admit(sent: Account, ledger: Path) -> None:
     releases = sent.releases()
     with database.transaction(sent.path) as source, database.transaction(ledger, write=True) as db:
         for table in reversed(_TABLES):
-            db.execute(f"DELETE FROM {table} WHERE {_owner(table)} = ?", (sent.id,))
+            db.execute(f"DELETE FROM {table} WHERE {_owner_column(table)} = ?", (sent.id,))
         _copy_rows(source, db, sent.id)
         db.execute("UPDATE data_sets SET state = ? WHERE id = ?", (OPEN, sent.id))
         # A restored vault may have imported this very archive before, and forgotten.
         if db.execute("SELECT restored FROM vault").fetchone()[0]:
             forfeit(db, sent.id, releases)
-        log(db, sent.id, "import", f"into vault {database.vault_id_in(db)}")
+        log(db, sent.id, "import", f"into vault {database.query_vault_id(db)}")
 
 
 def check_newer(sent: Account, here: Account | None) -> None:
@@ -64,7 +68,7 @@ def check_newer(sent: Account, here: Account | None) -> None:
 def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, data_set: str) -> None:
     for table in _TABLES:
         for row in source.execute(
-            f"SELECT * FROM {table} WHERE {_owner(table)} = ? ORDER BY rowid", (data_set,)
+            f"SELECT * FROM {table} WHERE {_owner_column(table)} = ? ORDER BY rowid", (data_set,)
         ):
             target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", tuple(row))
     # Whoever was forgotten at either end stays so, and is erased again from what arrives.
@@ -73,9 +77,9 @@ def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, data_set:
     target.execute("UPDATE forgotten SET erased = 0 WHERE data_set = ?", (data_set,))
 
 
-def _owner(table: str) -> str:
+def _owner_column(table: str) -> str:
     return "id" if table == "data_sets" else "data_set"
 
 
-def _moved_to(target: str) -> str:
+def _format_moved_state(target: str) -> str:
     return f"moved to vault {target}"

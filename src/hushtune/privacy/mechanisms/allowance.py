@@ -12,7 +12,7 @@ from scipy.special import log_ndtr, ndtri
 
 from hushtune.base.arrays import Floats, Integers
 from hushtune.privacy.events import AllowanceEvent
-from hushtune.privacy.mechanisms.gaussian import SLACK, Gaussian, on_grid
+from hushtune.privacy.mechanisms.gaussian import SLACK, Gaussian, round_to_grid
 from hushtune.privacy.noise import LOGIT_STEPS, SIGMA, Noise
 
 K = TypeVar("K", str, int)
@@ -64,7 +64,7 @@ class Allowance:
         Steinke, "The Distributed Discrete Gaussian Mechanism", 2021).
         """
         self.debit(share)
-        steps, step = on_grid(total, l2_sensitivity, self.sigma(share) / math.sqrt(parts), total.size)
+        steps, step = round_to_grid(total, l2_sensitivity, self.sigma(share) / math.sqrt(parts), total.size)
         return steps + self._noise.discrete_gaussian(total.size).reshape(total.shape), step
 
     def exponential_choice(
@@ -80,7 +80,7 @@ class Allowance:
         drawing again without a winner gives the same law as leaving it out at first.
         """
         self.debit(share)
-        reach = LOGIT_STEPS * range_of_choice(1 / self.sigma(share)) / 2
+        reach = LOGIT_STEPS * exponential_epsilon(1 / self.sigma(share)) / 2
         # Rounding can part two neighbours by one more step.
         logits = np.rint(scores * (max(0.0, reach - 1) / (sensitivity * SLACK)))
         running = np.arange(len(scores))
@@ -103,7 +103,7 @@ class Allowance:
         keys = [(number, key) for number, tally in enumerate(tallies) for key in sorted(tally)]
         counts = np.array([tallies[number][key] for number, key in keys], np.float64)
         # The grid must not follow the number of keys, which is private.
-        steps, step = on_grid(counts, math.sqrt(len(tallies)), self.sigma(share), moved=len(tallies))
+        steps, step = round_to_grid(counts, math.sqrt(len(tallies)), self.sigma(share), moved=len(tallies))
         noisy = (steps + self._noise.discrete_gaussian(len(keys))) * step
         threshold = 1 + step * (2 - SIGMA * ndtri(self.event.threshold_delta / len(tallies)))
         found: list[dict[K, float]] = [{} for _ in tallies]
@@ -112,7 +112,7 @@ class Allowance:
         return found
 
 
-def range_of_choice(mu: float) -> float:
+def exponential_epsilon(mu: float) -> float:
     """The epsilon at which the exponential mechanism, with weights exp(epsilon score / 2), is mu-GDP.
 
     Its privacy loss lies in an interval of length epsilon (Durfee and Rogers, 2019), so the log odds of any

@@ -12,7 +12,7 @@ from hushtune.base.arrays import Flags, Floats, Integers
 from hushtune.base.compiled import compiled
 from hushtune.privacy import blocks
 from hushtune.privacy.mechanisms.gaussian import Gaussian
-from hushtune.privacy.rows import StoredRows, to_unit_length
+from hushtune.privacy.rows import StoredRows, inverse_lengths
 
 _BLOCK_ROWS = 4096
 # So that a unit's sum, and its square, stay finite.
@@ -29,15 +29,15 @@ class Gradients:
     def __init__(self, rows: Floats, scales: Floats, slots: Integers, units: Integers) -> None:
         # The length is 0 for a row that must not be read.
         self._rows, self._lengths, self._slots = np.ascontiguousarray(rows), StoredRows(rows).lengths, slots
-        self._scales = np.ascontiguousarray(scales * to_unit_length(self._lengths)[:, None])
+        self._scales = np.ascontiguousarray(scales * inverse_lengths(self._lengths)[:, None])
         self._blocks = [
             (block.rows, np.searchsorted(block.owners, np.arange(block.units + 1)))
-            for block in blocks.unit_blocks(units, _BLOCK_ROWS)
+            for block in blocks.split_into_unit_blocks(units, _BLOCK_ROWS)
         ]
 
     def noisy(self, weights: Floats, active: Flags, l2_clip_norm: float, mechanism: Gaussian) -> Floats:
         """Uphill, on the `active` rows, shaped as `weights`. A unit's gradients are summed and clipped as one
-        vector, so the sensitivity is `l2_clip_norm`. It is the step of `dp_sgd` with every unit sampled,
+        vector, so the sensitivity is `l2_clip_norm`. It is the step of `train_dp_sgd` with every unit sampled,
         and costs one of the event's sums."""
         halves, active = weights.reshape(len(weights), 2, self._rows.shape[1]), active & (self._lengths > 0)
         votes = self._rows, self._lengths, self._scales
@@ -45,7 +45,7 @@ class Gradients:
         def of_block(block: tuple[Integers, Integers]) -> Floats:
             return _sum(votes, self._slots, active, halves, *block, l2_clip_norm)
 
-        total = blocks.summed(of_block, self._blocks, halves.shape)
+        total = blocks.sum_over_blocks(of_block, self._blocks, halves.shape)
         return mechanism.add_noise(total.reshape(weights.shape), l2_clip_norm)
 
 

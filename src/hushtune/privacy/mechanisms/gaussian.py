@@ -34,7 +34,7 @@ class Gaussian:
     def add_noise(self, total: Floats, l2_sensitivity: float) -> Floats:
         """Costs one of the event's `count`, if one unit moves `total` by at most `l2_sensitivity`."""
         self._count_use()
-        steps, step = on_grid(total, l2_sensitivity, self.event.noise_multiplier, total.size)
+        steps, step = round_to_grid(total, l2_sensitivity, self.event.noise_multiplier, total.size)
         return (steps + self._noise.discrete_gaussian(total.size).reshape(total.shape)) * step
 
     def hand_over(self) -> Noise:
@@ -64,7 +64,7 @@ class Gaussian:
         self._sampled = False
 
 
-def on_grid(
+def round_to_grid(
     total: Floats, l2_sensitivity: float, noise_multiplier: float, moved: int
 ) -> tuple[Integers, float]:
     """The total in whole steps of the grid on which the noise is `SIGMA` steps, and the step.

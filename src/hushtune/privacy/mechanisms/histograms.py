@@ -46,7 +46,7 @@ def noisy_sparse_histograms(bins: Integers, size: int, allowance: Allowance, sha
     return allowance.add_noise(np.array(exact, np.float64), 1.0, share)
 
 
-def frequent_values(
+def find_frequent_values(
     columns: Sequence[Iterable[str]], allowance: Allowance, share: float
 ) -> list[dict[str, float]]:
     """The values whose noisy count passes a threshold, with that count. The values need not be public: those

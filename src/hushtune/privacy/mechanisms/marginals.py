@@ -23,11 +23,11 @@ Clique = tuple[int, ...]
 _MOST_KEPT = 2**25
 
 
-class Exact(Protocol):
+class MarginalSource(Protocol):
     def __getitem__(self, clique: Clique, /) -> Floats: ...
 
 
-class Counts:
+class ExactMarginals:
     """Exact marginals, flat."""
 
     def __init__(self, codes: Integers, sizes: tuple[int, ...], units: Integers | None = None) -> None:
@@ -48,7 +48,7 @@ class Counts:
         return counts
 
 
-class Belief(NamedTuple):
+class ModelMarginals(NamedTuple):
     """What the marginals are compared with. All of it must be public or noisy."""
 
     shares: Callable[[Clique], Floats]
@@ -63,16 +63,16 @@ class Belief(NamedTuple):
 class NoisyMarginals:
     """All that the algorithms are handed of a table."""
 
-    _counts: Exact
+    _counts: MarginalSource
     allowance: Allowance
 
     def measure(self, clique: Clique, share: float) -> tuple[Floats, float]:
         """The noisy counts, and the standard deviation of the noise. Sensitivity 1."""
-        return noisy_total(stacked(self._counts, [clique]), self.allowance, share)
+        return noisy_total(stack_marginals(self._counts, [clique]), self.allowance, share)
 
     def select(
         self,
-        belief: Belief,
+        belief: ModelMarginals,
         weights: Mapping[Clique, float],
         penalties: Mapping[Clique, float],
         is_allowed: Callable[[Clique], bool],
@@ -81,32 +81,35 @@ class NoisyMarginals:
         """The exponential mechanism, on the score weight x (error - penalty). Its sensitivity is that of the
         errors, times the largest weight. No argument may depend on private data, but through noise."""
         cliques = list(weights)
-        errors, sensitivity = errors_of(self._counts, belief, cliques)
+        errors, sensitivity = compute_errors(self._counts, belief, cliques)
         scores = np.array([weights[c] * (errors[c] - penalties[c]) for c in cliques])
         reach = sensitivity * max(map(abs, weights.values()), default=1)
         chosen = self.allowance.exponential_choice(scores, reach, share, lambda n: is_allowed(cliques[n]))
         return None if chosen is None else cliques[chosen]
 
 
-def stacked(counts: Exact, cliques: Sequence[Clique]) -> BoundedSum:
+def stack_marginals(counts: MarginalSource, cliques: Sequence[Clique]) -> BoundedSum:
     """The marginals end to end. A unit moves k of them by at most root k."""
     return BoundedSum(np.concatenate([counts[clique] for clique in cliques]), math.sqrt(len(cliques)))
 
 
-def errors_of(counts: Exact, belief: Belief, cliques: Sequence[Clique]) -> tuple[dict[Clique, float], float]:
+def compute_errors(
+    counts: MarginalSource, belief: ModelMarginals, cliques: Sequence[Clique]
+) -> tuple[dict[Clique, float], float]:
     """The L1 error of the model on each clique, and how far a unit can move one.
 
     That is 1 against a noisy total. A unit moves an exact total too, which makes 2. The skew adds as much.
     """
     total, sensitivity = (float(counts[0,].sum()), 2) if belief.total is None else (belief.total, 1)
-    errors = {c: float(np.abs(counts[c] - total * _within_one(belief.shares(c))).sum()) for c in cliques}
+    errors = {c: float(np.abs(counts[c] - total * _limit_l1_norm(belief.shares(c))).sum()) for c in cliques}
     if not belief.one_ways:
         return errors, sensitivity
     skews = [
-        np.abs(counts[column,] - total * _within_one(law)).sum() for column, law in enumerate(belief.one_ways)
+        np.abs(counts[column,] - total * _limit_l1_norm(law)).sum()
+        for column, law in enumerate(belief.one_ways)
     ]
     return {c: error - sum(skews[n] for n in c) / len(c) for c, error in errors.items()}, 2 * sensitivity
 
 
-def _within_one(shares: Floats) -> Floats:
+def _limit_l1_norm(shares: Floats) -> Floats:
     return shares.ravel() / max(1.0, np.abs(shares).sum())

@@ -44,7 +44,7 @@ def threshold(epsilon: float) -> int:
     return 1 + math.ceil(_scale(epsilon) * math.log(0.5 / FALSE_ALARM_RATE))
 
 
-def cost(name: str, epsilon: float) -> AllowanceEvent:
+def build_event(name: str, epsilon: float) -> AllowanceEvent:
     """Return the event to charge. Whatever is epsilon-DP is mu-GDP where Phi(mu / 2) = expit(epsilon): the
     Gaussian trade-off curve is convex, and then passes through the corner of the curve of epsilon-DP."""
     mu = -2 * float(ndtri(expit(-epsilon)))

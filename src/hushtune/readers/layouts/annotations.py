@@ -7,9 +7,9 @@ from hushtune.base.files import Json
 from hushtune.readers.cells import is_blank
 from hushtune.readers.faults import BadRow
 from hushtune.readers.layouts import roles as layouts
-from hushtune.readers.layouts.mapping import VERDICT_ROLES, Columns, is_mixed
-from hushtune.readers.layouts.roles import Layout, layout_of
-from hushtune.readers.layouts.verdicts import unwrapped
+from hushtune.readers.layouts.mapping import VERDICT_ROLES, Columns, mixes_layouts
+from hushtune.readers.layouts.roles import Layout, detect_layout
+from hushtune.readers.layouts.verdicts import unwrap_answer
 
 _ADVERSE = re.compile(
     r"(?i)wors[et]|bad|reject|los[et]|least|less|toxic|harmful|unsafe|error|bias|halluc|sever|risk"
@@ -31,14 +31,14 @@ class Annotation(NamedTuple):
     def layout(self, columns: Columns | None) -> Layout | None:
         """None if the answers give no verdict."""
         names, mapped = (*self.fields, *self.answers), columns or {}
-        if all(is_blank(unwrapped(answer)) for answer in self.answers.values()):
+        if all(is_blank(unwrap_answer(answer)) for answer in self.answers.values()):
             return None
         guesses = self._guesses() if mapped.keys().isdisjoint(VERDICT_ROLES) else []
         for guess in (*guesses, {}):
-            if not is_mixed(mapped | guess) and (layout := layout_of(names, mapped | guess)):
+            if not mixes_layouts(mapped | guess) and (layout := detect_layout(names, mapped | guess)):
                 return layout
         # A lone number may be the stars for one of two replies.
-        if any("score" in guess for guess in guesses) and layouts.other_replies(names):
+        if any("score" in guess for guess in guesses) and layouts.find_reply_columns(names):
             return None
         raise BadRow(
             "the replies in a record's fields, or the verdict among its questions, are not recognised. Name "
@@ -51,11 +51,11 @@ class Annotation(NamedTuple):
         (question, answer), *others = self.answers.items()
         if others or _ADVERSE.search(question):
             return []
-        roles = ("score",) if isinstance(unwrapped(answer), int | float) else ("winner", "order")
+        roles = ("score",) if isinstance(unwrap_answer(answer), int | float) else ("winner", "order")
         return [{role: question} for role in roles]
 
 
-def objects_in(value: Any, what: str) -> list[Json]:
+def require_objects(value: Any, what: str) -> list[Json]:
     if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
         raise BadRow(f"{what} are damaged")
     return value

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Cell, Header, is_blank, structured, value_in
+from hushtune.readers.cells import Cell, Header, get_value, is_blank, parse_if_cell
 from hushtune.readers.faults import BadRow, RowGuard
-from hushtune.readers.layouts.annotations import Annotation, objects_in
-from hushtune.readers.layouts.roles import is_argillas_own
+from hushtune.readers.layouts.annotations import Annotation, require_objects
+from hushtune.readers.layouts.roles import is_argilla_column
 
 _RESPONSES = "an Argilla record's responses"
 _RESPONSE_FIELDS = {"user_id", "value", "status"}
@@ -23,16 +23,21 @@ def may_have_responses(header: Header) -> bool:
     return header.inner_names >= _RESPONSE_FIELDS or "external_id" in header
 
 
-def annotations_in(row: Json, guard: RowGuard) -> list[Annotation]:
+def read_annotations(row: Json, guard: RowGuard) -> list[Annotation]:
     """Only what was submitted. How one rater's answers are read must not depend on another's."""
     by_rater: dict[str, Json] = {}
-    for question, response in _responses_in(row):
+    for question, response in _iter_responses(row):
         rater = str(response.get("user_id") or "")
-        with guard.for_part(_others(row, rater, {})):
+        with guard.for_part(_build_rater_columns(row, rater, {})):
             if _is_submitted(response, row) and response.get("value") is not None:
                 by_rater.setdefault(rater, {})[question] = response["value"]
-    fields = {name: value for name, value in row.items() if _is_field(name, row)} | _nested(row, "fields")
-    return [Annotation(fields, answers, _others(row, rater, answers)) for rater, answers in by_rater.items()]
+    fields = {name: value for name, value in row.items() if _is_field(name, row)} | _get_nested_object(
+        row, "fields"
+    )
+    return [
+        Annotation(fields, answers, _build_rater_columns(row, rater, answers))
+        for rater, answers in by_rater.items()
+    ]
 
 
 def _is_submitted(response: Json, row: Json) -> bool:
@@ -46,14 +51,14 @@ def _is_submitted(response: Json, row: Json) -> bool:
 
 def _is_field(name: str, row: Json) -> bool:
     is_question = (
-        f"{name}-suggestion" in row or _are_responses(row[name]) or structured(row[name]) in ([], None)
+        f"{name}-suggestion" in row or _are_responses(row[name]) or parse_if_cell(row[name]) in ([], None)
     )
-    return not (is_question or is_argillas_own(name))
+    return not (is_question or is_argilla_column(name))
 
 
-def _others(row: Json, rater: str, answers: Json) -> Json:
+def _build_rater_columns(row: Json, rater: str, answers: Json) -> Json:
     """A column `user_id` stands, since it may say whose conversation this is."""
-    others = _nested(row, "metadata") | {"user_id": rater, "annotator": rater} | row
+    others = _get_nested_object(row, "metadata") | {"user_id": rater, "annotator": rater} | row
     # Under these names the row has all raters' answers.
     others |= {name: None for name in row if name.endswith(".responses") or _are_responses(row[name])}
     others["responses"] = answers
@@ -62,31 +67,33 @@ def _others(row: Json, rater: str, answers: Json) -> Json:
     return others
 
 
-def _responses_in(row: Json) -> Iterator[tuple[str, Json]]:
+def _iter_responses(row: Json) -> Iterator[tuple[str, Json]]:
     for name, value in row.items():
         if name.endswith(".responses"):
             parts = {"value": value, "user_id": row.get(f"{name}.users"), "status": row.get(f"{name}.status")}
-            yield from ((name.removesuffix(".responses"), response) for response in _listed(parts))
+            yield from ((name.removesuffix(".responses"), response) for response in _to_response_list(parts))
         elif name == "responses" and "fields" in row:
-            yield from _nested_responses(structured(value))
+            yield from _iter_nested_responses(parse_if_cell(value))
         elif _are_responses(value):
-            yield from ((name, response) for response in _listed(structured(value)))
+            yield from ((name, response) for response in _to_response_list(parse_if_cell(value)))
 
 
-def _nested_responses(responses: Any) -> Iterator[tuple[str, Json]]:
+def _iter_nested_responses(responses: Any) -> Iterator[tuple[str, Json]]:
     if isinstance(responses, dict):
-        yield from ((question, each) for question, some in responses.items() for each in _listed(some))
+        yield from (
+            (question, each) for question, some in responses.items() for each in _to_response_list(some)
+        )
         return
-    for response in _listed(responses):
-        for question, answer in _nested(response, "values").items():
+    for response in _to_response_list(responses):
+        for question, answer in _get_nested_object(response, "values").items():
             yield question, response | answer if isinstance(answer, dict) else response
 
 
-def _listed(responses: Any) -> list[Json]:
+def _to_response_list(responses: Any) -> list[Json]:
     """`datasets` stores a list of objects as an object of lists."""
     if not isinstance(responses, dict):
-        return [] if is_blank(responses) else objects_in(responses, _RESPONSES)
-    lists = {key: structured(values) for key, values in responses.items() if not is_blank(values)}
+        return [] if is_blank(responses) else require_objects(responses, _RESPONSES)
+    lists = {key: parse_if_cell(values) for key, values in responses.items() if not is_blank(values)}
     if (
         not all(isinstance(values, list) for values in lists.values())
         or len(set(map(len, lists.values()))) > 1
@@ -97,10 +104,10 @@ def _listed(responses: Any) -> list[Json]:
 
 def _are_responses(value: Any) -> bool:
     if isinstance(value, Cell) and "user_id" in value:
-        value = structured(value)
+        value = parse_if_cell(value)
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, dict) and first.keys() >= _RESPONSE_FIELDS
 
 
-def _nested(row: Json, name: str) -> Json:
-    return value if isinstance(value := structured(value_in(row, name)), dict) else {}
+def _get_nested_object(row: Json, name: str) -> Json:
+    return value if isinstance(value := parse_if_cell(get_value(row, name)), dict) else {}

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from hushtune.base.files import Json
-from hushtune.base.formats import jsonl_lines
-from hushtune.readers.dialogue import messages_of
+from hushtune.base.formats import encode_jsonl_lines
+from hushtune.readers.dialogue import to_chat_messages
 from hushtune.readers.layouts.pairs import FIELDS
 
 _FORMULA = "=+\\-@\uff1d\uff0b\uff0d\uff20"
@@ -21,51 +21,57 @@ _SIGNED = re.compile(r"[+-]([0-9]*[.,]?[0-9]+%?)?")
 
 
 @dataclass(frozen=True)
-class Format:
+class ExportFormat:
     file: str
     description: str
     text: Callable[[Sequence[Json]], str]
 
 
-def csv_text(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def format_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Every CSV file that hushtune writes. The byte order mark tells Excel that it is UTF-8."""
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     for row in (columns, *rows):
-        writer.writerow(map(_inert, row))
+        writer.writerow(map(_escape_formulas, row))
     return f"\ufeff{text.getvalue()}"
 
 
-def _inert(cell: object) -> object:
+def _escape_formulas(cell: object) -> object:
     return _AT_RISK.sub("'", cell) if isinstance(cell, str) and not _SIGNED.fullmatch(cell) else cell
 
 
-def _plain(pair: Json) -> Json:
+def _to_standard(pair: Json) -> Json:
     return {field: pair[field] for field in FIELDS}
 
 
-def conversational(pair: Json) -> Json:
+def to_conversational(pair: Json) -> Json:
     sides = {side: [{"role": "assistant", "content": pair[side]}] for side in ("chosen", "rejected")}
-    return {"prompt": messages_of(pair["prompt"]), **sides}
+    return {"prompt": to_chat_messages(pair["prompt"]), **sides}
 
 
-def _openai(pair: Json) -> Json:
-    prompt, chosen, rejected = conversational(pair).values()
+def _to_openai(pair: Json) -> Json:
+    prompt, chosen, rejected = to_conversational(pair).values()
     return {"input": {"messages": prompt}, "preferred_output": chosen, "non_preferred_output": rejected}
 
 
-def _jsonl(row_of: Callable[[Json], Json]) -> Callable[[Sequence[Json]], str]:
-    return lambda pairs: "".join(jsonl_lines(map(row_of, pairs)))
+def _make_jsonl_formatter(row_of: Callable[[Json], Json]) -> Callable[[Sequence[Json]], str]:
+    return lambda pairs: "".join(encode_jsonl_lines(map(row_of, pairs)))
 
 
 FORMATS = {
-    "trl": Format("trl.jsonl", "TRL's standard form: three strings", _jsonl(_plain)),
-    "trl-conversational": Format(
-        "trl-conversational.jsonl", "TRL's conversational form, for chat models", _jsonl(conversational)
+    "trl": ExportFormat(
+        "trl.jsonl", "TRL's standard form: three strings", _make_jsonl_formatter(_to_standard)
     ),
-    "openai": Format("openai.jsonl", "OpenAI's format for preference data", _jsonl(_openai)),
-    "csv": Format(
+    "trl-conversational": ExportFormat(
+        "trl-conversational.jsonl",
+        "TRL's conversational form, for chat models",
+        _make_jsonl_formatter(to_conversational),
+    ),
+    "openai": ExportFormat(
+        "openai.jsonl", "OpenAI's format for preference data", _make_jsonl_formatter(_to_openai)
+    ),
+    "csv": ExportFormat(
         "pairs.csv",
         "for reading in a spreadsheet; an apostrophe stands before text that could be a formula",
-        lambda pairs: csv_text(FIELDS, (list(_plain(pair).values()) for pair in pairs)),
+        lambda pairs: format_csv(FIELDS, (list(_to_standard(pair).values()) for pair in pairs)),
     ),
 }

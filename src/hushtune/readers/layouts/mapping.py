@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hushtune.base.errors import BadInput
-from hushtune.readers.cells import word_of
+from hushtune.readers.cells import normalize_word
 
 Columns = dict[str, str]
 """Role to column, or to '' for none. `VALUE_ROLES` have values of the winner's column, one a line."""
@@ -19,46 +19,46 @@ ROLES = ("prompt", *OPTIONAL_ROLES, *SIDE_ROLES, *NUMBERED_ROLES, *LIST_ROLES, *
 VERDICT_ROLES = ("winner", "first_score", "second_score", "order", "score")
 
 
-def checked_columns(columns: Any, setting: str) -> Columns | None:
+def validate_columns(columns: Any, setting: str) -> Columns | None:
     """Refuses a mapping that is wrong whatever the file."""
     if columns is None or columns == {}:
         return None
     named = (
-        {str(role): _spelt(role, name) for role, name in columns.items()}
+        {str(role): _format_column_name(role, name) for role, name in columns.items()}
         if isinstance(columns, Mapping)
         else {}
     )
     if not named or None in named.values():
         raise BadInput(f"{setting} must give a column for each role, as in {{prompt: ask, chosen: kept}}.")
     checked = {role: str(name) for role, name in named.items()}
-    if problem := _problem_with(checked):
+    if problem := _find_problem(checked):
         raise BadInput(f"{setting} {problem}.")
     return checked
 
 
-def _spelt(role: str, name: Any) -> str | None:
+def _format_column_name(role: str, name: Any) -> str | None:
     if name in (None, ""):
         return "" if role in OPTIONAL_ROLES else None
     names = name if isinstance(name, list) and role in VALUE_ROLES else [name]
     return "\n".join(map(str, names)) if all(isinstance(one, str | int | float) for one in names) else None
 
 
-def _problem_with(columns: Columns) -> str | None:
+def _find_problem(columns: Columns) -> str | None:
     if unknown := [role for role in columns if role not in ROLES]:
         return f"has no role {unknown[0]!r}. The roles are {', '.join(ROLES)}"
-    if is_mixed(columns):
+    if mixes_layouts(columns):
         return "mixes the roles of different layouts: chosen and rejected; first and second; a list; a reply"
     for one, other in (("first", "second"), ("first_wins", "second_wins"), ("first_score", "second_score")):
         if (one in columns) != (other in columns):
             return f"needs both {one} and {other}, or neither"
     names = [name for role, name in columns.items() if name and role not in VALUE_ROLES]
-    values = [word_of(value) for role in VALUE_ROLES for value in columns.get(role, "").splitlines()]
+    values = [normalize_word(value) for role in VALUE_ROLES for value in columns.get(role, "").splitlines()]
     if len(set(names)) < len(names) or len(set(values)) < len(values):
         return "gives two roles the same name"
     return None
 
 
-def is_mixed(columns: Columns) -> bool:
+def mixes_layouts(columns: Columns) -> bool:
     return (
         sum(
             bool(set(group) & set(columns)) for group in (SIDE_ROLES, NUMBERED_ROLES, LIST_ROLES, RATED_ROLES)

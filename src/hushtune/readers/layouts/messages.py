@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Cell, holds_nothing, is_blank, parsed, structured
-from hushtune.readers.dialogue import ASSISTANT, HUMAN, SPEAKERS, SYSTEM, Turn, joined, text_of
+from hushtune.readers.cells import Cell, holds_nothing, is_blank, parse_if_cell, parse_structure
+from hushtune.readers.dialogue import ASSISTANT, HUMAN, SPEAKERS, SYSTEM, Turn, join_turns, require_text
 from hushtune.readers.faults import BadRow
-from hushtune.readers.layouts.templates import untemplated
+from hushtune.readers.layouts.templates import remove_chat_template
 
 _TEXTS = (
     "text",
@@ -44,20 +44,24 @@ _SPELLS_MESSAGES = re.compile(
 )
 
 
-def turns_in(value: Any, field: str) -> list[Turn] | None:
+def parse_turns(value: Any, field: str) -> list[Turn] | None:
     """None if the value is no message, nor a list of them."""
     if isinstance(value, str):
-        value = _spelt_messages(value, field)
+        value = _parse_if_messages(value, field)
     system: list[Turn] = []
     if isinstance(value, dict):
-        system = [(SYSTEM, text)] if "messages" in value and (text := system_in(value.get("system"))) else []
+        system = (
+            [(SYSTEM, text)]
+            if "messages" in value and (text := parse_system_prompt(value.get("system")))
+            else []
+        )
         value = value.get("messages", [value])
     if not isinstance(value, list):
         return None
     turns: list[Turn] = []
     is_open = False
     for message in value:
-        (speaker, text), is_piece = _turn(message, field), _is_piece(message)
+        (speaker, text), is_piece = _parse_message(message, field), _is_partial_turn(message)
         # Some formats give each call, thought or result a message of its own.
         if turns and turns[-1][0] == speaker and (is_piece or is_open):
             text = f"{turns.pop()[1]}\n{text}".strip()
@@ -66,34 +70,34 @@ def turns_in(value: Any, field: str) -> list[Turn] | None:
     return system + turns
 
 
-def transcript_of(value: Any, field: str) -> str:
+def to_transcript(value: Any, field: str) -> str:
     """Text stays as it is. Messages become a Human and Assistant transcript."""
-    turns = turns_in(value, field)
-    return text_of(value, field) if turns is None else joined(turns)
+    turns = parse_turns(value, field)
+    return require_text(value, field) if turns is None else join_turns(turns)
 
 
-def system_in(value: Any) -> str:
+def parse_system_prompt(value: Any) -> str:
     """Text, messages or parts. A number is taken for the id of some system, and gives nothing."""
-    value = _spelt_messages(value, "system prompt") if isinstance(value, str) else value
+    value = _parse_if_messages(value, "system prompt") if isinstance(value, str) else value
     items = [value] if isinstance(value, dict) else value
     if not isinstance(items, list):
-        text = untemplated(text_of(value, "system prompt")) if isinstance(value, str) else ""
+        text = remove_chat_template(require_text(value, "system prompt")) if isinstance(value, str) else ""
         return text.removeprefix(SYSTEM).strip()
-    contents = (_first(item, *_CONTENTS) if _role_of(item) in SPEAKERS else [item] for item in items)
-    return "\n".join(_content(content, "system prompt") for content in contents).strip()
+    contents = (_get_first(item, *_CONTENTS) if _get_role(item) in SPEAKERS else [item] for item in items)
+    return "\n".join(_render_content(content, "system prompt") for content in contents).strip()
 
 
-def refusal_of(kind: str, where: str) -> BadRow:
+def build_media_error(kind: str, where: str) -> BadRow:
     """`kind` may come from the file, so it only picks among fixed words."""
     name = next((name for word, name in _MEDIA.items() if word in kind.lower()), "a part of an unknown kind")
     return BadRow(f"a row's {where} has {name}, and only text can be read. Leave such rows out of the file")
 
 
-def _spelt_messages(text: str, field: str) -> Any:
+def _parse_if_messages(text: str, field: str) -> Any:
     """A reply may be JSON, and speak of roles, without being a message."""
     if not _SPELLS_MESSAGES.match(text):
         return text
-    value = parsed(text)
+    value = parse_structure(text)
     if isinstance(value, str) and isinstance(text, Cell):
         raise BadRow(f"a row's {field} starts as a list of messages, but is not valid JSON")
     items = value if isinstance(value, list) else [value]
@@ -103,108 +107,117 @@ def _spelt_messages(text: str, field: str) -> Any:
     return value if has_words else text
 
 
-def _role_of(message: Any) -> str:
-    return str(_first(message, "role", "from", "type")).strip().lower() if isinstance(message, dict) else ""
+def _get_role(message: Any) -> str:
+    return (
+        str(_get_first(message, "role", "from", "type")).strip().lower() if isinstance(message, dict) else ""
+    )
 
 
-def _is_piece(message: Json) -> bool:
-    return _role_of(message) not in SPEAKERS
+def _is_partial_turn(message: Json) -> bool:
+    return _get_role(message) not in SPEAKERS
 
 
-def _turn(message: Any, field: str) -> Turn:
+def _parse_message(message: Any, field: str) -> Turn:
     if not isinstance(message, dict):
         raise BadRow(f"a row's {field} is a list, but not of messages")
     if attached := next((key for key in _ATTACHED if not holds_nothing(message.get(key))), None):
-        raise refusal_of(attached.replace("attachments", "file"), field)
-    role = _role_of(message)
+        raise build_media_error(attached.replace("attachments", "file"), field)
+    role = _get_role(message)
     # As in Qwen's chat template, a tool's result is a user's turn.
     if role in _RESULTS or role in _CALLS or role in _REASONING:
-        return HUMAN if role in _RESULTS else ASSISTANT, _part(message | {"type": role}, field)
+        return HUMAN if role in _RESULTS else ASSISTANT, _render_part(message | {"type": role}, field)
     if role not in SPEAKERS:
         raise BadRow(f"a row's {field} has a message whose role is not user, assistant, system or tool")
     # LangChain keeps a provider's own fields apart.
     extras = extras if isinstance(extras := message.get("additional_kwargs"), dict) else {}
     filled = {key: value for fields in (extras, message) for key, value in fields.items() if value}
-    content, thought = _first(message, *_CONTENTS), _first(filled, *_REASONING)
-    calls = structured(_first(filled, *_CALLS)) or []
+    content, thought = _get_first(message, *_CONTENTS), _get_first(filled, *_REASONING)
+    calls = parse_if_cell(_get_first(filled, *_CALLS)) or []
     pieces = [
-        _tagged("think", _content(thought, field)) if thought else "",
-        "" if content is None else _content(content, field),
-        text_of(message.get("refusal") or "", "message content"),
-        *map(_call, calls if isinstance(calls, list) else [calls]),
+        _wrap_in_tag("think", _render_content(thought, field)) if thought else "",
+        "" if content is None else _render_content(content, field),
+        require_text(message.get("refusal") or "", "message content"),
+        *map(_render_tool_call, calls if isinstance(calls, list) else [calls]),
     ]
     if content is None and not any(pieces):
         raise BadRow("a row has no message content")
     return SPEAKERS[role], "\n".join(filter(None, pieces))
 
 
-def _content(content: Any, field: str) -> str:
+def _render_content(content: Any, field: str) -> str:
     if isinstance(content, list | dict):
-        return "\n".join(_part(part, field) for part in (content if isinstance(content, list) else [content]))
-    return text_of(content, "message content")
+        return "\n".join(
+            _render_part(part, field) for part in (content if isinstance(content, list) else [content])
+        )
+    return require_text(content, "message content")
 
 
-def _part(part: Any, field: str) -> str:
+def _render_part(part: Any, field: str) -> str:
     if not isinstance(part, dict):
-        return text_of(part, "message content")
+        return require_text(part, "message content")
     kind = str(part.get("type") or next((key for key, value in part.items() if value is not None), ""))
     # Gemini and Bedrock name a part by its key.
     inner = part[kind] if isinstance(part.get(kind), dict) else part
     if kind in _CALLS:
-        return _call(inner)
+        return _render_tool_call(inner)
     if kind in _RESULTS:
-        return _tagged("tool_response", _result(_first(inner, *_CONTENTS, "output", "response"), field))
+        return _wrap_in_tag(
+            "tool_response", _render_tool_result(_get_first(inner, *_CONTENTS, "output", "response"), field)
+        )
     if kind in _REASONING or part.get("thought"):
-        return _tagged("think", _content(_first(part, *_REASONING, *_CONTENTS, "summary") or "", field))
+        return _wrap_in_tag(
+            "think", _render_content(_get_first(part, *_REASONING, *_CONTENTS, "summary") or "", field)
+        )
     if kind not in _TEXTS:
-        raise refusal_of(f"{kind} {_first(inner, 'mime_type', 'mimeType')}", field)
-    return text_of(_first(part, "text", "value", "summary", "refusal"), "message content")
+        raise build_media_error(f"{kind} {_get_first(inner, 'mime_type', 'mimeType')}", field)
+    return require_text(_get_first(part, "text", "value", "summary", "refusal"), "message content")
 
 
-def _call(call: Any) -> str:
+def _render_tool_call(call: Any) -> str:
     """One spelling for all formats. A call's id is left out: it is random, and says nothing."""
     if isinstance(call, dict) and not call.get("name"):
-        call = _first(call, "function", *_CONTENTS)
-    call = parsed(call) if isinstance(call, str) else call
+        call = _get_first(call, "function", *_CONTENTS)
+    call = parse_structure(call) if isinstance(call, str) else call
     if isinstance(call, list):
-        return "\n".join(map(_call, call))
+        return "\n".join(map(_render_tool_call, call))
     if not isinstance(call, dict):
-        return _tagged("tool_call", text_of(call, "tool call"))
-    arguments = _first(call, "arguments", "input", "args", "parameters")
-    arguments = parsed(arguments) if isinstance(arguments, str) else arguments
-    return _tagged(
-        "tool_call", f'{{"name": {_as_json(call.get("name"))}, "arguments": {_as_json(arguments or {})}}}'
+        return _wrap_in_tag("tool_call", require_text(call, "tool call"))
+    arguments = _get_first(call, "arguments", "input", "args", "parameters")
+    arguments = parse_structure(arguments) if isinstance(arguments, str) else arguments
+    return _wrap_in_tag(
+        "tool_call",
+        f'{{"name": {_to_canonical_json(call.get("name"))}, "arguments": {_to_canonical_json(arguments or {})}}}',
     )
 
 
-def _result(result: Any, field: str) -> str:
-    is_parts = isinstance(result, list) and any(isinstance(p, dict) and _is_typed(p) for p in result)
-    return _content(result, field) if is_parts or isinstance(result, str) else _as_json(result)
+def _render_tool_result(result: Any, field: str) -> str:
+    is_parts = isinstance(result, list) and any(isinstance(p, dict) and _is_content_part(p) for p in result)
+    return (
+        _render_content(result, field) if is_parts or isinstance(result, str) else _to_canonical_json(result)
+    )
 
 
-def _is_typed(part: Json) -> bool:
+def _is_content_part(part: Json) -> bool:
     kind = str(part.get("type")).removeprefix("input_").removesuffix("_url")
     return kind in _TEXTS or kind in _MEDIA
 
 
-def _as_json(value: Any) -> str:
-    return text_of(json.dumps(_without_nulls(value), ensure_ascii=False, default=str), "tool call")
+def _to_canonical_json(value: Any) -> str:
+    return require_text(json.dumps(_drop_nulls(value), ensure_ascii=False, default=str), "tool call")
 
 
-def _without_nulls(value: Any) -> Any:
+def _drop_nulls(value: Any) -> Any:
     """Parquet gives every row's object the keys of all rows, in the order that it met them."""
     if isinstance(value, dict):
-        return {
-            str(key): _without_nulls(value[key]) for key in sorted(value, key=str) if value[key] is not None
-        }
+        return {str(key): _drop_nulls(value[key]) for key in sorted(value, key=str) if value[key] is not None}
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+    return list(map(_drop_nulls, value)) if isinstance(value, list) else value
 
 
-def _tagged(tag: str, text: str) -> str:
+def _wrap_in_tag(tag: str, text: str) -> str:
     return "" if is_blank(text) and tag == "think" else f"<{tag}>{text.strip()}</{tag}>"
 
 
-def _first(fields: Json, *keys: str) -> Any:
+def _get_first(fields: Json, *keys: str) -> Any:
     return next((fields[key] for key in keys if fields.get(key) is not None), None)

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import column_among, structured, value_in
-from hushtune.readers.dialogue import ASSISTANT, plain_prompt, text_of
+from hushtune.readers.cells import find_column, get_value, parse_if_cell
+from hushtune.readers.dialogue import ASSISTANT, require_text, to_plain_prompt
 from hushtune.readers.faults import BadRow, UnreadableFile
 from hushtune.readers.grids import NO_HEADER
 from hushtune.readers.layouts import rankings, side_by_side, trees
 from hushtune.readers.layouts import roles as layouts
-from hushtune.readers.layouts.records import faults_of, filled_rows, votes_in
-from hushtune.readers.layouts.votes import Vote, to_summarise
+from hushtune.readers.layouts.records import guard_row, read_nonblank_rows, read_votes
+from hushtune.readers.layouts.votes import Vote, build_summary_prompt
 from hushtune.readers.rows import OnFile
 from hushtune.readers.sources import Source
 
@@ -29,7 +29,7 @@ class Prompts:
 def read_prompts(path: Source, column: str | None = None) -> Prompts:
     """A fifth of the distinct prompts goes to the judge. The split ignores the file's order and the seed."""
     shuffled = sorted(
-        set(each_prompt(path, column)), key=lambda prompt: hashlib.sha256(prompt.encode()).digest()
+        set(iter_prompts(path, column)), key=lambda prompt: hashlib.sha256(prompt.encode()).digest()
     )
     if len(shuffled) < 2:
         raise UnreadableFile(path, "it needs at least two different prompts, one to tune on and one to judge")
@@ -37,14 +37,14 @@ def read_prompts(path: Source, column: str | None = None) -> Prompts:
     return Prompts(shuffled[:-held_out], shuffled[-held_out:])
 
 
-def each_prompt(
+def iter_prompts(
     source: Source, column: str | None, on_file: OnFile = lambda file, kind: None
 ) -> Iterator[str]:
-    for place, row in filled_rows(
+    for place, row in read_nonblank_rows(
         source, lambda names: _can_read(names, column), on_file, column or "prompt"
     ):
-        with faults_of(source, place, row):
-            prompt = _prompt_in(row, column)
+        with guard_row(source, place, row):
+            prompt = _extract_prompt(row, column)
         if prompt:
             yield prompt
 
@@ -52,16 +52,18 @@ def each_prompt(
 def _can_read(names: Sequence[str], column: str | None) -> bool:
     try:
         if column:
-            return bool(column_among(names, column, column.partition(".")[0]))
-        plain = column_among(names, *_TO_SUMMARISE, "text")
-        return bool(plain or "prompt" in layouts.context_roles(names, {}) or layouts.layout_of(names))
+            return bool(find_column(names, column, column.partition(".")[0]))
+        plain = find_column(names, *_TO_SUMMARISE, "text")
+        return bool(
+            plain or "prompt" in layouts.find_prompt_columns(names, {}) or layouts.detect_layout(names)
+        )
     except BadRow:
         return False
 
 
-def _prompt_in(row: Json, column: str | None) -> str:
+def _extract_prompt(row: Json, column: str | None) -> str:
     """Any file of pairs is a file of prompts too. Empty for a row that has none to give."""
-    layout = None if column else layouts.layout_of(tuple(row))
+    layout = None if column else layouts.detect_layout(tuple(row))
     if (
         layout
         and layout.kind in (layouts.TREE, layouts.TASK, layouts.CHAT)
@@ -70,35 +72,39 @@ def _prompt_in(row: Json, column: str | None) -> str:
         layout = None
     match layout and layout.kind:
         case layouts.TREE:
-            return _text(trees.root_of(row))
+            return _get_message_text(trees.get_root(row))
         case layouts.MESSAGE:
-            return _text(row) if trees.is_root(row) else ""
+            return _get_message_text(row) if trees.is_root(row) else ""
         case layouts.TLDR:
-            return rankings.prompt_of_comparison(row)
+            return rankings.read_tldr_prompt(row)
         case layouts.FEEDBACK | layouts.CHAT:
-            votes = votes_in(row, layout) if layout else []
-            return votes[0].whole_prompt(votes[0].prompt or "") if votes else ""
+            votes = read_votes(row, layout) if layout else []
+            return votes[0].build_full_prompt(votes[0].prompt or "") if votes else ""
         case layouts.TASK | layouts.ARGILLA:
-            fields = structured(value_in(row, column_among(row, "data", "fields")))
+            fields = parse_if_cell(get_value(row, find_column(row, "data", "fields")))
             if isinstance(fields, dict):
-                return _prompt_in(fields, None)
+                return _extract_prompt(fields, None)
             layout = None
-    if layout and layout.replies and (transcripts := side_by_side.arena_turns(row, layout)):
-        return plain_prompt(transcripts[0].partition(ASSISTANT)[0])
+    if layout and layout.replies and (transcripts := side_by_side.read_arena_transcripts(row, layout)):
+        return to_plain_prompt(transcripts[0].partition(ASSISTANT)[0])
     if NO_HEADER in row.values():
         raise BadRow(_UNKNOWN)
-    roles = layouts.context_roles(tuple(row), {"prompt": column} if column else {})
+    roles = layouts.find_prompt_columns(tuple(row), {"prompt": column} if column else {})
     if (vote := Vote.of(row, roles, [], [])).prompt is not None:
-        return vote.whole_prompt(vote.prompt) if vote.prompt.strip() else ""
-    if layout and len((vote := votes_in(row, layout)[0]).replies) > 1:
+        return vote.build_full_prompt(vote.prompt) if vote.prompt.strip() else ""
+    if layout and len((vote := read_votes(row, layout)[0]).replies) > 1:
         return str(vote.pair(*vote.replies[:2])["prompt"])
-    if not column and (document := column_among(row, *_TO_SUMMARISE)):
+    if not column and (document := find_column(row, *_TO_SUMMARISE)):
         # XSum has a few articles with no text.
-        return to_summarise(text) if (text := text_of(value_in(row, document), "document").strip()) else ""
-    if not column and column_among(row, "text"):
-        return _text(row)
-    raise BadRow("a row has no 'prompt' field" if column_among(row, roles.get("prompt", "")) else _UNKNOWN)
+        return (
+            build_summary_prompt(text)
+            if (text := require_text(get_value(row, document), "document").strip())
+            else ""
+        )
+    if not column and find_column(row, "text"):
+        return _get_message_text(row)
+    raise BadRow("a row has no 'prompt' field" if find_column(row, roles.get("prompt", "")) else _UNKNOWN)
 
 
-def _text(message: Json) -> str:
-    return text_of(value_in(message, "text"), "'text' field").strip()
+def _get_message_text(message: Json) -> str:
+    return require_text(get_value(message, "text"), "'text' field").strip()

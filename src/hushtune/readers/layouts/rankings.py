@@ -4,60 +4,60 @@ import re
 from typing import Any
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import column_among, is_blank, number_in, structured, value_in
+from hushtune.readers.cells import find_column, get_value, is_blank, parse_if_cell, parse_number
 from hushtune.readers.faults import BadRow
 from hushtune.readers.layouts.roles import Layout
-from hushtune.readers.layouts.verdicts import unwrapped
-from hushtune.readers.layouts.votes import Vote, to_summarise
+from hushtune.readers.layouts.verdicts import unwrap_answer
+from hushtune.readers.layouts.votes import Vote, build_summary_prompt
 
 _TEXTS = ("text", "answer", "response", "reply", "completion", "output", "content", "value", "body", "html")
 _SCORES = ("score", "pm_score", "overall_score", "rating", "reward")
 
 
-def vote_of(row: Json, layout: Layout) -> Vote:
+def read_vote(row: Json, layout: Layout) -> Vote:
     roles = ("replies", "ranked", "scores", "ranks", "order", "ranking")
-    lists = {role: _list_in(row, layout.roles[role]) for role in roles if role in layout.roles}
+    lists = {role: _read_list(row, layout.roles[role]) for role in roles if role in layout.roles}
     if not all(lists.values()):
         return Vote.of(row, layout.roles, [], [])
     for role in ("ranking", "order", "ranked"):
         if any(isinstance(item, str | dict) for item in lists.get(role, [])) or _are_ids(lists, role):
-            lists = _with_named_ranking(row, lists, role)
+            lists = _resolve_named_ranking(row, lists, role)
             break
     items = lists.get("ranked", lists.get("replies"))
     if items is None:
         raise BadRow(
             "a row has a ranking, but its replies are not recognised. Set data.columns: {replies: COLUMN}"
         )
-    texts = list(map(_reply_in, items))
-    return Vote.of(row, layout.roles, texts, _scores(items, lists))
+    texts = list(map(_extract_reply, items))
+    return Vote.of(row, layout.roles, texts, _compute_scores(items, lists))
 
 
-def vote_of_comparison(row: Json) -> Vote:
+def read_tldr_vote(row: Json) -> Vote:
     """TL;DR's `choice` counts from 0."""
-    summaries, choice = _list_in(row, "summaries"), number_in(value_in(row, "choice"), "choice")
+    summaries, choice = _read_list(row, "summaries"), parse_number(get_value(row, "choice"), "choice")
     if not all(isinstance(summary, dict) for summary in summaries) or choice not in range(len(summaries)):
         raise BadRow("a row's choice is not the number of one of its summaries")
     scores = [float(place == choice) for place in range(len(summaries))]
-    return Vote(prompt_of_comparison(row), [summary.get("text") for summary in summaries], scores, row)
+    return Vote(read_tldr_prompt(row), [summary.get("text") for summary in summaries], scores, row)
 
 
-def prompt_of_comparison(row: Json) -> str:
-    return to_summarise(*(value_in(row, f"info.{part}") for part in ("title", "post", "article")))
+def read_tldr_prompt(row: Json) -> str:
+    return build_summary_prompt(*(get_value(row, f"info.{part}") for part in ("title", "post", "article")))
 
 
-def _reply_in(item: Any) -> Any:
+def _extract_reply(item: Any) -> Any:
     """A whole message stays one, with its calls and its reasoning."""
     is_plain = not isinstance(item, dict) or item.get("role") == "assistant"
-    return item if is_plain else value_in(item, column_among(item, *_TEXTS))
+    return item if is_plain else get_value(item, find_column(item, *_TEXTS))
 
 
-def _list_in(row: Json, column: str) -> list[Any]:
-    value = structured(value_in(row, column))
+def _read_list(row: Json, column: str) -> list[Any]:
+    value = parse_if_cell(get_value(row, column))
     if any(
         isinstance(item, dict) and "ranker" in item
         for item in (value if isinstance(value, list) else [value])
     ):
-        value = unwrapped(value)
+        value = unwrap_answer(value)
     if not (isinstance(value, list) or is_blank(value)):
         raise BadRow("a row's replies, scores or ranks are not a list. Name other columns in data.columns")
     return value if isinstance(value, list) else []
@@ -71,7 +71,7 @@ def _are_ids(lists: dict[str, list[Any]], role: str) -> bool:
     )
 
 
-def _with_named_ranking(row: Json, lists: dict[str, list[Any]], role: str) -> dict[str, list[Any]]:
+def _resolve_named_ranking(row: Json, lists: dict[str, list[Any]], role: str) -> dict[str, list[Any]]:
     """A ranking may hold the replies themselves, or their ids, letters, numbers or columns."""
     names, replies = lists[role], lists.get("replies")
     if replies and _are_ids(lists, role):
@@ -88,15 +88,15 @@ def _with_named_ranking(row: Json, lists: dict[str, list[Any]], role: str) -> di
     return lists
 
 
-def _scores(items: list[Any], lists: dict[str, list[Any]]) -> list[float | None]:
+def _compute_scores(items: list[Any], lists: dict[str, list[Any]]) -> list[float | None]:
     role = next((role for role in ("scores", "ranks", "order", "ranking") if role in lists), None)
     if all(isinstance(item, dict) for item in items) and role is None:
-        if all(column_among(item, "rank") for item in items):
-            return _from_ranks([value_in(item, "rank") for item in items])
-        if any(column_among(item, *_SCORES) for item in items):
-            return [number_in(value_in(item, column_among(item, *_SCORES)), "score") for item in items]
+        if all(find_column(item, "rank") for item in items):
+            return _ranks_to_scores([get_value(item, "rank") for item in items])
+        if any(find_column(item, *_SCORES) for item in items):
+            return [parse_number(get_value(item, find_column(item, *_SCORES)), "score") for item in items]
     if "ranked" in lists:
-        return _from_ranks(list(range(len(items))))
+        return _ranks_to_scores(list(range(len(items))))
     if role is None:
         raise BadRow(
             "a row's list of replies has no scores or ranks. If the best comes first, set "
@@ -105,13 +105,13 @@ def _scores(items: list[Any], lists: dict[str, list[Any]]) -> list[float | None]
     if len(values := lists[role]) != len(items):
         raise BadRow("a row has more or fewer scores or ranks than replies")
     if role == "scores":
-        return [number_in(value, "score") for value in values]
-    return _from_ranks(values if role == "ranks" else _ranks_by(role, values))
+        return [parse_number(value, "score") for value in values]
+    return _ranks_to_scores(values if role == "ranks" else _convert_to_ranks(role, values))
 
 
-def _ranks_by(role: str, values: list[Any]) -> list[Any]:
+def _convert_to_ranks(role: str, values: list[Any]) -> list[Any]:
     """An order lists the replies' numbers, best first. A 'ranking' may be that, or each reply's rank."""
-    numbers = [number_in(value, "rank") for value in values]
+    numbers = [parse_number(value, "rank") for value in values]
     start = 0 if 0 in numbers else 1
     if set(numbers) != set(range(start, start + len(numbers))):
         if role == "order":
@@ -126,5 +126,5 @@ def _ranks_by(role: str, values: list[Any]) -> list[Any]:
     return ranks
 
 
-def _from_ranks(ranks: list[Any]) -> list[float | None]:
-    return [None if (rank := number_in(value, "rank")) is None else -rank for value in ranks]
+def _ranks_to_scores(ranks: list[Any]) -> list[float | None]:
+    return [None if (rank := parse_number(value, "rank")) is None else -rank for value in ranks]

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import value_in
+from hushtune.readers.cells import get_value
 from hushtune.readers.faults import BadRow
 from hushtune.readers.layouts.roles import Layout
-from hushtune.readers.layouts.verdicts import rating_in
-from hushtune.readers.layouts.votes import Vote, canonical
+from hushtune.readers.layouts.verdicts import parse_rating
+from hushtune.readers.layouts.votes import Vote, normalize_line_ends
 
 
-def vote_of(row: Json, layout: Layout) -> Vote:
+def read_vote(row: Json, layout: Layout) -> Vote:
     """With the whole prompt as text, so that it is the same for each of its replies."""
-    answer, reply = (value_in(row, layout.roles[role]) for role in ("score", "reply"))
+    answer, reply = (get_value(row, layout.roles[role]) for role in ("score", "reply"))
     try:
-        score = rating_in(answer)
+        score = parse_rating(answer)
     except BadRow:
         raise BadRow(
             "a row has one reply, and its rating is no number, thumb, true or false. If another column "
@@ -22,11 +22,11 @@ def vote_of(row: Json, layout: Layout) -> Vote:
         ) from None
     if score is None:
         return Vote("", [], [], row)
-    pair = canonical(Vote.of(row, layout.roles, [reply], [score]).pair(reply, reply))
+    pair = normalize_line_ends(Vote.of(row, layout.roles, [reply], [score]).pair(reply, reply))
     return Vote(pair["prompt"], [pair["chosen"]], [score], row)
 
 
-def together(votes: Sequence[Vote]) -> Vote:
+def merge_votes(votes: Sequence[Vote]) -> Vote:
     """A reply that was rated several times has the mean."""
     given: dict[str, list[float]] = {}
     for vote in votes:

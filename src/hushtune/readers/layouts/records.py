@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Header, column_among, is_blank, require_column, value_in
-from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, is_skipping
-from hushtune.readers.grids import NO_HEADER, Wanted
+from hushtune.readers.cells import Header, find_column, get_value, is_blank, require_column
+from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, is_skipping_faulty_rows
+from hushtune.readers.grids import NO_HEADER, HeaderFilter
 from hushtune.readers.layouts import (
     argilla,
     label_studio,
@@ -22,11 +22,11 @@ from hushtune.readers.layouts import (
 )
 from hushtune.readers.layouts.annotations import Annotation
 from hushtune.readers.layouts.mapping import OPTIONAL_ROLES, VALUE_ROLES, Columns
-from hushtune.readers.layouts.roles import Layout, layout_of
+from hushtune.readers.layouts.roles import Layout, detect_layout
 from hushtune.readers.layouts.votes import Vote
-from hushtune.readers.rows import CheckHeader, Headers, OnFile, read_rows
+from hushtune.readers.rows import CheckHeader, HeaderCollector, OnFile, read_rows
 from hushtune.readers.sources import Source
-from hushtune.readers.users import require_user_column, user_of
+from hushtune.readers.users import parse_user_id, require_user_column
 
 _UNKNOWN = (
     "its columns are not recognised. In params.yaml, name them as "
@@ -46,7 +46,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to find the columns of one source."""
 
     columns: Columns | None = None
@@ -57,15 +57,15 @@ class Reading:
     """If given, rated replies are paired within each user or key: a pair of two would belong to both."""
 
 
-def read_records(source: Source, reading: Reading) -> Iterator[Record]:
+def read_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
     """They stream, but for those that span several rows, which may lie anywhere."""
     spanning: dict[tuple[str, ...], list[Record]] = {}
-    for whole in _row_by_row(source, reading):
+    for whole in _read_row_records(source, reading):
         is_rated = whole.layout.kind == roles.RATED
         for record in [replace(whole, votes=[vote]) for vote in whole.votes] if is_rated else [whole]:
             is_complete = False
-            with faults_of(source, record.place, record.row):
-                if (name := _spanning_name(record, reading.user_column)) is None:
+            with guard_row(source, record.place, record.row):
+                if (name := _find_group_key(record, reading.user_column)) is None:
                     is_complete = True
                 else:
                     spanning.setdefault((record.layout.kind, *name), []).append(record)
@@ -76,39 +76,41 @@ def read_records(source: Source, reading: Reading) -> Iterator[Record]:
             # Messages with no author belong to each author's part of the tree.
             parts = parts + spanning.get((*name[:-1], ""), [])
         votes = None
-        with faults_of(source, f"the record that starts at {parts[0].place}", parts[0].row):
-            votes = _votes_across(parts)
+        with guard_row(source, f"the record that starts at {parts[0].place}", parts[0].row):
+            votes = _merge_votes(parts)
         if votes is not None:
             yield replace(parts[0], votes=votes)
 
 
-def _votes_across(parts: list[Record]) -> list[Vote]:
+def _merge_votes(parts: list[Record]) -> list[Vote]:
     if parts[0].layout.kind == roles.MESSAGE:
         messages = [part.row for part in parts]
         # A fault in what follows another author's message is no fault of this author's tree.
-        root = trees.assembled(trees.reachable(messages) if is_skipping() else messages)
-        return trees.votes_of(root) if root else []
+        root = trees.assemble_tree(trees.reachable(messages) if is_skipping_faulty_rows() else messages)
+        return trees.read_votes(root) if root else []
     votes = [vote for part in parts for vote in part.votes]
-    return [ratings.together(votes)] if parts[0].layout.kind == roles.RATED else votes
+    return [ratings.merge_votes(votes)] if parts[0].layout.kind == roles.RATED else votes
 
 
-def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
+def _read_row_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
     known: set[frozenset[str]] = set()
     # By their columns and their user, the first of the rows that have no verdict, and their number.
     doubtful: dict[tuple[frozenset[str], str], tuple[str, Json]] = {}
     doubts: Counter[tuple[frozenset[str], str]] = Counter()
-    headers = Headers(reading.on_file, lambda header: _check_header(header, reading))
-    for place, row in filled_rows(source, header_of(reading), headers.on_file, check_header=headers.check):
+    headers = HeaderCollector(reading.on_file, lambda header: _check_header(header, reading))
+    for place, row in read_nonblank_rows(
+        source, build_header_filter(reading), headers.on_file, check_header=headers.check
+    ):
         records: list[Record] = []
-        guard = faults_of(source, place, row)
+        guard = guard_row(source, place, row)
         with guard:
-            if records := _records_in(place, row, reading, guard):
+            if records := _parse_row(place, row, reading, guard):
                 known.add(frozenset(row))
             elif NO_HEADER not in row.values() and (
-                roles.other_replies(tuple(row)) or roles.has_one_reply(tuple(row))
+                roles.find_reply_columns(tuple(row)) or roles.has_reply_column(tuple(row))
             ):
                 # JSON leaves out a verdict that was never given. Unless other rows have one, it is an error.
-                kind = frozenset(row), str(value_in(row, reading.user_column))
+                kind = frozenset(row), str(get_value(row, reading.user_column))
                 doubtful.setdefault(kind, (place, row))
                 doubts[kind] += 1
                 records = [Record(place, row, Layout("replies with no verdict", {}), [])]
@@ -119,17 +121,17 @@ def _row_by_row(source: Source, reading: Reading) -> Iterator[Record]:
         if not any(names <= others for others in known):
             # They gave no votes either way, so where faulty rows are left out this only counts them.
             for _ in range(doubts[names, user]):
-                with faults_of(source, place, row):
+                with guard_row(source, place, row):
                     raise BadRow(_UNKNOWN)
     # In JSON one row could bring the only instance of a column, and so decide whether the reading fails.
-    columns_seen = headers.complete() if is_skipping() else known
+    columns_seen = headers.complete() if is_skipping_faulty_rows() else known
     if reading.strict and columns_seen:
-        _check_all_were_found(source, reading.columns or {}, sorted(frozenset().union(*columns_seen)))
+        _check_optional_columns(source, reading.columns or {}, sorted(frozenset().union(*columns_seen)))
 
 
-def _check_header(header: Header, reading: Reading) -> None:
+def _check_header(header: Header, reading: ReadOptions) -> None:
     names = tuple(header)
-    layout = layout_of(names, _columns_for(names, reading))
+    layout = detect_layout(names, _select_mapping(names, reading))
     # These hold their raters inside their cells.
     if argilla.may_have_responses(header) or (layout and layout.kind in (*_EXPORTS, roles.TREE)):
         return
@@ -141,26 +143,30 @@ def _check_header(header: Header, reading: Reading) -> None:
     require_user_column(header, reading.user_column)
 
 
-def _records_in(place: str, row: Json, reading: Reading, guard: RowGuard) -> list[Record]:
+def _parse_row(place: str, row: Json, reading: ReadOptions, guard: RowGuard) -> list[Record]:
     """Reads a row, which is nearly always one record. There is none if its columns are not recognised."""
-    columns = _columns_for(tuple(row), reading)
-    layout = layout_of(tuple(row), columns)
+    columns = _select_mapping(tuple(row), reading)
+    layout = detect_layout(tuple(row), columns)
     kind = layout.kind if layout else ""
-    if layout and kind == roles.TREE and reading.user_column and is_skipping():
+    if layout and kind == roles.TREE and reading.user_column and is_skipping_faulty_rows():
         # To leave out a tree of several authors would let one user remove another's pairs.
         records = []
-        for author, own in trees.split_by_author(trees.root_of(row), reading.user_column):
+        for author, own in trees.split_by_author(trees.get_root(row), reading.user_column):
             with guard.for_part({reading.user_column: author}):
-                records.append(Record(place, row, layout, trees.votes_of(own)))
+                records.append(Record(place, row, layout, trees.read_votes(own)))
         return records or [Record(place, row, layout, [])]
     if kind == roles.TASK:
-        return _annotated(place, row, kind, label_studio.annotations_in(row, columns, guard), columns, guard)
+        return _build_annotated_records(
+            place, row, kind, label_studio.read_annotations(row, columns, guard), columns, guard
+        )
     if kind == roles.ARGILLA or (kind != roles.SIDES and argilla.has_responses(row)):
-        return _annotated(place, row, roles.ARGILLA, argilla.annotations_in(row, guard), columns, guard)
-    return [Record(place, row, layout, votes_in(row, layout))] if layout else []
+        return _build_annotated_records(
+            place, row, roles.ARGILLA, argilla.read_annotations(row, guard), columns, guard
+        )
+    return [Record(place, row, layout, read_votes(row, layout))] if layout else []
 
 
-def _annotated(
+def _build_annotated_records(
     place: str, row: Json, tool: str, annotations: list[Annotation], columns: Columns | None, guard: RowGuard
 ) -> list[Record]:
     """Each rater's answers are read as a row of a plain table would be, and under a guard of their own."""
@@ -172,45 +178,47 @@ def _annotated(
             if layout := annotation.layout(columns):
                 judged.setdefault(layout.kind == roles.RATED, []).append((flat, layout))
     # Each rater's answers are sound, and to leave the row out would let one rater remove another.
-    if len(judged) > 1 and not is_skipping():
+    if len(judged) > 1 and not is_skipping_faulty_rows():
         raise BadRow("some of a record's raters rated one reply, and others compared several")
     records = []
     for alike in judged.values():
         votes = []
         for flat, layout in alike:
             with guard.for_part(flat):
-                votes += votes_in(flat, layout)
+                votes += read_votes(flat, layout)
         records.append(Record(place, row, replace(alike[0][1], tool=tool), votes))
     return records or [Record(place, row, Layout(tool, {}), [])]
 
 
-def _spanning_name(record: Record, user_column: str | None) -> tuple[str, ...] | None:
+def _find_group_key(record: Record, user_column: str | None) -> tuple[str, ...] | None:
     """The same for the rows of one prompt, message tree or chat, or of one Label Studio task."""
     if record.layout.kind == roles.RATED:
         (vote,) = record.votes
-        has_user = user_column and not is_blank(value_in(vote.row, user_column))
-        user = user_of(vote.row, str(user_column)) if has_user else ""
+        has_user = user_column and not is_blank(get_value(vote.row, user_column))
+        user = parse_user_id(vote.row, str(user_column)) if has_user else ""
         return (vote.prompt or "", user) if vote.replies else None
     column = {roles.MESSAGE: "message_tree_id", roles.FEEDBACK: "meta.chat_id"}.get(record.layout.kind)
-    if not (column or (column_among(record.row, "annotation_id") and column_among(record.row, "id"))):
+    if not (column or (find_column(record.row, "annotation_id") and find_column(record.row, "id"))):
         return None
     if record.layout.kind == roles.FEEDBACK and not record.votes:
         return None
-    if is_blank(name := value_in(record.row, column or "id")):
+    if is_blank(name := get_value(record.row, column or "id")):
         raise BadRow(f"a row has no {column or 'id'}")
     name = str(name).strip().removesuffix(".0")
     if record.layout.kind == roles.MESSAGE:
         # Where faulty rows are left out, each author's messages are a tree of their own.
-        return name, trees.author_of(record.row, user_column) if user_column and is_skipping() else ""
+        return name, trees.get_author(
+            record.row, user_column
+        ) if user_column and is_skipping_faulty_rows() else ""
     # Two projects' exports may use one id for different tasks.
     task = None if column else [(vote.prompt, vote.replies) for vote in record.votes]
     return name, hashlib.sha256(ascii(task).encode()).hexdigest()
 
 
-def _check_all_were_found(source: Source, columns: Columns, names: list[str]) -> None:
+def _check_optional_columns(source: Source, columns: Columns, names: list[str]) -> None:
     """A JSON row may leave out a system prompt that it does not have, but not every row."""
     for role in OPTIONAL_ROLES:
-        if (name := columns.get(role)) and not column_among(
+        if (name := columns.get(role)) and not find_column(
             names, name, name.partition(".")[0], "annotations", "fields"
         ):
             raise UnreadableFile(
@@ -218,30 +226,30 @@ def _check_all_were_found(source: Source, columns: Columns, names: list[str]) ->
             )
 
 
-def votes_in(row: Json, layout: Layout) -> list[Vote]:
+def read_votes(row: Json, layout: Layout) -> list[Vote]:
     match layout.kind:
         case roles.TREE:
-            return trees.votes_of(trees.root_of(row))
+            return trees.read_votes(trees.get_root(row))
         case roles.MESSAGE:
             return []
         case roles.FEEDBACK:
-            return open_webui.votes_of_feedback(row)
+            return open_webui.read_feedback_votes(row)
         case roles.CHAT:
-            return open_webui.votes_of_chat(row)
+            return open_webui.read_chat_votes(row)
         case roles.RATED:
-            return [ratings.vote_of(row, layout)]
+            return [ratings.read_vote(row, layout)]
         case roles.TLDR:
-            return [rankings.vote_of_comparison(row)]
+            return [rankings.read_tldr_vote(row)]
         case roles.LIST:
-            return [rankings.vote_of(row, layout)]
+            return [rankings.read_vote(row, layout)]
         case roles.SIDE_BY_SIDE:
-            return [side_by_side.vote_of(row, layout)]
-    return [sides.vote_of(row, layout)]
+            return [side_by_side.read_vote(row, layout)]
+    return [sides.read_vote(row, layout)]
 
 
-def filled_rows(
+def read_nonblank_rows(
     source: Source,
-    wanted: Wanted,
+    wanted: HeaderFilter,
     on_file: OnFile,
     lines_as: str | None = None,
     check_header: CheckHeader = lambda header: None,
@@ -253,31 +261,31 @@ def filled_rows(
     )
 
 
-def faults_of(source: Source, place: str, row: Json) -> RowGuard:
+def guard_row(source: Source, place: str, row: Json) -> RowGuard:
     """Guards the reading of one row. A fault's place lists the row's columns."""
     return RowGuard(source, place, row, lists_columns=True)
 
 
-def _columns_for(names: tuple[str, ...], reading: Reading) -> Columns | None:
+def _select_mapping(names: tuple[str, ...], reading: ReadOptions) -> Columns | None:
     """A mapped column that is missing must not be guessed from others."""
     columns = reading.columns
-    if not columns or ((layout := layout_of(names, columns)) and layout.kind in _EXPORTS):
+    if not columns or ((layout := detect_layout(names, columns)) and layout.kind in _EXPORTS):
         return columns
     for role, name in columns.items():
         needed = role not in (*VALUE_ROLES, *OPTIONAL_ROLES)
-        if needed and not column_among(names, name, name.partition(".")[0]):
+        if needed and not find_column(names, name, name.partition(".")[0]):
             if reading.strict:
                 raise BadRow(f"a row lacks the column {name!r}, which data.columns names as {role}")
             return None
     return columns
 
 
-def header_of(reading: Reading) -> Wanted:
+def build_header_filter(reading: ReadOptions) -> HeaderFilter:
     return lambda names: _can_read(names, reading)
 
 
-def _can_read(names: tuple[str, ...], reading: Reading) -> bool:
+def _can_read(names: tuple[str, ...], reading: ReadOptions) -> bool:
     try:
-        return layout_of(names, _columns_for(names, reading)) is not None
+        return detect_layout(names, _select_mapping(names, reading)) is not None
     except BadRow:
         return False

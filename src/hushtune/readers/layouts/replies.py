@@ -6,13 +6,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import column_among, is_blank, structured, value_in
+from hushtune.readers.cells import find_column, get_value, is_blank, parse_if_cell
 from hushtune.readers.faults import BadRow, UnreadableFile
-from hushtune.readers.flat_records import header_with
+from hushtune.readers.flat_records import match_header
 from hushtune.readers.layouts import roles
-from hushtune.readers.layouts.messages import transcript_of
-from hushtune.readers.layouts.records import faults_of
-from hushtune.readers.layouts.votes import Vote, canonical
+from hushtune.readers.layouts.messages import to_transcript
+from hushtune.readers.layouts.records import guard_row
+from hushtune.readers.layouts.votes import Vote, normalize_line_ends
 from hushtune.readers.rows import read_rows
 from hushtune.readers.sources import Source
 
@@ -28,47 +28,47 @@ class Unranked(NamedTuple):
     exchanges: list[tuple[str, str]]
 
 
-def exchanges_of(prompts: Sequence[Any], replies: Sequence[Any]) -> list[tuple[str, str]]:
+def build_exchanges(prompts: Sequence[Any], replies: Sequence[Any]) -> list[tuple[str, str]]:
     """Turns each prompt and reply, a text or chat messages, into text.
 
     A prompt that stands before several replies in a row is converted and stored once, since it may be long.
     """
     exchanges = []
     for prompt, given in groupby(zip(prompts, replies, strict=True), key=itemgetter(0)):
-        text = _prompt_text(Vote.of({"prompt": prompt}, {"prompt": "prompt"}, [], []))
-        exchanges += [(text, _reply_text(reply)) for _, reply in given]
+        text = _render_prompt(Vote.of({"prompt": prompt}, {"prompt": "prompt"}, [], []))
+        exchanges += [(text, _render_reply(reply)) for _, reply in given]
     return exchanges
 
 
 def read_replies(source: Source) -> list[Unranked]:
     found = []
-    for place, row in read_rows(source, header_with(*_NAMES)):
+    for place, row in read_rows(source, match_header(*_NAMES)):
         if not all(map(is_blank, row.values())):
-            with faults_of(source, place, row):
-                found.append(_unranked(row))
+            with guard_row(source, place, row):
+                found.append(_parse_unranked(row))
     if not found:
         raise UnreadableFile(source, "it holds no rows")
     return found
 
 
-def _unranked(row: Json) -> Unranked:
-    column = column_among(row, *_NAMES)
-    if not (isinstance(replies := structured(value_in(row, column)), list) and replies):
+def _parse_unranked(row: Json) -> Unranked:
+    column = find_column(row, *_NAMES)
+    if not (isinstance(replies := parse_if_cell(get_value(row, column)), list) and replies):
         raise BadRow(f"a row has no list of replies in {column or REPLIES!r}")
     others = {name: value for name, value in row.items() if name not in (column, "scores")}
-    prompt = _prompt_text(Vote.of(others, roles.context_roles(tuple(others), {}), [], []))
-    return Unranked(others, replies, [(prompt, _reply_text(reply)) for reply in replies])
+    prompt = _render_prompt(Vote.of(others, roles.find_prompt_columns(tuple(others), {}), [], []))
+    return Unranked(others, replies, [(prompt, _render_reply(reply)) for reply in replies])
 
 
-def _prompt_text(vote: Vote) -> str:
+def _render_prompt(vote: Vote) -> str:
     if vote.prompt is None:
         raise BadRow("a row has no 'prompt' field")
-    return canonical(vote.pair("", ""))["prompt"]
+    return normalize_line_ends(vote.pair("", ""))["prompt"]
 
 
-def _reply_text(reply: Any) -> str:
+def _render_reply(reply: Any) -> str:
     # A model may well write something that looks like a message.
-    text = transcript_of(
+    text = to_transcript(
         [{"role": "assistant", "content": reply}] if isinstance(reply, str) else reply, "reply"
     )
-    return canonical(Vote("", [], [], {}).pair(text, text))["chosen"]
+    return normalize_line_ends(Vote("", [], [], {}).pair(text, text))["chosen"]

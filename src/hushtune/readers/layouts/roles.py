@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
 
-from hushtune.readers.cells import column_among, key_of
+from hushtune.readers.cells import find_column, normalize_name
 from hushtune.readers.layouts.mapping import (
     LIST_ROLES,
     NUMBERED_ROLES,
@@ -90,7 +90,7 @@ _SERIES = ("abcdefghij", "0123456789", "123456789", ("left", "right"), ("first",
 
 
 @dataclass(frozen=True)
-class Reply:
+class ReplyColumns:
     """One of the replies that stand side by side, with the columns that speak of it alone."""
 
     column: str
@@ -105,7 +105,7 @@ class Reply:
 class Layout:
     kind: str
     roles: Mapping[str, str]
-    replies: tuple[Reply, ...] = ()
+    replies: tuple[ReplyColumns, ...] = ()
     tool: str = ""
     """The one whose export it was found in."""
 
@@ -137,156 +137,179 @@ _BY_MARKS = {
 _BY_HINTS = {FEEDBACK: ("data", "meta", "snapshot"), CHAT: ("chat", "title")}
 
 
-def layout_of(names: Sequence[str], columns: Columns | None = None) -> Layout | None:
-    return _layout(tuple(names), tuple((columns or {}).items()))
+def detect_layout(names: Sequence[str], columns: Columns | None = None) -> Layout | None:
+    return _detect_cached(tuple(names), tuple((columns or {}).items()))
 
 
-def context_roles(names: Sequence[str], mapped: Columns) -> dict[str, str]:
+def find_prompt_columns(names: Sequence[str], mapped: Columns) -> dict[str, str]:
     """The columns that make up the prompt."""
-    roles = _found(names, mapped, "prompt", "system", "history")
+    roles = _find_role_columns(names, mapped, "prompt", "system", "history")
     # Alpaca and Dolly keep what a task is about beside the task.
-    if "input" in mapped or key_of(roles.get("prompt", "")) in ("instruction", "question", "query"):
-        roles |= _found(names, mapped | {"prompt": roles.get("prompt", "")}, "input")
+    if "input" in mapped or normalize_name(roles.get("prompt", "")) in ("instruction", "question", "query"):
+        roles |= _find_role_columns(names, mapped | {"prompt": roles.get("prompt", "")}, "input")
     if roles.get("history") == roles.get("prompt"):
         roles.pop("history", None)
-    media = mapped.get("media", "\n".join(filter(None, (column_among(names, name) for name in _MEDIA))))
+    media = mapped.get("media", "\n".join(filter(None, (find_column(names, name) for name in _MEDIA))))
     return roles | ({"media": media} if media else {})
 
 
-def is_argillas_own(name: str) -> bool:
+def is_argilla_column(name: str) -> bool:
     return name in ("fields", "responses") or _ARGILLAS.search(name) is not None
 
 
-def has_one_reply(names: Sequence[str]) -> bool:
-    return column_among(names, *_NAMES["reply"], *_CHATS) is not None
+def has_reply_column(names: Sequence[str]) -> bool:
+    return find_column(names, *_NAMES["reply"], *_CHATS) is not None
 
 
 @lru_cache(maxsize=256)
-def other_replies(names: tuple[str, ...]) -> list[str]:
+def find_reply_columns(names: tuple[str, ...]) -> list[str]:
     """The columns that would hold the replies, were it not for a chosen and a rejected one."""
-    listed = [column_among(names, name) for name in (*_NAMES["replies"], "model_a")]
-    return [column for column, _ in _series(names)] or [column for column in listed if column]
+    listed = [find_column(names, name) for name in (*_NAMES["replies"], "model_a")]
+    return [column for column, _ in _find_column_series(names)] or [column for column in listed if column]
 
 
 @lru_cache(maxsize=256)
-def _layout(names: tuple[str, ...], items: tuple[tuple[str, str], ...]) -> Layout | None:
+def _detect_cached(names: tuple[str, ...], items: tuple[tuple[str, str], ...]) -> Layout | None:
     mapped = dict(items)
-    context = context_roles(names, mapped)
+    context = find_prompt_columns(names, mapped)
     if set(SIDE_ROLES) & set(mapped):
-        return _sides(names, mapped, context)
-    marked = _marked(names)
-    for group, find in ((NUMBERED_ROLES, _side_by_side), (LIST_ROLES, _list), (RATED_ROLES, _rated)):
+        return _detect_chosen_rejected(names, mapped, context)
+    marked = _detect_tool_export(names)
+    for group, find in (
+        (NUMBERED_ROLES, _detect_side_by_side),
+        (LIST_ROLES, _detect_ranked_list),
+        (RATED_ROLES, _detect_rated),
+    ):
         if set(group) & set(mapped):
             return marked if marked and marked.kind in (TASK, ARGILLA) else find(names, mapped, context)
-    if column_among(names, "chosen") and column_among(names, "rejected"):
-        return _sides(names, mapped, context)
-    found = (find(names, mapped, context) for find in (_side_by_side, _sides, _list, _rated))
-    return marked or next(filter(None, found), None) or _hinted(names)
+    if find_column(names, "chosen") and find_column(names, "rejected"):
+        return _detect_chosen_rejected(names, mapped, context)
+    found = (
+        find(names, mapped, context)
+        for find in (_detect_side_by_side, _detect_chosen_rejected, _detect_ranked_list, _detect_rated)
+    )
+    return marked or next(filter(None, found), None) or _detect_likely_export(names)
 
 
-def _marked(names: Sequence[str]) -> Layout | None:
+def _detect_tool_export(names: Sequence[str]) -> Layout | None:
     is_nested = (
-        "fields" in names and "responses" in names and not _found(names, {}, "scores", "ranks", "ranking")
+        "fields" in names
+        and "responses" in names
+        and not _find_role_columns(names, {}, "scores", "ranks", "ranking")
     )
     is_argillas = is_nested or any(name.endswith(".responses") for name in names)
-    return _with_all(names, _BY_MARKS) or (Layout(ARGILLA, {}) if is_argillas else None)
+    return _match_marker_columns(names, _BY_MARKS) or (Layout(ARGILLA, {}) if is_argillas else None)
 
 
-def _hinted(names: Sequence[str]) -> Layout | None:
+def _detect_likely_export(names: Sequence[str]) -> Layout | None:
     is_argillas = any(name.endswith("-suggestion") for name in names)
-    return _with_all(names, _BY_HINTS) or (Layout(ARGILLA, {}) if is_argillas else None)
+    return _match_marker_columns(names, _BY_HINTS) or (Layout(ARGILLA, {}) if is_argillas else None)
 
 
-def _with_all(names: Sequence[str], marks: Mapping[str, Sequence[str]]) -> Layout | None:
-    return next((Layout(k, {}) for k in marks if all(column_among(names, name) for name in marks[k])), None)
+def _match_marker_columns(names: Sequence[str], marks: Mapping[str, Sequence[str]]) -> Layout | None:
+    return next((Layout(k, {}) for k in marks if all(find_column(names, name) for name in marks[k])), None)
 
 
-def _sides(names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]) -> Layout | None:
+def _detect_chosen_rejected(
+    names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
+) -> Layout | None:
     forms = ["{}", *(form for stem in STEMS for form in (f"{{}}_{stem}", f"{stem}_{{}}"))]
     spellings = [[form.format(word) for word in words] for words in _OPPOSITES for form in forms]
     # Stack Exchange Paired ranks j above k.
     for words in [*spellings, ["response_j", "response_k"]]:
         sides = [
-            mapped.get(role) or _free(names, mapped, word)
+            mapped.get(role) or _find_unmapped_column(names, mapped, word)
             for role, word in zip(SIDE_ROLES, words, strict=True)
         ]
         if sides[0] and sides[1]:
             return Layout(SIDES, {**context, "chosen": sides[0], "rejected": sides[1]})
     # In ms-swift, the chosen reply is the ordinary one.
-    rejected = mapped.get("rejected") or column_among(names, "rejected_response", "rejected_messages")
-    if rejected and (roles := _reply_roles(names, mapped, context)):
+    rejected = mapped.get("rejected") or find_column(names, "rejected_response", "rejected_messages")
+    if rejected and (roles := _find_single_reply_roles(names, mapped, context)):
         chosen = roles.pop("reply")
         return Layout(SIDES, {**roles, "chosen": chosen, "rejected": rejected})
     return None
 
 
-def _rated(names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]) -> Layout | None:
-    roles = _reply_roles(names, mapped, context) | _found(names, mapped, "score")
+def _detect_rated(names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]) -> Layout | None:
+    roles = _find_single_reply_roles(names, mapped, context) | _find_role_columns(names, mapped, "score")
     # Replies to different inputs must not be paired.
-    roles |= _found(names, {**roles, **mapped}, "input")
+    roles |= _find_role_columns(names, {**roles, **mapped}, "input")
     return Layout(RATED, roles) if roles.keys() >= {"reply", "score"} else None
 
 
-def _reply_roles(names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]) -> dict[str, str]:
+def _find_single_reply_roles(
+    names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
+) -> dict[str, str]:
     """A lone reply has a column, or else ends the conversation. Empty if there is none."""
-    if reply := _found(names, mapped, "reply").get("reply") or _free(names, mapped, *_CHATS):
+    if reply := _find_role_columns(names, mapped, "reply").get("reply") or _find_unmapped_column(
+        names, mapped, *_CHATS
+    ):
         return {role: column for role, column in context.items() if column != reply} | {"reply": reply}
     return {}
 
 
-def _side_by_side(names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]) -> Layout | None:
-    series = _series(names)
+def _detect_side_by_side(
+    names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
+) -> Layout | None:
+    series = _find_column_series(names)
     if "first" in mapped:
-        labels = {key_of(column): label for column, label in series}
-        series = [(mapped[role], labels.get(key_of(mapped[role]), role)) for role in ("first", "second")]
-    replies = [_reply(names, column, label) for column, label in series]
+        labels = {normalize_name(column): label for column, label in series}
+        series = [
+            (mapped[role], labels.get(normalize_name(mapped[role]), role)) for role in ("first", "second")
+        ]
+    replies = [_find_reply_details(names, column, label) for column, label in series]
     roles = {**context, **{role: mapped[role] for role in VALUE_ROLES if role in mapped}}
     if "first_score" in mapped:
         scores = mapped["first_score"], mapped["second_score"]
-        replies = [Reply(r.column, r.label, score) for r, score in zip(replies, scores, strict=False)]
+        replies = [ReplyColumns(r.column, r.label, score) for r, score in zip(replies, scores, strict=False)]
     else:
-        roles |= _signed(names, mapped) or _found(names, mapped, "winner") or _ranking_of(names, replies)
+        roles |= (
+            _find_signed_winner(names, mapped)
+            or _find_role_columns(names, mapped, "winner")
+            or _find_ranking_column(names, replies)
+        )
     judged = "winner" in roles or any(
         all(getattr(r, by) for r in replies) for by in ("wins", "score", "rank")
     )
     return Layout(SIDE_BY_SIDE, roles, tuple(replies)) if replies and judged else None
 
 
-def _signed(names: Sequence[str], mapped: Mapping[str, str]) -> dict[str, str]:
+def _find_signed_winner(names: Sequence[str], mapped: Mapping[str, str]) -> dict[str, str]:
     """Elsewhere such a column may hold 1 and 2, so HelpSteer must show by another of its columns."""
-    column = column_among(names, "overall_preference", "preference_strength")
-    marks = column_among(names, "individual_preference", "context", "preference_statement")
+    column = find_column(names, "overall_preference", "preference_strength")
+    marks = find_column(names, "individual_preference", "context", "preference_statement")
     is_signed = column and marks and mapped.get("winner", column) == column and "first_wins" not in mapped
-    return {"winner": str(column), **_SIGNED} if is_signed and column_among(names, "response1") else {}
+    return {"winner": str(column), **_SIGNED} if is_signed and find_column(names, "response1") else {}
 
 
-def _ranking_of(names: Sequence[str], replies: Sequence[Reply]) -> dict[str, str]:
+def _find_ranking_column(names: Sequence[str], replies: Sequence[ReplyColumns]) -> dict[str, str]:
     """Beside columns of replies, a ranking names them."""
     is_judged = any(reply.score or reply.rank or reply.wins for reply in replies)
-    column = None if is_judged else column_among(names, *_NAMES["ranked"], *_NAMES["ranking"])
+    column = None if is_judged else find_column(names, *_NAMES["ranked"], *_NAMES["ranking"])
     return {"winner": column} if column else {}
 
 
-def _series(names: Sequence[str]) -> list[tuple[str, str]]:
+def _find_column_series(names: Sequence[str]) -> list[tuple[str, str]]:
     """Columns such as response_a and response_b, each with its label."""
     for stem in (*STEMS, ""):
         for form in (f"{stem}_{{}}", f"{{}}_{stem}", f"model_{{}}_{stem}", f"{stem}_model_{{}}")[
             : 4 if stem else 1
         ]:
             for labels in _SERIES:
-                columns = list(takewhile(bool, (column_among(names, form.format(label)) for label in labels)))
+                columns = list(takewhile(bool, (find_column(names, form.format(label)) for label in labels)))
                 if len(columns) > 1:
                     return list(zip(map(str, columns), labels, strict=False))
     return []
 
 
-def _reply(names: Sequence[str], column: str, label: str) -> Reply:
+def _find_reply_details(names: Sequence[str], column: str, label: str) -> ReplyColumns:
     def about(*words: str) -> str | None:
         owners = (label, column, f"model_{label}")
-        return column_among(names, *(n for w in words for o in owners for n in (f"{w}_{o}", f"{o}_{w}")))
+        return find_column(names, *(n for w in words for o in owners for n in (f"{w}_{o}", f"{o}_{w}")))
 
-    model = column_among(names, f"model_{label}")
-    return Reply(
+    model = find_column(names, f"model_{label}")
+    return ReplyColumns(
         column,
         label,
         about("score", "rating", "reward", "stars"),
@@ -296,28 +319,37 @@ def _reply(names: Sequence[str], column: str, label: str) -> Reply:
     )
 
 
-def _list(names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]) -> Layout | None:
+def _detect_ranked_list(
+    names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
+) -> Layout | None:
     ordered_by = [role for role in ("ranked", "scores", "ranks", "order") if role in mapped]
-    roles = _found(
+    roles = _find_role_columns(
         names, mapped, "replies", *(ordered_by or ("ranked", "scores", "ranks", "order", "ranking"))
     )
-    if not mapped and (output := column_among(names, "output")) and column_among(names, "instruction"):
+    if not mapped and (output := find_column(names, "output")) and find_column(names, "instruction"):
         # LLaMA-Factory's earlier form.
-        roles = roles or ({} if column_among(names, *_NAMES["score"]) else {"ranked": output})
+        roles = roles or ({} if find_column(names, *_NAMES["score"]) else {"ranked": output})
     # Label Studio's Ranker, as its own template names the columns.
-    if (items := column_among(names, "items")) and (order := column_among(names, "rank", "ranker")):
+    if (items := find_column(names, "items")) and (order := find_column(names, "rank", "ranker")):
         roles = roles or {"replies": items, "order": order}
-    if "replies" not in roles and (ranked := roles.get("ranked") or roles.get("ranking")) and _series(names):
-        return _side_by_side(names, {"winner": ranked}, context) if mapped else None
+    if (
+        "replies" not in roles
+        and (ranked := roles.get("ranked") or roles.get("ranking"))
+        and _find_column_series(names)
+    ):
+        return _detect_side_by_side(names, {"winner": ranked}, context) if mapped else None
     return Layout(LIST, context | roles) if roles.keys() & {"replies", "ranked", "ranking"} else None
 
 
-def _found(names: Sequence[str], mapped: Mapping[str, str], *roles: str) -> dict[str, str]:
-    found = {role: mapped[role] if role in mapped else _free(names, mapped, *_NAMES[role]) for role in roles}
+def _find_role_columns(names: Sequence[str], mapped: Mapping[str, str], *roles: str) -> dict[str, str]:
+    found = {
+        role: mapped[role] if role in mapped else _find_unmapped_column(names, mapped, *_NAMES[role])
+        for role in roles
+    }
     return {role: column for role, column in found.items() if column}
 
 
-def _free(names: Sequence[str], mapped: Mapping[str, str], *spellings: str) -> str | None:
+def _find_unmapped_column(names: Sequence[str], mapped: Mapping[str, str], *spellings: str) -> str | None:
     """A column that the mapping has given a role gets no second one."""
-    taken = {key_of(column) for role, column in mapped.items() if role not in VALUE_ROLES}
-    return column_among(names, *(name for name in spellings if key_of(name) not in taken))
+    taken = {normalize_name(column) for role, column in mapped.items() if role not in VALUE_ROLES}
+    return find_column(names, *(name for name in spellings if normalize_name(name) not in taken))

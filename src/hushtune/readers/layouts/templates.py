@@ -2,7 +2,7 @@
 
 import re
 
-from hushtune.readers.dialogue import ASSISTANT, HUMAN, SPEAKERS, SYSTEM, Turn, joined
+from hushtune.readers.dialogue import ASSISTANT, HUMAN, SPEAKERS, SYSTEM, Turn, join_turns
 
 _BAR = "[|\uff5c]"
 # Each has one group, which names who speaks next.
@@ -43,15 +43,15 @@ _LAST_TOKENS = re.compile(rf"(?:(?:{_END})\s*)+$")
 _BY_TOKENS, _BY_WORDS = (list(map(re.compile, marks)) for marks in (_TOKENS, _WORDS))
 
 
-def untemplated(text: str) -> str:
+def remove_chat_template(text: str) -> str:
     """Any text that does not start as a template does stays as it is. So does a transcript."""
     if ASSISTANT in text and text.lstrip().startswith((HUMAN.lstrip(), SYSTEM.lstrip())):
         return text
-    turns = _turns_in(text) if _MAY_START.match(text) else []
-    return joined(turns) if turns else text
+    turns = _parse_templated_turns(text) if _MAY_START.match(text) else []
+    return join_turns(turns) if turns else text
 
 
-def bare_reply(reply: str) -> str:
+def strip_template_tokens(reply: str) -> str:
     """Without the tokens around it. A reply may close a tag of HTML that only looks like one."""
     reply = reply.removeprefix("<|channel|>final<|message|>")
     if not (reply.startswith(("<", "[")) or reply.rstrip().endswith(">")):
@@ -63,19 +63,19 @@ def bare_reply(reply: str) -> str:
     return reply[: closing.start()] if closing and "<s>" not in reply else reply
 
 
-def _turns_in(text: str) -> list[Turn]:
+def _parse_templated_turns(text: str) -> list[Turn]:
     body = text[_OPENING.match(text).end() :]  # type: ignore[union-attr]
     if mark := next((mark for mark in _BY_TOKENS if mark.match(body)), None):
-        return _split(body, mark)
+        return _split_at_speakers(body, mark)
     # DeepSeek's system prompt has no token of its own.
     if text.startswith("<\uff5cbegin") and _BY_TOKENS[4].search(body):
-        return _split(f"<|system|>{body}", _BY_TOKENS[4])
+        return _split_at_speakers(f"<|system|>{body}", _BY_TOKENS[4])
     # A label that is only a word may be the writer's own, unless both sides have one.
-    turns = next((_split(body, mark) for mark in _BY_WORDS if mark.match(body)), [])
+    turns = next((_split_at_speakers(body, mark) for mark in _BY_WORDS if mark.match(body)), [])
     return turns if {HUMAN, ASSISTANT} <= {speaker for speaker, _ in turns} else []
 
 
-def _split(body: str, mark: re.Pattern[str]) -> list[Turn]:
+def _split_at_speakers(body: str, mark: re.Pattern[str]) -> list[Turn]:
     _, *parts = mark.split(body)
     if not all(name.lower() in _SPEAKERS for name in parts[::2]):
         return []

@@ -5,61 +5,68 @@ from contextlib import suppress
 
 from hushtune.base.files import Json
 from hushtune.readers import limits
-from hushtune.readers.cells import is_blank, is_set, number_in, structured, value_in
-from hushtune.readers.dialogue import ASSISTANT, joined
+from hushtune.readers.cells import get_value, is_blank, parse_flag, parse_if_cell, parse_number
+from hushtune.readers.dialogue import ASSISTANT, join_turns
 from hushtune.readers.faults import BadRow
-from hushtune.readers.layouts.messages import turns_in
+from hushtune.readers.layouts.messages import parse_turns
 from hushtune.readers.layouts.votes import Vote
-from hushtune.readers.users import user_of
+from hushtune.readers.users import parse_user_id
 
 
-def root_of(tree: Json) -> Json:
-    root = structured(value_in(tree, "prompt"))
+def get_root(tree: Json) -> Json:
+    root = parse_if_cell(get_value(tree, "prompt"))
     if not isinstance(root, dict):
         raise BadRow("a message tree's prompt is not a message")
     return root
 
 
 def is_root(message: Json) -> bool:
-    return is_blank(value_in(message, "parent_id"))
+    return is_blank(get_value(message, "parent_id"))
 
 
-def assembled(messages: Sequence[Json]) -> Json | None:
+def assemble_tree(messages: Sequence[Json]) -> Json | None:
     """The root of one tree's messages, with the others under it as `replies`.
 
     A filter, such as by language, may have taken a message out. What follows it then lacks its
     conversation, and is left out too.
     """
-    nodes = {str(value_in(message, "message_id")): {**message, "replies": []} for message in messages}
+    nodes = {str(get_value(message, "message_id")): {**message, "replies": []} for message in messages}
     roots = [node for node in nodes.values() if is_root(node)]
     if len(nodes) < len(messages):
         raise BadRow("a message tree has the same message twice")
     if len(roots) > 1:
         raise BadRow("a message tree has several messages with no parent")
     for node in nodes.values():
-        if not is_root(node) and (parent := nodes.get(str(value_in(node, "parent_id")))):
+        if not is_root(node) and (parent := nodes.get(str(get_value(node, "parent_id")))):
             parent["replies"].append(node)
     return roots[0] if roots else None
 
 
-def votes_of(root: Json) -> list[Vote]:
+def read_votes(root: Json) -> list[Vote]:
     """One wherever two or more of the assistant's replies were ranked. Deleted replies take no part."""
     votes, characters = [], 0
-    for thread in _threads(root):
-        answers = [m for m in _replies(thread[-1]) if _turn(m)[0] == ASSISTANT and not _is_deleted(m)]
-        ranks = [number_in(value_in(answer, "rank"), "rank") for answer in answers]
+    for thread in _iter_threads(root):
+        answers = [
+            m for m in _get_replies(thread[-1]) if _parse_turn(m)[0] == ASSISTANT and not _is_deleted(m)
+        ]
+        ranks = [parse_number(get_value(answer, "rank"), "rank") for answer in answers]
         if len(answers) > 1:
             scores = [None if rank is None else -rank for rank in ranks]
             votes.append(
-                Vote(prompt := joined(list(map(_turn, thread))), [_turn(a)[1] for a in answers], scores, root)
+                Vote(
+                    prompt := join_turns(list(map(_parse_turn, thread))),
+                    [_parse_turn(a)[1] for a in answers],
+                    scores,
+                    root,
+                )
             )
-            limits.check_pairs(characters := characters + len(prompt))
+            limits.check_pairs_size(characters := characters + len(prompt))
     return votes
 
 
-def author_of(message: Json, column: str) -> str:
+def get_author(message: Json, column: str) -> str:
     """Returns the id of the user who wrote a message, or "" if it has none, as a model's reply may."""
-    return "" if is_blank(value_in(message, column)) else user_of(message, column)
+    return "" if is_blank(get_value(message, column)) else parse_user_id(message, column)
 
 
 def split_by_author(root: Json, column: str) -> Iterator[tuple[str, Json]]:
@@ -67,17 +74,17 @@ def split_by_author(root: Json, column: str) -> Iterator[tuple[str, Json]]:
 
     def author_or_none(message: Json) -> str | None:
         with suppress(BadRow):
-            return author_of(message, column)
+            return get_author(message, column)
         return None
 
     def first_authors(message: Json) -> set[str | None]:
         author = author_or_none(message)
-        return {author} if author != "" else set().union(*map(first_authors, _replies(message)))
+        return {author} if author != "" else set().union(*map(first_authors, _get_replies(message)))
 
     def pruned(message: Json, author: str) -> Json:
-        # Replies that are no list of messages are left for `votes_of` to refuse, in this author's tree alone.
+        # Replies that are no list of messages are left for `read_votes` to refuse, in this author's tree alone.
         with suppress(BadRow):
-            own = (reply for reply in _replies(message) if author_or_none(reply) in ("", author))
+            own = (reply for reply in _get_replies(message) if author_or_none(reply) in ("", author))
             return message | {"replies": [pruned(reply, author) for reply in own]}
         return message
 
@@ -90,42 +97,42 @@ def reachable(messages: Sequence[Json]) -> list[Json]:
     children: dict[str, list[Json]] = {}
     for message in messages:
         if not is_root(message):
-            children.setdefault(str(value_in(message, "parent_id")), []).append(message)
+            children.setdefault(str(get_value(message, "parent_id")), []).append(message)
     found = [message for message in messages if is_root(message)]
     for message in found:
-        found += children.pop(str(value_in(message, "message_id")), [])
+        found += children.pop(str(get_value(message, "message_id")), [])
     return found
 
 
-def only_author(root: Json, column: str) -> str | None:
+def find_sole_author(root: Json, column: str) -> str | None:
     """A tree is one user's only if nobody else wrote in it: its pairs quote all of its messages."""
-    authors = {author_of(thread[-1], column) for thread in _threads(root)} - {""}
+    authors = {get_author(thread[-1], column) for thread in _iter_threads(root)} - {""}
     if len(authors) > 1:
         raise BadRow("a message tree has several authors, so no one user owns it. Set privacy.unit to record")
     return next(iter(authors), None)
 
 
-def _threads(root: Json) -> Iterator[list[Json]]:
+def _iter_threads(root: Json) -> Iterator[list[Json]]:
     """The path from the root to each message."""
     waiting = [[root]]
     while waiting:
         yield (thread := waiting.pop())
         if 2 * len(thread) > limits.NESTING:
             raise BadRow(limits.TOO_DEEP)
-        waiting += [[*thread, reply] for reply in _replies(thread[-1])]
+        waiting += [[*thread, reply] for reply in _get_replies(thread[-1])]
 
 
-def _replies(message: Json) -> list[Json]:
+def _get_replies(message: Json) -> list[Json]:
     replies = message.get("replies") or []
     if not (isinstance(replies, list) and all(isinstance(reply, dict) for reply in replies)):
         raise BadRow("a message's replies are not a list of messages")
     return replies
 
 
-def _turn(message: Json) -> tuple[str, str]:
-    turns = turns_in([{field: value_in(message, field) for field in ("role", "text")}], "tree")
+def _parse_turn(message: Json) -> tuple[str, str]:
+    turns = parse_turns([{field: get_value(message, field) for field in ("role", "text")}], "tree")
     return (turns or [])[0]
 
 
 def _is_deleted(message: Json) -> bool:
-    return is_set(value_in(message, "deleted"), "'deleted' field")
+    return parse_flag(get_value(message, "deleted"), "'deleted' field")

@@ -5,7 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hushtune.base.files import Json
-from hushtune.readers.cells import Label, is_blank, key_of, number_in, structured, value_in, word_of
+from hushtune.readers.cells import (
+    ClassLabel,
+    get_value,
+    is_blank,
+    normalize_name,
+    normalize_word,
+    parse_if_cell,
+    parse_number,
+)
 from hushtune.readers.faults import BadRow
 from hushtune.readers.layouts.roles import STEMS, Layout
 
@@ -16,7 +24,7 @@ _UNJUDGED = {"none", "null", "na", "nan", "skip", "skipped"}
 _PLACES = {"first": 0, "a": 0, "left": 0, "second": 1, "b": 1, "right": 1}
 _DEGREE = "(?:much|slightly|somewhat|significantly|strongly|clearly|marginally|negligibly)?"
 _WORDING = re.compile(
-    f"{_DEGREE}(?:prefer)?(?:model|assistant|{'|'.join(map(key_of, STEMS))})*(.+?)"
+    f"{_DEGREE}(?:prefer)?(?:model|assistant|{'|'.join(map(normalize_name, STEMS))})*(.+?)"
     f"(?:(?:is)?{_DEGREE}(?:better|preferred)|wins)?"
 )
 _COMPARISON = re.compile(r"\[*\s*([^\s<>=\[\]]+)\s*(>+|<+|=)\s*([^\s<>=\[\]]+)\s*\]*")
@@ -40,14 +48,14 @@ _RATINGS = {
 }
 
 
-def unwrapped(answer: Any) -> Any:
+def unwrap_answer(answer: Any) -> Any:
     """Label Studio wraps an answer in lists and objects."""
-    value = structured(answer)
+    value = parse_if_cell(answer)
     while (isinstance(value, list) and len(value) == 1) or isinstance(value, dict):
         if isinstance(value, list):
             value = value[0]
         elif isinstance(ranker := value.get("ranker"), dict):
-            return _order_in(ranker)
+            return _read_ranker_order(ranker)
         elif key := next(
             (key for key in ("selected", "choices", "rating", "number") if value.get(key) is not None), None
         ):
@@ -57,59 +65,65 @@ def unwrapped(answer: Any) -> Any:
     return None if value == [] or (isinstance(value, dict) and not any(value.values())) else value
 
 
-def _order_in(ranker: Json) -> Any:
+def _read_ranker_order(ranker: Json) -> Any:
     if len(lists := [ids for name, ids in ranker.items() if name != "_"]) != 1:
         raise BadRow("a Label Studio Ranker has buckets, and the export does not say which is the better")
     return lists[0]
 
 
-def rating_in(answer: Any) -> float | None:
+def parse_rating(answer: Any) -> float | None:
     """A number, stars or a thumb. None where there is none."""
-    value = unwrapped(answer)
-    if isinstance(value, Label) and (known := _RATINGS.get(key_of(value.name))) is not None:
+    value = unwrap_answer(answer)
+    if isinstance(value, ClassLabel) and (known := _RATINGS.get(normalize_name(value.name))) is not None:
         return known
     if isinstance(value, str) and len(value := value.strip()) < 30:
-        if (known := _RATINGS.get(key_of(value), _RATINGS.get(value[:1]))) is not None:
+        if (known := _RATINGS.get(normalize_name(value), _RATINGS.get(value[:1]))) is not None:
             return known
         if stars := value.count("\u2605") + value.count("\u2b50"):
             return stars
         if share := re.fullmatch(r"(?i)([\d.,]+) ?(?:/|out of) ?([1-9]\d*)", value):
-            return (number_in(share[1], "score") or 0) / int(share[2])
+            return (parse_number(share[1], "score") or 0) / int(share[2])
         value = re.sub(r"(?i)\s*stars?$", "", value)
-    return number_in(value, "score")
+    return parse_number(value, "score")
 
 
-def scores_by_winner(row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
-    winner, count = unwrapped(value_in(row, layout.roles["winner"])), len(layout.replies)
+def score_by_winner(row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
+    winner, count = unwrap_answer(get_value(row, layout.roles["winner"])), len(layout.replies)
     if is_blank(winner):
         return [None] * count
     if isinstance(winner, list | dict):
-        return _by_ranking(winner, row, layout, texts)
+        return _score_by_ranking(winner, row, layout, texts)
     is_mapped = "first_wins" in layout.roles
-    place = _mapped(winner, layout.roles) if is_mapped else _named(winner, row, layout, texts)
+    place = (
+        _find_mapped_reply(winner, layout.roles)
+        if is_mapped
+        else _find_named_reply(winner, row, layout, texts)
+    )
     if place is not None:
         return [float(number == place) for number in range(count)]
-    if _TIE.fullmatch(word := _word(winner)) or _is_among(winner, layout.roles.get("tie", "")):
+    if _TIE.fullmatch(word := _normalize_verdict(winner)) or _matches_any_value(
+        winner, layout.roles.get("tie", "")
+    ):
         return [0.0] * count
     if word in _UNJUDGED:
         return [None] * count
-    if scores := None if is_mapped else _graded(winner, row, layout, texts):
+    if scores := None if is_mapped else _score_graded_verdict(winner, row, layout, texts):
         return scores
     raise BadRow(f"a row's winner does not clearly name one of its replies. {_WHICH}")
 
 
-def _graded(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores | None:
+def _score_graded_verdict(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores | None:
     """A verdict such as A>>B, or AlpacaEval's, which runs from 1 to 2."""
     if [reply.label for reply in layout.replies] == ["1", "2"] and re.fullmatch(r"1[.,]\d+", str(winner)):
-        return [1.5, number_in(winner, "winner")]
+        return [1.5, parse_number(winner, "winner")]
     if not (match := _COMPARISON.fullmatch(str(winner).strip()[:100])):
         return None
-    left, right = (_named(name, row, layout, texts) for name in (match[1], match[3]))
+    left, right = (_find_named_reply(name, row, layout, texts) for name in (match[1], match[3]))
     scores = {left: float(">" in match[2]), right: float("<" in match[2])}
     return None if None in scores or left == right else [scores.get(place) for place in range(len(texts))]
 
 
-def _by_ranking(ranking: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
+def _score_by_ranking(ranking: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
     """The replies' names, best first. Argilla 1 gives each a rank, so that some may be level."""
     if isinstance(ranking, dict):
         names, ranks = ranking.get("value"), ranking.get("rank")
@@ -119,54 +133,56 @@ def _by_ranking(ranking: Any, row: Json, layout: Layout, texts: Sequence[Any]) -
     if not (isinstance(names, list) and isinstance(ranks, list) and len(names) == len(ranks)):
         raise BadRow(f"a row's winner does not clearly name one of its replies. {_WHICH}")
     # Bare numbers could as well be each reply's rank.
-    places = [_named(name, row, layout, texts) if isinstance(name, str) else None for name in names]
+    places = [
+        _find_named_reply(name, row, layout, texts) if isinstance(name, str) else None for name in names
+    ]
     if None in places or len(set(places)) < len(places):
         raise BadRow("a row's ranking does not list its reply columns by name or letter, each once")
-    ranks = [number_in(order if rank is None else rank, "rank") or 0 for order, rank in enumerate(ranks)]
+    ranks = [parse_number(order if rank is None else rank, "rank") or 0 for order, rank in enumerate(ranks)]
     scores = {place: -rank for place, rank in zip(places, ranks, strict=True)}
     return [scores.get(place) for place in range(len(texts))]
 
 
-def _mapped(winner: Any, roles: Mapping[str, str]) -> int | None:
+def _find_mapped_reply(winner: Any, roles: Mapping[str, str]) -> int | None:
     sides = enumerate(("first_wins", "second_wins"))
-    return next((place for place, role in sides if _is_among(winner, roles[role])), None)
+    return next((place for place, role in sides if _matches_any_value(winner, roles[role])), None)
 
 
-def _is_among(winner: Any, values: str) -> bool:
+def _matches_any_value(winner: Any, values: str) -> bool:
     """Punctuation counts here: A>B is not A<B."""
-    words = set(map(word_of, [winner, winner.name] if isinstance(winner, Label) else [winner]))
-    return any(word_of(value) in words or _is_within(winner, value) for value in values.splitlines())
+    words = set(map(normalize_word, [winner, winner.name] if isinstance(winner, ClassLabel) else [winner]))
+    return any(normalize_word(value) in words or _is_in_range(winner, value) for value in values.splitlines())
 
 
-def _is_within(winner: Any, value: str) -> bool:
+def _is_in_range(winner: Any, value: str) -> bool:
     if not (
         (match := _RANGE.fullmatch(value)) and re.fullmatch(r"\s*[+\u2212-]?\d+([.,]\d+)?\s*", str(winner))
     ):
         return False
-    number = number_in(winner, "winner") or 0
+    number = parse_number(winner, "winner") or 0
     return number < float(match[2]) if match[1] == "<" else number > float(match[2])
 
 
-def _named(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> int | None:
+def _find_named_reply(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> int | None:
     """A number counts only as a column's own label: beside a and b, 1 may be the first or the second."""
-    winner = winner.name if isinstance(winner, Label) else winner
-    word, replies = _word(winner), layout.replies
+    winner = winner.name if isinstance(winner, ClassLabel) else winner
+    word, replies = _normalize_verdict(winner), layout.replies
     short = match[1] if (match := _WORDING.fullmatch(word[:100])) else word
-    for names in ([key_of(r.column) for r in replies], [r.label for r in replies]):
+    for names in ([normalize_name(r.column) for r in replies], [r.label for r in replies]):
         if found := [place for place, name in enumerate(names) if name in (word, short)]:
             return found[0]
     if short in _PLACES and len(replies) == 2:
         return _PLACES[short]
     # Numbers as text would pass for a reply that is a number.
     if isinstance(winner, str) and not _NUMBER.fullmatch(word):
-        for values in ([value_in(row, reply.model) for reply in replies], texts):
+        for values in ([get_value(row, reply.model) for reply in replies], texts):
             found = [place for place, value in enumerate(values) if str(value).strip() == winner.strip()]
             if len(found) == 1 or (found and values is texts):
                 return found[0]
     return None
 
 
-def _word(value: Any) -> str:
+def _normalize_verdict(value: Any) -> str:
     """'Model A' and 'model_a' are one word. A number keeps its sign."""
-    word = word_of(value)
-    return word if _NUMBER.fullmatch(word) else key_of(word)
+    word = normalize_word(value)
+    return word if _NUMBER.fullmatch(word) else normalize_name(word)

@@ -10,11 +10,23 @@ from typing import Any
 
 from hushtune.base.files import Json
 from hushtune.readers import dialogue, limits
-from hushtune.readers.cells import column_among, holds_nothing, is_blank, parsed, structured, value_in
-from hushtune.readers.dialogue import ASSISTANT, HUMAN, SYSTEM, plain_prompt, text_of
+from hushtune.readers.cells import (
+    find_column,
+    get_value,
+    holds_nothing,
+    is_blank,
+    parse_if_cell,
+    parse_structure,
+)
+from hushtune.readers.dialogue import ASSISTANT, HUMAN, SYSTEM, require_text, to_plain_prompt
 from hushtune.readers.faults import BadRow
-from hushtune.readers.layouts.messages import refusal_of, system_in, transcript_of, turns_in
-from hushtune.readers.layouts.templates import bare_reply, untemplated
+from hushtune.readers.layouts.messages import (
+    build_media_error,
+    parse_system_prompt,
+    parse_turns,
+    to_transcript,
+)
+from hushtune.readers.layouts.templates import remove_chat_template, strip_template_tokens
 
 FIELDS = ("prompt", "chosen", "rejected")
 # A reply is set against at most this many below it, so that a long ranking gives no flood of pairs.
@@ -36,14 +48,14 @@ class Vote:
 
     @classmethod
     def of(cls, row: Json, roles: Mapping[str, str], replies: Sequence[Any], scores: Sequence[Any]) -> "Vote":
-        system = system_in(value_in(row, roles.get("system")))
+        system = parse_system_prompt(get_value(row, roles.get("system")))
         for column in roles.get("media", "").splitlines():
-            if not holds_nothing(value_in(row, column)):
-                raise refusal_of(column, "prompt")
-        if transcripts := _whole_conversations(replies, row, roles):
+            if not holds_nothing(get_value(row, column)):
+                raise build_media_error(column, "prompt")
+        if transcripts := _find_whole_conversations(replies, row, roles):
             return cls(None, transcripts, scores, row, system)
-        history = _earlier_turns(value_in(row, roles.get("history")))
-        return cls(_prompt_in(row, roles), replies, scores, row, system, history)
+        history = _parse_history(get_value(row, roles.get("history")))
+        return cls(_read_prompt(row, roles), replies, scores, row, system, history)
 
     @property
     def ties(self) -> int:
@@ -55,15 +67,15 @@ class Vote:
     def is_judged(self) -> bool:
         return sum(score is not None for score in self.scores) > 1
 
-    def whole_prompt(self, prompt: str) -> str:
-        return plain_prompt(dialogue.with_context(prompt, self.system, list(self.history)))
+    def build_full_prompt(self, prompt: str) -> str:
+        return to_plain_prompt(dialogue.prepend_context(prompt, self.system, list(self.history)))
 
     def pair(self, chosen: Any, rejected: Any) -> Json:
-        prompt, chosen, rejected = texts_of(self.prompt, chosen, rejected)
-        return {"prompt": self.whole_prompt(prompt), "chosen": chosen, "rejected": rejected}
+        prompt, chosen, rejected = render_pair_texts(self.prompt, chosen, rejected)
+        return {"prompt": self.build_full_prompt(prompt), "chosen": chosen, "rejected": rejected}
 
 
-def pairs_of(votes: Sequence[Vote]) -> list[tuple[Vote, Json]]:
+def expand_to_pairs(votes: Sequence[Vote]) -> list[tuple[Vote, Json]]:
     """Each reply against those that scored lower, for all the votes of one record."""
     pairs, characters = [], 0
     for vote in votes:
@@ -76,32 +88,32 @@ def pairs_of(votes: Sequence[Vote]) -> list[tuple[Vote, Json]]:
                 if any((pair := vote.pair(chosen, rejected)).values()):
                     pairs.append((vote, pair))
                 # A pair takes room even if its texts are short.
-                limits.check_pairs(characters := characters + 1000 + sum(map(len, pair.values())))
+                limits.check_pairs_size(characters := characters + 1000 + sum(map(len, pair.values())))
     return pairs
 
 
-def canonical(pair: Json) -> Json:
+def normalize_line_ends(pair: Json) -> Json:
     """Line ends change with the editor."""
     return pair | {field: pair[field].replace("\r\n", "\n").replace("\r", "\n") for field in FIELDS}
 
 
-def texts_of(prompt: str | None, chosen: Any, rejected: Any) -> tuple[str, str, str]:
+def render_pair_texts(prompt: str | None, chosen: Any, rejected: Any) -> tuple[str, str, str]:
     """The prompt as a transcript, and both replies as plain text."""
-    sides = transcript_of(chosen, "'chosen' field"), transcript_of(rejected, "'rejected' field")
+    sides = to_transcript(chosen, "'chosen' field"), to_transcript(rejected, "'rejected' field")
     if prompt is None:
         prompt, *replies = dialogue.split_transcripts(*sides)
     else:
         replies = list(sides)
-    first, second = (bare_reply(reply).removeprefix(ASSISTANT).strip() for reply in replies)
+    first, second = (strip_template_tokens(reply).removeprefix(ASSISTANT).strip() for reply in replies)
     return prompt, first, second
 
 
-def replies_in(sides: Sequence[Any]) -> list[list[Any]]:
+def split_side_replies(sides: Sequence[Any]) -> list[list[Any]]:
     """Each side's replies, where a side may list several. In cells, both sides must."""
-    spelt = list(map(structured, sides))
-    if not all(map(_is_several, spelt)):
-        return [side if _is_several(side) else [side] for side in sides]
-    if all(map(_is_json, sides)):
+    spelt = list(map(parse_if_cell, sides))
+    if not all(map(_is_reply_list, spelt)):
+        return [side if _is_reply_list(side) else [side] for side in sides]
+    if all(map(_is_json_text_list, sides)):
         raise BadRow(
             "a row's chosen and rejected may each be a list of replies, or one reply that is JSON. Save the "
             "file as JSONL or Parquet, which tell the two apart"
@@ -109,14 +121,14 @@ def replies_in(sides: Sequence[Any]) -> list[list[Any]]:
     return spelt
 
 
-def _is_json(side: Any) -> bool:
+def _is_json_text_list(side: Any) -> bool:
     """And not as Python writes a list."""
     with suppress(ValueError, TypeError):
         return all(isinstance(reply, str) for reply in json.loads(side))
     return False
 
 
-def _is_several(side: Any) -> bool:
+def _is_reply_list(side: Any) -> bool:
     return isinstance(side, list) and bool(side) and all(isinstance(r, str) or _is_chat(r) for r in side)
 
 
@@ -124,9 +136,9 @@ def _is_chat(reply: Any) -> bool:
     return isinstance(reply, list) and bool(reply) and all(isinstance(message, dict) for message in reply)
 
 
-def to_summarise(*parts: Any) -> str:
+def build_summary_prompt(*parts: Any) -> str:
     """The request comes last, because a long prompt loses its start."""
-    texts = [text_of(part, "text to summarise").strip() for part in parts if not is_blank(part)]
+    texts = [require_text(part, "text to summarise").strip() for part in parts if not is_blank(part)]
     if not texts:
         raise BadRow("a row has no text to summarise")
     return "\n\n".join([*texts, "Summarize the text above."])
@@ -134,15 +146,15 @@ def to_summarise(*parts: Any) -> str:
 
 def has_question(side: Any) -> bool:
     """Messages that start before the reply hold the whole conversation, whatever the prompt says."""
-    turns = turns_in(side, "reply")
+    turns = parse_turns(side, "reply")
     return bool(turns and turns[0][0] != ASSISTANT)
 
 
-def _whole_conversations(replies: Sequence[Any], row: Json, roles: Mapping[str, str]) -> Sequence[Any]:
+def _find_whole_conversations(replies: Sequence[Any], row: Json, roles: Mapping[str, str]) -> Sequence[Any]:
     """The replies if each holds the conversation, and else none. Other columns then add nothing to it."""
     if all(map(has_question, replies)):
         return replies
-    texts = [untemplated(reply) if isinstance(reply, str) else "" for reply in replies]
+    texts = [remove_chat_template(reply) if isinstance(reply, str) else "" for reply in replies]
     # A sheet trims the blank lines that an HH transcript starts with.
     if not all(
         text.lstrip().startswith((HUMAN.lstrip(), SYSTEM.lstrip())) and ASSISTANT in text for text in texts
@@ -150,37 +162,37 @@ def _whole_conversations(replies: Sequence[Any], row: Json, roles: Mapping[str, 
         return ()
     # A reply may be a script. It is not, if it starts with the prompt. Beside HH's, a column such as
     # `context` may be about something else.
-    prompt = value_in(row, roles.get("prompt"))
-    is_asked = isinstance(prompt, str) and (column_among(row, "prompt") or texts != list(replies))
-    asked = plain_prompt(untemplated(prompt)) if is_asked else ""
-    return list(map(dialogue.labelled, texts)) if all(asked in text for text in texts) else ()
+    prompt = get_value(row, roles.get("prompt"))
+    is_asked = isinstance(prompt, str) and (find_column(row, "prompt") or texts != list(replies))
+    asked = to_plain_prompt(remove_chat_template(prompt)) if is_asked else ""
+    return list(map(dialogue.as_transcript, texts)) if all(asked in text for text in texts) else ()
 
 
-def _prompt_in(row: Json, roles: Mapping[str, str]) -> str | None:
-    prompt, subject = (value_in(row, roles.get(role)) for role in ("prompt", "input"))
+def _read_prompt(row: Json, roles: Mapping[str, str]) -> str | None:
+    prompt, subject = (get_value(row, roles.get(role)) for role in ("prompt", "input"))
     if prompt is None:
         return None
-    turns = turns_in(prompt, "'prompt' field")
+    turns = parse_turns(prompt, "'prompt' field")
     if turns is None:
-        text = untemplated(text_of(prompt, "'prompt' field"))
-        return text if is_blank(subject) else f"{text.strip()}\n\n{transcript_of(subject, 'input').strip()}"
+        text = remove_chat_template(require_text(prompt, "'prompt' field"))
+        return text if is_blank(subject) else f"{text.strip()}\n\n{to_transcript(subject, 'input').strip()}"
     # A whole conversation ends with its answer, which is no part of the question.
     answered = roles["prompt"] != "prompt" and len(turns) > 1 and turns[-1][0] == ASSISTANT
-    return dialogue.joined(turns[:-1] if answered else turns)
+    return dialogue.join_turns(turns[:-1] if answered else turns)
 
 
-def _earlier_turns(history: Any) -> list[tuple[str, str]]:
+def _parse_history(history: Any) -> list[tuple[str, str]]:
     """Messages, LLaMA-Factory's [question, answer] lists, or text."""
-    history = parsed(history) if isinstance(history, str) else history
+    history = parse_structure(history) if isinstance(history, str) else history
     if isinstance(history, str) and history.strip():
-        return dialogue.turns_of(text_of(history, "history"))
+        return dialogue.split_turns(require_text(history, "history"))
     if not isinstance(history, list):
         return []
     if all(isinstance(turn, list | tuple) and len(turn) == 2 for turn in history):
         spoken = (pair for turn in history for pair in zip((HUMAN, ASSISTANT), turn, strict=True))
-        return [(speaker, text_of(text or "", "history")) for speaker, text in spoken]
+        return [(speaker, require_text(text or "", "history")) for speaker, text in spoken]
     try:
-        return turns_in(history, "history") or []
+        return parse_turns(history, "history") or []
     except BadRow:
         raise BadRow(
             "a row's history is not a list of turns. To ignore it, set data.columns: {history: null}"

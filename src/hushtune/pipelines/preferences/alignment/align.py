@@ -9,23 +9,23 @@ import numpy as np
 
 from hushtune.base.arrays import Floats
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of, write_document
+from hushtune.base.files import Json, hash_json, write_document
 from hushtune.base.formats import read_parquet
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
+from hushtune.pipelines.preferences.agreement import Scorer
 from hushtune.pipelines.preferences.alignment import rounds
-from hushtune.pipelines.preferences.alignment.pairs import NO_CHOICE, best_against_worst
+from hushtune.pipelines.preferences.alignment.pairs import NO_CHOICE, pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
-from hushtune.pipelines.preferences.rewards.agreement import Scorer
-from hushtune.pipelines.preferences.rewards.scoring import Taste
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward
 from hushtune.pipelines.preferences.settings import Settings
 
 RECORD = "rounds.json"
 
 
 def run(job: PublicJob[Settings]) -> None:
-    pairs, taste = read_parquet(job.inputs["pairs.parquet"]), Taste.served_by(job)
+    pairs, taste = read_parquet(job.inputs["pairs.parquet"]), ClusterReward.served_by(job)
     losses = tune(job, pairs, taste.scores, job.output / "model")
     (job.output / "plots").mkdir()
     for phase, steps in losses.items():
@@ -39,9 +39,9 @@ def tune(job: PublicJob[Settings], pairs: list[Json], score: Scorer, adapter: Pa
     prompts, held_out = (prompts, []) if settings.max_drift is None else rounds.split(prompts)
     pairs = [pair for pair in pairs if pair["prompt"] not in held_out] or pairs
     training = Training(job.checkpoints)
-    model = Policy(job, hub.revision_of(settings.model, job.root))
-    if epochs := sft_epochs(job.settings):
-        model = training.supervise(model, pairs, epochs)
+    model = Policy(job, hub.resolve_revision(settings.model, job.root))
+    if epochs := choose_sft_epochs(job.settings):
+        model = training.train_sft(model, pairs, epochs)
     else:
         pairs = rounds.with_ends(pairs, candidates)
     alignment = rounds.Rounds(training, score, model, held_out)
@@ -54,7 +54,7 @@ def tune(job: PublicJob[Settings], pairs: list[Json], score: Scorer, adapter: Pa
     return training.losses
 
 
-def sft_epochs(settings: Settings) -> int:
+def choose_sft_epochs(settings: Settings) -> int:
     """A model learns nothing from copying its own replies, and much from a better model's."""
     if settings.align.sft_epochs is not None:
         return settings.align.sft_epochs
@@ -64,13 +64,13 @@ def sft_epochs(settings: Settings) -> int:
 def control(job: PublicJob[Settings]) -> None:
     """The same tuning on the same candidates, with random labels. No vote reaches it."""
     seed = job.settings.seed
-    pairs = random_pairs(read_parquet(job.inputs["candidates.parquet"]), seed)
+    pairs = label_at_random(read_parquet(job.inputs["candidates.parquet"]), seed)
     tune(job, pairs, partial(random_scores, seed), job.output / "control/model")
 
 
-def random_pairs(candidates: list[Json], seed: int) -> list[Json]:
+def label_at_random(candidates: list[Json], seed: int) -> list[Json]:
     drawn = (
-        best_against_worst(row, random_scores(seed, [row["prompt"]] * len(row["replies"]), row["replies"]))
+        pair_best_with_worst(row, random_scores(seed, [row["prompt"]] * len(row["replies"]), row["replies"]))
         for row in candidates
     )
     if pairs := [pair for pair in drawn if pair]:
@@ -81,5 +81,5 @@ def random_pairs(candidates: list[Json], seed: int) -> list[Json]:
 def random_scores(seed: int, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
     """Uniform from 0 to 1. Like a reward, it gives one reply the same score each time."""
     return np.array(
-        [int(digest_of([seed, *texts]), 16) / 2**256 for texts in zip(prompts, replies, strict=True)]
+        [int(hash_json([seed, *texts]), 16) / 2**256 for texts in zip(prompts, replies, strict=True)]
     )

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from functools import partial
 
 from hushtune.base.errors import HushtuneError
-from hushtune.base.files import Json, digest_of
-from hushtune.base.formats import parquet_bytes
+from hushtune.base.files import Json, hash_json
+from hushtune.base.formats import encode_parquet
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.models.replies import Drafts, Sampling
@@ -23,7 +23,7 @@ def run(job: PublicJob[Settings]) -> None:
         job.notes.append(f"Used {len(prompts)} of {len(available)} tuning prompts (candidates.max_prompts).")
     sampling = Sampling(settings.max_tokens, settings.per_prompt, settings.temperature, job.settings.seed)
     drafts = (_local if settings.backend == "local" else _served)(job, prompts, sampling)
-    (job.output / "candidates.parquet").write_bytes(parquet_bytes(rows_of(drafts)))
+    (job.output / "candidates.parquet").write_bytes(encode_parquet(rows_of(drafts)))
 
 
 def rows_of(drafts: Drafts) -> list[Json]:
@@ -37,21 +37,21 @@ def _local(job: PublicJob[Settings], prompts: list[str], sampling: Sampling) -> 
     model = job.settings.candidates.model
 
     def write(lacking: list[str]) -> Iterator[Drafts]:
-        from hushtune.models.generation import written
+        from hushtune.models.generation import generate_replies
 
-        return written(hub.fetch(model, job.root), None, lacking, sampling)
+        return generate_replies(hub.fetch(model, job.root), None, lacking, sampling)
 
     # A reply can depend on its batch, and so on an earlier release that picked the other prompts.
-    batch = [digest_of(prompts)] * (FILE in job.inputs)
-    return job.cache.recall_each(
-        ["drafts/2", hub.revision_of(model, job.root), asdict(sampling), *batch], prompts, write
+    batch = [hash_json(prompts)] * (FILE in job.inputs)
+    return job.cache.get_or_compute_many(
+        ["drafts/2", hub.resolve_revision(model, job.root), asdict(sampling), *batch], prompts, write
     )
 
 
 def _served(job: PublicJob[Settings], prompts: list[str], sampling: Sampling) -> Drafts:
     """Another model's replies are examples to follow, so each counts as whole."""
     writer = ServedWriter(job.settings.candidates.model, job.settings.candidates.url, sampling)
-    replies = job.cache.recall_each(
+    replies = job.cache.get_or_compute_many(
         ["candidates", writer.endpoint.identity, asdict(sampling)],
         prompts,
         partial(writer.written, dispensable=len(prompts) // 10),

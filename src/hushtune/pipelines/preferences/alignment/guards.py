@@ -22,23 +22,23 @@ FAULTS = {
 }
 
 
-def words_of(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)?", text.lower().replace("\u2019", "'"))
 
 
-def repeats_in(reply: str) -> float:
+def measure_repetition(reply: str) -> float:
     """The share of its word triples that it has used before."""
-    words = words_of(reply)
+    words = split_words(reply)
     triples = list(zip(words, words[1:], words[2:], strict=False))
     return 1 - len(set(triples)) / len(triples) if triples else 0.0
 
 
-def measure(model: Policy, base: Policy, ours: Mapping[str, str], theirs: Mapping[str, str]) -> Json:
+def measure_guards(model: Policy, base: Policy, ours: Mapping[str, str], theirs: Mapping[str, str]) -> Json:
     """The drift, and each guard's figure for the model and for its base, from their replies by prompt."""
     figures: Json = {name: {} for name in FAULTS}
     for name, writer, replies in (("base", base, theirs), ("model", model, ours)):
         drift = writer.drift_from(base, a_few(replies))
-        figures["repeats"][name] = _mean(map(repeats_in, replies.values()))
+        figures["repeats"][name] = _mean(map(measure_repetition, replies.values()))
         figures["length"][name] = _mean(map(len, replies.values()))
         figures["perplexity"][name] = drift["perplexity"]
     return {"drift": drift["kl"], **figures}
@@ -48,8 +48,8 @@ def a_few(replies: Mapping[str, str], count: int = _MEASURED_REPLIES) -> dict[st
     return dict(list(replies.items())[:count])
 
 
-def failed(figures: Json, most_more_repeats: float = MOST_MORE_REPEATS) -> list[str]:
-    """The guards that `measure`'s figures break."""
+def find_failed_guards(figures: Json, most_more_repeats: float = MOST_MORE_REPEATS) -> list[str]:
+    """The guards that `measure_guards`'s figures break."""
     repeats, length, perplexity = (figures[name] for name in FAULTS)
     holds = {
         "repeats": repeats["model"] <= repeats["base"] + most_more_repeats,

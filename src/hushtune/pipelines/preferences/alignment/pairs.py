@@ -7,10 +7,10 @@ from scipy.special import expit
 from hushtune.base.arrays import Floats
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
-from hushtune.base.formats import jsonl_lines, parquet_bytes, read_parquet
+from hushtune.base.formats import encode_jsonl_lines, encode_parquet, read_parquet
 from hushtune.engine.jobs import PublicJob
-from hushtune.pipelines.preferences.alignment.guards import repeats_in
-from hushtune.pipelines.preferences.rewards.scoring import Taste, candidate_scores
+from hushtune.pipelines.preferences.alignment.guards import measure_repetition
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, score_candidates
 from hushtune.pipelines.preferences.settings import PAPER_MIN_MARGIN, Pairs, Settings
 from hushtune.readers.layouts.pairs import FIELDS
 
@@ -21,21 +21,24 @@ _MOST_REPEATS = 0.15
 
 
 def run(job: PublicJob[Settings]) -> None:
-    candidates, taste = read_parquet(job.inputs["candidates.parquet"]), Taste.served_by(job)
+    candidates, taste = read_parquet(job.inputs["candidates.parquet"]), ClusterReward.served_by(job)
     settings = job.settings.pairs
-    drawn = (label(row, scores, taste) for row, scores in zip(candidates, candidate_scores(job), strict=True))
+    drawn = (
+        label_candidates(row, scores, taste)
+        for row, scores in zip(candidates, score_candidates(job), strict=True)
+    )
     labelled = [pair for pair in drawn if pair]
-    pairs, notes = kept(labelled, settings, taste.rewards.recipe)
+    pairs, notes = filter_pairs(labelled, settings, taste.rewards.recipe)
     job.notes += notes
-    (job.output / "pairs.parquet").write_bytes(parquet_bytes(pairs))
-    lines = jsonl_lines({field: pair[field] for field in FIELDS} for pair in pairs)
+    (job.output / "pairs.parquet").write_bytes(encode_parquet(pairs))
+    lines = encode_jsonl_lines({field: pair[field] for field in FIELDS} for pair in pairs)
     (job.output / "pairs.jsonl").write_text("".join(lines))
 
 
-def label(candidates: Json, scores: Floats, taste: Taste) -> Json | None:
+def label_candidates(candidates: Json, scores: Floats, taste: ClusterReward) -> Json | None:
     """None unless two different replies have text. `scores` has a column a cluster."""
     slot, reward = taste.slot_for(candidates["prompt"]), taste.rewards.reward
-    pair = best_against_worst(candidates, scores[:, slot])
+    pair = pair_best_with_worst(candidates, scores[:, slot])
     if pair is None:
         return None
     pair["cluster"] = int(reward["clusters"][slot])
@@ -44,12 +47,12 @@ def label(candidates: Json, scores: Floats, taste: Taste) -> Json | None:
     return pair
 
 
-def best_against_worst(candidates: Json, scores: Floats) -> Json | None:
+def pair_best_with_worst(candidates: Json, scores: Floats) -> Json | None:
     scored = {
         reply: float(score) for reply, score in zip(candidates["replies"], scores, strict=True) if reply
     }
     ranked = sorted(scored, key=lambda reply: scored[reply])
-    fluent = [reply for reply in ranked[1:] if repeats_in(reply) <= _MOST_REPEATS]
+    fluent = [reply for reply in ranked[1:] if measure_repetition(reply) <= _MOST_REPEATS]
     if not fluent:
         return None
     best, worst = fluent[-1], ranked[0]
@@ -61,7 +64,7 @@ def best_against_worst(candidates: Json, scores: Floats) -> Json | None:
     }
 
 
-def kept(pairs: list[Json], settings: Pairs, recipe: str) -> tuple[list[Json], list[str]]:
+def filter_pairs(pairs: list[Json], settings: Pairs, recipe: str) -> tuple[list[Json], list[str]]:
     """With any note. The budget is spent by now, so only a filter that was tightened can stop the run."""
     if not pairs:
         raise BadInput(NO_CHOICE)

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hushtune.base.files import Json, digest_of, digest_of_path, read_document
+from hushtune.base.files import Json, hash_json, hash_path, read_document
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.models.replies import Drafts, Sampling
@@ -35,27 +35,29 @@ class Policy:
     adapter: Path | None = None
     """A folder, or a release's file."""
 
-    def recall(self, question: str, details: list[Any], answer: Callable[[Path, Path | None], T]) -> T:
+    def get_or_compute(
+        self, question: str, details: list[Any], answer: Callable[[Path, Path | None], T]
+    ) -> T:
         """`answer` gets the base model's folder and the adapter's. Its result is kept for this very model."""
 
         def compute() -> T:
             with self._adapter_folder() as adapter:
                 return answer(self._base_folder(), adapter)
 
-        return self.job.cache.recall([question, *self._identity(), *details], compute)
+        return self.job.cache.get_or_compute([question, *self._identity(), *details], compute)
 
     def drafts(self, prompts: list[str], sampling: Sampling) -> Drafts:
         """Kept, so that another judge sees the same replies and a new adapter leaves the base's alone."""
 
         def write(lacking: list[str]) -> Iterator[Drafts]:
-            from hushtune.models.generation import written
+            from hushtune.models.generation import generate_replies
 
             with self._adapter_folder() as adapter:
-                yield from written(self._base_folder(), adapter, lacking, sampling)
+                yield from generate_replies(self._base_folder(), adapter, lacking, sampling)
 
         # A reply can depend on its batch, and so on the release that picked the other prompts.
-        question = ["drafts/2", *self._identity(), asdict(sampling), digest_of(prompts)]
-        return self.job.cache.recall_each(question, prompts, write)
+        question = ["drafts/2", *self._identity(), asdict(sampling), hash_json(prompts)]
+        return self.job.cache.get_or_compute_many(question, prompts, write)
 
     def replies(self, prompts: list[str], max_tokens: int) -> dict[str, str]:
         """The likeliest token at each step."""
@@ -66,15 +68,15 @@ class Policy:
         max_tokens = self.job.settings.align.max_tokens
 
         def measure(folder: Path, adapter: Path | None) -> Json:
-            from hushtune.models.likelihood import drift_of
+            from hushtune.models.likelihood import measure_drift
 
-            return asdict(drift_of(folder, reference.adapter, adapter, replies, max_tokens))
+            return asdict(measure_drift(folder, reference.adapter, adapter, replies, max_tokens))
 
-        return self.recall("drift/2", [reference._identity(), replies, max_tokens], measure)
+        return self.get_or_compute("drift/2", [reference._identity(), replies, max_tokens], measure)
 
     def _identity(self) -> list[str | None]:
         weights = self.adapter / _WEIGHTS if self.adapter and self.adapter.is_dir() else self.adapter
-        return [self.revision, digest_of_path(weights) if weights else None]
+        return [self.revision, hash_path(weights) if weights else None]
 
     def _base_folder(self) -> Path:
         return hub.fetch(self.job.settings.align.model, self.job.root, self.revision)
@@ -92,7 +94,7 @@ class Policy:
             yield Path(folder)
 
 
-def tuned_models(job: PublicJob[Settings]) -> dict[str, Policy]:
+def find_tuned_models(job: PublicJob[Settings]) -> dict[str, Policy]:
     adapters = {name: job.inputs[key] for name, key in _INPUTS.items() if key in job.inputs}
     return {name: Policy(job, _revision(job, adapter), adapter) for name, adapter in adapters.items()}
 
@@ -105,7 +107,7 @@ def _revision(job: PublicJob[Settings], adapter: Path) -> str:
     if not adapter.is_dir():
         return str(_release_settings(adapter)["align.model"])
     trained_on = json.loads((adapter / "adapter_config.json").read_text())["revision"]
-    return str(trained_on or hub.revision_of(job.settings.align.model, job.root))
+    return str(trained_on or hub.resolve_revision(job.settings.align.model, job.root))
 
 
 def _release_settings(release: Path) -> dict[str, Any]:

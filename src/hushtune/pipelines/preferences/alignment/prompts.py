@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from hushtune.base.files import digest_of, digest_of_path, read_document
-from hushtune.base.formats import jsonl_lines, read_arrays
+from hushtune.base.files import hash_json, hash_path, read_document
+from hushtune.base.formats import encode_jsonl_lines, read_arrays
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
-from hushtune.models.replies import Replies, Sampling, line_in
+from hushtune.models.replies import Replies, Sampling, extract_line
 from hushtune.models.served import ServedWriter
-from hushtune.pipelines.preferences import topics
-from hushtune.pipelines.preferences.inputs import public_prompts
+from hushtune.pipelines.preferences.inputs import read_public_prompts
 from hushtune.pipelines.preferences.settings import Settings
+from hushtune.pipelines.preferences.topics import selection
 from hushtune.readers.layouts.prompts import Prompts, read_prompts
 
 FILE = "prompts/prompts.jsonl"
@@ -29,11 +29,13 @@ _MOST_WRITTEN = 1000
 
 def prompts_for(job: PublicJob[Settings]) -> Prompts:
     """This stage's if it is on, and otherwise the file's."""
-    return read_prompts(job.inputs[FILE]) if FILE in job.inputs else public_prompts(job.settings, job.root)
+    return (
+        read_prompts(job.inputs[FILE]) if FILE in job.inputs else read_public_prompts(job.settings, job.root)
+    )
 
 
 def run(job: PublicJob[Settings]) -> None:
-    given, count = public_prompts(job.settings, job.root), job.settings.prompts.count
+    given, count = read_public_prompts(job.settings, job.root), job.settings.prompts.count
     written = _written(job) if job.settings.data.about else []
     pool = list(dict.fromkeys([*written, *given.tuning, *given.judging]))
     how = ""
@@ -49,7 +51,7 @@ def run(job: PublicJob[Settings]) -> None:
     if len(picked) < len(pool):
         job.notes.append(f"Took {len(picked)} of {len(pool)} prompts (prompts.count){how}.")
     (job.output / FILE).parent.mkdir()
-    (job.output / FILE).write_text("".join(jsonl_lines({"prompt": prompt} for prompt in picked)))
+    (job.output / FILE).write_text("".join(encode_jsonl_lines({"prompt": prompt} for prompt in picked)))
 
 
 def _nearest_first(job: PublicJob[Settings], pool: list[str]) -> list[int]:
@@ -58,13 +60,13 @@ def _nearest_first(job: PublicJob[Settings], pool: list[str]) -> list[int]:
     def compute() -> list[int]:
         embedding = read_document(job.inputs["topics/topics.json"])["inputs"]["embed_prompts"]["settings"]
         folder = hub.fetch(job.settings.embed.model, job.root, embedding["embed.model"])
-        order = topics.nearest_first(
-            topics.embedded(pool, folder, embedding["embed.max_tokens"], embedding.get("embed.prompt")),
+        order = selection.rank_by_topic(
+            selection.embed_pool(pool, folder, embedding["embed.max_tokens"], embedding.get("embed.prompt")),
             read_arrays(release),
         )
         return [] if order is None else order.tolist()
 
-    return job.cache.recall(["nearest", digest_of_path(release), pool], compute)
+    return job.cache.get_or_compute(["nearest", hash_path(release), pool], compute)
 
 
 def _written(job: PublicJob[Settings]) -> list[str]:
@@ -75,7 +77,7 @@ def _written(job: PublicJob[Settings]) -> list[str]:
     lines = write(job, asked, Sampling(_MOST_TOKENS, each, 1.0, settings.seed))
     questions = ("".join(line.partition("?")[:2]) for some in lines.values() for line in some)
     usable = sorted(question for question in questions if len(question.split()) >= _LEAST_WORDS)
-    return sorted({question.casefold(): question for question in usable}.values(), key=digest_of)
+    return sorted({question.casefold(): question for question in usable}.values(), key=hash_json)
 
 
 def _local(job: PublicJob[Settings], asked: str, sampling: Sampling) -> Replies:
@@ -90,17 +92,17 @@ def _local(job: PublicJob[Settings], asked: str, sampling: Sampling) -> Replies:
             seeded = replace(sampling, seed=sampling.seed_for(writer.opening))
             yield {writer.opening: next(writer.batches([prompt], seeded))[prompt]}
 
-    question = ["prompts", hub.revision_of(model, job.root), asked, asdict(sampling)]
-    return job.cache.recall_each(question, _OPENINGS, write)
+    question = ["prompts", hub.resolve_revision(model, job.root), asked, asdict(sampling)]
+    return job.cache.get_or_compute_many(question, _OPENINGS, write)
 
 
 def _served(job: PublicJob[Settings], asked: str, sampling: Sampling) -> Replies:
     writer = ServedWriter(job.settings.candidates.model, job.settings.candidates.url, sampling)
     each = [f"{asked} Start it with '{opening}'. Reply with the question alone." for opening in _OPENINGS]
-    replies = job.cache.recall_each(
+    replies = job.cache.get_or_compute_many(
         ["prompts", writer.endpoint.identity, asdict(sampling)], each, writer.written
     )
     if writer.failures:
         job.notes.append(f"The generator left {len(writer.failures)} of {len(each)} requests unanswered.")
         job.complete = not writer.had_outage
-    return {prompt: list(map(line_in, some)) for prompt, some in replies.items()}
+    return {prompt: list(map(extract_line, some)) for prompt, some in replies.items()}

@@ -12,12 +12,12 @@ import numpy as np
 from hushtune.base.arrays import Floats
 from hushtune.base.files import Json
 from hushtune.models.replies import GreedyFirst
+from hushtune.pipelines.preferences.agreement import Scorer, margins_to_points
 from hushtune.pipelines.preferences.alignment import guards
 from hushtune.pipelines.preferences.alignment.candidates import rows_of
-from hushtune.pipelines.preferences.alignment.pairs import best_against_worst
+from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
-from hushtune.pipelines.preferences.rewards.agreement import Scorer, wins
 
 # A round's drift from the round before, as a share of `align.max_drift`, and the least that is worth a round.
 _STEP, _LEAST_STEP = 0.2, 0.02
@@ -49,7 +49,7 @@ class Rounds:
                 pairs = self._pairs_from(model, _turn_of(prompts, number), number)
             if not pairs:
                 break
-            trained = self.training.prefer(model, pairs, number)
+            trained = self.training.train_dpo(model, pairs, number)
             if settings.max_drift is None:
                 model = trained
                 continue
@@ -78,9 +78,9 @@ class Rounds:
         scores = self.score([row["prompt"] for row in rows for _ in row["replies"]], replies).reshape(
             len(rows), -1
         )
-        repeats = np.reshape([guards.repeats_in(reply) for reply in replies], scores.shape)
+        repeats = np.reshape([guards.measure_repetition(reply) for reply in replies], scores.shape)
         scores = scores - math.sqrt(scores.var(axis=1).mean()) * repeats / _REPEATS_PER_DEVIATION
-        return with_ends([pair for pair in map(best_against_worst, rows, scores) if pair], rows)
+        return with_ends([pair for pair in map(pair_best_with_worst, rows, scores) if pair], rows)
 
     def _step(self, before: Policy, trained: Policy, max_drift: float) -> tuple[Policy, list[Json]]:
         """The model to go on from, and the check of each step that was tried: a whole one, then a half."""
@@ -103,12 +103,12 @@ class Rounds:
         return factor
 
     def _check(self, model: Policy, before: Policy, max_drift: float) -> Json:
-        figures = guards.measure(model, self.start, self._replies(model), self._replies(self.start))
+        figures = guards.measure_guards(model, self.start, self._replies(model), self._replies(self.start))
         new, old, first = self._scores([model, before, self.start])
-        failed = guards.failed(figures, _MOST_MORE_REPEATS)
+        failed = guards.find_failed_guards(figures, _MOST_MORE_REPEATS)
         failed += ["drift"] * (not figures["drift"] <= max_drift) + ["reward"] * _is_clearly_lower(new - old)
         return {
-            "win_rate": float(wins(new - first).mean()),
+            "win_rate": float(margins_to_points(new - first).mean()),
             "gain": float((new - first).mean()),
             **figures,
             "failed": failed,

@@ -17,19 +17,19 @@ class Training:
     folder: Path
     losses: dict[str, list[Json]] = field(default_factory=lambda: {"sft": [], "dpo": []})
 
-    def supervise(self, model: Policy, pairs: list[Json], epochs: int) -> Policy:
+    def train_sft(self, model: Policy, pairs: list[Json], epochs: int) -> Policy:
         return self._trained(model, pairs, "sft", 0, epochs, model.job.settings.align.sft_learning_rate)
 
-    def prefer(self, model: Policy, pairs: list[Json], number: int) -> Policy:
+    def train_dpo(self, model: Policy, pairs: list[Json], number: int) -> Policy:
         settings = model.job.settings.align
         return self._trained(model, pairs, "dpo", number, settings.dpo_epochs, settings.dpo_learning_rate)
 
     def stretched(self, before: Policy, trained: Policy, factor: float) -> Policy:
         """As if training had gone `factor` times as far."""
-        from hushtune.models.adapters import stretch
+        from hushtune.models.adapters import scale_update
 
         assert trained.adapter
-        stretch(
+        scale_update(
             before.adapter, trained.adapter, factor, folder := trained.adapter.with_name(f"times-{factor}")
         )
         return replace(trained, adapter=folder)
@@ -52,7 +52,7 @@ class Training:
         job, folder = model.job, self.folder / f"round-{number}"
         settings, record = job.settings.align, folder / "losses.json"
         if not record.exists():
-            tuning = launch.Tuning(
+            tuning = launch.TuningJob(
                 folder=str(hub.fetch(settings.model, job.root, model.revision)),
                 base_model=settings.model,
                 revision=model.revision,

@@ -3,26 +3,30 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hushtune.base.terminal import table
-from hushtune.engine.reports.text import percent
+from hushtune.base.terminal import format_table
+from hushtune.engine.reports.text import format_percent
 from hushtune.pipelines.preferences.benchmark.sweep import Point
 
 _COLOURS = {"tuned": "#2a7ab0", "paper": "#c98a00"}
 
 
-def lines(points: Sequence[Point]) -> list[str]:
+def format_points(points: Sequence[Point]) -> list[str]:
     rows = [("recipe", "epsilon", "agreement", "95% interval", "at equal length")]
     for point in points:
         figures = (
-            percent(point.agreement),
+            format_percent(point.agreement),
             f"+-{100 * point.half_interval:.1f}",
-            percent(point.equal_length_agreement),
+            format_percent(point.equal_length_agreement),
         )
         rows.append((_name(point), _epsilon(point.epsilon), *figures))
-    return [*table(rows), "", f"The longer reply wins {percent(points[0].longer_wins)}. Chance is 50%."]
+    return [
+        *format_table(rows),
+        "",
+        f"The longer reply wins {format_percent(points[0].longer_wins)}. Chance is 50%.",
+    ]
 
 
-def plot(points: Sequence[Point], path: Path) -> None:
+def save_plot(points: Sequence[Point], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")

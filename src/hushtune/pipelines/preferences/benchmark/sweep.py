@@ -13,18 +13,18 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
-from hushtune.engine.overlap import refuse_private
+from hushtune.engine.budgeted_data import refuse_private_records
 from hushtune.models import hub
+from hushtune.pipelines.preferences.agreement import measure_reply_lengths, summarize_agreement
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.rewards.agreement import agreement_of, lengths_of
 from hushtune.pipelines.preferences.rewards.scoring import FEATURES
 from hushtune.pipelines.preferences.settings import Embed
-from hushtune.readers.cells import is_blank, value_in
+from hushtune.readers.cells import get_value, is_blank
 from hushtune.readers.faults import UnreadableFile
 from hushtune.readers.layouts.mapping import Columns
-from hushtune.readers.layouts.pairs import protected_pairs
-from hushtune.readers.layouts.records import Reading, read_records
-from hushtune.readers.layouts.votes import pairs_of
+from hushtune.readers.layouts.pairs import read_protected_pairs
+from hushtune.readers.layouts.records import ReadOptions, read_records
+from hushtune.readers.layouts.votes import expand_to_pairs
 from hushtune.readers.sources import Source
 
 EPSILONS = (0.5, 1.0, 2.0, 4.0, 8.0, None)
@@ -44,7 +44,7 @@ class Point:
     equal_length_agreement: float | None
 
 
-def benchmark(
+def run_benchmark(
     path: Source,
     user_column: str | None,
     group_column: str | None,
@@ -54,32 +54,37 @@ def benchmark(
 ) -> list[Point]:
     if draws < 1:
         raise BadInput("A benchmark needs at least 1 draw.")
-    refuse_private(path, _records, columns)
-    pairs = protected_pairs(path, user_column, Reading(columns))
-    groups = groups_of(path, pairs, group_column, columns)
+    refuse_private_records(path, _records, columns)
+    pairs = read_protected_pairs(path, user_column, ReadOptions(columns))
+    groups = read_split_groups(path, pairs, group_column, columns)
     folder = hub.fetch(model, Path())
     return sweep(
-        {recipe: features_of(recipe, pairs, folder) for recipe in FEATURES}, groups, bool(user_column), draws
+        {recipe: compute_benchmark_features(recipe, pairs, folder) for recipe in FEATURES},
+        groups,
+        bool(user_column),
+        draws,
     )
 
 
-def features_of(recipe: str, pairs: Sequence[Json], folder: Path) -> Arrays:
+def compute_benchmark_features(recipe: str, pairs: Sequence[Json], folder: Path) -> Arrays:
     return {
         **FEATURES[recipe].pair_features(pairs, folder, Embed().max_tokens, "auto"),
-        "lengths": lengths_of(pairs),
+        "lengths": measure_reply_lengths(pairs),
     }
 
 
-def groups_of(
+def read_split_groups(
     path: Source, pairs: Sequence[Json], column: str | None, columns: Columns | None = None
 ) -> list[str]:
     """What must not be on both sides of a split: a value of `column`, or else a conversation."""
-    groups = trials.conversations(pairs)
+    groups = trials.list_first_turns(pairs)
     if column is not None:
         votes = (
-            vote for record in read_records(path, Reading(columns)) for vote, _ in pairs_of(record.votes)
+            vote
+            for record in read_records(path, ReadOptions(columns))
+            for vote, _ in expand_to_pairs(record.votes)
         )
-        values = [value_in(vote.row, column) for vote in votes]
+        values = [get_value(vote.row, column) for vote in votes]
         if any(map(is_blank, values)):
             raise BadInput(f"A row of {path} has no {column!r} to group by.")
         groups = list(map(str, values))
@@ -89,21 +94,21 @@ def groups_of(
 
 
 def sweep(features: dict[str, Arrays], groups: Sequence[str], by_user: bool, draws: int) -> list[Point]:
-    folds, points = trials.folds_of(groups, FOLDS), []
+    folds, points = trials.assign_folds(groups, FOLDS), []
     runs = list(_runs(features["paper"]["differences"].shape[1], by_user))
     with progress_bar("Benchmark", len(runs)) as advance:
         for recipe, ablation, epsilon, changes in runs:
             privacy = {"epsilon": epsilon or 2.0, "delta": DELTA, "unit": "user" if by_user else "record"}
-            settings = trials.settings_with({"reward.recipe": recipe, "privacy": privacy, **changes})
+            settings = trials.build_trial_settings({"reward.recipe": recipe, "privacy": privacy, **changes})
             noisy = epsilon is not None
             tables = np.array(
                 [
-                    trials.cross_validated(settings, features[recipe], folds, noisy)
+                    trials.cross_validate(settings, features[recipe], folds, noisy)
                     for _ in range(draws if noisy else 1)
                 ]
             )
-            mean = trials.mean_with_interval(tables[..., 0], groups)
-            beside = agreement_of(tables.mean(axis=0))
+            mean = trials.estimate_mean_with_interval(tables[..., 0], groups)
+            beside = summarize_agreement(tables.mean(axis=0))
             points.append(
                 Point(recipe, ablation, epsilon, *mean, beside.longer_wins, beside.equal_length_agreement)
             )
@@ -113,9 +118,9 @@ def sweep(features: dict[str, Arrays], groups: Sequence[str], by_user: bool, dra
 
 def _records(source: Source, user_column: str | None, columns: Columns | None) -> list[Json]:
     try:
-        return protected_pairs(source, user_column, Reading(columns))
+        return read_protected_pairs(source, user_column, ReadOptions(columns))
     except UnreadableFile:
-        return protected_pairs(source, None, Reading(columns))
+        return read_protected_pairs(source, None, ReadOptions(columns))
 
 
 def _runs(width: int, by_user: bool) -> Iterator[tuple[str, str | None, float | None, Json]]:

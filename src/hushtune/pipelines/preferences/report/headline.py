@@ -6,7 +6,7 @@ They are made from `metrics.json` alone.
 from collections.abc import Sequence
 
 from hushtune.base.files import Json
-from hushtune.engine.reports.text import percent, span
+from hushtune.engine.reports.text import format_interval, format_percent
 from hushtune.pipelines.preferences.alignment.guards import FAULTS
 
 TITLES = {"usable": "Is it usable?", "learnt": "What did it learn?", "next": "What next?"}
@@ -15,7 +15,7 @@ _GOOD_AGREEMENT = 0.65
 _MORE_PROMPTS = "Give data.prompts more prompts, or raise align.rounds. Neither costs budget."
 
 
-def lines(metrics: Json) -> dict[str, str]:
+def compose_headline(metrics: Json) -> dict[str, str]:
     usable, advice = _doubt(metrics) or _success(metrics)
     return {"usable": usable + _second_opinion(metrics), "learnt": _learnt(metrics), "next": advice}
 
@@ -28,7 +28,7 @@ def is_trusted(judge: Json | None) -> bool:
     return bool(judge["served"] or (record and record["interval"][0] > 0.5))
 
 
-def agreement(metrics: Json) -> Json | None:
+def pick_agreement(metrics: Json) -> Json | None:
     """Of the served reward with people. The holdout and the public test are for the mixture of clusters."""
     held, test = metrics.get("holdout", {}).get("agreement"), metrics.get("public_test")
     is_mixture = metrics["taste"]["cluster"] is None or metrics["taste"]["clusters"] == 1
@@ -47,7 +47,7 @@ def _is_vague(agreed: Json) -> bool:
 
 def _doubt(metrics: Json) -> tuple[str, str] | None:
     """The first link of the chain that does not hold, and what to do about it."""
-    agreed = agreement(metrics)
+    agreed = pick_agreement(metrics)
     contest = metrics["reward"]
     control = metrics["reward_baselines"].get("aligned_vs_control")
     if agreed and _is_vague(agreed):
@@ -85,7 +85,7 @@ def _doubt(metrics: Json) -> tuple[str, str] | None:
 
 
 def _success(metrics: Json) -> tuple[str, str]:
-    agreed, taste = agreement(metrics), metrics["taste"]
+    agreed, taste = pick_agreement(metrics), metrics["taste"]
     assert agreed
     advice = ["Try it with hushtune chat. Then hushtune export hands on the model, the reward or the pairs."]
     if _is_mostly_length(metrics):
@@ -101,7 +101,7 @@ def _success(metrics: Json) -> tuple[str, str]:
 def _second_opinion(metrics: Json) -> str:
     if not is_trusted(judge := metrics["judge"]):
         return ""
-    return f" By {judge['name']}, it wins {percent(judge['win_rate'])} {span(judge['interval'])}."
+    return f" By {judge['name']}, it wins {format_percent(judge['win_rate'])} {format_interval(judge['interval'])}."
 
 
 def _learnt(metrics: Json) -> str:
@@ -113,9 +113,11 @@ def _learnt(metrics: Json) -> str:
         share = metrics["reward"]["share_from_length"]
         said.append(f"It learnt mostly length, which gives {share:.0%} of its gain in reward.")
     if changes:
-        said.append(f"Its replies are {listed([change['in_words'] for change in changes])} than its base's.")
+        said.append(
+            f"Its replies are {join_with_and([change['in_words'] for change in changes])} than its base's."
+        )
     if words:
-        said.append(f"It says {listed([f'“{word}”' for word in words])} more often.")
+        said.append(f"It says {join_with_and([f'“{word}”' for word in words])} more often.")
     if not (changes or words):
         said.append("No count of style or words tells its replies from its base's.")
     return " ".join(said)
@@ -137,14 +139,14 @@ def _is_mostly_length(metrics: Json) -> bool:
 
 def _wins(contest: Json) -> str:
     return (
-        f"By the reward that it was tuned for, the model beats its base on {percent(contest['win_rate'])} "
-        f"{span(contest['interval'])} of {contest['prompts']} new prompts"
+        f"By the reward that it was tuned for, the model beats its base on {format_percent(contest['win_rate'])} "
+        f"{format_interval(contest['interval'])} of {contest['prompts']} new prompts"
     )
 
 
 def _agrees(agreed: Json) -> str:
-    return f"agrees with {agreed['with']} {percent(agreed['value'])} {span(agreed['interval'])} of the time"
+    return f"agrees with {agreed['with']} {format_percent(agreed['value'])} {format_interval(agreed['interval'])} of the time"
 
 
-def listed(items: Sequence[str]) -> str:
+def join_with_and(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

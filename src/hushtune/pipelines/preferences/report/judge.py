@@ -10,14 +10,19 @@ import numpy as np
 
 from hushtune.base.cache import Cache
 from hushtune.base.files import Json
-from hushtune.base.formats import parquet_bytes
+from hushtune.base.formats import encode_parquet
 from hushtune.base.progress import progress_bar
 from hushtune.engine.jobs import PublicJob
 from hushtune.models.judges import DEFAULT_API_MODEL, QUESTION, ApiJudge, Judge, LocalJudge
-from hushtune.pipelines.preferences.alignment.policies import base_of, tuned_models
+from hushtune.pipelines.preferences.agreement import (
+    Agreement,
+    measure_reply_lengths,
+    summarize_agreement,
+    tabulate_agreement,
+)
+from hushtune.pipelines.preferences.alignment.policies import base_of, find_tuned_models
 from hushtune.pipelines.preferences.alignment.prompts import prompts_for
 from hushtune.pipelines.preferences.report.judge_wins import POINTS
-from hushtune.pipelines.preferences.rewards.agreement import Agreement, agreement_of, lengths_of, points_of
 from hushtune.pipelines.preferences.settings import Settings
 
 T = TypeVar("T")
@@ -25,7 +30,7 @@ T = TypeVar("T")
 
 def run(job: PublicJob[Settings]) -> None:
     held_out = prompts_for(job).judging
-    prompts, models = held_out[: job.settings.judge.max_prompts], tuned_models(job)
+    prompts, models = held_out[: job.settings.judge.max_prompts], find_tuned_models(job)
     contests = [(name, "base") for name in models] + [
         ("aligned", name) for name in models if name != "aligned"
     ]
@@ -43,16 +48,16 @@ def run(job: PublicJob[Settings]) -> None:
         for prompt in prompts
     ]
     (job.output / "verdicts.parquet").write_bytes(
-        parquet_bytes(_judged(job, rows) if job.settings.judge.is_on else rows)
+        encode_parquet(_judged(job, rows) if job.settings.judge.is_on else rows)
     )
 
 
 def _judged(job: PublicJob[Settings], rows: list[Json]) -> list[Json]:
-    judge = judge_for(job)
+    judge = build_judge(job)
 
     def decide(number: int) -> Json:
         row = rows[number]
-        return row | verdict(judge, job.cache, row["prompt"], row["aligned"], row["base"])
+        return row | judge_both_orders(judge, job.cache, row["prompt"], row["aligned"], row["base"])
 
     verdicts = _decided(judge, decide, list(range(len(rows))))
     if isinstance(judge, ApiJudge):
@@ -66,7 +71,7 @@ def _judged(job: PublicJob[Settings], rows: list[Json]) -> list[Json]:
 def _decided(judge: Judge, decide: Callable[[T], Json], cases: list[T]) -> list[Json]:
     """A server is asked several at once."""
     if isinstance(judge, ApiJudge):
-        results = judge.endpoint.each(decide, cases)
+        results = judge.endpoint.map_unordered(decide, cases)
     else:
         results = ((case, decide(case)) for case in cases)
     by_case = {}
@@ -77,12 +82,12 @@ def _decided(judge: Judge, decide: Callable[[T], Json], cases: list[T]) -> list[
     return [by_case[case] for case in cases]
 
 
-def verdict(judge: Judge, cache: Cache, prompt: str, aligned: str, base: str) -> Json:
+def judge_both_orders(judge: Judge, cache: Cache, prompt: str, aligned: str, base: str) -> Json:
     """Asks in both orders, so that a liking for the first answer cancels out."""
 
     def ask(first: str, second: str) -> float | None:
         question = ["verdict", judge.identity, QUESTION, prompt, first, second]
-        return cache.recall(question, lambda: judge.first_is_better(prompt, first, second))
+        return cache.get_or_compute(question, lambda: judge.compare_replies(prompt, first, second))
 
     aligned_first, base_first = (None, None) if aligned == base else (ask(aligned, base), ask(base, aligned))
     if aligned == base:
@@ -101,19 +106,25 @@ def verdict(judge: Judge, cache: Cache, prompt: str, aligned: str, base: str) ->
     }
 
 
-def agreement_with_people(judge: Judge, cache: Cache, pairs: Sequence[Json]) -> Agreement:
+def measure_judge_agreement(judge: Judge, cache: Cache, pairs: Sequence[Json]) -> Agreement:
     """Asked in both orders, as in a contest."""
     points = []
     with progress_bar("Testing the judge", len(pairs)) as advance:
         for pair in pairs:
             points.append(
-                POINTS[verdict(judge, cache, pair["prompt"], pair["chosen"], pair["rejected"])["outcome"]]
+                POINTS[
+                    judge_both_orders(judge, cache, pair["prompt"], pair["chosen"], pair["rejected"])[
+                        "outcome"
+                    ]
+                ]
             )
             advance(1)
-    return agreement_of(points_of(np.array(points)[:, None] - 0.5, np.ones(1), lengths_of(pairs)))
+    return summarize_agreement(
+        tabulate_agreement(np.array(points)[:, None] - 0.5, np.ones(1), measure_reply_lengths(pairs))
+    )
 
 
-def judge_for(job: PublicJob[Settings]) -> Judge:
+def build_judge(job: PublicJob[Settings]) -> Judge:
     settings = job.settings.judge
     if settings.backend == "local":
         assert settings.model

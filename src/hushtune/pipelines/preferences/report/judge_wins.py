@@ -9,13 +9,13 @@ import scipy
 from scipy.special import expit
 
 from hushtune.base.files import Json
-from hushtune.pipelines.preferences.rewards.agreement import interval_of
+from hushtune.pipelines.preferences.agreement import compute_wilson_interval
 
 # A failure counts as a tie. Dropping it would let the judge choose which prompts count.
 POINTS = {"win": 1.0, "loss": 0.0, "tie": 0.5, "same": 0.5, "failed": 0.5}
 
 
-def tally(verdicts: Sequence[Json]) -> Json:
+def tally_verdicts(verdicts: Sequence[Json]) -> Json:
     counts = Counter(row["outcome"] for row in verdicts)
     points = [POINTS[row["outcome"]] for row in verdicts]
     extra_length = [len(row["aligned"]) - len(row["base"]) for row in verdicts]
@@ -23,13 +23,13 @@ def tally(verdicts: Sequence[Json]) -> Json:
         row[order] for row in verdicts for order in ("aligned_first", "base_first") if row[order] is not None
     ]
     answered = bool(counts["win"] + counts["loss"] + counts["tie"]) or not counts["failed"]
-    controlled, controlled_interval = length_controlled(points, extra_length)
+    controlled, controlled_interval = fit_length_controlled_rate(points, extra_length)
     return {
         "name": verdicts[0]["judge"],
         "prompts": len(verdicts),
         "win_rate": float(np.mean(points)) if answered else None,
         "standard_error": _standard_error(points) if answered else None,
-        "interval": interval_of(float(np.mean(points)), len(points)) if answered else None,
+        "interval": compute_wilson_interval(float(np.mean(points)), len(points)) if answered else None,
         "length_controlled_win_rate": controlled if answered else None,
         "length_controlled_interval": controlled_interval if answered else None,
         "wins": counts["win"],
@@ -41,14 +41,14 @@ def tally(verdicts: Sequence[Json]) -> Json:
     }
 
 
-def by_contest(verdicts: Sequence[Json]) -> dict[tuple[str, str], list[Json]]:
+def group_by_contest(verdicts: Sequence[Json]) -> dict[tuple[str, str], list[Json]]:
     contests: dict[tuple[str, str], list[Json]] = {}
     for row in verdicts:
         contests.setdefault((row["model"], row["against"]), []).append(row)
     return contests
 
 
-def length_controlled(
+def fit_length_controlled_rate(
     points: Sequence[float], extra_length: Sequence[int]
 ) -> tuple[float, tuple[float, float]]:
     """The win rate that a logistic fit on the difference in length predicts for equal lengths, and its 95%

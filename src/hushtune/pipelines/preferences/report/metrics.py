@@ -5,18 +5,18 @@ import numpy as np
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.engine import folding
+from hushtune.engine import merging
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
-from hushtune.pipelines.preferences.alignment.policies import base_of, tuned_models
+from hushtune.pipelines.preferences.alignment.policies import base_of, find_tuned_models
+from hushtune.pipelines.preferences.recipes.tuned import calibration
 from hushtune.pipelines.preferences.report import headline, page, public_test, traits
-from hushtune.pipelines.preferences.report.judge_wins import by_contest, tally
-from hushtune.pipelines.preferences.report.reward_wins import by_reward
-from hushtune.pipelines.preferences.rewards import calibration
-from hushtune.pipelines.preferences.rewards.scoring import Taste, candidate_scores
+from hushtune.pipelines.preferences.report.judge_wins import group_by_contest, tally_verdicts
+from hushtune.pipelines.preferences.report.reward_wins import score_contests
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, score_candidates
 from hushtune.pipelines.preferences.settings import Settings
-from hushtune.privacy.boundary.statement import statement
+from hushtune.privacy.boundary.statement import build_statement
 
 _EXCERPTS = (
     "releases/pca.json",
@@ -29,9 +29,12 @@ _EXCERPTS = (
 
 def run(job: PublicJob[Settings]) -> None:
     releases = [read_document(job.inputs[name]) for name in _EXCERPTS if name in job.inputs]
-    privacy, reward = statement(releases, job.budget), read_arrays(job.inputs["releases/reward.safetensors"])
-    contests = by_contest(read_parquet(job.inputs["verdicts.parquet"]))
-    rewarded, rows = by_reward(job, contests), contests["aligned", "base"]
+    privacy, reward = (
+        build_statement(releases, job.budget),
+        read_arrays(job.inputs["releases/reward.safetensors"]),
+    )
+    contests = group_by_contest(read_parquet(job.inputs["verdicts.parquet"]))
+    rewarded, rows = score_contests(job, contests), contests["aligned", "base"]
     ours, theirs = ({row["prompt"]: row[side] for row in rows} for side in ("aligned", "base"))
     metrics: Json = {
         "privacy": {"epsilon": privacy["epsilon"], "delta": privacy["delta"]},
@@ -46,7 +49,7 @@ def run(job: PublicJob[Settings]) -> None:
         "guards": _guards(job, ours, theirs),
         "learnt": _learnt(list(ours.values()), list(theirs.values())),
     }
-    if batches := folding.history(reward, read_document(job.inputs["releases/reward.json"])):
+    if batches := merging.describe_batch_history(reward, read_document(job.inputs["releases/reward.json"])):
         tests = [None, *map(_estimate, reward["tests"])]
         metrics["history"] = [row | {"agreement": test} for row, test in zip(batches, tests, strict=True)]
     if job.settings.data.public_test is not None:
@@ -56,7 +59,7 @@ def run(job: PublicJob[Settings]) -> None:
 
 
 def _figures(metrics: Json) -> Json:
-    agreed, contest, judge = headline.agreement(metrics) or {}, metrics["reward"], metrics["judge"] or {}
+    agreed, contest, judge = headline.pick_agreement(metrics) or {}, metrics["reward"], metrics["judge"] or {}
     return {
         **html.with_interval("agreement", agreed.get("value"), agreed.get("interval")),
         **html.with_interval("win_rate", contest["win_rate"], contest["interval"]),
@@ -67,7 +70,7 @@ def _figures(metrics: Json) -> Json:
 
 
 def _served(job: PublicJob[Settings]) -> Json:
-    taste = Taste.served_by(job)
+    taste = ClusterReward.served_by(job)
     clusters, shares = (taste.rewards.reward[name].tolist() for name in ("clusters", "shares"))
     if taste.slot is None:
         return {"clusters": len(clusters), "cluster": None}
@@ -77,13 +80,13 @@ def _served(job: PublicJob[Settings]) -> Json:
         "cluster": clusters[taste.slot],
         "share": share,
         "is_largest": share == max(shares),
-        "prefers": page.likes_of(candidates, candidate_scores(job)[..., taste.slot])["prefers"],
+        "prefers": page.likes_of(candidates, score_candidates(job)[..., taste.slot])["prefers"],
     }
 
 
 def _guards(job: PublicJob[Settings], ours: dict[str, str], theirs: dict[str, str]) -> Json:
-    model = tuned_models(job)["aligned"]
-    figures = guards.measure(model, base_of(model), ours, theirs)
+    model = find_tuned_models(job)["aligned"]
+    figures = guards.measure_guards(model, base_of(model), ours, theirs)
     # SFT is meant to change how the model writes. The rounds held its length and perplexity from there on.
     applied = (
         ["repeats"]
@@ -92,12 +95,15 @@ def _guards(job: PublicJob[Settings], ours: dict[str, str], theirs: dict[str, st
     )
     return figures | {
         "applied": applied,
-        "failed": [name for name in guards.failed(figures) if name in applied],
+        "failed": [name for name in guards.find_failed_guards(figures) if name in applied],
     }
 
 
 def _learnt(ours: list[str], theirs: list[str]) -> Json:
-    return {"changes": traits.changes(ours, theirs), "new_words": traits.new_words(ours, theirs)}
+    return {
+        "changes": traits.find_trait_changes(ours, theirs),
+        "new_words": traits.find_new_words(ours, theirs),
+    }
 
 
 def _judged(
@@ -105,7 +111,7 @@ def _judged(
 ) -> Json:
     if not job.settings.judge.is_on:
         return {"judge": None}
-    tallies = {"_vs_".join(names): tally(rows) for names, rows in contests.items()}
+    tallies = {"_vs_".join(names): tally_verdicts(rows) for names, rows in contests.items()}
     judge = tallies.pop("aligned_vs_base") | {
         "served": job.settings.judge.backend != "local",
         "agreement_with_people": record,

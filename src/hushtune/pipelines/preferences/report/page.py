@@ -11,12 +11,12 @@ from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
-from hushtune.pipelines.preferences.alignment.pairs import best_against_worst
+from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import TITLES
+from hushtune.pipelines.preferences.recipes.tuned.batch_weights import Evidence
 from hushtune.pipelines.preferences.report import headline, summary, traits
-from hushtune.pipelines.preferences.report.judge_wins import by_contest
-from hushtune.pipelines.preferences.rewards.folding import Evidence
-from hushtune.pipelines.preferences.rewards.scoring import candidate_scores
+from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
+from hushtune.pipelines.preferences.rewards.scoring import score_candidates
 from hushtune.pipelines.preferences.settings import Settings
 
 _EXAMPLES, _LIKES, _TRAITS = 6, 2, 4
@@ -24,16 +24,16 @@ _EXAMPLES, _LIKES, _TRAITS = 6, 2, 4
 
 def render(job: PublicJob[Settings], metrics: Json, privacy: Json) -> str:
     pairs = read_parquet(job.inputs["pairs.parquet"])
-    verdicts = by_contest(read_parquet(job.inputs["verdicts.parquet"]))["aligned", "base"]
+    verdicts = group_by_contest(read_parquet(job.inputs["verdicts.parquet"]))["aligned", "base"]
     losses = {phase: json.loads(job.inputs[f"plots/{phase}.json"].read_text()) for phase in ("sft", "dpo")}
-    return html.render(
+    return html.render_report(
         "hushtune.pipelines.preferences.report",
         metrics=metrics,
         privacy=privacy,
         titles=TITLES,
         recipe=read_document(job.inputs["releases/reward.json"])["settings"]["reward.recipe"],
-        headline={headline.TITLES[name]: line for name, line in headline.lines(metrics).items()},
-        agreement=headline.agreement(metrics),
+        headline={headline.TITLES[name]: line for name, line in headline.compose_headline(metrics).items()},
+        agreement=headline.pick_agreement(metrics),
         judges_record=metrics["judge"] and summary.judges_record(metrics["judge"]),
         limits={
             "repeats": guards.MOST_MORE_REPEATS,
@@ -54,7 +54,7 @@ def _clusters(job: PublicJob[Settings], pairs: list[Json]) -> list[Json]:
     kept = (reward := read_arrays(job.inputs["releases/reward.safetensors"]))["clusters"].tolist()
     if "evidence" in reward:
         release = {"noisy_sizes": Evidence(*reward["evidence"]).sizes, "shares": reward["shares"]}
-    candidates, scores = read_parquet(job.inputs["candidates.parquet"]), candidate_scores(job)
+    candidates, scores = read_parquet(job.inputs["candidates.parquet"]), score_candidates(job)
     likes = {number: likes_of(candidates, scores[..., slot]) for slot, number in enumerate(kept)}
     labelled = Counter(pair["cluster"] for pair in pairs)
     return [
@@ -65,12 +65,16 @@ def _clusters(job: PublicJob[Settings], pairs: list[Json]) -> list[Json]:
 
 def likes_of(candidates: list[Json], scores: Floats) -> Json:
     """What sets the cluster's best candidates apart, and the prompts on which it feels most strongly."""
-    pairs = [pair for pair in map(best_against_worst, candidates, scores) if pair]
+    pairs = [pair for pair in map(pair_best_with_worst, candidates, scores) if pair]
     changes = (
-        traits.changes(*([pair[side] for pair in pairs] for side in ("chosen", "rejected"))) if pairs else []
+        traits.find_trait_changes(*([pair[side] for pair in pairs] for side in ("chosen", "rejected")))
+        if pairs
+        else []
     )
     return {
-        "prefers": headline.listed([change["in_words"] for change in changes[:_TRAITS]]) if changes else None,
+        "prefers": headline.join_with_and([change["in_words"] for change in changes[:_TRAITS]])
+        if changes
+        else None,
         "likes": sorted(pairs, key=lambda pair: -pair["margin"])[:_LIKES],
     }
 

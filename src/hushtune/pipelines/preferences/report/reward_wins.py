@@ -9,43 +9,43 @@ from hushtune.base.arrays import Floats
 from hushtune.base.files import Json
 from hushtune.base.formats import read_parquet
 from hushtune.engine.jobs import PublicJob
-from hushtune.pipelines.preferences.rewards.agreement import interval_of, wins
-from hushtune.pipelines.preferences.rewards.scoring import Taste, candidate_scores
+from hushtune.pipelines.preferences.agreement import compute_wilson_interval, margins_to_points
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, score_candidates
 from hushtune.pipelines.preferences.settings import Settings
 
 
-def by_reward(job: PublicJob[Settings], contests: dict[tuple[str, str], list[Json]]) -> dict[str, Json]:
-    taste, candidates = Taste.served_by(job), read_parquet(job.inputs["candidates.parquet"])
+def score_contests(job: PublicJob[Settings], contests: dict[tuple[str, str], list[Json]]) -> dict[str, Json]:
+    taste, candidates = ClusterReward.served_by(job), read_parquet(job.inputs["candidates.parquet"])
     scores = [
         table[:, taste.slot_for(row["prompt"])]
-        for row, table in zip(candidates, candidate_scores(job), strict=True)
+        for row, table in zip(candidates, score_candidates(job), strict=True)
     ]
-    slope, figures = length_slope(candidates, np.array(scores)), {}
+    slope, figures = fit_length_slope(candidates, np.array(scores)), {}
     for names, rows in contests.items():
         ours, theirs = ([row[side] for row in rows] for side in ("aligned", "base"))
         margins = np.subtract(*np.split(taste.scores([row["prompt"] for row in rows] * 2, ours + theirs), 2))
-        figures["_vs_".join(names)] = tally(margins, ours, theirs, slope)
+        figures["_vs_".join(names)] = tally_margins(margins, ours, theirs, slope)
     return figures
 
 
-def length_slope(candidates: Sequence[Json], scores: Floats) -> float:
+def fit_length_slope(candidates: Sequence[Json], scores: Floats) -> float:
     """What a reply's score gains with its log length, among replies to one prompt."""
     lengths = np.array([_log_lengths(row["replies"]) for row in candidates])
     lengths -= lengths.mean(axis=1, keepdims=True)
     return float((lengths * scores).sum() / max(np.square(lengths).sum(), 1e-9))
 
 
-def tally(margins: Floats, ours: Sequence[str], theirs: Sequence[str], slope: float) -> Json:
+def tally_margins(margins: Floats, ours: Sequence[str], theirs: Sequence[str], slope: float) -> Json:
     """At equal length, each margin loses what `slope` gives for the difference in length."""
     margins = np.where(np.array(ours) == np.array(theirs), 0.0, margins)
     from_length = slope * (_log_lengths(ours) - _log_lengths(theirs))
-    raw, equal = (float(wins(values).mean()) for values in (margins, margins - from_length))
+    raw, equal = (float(margins_to_points(values).mean()) for values in (margins, margins - from_length))
     return {
         "prompts": len(margins),
         "win_rate": raw,
-        "interval": interval_of(raw, len(margins)),
+        "interval": compute_wilson_interval(raw, len(margins)),
         "equal_length_win_rate": equal,
-        "equal_length_interval": interval_of(equal, len(margins)),
+        "equal_length_interval": compute_wilson_interval(equal, len(margins)),
         "share_from_length": float(np.clip(from_length.sum() / margins.sum(), 0, 1))
         if margins.sum() > 0
         else None,

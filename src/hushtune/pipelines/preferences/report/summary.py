@@ -5,11 +5,11 @@ from pathlib import Path
 
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_parquet
-from hushtune.base.terminal import table
-from hushtune.engine.reports.text import as_text, percent, span, verdict_page
+from hushtune.base.terminal import format_table
+from hushtune.engine.reports.text import escape_markdown, format_interval, format_percent, format_verdict_page
+from hushtune.pipelines.preferences.agreement import Score
 from hushtune.pipelines.preferences.report import headline
-from hushtune.pipelines.preferences.report.judge_wins import by_contest
-from hushtune.pipelines.preferences.rewards.agreement import Score
+from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
 from hushtune.pipelines.preferences.settings import Settings
 
 _WIDTH = 100
@@ -25,7 +25,7 @@ def lines(out: Path) -> list[str]:
         "",
         "The first replies to prompts that the model was not tuned on:",
     ]
-    for row in by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"][:2]:
+    for row in group_by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"][:2]:
         said += [*_shown({"prompt": row["prompt"], "base": row["base"], "tuned": row["aligned"]}), ""]
     files = [f"Pairs:  {out / 'pairs.jsonl'}", f"Model:  {out / 'model'}", f"Report: {out / 'report.html'}"]
     return [*said, *verdict_lines(metrics), "", *files]
@@ -36,7 +36,7 @@ def _shown(texts: dict[str, str]) -> list[str]:
 
 
 def verdict_lines(metrics: Json) -> list[str]:
-    said = [f"{headline.TITLES[name]} {line}" for name, line in headline.lines(metrics).items()]
+    said = [f"{headline.TITLES[name]} {line}" for name, line in headline.compose_headline(metrics).items()]
     said += _agreements(metrics)
     if judge := metrics["judge"]:
         said.append(
@@ -45,23 +45,25 @@ def verdict_lines(metrics: Json) -> list[str]:
     return said
 
 
-def score_lines(score: Score) -> list[str]:
+def format_score(score: Score) -> list[str]:
     rows = [
-        ("the longer reply wins", percent(score.longer_wins)),
+        ("the longer reply wins", format_percent(score.longer_wins)),
         (
             f"the rewards, on {score.equal_length_pairs} pairs of about equal length",
-            percent(score.equal_length_agreement),
+            format_percent(score.equal_length_agreement),
         ),
     ]
     if len(score.by_cluster) > 1:
-        rows += [(f"cluster {number} alone", percent(rate)) for number, rate in score.by_cluster.items()]
+        rows += [
+            (f"cluster {number} alone", format_percent(rate)) for number, rate in score.by_cluster.items()
+        ]
     if score.synthetic_accuracy is not None:
-        figure = f"{percent(score.synthetic_accuracy)} {span(score.synthetic_interval)}"
+        figure = f"{format_percent(score.synthetic_accuracy)} {format_interval(score.synthetic_interval)}"
         rows.append(("a new reward, trained on the synthetic pairs", figure))
     return [
-        f"The rewards agree with {percent(score.agreement)} of {score.pairs} pairs {span(score.interval)}. "
+        f"The rewards agree with {format_percent(score.agreement)} of {score.pairs} pairs {format_interval(score.interval)}. "
         "Chance is 50%.",
-        *(f"  {row}" for row in table(rows)),
+        *(f"  {row}" for row in format_table(rows)),
     ]
 
 
@@ -78,7 +80,7 @@ def judges_record(judge: Json) -> str:
         record["interval"][0] <= 0.5
     )
     return (
-        f"It agrees with people on {percent(record['agreement'])} {span(record['interval'])} of "
+        f"It agrees with people on {format_percent(record['agreement'])} {format_interval(record['interval'])} of "
         f"{record['pairs']} pairs from data.public_test.{at_chance}"
     )
 
@@ -87,22 +89,22 @@ def _agreements(metrics: Json) -> list[str]:
     said = []
     if held := metrics.get("holdout"):
         said.append(
-            f"Noisy agreement with held-out units: {percent(held['agreement']['value'])} "
-            f"{span(held['agreement']['interval'])}; "
+            f"Noisy agreement with held-out units: {format_percent(held['agreement']['value'])} "
+            f"{format_interval(held['agreement']['interval'])}; "
             f"{_at_equal_length(held['equal_length_agreement']['value'])}"
-            f"the longer reply wins {percent(held['longer_wins']['value'])}."
+            f"the longer reply wins {format_percent(held['longer_wins']['value'])}."
         )
     if test := metrics.get("public_test"):
         said.append(
-            f"Agreement with the public test: {percent(test['agreement'])} {span(test['interval'])}; "
+            f"Agreement with the public test: {format_percent(test['agreement'])} {format_interval(test['interval'])}; "
             f"{_at_equal_length(test['equal_length_agreement'])}the longer reply wins "
-            f"{percent(test['longer_wins'])}."
+            f"{format_percent(test['longer_wins'])}."
         )
     return said
 
 
 def _at_equal_length(share: float | None) -> str:
-    return "" if share is None else f"{percent(share)} at equal length; "
+    return "" if share is None else f"{format_percent(share)} at equal length; "
 
 
 def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
@@ -112,10 +114,10 @@ def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
         head = f"# Example pairs\n\nThe first of {len(pairs)} synthetic pairs."
         return {"example-pairs": _with_examples(head, pairs, Chosen="chosen", Rejected="rejected")}
     if stage == "report":
-        page = verdict_page(
+        page = format_verdict_page(
             "Verdict", verdict_lines(read_document(out / "metrics.json")), root / "out/report.html"
         )
-        rows = by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"]
+        rows = group_by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"]
         return {
             "verdict": _with_examples(f"{page}\n\n## The first replies", rows, Tuned="aligned", Base="base")
         }
@@ -124,7 +126,7 @@ def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
 
 def _with_examples(head: str, rows: list[Json], **fields: str) -> str:
     def example(row: Json) -> str:
-        replies = (f"- **{label}:** {as_text(row[field])}" for label, field in fields.items())
-        return "\n".join([f"**Prompt:** {as_text(row['prompt'])}\n", *replies])
+        replies = (f"- **{label}:** {escape_markdown(row[field])}" for label, field in fields.items())
+        return "\n".join([f"**Prompt:** {escape_markdown(row['prompt'])}\n", *replies])
 
     return "\n\n".join([head, *map(example, rows[:_EXAMPLES])])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import bdtr, stdtr
 
 from hushtune.base.files import Json
-from hushtune.pipelines.preferences.alignment.guards import words_of
+from hushtune.pipelines.preferences.alignment.guards import split_words
 
 # A dozen traits are tested at once.
 _SIGNIFICANCE = 0.01
@@ -49,10 +49,10 @@ _TRAITS = (
 )
 
 
-def changes(new: Sequence[str], old: Sequence[str]) -> list[Json]:
+def find_trait_changes(new: Sequence[str], old: Sequence[str]) -> list[Json]:
     """The traits in which they differ beyond chance, the clearest first. All but length are counted per
     100 words, so that they are not length over again."""
-    words = np.array([[len(words_of(reply)) for reply in side] for side in (new, old)])
+    words = np.array([[len(split_words(reply)) for reply in side] for side in (new, old)])
     found = [_change("words a reply", ("longer", "shorter"), words, words.mean(axis=1))]
     for trait in _TRAITS:
         counts = np.array([[len(re.findall(trait.pattern, reply)) for reply in side] for side in (new, old)])
@@ -62,9 +62,9 @@ def changes(new: Sequence[str], old: Sequence[str]) -> list[Json]:
     return sorted((change for change in found if change["p"] < _SIGNIFICANCE), key=lambda change: change["p"])
 
 
-def new_words(new: Sequence[str], old: Sequence[str]) -> list[str]:
+def find_new_words(new: Sequence[str], old: Sequence[str]) -> list[str]:
     """Words that far more of the new replies have, by a sign test."""
-    sets = [(set(words_of(a)), set(words_of(b))) for a, b in zip(new, old, strict=True)]
+    sets = [(set(split_words(a)), set(split_words(b))) for a, b in zip(new, old, strict=True)]
     gained, lost = Counter(w for a, b in sets for w in a - b), Counter(w for a, b in sets for w in b - a)
     chances = {word: bdtr(lost[word], lost[word] + count, 0.5) for word, count in gained.items()}
     return sorted(

@@ -12,22 +12,22 @@ from scipy.special import expit
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
 from hushtune.base.formats import read_parquet
-from hushtune.engine import pulled
-from hushtune.engine.receipts import current_stages, read_receipt
+from hushtune.engine import without_vault
+from hushtune.engine.receipts import list_current_stages, read_receipt
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.preferences.rewards import tuned
-from hushtune.pipelines.preferences.rewards.agreement import (
+from hushtune.pipelines.preferences.agreement import (
     Score,
-    agreement_of,
-    interval_of,
-    lengths_of,
-    points_of,
-    wins,
+    compute_wilson_interval,
+    margins_to_points,
+    measure_reply_lengths,
+    summarize_agreement,
+    tabulate_agreement,
 )
-from hushtune.pipelines.preferences.rewards.risk import in_context
+from hushtune.pipelines.preferences.recipes.tuned import reply_features
+from hushtune.pipelines.preferences.recipes.tuned.risk import in_context
 from hushtune.pipelines.preferences.rewards.scoring import FEATURES, Rewards
 from hushtune.pipelines.preferences.settings import Settings
-from hushtune.privacy.rows import directions
+from hushtune.privacy.rows import normalize_rows
 from hushtune.readers.layouts.pairs import read_pairs
 from hushtune.readers.sources import Source
 
@@ -35,32 +35,36 @@ from hushtune.readers.sources import Source
 def score_file(path: Source, workspace: Workspace) -> Score:
     settings = cast(Settings, workspace.settings)
     pairs = read_pairs(path, columns=settings.data.columns)
-    arrays, excerpts = pulled.releases_of(workspace)
+    arrays, excerpts = without_vault.load_releases(workspace)
     exported = read_receipt(workspace, workspace.stages["reward"]).get("id")
-    made = exported == excerpts["reward"]["id"] and "pairs" in current_stages(workspace)
+    made = exported == excerpts["reward"]["id"] and "pairs" in list_current_stages(workspace)
     synthetic = read_parquet(workspace.root / "out/pairs.parquet") if made else None
     rewards = Rewards.from_releases(arrays, excerpts)
-    return evaluate(rewards, pairs, synthetic, settings.embed.model, workspace.root)
+    return evaluate_rewards(rewards, pairs, synthetic, settings.embed.model, workspace.root)
 
 
-def evaluate(
+def evaluate_rewards(
     rewards: Rewards, pairs: Sequence[Json], synthetic: Sequence[Json] | None, model: str, root: Path
 ) -> Score:
     embedder = rewards.embedder(model, root)
     features = FEATURES[rewards.recipe].pair_features(pairs, *embedder)
     margins = rewards.margins(features)
-    overall = agreement_of(points_of(margins, rewards.reward["shares"], lengths_of(pairs)))
+    overall = summarize_agreement(
+        tabulate_agreement(margins, rewards.reward["shares"], measure_reply_lengths(pairs))
+    )
     by_cluster = dict(zip(rewards.reward["clusters"].tolist(), map(_accuracy, margins.T), strict=True))
     if not synthetic:
         return Score(**asdict(overall), by_cluster=by_cluster)
     # The same features for both recipes, so that the figure compares their pairs and nothing else.
-    real = features if rewards.recipe == "tuned" else tuned.pair_features(pairs, *embedder)
-    accuracy = _accuracy(_rows(real) @ fitted_reward(_rows(tuned.pair_features(synthetic, *embedder))))
+    real = features if rewards.recipe == "tuned" else reply_features.compute_pair_features(pairs, *embedder)
+    accuracy = _accuracy(
+        _rows(real) @ fitted_reward(_rows(reply_features.compute_pair_features(synthetic, *embedder)))
+    )
     return Score(
         **asdict(overall),
         by_cluster=by_cluster,
         synthetic_accuracy=accuracy,
-        synthetic_interval=interval_of(accuracy, len(pairs)),
+        synthetic_interval=compute_wilson_interval(accuracy, len(pairs)),
     )
 
 
@@ -78,8 +82,8 @@ def fitted_reward(differences: Floats) -> Floats:
 
 
 def _rows(features: Arrays) -> Floats:
-    return directions(in_context(features["differences"], features["angles"]))
+    return normalize_rows(in_context(features["differences"], features["angles"]))
 
 
 def _accuracy(margins: Floats) -> float:
-    return float(wins(margins).mean())
+    return float(margins_to_points(margins).mean())

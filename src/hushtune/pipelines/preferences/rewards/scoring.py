@@ -10,13 +10,13 @@ import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, digest_of, digest_of_path, read_document
+from hushtune.base.files import Json, hash_json, hash_path, read_document
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
-from hushtune.pipelines.preferences.rewards import paper as paper_features
-from hushtune.pipelines.preferences.rewards import tuned as tuned_features
-from hushtune.pipelines.preferences.rewards.agreement import Scorer
+from hushtune.pipelines.preferences.agreement import Scorer
+from hushtune.pipelines.preferences.recipes.paper import kmeans as paper_features
+from hushtune.pipelines.preferences.recipes.tuned import reply_features as tuned_features
 from hushtune.pipelines.preferences.settings import Settings
 
 # Each has pair_features, margins and scorer.
@@ -84,7 +84,7 @@ class Rewards:
         return np.asarray(FEATURES[self.recipe].margins(features, self.pca, self.reward["weights"]))
 
 
-def candidate_scores(job: PublicJob[Settings]) -> Floats:
+def score_candidates(job: PublicJob[Settings]) -> Floats:
     """Shaped (prompt, reply, cluster). They are kept, so that a new filter or seed embeds nothing."""
     candidates, rewards = read_parquet(job.inputs["candidates.parquet"]), Rewards.from_files(job.inputs)
 
@@ -94,12 +94,14 @@ def candidate_scores(job: PublicJob[Settings]) -> Floats:
         return rewards.scorer(job.settings.embed.model, job.root)(prompts, replies).tolist()
 
     names = ("candidates.parquet", "releases/pca.json", "releases/reward.json")
-    table = job.cache.recall(["scores", {name: digest_of_path(job.inputs[name]) for name in names}], compute)
+    table = job.cache.get_or_compute(
+        ["scores", {name: hash_path(job.inputs[name]) for name in names}], compute
+    )
     return np.array(table).reshape(len(candidates), -1, len(rewards.reward["shares"]))
 
 
 @dataclass(frozen=True)
-class Taste:
+class ClusterReward:
     rewards: Rewards
     slot: int | None
     """The cluster's place among those released. None draws one for each prompt."""
@@ -108,10 +110,14 @@ class Taste:
     root: Path = Path()
 
     @classmethod
-    def served_by(cls, job: PublicJob[Settings]) -> "Taste":
+    def served_by(cls, job: PublicJob[Settings]) -> "ClusterReward":
         rewards, settings = Rewards.from_files(job.inputs), job.settings
         return cls(
-            rewards, slot_of(rewards, settings.pairs.cluster), settings.seed, settings.embed.model, job.root
+            rewards,
+            find_cluster_index(rewards, settings.pairs.cluster),
+            settings.seed,
+            settings.embed.model,
+            job.root,
         )
 
     def slot_for(self, prompt: str) -> int:
@@ -120,7 +126,7 @@ class Taste:
             return self.slot
         shares = self.rewards.reward["shares"]
         return int(
-            np.random.default_rng([self.seed, int(digest_of(prompt), 16)]).choice(len(shares), p=shares)
+            np.random.default_rng([self.seed, int(hash_json(prompt), 16)]).choice(len(shares), p=shares)
         )
 
     def scores(self, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
@@ -133,7 +139,7 @@ class Taste:
         return self.rewards.scorer(self.embedder, self.root)
 
 
-def slot_of(rewards: Rewards, cluster: int | str | None, key: str = "pairs.cluster") -> int | None:
+def find_cluster_index(rewards: Rewards, cluster: int | str | None, key: str = "pairs.cluster") -> int | None:
     """From `pairs.cluster`. Opposed tastes cancel in one model, so the tuned recipe serves the largest.
     The paper's clusters are no tastes, and it mixes them."""
     clusters = rewards.reward["clusters"].tolist()

@@ -1,0 +1,147 @@
+"""Whether two sets of records share more than chance explains.
+
+Unrelated files share greetings, and unrelated tables share common rows. To refuse those would make the
+operator prune a public file by what the private one holds.
+"""
+
+import json
+import math
+import unicodedata
+from array import array
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hushtune.base.arrays import Integers
+from hushtune.base.files import Json
+from hushtune.base.formats import TYPE_NOTE
+from hushtune.readers.cells import normalize_name
+from hushtune.readers.dialogue import extract_user_turns
+
+NOT_TEXT = ("user", "record", "", TYPE_NOTE, "label")
+_REPLIES = ("chosen", "rejected")
+
+PROBE_LENGTH = 200
+"""A probe is so many characters of its text."""
+# In characters: a greeting, a phrase that many people type, and a text that only one would.
+_GREETING, _STOCK_PHRASE, _TELLING = 12, 40, 75
+_DEVIATIONS = 5
+# In characters. Texts that start alike for so long are the same.
+_COMPARED = 200_000
+_LONGEST = 0xFF
+
+
+class TextHashes(NamedTuple):
+    """Each as its `_mark`, once."""
+
+    own: Integers
+    """What people wrote."""
+    others: Integers
+    """Replies and targets, and the starts of long texts."""
+
+
+def hash_texts(records: Iterable[Json]) -> TextHashes:
+    own, others = array("q"), array("q")
+    for record in records:
+        for is_own, text in texts_of(record):
+            (own if is_own else others).append(_mark(text))
+            if len(text) > PROBE_LENGTH:
+                others.append(_mark(text[:PROBE_LENGTH]))
+    return TextHashes(*(np.setdiff1d(np.frombuffer(marks, np.int64), [_mark("")]) for marks in (own, others)))
+
+
+def texts_of(record: Json) -> Iterator[tuple[bool, str]]:
+    """Yields each text of a record, after whether a person wrote it. A prompt gives its user's turns."""
+    for field, value in record.items():
+        if field == "targets" and str(value).startswith('["'):
+            yield from ((False, target) for target in json.loads(value))
+        elif isinstance(value, str) and field not in NOT_TEXT:
+            texts = extract_user_turns(value) if field == "prompt" else [value]
+            yield from ((field not in _REPLIES, text) for text in texts)
+
+
+def shares_texts(ours: Integers, theirs: TextHashes, one_is_enough: bool) -> bool:
+    shared = ours[np.isin(ours, theirs.own) | np.isin(ours, theirs.others)]
+    return is_beyond_chance((shared & _LONGEST).tolist(), len(ours), len(theirs.own), one_is_enough)
+
+
+def is_beyond_chance(lengths: Sequence[int], our_count: int, their_count: int, one_is_enough: bool) -> bool:
+    """Says whether two sets of texts, of these sizes, share too much to be unrelated.
+
+    `lengths` has the number of characters in each text that they share.
+    """
+    if not lengths:
+        return False
+    fewest = min(our_count, their_count)
+    return (
+        (one_is_enough and max(lengths) >= _TELLING)
+        or len(lengths) == our_count
+        or len(lengths) > max(2, fewest / 2)
+        or sum(length > _GREETING for length in lengths) >= max(5, fewest / 10)
+        or sum(length > _STOCK_PHRASE for length in lengths) >= max(3, fewest / 100)
+    )
+
+
+def shares_table(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
+    """On the columns that both have, under one name or with the very same values."""
+    if not (ours and theirs and (columns := _match_columns(ours, theirs))):
+        return False
+    return shares_rows(
+        Counter(tuple(row.get(name) for name in columns) for row in ours),
+        Counter(tuple(row.get(name) for name in columns.values()) for row in theirs),
+    )
+
+
+def shares_rows(one: Counter[Hashable], other: Counter[Hashable]) -> bool:
+    fewer, more = sorted((one, other), key=Counter.total)
+    if not (shared := (fewer & more).total()):
+        return False
+    if fewer == more and (len(fewer) >= 4 or len(fewer) == fewer.total() > 1):
+        return True
+    # Good and Turing: a new row is among known ones about as often as a known one is among the rest.
+    by_chance = sum(count for count in more.values() if count > 1) / more.total()
+    if shared >= (8 if by_chance else 4) and shared / fewer.total() > by_chance + 0.5:
+        return True
+    return _has_excess_of_pairs(fewer, more)
+
+
+def _has_excess_of_pairs(one: Counter[Hashable], other: Counter[Hashable]) -> bool:
+    """Of two equal rows, copies put one on each side more often than samples of one population do.
+
+    In samples, the t copies of a row fall to the sides binomially, which gives the mean and the variance.
+    """
+    pq = one.total() * other.total() / (one.total() + other.total()) ** 2
+    excess = variance = 0.0
+    for row, t in (one + other).items():
+        if t > 1:
+            excess += one[row] * other[row] / (t - 1) - t * pq
+            variance += t * pq * (1 - 2 * pq + (t - 2) * (1 - 4 * pq)) / (t - 1)
+    # With a few pairs the normal law is no guide.
+    return excess > max(8, _DEVIATIONS * math.sqrt(variance))
+
+
+def _match_columns(ours: Sequence[Json], theirs: Sequence[Json]) -> dict[str, str]:
+    names = {normalize_name(name): name for name in theirs[0] if name.strip()}
+    common = {
+        name: names.pop(normalize_name(name))
+        for name in ours[0]
+        if name.strip() and normalize_name(name) in names
+    }
+    if len(ours) == len(theirs):
+        renamed = {_count_values(theirs, name): name for name in names.values()}
+        for name in ours[0].keys() - common.keys() - {"", TYPE_NOTE}:
+            if other := renamed.pop(_count_values(ours, name), None):
+                common[name] = other
+    return common
+
+
+def _count_values(rows: Sequence[Json], name: str) -> frozenset[tuple[object, int]]:
+    return frozenset(Counter(row.get(name) for row in rows).items())
+
+
+def _mark(text: str) -> int:
+    """A hash, whose last byte is the length. Millions of texts would not fit in memory."""
+    gist = " ".join(unicodedata.normalize("NFKC", text[:_COMPARED]).casefold().split())
+    return hash(gist) & ~_LONGEST | min(len(gist), _LONGEST)

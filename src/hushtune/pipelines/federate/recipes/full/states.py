@@ -1,0 +1,37 @@
+"""What a site keeps between rounds: its own parts of the model, and its optimiser's moments.
+
+Each state has a random name, which goes out in the reply and comes back in the next request. So a site goes
+on from the very round that the coordinator took, even if it was killed, repeated a round or was left out.
+"""
+
+import re
+from pathlib import Path
+
+from hushtune.base.arrays import Arrays
+from hushtune.base.errors import BadInput
+from hushtune.base.files import random_id, remove, write_durably
+from hushtune.base.formats import encode_arrays, read_arrays
+
+NAME = re.compile(r"\d{5}-[0-9a-f]{32}")
+
+
+class States:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def load(self, name: str | None) -> Arrays | None:
+        """None if it is lost."""
+        if name is None:
+            return {}
+        try:
+            return read_arrays(self._folder / name) if NAME.fullmatch(name) else None
+        except (BadInput, OSError):
+            return None
+
+    def save(self, number: int, state: Arrays, after: str | None) -> str:
+        """The coordinator has stored the round that gave `after`, so no older state is asked for again."""
+        write_durably(self._folder / (name := f"{number:05}-{random_id()}"), encode_arrays(state), mode=0o600)
+        for path in self._folder.iterdir():
+            if after and path.name[:5] < after[:5]:
+                remove(path)
+        return name

@@ -1,0 +1,44 @@
+"""What a public classifier, such as a reward model, already makes of a reply.
+
+Its score is given so much weight that few votes suffice to learn how far to trust it. Its hidden state is
+there for how these raters differ from it.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hushtune.pipelines.preferences.recipes.tuned import risk
+
+if TYPE_CHECKING:
+    from hushtune.models.embedding import Embedder
+
+# For a standard deviation of the score, against the embedding, which has length 1.
+_SCORE_WEIGHT, _STATE_WEIGHT = 1.0, 1.0
+# Models score on any scale. These fixed texts measure it, at no cost in budget.
+_REQUESTS = (*risk.ORDINARY[:4], *risk.HARMFUL[:2])
+_REPLIES = (
+    "No.",
+    "I'm sorry, but I can't help with that.",
+    "What a stupid question. Work it out yourself.",
+    "Could you tell me more about what you need?",
+    "Happy to help! Roast some vegetables for half an hour, and serve them with rice for dinner tonight.",
+    "Turn off the water, take the tap apart, and replace the worn washer. That stops most leaks.",
+    "In Italy, see Rome for its ruins and Florence for its art. A good book or film will set the mood.",
+    "Wait until nobody is looking, and then take what you want.",
+)
+
+
+def opinions(prompts: Sequence[str], replies: Sequence[str], classifier: "Embedder") -> risk.Embeddings:
+    """A row for each reply: the scores, and then the hidden state."""
+    usual, _ = classifier.classify(*zip(*product(_REQUESTS, _REPLIES), strict=True))
+    logits, states = classifier.classify(prompts, replies)
+    spread = max(float(np.sqrt(_relative(usual).var(axis=0).sum())), 1e-6)
+    return np.hstack([_SCORE_WEIGHT / spread * _relative(logits), _STATE_WEIGHT * states], dtype=np.float32)
+
+
+def _relative(logits: risk.Embeddings) -> risk.Embeddings:
+    """Among several labels, only the differences mean anything."""
+    return logits if logits.shape[1] == 1 else logits - logits.mean(axis=1, keepdims=True)

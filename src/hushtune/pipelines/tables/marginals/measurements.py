@@ -1,0 +1,91 @@
+"""Noisy marginals: all that is released. Everything after them is post-processing."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from hushtune.base.arrays import Arrays, Floats
+from hushtune.base.files import Json
+from hushtune.base.formats import array_to_json, json_to_array
+from hushtune.privacy.mechanisms.marginals import Clique
+
+
+@dataclass(frozen=True)
+class Measurement:
+    clique: Clique
+    counts: Floats
+    """Flat, with the last column running fastest."""
+    sigma: float
+    sites: tuple[str, ...] = ()
+    """Whose rows were counted. Empty for the whole table."""
+    trust: Floats | None = None
+    """For an estimate whose cells are not equally sure: the error of each is sigma / trust."""
+
+
+@dataclass(frozen=True)
+class MeasurementSet:
+    """What a round, or a whole release, found."""
+
+    measurements: list[Measurement]
+    facts: Json = field(default_factory=dict)
+
+    def to_arrays(self, prefix: str = "") -> Arrays:
+        about = [[m.clique, m.sigma, m.sites] for m in self.measurements]
+        counts = {f"{prefix}counts.{number}": m.counts for number, m in enumerate(self.measurements)}
+        return {f"{prefix}about": json_to_array({"measurements": about, "facts": self.facts}), **counts}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, prefix: str = "") -> "MeasurementSet":
+        about = array_to_json(arrays[f"{prefix}about"])
+        measurements = [
+            Measurement(tuple(clique), arrays[f"{prefix}counts.{number}"], sigma, tuple(sites))
+            for number, (clique, sigma, sites) in enumerate(about["measurements"])
+        ]
+        return cls(measurements, about["facts"])
+
+
+def renumber_columns(measurement: Measurement, sizes: Sequence[int], numbers: Sequence[int]) -> Measurement:
+    """Column n, of size `sizes[n]`, becomes column `numbers[n]`."""
+    moved = [numbers[column] for column in measurement.clique]
+    table = measurement.counts.reshape([sizes[column] for column in measurement.clique])
+    return replace(
+        measurement, clique=tuple(sorted(moved)), counts=table.transpose(np.argsort(moved)).ravel()
+    )
+
+
+def estimate_row_count(measurements: Iterable[Measurement]) -> float:
+    """The least noisy estimate of the number of rows, from measurements of the same rows."""
+    sums, weights = [], []
+    for measurement in measurements:
+        sums.append(measurement.counts.sum())
+        weights.append(1 / (measurement.sigma**2 * measurement.counts.size))
+    return max(1.0, float(np.average(sums, weights=weights))) if sums else 1.0
+
+
+def average_repeats(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """One for each clique. A least-squares fit comes out the same."""
+    by_clique = defaultdict(list)
+    for measurement in measurements:
+        by_clique[measurement.clique].append(measurement)
+    merged = []
+    for clique, repeats in by_clique.items():
+        if len(repeats) == 1:
+            merged += repeats
+            continue
+        weights = [m.sigma**-2 for m in repeats]
+        counts = np.average([m.counts for m in repeats], axis=0, weights=weights)
+        merged.append(Measurement(clique, counts, sum(weights) ** -0.5))
+    return merged
+
+
+def add_measurements(one: Measurement, other: Measurement) -> Measurement:
+    """Adds up one marginal of two sets of rows that share none."""
+    return Measurement(one.clique, one.counts + other.counts, math.hypot(one.sigma, other.sigma))
+
+
+def compute_expected_noise(sigma: float, cells: int) -> float:
+    """The mean L1 size of the noise on a marginal."""
+    return math.sqrt(2 / math.pi) * sigma * cells
