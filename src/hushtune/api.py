@@ -44,14 +44,40 @@ Overrides = Mapping[str, Any] | None
 
 
 def init(folder: PathName, *, pipeline: str = "preferences", profile: str = "laptop") -> Path:
-    """Writes a workspace with a sample, and sets up Git and DVC. It overwrites nothing."""
+    """Create a workspace with a sample, and set up Git and DVC in it.
+
+    It overwrites nothing.
+
+    Args:
+        folder: Where to create it. The folder is made if it does not exist.
+        pipeline: `preferences`, `text`, `tables`, `datastore` or `federate`.
+        profile: `laptop` for small models, or `server` for larger ones. Only `preferences` has `server`.
+
+    Returns:
+        The workspace's absolute path.
+
+    Raises:
+        BadInput: The pipeline or the profile is unknown, the folder already has a workspace's files or cannot
+            be written, or Git is not installed.
+        HushtuneError: The files are written, but Git or DVC failed.
+    """
     return scaffold.create_workspace(Path(folder).resolve(), load_pipeline(pipeline), profile)
 
 
 def upgrade(workspace: PathName = ".") -> list[Path]:
-    """Brings `dvc.yaml`, the flow, the tasks and the keys of `params.yaml` up to date. It spends nothing.
+    """Bring a workspace's `dvc.yaml`, flow, tasks and `params.yaml` up to date with this version.
 
-    Returns the files that it wrote. Those under .hushtune/replaced are copies of what it replaced.
+    It spends nothing. Keys that `params.yaml` lacks are added, with values under which the paid releases
+    replay.
+
+    Args:
+        workspace: The workspace's folder.
+
+    Returns:
+        The files that it wrote. Those under `.hushtune/replaced` are copies of what it replaced.
+
+    Raises:
+        BadInput: `params.yaml` or `dvc.yaml` is not valid.
     """
     loaded = migrations.load(workspace)
     if account := find_workspace_account(loaded):
@@ -63,9 +89,25 @@ def upgrade(workspace: PathName = ".") -> list[Path]:
 def open_budget(
     name: str, *, epsilon: float, delta: float, unit: str | None = None, workspace: PathName = "."
 ) -> Budget:
-    """Creates the data set's cap, and never resets one. Until the first charge it can change the unit.
+    """Create a data set's privacy budget: the cap on what all its runs may spend together.
 
-    `unit` may be left out for a sample, a budget that exists, or the data set that `workspace` names.
+    It never resets a budget. Until the first charge, calling it again can change the unit.
+
+    Args:
+        name: The data set's name, as `data.name` has it.
+        epsilon: The cap on epsilon.
+        delta: The cap on delta.
+        unit: Whom the budget protects: `user` or `record`. It may be left out for a sample, for a budget that
+            exists, and for the data set that `workspace` names.
+        workspace: The workspace whose `privacy.unit` stands in for `unit`. Its private file is also kept out
+            of Git.
+
+    Returns:
+        The budget, with its cap and what it has spent.
+
+    Raises:
+        BadInput: The name, the cap or the unit is not valid, or no unit is given and none can be inferred.
+        Refused: The budget exists with another cap, or has spent under another unit.
     """
     accounts.check_terms(name, epsilon, delta, unit or "record")
     is_asked_for, unit = unit is not None, unit or _infer_unit(name, workspace)
@@ -84,30 +126,94 @@ def open_budget(
 
 
 def show_budget(name: str) -> Budget:
+    """Return a data set's budget from the ledger.
+
+    Args:
+        name: The data set's name, as `data.name` has it.
+
+    Returns:
+        The cap, what is spent, and every charge, release and entry of the log.
+
+    Raises:
+        Refused: This vault has no budget of that name.
+    """
     return vault.require_account(name).budget()
 
 
 def raise_budget(
     name: str, *, reason: str, epsilon: float | None = None, delta: float | None = None
 ) -> Budget:
-    """Raises the cap to the given values, and logs the reason."""
+    """Raise a budget's cap, and log the reason in the ledger.
+
+    Args:
+        name: The data set's name, as `data.name` has it.
+        reason: Why the cap is raised.
+        epsilon: The new cap on epsilon. None keeps the present one.
+        delta: The new cap on delta. None keeps the present one.
+
+    Returns:
+        The budget with its new cap.
+
+    Raises:
+        BadInput: The reason is empty, or the values do not raise the cap.
+        Refused: This vault has no budget of that name.
+    """
     account = vault.require_account(name)
     amendments.raise_cap(account, epsilon, delta, reason)
     return account.budget()
 
 
 def revoke_approvals(name: str) -> int:
-    """Withdraws the data set's unused and standing approvals, and returns how many there were."""
+    """Withdraw a data set's unused approvals, and any standing approval.
+
+    Args:
+        name: The data set's name, as `data.name` has it.
+
+    Returns:
+        The number of approvals that were withdrawn.
+
+    Raises:
+        Refused: This vault has no budget of that name.
+    """
     return amendments.revoke_approvals(vault.require_account(name))
 
 
 def forget(name: str, *, user: str | int, workspace: PathName = ".") -> Erasure:
-    """Erases a user from the vault, and leaves them out of later releases. It spends nothing."""
+    """Erase a user from the vault's copies of a data set, and leave them out of later releases.
+
+    It spends nothing. The releases that were already made stay, and so does the private file.
+
+    Args:
+        name: The data set's name, as `data.name` has it.
+        user: The user's id, as `data.user_column` has it.
+        workspace: The data set's workspace. It gets a keyed list of those to forget, so that a vault restored
+            from an older backup forgets them too.
+
+    Returns:
+        What was erased, and what stays.
+
+    Raises:
+        BadInput: The data set does not protect users, or `user` is not an id.
+        Refused: This vault has no budget of that name.
+    """
     return forgetting.forget(name, user, Path(workspace))
 
 
 def reconcile_budget(workspace: PathName = ".") -> Budget:
-    """After a restore, enters the charges that the workspace has seen and the ledger lacks."""
+    """Enter in the ledger the charges that a workspace's lock file has seen and the ledger lacks.
+
+    Call it in each workspace after the vault was restored from a backup.
+
+    Args:
+        workspace: The workspace's folder.
+
+    Returns:
+        The budget, with those charges.
+
+    Raises:
+        BadInput: The folder has no valid `params.yaml`.
+        Refused: This vault has no budget for the workspace's data set.
+    """
     loaded = Workspace.load(workspace)
     account = vault.require_account(loaded.settings.data.name)
     with vault.lock_account(account):
@@ -117,9 +223,20 @@ def reconcile_budget(workspace: PathName = ".") -> Budget:
 
 
 def forecast(units: int, *, epsilon: float | None = None, workspace: PathName = ".") -> list[Forecast]:
-    """What so many users or records can buy in each pipeline, by default at several epsilons.
+    """Estimate how useful each pipeline's results would be with so many users or records.
 
     It reads no private data, and needs neither a budget nor a workspace.
+
+    Args:
+        units: The number of users or records that would be protected.
+        epsilon: The epsilon that a run would spend. None tries several.
+        workspace: A folder. If it is a workspace, its pipeline comes first and has its settings.
+
+    Returns:
+        A forecast for each pipeline that has a budget, at each epsilon.
+
+    Raises:
+        BadInput: `units` or `epsilon` is out of range, or the folder's `params.yaml` is not valid.
     """
     return forecasting.compute_forecasts(units, epsilon, Path(workspace))
 
@@ -127,7 +244,24 @@ def forecast(units: int, *, epsilon: float | None = None, workspace: PathName = 
 def plan(
     workspace: PathName = ".", *, overrides: Overrides = None, refresh: bool = False, new_only: bool = False
 ) -> Plan:
-    """What is cached, what would run and what it would cost. It spends nothing."""
+    """Work out which stages are cached, which would run, and what a run would cost.
+
+    It spends and approves nothing. It is an operator's command: the preflight looks at the exact records, so
+    keep the plan's notes and refusal out of shared logs.
+
+    Args:
+        workspace: The workspace's folder.
+        overrides: Values that replace those of `params.yaml` for this call, by dotted key, as `--set` does.
+        refresh: Plan for the private file as it is now, and not for the workspace's snapshot of it.
+        new_only: Plan a batch, which spends only on the units that no release has used.
+
+    Returns:
+        The plan. If the ledger or the preflight would refuse the run, its `refusal` says why.
+
+    Raises:
+        BadInput: The settings, the private file or a public input is not valid.
+        Refused: No plan can be made, as when the ledger is behind the lock file.
+    """
     return preview_run(migrations.load(workspace, overrides), ApprovalOptions(refresh, new_only))
 
 
@@ -143,12 +277,31 @@ def approve(
     allow: Sequence[str] = (),
     reason: str | None = None,
 ) -> Plan:
-    """Approves the plan for one run. `refresh` moves to the private file's present content.
+    """Run the preflight, and approve the plan so that one later run may spend on it.
 
-    `new_only` spends on the units that no release has used, and folds them into the present results.
-    `standing` lets later runs do so, once a day or once in `every` days, until it is revoked.
-    `inputs` approves no spending: it compares changed public inputs with the private data, and pins them.
-    `allow` waives checks of the preflight, by name. The ledger logs it with `reason`, which is published.
+    It spends nothing itself. It is an operator's command: its notes and refusals can reveal facts about the
+    private data.
+
+    Args:
+        workspace: The workspace's folder.
+        overrides: Values that replace those of `params.yaml` for this call, by dotted key, as `--set` does.
+            The run must be given the same.
+        refresh: Move to the private file as it is now, at a new charge.
+        new_only: Spend only on the units that no release has used, and merge them into the present results.
+        standing: Let later runs add the new units in that way, until the approval is revoked.
+        every: With `standing`, the least number of days between batches. None is once a day, and 0 is every
+            run.
+        inputs: Approve no spending. Only compare changed public inputs with the private data, and pin them.
+        allow: The names of the preflight's checks to waive.
+        reason: Why they are waived. It is logged, and published in the privacy statement.
+
+    Returns:
+        The plan that was approved. With `inputs` it has no stages, and its notes say what was pinned.
+
+    Raises:
+        BadInput: The settings or an input is not valid, or the options do not go together.
+        Refused: The preflight refuses the plan, the cap has no room for it, or this vault does not hold the
+            budget.
     """
     loaded, asked = migrations.load(workspace, overrides), ApprovalOptions(refresh, new_only, standing, every)
     if not inputs:
@@ -172,9 +325,28 @@ def run(
     reason: str | None = None,
     on_stage: Callable[[StageResult], None] = lambda result: None,
 ) -> list[StageResult]:
-    """Runs the pipeline, or `until` and what it needs, and updates `dvc.lock`. `spend` approves first.
+    """Run the workspace's pipeline, and bring `dvc.lock` up to date.
 
-    `allow` and `reason` are as for `approve`. With neither they nor `spend` it is safe to run unattended.
+    Stages that are done are skipped, and stored releases replay at no charge. Without `spend` and `allow` it
+    spends only what was approved, and is safe to run unattended.
+
+    Args:
+        workspace: The workspace's folder.
+        overrides: Values that replace those of `params.yaml` for this call, by dotted key, as `--set` does.
+        until: Run only this stage and those that it needs. The first release still pays for all of them.
+        spend: Approve the plan and run it in one step. The preflight then looks at the exact records.
+        allow: The names of the preflight's checks to waive.
+        reason: Why they are waived. It is logged, and published in the privacy statement.
+        on_stage: A function that is called with each stage's result as soon as that stage ends.
+
+    Returns:
+        The result of each stage, in running order.
+
+    Raises:
+        BadInput: The settings or an input is not valid.
+        Refused: The plan is not approved, the preflight refuses it, or the cap has no room for it.
+        HushtuneError: A stage failed. For a stage that reads private data, the cause is in the vault's
+            `private.log`.
     """
     loaded, results = migrations.load(workspace, overrides), []
 
@@ -191,15 +363,43 @@ def run(
 
 
 def run_stage(stage: str, workspace: PathName = ".", *, on_progress: OnProgress | None = None) -> StageResult:
-    """One stage, as DVC and Prefect call it. It takes no overrides and can grant no approval.
+    """Run one stage unattended, as DVC and Prefect do.
 
-    `on_progress` hears a label, the count that is done and the total, from public stages only.
+    It takes no overrides, and spends only what was approved.
+
+    Args:
+        stage: The stage's name, as `hushtune plan` lists it.
+        workspace: The workspace's folder.
+        on_progress: A function that is called with a label, the count that is done and the total. Only public
+            stages call it.
+
+    Returns:
+        What the stage did. It is safe to log.
+
+    Raises:
+        BadInput: There is no such stage, a stage before it has not run, or the settings or an input is not
+            valid.
+        Refused: The stage needs a charge that is not approved, or a public input that is not pinned.
+        HushtuneError: The stage failed.
     """
     return runner.run_stage(migrations.load(workspace), stage, on_progress)
 
 
 def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
-    """Markdown pages, by name, on what a finished stage made. They are public."""
+    """Describe what a finished stage made, as Markdown pages for Prefect's UI.
+
+    The pages are public.
+
+    Args:
+        stage: The stage's name.
+        workspace: The workspace's folder.
+
+    Returns:
+        The pages, by name. Most stages have none.
+
+    Raises:
+        BadInput: The folder has no valid `params.yaml`.
+    """
     loaded = migrations.load(workspace)
     paying = [each.name for each in loaded.stages.of(ReleaseStage) if not each.switch]
     if [stage] == paying[-1:] and (budget := loaded.read_lock_entry().get("budget")):
@@ -214,7 +414,16 @@ def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
 
 
 def record_in_dvc(workspace: PathName = ".") -> tuple[str, ...]:
-    """Updates `dvc.lock` after stages were run by something other than DVC. Returns any warning."""
+    """Bring `dvc.lock` up to date after stages were run by something other than DVC.
+
+    It does nothing where DVC is not set up, and leaves out what was made under overrides.
+
+    Args:
+        workspace: The workspace's folder.
+
+    Returns:
+        A warning if DVC failed, and else nothing.
+    """
     return versioning.record_in_dvc(Path(workspace).resolve(), migrations.load)
 
 
@@ -228,7 +437,27 @@ def check(
     as_prompts: bool = False,
     encoding: str | None = None,
 ) -> str:
-    """How the file is read, and what is in it. It is exact, and not private. It needs no workspace."""
+    """Describe how a file is read, and what is in it.
+
+    The description is exact: share it only as you would the file. It needs no workspace, and spends nothing.
+
+    Args:
+        file: A file, a folder, a glob, `hf://OWNER/NAME`, or a data frame.
+        workspace: A folder. If it is a workspace, its pipeline and settings say how to read the file.
+        columns: The column that holds each role, as in `data.columns`.
+        user_column: The column of users. None takes the workspace's, or else `user_id`.
+        prompts: Public prompts to look for among the file's. None takes the workspace's.
+        as_prompts: Read the file as public prompts, and not as pairs.
+        encoding: The encoding of a text file that is not UTF-8, such as `cp1252`.
+
+    Returns:
+        The text that `hushtune check` prints.
+
+    Raises:
+        BadInput: The file cannot be read.
+        Refused: The workspace uses no differential privacy, and the file holds text of a data set that has a
+            budget.
+    """
     given = InspectedFile.of(
         file, Path(workspace), validate_columns(columns, "columns"), as_prompts, encoding
     )
@@ -238,8 +467,24 @@ def check(
 def score(
     file: FileOrFrame, workspace: PathName = ".", *, encoding: str | None = None, overrides: Overrides = None
 ) -> Score:
-    """The released rewards, and the synthetic pairs if they are made, against labelled pairs. It spends
-    nothing, and stores nothing."""
+    """Measure how often the released rewards agree with labelled pairs.
+
+    The synthetic pairs are scored too, if they have been made. The figures are exact: share them only as you
+    would the file. It spends nothing, and stores nothing.
+
+    Args:
+        file: The labelled pairs. A file, a folder, a glob, `hf://OWNER/NAME`, or a data frame.
+        workspace: The folder of a `preferences` workspace.
+        encoding: The encoding of a text file that is not UTF-8, such as `cp1252`.
+        overrides: Values that replace those of `params.yaml` for this call, by dotted key, as `--set` does.
+
+    Returns:
+        The agreement of the rewards with the pairs.
+
+    Raises:
+        BadInput: The file cannot be read, or the workspace is of another pipeline.
+        Refused: Nothing has been released for these settings.
+    """
     require_preference_settings(loaded := migrations.load(workspace, overrides), "score")
     return score_file(loaded.given(file, encoding), loaded)
 
@@ -247,10 +492,23 @@ def score(
 def export(
     folder: PathName, workspace: PathName = ".", *, formats: Sequence[str] = (), overrides: Overrides = None
 ) -> list[Path]:
-    """Writes the pairs, the reward or the model into a new folder, with a card and the privacy statement.
+    """Write the pairs, the reward or the tuned model into a new folder.
 
-    `formats` are reward, or model, or for the pairs any of trl, trl-conversational, openai and csv. The
-    default is those four. It spends nothing.
+    The folder also gets a card and the privacy statement. It spends nothing.
+
+    Args:
+        folder: The folder to create.
+        workspace: The folder of a `preferences` workspace.
+        formats: `reward`, or `model`, or for the pairs any of `trl`, `trl-conversational`, `openai` and
+            `csv`. Empty means those four.
+        overrides: Values that replace those of `params.yaml` for this call, by dotted key, as `--set` does.
+
+    Returns:
+        The files that it wrote.
+
+    Raises:
+        BadInput: A format is unknown, the folder cannot be used, or the results are missing or out of date.
+        Refused: Nothing has been released for these settings.
     """
     return exporting.export_results(migrations.load(workspace, overrides), Path(folder), formats)
 
@@ -266,8 +524,27 @@ def benchmark(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> list[sweep.Point]:
-    """Cross-validated agreement across epsilons, recipes and ablations. `public` declares that the file is:
-    the figures are exact, and nothing is charged. `user_column` makes the user the unit."""
+    """Cross-validate the rewards on public pairs, across epsilons, recipes and ablations.
+
+    The figures are exact and nothing is charged, so it is for public data alone.
+
+    Args:
+        file: The labelled pairs. A file, a folder, a glob, `hf://OWNER/NAME`, or a data frame.
+        public: Must be True, to declare that the file is public.
+        user_column: The column of raters, which makes the user the unit. None protects each record.
+        group_column: Rows with the same value in this column stay in one fold. None groups by conversation.
+        draws: How many times the noise is drawn for each figure.
+        model: The embedder. None takes the default of `embed.model`.
+        columns: The column that holds each role, as in `data.columns`.
+        encoding: The encoding of a text file that is not UTF-8, such as `cp1252`.
+
+    Returns:
+        The agreement that each method reaches at each epsilon.
+
+    Raises:
+        BadInput: `public` is false, or the file cannot be read.
+        Refused: The file holds records of a private data set.
+    """
     if not public:
         raise BadInput("A benchmark's figures are not private. If the file is public, say so with --public.")
     source, mapping = resolve_source(file, encoding=encoding), validate_columns(columns, "columns")
@@ -275,6 +552,7 @@ def benchmark(
 
 
 def _infer_unit(name: str, workspace: PathName) -> str:
+    """Return the unit for a budget opened without one: the ledger's, the workspace's or a sample's."""
     account = accounts.find_account(vault.ledger_path(), name)
     problem = "no workspace here has that data.name"
     if account and account.unit == "user" and account.is_unit_asked_for:

@@ -15,8 +15,11 @@ from hushtune.cli.options import commands
 
 
 def program() -> int:
-    """Importing torch makes a million objects that never die. Searching them for garbage, again and again and
-    once more at the end, took a fifth of a short stage's time."""
+    """Run the `hushtune` command as a process of its own, and return its exit status.
+
+    It tunes the garbage collector. Importing torch makes a million objects that never die, and searching them
+    again and again, and once more at the end, takes a fifth of a short stage's time.
+    """
     gc.set_threshold(100_000)
     status = main()
     gc.freeze()
@@ -24,6 +27,7 @@ def program() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, print any error as one line, and return the exit status."""
     try:
         if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
             raise BadInput("hushtune calls accelerate launch itself. Run it alone, and set compute.devices.")

@@ -23,10 +23,25 @@ _HEADINGS = {
 
 @commands.command()
 @JSON
-@option("--trials", default=15_000, help="Runs on each side of an experiment, and coins for each release.")
-@option("--pipeline", "pipelines", multiple=True, metavar="NAME", help="Audit only this one; repeatable.")
+@option(
+    "--trials",
+    default=15_000,
+    help="How many runs on each side of an experiment, and coin flips for each release. More give tighter "
+    "bounds.",
+)
+@option(
+    "--pipeline",
+    "pipelines",
+    multiple=True,
+    metavar="NAME",
+    help="Audit only this pipeline: preferences, tables, text or federate. Repeatable; by default all.",
+)
 def audit(trials: int, pipelines: Sequence[str], as_json: bool) -> None:
-    """Test the privacy claim on made-up data; spends nothing."""
+    """Test the privacy claim on made-up data; spends nothing.
+
+    It looks for planted canaries in the output of each mechanism and of whole runs, and exits with status 1
+    if it finds more than the claim allows. It touches no vault and downloads nothing.
+    """
     findings = hushtune.audit(trials=trials, pipelines=pipelines)
     print_result(findings, _format_findings(findings), as_json)
     if refuted := sorted({finding.mechanism for finding in findings if finding.refutes_claim}):
@@ -34,6 +49,7 @@ def audit(trials: int, pipelines: Sequence[str], as_json: bool) -> None:
 
 
 def _format_findings(findings: Sequence[AuditFinding]) -> Iterator[str]:
+    """Yield the lines that `audit` prints: a table for each kind of audit, and then any faults."""
     header = ("mechanism", "canary", "mu claimed", "lower bound", "epsilon claimed", "lower bound", "")
     for kind, some in groupby(findings, lambda finding: finding.audit):
         yield from (_HEADINGS[kind], "", *format_table([header, *map(_format_row, some)]), "")
@@ -44,6 +60,7 @@ def _format_findings(findings: Sequence[AuditFinding]) -> Iterator[str]:
 
 
 def _format_row(finding: AuditFinding) -> tuple[str, ...]:
+    """Return the cells of one audit's row: what was claimed, what was measured, and the verdict."""
     return (
         f"{finding.mechanism} {finding.step}".rstrip(),
         finding.canary,

@@ -14,7 +14,7 @@ from hushtune.cli import main
 
 
 def audit_into_folder(pipeline: str, folder: Path, trials: int, risk: float) -> None:
-    """Writes the findings, or the error that stopped them, to `folder`."""
+    """Audit a pipeline's whole runs, and write the findings, or the error that stopped them, to `folder`."""
     from hushtune.operations.audit.suite import RESULT_FILE
     from hushtune.operations.audit.whole_runs import audit_whole_runs
 

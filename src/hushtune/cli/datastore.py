@@ -21,14 +21,33 @@ def datastore() -> None:
 
 @datastore.command()
 @argument("prompt", metavar="[TEXT]", required=False)
-@option("--file", metavar="FILE", help="Ask each of its prompts, in place of TEXT.")
+@option(
+    "--file",
+    metavar="FILE",
+    help="Ask each prompt of this file, in place of TEXT. With --json, each answer is one line.",
+)
 @SET
 @JSON
-@option("--method", default="knn", help="knn, context, or none: the model alone.")
-@option("--max-tokens", default=40)
-@option("--temperature", default=0.0, help="0 takes the likeliest token.")
-@option("--label", multiple=True, metavar="NAME[=WORD,...]", help="Classify among these; repeatable.")
-@option("--neutral", help="The prompt's fixed part, to even out the labels.")
+@option(
+    "--method",
+    default="knn",
+    help="How the store is used: knn mixes in its nearest tokens, context puts the best passage before the "
+    "prompt, and none asks the model alone.",
+)
+@option("--max-tokens", default=40, help="The most tokens to generate.")
+@option("--temperature", default=0.0, help="The sampling temperature. 0 always takes the likeliest token.")
+@option(
+    "--label",
+    multiple=True,
+    metavar="NAME[=WORD,...]",
+    help="Classify the text among labels: give one for each, with the words that stand for it if they are "
+    "not its name.",
+)
+@option(
+    "--neutral",
+    help="With --label: the part of the prompt that is the same for every text. It evens out labels that "
+    "are likely after any text.",
+)
 def ask(
     prompt: str | None,
     file: str | None,
@@ -38,7 +57,10 @@ def ask(
     overrides: dict[str, Any],
     **options: Any,
 ) -> None:
-    """Go on with a text, or classify it, and name the documents behind the output."""
+    """Continue or classify a text, and name the documents behind the output.
+
+    TEXT is the prompt. The output may quote the stored documents.
+    """
     if (prompt is None) == (file is None):
         raise BadInput("Give either a text or --file.")
     parts = (text.partition("=") for text in label)
@@ -59,7 +81,7 @@ def ask(
 
 
 def _read_prompts(file: str) -> list[str]:
-    """All of them, so that a fault in the last shows before the first is asked."""
+    """Read all of a file's prompts, so that a fault in the last shows before the first is asked."""
     from hushtune.readers.layouts.prompts import iter_prompts
     from hushtune.readers.sources import resolve_source
 
@@ -69,6 +91,7 @@ def _read_prompts(file: str) -> list[str]:
 
 
 def _format_answer(prompt: str, answer: "hushtune.Answer") -> list[str]:
+    """Return the lines that show a datastore's answer, and the documents behind it."""
     ranked = sorted(answer.labels.items(), key=lambda item: -item[1])
     output = format_table([(name, f"{chance:.1%}") for name, chance in ranked]) or (
         prompt + answer.text
@@ -83,7 +106,10 @@ def _format_answer(prompt: str, answer: "hushtune.Answer") -> list[str]:
 @JSON
 @ENCODING
 def add(file: str, as_json: bool, **options: Any) -> None:
-    """Put a file's documents in the store."""
+    """Put a file's documents in the datastore.
+
+    FILE is a file, a folder, a quoted glob or hf://OWNER/NAME.
+    """
     _print_change("added", hushtune.add_documents(file, **options), as_json)
 
 
@@ -91,11 +117,31 @@ def add(file: str, as_json: bool, **options: Any) -> None:
 @argument("ids", metavar="[ID]...", nargs=-1)
 @SET
 @JSON
-@option("--id", "more", multiple=True, metavar="ID", help="The same as ID; repeatable.")
-@option("--source", "sources", multiple=True, metavar="NAME", help="All documents of a source; repeatable.")
-@option("--retrain", is_flag=True, help="Delete the model if it was trained on them.")
+@option(
+    "--id",
+    "more",
+    multiple=True,
+    metavar="ID",
+    help="The id of a document to remove, as an option in place of ID. Repeatable.",
+)
+@option(
+    "--source",
+    "sources",
+    multiple=True,
+    metavar="NAME",
+    help="Remove all the documents of this source. Repeatable.",
+)
+@option(
+    "--retrain",
+    is_flag=True,
+    help="Allow removing documents that the model was trained on. The model is deleted, and the next run "
+    "trains it again.",
+)
 def remove(ids: list[str], more: list[str], as_json: bool, **options: Any) -> None:
-    """Take documents out, with all that was computed from them."""
+    """Take documents out of the datastore, with all that was computed from them.
+
+    Each ID is a document's id, as `hushtune datastore list` shows it.
+    """
     _print_change("removed", hushtune.remove_documents([*ids, *more], **options), as_json)
 
 
@@ -103,7 +149,7 @@ def remove(ids: list[str], more: list[str], as_json: bool, **options: Any) -> No
 @SET
 @JSON
 def list_documents(overrides: dict[str, Any], as_json: bool) -> None:
-    """Show each document's id, source and licence."""
+    """List each document's id, source and licence, and whether it is in the model or the store."""
     from hushtune.pipelines.datastore.settings import NOTICE
 
     listed = hushtune.list_documents(overrides=overrides)
@@ -113,10 +159,12 @@ def list_documents(overrides: dict[str, Any], as_json: bool) -> None:
 
 
 def _format_credit(credit: "hushtune.Credit") -> list[str]:
+    """Return the lines that name and quote one document behind an answer."""
     lead = "In context" if credit.share is None else f"{credit.share:.1%} from"
     quoted = textwrap.wrap(credit.passage, 100, initial_indent="  > ", subsequent_indent="  > ")
     return [f"{lead} {credit.id} ({credit.source}; {credit.licence or 'no licence given'})", *quoted, ""]
 
 
 def _print_change(action: str, change: "hushtune.Change", as_json: bool) -> None:
+    """Print how many documents were added or removed, with the store's notes."""
     print_result(change, [f"Documents {action}: {len(change.ids):,}.", *change.notes, change.notice], as_json)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def format_budget_line(budget: Budget) -> str:
+    """Return one line with what a budget has spent, its cap and its unit."""
     column = f" in {budget.user_column!r}" if budget.user_column else ""
     return (
         f"{budget.name}: epsilon {budget.epsilon_spent:g} of {budget.epsilon_cap:g} spent, "
@@ -23,6 +24,7 @@ def format_budget_line(budget: Budget) -> str:
 
 
 def format_budget(budget: Budget) -> list[str]:
+    """Return the lines of `budget show`: the totals, a table of charges and releases, and the log."""
     rows = [("charged", "epsilon", "delta", "release", "id", "state", "settings")]
     for charge in budget.charges:
         cost = (charge["charged_at"], f"{charge['epsilon']:g}", f"{charge['delta']:g}")
@@ -46,6 +48,7 @@ def format_budget(budget: Budget) -> list[str]:
 
 
 def _format_totals(budget: Budget) -> list[str]:
+    """Return the lines on a budget's total as Gaussian DP, and on batches that were recounted."""
     from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
     from hushtune.privacy.composition import has_unproved_batches
 
@@ -59,6 +62,7 @@ def _format_totals(budget: Budget) -> list[str]:
 
 
 def format_plan(plan: Plan) -> list[str]:
+    """Return the lines that show a plan: its stages, duration, forecast, cost and notes."""
     rows = [("stage", "kind", "action", "epsilon alone", "time")]
     for stage in plan.stages:
         alone = "" if stage.epsilon_alone is None else f"{stage.epsilon_alone:g}"
@@ -95,6 +99,7 @@ def format_plan(plan: Plan) -> list[str]:
 
 
 def format_forecasts(forecasts: Sequence[Forecast]) -> list[str]:
+    """Return the lines of `forecast`: for each pipeline, a table of outlooks by epsilon."""
     lines = []
     for pipeline, some in groupby(forecasts, lambda forecast: forecast.pipeline):
         rows = [(f"{each.epsilon:g}", each.outlook, each.text) for each in some]
@@ -108,24 +113,27 @@ def format_forecasts(forecasts: Sequence[Forecast]) -> list[str]:
 
 
 def _format_wrapped_table(rows: Sequence[tuple[str, str, str]]) -> list[str]:
-    """A table whose last column is prose."""
+    """Return the lines of a table of three columns, of which the last is prose and is wrapped."""
     return format_table(
         [(*(("", "") if n else row[:2]), line) for row in rows for n, line in enumerate(wrap(row[2], 90))]
     )
 
 
 def _format_duration(fixed: float, per_1000_records: float) -> str:
+    """Return a stage's duration in words: a fixed part, and a part for each 1,000 records."""
     more = [f"{_format_seconds(per_1000_records)} for each 1,000 records"] if per_1000_records else []
     return ", and ".join([_format_seconds(fixed)] * (fixed >= 1 or not more) + more)
 
 
 def _format_seconds(seconds: float) -> str:
+    """Return a number of seconds, rounded, in seconds, minutes or hours."""
     if seconds < 60:
         return f"{max(1, round(seconds, -1 if seconds > 10 else 0)):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"
 
 
 def _format_release_settings(release: Json) -> str:
+    """Return a release's settings as KEY=VALUE on one line, without those of the privacy section."""
     own = {
         key.partition(".")[2]: value for key, value in release["settings"].items() if "privacy." not in key
     }

@@ -12,7 +12,11 @@ from hushtune.base.errors import BadInput
 from hushtune.base.terminal import say, warn
 from hushtune.cli.options import COLUMN, ENCODING, JSON, SET, commands, print_result
 
-AS_PROMPTS = option("--as-prompts", is_flag=True, help="Read it as data.prompts is read.")
+AS_PROMPTS = option(
+    "--as-prompts",
+    is_flag=True,
+    help="Read FILE as public prompts, as data.prompts is read, and not as pairs.",
+)
 
 
 @commands.command()
@@ -20,12 +24,21 @@ AS_PROMPTS = option("--as-prompts", is_flag=True, help="Read it as data.prompts 
 @COLUMN
 @ENCODING
 @AS_PROMPTS
-@option("--user-column", metavar="NAME", help="By default this workspace's, or else user_id.")
-@option("--prompts", metavar="FILE", help="Public prompts to compare; by default this workspace's.")
+@option(
+    "--user-column",
+    metavar="NAME",
+    help="The column of users. By default this workspace's data.user_column, or else user_id.",
+)
+@option(
+    "--prompts",
+    metavar="FILE",
+    help="Public prompts to look for among FILE's. By default this workspace's data.prompts.",
+)
 def check(file: str, user_column: str | None, prompts: str | None, **reading: Any) -> None:
-    """Show how a file is read (not private).
+    """Show how a file is read, and what is in it (exact; do not share).
 
-    FILE is a file, a folder, a quoted glob or hf://OWNER/NAME.
+    FILE is a file, a folder, a quoted glob or hf://OWNER/NAME. In a workspace, its pipeline and settings say
+    how to read it. The output is exact: share it only as you would the file.
     """
     from hushtune.operations.inspection import InspectedFile
 
@@ -38,7 +51,11 @@ def check(file: str, user_column: str | None, prompts: str | None, **reading: An
 @ENCODING
 @AS_PROMPTS
 def convert(file: str, **reading: Any) -> None:
-    """Print a file's pairs as JSONL (not private)."""
+    """Print a file's preference pairs as JSON Lines (exact; do not share).
+
+    FILE is a file, a folder, a quoted glob or hf://OWNER/NAME. The output is exact: share it only as you
+    would the file.
+    """
     from hushtune.base.formats import encode_jsonl_lines
     from hushtune.operations.inspection import NOT_PRIVATE, InspectedFile
 
@@ -58,10 +75,14 @@ def convert(file: str, **reading: Any) -> None:
     "--format",
     "formats",
     multiple=True,
-    help="reward or model; for the pairs, trl, trl-conversational, openai or csv (default: those four).",
+    help="What to write: reward, or model, or the pairs as trl, trl-conversational, openai or csv. "
+    "Repeatable; by default those four.",
 )
 def export(folder: str, **options: Any) -> None:
-    """Write the pairs, the reward or the merged model into a new folder, with a card."""
+    """Write the pairs, the reward or the merged model into a new folder, with a card.
+
+    DIR is the folder to create. It also gets the privacy statement. It spends nothing.
+    """
     say(*map(str, hushtune.export(folder, **options)))
 
 
@@ -69,14 +90,28 @@ def export(folder: str, **options: Any) -> None:
 @argument("file")
 @argument("folder", metavar="DIR")
 @ENCODING
-@option("--sites", type=int, required=True, help="How many. DIR gets a file for each.")
-@option("--by", type=Choice(["iid", "label", "clustered"]), default="iid")
-@option("--label", metavar="COLUMN", help="For --by label.")
-@option("--concentration", default=0.1, help="For --by label. Lower skews more.")
-@option("--user-column", metavar="NAME", help="Keep each user's rows at one site.")
-@option("--seed", default=0)
+@option("--sites", type=int, required=True, help="The number of sites.")
+@option(
+    "--by",
+    type=Choice(["iid", "label", "clustered"]),
+    default="iid",
+    help="How rows are dealt: iid at random, label with uneven shares of each label, or clustered by "
+    "k-means.",
+)
+@option("--label", metavar="COLUMN", help="With --by label: the column that holds the label.")
+@option(
+    "--concentration",
+    default=0.1,
+    help="With --by label: the Dirichlet concentration. A lower one makes the sites differ more.",
+)
+@option("--user-column", metavar="NAME", help="The column of users, to keep each user's rows at one site.")
+@option("--seed", default=0, help="The seed for the random choices.")
 def split(file: str, folder: str, encoding: str | None, **options: Any) -> None:
-    """Deal a table's rows out to made-up sites, for a study (not private)."""
+    """Deal a table's rows out to made-up sites, for a study (no privacy).
+
+    FILE is the table, and DIR gets a file of its real rows for each site. Use it on public data: a run on
+    those files has no guarantee for the table that they came from.
+    """
     from hushtune.pipelines.tables import splitting
     from hushtune.readers.sources import resolve_source
 
@@ -94,7 +129,11 @@ def split(file: str, folder: str, encoding: str | None, **options: Any) -> None:
 @JSON
 @ENCODING
 def score(file: str, as_json: bool, **options: Any) -> None:
-    """Score the released rewards against labelled pairs (not private)."""
+    """Measure how often the released rewards agree with labelled pairs (exact; do not share).
+
+    FILE is a file, a folder, a quoted glob or hf://OWNER/NAME. It spends nothing and stores nothing. The
+    output is exact: share it only as you would the file.
+    """
     from hushtune.operations.inspection import NOT_PRIVATE
     from hushtune.pipelines.preferences.report.summary import format_score
 
@@ -108,14 +147,29 @@ def score(file: str, as_json: bool, **options: Any) -> None:
 @JSON
 @COLUMN
 @ENCODING
-@option("--public", is_flag=True, help="Required: declare that FILE is public.")
-@option("--user-column", metavar="NAME", help="Protect these raters; by default each record.")
-@option("--group-column", metavar="NAME", help="Split by it; by default by conversation.")
-@option("--draws", default=3, help="Of the noise.")
-@option("--model", metavar="NAME", help="The embedder; by default all-MiniLM-L6-v2.")
-@option("--plot", metavar="FILE", help="A png, svg or pdf; by default benchmark.png.")
+@option("--public", is_flag=True, help="Declare that FILE is public. It is required.")
+@option(
+    "--user-column",
+    metavar="NAME",
+    help="The column of raters, to protect each rater. By default each record is protected.",
+)
+@option(
+    "--group-column",
+    metavar="NAME",
+    help="Keep the rows with one value in this column in the same fold. By default those of one "
+    "conversation.",
+)
+@option("--draws", default=3, help="How many times the noise is drawn for each figure.")
+@option("--model", metavar="NAME", help="The model that embeds the texts. By default all-MiniLM-L6-v2.")
+@option(
+    "--plot", metavar="FILE", help="Where to save the plot: a png, svg or pdf file. By default benchmark.png."
+)
 def benchmark(file: str, plot: str | None, as_json: bool, **options: Any) -> None:
-    """Compare epsilons, recipes and ablations, on public pairs (not private)."""
+    """Compare epsilons, recipes and ablations by cross-validation, on public pairs only.
+
+    FILE is a file, a folder, a quoted glob or hf://OWNER/NAME. The figures are exact and nothing is charged,
+    so private data is refused.
+    """
     from hushtune.pipelines.preferences.benchmark import output
 
     path = Path(plot or "benchmark.png").resolve()

@@ -13,7 +13,7 @@ from hushtune.base.terminal import say
 
 
 class Group(click.Group):
-    """Without a command it gives a one-line error, as for any other wrong use."""
+    """A group of commands that gives a one-line error when none is named, as for any other wrong use."""
 
     group_class = type
 
@@ -21,6 +21,7 @@ class Group(click.Group):
         super().__init__(no_args_is_help=False, **options)
 
     def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        """Add a command, with the whole first line of its help as its summary."""
         # Otherwise click cuts each summary off at the end of its line.
         cmd.short_help = (cmd.help or "").partition("\n")[0]
         super().add_command(cmd, name)
@@ -37,12 +38,14 @@ def commands() -> None:
 
 
 def _parse_overrides(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+    """Turn the values of --set into overrides, by key."""
     from hushtune.base.settings import parse_overrides
 
     return parse_overrides(given)
 
 
 def _parse_columns(context: click.Context, option: click.Parameter, given: Sequence[str]) -> object:
+    """Turn the values of --column into a mapping from roles to the names of columns."""
     from hushtune.readers.layouts.mapping import validate_columns
 
     if unnamed := [text for text in given if "=" not in text]:
@@ -56,7 +59,7 @@ SET = option(
     multiple=True,
     callback=_parse_overrides,
     metavar="KEY=VALUE",
-    help="Override a setting; repeatable.",
+    help="Override a key of params.yaml for this command, such as privacy.epsilon=1. Repeatable.",
 )
 COLUMN = option(
     "--column",
@@ -64,13 +67,18 @@ COLUMN = option(
     multiple=True,
     callback=_parse_columns,
     metavar="ROLE=NAME",
-    help="As data.columns; repeatable.",
+    help="Name the column that holds a role, such as prompt=question, as data.columns does. Repeatable.",
 )
-ENCODING = option("--encoding", metavar="NAME", help="Of a text file that is not UTF-8, such as cp1252.")
-JSON = option("--json", "as_json", is_flag=True, help="Print JSON.")
+ENCODING = option(
+    "--encoding",
+    metavar="NAME",
+    help="The encoding of FILE, if it is text that is not UTF-8, such as cp1252.",
+)
+JSON = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def print_result(value: object, lines: Iterable[str], as_json: bool) -> None:
+    """Print a command's result: `value` as JSON if --json was given, and else `lines`."""
     if as_json:
         print(json.dumps(value, default=asdict, indent=2))
     else:

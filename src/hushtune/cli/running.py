@@ -14,24 +14,47 @@ from hushtune.base.terminal import say
 from hushtune.cli import display
 from hushtune.cli.options import JSON, SET, commands, print_result
 
-REFRESH = option("--refresh", is_flag=True, help="For the private file's present content, not the snapshot.")
+REFRESH = option(
+    "--refresh",
+    is_flag=True,
+    help="Use the private file as it is now, and not the workspace's snapshot of it. That is a new charge.",
+)
 NEW_ONLY = option(
     "--new-only",
     is_flag=True,
-    help="Spend on those whom no release has used, and fold them into the results.",
+    help="Spend only on the users or records that no release has used, and merge them into the present "
+    "results.",
 )
 ALLOW = option(
-    "--allow", multiple=True, metavar="CHECK", help="Waive the refusal that names CHECK; repeatable."
+    "--allow",
+    multiple=True,
+    metavar="CHECK",
+    help="Waive the check that a refusal names in brackets, such as public-input. It needs --reason. "
+    "Repeatable.",
 )
-REASON = option("--reason", help="Why it is waived; logged, and published in the privacy statement.")
+REASON = option(
+    "--reason",
+    help="Why the checks of --allow are waived. It is logged, and published in the privacy statement.",
+)
 
 
 @commands.command()
 @argument("folder", metavar="DIR")
-@option("--pipeline", default="preferences", help="preferences, text, tables, datastore or federate.")
-@option("--profile", default="laptop", help="laptop, or server: larger models, for preferences only.")
+@option(
+    "--pipeline",
+    default="preferences",
+    help="The workspace's pipeline: preferences, text, tables, datastore or federate.",
+)
+@option(
+    "--profile",
+    default="laptop",
+    help="The size of the models: laptop, or for preferences also server, which has larger ones.",
+)
 def init(folder: str, pipeline: str, profile: str) -> None:
-    """Make a workspace with a sample, and set up Git and DVC."""
+    """Create a workspace with a sample, and set up Git and DVC.
+
+    DIR is the folder to create it in. Nothing is overwritten.
+    """
     from hushtune.engine.workspace import Workspace
 
     made = Workspace.load(hushtune.init(folder, pipeline=pipeline, profile=profile))
@@ -42,7 +65,11 @@ def init(folder: str, pipeline: str, profile: str) -> None:
 
 @commands.command()
 def upgrade() -> None:
-    """Bring this workspace's files up to date; spends nothing."""
+    """Bring this workspace's generated files and params.yaml up to date; spends nothing.
+
+    It rewrites dvc.yaml, the flow and the tasks, and adds the keys that params.yaml lacks. What it replaces
+    is kept under .hushtune/replaced.
+    """
     written = [path.relative_to(Path.cwd()) for path in hushtune.upgrade()]
     copies = {Path(*path.parts[:3]) for path in written if path.parts[0] == ".hushtune"}
     names = ", ".join(str(path) for path in written if path.parts[0] != ".hushtune")
@@ -52,10 +79,19 @@ def upgrade() -> None:
 
 @commands.command()
 @JSON
-@option("--units", type=int, required=True, metavar="N", help="The users or records that would be protected.")
-@option("--epsilon", type=float, help="By default several.")
+@option(
+    "--units",
+    type=int,
+    required=True,
+    metavar="N",
+    help="The number of users or records that would be protected.",
+)
+@option("--epsilon", type=float, help="The epsilon that a run would spend. By default several are shown.")
 def forecast(units: int, epsilon: float | None, as_json: bool) -> None:
-    """Say what so many units can buy; reads no private data."""
+    """Estimate how useful each pipeline would be with so many units; reads no private data.
+
+    It needs neither a budget nor a workspace. In a workspace, that pipeline comes first and has its settings.
+    """
     print_result(found := hushtune.forecast(units, epsilon=epsilon), display.format_forecasts(found), as_json)
 
 
@@ -65,7 +101,10 @@ def forecast(units: int, epsilon: float | None, as_json: bool) -> None:
 @REFRESH
 @NEW_ONLY
 def plan(as_json: bool, **options: Any) -> None:
-    """Show what is cached, what would run, and its cost; spends nothing."""
+    """Show what is cached, what would run, and its cost; spends nothing.
+
+    It runs the preflight on the exact records, so keep its output out of shared logs.
+    """
     made = hushtune.plan(**options)
     print_result(made, [*display.format_plan(made), *filter(None, [made.refusal])], as_json)
 
@@ -74,15 +113,30 @@ def plan(as_json: bool, **options: Any) -> None:
 @SET
 @REFRESH
 @NEW_ONLY
-@option("--standing", is_flag=True, help="Let later runs add those who are new, until it is revoked.")
-@option("--every", type=int, metavar="DAYS", help="With --standing: days between batches; 0 is every run.")
 @option(
-    "--inputs", is_flag=True, help="Only compare changed public inputs with the private data, and pin them."
+    "--standing",
+    is_flag=True,
+    help="Let later runs add the users or records that are new, in batches, until `hushtune budget revoke`.",
+)
+@option(
+    "--every",
+    type=int,
+    metavar="DAYS",
+    help="With --standing: the least number of days between batches. By default once a day; 0 is every run.",
+)
+@option(
+    "--inputs",
+    is_flag=True,
+    help="Approve no spending: only compare changed public inputs with the private data, and pin them.",
 )
 @ALLOW
 @REASON
 def approve(**options: Any) -> None:
-    """Show the plan, and approve it for one run."""
+    """Show the plan, and approve it so that one run may spend on it.
+
+    It runs the preflight on the exact records, so keep its output out of shared logs. The next hushtune run,
+    dvc repro or Prefect flow with the same settings uses the approval.
+    """
     made = hushtune.approve(**options)
     if options["inputs"]:
         say(*made.notes, "Nothing was spent or approved for spending.")
@@ -92,6 +146,7 @@ def approve(**options: Any) -> None:
 
 
 def _format_approval(made: "hushtune.Plan", options: dict[str, Any]) -> str:
+    """Return the last line of `approve`: what has been approved, and how to withdraw it."""
     from hushtune.privacy.ledger.standing import describe_frequency
 
     if not made.delta:
@@ -100,8 +155,8 @@ def _format_approval(made: "hushtune.Plan", options: dict[str, Any]) -> str:
     if not options["standing"]:
         return f"Approved for one run, {runners}. To withdraw that: hushtune budget revoke {made.data_set}"
     return (
-        f"Approved: {describe_frequency(options['every'])} adds the new {made.unit}s, {runners}. To end that: "
-        f"hushtune budget revoke {made.data_set}"
+        f"Approved: {describe_frequency(options['every'])} adds the new {made.unit}s, {runners}. To end "
+        f"that: hushtune budget revoke {made.data_set}"
     )
 
 
@@ -109,10 +164,23 @@ def _format_approval(made: "hushtune.Plan", options: dict[str, Any]) -> str:
 @SET
 @ALLOW
 @REASON
-@option("--until", metavar="STAGE", help="Stop after this stage. Any release pays for all of them.")
-@option("--spend", is_flag=True, help="Approve the plan and run it, in one step; not for schedules.")
+@option(
+    "--until",
+    metavar="STAGE",
+    help="Run only this stage and those that it needs. The first release still pays for all of them.",
+)
+@option(
+    "--spend",
+    is_flag=True,
+    help="Approve the plan and run it, in one step. It looks at the exact records, so it is not for "
+    "schedules.",
+)
 def run(overrides: dict[str, Any], **options: Any) -> None:
-    """Run the pipeline."""
+    """Run this workspace's pipeline.
+
+    Stages that are done are skipped, and stored releases replay at no charge. Without --spend and --allow it
+    spends only what was approved, and is safe in a schedule.
+    """
     from hushtune.engine.account import find_spendable_account
     from hushtune.operations.migrations import load
 
@@ -129,22 +197,42 @@ def run(overrides: dict[str, Any], **options: Any) -> None:
 @commands.command()
 @argument("stage")
 def stage(stage: str) -> None:
-    """Run one stage, as dvc.yaml does."""
+    """Run one stage, as dvc.yaml does.
+
+    STAGE is a name that `hushtune plan` lists. It spends only what was approved.
+    """
     _build_stage_printer()(hushtune.run_stage(stage))
 
 
 @commands.command()
-@option("--cron", metavar="SCHEDULE", help="Such as '0 3 * * 1', in UTC. Without it there is no schedule.")
-@option("--host", default="127.0.0.1", help="Any other needs a password of your own.")
-@option("--port", default=4200)
+@option(
+    "--cron",
+    metavar="SCHEDULE",
+    help="Run the flow on this schedule, in UTC, such as '0 3 * * 1'. By default there is no schedule.",
+)
+@option(
+    "--host",
+    default="127.0.0.1",
+    help="The address to listen on. Any but loopback needs a password of your own in "
+    "PREFECT_SERVER_API_AUTH_STRING.",
+)
+@option(
+    "--port",
+    default=4200,
+    help="The port of Prefect's UI and API. The report is served on the next one, if that is free.",
+)
 def serve(host: str, port: int, cron: str | None) -> None:
-    """Start a Prefect server with its UI, and serve this workspace's flow."""
+    """Start a Prefect server with its UI, and serve this workspace's flow.
+
+    It runs until Ctrl-C. A run that it starts spends only what was approved.
+    """
     from hushtune.operations import serving
 
     serving.serve(host, port, cron)
 
 
 def _build_stage_printer() -> "Callable[[hushtune.StageResult], None]":
+    """Return a function that prints a line for each finished stage, and its notes."""
     last = time.monotonic()
 
     def report(result: "hushtune.StageResult") -> None:

@@ -15,12 +15,22 @@ from hushtune.cli.options import ENCODING, JSON, commands, print_result
 @commands.command()
 @argument("file")
 @ENCODING
-@option("--reward", "folder", default=".", metavar="DIR", help="A workspace, or an exported reward.")
-@option("--cluster", type=int, help="Whose taste; by default that of pairs.cluster.")
+@option(
+    "--reward",
+    "folder",
+    default=".",
+    metavar="DIR",
+    help="The folder of a workspace, or of an exported reward.",
+)
+@option(
+    "--cluster",
+    type=int,
+    help="The number of the cluster of raters whose reward is used. By default that of pairs.cluster.",
+)
 def rank(file: str, folder: str, cluster: int | None, encoding: str | None) -> None:
-    """Score and order each row's replies to its prompt, best first.
+    """Score each row's replies with the released reward, and order them best first.
 
-    A row has a prompt, and a list of replies from any model. It prints JSONL.
+    Each row of FILE has a prompt, and a list of replies from any model. It prints JSON Lines.
     """
     from hushtune.pipelines.preferences.api import rank_replies
     from hushtune.readers.sources import resolve_source
@@ -31,9 +41,9 @@ def rank(file: str, folder: str, cluster: int | None, encoding: str | None) -> N
 
 @commands.command()
 @argument("prompt", required=False)
-@option("--max-tokens", default=128, type=IntRange(1), help="Of each reply.")
+@option("--max-tokens", default=128, type=IntRange(1), help="The most tokens in each reply.")
 def chat(prompt: str | None, max_tokens: int) -> None:
-    """Show the tuned model's reply beside its base's.
+    """Show the tuned model's reply beside that of its base model.
 
     Without PROMPT it is a conversation, with a turn for each line, until Ctrl-D.
     """
@@ -48,6 +58,7 @@ def chat(prompt: str | None, max_tokens: int) -> None:
 
 
 def _read_typed_lines() -> Iterator[str]:
+    """Yield each line that the user types, until the input ends."""
     while True:
         try:
             yield input("you    " if sys.stdin.isatty() else "")
@@ -59,11 +70,13 @@ def _read_typed_lines() -> Iterator[str]:
 @argument("model")
 @argument("texts", metavar="TEXT...", nargs=-1, required=True)
 @JSON
-@option("--question", help="For a model that answers from the text.")
+@option(
+    "--question", help="The question to answer from each text, for a model whose task is to answer questions."
+)
 def predict(model: str, texts: list[str], question: str | None, as_json: bool) -> None:
-    """Run a site's model from the federate pipeline.
+    """Run a site's model from the federate pipeline on some texts.
 
-    MODEL is its folder, such as restricted/models/SITE.
+    MODEL is its folder, such as restricted/models/SITE. Each TEXT gets one output.
     """
     found = hushtune.predict(model, texts, question=question)
     print_result(found, found.outputs, as_json)

@@ -21,15 +21,26 @@ def vault() -> None:
 
 @vault.command()
 def verify() -> None:
-    """Check the ledger, every charge and every stored file."""
+    """Check that the vault's ledger, its charges and its stored files agree.
+
+    It changes nothing, and exits with status 3 if there is a problem.
+    """
     _verify_and_report()
 
 
 @vault.command()
 @argument("file")
-@option("--now", is_flag=True, help="Do not wait for an unfinished plan. After a restore it costs again.")
+@option(
+    "--now",
+    is_flag=True,
+    help="Do not wait for a plan that is paid for and unfinished. After a restore, that plan costs again.",
+)
 def backup(file: str, now: bool) -> None:
-    """Write the ledger, releases and removals to one private file."""
+    """Write the vault's ledger, releases and records of removals to one file.
+
+    FILE must be new, and outside any Git tree or workspace. It holds no records, but it does hold keys and
+    digests of private data, unencrypted.
+    """
     from hushtune.operations import backups
 
     backups.back_up(Path(file).resolve(), now, on_wait=say)
@@ -39,7 +50,10 @@ def backup(file: str, now: bool) -> None:
 @vault.command()
 @argument("file")
 def restore(file: str) -> None:
-    """Fill an empty vault from a backup, or replace lost files in this one."""
+    """Fill an empty vault from a backup, or replace lost files in this one.
+
+    FILE is what `hushtune vault backup` wrote. A ledger that exists is never overwritten.
+    """
     from hushtune.operations import backups
 
     if (replaced := backups.restore(Path(file))) is None:
@@ -53,7 +67,7 @@ def restore(file: str) -> None:
 
 @vault.command("id")
 def vault_id() -> None:
-    """Print this vault's id, for another host to export to."""
+    """Print this vault's id, which `hushtune vault export` needs on another host."""
     from hushtune.operations import moves
 
     say(moves.ensure_vault_id())
@@ -62,9 +76,18 @@ def vault_id() -> None:
 @vault.command()
 @argument("name")
 @argument("file")
-@option("--to", required=True, metavar="ID", help="What `hushtune vault id` prints on that host.")
+@option(
+    "--to",
+    required=True,
+    metavar="ID",
+    help="The id of the vault that will import it, as `hushtune vault id` prints it on that host.",
+)
 def export(name: str, file: str, to: str) -> None:
-    """Close a data set here, and write it to a file for another vault."""
+    """Close a data set in this vault, and write it to a file for another vault.
+
+    NAME is the data set, and FILE the new file. Only the vault of --to can import it, so that the two can
+    never both spend.
+    """
     from hushtune.operations import moves
 
     if not moves.export_data_set(name, Path(file).resolve(), to):
@@ -82,7 +105,10 @@ def export(name: str, file: str, to: str) -> None:
 @vault.command("import")
 @argument("file")
 def receive(file: str) -> None:
-    """Open a data set that was exported to this vault."""
+    """Open a data set that was exported to this vault.
+
+    FILE is what `hushtune vault export` wrote on the other host.
+    """
     from hushtune.operations import moves
 
     account = moves.import_data_set(Path(file))
@@ -96,9 +122,17 @@ def receive(file: str) -> None:
 
 @vault.command()
 @argument("name")
-@option("--models", is_flag=True, help="Also the only copy of a site's model on its node.")
+@option(
+    "--models",
+    is_flag=True,
+    help="Also delete the models that a federation trained with no budget, which on a site's node may be "
+    "the only copies.",
+)
 def purge(name: str, models: bool) -> None:
-    """Delete a data set's private data, and keep its ledger and releases."""
+    """Delete a data set's private data from the vault, and keep its ledger and releases.
+
+    NAME is the data set's name, as data.name has it. The private file is not touched.
+    """
     from hushtune.operations import upkeep
 
     upkeep.purge(name, models, on_deleted=say)
@@ -106,9 +140,13 @@ def purge(name: str, models: bool) -> None:
 
 @commands.command()
 @argument("name")
-@option("--user", required=True, metavar="ID", help="As data.user_column has it.")
+@option("--user", required=True, metavar="ID", help="The person's id, as data.user_column has it.")
 def forget(name: str, user: str) -> None:
-    """Erase a person from the vault, and keep them out of later releases."""
+    """Erase a person from the vault, and keep them out of later releases.
+
+    NAME is the data set's name, as data.name has it. It spends nothing. The releases that were already made
+    stay, and so does the private file.
+    """
     erased = hushtune.forget(name, user=user)
     say(*erased.notes)
     # Whether someone was in the data is private, so no log learns it.
@@ -117,6 +155,7 @@ def forget(name: str, user: str) -> None:
 
 
 def _verify_and_report() -> None:
+    """Check the vault and say that it is sound, or print its problems and raise `Refused`."""
     from hushtune.operations import upkeep
     from hushtune.privacy.boundary.vault import vault_home
 

@@ -7,7 +7,7 @@ from hushtune.privacy.ledger.reconciliation import check_not_behind, has_moved_o
 
 
 def find_workspace_account(workspace: Workspace) -> Account | None:
-    """The workspace's budget. None when this vault does not hold it."""
+    """Return the account of the workspace's data set, or None if this vault does not hold its open budget."""
     account = find_account(ledger_path(), workspace.settings.data.name)
     if (
         account is None
@@ -20,7 +20,10 @@ def find_workspace_account(workspace: Workspace) -> Account | None:
 
 
 def find_spendable_account(workspace: Workspace) -> Account | None:
-    """The same, once it is sure that the workspace may spend from it."""
+    """Return the account that the workspace may spend from, or None if this vault does not hold it.
+
+    Raise `Refused` if the ledger is behind the lock file, or protects another unit than the settings do.
+    """
     if account := find_workspace_account(workspace):
         check_not_behind(account, workspace.read_lock_entry())
         account.check_unit(workspace.settings.privacy.unit, workspace.user_column)

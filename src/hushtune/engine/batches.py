@@ -1,4 +1,4 @@
-"""A chain of batches: where it ends, the units that it has not used, and the releases that they add to."""
+"""Batches of new units: reading the next one, and following the chain of snapshots that they form."""
 
 from dataclasses import replace
 
@@ -15,11 +15,12 @@ from hushtune.privacy.ledger.accounts import Account
 
 
 def can_take_batches(workspace: Workspace) -> bool:
+    """Return whether every release can add a batch of new units, and the units have ids to tell them by."""
     return workspace.stages.takes_batches and workspace.unit_key is not None
 
 
 def check_can_take_batches(workspace: Workspace) -> None:
-    """Raise `BadInput`, with the reason, unless these settings can take batches."""
+    """Raise `BadInput`, with the reason, unless these settings can add a batch of new units to a release."""
     if workspace.stages.is_unprotected:
         raise BadInput("This workspace spends no budget, so it has no batches.")
     if unable := [
@@ -38,7 +39,10 @@ def check_can_take_batches(workspace: Workspace) -> None:
 
 
 def read_next_batch(workspace: Workspace, account: Account, last: Snapshot, is_exact: bool) -> Snapshot:
-    """Read the units that the chain which ends in `last` has not used. It stores nothing."""
+    """Return a snapshot of the units in the private file that the chain which ends in `last` has not used.
+
+    It stores nothing. With `is_exact`, a faulty row raises `BadInput`; otherwise it is left out.
+    """
     check_can_take_batches(workspace)
     if (before := find_paid_plan(workspace, account, find_last_drawn(workspace, account, last))) is None:
         raise Refused(
@@ -63,7 +67,10 @@ def read_next_batch(workspace: Workspace, account: Account, last: Snapshot, is_e
 
 
 def find_chain_end(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
-    """Follow the batches and refreshes that any workspace paid for after `snapshot`, with these settings."""
+    """Return the last snapshot that follows from `snapshot` by paid batches and refreshes.
+
+    Those that any workspace paid for count, if it had these settings.
+    """
     in_chain = {snapshot.id}
     for later in snapshots.list_paid(account):
         if later.batch:
@@ -76,7 +83,10 @@ def find_chain_end(workspace: Workspace, account: Account, snapshot: Snapshot) -
 
 
 def find_last_drawn(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
-    """Step back over batches that a restore gave up unfinished. Their units stay used."""
+    """Return the latest snapshot, up to this one in its chain, whose releases are all paid for.
+
+    It steps back over batches that a restore gave up unfinished. Their units stay used.
+    """
     for each in snapshots.trace_chain(account, snapshot):
         if not RunPlan(workspace, account, each).earlier or find_paid_plan(workspace, account, each):
             return each
@@ -84,7 +94,10 @@ def find_last_drawn(workspace: Workspace, account: Account, snapshot: Snapshot) 
 
 
 def find_paid_plan(workspace: Workspace, account: Account, snapshot: Snapshot) -> RunPlan | None:
-    """Return the snapshot's paid plan for these settings, which may have had another epsilon and delta."""
+    """Return the plan that was paid for on the snapshot with these settings, or None.
+
+    It may have had another epsilon and delta.
+    """
     charges = inputs.find_charges(account, {snapshot.id})
     paid = [release.description["settings"] for release in account.releases() if release.charge in charges]
     costs = [{key: s[key] for key in COST_KEYS} for s in reversed(paid) if set(COST_KEYS) <= set(s)]

@@ -1,4 +1,4 @@
-"""Noticing that records with a budget are about to be used with none."""
+"""Refusing to use, with no differential privacy, records that belong to a data set with a budget."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
@@ -37,7 +37,10 @@ Read = Callable[[Source, str | None, Columns | None], list[Json]]
 
 
 def refuse_private_records(source: Source, read: Read, columns: Columns | None = None) -> None:
-    """For work that charges nothing."""
+    """Raise `Refused` if a file that is declared public holds records of any private data set.
+
+    It is for work that charges nothing, such as a benchmark.
+    """
     files = [file.resolve() for file in list_local_files(source)]
     declared = list(_find_enclosing_workspaces(files))
     # Before reading, since an error would quote the file.
@@ -61,7 +64,10 @@ def refuse_private_records(source: Source, read: Read, columns: Columns | None =
 
 
 def find_budget_of_file(source: Source) -> str | None:
-    """The data set with a budget whose workspace lies around the source, and declares it private."""
+    """Return the name of the data set with a budget whose private file this is, or None.
+
+    It looks in the workspaces around the file and around the current folder.
+    """
     names = {account.name for account in list_accounts(ledger_path())}
     for root, data in _find_enclosing_workspaces([file.resolve() for file in list_local_files(source)]):
         if (name := str(data.get("name"))) in names and sources_overlap(
@@ -72,7 +78,7 @@ def find_budget_of_file(source: Source) -> str | None:
 
 
 def index_budgeted_texts() -> dict[int, str]:
-    """The data set that each longer text in the vault's snapshots belongs to, by the text's `hash_text`."""
+    """Return the name of the data set that each longer text in the vault belongs to, by the text's hash."""
     owners: dict[int, str] = {}
     for account in list_real_accounts():
         stored = (
@@ -85,8 +91,11 @@ def index_budgeted_texts() -> dict[int, str]:
 
 
 def digest_budgets() -> str:
-    """It changes when another data set with a budget comes to have records in the vault. New records of a
-    known one change nothing, or any of its people could stop a store by pasting one of its texts."""
+    """Return a digest that changes when another data set with a budget comes to have records in the vault.
+
+    New records of a known one change nothing, or any of its people could stop a store by pasting one of its
+    texts.
+    """
     with_records = _list_accounts_with_records()
     at_sites = [account.id for account in with_records if site_setup.list_local_site_snapshots(account)]
     return hash_json([[account.id for account in with_records], at_sites])
@@ -97,7 +106,7 @@ def hash_text(text: str) -> int:
 
 
 def _find_enclosing_workspaces(files: list[Path]) -> Iterator[tuple[Path, Json]]:
-    """The root and the `data` settings of each real workspace around the current folder or the files.
+    """Yield the root and the `data` settings of each real workspace around the current folder or the files.
 
     Settings are not validated, so that a fault elsewhere in params.yaml does not lift the guard.
     """
@@ -109,6 +118,7 @@ def _find_enclosing_workspaces(files: list[Path]) -> Iterator[tuple[Path, Json]]
 
 
 def _shares_records(root: Path, data: Json, contents: set[tuple[object, ...]], read: Read) -> bool:
+    """Return whether the private file of the workspace at `root` has a record with one of these hashes."""
     private = resolve_source(str(data["private"]), root, encoding=data.get("encoding"))
     columns = validate_columns(data.get("columns"), "data.columns")
     try:
@@ -118,6 +128,7 @@ def _shares_records(root: Path, data: Json, contents: set[tuple[object, ...]], r
 
 
 def _private_records_error(path: Source, name: str) -> Refused:
+    """Return the refusal for a file that is declared public and holds records of the data set `name`."""
     return Refused(
         f"{path} holds private records of {name}, and this command is for public data. For a charged "
         "figure, set data.holdout and use: hushtune run. This message reveals facts about your data, so do "
@@ -126,7 +137,10 @@ def _private_records_error(path: Source, name: str) -> Refused:
 
 
 def _vault_holds_any(other: Account, records: list[Json]) -> bool:
-    """Once the other's snapshots are purged, only the very same content can be recognised."""
+    """Return whether the vault holds any of these records for the `other` data set.
+
+    Once its snapshots are purged, only the very same set of records can be recognised.
+    """
     contents, fingerprint = set(map(_content, records)), snapshots.compute_fingerprint(other, records)
     return not contents.isdisjoint(map(_content, site_setup.read_local_site_records(other))) or any(
         fingerprint in (snapshot.fingerprint, snapshot.file)
@@ -143,7 +157,10 @@ def _content(record: Json) -> tuple[object, ...]:
 
 
 def check_no_budget(workspace: Workspace) -> None:
-    """The lock file knows of a budget that another vault holds."""
+    """Raise `Refused` if the workspace's data set has a budget, and so may not be used without one.
+
+    The lock file knows of a budget that another vault holds.
+    """
     name = workspace.settings.data.name
     if find_account(ledger_path(), name) or (
         workspace.read_lock_entry().get("budget_id") and not name.startswith("sample-")
@@ -152,8 +169,11 @@ def check_no_budget(workspace: Workspace) -> None:
 
 
 def clear_for_unprotected_use(source: Source, texts: Iterable[str], pins: bool = True) -> None:
-    """Refuse a file that holds a text of a data set with a budget, or else let later runs use it. The answer
-    tells of that data set's records, so this is for an operator's command, and is logged."""
+    """Raise `Refused` if a file holds a text of a data set with a budget, and else let later runs use it.
+
+    The answer tells of that data set's records, so this is for an operator's command, and is logged. Without
+    `pins` the file is only checked.
+    """
     _refuse_private_file(source)
     log_comparison(source)
     owners = index_budgeted_texts()
@@ -165,13 +185,17 @@ def clear_for_unprotected_use(source: Source, texts: Iterable[str], pins: bool =
 
 
 def is_cleared(source: Source) -> bool:
-    """Whether a run may use the file with no privacy. It reads nothing of any budget's records."""
+    """Return whether a run may use the file with no differential privacy. It reads no budget's records."""
     if is_sample(source) or not _list_accounts_with_records() or not source_exists(source):
         return True
     return (pin := _clearance_path(source)) is not None and pin.exists()
 
 
 def require_cleared(source: Source) -> None:
+    """Raise `Refused` unless the file may be used with no differential privacy.
+
+    It reads no budget's records.
+    """
     _refuse_private_file(source)
     if not is_cleared(source):
         raise Refused(
@@ -182,16 +206,19 @@ def require_cleared(source: Source) -> None:
 
 
 def _refuse_private_file(source: Source) -> None:
+    """Raise `Refused` if the source is the private file of a data set with a budget."""
     if name := find_budget_of_file(source):
         raise unprotected_use_error(f"{source} is the private file of {name}, which has")
 
 
 def log_comparison(source: Source | str) -> None:
+    """Log, in the ledger of each data set with records in the vault, that `source` was compared with them."""
     for account in _list_accounts_with_records():
         amendments.append_to_log(account, "compare", f"{source}, for use with no budget, by {get_operator()}")
 
 
 def _list_accounts_with_records() -> list[Account]:
+    """Return the accounts of real data that have a snapshot in the vault, their own or a site's."""
     return [
         each
         for each in list_real_accounts()
@@ -200,7 +227,10 @@ def _list_accounts_with_records() -> list[Account]:
 
 
 def _clearance_path(source: Source) -> Path | None:
-    """It holds for this content until another data set enters the vault. A pipe cannot be pinned."""
+    """Return the path of the vault's marker that this content was cleared for use with no budget.
+
+    It holds until another data set enters the vault. A pipe cannot be cleared, and gets None.
+    """
     accounts = [account.id for account in _list_accounts_with_records()]
     if not accounts or not all(file.is_file() for file in list_local_files(source)):
         return None
@@ -209,6 +239,10 @@ def _clearance_path(source: Source) -> Path | None:
 
 
 def unprotected_use_error(subject: str) -> Refused:
+    """Return the refusal for using data that has a budget with no differential privacy.
+
+    `subject` is the start of the message, up to the words "a privacy budget".
+    """
     return Refused(
         f"{subject} a privacy budget, and this run would use it with no differential privacy. Within a "
         "budget, the text pipeline gives shareable texts, and federate trains once privacy.epsilon is set."

@@ -1,4 +1,4 @@
-"""`dvc.yaml`, generated from the stages. It holds for every variant of them that settings can select."""
+"""Generating `dvc.yaml` from the stages, so that it holds for every variant that settings can select."""
 
 import io
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.settings import list_keys, parse_yaml
 from hushtune.engine.stage import INGEST, PublicStage, Stage, UnprotectedStage
-from hushtune.engine.templates import describe_stage, list_stage_variants
+from hushtune.engine.templates import StageVariant, describe_stage, describe_variants, list_stage_variants
 from hushtune.engine.workspace import LOCK_FILE, Workspace
 from hushtune.readers.sources import is_single_path
 
@@ -23,7 +23,7 @@ _LISTS = ("deps", "params", "outs")
 
 
 def render_dvc_yaml(workspace: Workspace) -> str:
-    """With whatever the present file has besides."""
+    """Return the text of the workspace's dvc.yaml, keeping whatever the user added to the present file."""
     path, generated = workspace.root / "dvc.yaml", _build_entries(workspace)
     document = (parse_yaml(path.read_text("utf-8"), path.name) if path.exists() else None) or {}
     if not isinstance(document, dict) or not isinstance(listed := document.get("stages", {}), dict):
@@ -52,7 +52,10 @@ def render_dvc_yaml(workspace: Workspace) -> str:
 
 
 def _merge_entry(name: str, generated: Json, entry: Json) -> Json:
-    """A user may have added options, files outside out/, and the keys of other parameter files."""
+    """Return a stage's generated entry in dvc.yaml, with the user's additions to its present `entry`.
+
+    A user may have added options, files outside out/, and the keys of other parameter files.
+    """
     if not str(entry.get("cmd")).endswith(generated["cmd"]):
         raise BadInput(f"dvc.yaml has a stage {name} with a command of your own. Rename that stage.")
     own = {key: value for key, value in entry.items() if key not in ("desc", "always_changed", *_LISTS)}
@@ -63,6 +66,7 @@ def _merge_entry(name: str, generated: Json, entry: Json) -> Json:
 
 
 def _is_added_by_user(key: str, item: str | Json) -> bool:
+    """Return whether an item under a stage's `deps`, `params` or `outs` was added by the user."""
     if key == "params":
         return isinstance(item, dict)
     path = next(iter(item), "") if isinstance(item, dict) else item
@@ -70,7 +74,10 @@ def _is_added_by_user(key: str, item: str | Json) -> bool:
 
 
 def read_listed_stages(root: Path) -> Json:
-    """The stages of dvc.yaml. Empty without a readable one: DVC itself says what is wrong with it."""
+    """Return the stages that dvc.yaml lists, by name.
+
+    There are none if the file cannot be read: DVC itself says what is wrong with it.
+    """
     try:
         return dict(parse_yaml((root / "dvc.yaml").read_text("utf-8"), "dvc.yaml")["stages"])
     except (OSError, BadInput, ValueError, TypeError, KeyError):
@@ -78,7 +85,10 @@ def read_listed_stages(root: Path) -> Json:
 
 
 def list_remarks(workspace: Workspace) -> list[str]:
-    """Overrides are not for DVC, which reads params.yaml."""
+    """Return a warning if dvc.yaml is out of date for the settings, and else nothing.
+
+    A run with overrides gets none, since DVC reads only params.yaml.
+    """
     listed = {} if workspace.overrides else read_listed_stages(workspace.root)
     if not listed or all(
         _covers_entry(listed.get(name), entry) for name, entry in _build_entries(workspace).items()
@@ -90,6 +100,7 @@ def list_remarks(workspace: Workspace) -> list[str]:
 
 
 def _covers_entry(listed: object, entry: Json) -> bool:
+    """Return whether a stage that dvc.yaml lists has every dependency and output of the generated entry."""
     if not isinstance(listed, dict) or ("always_changed" in entry and not listed.get("always_changed")):
         return False
     named = [item for key in _LISTS for item in listed.get(key) or ()]
@@ -98,47 +109,68 @@ def _covers_entry(listed: object, entry: Json) -> bool:
 
 
 def _build_entries(workspace: Workspace) -> Json:
-    variants = list_stage_variants(workspace.pipeline)
-    for stage in workspace.recipe.stages(workspace.settings):
-        variants[stage.name].append(({}, stage))
-    return {name: _build_entry(workspace, variants, name) for name in variants}
+    """Return the generated entry of each stage in dvc.yaml, by name."""
+    variants, recipe = list_stage_variants(workspace.pipeline), workspace.recipe
+    descriptions = {name: describe_variants(forms) for name, forms in variants.items()}
+    for stage in recipe.stages(workspace.settings):
+        is_same_in_all = descriptions.get(stage.name) == describe_stage(stage)
+        # With its recipe's name, the description stays true when params.yaml selects another.
+        descriptions[stage.name] = describe_stage(stage, [] if is_same_in_all else [recipe.name])
+        variants[stage.name].append(StageVariant(stage, recipe.name, {}))
+    return {name: {"desc": descriptions[name]} | _build_entry(workspace, variants, name) for name in variants}
 
 
-def _build_entry(workspace: Workspace, variants: dict[str, list[tuple[Json, Stage]]], name: str) -> Json:
-    stages = [stage for _, stage in variants[name]]
+def _build_entry(workspace: Workspace, variants: dict[str, list[StageVariant]], name: str) -> Json:
+    """Return one stage's command, dependencies and outputs in dvc.yaml, which cover all its variants."""
+    stages = [variant.stage for variant in variants[name]]
     first, files = stages[0], workspace.public_files(stages[-1])
     # DVC has no optional dependency, so the lock file stands for this one.
     files.pop("data.public_test", None)
     is_unprotected = any(isinstance(stage, UnprotectedStage) for stage in stages)
-    is_always_run = name == INGEST or is_unprotected or not all(map(is_single_path, files.values()))
-    is_always_run |= isinstance(first, PublicStage) and first.is_always_called
-    parents = [variants[parent][0][1] for stage in stages for parent in stage.after]
+    is_always_run = (
+        name == INGEST
+        or is_unprotected
+        or not all(map(is_single_path, files.values()))
+        or (isinstance(first, PublicStage) and first.is_always_called)
+    )
+    parents = [variants[parent][0].stage for stage in stages for parent in stage.after]
     deps = [path for parent in parents for path in _as_dvc_paths(parent, parent.products)]
     if not is_always_run:
-        deps += [f"${{{key}}}" for key in files] + [LOCK_FILE] * (
-            isinstance(first, PublicStage) and first.states_budget
-        )
-    keys = [key for stage in stages for key in (*stage.reads, *(stage.switch.keys if stage.switch else ()))]
-    keys += [
-        key for changes, stage in variants[name] if stage.mechanism != first.mechanism for key in changes
-    ]
+        deps += [f"${{{key}}}" for key in files]
+        if isinstance(first, PublicStage) and first.states_budget:
+            deps.append(LOCK_FILE)
     entry = {
-        "desc": describe_stage(stages),
         "cmd": f"hushtune stage {name}",
         "always_changed": is_always_run,
         "deps": list(dict.fromkeys(deps)),
-        "params": _select_params(workspace, keys, whole_sections=is_unprotected),
+        "params": _select_params(workspace, _list_watched_keys(variants[name]), is_unprotected),
         "outs": [{path: {"persist": True}} for path in _as_dvc_paths(first, (*first.outputs, first.receipt))],
     }
     return {key: value for key, value in entry.items() if value or key == "params"}
 
 
+def _list_watched_keys(variants: list[StageVariant]) -> list[str]:
+    """Return the settings that any form of a stage reads, that switch it on, or that select a form."""
+    keys: list[str] = []
+    for stage, _, changes in variants:
+        keys += stage.reads
+        if stage.switch:
+            keys += stage.switch.keys
+        if stage.mechanism != variants[0].stage.mechanism:
+            keys += changes
+    return keys
+
+
 def _as_dvc_paths(stage: Stage, paths: Iterable[str]) -> Iterable[str]:
+    """Return the paths by which DVC knows a stage's files: its folder if it has one, and else the files."""
     return [f"out/{stage.name}"] if stage.has_folder else paths
 
 
 def _select_params(workspace: Workspace, reads: list[str], whole_sections: bool) -> list[str]:
-    """DVC fails on a key that params.yaml leaves out, so its section stands for it."""
+    """Return the keys and sections of params.yaml that DVC should watch for a stage with these `reads`.
+
+    DVC fails on a key that params.yaml leaves out, so its section stands for it.
+    """
     known, params = list_keys(workspace.pipeline.schema), []
     keys = [key for key in known if any(f"{read}.".startswith(f"{key}.") for read in reads)]
     for section in dict.fromkeys(key.partition(".")[0] for key in keys):
@@ -155,4 +187,5 @@ def _select_params(workspace: Workspace, reads: list[str], whole_sections: bool)
 
 
 def _describe_loss_plot(path: str) -> Json:
+    """Return DVC's definition of a plot of the loss by step."""
     return {"x": "step", "y": "loss", "title": f"{Path(path).stem.upper()} loss"}

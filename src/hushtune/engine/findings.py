@@ -18,6 +18,8 @@ REFUSED_OUTLOOK = "hopeless"
 
 
 class PreflightFinding(NamedTuple):
+    """A problem that a check of the preflight has found."""
+
     check: Check
     text: str
     """The cause and the way out. It holds no value and no count from the records."""
@@ -56,6 +58,7 @@ class RecordLayout(Generic[S]):
 
 
 def find_too_few_colluders(federation: Federation) -> Iterator[PreflightFinding]:
+    """Yield a finding if several sites share the noise and none is allowed for as a colluder."""
     if federation.colluders == 0 and (federation.sites is None or len(federation.sites) > 1):
         yield PreflightFinding(
             COLLUDERS,
@@ -65,7 +68,10 @@ def find_too_few_colluders(federation: Federation) -> Iterator[PreflightFinding]
 
 
 def find_too_few_units(settings: CoreSettings, forecast: Forecast) -> Iterator[PreflightFinding]:
-    """`forecast` is for the exact count, which the finding does not give. Sites on nodes are not counted."""
+    """Yield a finding if the forecast is hopeless, so that the budget would buy nothing.
+
+    `forecast` is for the exact count, which the finding does not give. Sites on nodes are not counted.
+    """
     if (
         not (isinstance(settings, SiteSettings) and settings.has_nodes)
         and forecast.outlook == REFUSED_OUTLOOK
@@ -79,5 +85,5 @@ def find_too_few_units(settings: CoreSettings, forecast: Forecast) -> Iterator[P
 
 
 def count_distinct_units(records: Iterable[Json], field: str = "user") -> int:
-    """A record without that field is a unit by itself."""
+    """Count the distinct users in the records. A record without `field` is a unit by itself."""
     return len({record.get(field) or object() for record in records})

@@ -16,13 +16,20 @@ Outlook = Literal["hopeless", "weak", "useful", "good", "untested"]
 
 @dataclass(frozen=True)
 class Forecast:
+    """An estimate of how useful a pipeline's results would be, for a number of units and an epsilon."""
+
     pipeline: str
+    """The pipeline's name."""
     units: int
+    """The number of users or records that would be protected."""
     epsilon: float
+    """The epsilon that a run would spend."""
     outlook: Outlook
-    """The preflight refuses a plan that is hopeless."""
+    """`hopeless`, `weak`, `useful`, `good` or `untested`. The preflight refuses a plan that is hopeless."""
     text: str
+    """What to expect, in words."""
     figures: Json = field(default_factory=dict)
+    """The estimates behind the outlook, by name. Each pipeline has its own."""
 
 
 class Duration(NamedTuple):
@@ -33,7 +40,7 @@ class Duration(NamedTuple):
 
 
 def rate_outlook(figure: float, weak: float, useful: float, good: float = math.inf) -> Outlook:
-    """By the least figure of each."""
+    """Return the outlook that `figure` earns, given the least figure that counts as weak, useful and good."""
     return (
         "good"
         if figure >= good
@@ -46,11 +53,15 @@ def rate_outlook(figure: float, weak: float, useful: float, good: float = math.i
 
 
 def with_epsilon(settings: S, epsilon: float) -> S:
+    """Return a copy of the settings with another `privacy.epsilon`."""
     return settings.model_copy(update={"privacy": settings.privacy.model_copy(update={"epsilon": epsilon})})
 
 
 @lru_cache(maxsize=64)
 def calibrate_whole_budget(privacy: PrivacySettings) -> float:
-    """The noise multiplier of one sum that takes the whole budget. It is the noise, counted in units."""
+    """Return the noise multiplier of one Gaussian sum that takes the whole budget.
+
+    It is the noise's standard deviation, counted in units.
+    """
     # A hair more, so that rounding in the shares of it cannot take their total over the budget.
     return calibrate(lambda m: [GaussianEvent("whole", m)], privacy.epsilon, privacy.delta) * (1 + 1e-9)

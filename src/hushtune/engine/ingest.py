@@ -49,7 +49,7 @@ def read_private_file(
 
 
 def read_for_charge(workspace: Workspace, account: Account, snapshot: Snapshot) -> Snapshot:
-    """Read the present file, with which an operator's command compares `snapshot` before a new charge."""
+    """Read the private file as it is now, for an operator's command to compare with `snapshot`."""
     try:
         return read_private_file(workspace, account, may_be_empty=bool(snapshot.batch))
     except BadInput as error:
@@ -102,7 +102,7 @@ def store_snapshot(workspace: Workspace, account: Account, snapshot: Snapshot) -
 def load_snapshot_records(
     workspace: Workspace, account: Account, snapshot: Snapshot, is_operator: bool = False
 ) -> Sequence[Json]:
-    """Return the records of the vault's copy. A paid one that is lost is made again from the file.
+    """Return a snapshot's records from the vault's copy, and make a lost paid copy again from the file.
 
     That can fail for what the file holds, so it takes an operator. A batch may be empty, and takes none.
     """
@@ -141,8 +141,11 @@ def ensure_copy(workspace: Workspace, account: Account, snapshot: Snapshot) -> N
 
 
 def record_final_newline(workspace: Workspace, account: Account) -> None:
-    """Note whether the file that an operator approves ends in a newline. If it does, a later one that does
-    not is still being written, and its last cell, which may be the id, may be cut short."""
+    """Record in the vault whether the private file that an operator approves ends in a newline.
+
+    If it does, a later one that does not is still being written, and its last cell, which may be the id, may
+    be cut short.
+    """
     last_bytes = set()
     for path in filter(Path.is_file, list_local_files(workspace.private)):
         with path.open("rb") as file:
@@ -155,18 +158,22 @@ def record_final_newline(workspace: Workspace, account: Account) -> None:
 
 
 def read_stamped_fingerprint(workspace: Workspace, account: Account) -> str | None:
-    """The fingerprint of the file's records, if the vault has read these very bytes in this way before."""
+    """Return the fingerprint of the file's records if the vault has read these bytes this way before."""
     stamp = None if workspace.stages.has_sites else _compute_stamp_path(workspace, account)
     return stamp.read_text("ascii", "replace") if stamp and stamp.exists() else None
 
 
 def _hold_at_sites(workspace: Workspace, account: Account, records: Sequence[Json]) -> None:
+    """Have each site keep a copy of its part of the snapshot that `records` name."""
     with site_setup.open_sites(workspace, vault.account_folder(account), is_exact=True) as sites:
         sites.hold(list(records))
 
 
 def _recover_records(workspace: Workspace, account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
-    """The snapshot's units as the file has them now. No other unit enters, so the charge still covers it."""
+    """Return the records of a lost snapshot's units as the private file has them now, or None if it cannot.
+
+    No other unit enters, so the charge still covers them.
+    """
     if not (workspace.stages.has_sites or source_exists(workspace.private)):
         return None
     present = read_private_file(workspace, account, is_exact=False, may_be_empty=bool(snapshot.batch))
@@ -186,7 +193,10 @@ def _recover_records(workspace: Workspace, account: Account, snapshot: Snapshot)
 
 @contextmanager
 def _hiding_causes_from_samples(workspace: Workspace, account: Account) -> Iterator[None]:
-    """A sample's runs need no approval, so they may not tell whether settings can read some other file."""
+    """Replace a reading error by a fixed refusal, if a sample's budget is pointed at some other file.
+
+    A sample's runs need no approval, so they may not tell whether settings can read some other file.
+    """
     try:
         yield
     except BadInput:
@@ -199,6 +209,7 @@ def _hiding_causes_from_samples(workspace: Workspace, account: Account) -> Itera
 
 
 def _not_the_sample_error(account: Account) -> Refused:
+    """Return the refusal for a sample's budget that is used with other data."""
     return Refused(
         f"{account.name} is a sample's budget, and data.private is not the bundled sample. Give your "
         "data its own data.name, and open its budget: hushtune budget open NAME --epsilon 8 --delta 1e-5"
@@ -206,6 +217,7 @@ def _not_the_sample_error(account: Account) -> Refused:
 
 
 def _skipping_faults(workspace: Workspace, account: Account) -> AbstractContextManager[None]:
+    """Return a context in which the readers leave out faulty rows, as an unattended run must."""
     id_column = workspace.settings.protected_column()
     return skipping_faulty_rows(
         lines_must_end=_final_newline_path(workspace, account).exists(),
@@ -216,6 +228,7 @@ def _skipping_faults(workspace: Workspace, account: Account) -> AbstractContextM
 def _read_records(
     workspace: Workspace, reading: AbstractContextManager[None], may_be_empty: bool
 ) -> Sequence[Json]:
+    """Read the private file's records within the context `reading`, sorted by their digests."""
     try:
         with reading:
             return workspace.read_private().sort_by_digest()
@@ -226,17 +239,25 @@ def _read_records(
 
 
 def _final_newline_path(workspace: Workspace, account: Account) -> Path:
+    """Return the path of the vault's marker that the approved private file ended in a newline."""
     return vault.stored_path(account, "line_ends", stamps.digest_reading(workspace))
 
 
 def _compute_stamp_path(workspace: Workspace, account: Account) -> Path | None:
+    """Return the path at which the vault keeps the fingerprint of the private file's present bytes.
+
+    It is None for a file that cannot be hashed, such as a pipe.
+    """
     reading = f"{account.secret} {stamps.digest_reading(workspace)}"
     stamp = run_guarded(account, INGEST, lambda: stamps.compute_stamp(workspace.private, reading))
     return vault.stored_path(account, "stamps", stamp) if stamp else None
 
 
 def _read_sites(workspace: Workspace, account: Account, is_exact: bool) -> Snapshot:
-    """The sites keep their rows. Here, each is one record: its name, and the id of its own snapshot."""
+    """Return a snapshot with one record for each site: its name, and the id of its own snapshot.
+
+    The sites keep their rows.
+    """
     with site_setup.open_sites(workspace, vault.account_folder(account), is_exact=is_exact) as sites:
         records = sites.identify(workspace.pipeline.sample.digests if account.is_sample else None)
     return snapshots.build_snapshot(account, records, workspace.unit_key)

@@ -24,11 +24,12 @@ NO_SITES = Sites((), InProcessLink({}))
 
 
 def draw_without_storing(draw: Callable[[], Arrays]) -> Arrays:
+    """Draw a release's next round and store nothing, for runs that have no vault."""
     return draw()
 
 
 class BaseRelease(NamedTuple):
-    """The release that a batch is folded into."""
+    """The earlier release that a batch of new units is merged into."""
 
     arrays: Arrays
     events: Sequence[GaussianEvent]
@@ -36,7 +37,10 @@ class BaseRelease(NamedTuple):
 
 @dataclass(frozen=True)
 class ReleaseJob(Generic[S]):
-    """The defaults store nothing, which suits the audit and benchmarks."""
+    """What a release stage is handed: its settings, its private inputs, and the paid mechanisms.
+
+    The defaults store nothing, which suits the audit and benchmarks.
+    """
 
     settings: S
     inputs: dict[str, Arrays] = field(repr=False)
@@ -53,7 +57,10 @@ class ReleaseJob(Generic[S]):
 
 @dataclass
 class PublicJob(Generic[S]):
-    """It has no vault, and its settings do not name the private file."""
+    """What a public stage is handed: its settings, its parents' files, and a folder to write to.
+
+    It has no vault, and its settings do not name the private file.
+    """
 
     settings: S
     root: Path
@@ -73,6 +80,8 @@ class PublicJob(Generic[S]):
 
 @dataclass(frozen=True)
 class UnprotectedJob(Generic[S]):
+    """What an unprotected stage is handed: its settings, its data set's folder, and a folder to write to."""
+
     settings: S
     root: Path
     folder: Path
@@ -85,12 +94,13 @@ class UnprotectedJob(Generic[S]):
     """They reach logs, so they hold nothing of the data."""
 
     def write(self, name: str, content: str) -> None:
+        """Write a text file, which only its owner can read, among the stage's results."""
         write_durably(self.output / name, content.encode(), mode=0o600)
 
 
 @dataclass(frozen=True)
 class SiteJob(Generic[S]):
-    """For a stage's worker, on a site's own machine."""
+    """What a stage's worker is handed on a site's own machine: the settings, and that site's records."""
 
     settings: S
     records: list[Json] = field(repr=False)

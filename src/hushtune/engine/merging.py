@@ -1,4 +1,4 @@
-"""Folding a batch's noisy results into earlier ones, by their known noise. It is all post-processing."""
+"""Merging a batch's noisy results into earlier ones, by their known noise. It is all post-processing."""
 
 import math
 from typing import NamedTuple
@@ -12,7 +12,7 @@ HISTORY = "batches"
 
 
 class NoisyTotal(NamedTuple):
-    """A noisy sum over units."""
+    """A noisy sum over units, with the noise's standard deviation and the number of units."""
 
     values: Floats
     sigma: float
@@ -20,14 +20,19 @@ class NoisyTotal(NamedTuple):
     """Noisy too, so that of an empty batch may be negative."""
 
     def weight(self, spread: float) -> float:
-        """The precision of its mean. `spread` is the variance of a coordinate from unit to unit."""
+        """Return the precision (one over the variance) of the mean per unit.
+
+        `spread` is the variance of a coordinate from unit to unit.
+        """
         units = max(self.units, 1.0)
         return 1 / ((self.sigma / units) ** 2 + spread / units)
 
 
 def merge_totals(earlier: NoisyTotal, batch: NoisyTotal, spread: float) -> tuple[NoisyTotal, float]:
-    """The sum over both, and the batch's share in it. Like batches simply add up. One that is mostly noise
-    counts for next to nothing."""
+    """Merge two noisy sums, weighting each by its precision. Return the result and the batch's share in it.
+
+    Like batches simply add up. One that is mostly noise counts for next to nothing.
+    """
     share = batch.weight(spread) / (batch.weight(spread) + earlier.weight(spread))
     units = max(earlier.units + batch.units, 1.0)
     old, new = (1 - share) * units / max(earlier.units, 1.0), share * units / max(batch.units, 1.0)
@@ -36,13 +41,19 @@ def merge_totals(earlier: NoisyTotal, batch: NoisyTotal, spread: float) -> tuple
 
 
 def extend_batch_history(earlier: Arrays, first_units: float, units: float, share: float) -> Arrays:
-    """A release's history: for each batch its noisy number of units, and its share in the result now."""
+    """Return a release's history of batches, with a row added for a new one.
+
+    Each row holds a batch's noisy number of units, and its share in the present result.
+    """
     before = earlier.get(HISTORY, np.array([[first_units, 1.0]]))
     return {HISTORY: np.vstack([before * [1, 1 - share], [units, share]])}
 
 
 def describe_batch_history(release: Arrays, excerpt: Json) -> list[Json]:
-    """For a report. Empty until there is a second batch."""
+    """Return the day, epsilon, noisy size and share of each batch in a release, for a report.
+
+    It is empty until there is a second batch.
+    """
     if HISTORY not in release:
         return []
     charges = [*excerpt["earlier_charges"], excerpt["charge"]]

@@ -22,6 +22,8 @@ PIPELINES = ("preferences", "tables", "text", "datastore", "federate")
 
 
 class PrivateFile(NamedTuple):
+    """A private file to read, with the name of the site that holds it, if any."""
+
     source: Source
     site: str = ""
     root: Path = Path()
@@ -44,6 +46,8 @@ class Reader(Generic[S]):
 
 
 class Sample(NamedTuple):
+    """A pipeline's bundled sample data."""
+
     files: tuple[str, ...]
     """Those of data/ that a new workspace gets."""
     digests: frozenset[str] = frozenset()
@@ -90,7 +94,7 @@ class Pipeline(Generic[S]):
 
 
 def load_pipeline(name: object) -> Pipeline:
-    """Only the one that is asked for gets imported."""
+    """Import and return the pipeline of that name, or raise `BadInput`. No other pipeline is imported."""
     if not isinstance(name, str) or name not in PIPELINES:
         raise BadInput(f"There is no pipeline {redacted_repr(name)}. Choose from: {', '.join(PIPELINES)}.")
     return import_module(f"hushtune.pipelines.{name}.pipeline").PIPELINE

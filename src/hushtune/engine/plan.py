@@ -27,10 +27,11 @@ COST_KEYS = ("privacy.epsilon", "privacy.delta")
 
 @dataclass(frozen=True)
 class RunPlan:
-    """`plan` shows it, `approve` and the preflight judge it, and the runner carries it out.
+    """The releases that a run needs on one snapshot, and the bill for those that the ledger lacks.
 
-    Each part is derived once, when it is first needed. Whoever acts on a plan holds the data set's lock from
-    before making it, and the charge checks the cap and the approval again in its own transaction.
+    `plan` shows it, `approve` and the preflight judge it, and the runner carries it out. Each part is derived
+    once, when it is first needed. Whoever acts on a plan holds the data set's lock from before making it, and
+    the charge checks the cap and the approval again in its own transaction.
     """
 
     workspace: Workspace
@@ -41,22 +42,25 @@ class RunPlan:
 
     @cached_property
     def releases(self) -> dict[str, Release]:
-        """By stage. Those that the ledger lacked have no charge and no events."""
+        """The release of each stage, by its name. One that the ledger lacked has no charge and no events."""
         releases: dict[str, Release] = {}
-        charged = self._charged()
+        charged = self._index_charged_releases()
         for stage in self.workspace.stages.of(ReleaseStage):
             if self.earlier and stage.frozen_across_batches:
                 releases[stage.name] = self.earlier[stage.name]
                 continue
             follows = {"follows": self.earlier[stage.name].id} if self.earlier else {}
-            key = self._key(description := self._describe(stage, releases) | follows)
-            paid = charged.get(key) or charged.get(self._key(_with_floats(description)))
+            key = self._compute_release_key(description := self._describe_release(stage, releases) | follows)
+            paid = charged.get(key) or charged.get(self._compute_release_key(_with_floats(description)))
             releases[stage.name] = paid or Release(random_id(), key, description)
         return releases
 
     @cached_property
     def earlier(self) -> dict[str, Release]:
-        """What a batch adds to, by stage. Empty for a whole file, and for settings that they do not suit."""
+        """The releases that a batch of new units adds to, by stage.
+
+        There are none for a whole file, or for settings that they do not suit.
+        """
         if not ((batch := self.snapshot.batch) and self.workspace.stages.takes_batches):
             return {}
         by_id = {release.id: release for release in self.account.releases()}
@@ -64,29 +68,30 @@ class RunPlan:
         for stage in self.workspace.stages.of(ReleaseStage):
             if stage.name not in earlier:
                 return {}
-            ours, theirs = self._describe(stage, earlier), earlier[stage.name].description
+            ours, theirs = self._describe_release(stage, earlier), earlier[stage.name].description
             if _describe_method(ours, but=COST_KEYS) != _describe_method(theirs, but=COST_KEYS):
                 return {}
         return earlier
 
     @cached_property
     def used(self) -> UsedUnits:
-        """Whom the chain before this batch has read."""
+        """The units that the snapshots before this batch have used."""
         assert self.snapshot.batch is not None
         last = snapshots.trace_chain(self.account, self.snapshot)[1]
         return run_guarded(self.account, INGEST, lambda: newcomers.collect_used_units(self.account, last))
 
     @cached_property
     def terms(self) -> str:
-        """All that the settings say of the file and the releases."""
+        """A digest of all that the settings say of the file and the releases, for a standing approval."""
         methods = [
-            _describe_method(self._describe(s, self.releases)) for s in self.workspace.stages.of(ReleaseStage)
+            _describe_method(self._describe_release(s, self.releases))
+            for s in self.workspace.stages.of(ReleaseStage)
         ]
         return hash_json([self.account.id, stamps.digest_reading(self.workspace), methods])
 
     @cached_property
     def bill(self) -> Bill | None:
-        """Every release that the ledger lacked, with its events. None when nothing was lacking."""
+        """The bill for every release that the ledger lacked, with its events, or None if it lacked none."""
         if not (lacking := {name: r for name, r in self.releases.items() if r.charge is None}):
             return None
         workspace = self.workspace
@@ -100,7 +105,7 @@ class RunPlan:
             for name, release in lacking.items()
         ]
         cost = compute_cost(workspace, events, list(lacking)), workspace.settings.privacy.delta
-        terms = self._digest(priced, *cost), self.snapshot.id, workspace.user_column
+        terms = self._digest_bill(priced, *cost), self.snapshot.id, workspace.user_column
         bill = Bill(*terms, *cost, priced, self.is_granted, workspace.command("approve"))
         bill = replace(bill, reading=stamps.digest_reading(workspace))
         if not self.earlier:
@@ -112,18 +117,22 @@ class RunPlan:
 
     @property
     def snapshot_ids(self) -> set[str]:
-        """The ids of the snapshots in its chain."""
+        """The ids of the plan's snapshot and of those before it in its chain of batches."""
         return {snapshot.id for snapshot in snapshots.trace_chain(self.account, self.snapshot)}
 
     def in_ledger(self, stage: str) -> Release | None:
-        """The stage's release as the ledger has it now."""
+        """Return the stage's release as the ledger has it now, or None if it has not been charged."""
         return next((r for r in self.account.releases() if r.id == self.releases[stage].id), None)
 
     def is_unpaid(self) -> bool:
+        """Return whether the ledger now lacks any of the plan's releases."""
         return not all(map(self.in_ledger, self.releases))
 
     def identity(self, stage: Stage) -> Json:
-        """What, besides the snapshot, fixes the stage's result. A model stands as its revision."""
+        """Return all that fixes a stage's result besides the snapshot: its version, variant and settings.
+
+        A model stands as its revision.
+        """
         revisions = {key: self._revisions[key] for key in stage.models}
         settings = stage.keyed_settings(self.workspace.settings) | revisions
         return {
@@ -133,7 +142,7 @@ class RunPlan:
         }
 
     def pin_models(self, stage: Stage) -> None:
-        """From now on the data set keeps to these revisions, even when the hub has moved on."""
+        """Record the revisions of the stage's models in the ledger, so that later ones are ignored."""
         names, root = dump_settings(self.workspace.settings, stage.models), self.workspace.root
         on_hub = {
             name: self._revisions[key] for key, name in names.items() if not hub.find_local_folder(name, root)
@@ -141,7 +150,7 @@ class RunPlan:
         inputs.add_revisions(self.account, on_hub)
 
     def models(self, stage: Stage) -> dict[str, Path]:
-        """The folders of the very revisions that the keys name."""
+        """Fetch the stage's models at their pinned revisions, and return their folders by setting."""
         self.pin_models(stage)
         names = dump_settings(self.workspace.settings, stage.models)
         return {
@@ -150,6 +159,7 @@ class RunPlan:
 
     @cached_property
     def _revisions(self) -> dict[str, str]:
+        """The revision of each model that a private or release stage reads, by setting."""
         stages, pinned = self.workspace.stages, inputs.read_revisions(self.account)
         keys = [key for stage in (*stages.of(PrivateStage), *stages.of(ReleaseStage)) for key in stage.models]
         names = dump_settings(self.workspace.settings, keys)
@@ -158,19 +168,24 @@ class RunPlan:
             for key, name in names.items()
         }
 
-    def _charged(self) -> dict[str, Release]:
-        """By key. A default such as 8 becomes 8.0 once params.yaml states it, which must cost nothing."""
+    def _index_charged_releases(self) -> dict[str, Release]:
+        """Return the ledger's releases by key, and also by the key that each has with its integers as floats.
+
+        A default such as 8 becomes 8.0 once params.yaml states it, which must cost nothing.
+        """
         by_key, by_float_key = {release.key: release for release in self.account.releases()}, {}
         for release in by_key.values():
             description = {name: part for name, part in release.description.items() if name != "events"}
-            if self._key(description) == release.key:
-                by_float_key[self._key(_with_floats(description))] = release
+            if self._compute_release_key(description) == release.key:
+                by_float_key[self._compute_release_key(_with_floats(description))] = release
         return by_float_key | by_key
 
-    def _key(self, description: Json) -> str:
+    def _compute_release_key(self, description: Json) -> str:
+        """Return the key of a release with this description, on this account and snapshot."""
         return hash_json([self.account.id, self.snapshot.fingerprint, description])
 
-    def _describe(self, stage: Stage, earlier: dict[str, Release]) -> Json:
+    def _describe_release(self, stage: Stage, earlier: dict[str, Release]) -> Json:
+        """Return the description that keys a stage's release: mechanism, settings, inputs and parents."""
         # The snapshot stands in the key as its fingerprint, so ingest adds nothing.
         parents = [parent for parent in self.workspace.stages.parents(stage) if parent.name != INGEST]
         return {
@@ -181,7 +196,8 @@ class RunPlan:
             "parents": {p.name: earlier[p.name].id for p in parents if isinstance(p, ReleaseStage)},
         }
 
-    def _digest(self, releases: list[Release], epsilon: float, delta: float) -> str:
+    def _digest_bill(self, releases: list[Release], epsilon: float, delta: float) -> str:
+        """Return the digest of these releases and their cost, which an approval is tied to."""
         # Ids that are not in the ledger yet differ each time the plan is made, so they stand aside.
         new_ids = {release.id for release in releases}
         descriptions = [
@@ -192,11 +208,13 @@ class RunPlan:
 
 
 def _with_floats(description: Json) -> Json:
+    """Return a release's description with the integers among its settings turned into floats."""
     settings = {key: float(v) if type(v) is int else v for key, v in description["settings"].items()}
     return description | {"settings": settings}
 
 
 def _describe_method(description: Json, but: Collection[str] = ()) -> Json:
+    """Return the part of a release's description that says how it is computed, less the settings in `but`."""
     settings = {key: value for key, value in _with_floats(description)["settings"].items() if key not in but}
     return {"settings": settings, "mechanism": description["mechanism"], "inputs": description["inputs"]}
 
@@ -204,7 +222,10 @@ def _describe_method(description: Json, but: Collection[str] = ()) -> Json:
 def compute_cost(
     workspace: Workspace, events: Mapping[str, list[GaussianEvent]], lacking: list[str]
 ) -> float:
-    """A whole run is charged the epsilon that was asked for, so that runs add up to a cap exactly."""
+    """Return the epsilon to charge for the releases named in `lacking`, from each release's events.
+
+    A whole run is charged the epsilon that was asked for, so that runs add up to a cap exactly.
+    """
 
     def epsilon(stages: Iterable[str], near: float) -> float:
         together = [event for name in stages for event in events[name]]

@@ -33,6 +33,8 @@ _UNITS = (30, 100, 300, 1000, 3000, 10_000)
 
 @dataclass(frozen=True)
 class PlannedStage:
+    """What a run would do at one stage."""
+
     name: str
     kind: str
     action: str
@@ -42,47 +44,69 @@ class PlannedStage:
     events: list[Json] = field(default_factory=list)
     duration: Duration | None = None
     """None if it is cached, or takes a few seconds."""
+    about: str = ""
+    """What the stage does in the workspace's recipe."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What a run would do and cost, as `plan` and `approve` return it."""
+
     data_set: str
+    """The name of the data set whose budget would pay."""
     unit: str
+    """Whom the budget protects: `user` or `record`. It is `none` without differential privacy."""
     epsilon: float
-    """What the run would be charged."""
+    """The epsilon that the run would be charged. It is 0 if every release is paid for."""
     delta: float
+    """The delta that the run would be charged."""
     stages: list[PlannedStage]
+    """Each stage in running order, with its `name`, `kind`, `about` (what it does) and `action`: `cached`,
+    `run` (free), `spend`, or `finish` (already paid for)."""
     budget: Budget | None
-    """None when this vault does not hold the data set."""
+    """The budget before the run, or None when this vault does not hold the data set."""
     refusal: str | None
-    """Why the ledger or the preflight would refuse the run as things stand."""
+    """Why the ledger or the preflight would refuse the run as things stand, or None. It can reveal facts
+    about the private data."""
     notes: list[str]
+    """What the operator should read. These too can reveal facts about the private data."""
     forecast: list[Forecast] = field(default_factory=list)
-    """For several numbers of units, since the true one is private. Empty if nothing would be spent."""
+    """Forecasts for several numbers of units, since the true one is private. Empty if nothing would be
+    spent."""
     new_only: bool = False
-    """Whether it would spend only on the units that no release has used."""
+    """Whether the run would spend only on the units that no release has used."""
     epsilon_total: float | None = None
-    """What the data set would then have spent."""
+    """The epsilon that the data set would have spent in all after the run, if this vault holds its budget."""
 
 
 def preview_run(
     workspace: Workspace, asked: ApprovalOptions, approved: RunPlan | None = None, notices: Sequence[str] = ()
 ) -> Plan:
-    """`approved` is a plan that has just passed the preflight, which gave `notices`."""
+    """Return what a run would do and cost, with durations and a forecast. It spends nothing.
+
+    `approved` is a plan that has just passed the preflight, which gave `notices`.
+    """
     notes, recipe = list(notices), workspace.recipe
     asker = PreflightContext(is_operator=True, is_dry_run=True, options=asdict(asked), on_notice=notes.append)
     plan = _build_plan(workspace, asked, asker, approved)
     due = [stage.name for stage in plan.stages if stage.action != "cached"]
     durations = recipe.durations(workspace.settings, workspace.root) if due else {}
-    stages = [replace(s, duration=durations.get(s.name)) if s.name in due else s for s in plan.stages]
-    forecast = (
-        [recipe.forecast(workspace.settings, n) for n in _UNITS] if plan.delta and recipe.forecast else []
-    )
+    stages = [
+        replace(
+            stage,
+            about=workspace.stages[stage.name].about,
+            duration=durations.get(stage.name) if stage.name in due else None,
+        )
+        for stage in plan.stages
+    ]
+    forecast = []
+    if plan.delta and recipe.forecast:
+        forecast = [recipe.forecast(workspace.settings, units) for units in _UNITS]
     return replace(plan, stages=stages, forecast=forecast, notes=[*plan.notes, *notes])
 
 
 def build_empty_plan(workspace: Workspace, notes: list[str]) -> Plan:
-    """Return the result of a command that approves nothing."""
+    """Return a plan with no stages and no cost, as the result of a command that approves no spending."""
     account, settings = find_workspace_account(workspace), workspace.settings
     budget = account.budget() if account else None
     return Plan(settings.data.name, settings.privacy.unit, 0.0, 0.0, [], budget, None, notes)
@@ -91,6 +115,7 @@ def build_empty_plan(workspace: Workspace, notes: list[str]) -> Plan:
 def _build_plan(
     workspace: Workspace, asked: ApprovalOptions, asker: PreflightContext, approved: RunPlan | None
 ) -> Plan:
+    """Return the plan's stages, cost and any refusal, without durations or a forecast."""
     exposure.hide_from_git(workspace.all_private, workspace.root)
     workspace.check_inputs(workspace.stages)
     if workspace.stages.is_unprotected:
@@ -120,6 +145,7 @@ def _build_plan(
 
 
 def _plan_vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
+    """Yield what a run would do at each private stage and each release stage."""
     stages = plan.workspace.stages
     wanted = {
         s.name for name, release in plan.releases.items() if not release.sha256 for s in stages.until(name)
@@ -140,6 +166,10 @@ def _plan_vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
 
 
 def _check_plan(plan: RunPlan, asker: PreflightContext, is_cleared: bool) -> None:
+    """Raise `Refused` if a stored release is lost, or if the ledger or the preflight would stop the run.
+
+    With `is_cleared`, the plan has just passed the preflight, which is not repeated.
+    """
     for release in plan.releases.values():
         if release.sha256:
             releases.read_stored_bytes(plan.account, release)
@@ -153,12 +183,14 @@ def _check_plan(plan: RunPlan, asker: PreflightContext, is_cleared: bool) -> Non
 
 
 def _check_public_inputs(workspace: Workspace, account: Account | None, asker: PreflightContext) -> None:
+    """Raise `Refused` if a public input holds private data, or has yet to be pinned by an operator."""
     gate.clear_public_inputs(workspace, account, asker)
     if account:
         public_inputs.require_pinned(workspace, account)
 
 
 def _plan_without_vault(workspace: Workspace, asker: PreflightContext) -> Plan:
+    """Return the plan of a workspace whose budget this vault does not hold, from the releases in out/."""
     settings, released = workspace.settings, workspace.stages.of(ReleaseStage)
     if refusal := _catch_refusal(partial(without_vault.require_pulled_releases, workspace)):
         events = workspace.recipe.events(settings)
@@ -181,6 +213,7 @@ def _plan_without_vault(workspace: Workspace, asker: PreflightContext) -> Plan:
 
 
 def _plan_without_budget(workspace: Workspace, asker: PreflightContext) -> Plan:
+    """Return the plan of a workspace that uses no differential privacy, and so costs nothing."""
     done: list[str] = []
     refusal = _catch_refusal(partial(gate.check_before_unprotected, workspace, asker)) or _catch_refusal(
         lambda: done.extend(workspace.stages.where(partial(is_current, workspace)))
@@ -192,6 +225,7 @@ def _plan_without_budget(workspace: Workspace, asker: PreflightContext) -> Plan:
 
 
 def _catch_refusal(check: Callable[[], None]) -> str | None:
+    """Call `check`, and return the message of the refusal that it raises, or None."""
     try:
         check()
     except Refused as error:
@@ -202,13 +236,18 @@ def _catch_refusal(check: Callable[[], None]) -> str | None:
 def _plan_release(
     workspace: Workspace, stage: ReleaseStage, action: str, events: Sequence[GaussianEvent]
 ) -> PlannedStage:
+    """Return a release stage's row in the plan, with the epsilon that its events would cost alone."""
     near = get_setting(workspace.settings, stage.epsilon)
     alone = round_up(compute_epsilon(events, workspace.settings.privacy.delta, near))
     return PlannedStage(stage.name, stage.kind, action, alone, [event.to_json() for event in events])
 
 
 def _plan_public_stages(workspace: Workspace, settled: set[str]) -> Iterator[PlannedStage]:
-    """A stage is known to be cached only when its parents' files in out/ are the ones it will get."""
+    """Yield whether each public stage is cached or would run.
+
+    A stage is known to be cached only when its parents' files in out/ are the ones it will get. `settled`
+    names the stages of which that is known.
+    """
     for stage in workspace.stages.of(PublicStage):
         cached = set(stage.after) <= settled and public_stage.is_cached(workspace, stage)
         if cached and is_done(workspace, stage):

@@ -21,6 +21,7 @@ from hushtune.privacy.boundary.guard import run_guarded
 
 
 def run(plan: RunPlan, stage: PrivateStage) -> StageResult:
+    """Run a private stage unless its result is stored or no longer needed, and write its receipt."""
     # With every release that is made from it stored, nothing will read the result.
     readers = (r for name, r in plan.releases.items() if stage.name in plan.workspace.stages[name].after)
     cached = all(release.sha256 for release in readers) or ensure_result(plan, stage)
@@ -29,11 +30,12 @@ def run(plan: RunPlan, stage: PrivateStage) -> StageResult:
 
 
 def result_path(plan: RunPlan, stage: PrivateStage) -> Path:
+    """Return the path of a private stage's result in the vault."""
     return vault.stored_path(plan.account, "intermediates", f"{_compute_result_id(plan, stage)}.safetensors")
 
 
 def ensure_result(plan: RunPlan, stage: PrivateStage) -> bool:
-    """Computes the result unless the vault has it. Returns whether it had."""
+    """Compute and store a private stage's result unless the vault has it. Return whether it had."""
     if (path := result_path(plan, stage)).exists():
         return True
     plan.workspace.check_inputs([stage])
@@ -48,6 +50,7 @@ def ensure_result(plan: RunPlan, stage: PrivateStage) -> bool:
 
 
 def load_result(plan: RunPlan, stage: PrivateStage) -> Arrays:
+    """Return a private stage's arrays, computing them first if they are missing or damaged."""
     ensure_result(plan, stage)
     try:
         return map_arrays(path := result_path(plan, stage))
@@ -59,6 +62,7 @@ def load_result(plan: RunPlan, stage: PrivateStage) -> Arrays:
 
 
 def _compute_blocks(plan: RunPlan, stage: PrivateStage, models: dict[str, Path]) -> Iterable[Arrays]:
+    """Run the stage's function on the snapshot's records, and return its result in blocks of rows."""
     assert stage.run is not None
     records = ingest.load_snapshot_records(plan.workspace, plan.account, plan.snapshot)
     return stage.run(plan.workspace.settings_for(stage), records, models)
@@ -66,7 +70,7 @@ def _compute_blocks(plan: RunPlan, stage: PrivateStage, models: dict[str, Path])
 
 @contextmanager
 def _private_context(plan: RunPlan) -> Iterator[None]:
-    """Nobody hears of a stage's progress, and it caches in the vault only."""
+    """Give the models a context for private work: no progress is reported, and caches lie in the vault."""
     compute, vectors = plan.workspace.settings.compute, Cache(vault.account_folder(plan.account) / "vectors")
     with (
         open_cluster(compute.ray if compute.ray_private else None, public=False) as cluster,
@@ -76,6 +80,9 @@ def _private_context(plan: RunPlan) -> Iterator[None]:
 
 
 def _compute_result_id(plan: RunPlan, stage: PrivateStage) -> str:
-    """Made from the snapshot's random id and public settings, and from nothing in the data."""
+    """Return the id of a private stage's result, for its file name and its receipt.
+
+    It is made from the snapshot's random id and public settings, and from nothing in the data.
+    """
     made_from = hash_json([plan.snapshot.id, stage.name, plan.identity(stage)])
     return hmac.digest(bytes.fromhex(plan.account.secret), made_from.encode(), "sha256").hex()[:32]

@@ -21,6 +21,7 @@ from hushtune.engine.workspace import Workspace
 
 
 def run(workspace: Workspace, stage: PublicStage, on_progress: OnProgress | None = None) -> StageResult:
+    """Bring a public stage's files in out/ up to date, from the cache or else by running it."""
     inputs = _find_inputs(workspace, stage)
     if stage.states_budget:
         _check_ancestors_current(workspace, stage)
@@ -45,13 +46,14 @@ def run(workspace: Workspace, stage: PublicStage, on_progress: OnProgress | None
 
 
 def is_cached(workspace: Workspace, stage: Stage) -> bool:
-    """Given its parents' present files."""
+    """Return whether out/ or the cache has the stage's result for its parents' present files."""
     return is_done(workspace, stage) or _is_intact(
         _cache_folder(workspace, stage, compute_stage_key(workspace, stage))
     )
 
 
 def _build_job(workspace: Workspace, stage: Stage, key: str, inputs: dict[str, Path]) -> PublicJob:
+    """Return the job that a public stage is handed, with its scratch folders."""
     scratch, settings = workspace.scratch, workspace.settings_for(stage)
     checkpoints = scratch / "checkpoints" / stage.name / f"{key}-{workspace.settings.compute.devices}"
     budget = read_stated_budget(workspace, stage)
@@ -61,6 +63,7 @@ def _build_job(workspace: Workspace, stage: Stage, key: str, inputs: dict[str, P
 def _run_and_publish(
     workspace: Workspace, stage: PublicStage, job: PublicJob, on_progress: OnProgress | None
 ) -> None:
+    """Run the stage's function in an empty folder, and copy what it wrote into out/."""
     workspace.check_inputs([stage])
     remove(job.output)
     job.output.mkdir()
@@ -77,6 +80,7 @@ def _run_and_publish(
 
 
 def _find_inputs(workspace: Workspace, stage: Stage) -> dict[str, Path]:
+    """Return the stage's parents' files by their names under out/. Raise `BadInput` if one is missing."""
     inputs = {}
     # The last parent first, since running it makes most of the others.
     for parent in reversed(workspace.stages.parents(stage)):
@@ -88,7 +92,10 @@ def _find_inputs(workspace: Workspace, stage: Stage) -> dict[str, Path]:
 
 
 def _check_ancestors_current(workspace: Workspace, stage: Stage) -> None:
-    """A statement about the releases in out/ is false if other files there came from other releases."""
+    """Raise `BadInput` unless every stage that this one depends on is up to date.
+
+    A statement about the releases in out/ is false if other files there came from other releases.
+    """
     current = list_current_stages(workspace, or_incomplete=True)
     for ancestor in workspace.stages.until(stage.name)[:-1]:
         if ancestor.name not in current:
@@ -96,21 +103,27 @@ def _check_ancestors_current(workspace: Workspace, stage: Stage) -> None:
 
 
 def _cache_folder(workspace: Workspace, stage: Stage, key: str) -> Path:
+    """Return the folder in the workspace's cache for the stage's result with this key."""
     return workspace.root / ".hushtune" / "cache" / stage.name / key
 
 
 def _store_in_cache(workspace: Workspace, stage: PublicStage, entry: Path) -> None:
+    """Copy the stage's files from out/ into a folder of the cache, with their digest."""
     _copy_outputs(stage, workspace.root / "out", entry / "files")
     (entry / "digest").write_text(hash_path(entry / "files"))
 
 
 def _is_intact(entry: Path) -> bool:
+    """Return whether a folder of the cache has its files, and they match their digest."""
     digest, files = entry / "digest", entry / "files"
     return digest.exists() and files.exists() and digest.read_bytes() == hash_path(files).encode()
 
 
 def _copy_outputs(stage: PublicStage, source: Path, target: Path) -> None:
-    """Nothing is replaced until all is copied, and nothing is written into: DVC may have linked to it."""
+    """Copy the files that a stage writes from one folder to another, replacing those that are there.
+
+    Nothing is replaced until all is copied, and nothing is written into: DVC may have linked to it.
+    """
     copies = {name: (target / name).with_name(f".{Path(name).name}.new") for name in stage.writes}
     try:
         for name, copy in copies.items():

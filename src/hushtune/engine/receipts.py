@@ -10,7 +10,7 @@ from hushtune.readers.sources import Source, hash_source
 
 
 def compute_stage_key(workspace: Workspace, stage: Stage) -> str:
-    """Changes with any setting, parent or public file that the stage reads."""
+    """Return a digest of every setting, parent's file and public file that the stage reads."""
     parents = workspace.stages.parents(stage)
     inputs: dict[str, Source] = {name: workspace.root / name for p in parents for name in p.products}
     inputs |= workspace.public_files(stage)
@@ -31,6 +31,7 @@ def compute_stage_key(workspace: Workspace, stage: Stage) -> str:
 
 
 def read_stated_budget(workspace: Workspace, stage: Stage) -> Json | None:
+    """Return the budget's totals from the lock file if the stage's output states them, and else None."""
     return (
         workspace.read_lock_entry().get("budget")
         if isinstance(stage, PublicStage) and stage.states_budget
@@ -39,14 +40,17 @@ def read_stated_budget(workspace: Workspace, stage: Stage) -> Json | None:
 
 
 def write_receipt(workspace: Workspace, stage: Stage, key: str = "", **facts: str | bool) -> None:
-    """A stage whose inputs may change while it runs gives the key that it began with."""
+    """Write the stage's receipt under out/: its key, the digests of its outputs, and any `facts`.
+
+    A stage whose inputs may change while it runs gives the key that it began with.
+    """
     key = key or compute_stage_key(workspace, stage)
     receipt = {"stage": stage.name, **facts, "key": key, "outputs": _digest_outputs(workspace, stage)}
     write_document(workspace.root / stage.receipt, receipt)
 
 
 def read_receipt(workspace: Workspace, stage: Stage) -> Json:
-    """Empty if it is missing or damaged: the stage then simply writes it again."""
+    """Return the stage's receipt. It is empty if missing or damaged, and the stage then writes it again."""
     try:
         return read_document(workspace.root / stage.receipt)
     except (FileNotFoundError, BadInput):
@@ -54,7 +58,7 @@ def read_receipt(workspace: Workspace, stage: Stage) -> Json:
 
 
 def is_done(workspace: Workspace, stage: Stage, or_incomplete: bool = False) -> bool:
-    """Whether out/ holds what the stage makes from the present settings and its parents' present files."""
+    """Return whether out/ holds what the stage makes from the present settings and its parents' files."""
     receipt = read_receipt(workspace, stage)
     if receipt.get("key") != compute_stage_key(workspace, stage) or not (
         or_incomplete or receipt.get("complete", True)
@@ -64,18 +68,21 @@ def is_done(workspace: Workspace, stage: Stage, or_incomplete: bool = False) -> 
 
 
 def list_current_stages(workspace: Workspace, or_incomplete: bool = False) -> list[str]:
-    """The stages that are done, and whose ancestors are all done."""
+    """Return the names of the stages that are up to date in out/, and whose ancestors all are."""
     return workspace.stages.where(lambda stage: is_done(workspace, stage, or_incomplete))
 
 
 def _digest_outputs(workspace: Workspace, stage: Stage) -> Json:
+    """Return the digest of each of the stage's outputs that exists, by its path."""
     paths = {name: workspace.root / name for name in stage.outputs}
     return {name: hash_path(path) for name, path in paths.items() if path.exists()}
 
 
 def clear_switched_off(workspace: Workspace) -> None:
-    """Leaves only a receipt in each one's folder. DVC needs the folder, and a release that stayed in it
-    would be missing from the privacy statement."""
+    """Delete the outputs of the stages that are switched off, and leave a receipt in each one's folder.
+
+    DVC needs the folder, and a release that stayed in it would be missing from the privacy statement.
+    """
     for stage in workspace.stages.off.values():
         receipt = {"stage": stage.name, "off": True}
         if read_receipt(workspace, stage) != receipt or any(

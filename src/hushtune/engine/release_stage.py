@@ -25,7 +25,10 @@ from hushtune.privacy.ledger.reconciliation import build_public_summary
 
 
 def run(plan: RunPlan, stage: ReleaseStage) -> StageResult:
-    """The plan has passed the preflight. Its first release stage to run pays for all that it lacks."""
+    """Draw or replay a release, and export it to out/.
+
+    The plan has passed the preflight. Its first release stage to run pays for all that it lacks.
+    """
     result = StageResult(stage.name, cached=plan.releases[stage.name].sha256 is not None)
     if (bill := plan.bill) and plan.is_unpaid():
         _prepare_and_charge(plan, bill)
@@ -42,12 +45,15 @@ def run(plan: RunPlan, stage: ReleaseStage) -> StageResult:
 
 
 def publish_budget(plan: RunPlan) -> None:
-    """Public stages cannot open the ledger, so the lock file carries its totals to them."""
+    """Copy the budget's totals into the lock file, for the public stages, which cannot open the ledger."""
     plan.workspace.update_lock_entry(**build_public_summary(plan.account))
 
 
 def _prepare_and_charge(plan: RunPlan, bill: Bill) -> None:
-    """Only once nothing else can go wrong. Embedding may have taken hours since the preflight."""
+    """Prepare all that the plan's releases will read, and then charge its bill to the ledger.
+
+    The charge comes only once nothing else can go wrong. Embedding may have taken hours since the preflight.
+    """
     account, snapshot = plan.account, plan.snapshot
     # A scheduled batch was read by this very run, and its file may since have been moved away.
     if not snapshot.batch or snapshots.is_approved(account, snapshot):
@@ -67,7 +73,7 @@ def _prepare_and_charge(plan: RunPlan, bill: Bill) -> None:
 
 
 def _prepare_release(plan: RunPlan, stage: ReleaseStage, bill: Bill) -> None:
-    """Gets all that the release will read, so that whatever fails does so before the charge."""
+    """Fetch and compute all that a release will read, so that whatever fails does so before the charge."""
     workspace = plan.workspace
     workspace.check_inputs([stage])
     models = plan.models(stage)
@@ -84,8 +90,11 @@ def _prepare_release(plan: RunPlan, stage: ReleaseStage, bill: Bill) -> None:
 
 
 def ensure_drawn(plan: RunPlan, stage: ReleaseStage) -> Release:
-    """One that was charged and never stored is computed under that charge. It gets no cluster: noise is
-    drawn on the vault's host, or by each site on its own."""
+    """Return the stage's charged release, drawing and storing it first if the vault lacks it.
+
+    One that was charged and never stored is computed under that charge. It gets no cluster: noise is drawn on
+    the vault's host, or by each site on its own.
+    """
     workspace, account = plan.workspace, plan.account
     if (release := plan.in_ledger(stage.name)) is None:
         raise RuntimeError(f"{stage.name} was not charged")
@@ -137,6 +146,7 @@ def _find_unfinished_base_plan(plan: RunPlan) -> RunPlan | None:
 
 
 def _select_function(plan: RunPlan, stage: ReleaseStage) -> Callable[[ReleaseJob], Arrays]:
+    """Return the function that computes the release: the stage's own, or for a batch its merging one."""
     if not (plan.earlier and (fold := stage.merge_batch)):
         return stage.run
     release = plan.earlier[stage.name]
@@ -147,6 +157,7 @@ def _select_function(plan: RunPlan, stage: ReleaseStage) -> Callable[[ReleaseJob
 
 
 def _load_records(plan: RunPlan, stage: Stage) -> list[Json]:
+    """Return the snapshot's records if the stage reads them, and else none."""
     return (
         list(ingest.load_snapshot_records(plan.workspace, plan.account, plan.snapshot))
         if INGEST in stage.after
@@ -155,6 +166,7 @@ def _load_records(plan: RunPlan, stage: Stage) -> list[Json]:
 
 
 def _load_parent_result(plan: RunPlan, parent: Stage) -> Arrays:
+    """Return the arrays of a private or a release stage, computing or drawing them if they are missing."""
     if isinstance(parent, PrivateStage):
         return private_stage.load_result(plan, parent)
     assert isinstance(parent, ReleaseStage)
@@ -162,7 +174,7 @@ def _load_parent_result(plan: RunPlan, parent: Stage) -> Arrays:
 
 
 def _export_release(plan: RunPlan, stage: Stage, release: Release) -> None:
-    """Writes the release, and its excerpt of the ledger. Neither ever changes."""
+    """Write a release and its excerpt of the ledger to out/. Neither ever changes."""
     workspace, account = plan.workspace, plan.account
     content, facts = releases.read_stored_bytes(account, release), releases.build_excerpt(account, release)
     weights, excerpt = (workspace.root / name for name in stage.outputs)
@@ -177,7 +189,10 @@ def _export_release(plan: RunPlan, stage: Stage, release: Release) -> None:
 
 
 def _widen_statements(workspace: Workspace, excerpt: Json) -> None:
-    """The last results stay in out/ until new ones replace them. Meanwhile its statement covers both."""
+    """Rewrite each privacy statement in out/ so that it also covers the release with this excerpt.
+
+    The last results stay in out/ until new ones replace them. Meanwhile the statement covers both.
+    """
     for name in (name for stage in workspace.stages for name in stage.outputs):
         if name.endswith("/privacy.json"):
             with suppress(FileNotFoundError, BadInput, KeyError):

@@ -51,6 +51,7 @@ from hushtune.readers.sources import hash_source, resolve_source
 
 
 def run_stage(workspace: Workspace, name: str, on_progress: OnProgress | None = None) -> StageResult:
+    """Run one stage unattended, as DVC and Prefect do, and return what it did."""
     if name in workspace.stages.off:
         with _lock_workspace(workspace):
             clear_switched_off(workspace)
@@ -69,7 +70,10 @@ def run(
     allowed: WaiverRequest,
     on_stage: Callable[[StageResult], None],
 ) -> None:
-    """Run the stages. It is an operator's command only if it approves or waives: cron may be calling it."""
+    """Run the pipeline's stages, or only `until` and those that it needs, and report each to `on_stage`.
+
+    It is an operator's command only if it approves or waives: cron may be calling it.
+    """
     stages, account = workspace.stages.until(until), find_workspace_account(workspace)
     asker = PreflightContext(spend or bool(allowed.checks), allowed)
     if account:
@@ -83,7 +87,7 @@ def run(
 
 @dataclass(frozen=True)
 class ApprovalOptions:
-    """The options of `plan` and `approve`."""
+    """The options of `plan` and `approve` that say which snapshot to spend on, and how often."""
 
     refresh: bool = False
     new_only: bool = False
@@ -100,6 +104,7 @@ class ApprovalOptions:
             )
 
     def snapshot(self, workspace: Workspace, account: Account) -> Snapshot:
+        """Return the snapshot that these options ask for: the next batch, a refresh, or the usual one."""
         if self.new_only or self.standing:
             return snapshots.choose_batch(workspace, account)
         if self.refresh:
@@ -110,10 +115,10 @@ class ApprovalOptions:
 def approve(
     workspace: Workspace, asked: ApprovalOptions, allowed: WaiverRequest
 ) -> tuple[RunPlan | None, list[str]]:
-    """Approve the plan once, and pin the workspace to the snapshot that the plan is for. Return the plan,
-    and what the operator should read.
+    """Approve the plan for one run, and pin the workspace to the snapshot that the plan is for.
 
-    A standing approval pins no batch: the preflight tries today's, and each run takes its own.
+    Return the plan, which is None without a budget, and the notices that the operator should read. A standing
+    approval pins no batch: the preflight tries today's, and each run takes its own.
     """
     if asked.new_only or asked.standing:
         batches.check_can_take_batches(workspace)
@@ -165,6 +170,7 @@ def approve_inputs(workspace: Workspace, allowed: WaiverRequest) -> list[str]:
 
 
 def _check_needs_no_budget(workspace: Workspace) -> None:
+    """Raise `Refused` if the workspace needs a budget, which this vault has been found to lack."""
     if not workspace.stages.is_unprotected:
         without_vault.require_pulled_releases(workspace)
         raise Refused(f"This vault does not hold {workspace.settings.data.name}, so it cannot approve.")
@@ -172,6 +178,8 @@ def _check_needs_no_budget(workspace: Workspace) -> None:
 
 @dataclass(frozen=True)
 class _Run:
+    """One run of some of a workspace's stages."""
+
     workspace: Workspace
     whole: Sequence[Stage]
     """The stages whose inputs must be sound before a charge."""
@@ -180,7 +188,10 @@ class _Run:
     on_progress: OnProgress | None = None
 
     def run(self, stages: Sequence[Stage], on_stage: Callable[[StageResult], None]) -> None:
-        """The data set stays locked from the plan to the last release, and is free during public stages."""
+        """Pass the preflight, run the stages in order, and report each to `on_stage`.
+
+        The data set stays locked from the plan to the last release, and is free during public stages.
+        """
         workspace, private = self.workspace, [s for s in stages if not isinstance(s, PublicStage)]
         with _lock_workspace(workspace):
             with _lock_account(workspace, is_needed=bool(private)) as account:
@@ -189,21 +200,24 @@ class _Run:
                 due = plan if any(isinstance(stage, ReleaseStage) for stage in stages) else None
                 gate.check_before_run(workspace, due, self.whole, self.asker, pays=True)
                 for stage in private:
-                    on_stage(self._noted(self._private(stage, plan)))
+                    on_stage(self._finish_stage(self._run_private(stage, plan)))
             for stage in stages:
                 if isinstance(stage, PublicStage):
-                    on_stage(self._noted(self._public(stage)))
+                    on_stage(self._finish_stage(self._run_public(stage)))
 
     def _plan_after_earlier(self, account: Account, first: Stage) -> RunPlan:
         """Return the run's plan, once the releases that a batch adds to are all stored."""
-        plan = self._plan(account, first)
+        plan = self._make_plan(account, first)
         if self.asker.is_operator:
             release_stage.ensure_paid_copies(plan)
         # A batch is taken anew, since those releases say which of its fields to keep.
-        return self._plan(account, first) if release_stage.finish_base_releases(plan) else plan
+        return self._make_plan(account, first) if release_stage.finish_base_releases(plan) else plan
 
-    def _plan(self, account: Account, first: Stage) -> RunPlan:
-        """A later stage works on the snapshot that ingest chose. If ingest has not run, it runs first."""
+    def _make_plan(self, account: Account, first: Stage) -> RunPlan:
+        """Return the plan for a run that begins at the stage `first`.
+
+        A later stage works on the snapshot that ingest chose. If ingest has not run, it runs first.
+        """
         workspace = self.workspace
         if self.asker.is_operator:
             recount_old_batches(account)
@@ -214,10 +228,11 @@ class _Run:
         snapshot = choose(workspace, account, self.asker.is_operator)
         plan = RunPlan(workspace, account, snapshot, self.spend)
         if first.name != INGEST:
-            self._ingest(plan)
+            self._run_ingest(plan)
         return plan
 
-    def _private(self, stage: Stage, plan: RunPlan | None) -> StageResult:
+    def _run_private(self, stage: Stage, plan: RunPlan | None) -> StageResult:
+        """Run a stage that is not public: ingest, a private stage, a release or an unprotected stage."""
         if isinstance(stage, UnprotectedStage):
             return unprotected_stage.run(self.workspace, stage)
         if plan is None:
@@ -230,22 +245,25 @@ class _Run:
                         dry_run.run(self.workspace.settings_for(later))
             return release_stage.run(plan, stage)
         assert isinstance(stage, PrivateStage)
-        return self._ingest(plan) if stage.name == INGEST else private_stage.run(plan, stage)
+        return self._run_ingest(plan) if stage.name == INGEST else private_stage.run(plan, stage)
 
-    def _public(self, stage: PublicStage) -> StageResult:
+    def _run_public(self, stage: PublicStage) -> StageResult:
+        """Run and time a public stage, once the public files that it reads are known to be pinned."""
         if stage.files and not public_stage.is_cached(self.workspace, stage):
             public_inputs.require_pinned(self.workspace, find_workspace_account(self.workspace), stage.files)
         start, result = time.monotonic(), public_stage.run(self.workspace, stage, self.on_progress)
         return replace(result, seconds=time.monotonic() - start)
 
     def _pass_through(self, stage: Stage) -> StageResult:
+        """Report a private or release stage as cached, with no vault, if out/ holds the pulled releases."""
         without_vault.require_pulled_releases(self.workspace)
         if stage.name != INGEST:
             return StageResult(stage.name, cached=True)
-        self._note_public_test(None)
+        self._record_public_test(None)
         return StageResult(stage.name, cached=True, notes=(without_vault.NOTE,))
 
-    def _ingest(self, plan: RunPlan) -> StageResult:
+    def _run_ingest(self, plan: RunPlan) -> StageResult:
+        """Store the plan's snapshot and pin the workspace to it. A scheduled batch is checked first."""
         workspace, account, snapshot = self.workspace, plan.account, plan.snapshot
         notes, check = list(snapshot.notes), None
         # A batch that a run has just read is a scheduled one.
@@ -259,7 +277,7 @@ class _Run:
             ingest.ensure_copy(workspace, account, snapshot)
         release_stage.publish_budget(plan)
         tell_operator(account, snapshot.exact_notes)
-        self._note_public_test(account)
+        self._record_public_test(account)
         write_receipt(workspace, workspace.stages[INGEST], id=snapshot.id)
         if check:
             notes.append(
@@ -271,8 +289,11 @@ class _Run:
         notes += [finding.text for finding in exposure.find_tracked(workspace.all_private, workspace.root)]
         return StageResult(INGEST, cached, tuple(notes), check.epsilon if check else 0.0)
 
-    def _note_public_test(self, account: Account | None) -> None:
-        """DVC has no optional dependency. It sees this file change through the lock file."""
+    def _record_public_test(self, account: Account | None) -> None:
+        """Write the digest of `data.public_test` into the lock file.
+
+        DVC has no optional dependency. It sees this file change through the lock file.
+        """
         workspace, name = self.workspace, self.workspace.settings.data.public_test
         digest = hash_source(resolve_source(name, workspace.root)) if name else None
         if digest and digest != workspace.read_lock_entry().get("public_test"):
@@ -281,7 +302,8 @@ class _Run:
             public_inputs.require_pinned(workspace, account)
         workspace.update_lock_entry(public_test=digest)
 
-    def _noted(self, result: StageResult) -> StageResult:
+    def _finish_stage(self, result: StageResult) -> StageResult:
+        """Clear the stages that are switched off, and add the remarks on the settings to ingest's result."""
         clear_switched_off(self.workspace)
         if result.stage != INGEST:
             return result
@@ -291,6 +313,7 @@ class _Run:
 
 @contextmanager
 def _lock_workspace(workspace: Workspace) -> Iterator[None]:
+    """Hold the workspace's lock, and keep its private files out of Git."""
     with hold_lock(workspace.scratch / "lock", "this workspace"):
         exposure.hide_from_git(workspace.all_private, workspace.root)
         yield
@@ -298,7 +321,10 @@ def _lock_workspace(workspace: Workspace) -> Iterator[None]:
 
 @contextmanager
 def _lock_account(workspace: Workspace, is_needed: bool = True) -> Iterator[Account | None]:
-    """The budget that the workspace spends from, locked. None if it has none, or another vault holds it."""
+    """Hold the lock of the account that the workspace spends from, and finish any erasure that is due.
+
+    It yields the account, or None if the workspace has none or another vault holds it.
+    """
     account = find_spendable_account(workspace) if is_needed and not workspace.stages.is_unprotected else None
     with vault.lock_account(account) if account else nullcontext():
         if account:

@@ -8,18 +8,22 @@ from hushtune.readers.sources import Source, list_local_files
 
 
 def is_sample(source: Source) -> bool:
-    """By its content."""
+    """Return whether every file of the source has the content of a bundled sample."""
     files = list_local_files(source)
     return bool(files) and all(map(_find_bundled_name, files))
 
 
 def is_as_bundled(source: Source) -> bool:
-    """By its name too. A copy under another name is someone's trial of how real data is treated."""
+    """Return whether every file of the source is a bundled sample, by its name as well as its content.
+
+    A copy under another name is someone's trial of how real data is treated.
+    """
     files = list_local_files(source)
     return bool(files) and all(_find_bundled_name(file) == file.name for file in files)
 
 
 def _find_bundled_name(file: Path) -> str | None:
+    """Return the name of the bundled sample that has this file's content, or None."""
     # The size comes first, so that no large file is read. A checkout may have changed the line ends.
     is_small = file.is_file() and file.stat().st_size <= 2 * max(map(len, _read_bundled_samples()))
     return _read_bundled_samples().get(_read_content(file)) if is_small else None
@@ -27,6 +31,7 @@ def _find_bundled_name(file: Path) -> str | None:
 
 @cache
 def _read_bundled_samples() -> dict[bytes, str]:
+    """Return the name of each bundled sample file, by its content."""
     data = template_folder() / "data"
     return {
         _read_content(file): file.name for file in (*data.glob("sample_*.*"), *data.glob("sample_sites/*"))
@@ -34,4 +39,5 @@ def _read_bundled_samples() -> dict[bytes, str]:
 
 
 def _read_content(file: Path) -> bytes:
+    """Return a file's bytes, with Windows line ends turned into Unix ones."""
     return file.read_bytes().replace(b"\r\n", b"\n")

@@ -40,6 +40,7 @@ def check_room(plan: RunPlan, bill: Bill) -> None:
 
 
 def describe_id_check(check: Bill) -> str:
+    """Return the sentence that tells an operator what the noisy check of ids will cost."""
     return (
         f"The first scheduled batch also charges epsilon {check.epsilon:g}, once and to every unit, for a "
         "noisy check that halts the schedule if the ids change."
@@ -74,10 +75,12 @@ def admit_scheduled_batch(plan: RunPlan) -> Bill | None:
 
 
 def _needs_id_check(account: Account, approval: StandingApproval) -> bool:
+    """Return whether scheduled batches get the noisy check of ids: on real data, unless it was waived."""
     return not account.is_sample and (CHANGED_UNITS.name, approval.id) not in waivers.read_waivers(account)
 
 
 def _halted_error(plan: RunPlan) -> Refused:
+    """Return the refusal for a schedule that the noisy check of ids has halted."""
     return Refused(
         f"[{CHANGED_UNITS.name}] A noisy check has found that many {plan.account.unit}s who look new were "
         "used before under other ids, so the schedule is halted. Export the file with the ids that it had, "

@@ -13,6 +13,8 @@ from hushtune.privacy.ledger.accounts import Account, Bill, Release, find_accoun
 
 @dataclass(frozen=True)
 class SiteBudget:
+    """A budget that a site keeps for its own data, and that each charge of its federation is also made to."""
+
     name: str
     unit: str
     user_column: str | None
@@ -23,13 +25,16 @@ class SiteBudget:
     record_terms: Json = field(default_factory=dict)
 
     def forgotten(self) -> Forgotten:
+        """Return the users whom this budget has been told to forget."""
         return Forgotten.by(find_account(vault.ledger_path(), self.name))
 
     def check(self, cost: Json) -> None:
-        self._account().check_cap(self._bill(cost))
+        """Raise `Refused` unless this budget's cap has room for `cost`."""
+        self._open_account().check_cap(self._build_bill(cost))
 
     def pay(self, charge: Json) -> None:
-        account = self._account()
+        """Enter a charge of the federation in this budget's ledger, unless it is there already."""
+        account = self._open_account()
         key = hash_json([account.id, charge["id"]])
         # Not the data set's own lock: a backup that holds it may be waiting for the federation's.
         with hold_lock(vault.account_folder(account) / "payments.lock", f"the budget of {self.name}"):
@@ -40,9 +45,10 @@ class SiteBudget:
                     "events": charge["events"],
                     "kept_by": self.federation,
                 }
-                account.charge(replace(self._bill(charge), releases=[Release(random_id(), key, facts)]))
+                account.charge(replace(self._build_bill(charge), releases=[Release(random_id(), key, facts)]))
 
-    def _account(self) -> Account:
+    def _open_account(self) -> Account:
+        """Return this budget's account, having checked its unit and recorded the site's folder with it."""
         account = vault.require_account(self.name)
         account.check_unit(self.unit, self.user_column)
         make_folder(vault.account_folder(account))
@@ -50,13 +56,14 @@ class SiteBudget:
             vault.record_site_folder(account, self.site_folder)
         return account
 
-    def _bill(self, cost: Json) -> Bill:
+    def _build_bill(self, cost: Json) -> Bill:
+        """Return a bill for the cost of a federation's charge. It needs no approval of its own."""
         priced = [Release("", "", {"events": cost["events"]})]
         return Bill("", None, self.user_column, cost["epsilon"], cost["delta"], priced, granted=True)
 
 
 def record_payers(workspace: Workspace, charge: Json) -> None:
-    """Notes in the lock file which budgets of this ledger pay for the charge too."""
+    """Record in the lock file which sites' budgets in this ledger pay for the charge too."""
     assert isinstance(workspace.settings, SiteSettings)
     sites: list[Json] = [dict(site) for site in (workspace.settings.federation.sites or {}).values()]
     if names := {site["budget"] for site in sites if site.get("budget") and not site.get("node")}:
@@ -67,7 +74,10 @@ def record_payers(workspace: Workspace, charge: Json) -> None:
 
 
 def reconcile_site_budgets(workspace: Workspace, account: Account) -> None:
-    """After a restore, and once the federation's own charges are back."""
+    """Enter in each site's budget the charges that the lock file says it has paid, and that it lacks.
+
+    It is for after a restore, once the federation's own charges are back.
+    """
     budget = account.budget()
     for charge in budget.charges:
         for name in workspace.read_lock_entry().get("also_paid_by", {}).get(charge["id"], ()):

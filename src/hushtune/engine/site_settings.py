@@ -13,25 +13,38 @@ from hushtune.privacy.ledger.accounts import NAME_PATTERN
 
 
 class SiteEntry(TypedDict):
+    """One site, as `federation.sites` lists it."""
+
     file: str
     """On the site's own machine. A relative path starts at data.private."""
     node: NotRequired[str | None]
 
 
 class Federation(Section):
+    """The `federation` section: the sites that hold the data, and how far they are trusted."""
+
     sites: dict[str, SiteEntry] | None = Field(default=None, min_length=1)
+    """The sites by name, each with its `file` and, if it runs on another machine, its Ray `node`. Null makes
+    each file of `data.private` a site."""
     colluders: int = Field(default=1, ge=0)
+    """The number of sites that may pool what they know of their own noise without weakening the guarantee. A
+    larger number adds more noise."""
     timeout: float = Field(default=600, gt=0, le=1e6)
+    """The seconds to wait for a site's answer, after which it counts as dropped out."""
 
 
 class SiteSettings(CoreSettings):
+    """The settings of a pipeline whose data may lie at several sites."""
+
     shares_noise: ClassVar[bool] = True
     """Whether each site adds only a part of a sum's noise."""
 
     federation: Federation = Federation()
+    """The sites that hold the data, and how far they are trusted."""
 
     @model_validator(mode="after")
     def _check_sites(self) -> Self:
+        """Reject a site with an invalid name, or whose `node` does not fit `compute.ray`."""
         through_client = (self.compute.ray or "").startswith("ray://")
         for name, site in (self.federation.sites or {}).items():
             if not re.fullmatch(NAME_PATTERN, name):
@@ -48,6 +61,7 @@ class SiteSettings(CoreSettings):
 
     @model_validator(mode="after")
     def _check_colluders(self) -> Self:
+        """Reject a `federation.colluders` below the number of sites whose noise the coordinator can see."""
         here = sum(not site.get("node") for site in (self.federation.sites or {}).values())
         if self.shares_noise and self.has_nodes and self.federation.colluders < here:
             raise ValueError(
@@ -58,21 +72,26 @@ class SiteSettings(CoreSettings):
 
     @property
     def has_nodes(self) -> bool:
+        """Whether any site runs on a machine of its own."""
         return any(site.get("node") for site in (self.federation.sites or {}).values())
 
     def list_remarks(self) -> list[str]:
+        """Return a warning if users at sites on several machines could count twice."""
         unchecked = "A user with rows at two sites counts twice, and that cannot be checked across nodes."
         return [unchecked] if self.has_nodes and self.privacy.unit == "user" else []
 
     def record_terms(self) -> Json:
-        """The settings that say what a record is, which a site's own ledger keeps with its charge."""
+        """Return the settings that say what a record is, which a site's own ledger keeps with its charge."""
         return {}
 
     def private_names(self) -> tuple[str, ...]:
+        """Return `data.private`, and the name of each listed site's file."""
         return self.data.private, *map(self.site_file_name, (self.federation.sites or {}).values())
 
     def site_file_name(self, site: SiteEntry) -> str:
+        """Return the name of a listed site's file."""
         return self.join_to_private(site["file"])
 
     def join_to_private(self, name: str) -> str:
+        """Return a file's name with `data.private` before it, unless it is absolute or on the hub."""
         return name if name.startswith(("/", "~", "hf://")) else f"{self.data.private}/{name}"

@@ -42,6 +42,8 @@ Federated = ReleaseStage | UnprotectedStage
 
 @dataclass(frozen=True)
 class _SiteLocation:
+    """Where one site runs, and which file and budget it has."""
+
     name: str
     file: str
     root: Path
@@ -51,6 +53,7 @@ class _SiteLocation:
 
     @property
     def source(self) -> sources.Source:
+        """The site's private file, located on the machine that asks."""
         return sources.resolve_source(self.file, self.root, private=True, encoding=self.encoding)
 
 
@@ -65,10 +68,11 @@ def open_sites(
     screen: Screen | None = None,
     is_exact: bool = False,
 ) -> Iterator[Sites]:
-    """`folder` is the data set's, in the vault. With `stage`, they are ready to work on it.
+    """Start the workspace's sites, in this process or on a Ray cluster, and yield the roster of them.
 
-    Under a budget they leave faulty rows out and make no copy of their files, unless `is_exact`. Actors last
-    no longer than this.
+    `folder` is the data set's, in the vault. With `stage`, they are ready to work on it. Under a budget they
+    leave faulty rows out and make no copy of their files, unless `is_exact`. Ray's actors stop when the
+    context ends.
     """
     settings, in_vault = workspace.settings, folder.relative_to(vault_home())
     assert isinstance(settings, SiteSettings)
@@ -97,6 +101,7 @@ def open_sites(
 
 
 def _build_reader(workspace: Workspace, is_exact: bool = True) -> Callable[[PrivateFile], list[Json]]:
+    """Return a function that reads a site's file into records, and that can be sent to another machine."""
     settings = workspace.settings_for(workspace.stages[INGEST])
     return partial(_read_whole_file, workspace.pipeline.reader.read, settings, is_exact)
 
@@ -104,6 +109,7 @@ def _build_reader(workspace: Workspace, is_exact: bool = True) -> Callable[[Priv
 def _read_whole_file(
     read: Callable[..., Iterable[Json]], settings: CoreSettings, is_exact: bool, file: PrivateFile
 ) -> list[Json]:
+    """Read all of a file's records. Faulty rows are left out, unless `is_exact`."""
     with nullcontext() if is_exact else skipping_faulty_rows():
         return list(read(settings, file))
 
@@ -111,12 +117,14 @@ def _read_whole_file(
 def _read_without_forgotten(
     forgotten: Forgotten, read: Callable[[PrivateFile], list[Json]], file: PrivateFile
 ) -> list[Json]:
+    """Read a file's records, less those of the users who are to be forgotten."""
     return list(forgotten.filter_out(read(file)))
 
 
 def _build_worker_factory(
     workspace: Workspace, stage: Federated | None, models: dict[str, Path]
 ) -> MakeWorker | None:
+    """Return a function that makes a site's worker for the stage, or None if it has no work at sites."""
     if stage is None or stage.at_sites is None:
         return None
     pinned = {
@@ -129,13 +137,16 @@ def _build_worker_factory(
 def _make_worker(
     at_sites: AtSites, settings: CoreSettings, pinned: Json, site: str, checkpoints: Path, records: list[Json]
 ) -> Worker | Trainer:
-    """Runs on the site's machine, which gets the very revisions that the coordinator has."""
+    """Fetch the stage's models and make its worker, on the site's machine.
+
+    The site gets the very revisions that the coordinator has.
+    """
     models = {key: hub.fetch(name, Path(), revision) for key, (name, revision) in pinned.items()}
     return at_sites.worker(SiteJob(settings, records, models, site, checkpoints))
 
 
 def read_local_sites(workspace: Workspace) -> Iterator[tuple[str, sources.Source, list[Json]]]:
-    """The name, source and records of each site on this machine. For the preflight, and never for a run."""
+    """Yield the name, source and records of each site on this machine. For the preflight, never for a run."""
     assert isinstance(workspace.settings, SiteSettings)
     for place in _locate_sites(workspace, workspace.settings):
         if not place.node and sources.source_exists(place.source):
@@ -147,12 +158,13 @@ def read_local_sites(workspace: Workspace) -> Iterator[tuple[str, sources.Source
 
 
 def list_remote_sites(workspace: Workspace) -> list[str]:
+    """Return the names of the sites that run on a machine of their own."""
     assert isinstance(workspace.settings, SiteSettings)
     return [name for name, site in (workspace.settings.federation.sites or {}).items() if site.get("node")]
 
 
 def identify_site_records(account: Account, parts: Mapping[str, list[Json]]) -> list[Json]:
-    """The data set's snapshot, if its sites on this machine had held these records."""
+    """Return the snapshot that the data set would have if its sites on this machine held these records."""
     secrets = {
         name: FolderStore(_site_folder(vault.account_folder(account), name)).get("secret") for name in parts
     }
@@ -162,20 +174,23 @@ def identify_site_records(account: Account, parts: Mapping[str, list[Json]]) -> 
 
 
 def _site_folder(folder: Path, site: str) -> Path:
+    """Return the folder in which a site keeps its things, below its data set's `folder` in the vault."""
     return folder / "sites" / hash_json(site)[:32]
 
 
 def read_local_site_records(account: Account) -> Iterator[Json]:
-    """The records in the snapshots of the sites on this machine."""
+    """Yield the records in the snapshots of the account's sites on this machine."""
     for path in list_local_site_snapshots(account):
         yield from parse_snapshot(path.read_bytes())
 
 
 def list_local_site_snapshots(account: Account) -> list[Path]:
+    """Return the paths of the snapshots that the account's sites keep on this machine."""
     return [path for folder in vault.list_site_folders(account) for path in folder.glob("*.snapshot")]
 
 
 def _locate_sites(workspace: Workspace, settings: SiteSettings) -> list[_SiteLocation]:
+    """Return where each site runs and what it reads. Raise `BadInput` if two sites share a file."""
     if isinstance(settings.data.private, Frame):
         raise BadInput("Each site reads its own file, so data.private cannot be a data frame.")
     if (listed := settings.federation.sites) is None:
@@ -203,6 +218,7 @@ def _locate_sites(workspace: Workspace, settings: SiteSettings) -> list[_SiteLoc
 def _build_site_budget(
     workspace: Workspace, settings: SiteSettings, site: Mapping[str, Any]
 ) -> SiteBudget | None:
+    """Return the site's own budget, if its entry in `federation.sites` names one."""
     if (name := site.get("budget")) is None:
         return None
     unit = settings.privacy.unit, workspace.user_column
@@ -210,6 +226,7 @@ def _build_site_budget(
 
 
 def _locate_one_site_per_file(workspace: Workspace, settings: SiteSettings) -> list[_SiteLocation]:
+    """Return a site on this machine for each file of `data.private`, named after the file."""
     if (settings.compute.ray or "").startswith("ray://"):
         raise BadInput(
             "With ray:// this machine is not in the cluster. Give each site a node in federation.sites."
@@ -240,7 +257,7 @@ def _make_site(
     reading: str | None,
     may_copy: bool,
 ) -> Site:
-    """Runs on the site's machine. A site with a node keeps its things in the vault of that machine."""
+    """Make a site, on its own machine. One with a node keeps its things in the vault of that machine."""
     if place.node:
         create_vault()
         folder = vault_home() / in_vault
@@ -269,5 +286,6 @@ def _make_site(
 
 
 def _require_present(source: sources.Source) -> None:
+    """Raise `Absent` if the source does not exist on this machine."""
     if not sources.source_exists(source):
         raise SiteAbsent(f"{source} cannot be read: no such file or directory.")

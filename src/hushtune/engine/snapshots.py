@@ -43,6 +43,8 @@ _OTHER_TERMS = (
 
 
 class State(Enum):
+    """Whether the snapshot that the lock file names is approved, paid for, or neither."""
+
     APPROVED = auto()
     PAID = auto()
     UNKNOWN = auto()
@@ -66,10 +68,12 @@ class LockEntry:
 
     @classmethod
     def read(cls, workspace: Workspace) -> Self:
+        """Read the entry of the workspace's data set from the lock file."""
         entry = workspace.read_lock_entry()
         return cls(**{each.name: entry[each.name] for each in fields(cls) if each.name in entry})
 
     def write(self, workspace: Workspace) -> None:
+        """Write the entry into the lock file. An empty field that the file lacks is left out."""
         known = workspace.read_lock_entry()
         workspace.update_lock_entry(
             **{name: value for name, value in asdict(self).items() if value or name in known}
@@ -103,7 +107,7 @@ def find_current(workspace: Workspace, account: Account) -> Snapshot | None:
 
 
 def choose(workspace: Workspace, account: Account, is_operator: bool) -> Snapshot:
-    """Return the snapshot to run on when no batch is due. It stores nothing."""
+    """Return the snapshot to run on when no batch of new units is due. It stores nothing."""
     state, _ = read_state(workspace, account)
     is_first_plan = state is State.APPROVED and not _find_last_paid(workspace, account)
     # A sample is public, so its runs may look at it.
@@ -120,8 +124,11 @@ def choose(workspace: Workspace, account: Account, is_operator: bool) -> Snapsho
 
 
 def choose_for_run(workspace: Workspace, account: Account, is_operator: bool) -> Snapshot:
-    """Return the next batch if a standing approval makes one due, and else what `choose` does. Whether a
-    batch is due follows from the settings and the calendar. One that cannot be read raises `BadInput`."""
+    """Return the snapshot to run on: the next batch if a standing approval makes one due, else the usual one.
+
+    Whether a batch is due follows from the settings and the calendar. One that cannot be read raises
+    `BadInput`.
+    """
     approval, snapshot = standing.find_approval(account), find_current(workspace, account)
     if approval is None or snapshot is None or not stored.is_paid(account, snapshot):
         return choose(workspace, account, is_operator)
@@ -146,8 +153,10 @@ def choose_refresh(workspace: Workspace, account: Account) -> Snapshot:
 
 
 def choose_batch(workspace: Workspace, account: Account) -> Snapshot:
-    """Return the next batch, which gives up any refresh that waits. Before the first charge, everyone is
-    new, and it is the whole file."""
+    """Return a snapshot of the units that are new, which gives up any refresh that waits.
+
+    Before the first charge everyone is new, and it is the whole file.
+    """
     batches.check_can_take_batches(workspace)
     snapshot = _find_last_paid(workspace, account) or choose(workspace, account, is_operator=True)
     if not stored.is_paid(account, snapshot):
@@ -185,16 +194,18 @@ def pin_snapshot(workspace: Workspace, account: Account, snapshot: Snapshot) -> 
 
 
 def _find_last_paid(workspace: Workspace, account: Account) -> Snapshot | None:
+    """Return the latest paid snapshot that the lock file names for these settings, or None."""
     return _find_first_paid(account, *LockEntry.read(workspace).select_ids(workspace))
 
 
 def _find_first_paid(account: Account, *snapshot_ids: str | None) -> Snapshot | None:
+    """Return the first of the snapshots with these ids that has been paid for, or None."""
     found = (stored.find(account, snapshot_id) for snapshot_id in snapshot_ids)
     return next((snapshot for snapshot in found if snapshot and stored.is_paid(account, snapshot)), None)
 
 
 def _find_in_ledger(workspace: Workspace, account: Account) -> Snapshot | None:
-    """The latest that was paid for or approved with these settings, unknown to the lock file."""
+    """Return the latest snapshot that the lock file lacks and that is paid or approved for these settings."""
     seen = {charge["id"] for charge in workspace.read_lock_entry().get("budget", {}).get("charges", ())}
     for snapshot in reversed(stored.list_paid(account)):
         plan = RunPlan(workspace, account, snapshot)
@@ -209,6 +220,10 @@ def _find_in_ledger(workspace: Workspace, account: Account) -> Snapshot | None:
 
 
 def _follow_file(workspace: Workspace, account: Account) -> Snapshot:
+    """Read the private file and return its snapshot, or a stored snapshot that can stand for it.
+
+    One with the same records can, and failing that one which the ledger has paid for with these settings.
+    """
     present = ingest.read_private_file(workspace, account)
     equal = [each for each in reversed(stored.list_snapshots(account)) if _holds_the_same(each, present)]
     paid = [each for each in equal if stored.is_paid(account, each)]
@@ -221,11 +236,15 @@ def _follow_file(workspace: Workspace, account: Account) -> Snapshot:
 
 
 def _holds_the_same(one: Snapshot, other: Snapshot) -> bool:
+    """Return whether two snapshots have the same records, the same key for units, and the same batch."""
     return (one.content, one.key, one.batch) == (other.content, other.key, other.batch)
 
 
 def _reuse_waiting_id(workspace: Workspace, account: Account, new: Snapshot) -> Snapshot:
-    """Asking twice for one refresh or batch gives one snapshot, and so one charge."""
+    """Give a new snapshot the id of the unpaid one that the lock file names, if the two are the same.
+
+    Asking twice for one refresh or batch gives one snapshot, and so one charge.
+    """
     waiting = stored.find(account, LockEntry.read(workspace).select_ids(workspace)[0])
     if waiting is None or stored.is_paid(account, waiting):
         return new
@@ -236,7 +255,10 @@ def _reuse_waiting_id(workspace: Workspace, account: Account, new: Snapshot) -> 
 def _compare_with_file(
     workspace: Workspace, account: Account, snapshot: Snapshot, is_exact: bool
 ) -> Snapshot:
-    """Note how the file differs. Unless `is_exact`, what it holds changes nothing but the exact notes."""
+    """Return the snapshot with notes on how the private file now differs from it.
+
+    Unless `is_exact`, what the file holds changes nothing but the exact notes, which reach no log.
+    """
     is_same_name = LockEntry.read(workspace).file in (None, workspace.settings.data.private)
     if not (workspace.stages.has_sites or source_exists(workspace.private)):
         if not is_same_name:

@@ -36,6 +36,8 @@ class AtSites(Generic[S]):
 
 @dataclass(frozen=True)
 class Stage(Generic[S]):
+    """What every kind of stage declares: its name, what it does, its parents and the settings it reads."""
+
     kind: ClassVar[str]
     name: str
     about: str
@@ -67,6 +69,7 @@ class Stage(Generic[S]):
         return [check for check in self.checks if isinstance(check, kind)]
 
     def is_on(self, settings: CoreSettings) -> bool:
+        """Return whether the settings switch the stage on. One with no switch is always on."""
         return (
             not self.switch
             or any(dump_settings(settings, self.switch.keys).values()) != self.switch.on_when_null
@@ -74,26 +77,31 @@ class Stage(Generic[S]):
 
     @property
     def mechanism(self) -> str:
+        """The stage's name with its variant and version, as keys have it: `NAME-VARIANT/VERSION`."""
         return f"{self.name}{f'-{self.variant}' if self.variant else ''}/{self.version}"
 
     @property
     def has_folder(self) -> bool:
+        """Whether the stage keeps all its files under out/NAME."""
         return self.own_folder or self.switch is not None
 
     @property
     def receipt(self) -> str:
+        """The path of the stage's receipt, from the workspace's root."""
         return f"out/{self.name}/receipt.json" if self.has_folder else f"out/receipts/{self.name}.json"
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The paths that the stage writes under out/, from the workspace's root, without its receipt."""
         return ()
 
     @property
     def products(self) -> tuple[str, ...]:
-        """What later stages depend on."""
+        """The paths that later stages depend on: the outputs, or the receipt if there are none."""
         return self.outputs or (self.receipt,)
 
     def keyed_settings(self, settings: CoreSettings) -> Json:
+        """Return the values of the settings that go into the stage's key, by name."""
         values = dump_settings(settings, self.reads)
         values |= {key: values[key] and list(values[key]) for key in self.names_only}
         return {k: v for k, v in values.items() if k not in self.optional or v != get_default(settings, k)}
@@ -124,6 +132,7 @@ class ReleaseStage(Stage[S]):
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The paths of the release's arrays and of its excerpt of the ledger, from the workspace's root."""
         stem = f"out/{self.name if self.has_folder else 'releases'}/{self.name}"
         return f"{stem}.safetensors", f"{stem}.json"
 
@@ -143,6 +152,7 @@ class PublicStage(Stage[S]):
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """The paths of the stage's files and folders, from the workspace's root."""
         return tuple(f"out/{name}" for name in self.writes)
 
 
@@ -182,6 +192,7 @@ class Stages:
         return iter(self._on.values())
 
     def __getitem__(self, name: str) -> Stage:
+        """Return the stage of that name. Raise `BadInput` if there is none, or it is switched off."""
         if name in self.off and (switch := self.off[name].switch):
             how = f"{' or '.join(switch.keys)}{' to null' if switch.on_when_null else ''}"
             raise BadInput(f"The {name} stage is off. To turn it on, set {how}.")
@@ -191,6 +202,7 @@ class Stages:
         return self._on[name]
 
     def of(self, kind: type[K]) -> list[K]:
+        """Return the stages of one class, in running order."""
         return [stage for stage in self if isinstance(stage, kind)]
 
     def select_checks(self, kind: type[C]) -> list[C]:
@@ -198,21 +210,25 @@ class Stages:
         return [check for stage in self for check in stage.select_checks(kind)]
 
     def parents(self, stage: Stage) -> list[Stage]:
+        """Return the stages whose results this one reads."""
         return [self[name] for name in stage.after]
 
     def until(self, name: str | None) -> list[Stage]:
-        """The stage and all that it needs, in running order. Without a name, every stage."""
+        """Return the named stage and all that it needs, in running order.
+
+        Without a name, return every stage.
+        """
         needed = set(self._on) if name is None else {self[name].name}
         for stage in reversed(self._on.values()):
             needed.update(stage.after if stage.name in needed else ())
         return [stage for stage in self if stage.name in needed]
 
     def after(self, stage: Stage) -> list[Stage]:
-        """Those that need the stage, in running order."""
+        """Return the stages that need this one, directly or not, in running order."""
         return [later for later in self if later != stage and stage in self.until(later.name)]
 
     def where(self, is_done: Callable[[Stage], bool]) -> list[str]:
-        """The names of those that are done, and whose ancestors are all done."""
+        """Return the names of the stages for which `is_done` holds, as it does for all their ancestors."""
         done: list[str] = []
         for stage in self:
             if set(stage.after) <= set(done) and is_done(stage):
@@ -222,13 +238,18 @@ class Stages:
 
 @dataclass(frozen=True)
 class StageResult:
-    """Safe to log: it says nothing about the content of private data."""
+    """What one stage of a run did. It is safe to log: it says nothing about the content of private data."""
 
     stage: str
+    """The stage's name."""
     cached: bool
+    """Whether its result was there already, so that nothing was computed."""
     notes: tuple[str, ...] = ()
+    """Messages for the user."""
     epsilon_charged: float = 0.0
+    """The epsilon that this stage charged. The first release of a plan charges for all of them."""
     off: bool = False
-    """A setting has switched the stage off."""
+    """Whether a setting has switched the stage off."""
     seconds: float | None = field(default=None, compare=False)
-    """Of a public stage only: another's time hints at the size of the private data."""
+    """How long a public stage took. It is None for any other, whose time hints at the size of the private
+    data."""

@@ -11,12 +11,16 @@ from hushtune.readers.sources import Source, get_encoding, hash_file, resolve_fi
 
 
 def digest_reading(workspace: Workspace) -> str:
+    """Return a digest of the settings that say how the private file is read into records."""
     ingest = workspace.stages[INGEST]
     return hash_json([workspace.pipeline.name, ingest.keyed_settings(workspace.settings)])
 
 
 def compute_stamp(source: Source, reading: str) -> str | None:
-    """It follows the bytes, and not a file's time, which a copy can keep. None for a pipe."""
+    """Return a digest of a source's bytes and of how they are read, or None for a pipe or a missing file.
+
+    It does not go by a file's time, which a copy can keep.
+    """
     try:
         files = resolve_files(source)
         if any(isinstance(file, Path) and not file.is_file() for file in files):
@@ -28,5 +32,8 @@ def compute_stamp(source: Source, reading: str) -> str | None:
 
 @cache
 def _digest_source_code() -> list[str]:
-    """After an upgrade, the same bytes may give other records."""
+    """Return the digests of hushtune's source files.
+
+    After an upgrade, the same bytes may give other records.
+    """
     return [hash_path(file) for file in sorted(Path(__file__).parents[1].rglob("*.py"))]

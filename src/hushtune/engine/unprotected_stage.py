@@ -30,7 +30,7 @@ from hushtune.readers.sources import Source, hash_file, hash_source, resolve_fil
 
 
 def run(workspace: Workspace, stage: UnprotectedStage) -> StageResult:
-    """Ancestors that are out of date run first."""
+    """Run an unprotected stage, after any of its ancestors that are out of date, and write its receipt."""
     with lock_folder(workspace_data_folder(workspace)):
         *_, result = (run_if_stale(workspace, each) for each in workspace.stages.until(stage.name))
     if stage.own_folder:
@@ -41,7 +41,10 @@ def run(workspace: Workspace, stage: UnprotectedStage) -> StageResult:
 
 
 def run_if_stale(workspace: Workspace, stage: Stage) -> StageResult:
-    """The caller has sole access."""
+    """Run an unprotected stage unless it is up to date.
+
+    The caller holds the lock of its data set's folder.
+    """
     assert isinstance(stage, UnprotectedStage)
     if _is_done(workspace, stage, key := _compute_key(workspace, stage)):
         return StageResult(stage.name, cached=True)
@@ -59,6 +62,7 @@ def run_if_stale(workspace: Workspace, stage: Stage) -> StageResult:
 
 
 def is_current(workspace: Workspace, stage: Stage) -> bool:
+    """Return whether an unprotected stage is up to date for the present settings and data."""
     assert isinstance(stage, UnprotectedStage)
     return _marker_path(workspace, stage).exists() and _is_done(
         workspace, stage, _compute_key(workspace, stage)
@@ -66,17 +70,22 @@ def is_current(workspace: Workspace, stage: Stage) -> bool:
 
 
 def has_data(workspace: Workspace) -> bool:
+    """Return whether the vault has ever ingested unprotected data under the workspace's `data.name`."""
     return _marker_path(workspace, workspace.stages[INGEST]).exists()
 
 
 def outdate_after(workspace: Workspace, stage: Stage) -> None:
-    """Comes before any change to what the stage made, so that a kill leaves nothing falsely done."""
+    """Mark every stage that depends on this one as out of date, and delete their checkpoints.
+
+    It comes before any change to what the stage made, so that a kill leaves nothing falsely done.
+    """
     for later in reversed(workspace.stages.after(stage)):
         _outdate(workspace, later)
         remove(_checkpoints_folder(workspace, later))
 
 
 def _run_and_keep(workspace: Workspace, stage: UnprotectedStage, checkpoints: Path) -> list[str]:
+    """Run the stage's function, move what it wrote into restricted/, and return its notes."""
     root, folder = workspace.root, workspace_data_folder(workspace)
     remove(new := (ensure_results_folder(root) if stage.writes else root / RESULTS) / UNFINISHED)
     models = {
@@ -94,16 +103,19 @@ def _run_and_keep(workspace: Workspace, stage: UnprotectedStage, checkpoints: Pa
 
 
 def _outdate(workspace: Workspace, stage: Stage) -> None:
+    """Mark one stage as out of date, if it has ever run."""
     if (marker := _marker_path(workspace, stage)).exists():
         vault.store(marker, b"")
 
 
 def _is_done(workspace: Workspace, stage: UnprotectedStage, key: str) -> bool:
+    """Return whether the stage's marker in the vault matches this key and its present results."""
     marker = _marker_path(workspace, stage)
     return marker.exists() and marker.read_bytes() == _digest_key_and_results(workspace, stage, key)
 
 
 def _compute_key(workspace: Workspace, stage: UnprotectedStage) -> str:
+    """Return a digest of all that the stage reads: its settings, restricted files, sites' data and models."""
     settings, root = workspace.settings, workspace.root
     files = filter(None, (get_setting(settings, key) for key in stage.restricted_files))
     return hash_json(
@@ -119,12 +131,16 @@ def _compute_key(workspace: Workspace, stage: UnprotectedStage) -> str:
 
 
 def _identify_site_data(workspace: Workspace) -> list[Json]:
+    """Return each site's name, with the id of the data that it holds now."""
     with open_sites(workspace, workspace_data_folder(workspace)) as sites:
         return sites.identify()
 
 
 def _digest_files(source: Source, root: Path) -> list[tuple[str, str]] | None:
-    """Of just the files that are read. Their names count, since a name may be a document's id."""
+    """Return the name and digest of each file that is read from a source, or None if it cannot be read.
+
+    The names count, since a name may be a document's id.
+    """
     try:
         return [(str(file).removeprefix(str(root)), hash_file(file)) for file in resolve_files(source)]
     except (BadFile, OSError):
@@ -132,13 +148,16 @@ def _digest_files(source: Source, root: Path) -> list[tuple[str, str]] | None:
 
 
 def _digest_key_and_results(workspace: Workspace, stage: UnprotectedStage, key: str) -> bytes:
+    """Return what a finished stage's marker holds: a digest of its key and of its files in restricted/."""
     written = [hash_source(workspace.root / RESULTS / name) for name in stage.writes]
     return hash_json([key, written]).encode()
 
 
 def _marker_path(workspace: Workspace, stage: Stage) -> Path:
+    """Return the path of the vault's file that says whether the stage is done."""
     return workspace_data_folder(workspace) / "done" / stage.name
 
 
 def _checkpoints_folder(workspace: Workspace, stage: Stage) -> Path:
+    """Return the vault's folder for the stage's checkpoints."""
     return workspace_data_folder(workspace) / "checkpoints" / stage.name

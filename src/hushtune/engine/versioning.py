@@ -15,7 +15,7 @@ from hushtune.readers.sources import hash_source
 
 
 def record_in_dvc(root: Path, load: Callable[[Path], Workspace]) -> tuple[str, ...]:
-    """Brings `dvc.lock` up to date with the stages that are done for `params.yaml`. Returns any warning.
+    """Bring `dvc.lock` up to date with the stages that are done for `params.yaml`. Return any warning.
 
     What a run made under `--set` does not answer to `params.yaml`, so it is left out.
     """
@@ -38,7 +38,7 @@ def record_in_dvc(root: Path, load: Callable[[Path], Workspace]) -> tuple[str, .
 
 
 def _digest_dvc_state(workspace: Workspace, stages: list[str]) -> str:
-    """All that `dvc commit` reads or writes. A receipt stands for its stage's inputs and outputs."""
+    """Return a digest of all that `dvc commit` reads or writes. A receipt stands for its stage's files."""
     every = (*workspace.stages, *workspace.stages.off.values())
     names = ["params.yaml", "dvc.yaml", "dvc.lock", LOCK_FILE, *(stage.receipt for stage in every)]
     cached = [file.name for file in sorted((workspace.root / ".dvc/cache").glob("files/*/*/*"))]
@@ -46,6 +46,7 @@ def _digest_dvc_state(workspace: Workspace, stages: list[str]) -> str:
 
 
 def _list_stages_to_record(workspace: Workspace) -> list[str]:
+    """Return the stages of dvc.yaml that are up to date in out/, or are switched off."""
     current, listed = list_current_stages(workspace), dvc_file.read_listed_stages(workspace.root)
     off = [
         stage.name
@@ -56,20 +57,25 @@ def _list_stages_to_record(workspace: Workspace) -> list[str]:
 
 
 def has_dvc() -> bool:
+    """Return whether DVC is installed."""
     return importlib.util.find_spec("dvc") is not None
 
 
 def run_dvc(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run a DVC command in `folder`, and capture its output."""
     return _run_command(folder, sys.executable, "-m", "dvc", *arguments)
 
 
 def run_git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Run a Git command in `folder`, and capture its output."""
     return _run_command(folder, "git", *arguments)
 
 
 def _run_command(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
+    """Run a command in `folder` with no input, and capture its output."""
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
 def _is_inside_tree(folder: Path, marker: str) -> bool:
+    """Return whether `folder`, or any folder above it, has a subfolder named `marker`."""
     return any((parent / marker).is_dir() for parent in (folder, *folder.parents))

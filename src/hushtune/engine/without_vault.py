@@ -18,8 +18,10 @@ NOTE = "This vault does not hold the data set, so the run uses the releases in o
 
 
 def load_releases(workspace: Workspace) -> tuple[dict[str, Arrays], dict[str, Json]]:
-    """The arrays and the description of the settings' releases, from the vault or else from out/. It leaves
-    out those that have a switch, and draws nothing."""
+    """Return the arrays and the descriptions of the settings' releases, from the vault or else from out/.
+
+    Both are by stage. It leaves out the stages that have a switch, and draws nothing.
+    """
     stages = [stage for stage in workspace.stages.of(ReleaseStage) if not stage.switch]
     if (account := find_spendable_account(workspace)) is None:
         require_pulled_releases(workspace)
@@ -35,7 +37,7 @@ def load_releases(workspace: Workspace) -> tuple[dict[str, Arrays], dict[str, Js
 
 
 def require_pulled_releases(workspace: Workspace) -> None:
-    """Refuses unless out/ holds every release, intact and made with the present settings."""
+    """Raise `Refused` unless out/ holds every release, intact and made with the present settings."""
     current = list_current_stages(workspace)
     lacking = [s for s in workspace.stages if not isinstance(s, PublicStage) and s.name not in current]
     if not lacking:

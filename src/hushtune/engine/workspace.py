@@ -31,6 +31,8 @@ S_co = TypeVar("S_co", bound=CoreSettings, default=CoreSettings, covariant=True)
 
 @dataclass(frozen=True)
 class Workspace(Generic[S_co]):
+    """A folder with `params.yaml`, with its validated settings and the stages that they select."""
+
     root: Path
     pipeline: Pipeline
     settings: S_co
@@ -47,7 +49,19 @@ class Workspace(Generic[S_co]):
         overrides: Mapping[str, Any] | None = None,
         paid_values: Sequence[PaidValue] = (),
     ) -> "Workspace":
-        """Read a workspace's settings. It does not open the ledger, and writes nothing."""
+        """Read and validate a workspace's `params.yaml`.
+
+        Args:
+            root: The workspace's folder.
+            overrides: Values that replace those of `params.yaml`, by dotted key.
+            paid_values: Values that the paid releases had, which replace both.
+
+        Returns:
+            The workspace, with its settings and stages.
+
+        Raises:
+            BadInput: The settings are not valid, or would publish the private file.
+        """
         folder, overrides = Path(root).resolve(), normalize_overrides(overrides)
         params = read_params(
             folder / "params.yaml", {**overrides, **{each.key: each.value for each in paid_values}}
@@ -68,7 +82,7 @@ class Workspace(Generic[S_co]):
 
     @property
     def scratch(self) -> Path:
-        """Caches of public results. Safe to delete."""
+        """The workspace's `.hushtune` folder, made on first use. It holds caches that are safe to delete."""
         folder = self.root / ".hushtune"
         if not (folder / ".gitignore").exists():
             folder.mkdir(exist_ok=True)
@@ -77,17 +91,20 @@ class Workspace(Generic[S_co]):
 
     @property
     def forgotten(self) -> Path:
-        """A copy of the marks of those to forget, for a vault that is restored from before their request."""
+        """The path of a copy of the list of users to forget, for a vault restored from an older backup."""
         return self.scratch / "forgotten.json"
 
     @property
     def user_column(self) -> str | None:
-        """None when the unit is the record."""
+        """The column that names each row's user, or None when the unit is the record."""
         return self.settings.user_column
 
     @property
     def unit_key(self) -> str | None:
-        """What a snapshot knows its units by. Only equal keys can prove two snapshots apart."""
+        """What a snapshot knows its units by: `user`, `record:COLUMN`, or None if they have no ids.
+
+        Only equal keys can prove two snapshots apart.
+        """
         if self.settings.privacy.unit == "user":
             return "user"
         column = self.settings.protected_column()
@@ -95,39 +112,46 @@ class Workspace(Generic[S_co]):
 
     @property
     def is_sample(self) -> bool:
+        """Whether `data.name` is that of a bundled sample."""
         return self.settings.data.name.startswith("sample-")
 
     @property
     def form(self) -> str | None:
+        """The kind of snapshot that the settings ask for, where the pipeline has several."""
         return self.pipeline.reader.form(self.settings)
 
     @property
     def results(self) -> str:
-        """The name of their folder."""
+        """The name of the folder that holds the results: `out`, or without a budget `restricted`."""
         return "restricted" if self.stages.is_unprotected else "out"
 
     @property
     def report(self) -> Path:
+        """The path of the HTML report that a run writes."""
         return self.root / next(
             n for stage in self.stages for n in stage.outputs if n.endswith("report.html")
         )
 
     @property
     def private(self) -> Source:
+        """The source that `data.private` names."""
         return self.settings.data.private_source(self.root)
 
     @property
     def all_private(self) -> list[Source]:
-        """With the files of any sites, which may be on other machines."""
+        """Every private source, with the files of any sites, which may be on other machines."""
         return self.settings.private_sources(self.root)
 
     @property
     def asks_for_unit(self) -> bool:
-        """Whether someone chose the unit: a new workspace has its sample's."""
+        """Whether someone chose `privacy.unit`, and did not just keep the one that a new workspace has."""
         return (self.params.get("privacy") or {}).get("unit") not in (None, self.pipeline.sample.unit)
 
     def command(self, verb: str, allow: Sequence[str] = (), **options: int | None) -> str:
-        """As it must be typed to meet the same settings. Only Python can pass a frame."""
+        """Return the hushtune command that a user must type to meet these same settings, for a message.
+
+        `allow` names the checks to waive. With a data frame among the settings, it is a call in Python.
+        """
         given = {name: value for name, value in options.items() if value}
         if any(isinstance(value, Frame) for value in vars(self.settings.data).values()):
             waiver = f", allow={list(allow)}, reason=TEXT" * bool(allow)
@@ -142,7 +166,10 @@ class Workspace(Generic[S_co]):
         return shlex.join(["hushtune", verb, *own, *flags])
 
     def given(self, file: Any, encoding: str | None) -> Source:
-        """A file that is named in a command. `data.encoding` holds if it is among the private ones."""
+        """Return the source for a file that is named in a command.
+
+        `data.encoding` holds for it if it is among the private files.
+        """
         source = sources.resolve_source(file, private=True, encoding=encoding)
         if encoding or not (ours := self.settings.data.encoding):
             return source
@@ -150,16 +177,20 @@ class Workspace(Generic[S_co]):
         return sources.EncodedSource(sources.get_location(source), ours) if is_ours else source
 
     def path(self, name: str) -> Path:
+        """Return the path that a name in the settings stands for."""
         return self.root / Path(name).expanduser()
 
     def settings_for(self, stage: Stage) -> CoreSettings:
+        """Return the settings with only those keys that the stage says it reads."""
         return restrict_settings(self.settings, stage.reads)
 
     def read_private(self) -> Spool:
+        """Read the private file's records, which are spooled to disk inside the vault."""
         records = self.pipeline.reader.read(self.settings_for(self.stages[INGEST]), PrivateFile(self.private))
         return Spool(records, vault_home())
 
     def public_files(self, *stages: Stage) -> dict[str, Source]:
+        """Return the public files that the stages read, by the setting that names each."""
         named = {key: get_setting(self.settings, key) for stage in stages for key in stage.files}
         return {
             key: sources.resolve_source(name, self.root) for key, name in named.items() if name is not None
@@ -180,15 +211,17 @@ class Workspace(Generic[S_co]):
         return [*self.settings.list_remarks(), f"{note} hushtune upgrade"]
 
     def read_lock_entry(self) -> Json:
-        """What the lock file holds on this data set: its budget's id, a snapshot's id and public totals."""
+        """Return what the lock file holds on this data set: its budget's id and totals, and a snapshot."""
         entry: Json = self.pins().get(self.settings.data.name, {})
         return entry
 
     def update_lock_entry(self, **changes: Any) -> None:
+        """Write changes to this data set's entry in the lock file."""
         data_sets = {**self.pins(), self.settings.data.name: {**self.read_lock_entry(), **changes}}
         write_document(self.root / LOCK_FILE, {"data_sets": data_sets})
 
     def pins(self) -> Json:
+        """Return the lock file's entries, by data set. Raise `BadInput` if the file is damaged."""
         path = self.root / LOCK_FILE
         if path.exists() and re.search(rb"(?m)^(<{7}|>{7}) ", path.read_bytes()):
             raise BadInput(
@@ -201,6 +234,7 @@ class Workspace(Generic[S_co]):
         return data_sets
 
     def _check_stays_private(self, private: Source) -> None:
+        """Raise `BadInput` if a private source lies under out/, or is also named as a public file."""
         out = (self.root / "out").resolve()
         place = sources.get_location(private)
         paths = [*sources.list_local_files(private), *([place] if isinstance(place, Path) else [])]

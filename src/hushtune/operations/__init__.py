@@ -1,1 +1,1 @@
-"""Looking after the vault: backups, moves, checks and deletion."""
+"""The work behind the commands that run no pipeline: `init`, `upgrade`, `serve`, `check` and the vault's."""

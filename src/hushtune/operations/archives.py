@@ -31,6 +31,7 @@ _MEMBER = re.compile(rf"ledger\.sqlite|removals\.json|data_sets/{_ID}/({_STORED}
 
 
 def check_target(archive: Path) -> None:
+    """Raise `BadInput` unless an archive can be written at this path, outside any Git tree or workspace."""
     if archive.exists():
         raise BadInput(f"{archive} exists, and is not overwritten.")
     if not (archive.parent.is_dir() and os.access(archive.parent, os.W_OK)):
@@ -40,7 +41,7 @@ def check_target(archive: Path) -> None:
 
 
 def write_archive(archive: Path, kind: str, ledger: Path, files: Iterable[Path], removals: Removals) -> None:
-    """`files` lie in the vault."""
+    """Write a zip file with a ledger, the records of removals, and `files`, which lie in the vault."""
     with (
         open_atomically(archive, mode=0o600) as file,
         zipfile.ZipFile(file, "w", strict_timestamps=False) as zipped,
@@ -53,7 +54,10 @@ def write_archive(archive: Path, kind: str, ledger: Path, files: Iterable[Path],
 
 
 def list_lasting_files(account: Account) -> list[Path]:
-    """No copy of a record is among them: an archive is beyond the reach of a purge."""
+    """Return the account's files that an archive keeps: its releases, pins, and what its sites need.
+
+    No copy of a record is among them: an archive is beyond the reach of a purge. It warns of a lost release.
+    """
     lost = upkeep.list_lost_releases(account)
     for path in lost:
         warnings.warn(f"{path} is missing or damaged, and is not in the archive.", stacklevel=2)
@@ -63,7 +67,7 @@ def list_lasting_files(account: Account) -> list[Path]:
 
 
 def list_unfinished_files(account: Account) -> list[Path]:
-    """What another vault needs to finish the releases that are paid for, which includes the records."""
+    """Return the files that another vault needs to finish the paid releases. They include the records."""
     if not (runs := upkeep.list_unfinished_releases(account)):
         return []
     sent = (pattern for run in runs for pattern in (f"{run.id}-*.sent", f"checkpoints/{run.id}/{'?' * 38}"))
@@ -72,7 +76,7 @@ def list_unfinished_files(account: Account) -> list[Path]:
 
 
 def read_removals(ledger: Path) -> Removals:
-    """Of the archive that `unpack_archive` gave this ledger from."""
+    """Return the removed documents, by datastore, of the unpacked archive that `ledger` lies in."""
     path = ledger.with_name(_REMOVALS)
     removals: Removals = json.loads(path.read_bytes()) if path.exists() else {}
     if not all(re.fullmatch(NAME_PATTERN, name) for name in removals):
@@ -82,7 +86,7 @@ def read_removals(ledger: Path) -> Removals:
 
 @contextmanager
 def unpack_archive(archive: Path, kind: str) -> Iterator[Path]:
-    """The ledger of a scratch vault with the archive's content."""
+    """Unpack an archive of this kind into a scratch vault, check it, and yield the path of its ledger."""
     with vault.scratch_folder() as folder:
         manifest = _extract(archive, folder)
         if manifest.get("kind") != kind:
@@ -96,6 +100,7 @@ def unpack_archive(archive: Path, kind: str) -> Iterator[Path]:
 
 
 def _extract(archive: Path, folder: Path) -> Json:
+    """Extract those members of an archive that hushtune writes into `folder`, and return its manifest."""
     if not archive.is_file():
         raise BadInput(f"{archive} is not a file.")
     try:

@@ -22,7 +22,11 @@ _IDLE_POLLS = 60
 
 
 def back_up(archive: Path, at_once: bool, on_wait: Callable[[str], None]) -> None:
-    """Waits for a plan that is being drawn: a restored vault would have to pay for the rest of it again."""
+    """Write the ledger, the releases and the records of removals to one archive.
+
+    Unless `at_once`, it waits for a plan that is being drawn: a restored vault would have to pay for the rest
+    of it again.
+    """
     if removals.in_vault():
         database.create(vault.ledger_path())
     ledger = vault.require_ledger()
@@ -49,14 +53,20 @@ def back_up(archive: Path, at_once: bool, on_wait: Callable[[str], None]) -> Non
 
 
 def _count_left_to_draw(account: Account) -> int:
-    """Of the last plan. An earlier one that is unfinished was given up."""
+    """Count the releases of the account's last plan that are paid for and not yet drawn.
+
+    An earlier plan that is unfinished was given up.
+    """
     last = [charge["id"] for charge in account.budget().charges[-1:]]
     return sum(release.charge in last for release in upkeep.list_unfinished_releases(account))
 
 
 @contextmanager
 def _lock_and_copy_ledger(ledger: Path) -> Iterator[tuple[Path, list[Account]]]:
-    """A copy of the ledger and its data sets, with no stage running, so that it agrees with the files."""
+    """Lock every data set, and yield a copy of the ledger with its accounts.
+
+    No stage is running meanwhile, so the copy agrees with the files.
+    """
     with vault.scratch_folder() as scratch, ExitStack() as locks:
         locked: list[Account] = []
         database.copy(ledger, copy := scratch / "ledger.sqlite")
@@ -73,8 +83,10 @@ def _lock_and_copy_ledger(ledger: Path) -> Iterator[tuple[Path, list[Account]]]:
 
 
 def restore(archive: Path) -> int | None:
-    """Fills an empty vault, and returns None. In a vault that has a ledger it only replaces lost files,
-    and returns how many."""
+    """Fill an empty vault from a backup, and return None.
+
+    In a vault that has a ledger it only replaces lost files, and returns how many.
+    """
     ledger = vault.ledger_path()
     with archives.unpack_archive(archive, "backup") as saved:
         removals.into_vault(archives.read_removals(saved))
@@ -94,6 +106,7 @@ def restore(archive: Path) -> int | None:
 
 
 def _check_nothing_ignored(saved: Path, ledger: Path) -> None:
+    """Raise `Refused` if the backup's ledger has a data set or a charge that the live ledger lacks."""
     live = {account.id: set(inputs.read_charged_snapshots(account)) for account in list_accounts(ledger)}
     for account in list_accounts(saved):
         if account.id not in live or not set(inputs.read_charged_snapshots(account)) <= live[account.id]:
@@ -104,11 +117,13 @@ def _check_nothing_ignored(saved: Path, ledger: Path) -> None:
 
 
 def copy_files(account: Account, home: Path) -> None:
+    """Copy all of an account's files into the vault at `home`."""
     for path in filter(Path.is_file, vault.account_folder(account).rglob("*")):
         _copy_private_file(path, home / path.relative_to(account.path.parent))
 
 
 def _replace_lost_files(account: Account, saved_home: Path) -> int:
+    """Replace the account's lost files by those of an unpacked backup, and return how many that mended."""
     with vault.lock_account(account):
         lost, theirs = upkeep.list_lost_files(account), replace(account, path=saved_home / account.path.name)
         copied = [path for path in lost if (saved_home / path.relative_to(account.path.parent)).exists()]
@@ -123,5 +138,6 @@ def _replace_lost_files(account: Account, saved_home: Path) -> int:
 
 
 def _copy_private_file(source: Path, target: Path) -> None:
+    """Copy a file in one step, so that only its owner can read the copy."""
     with source.open("rb") as content, open_atomically(target, mode=0o600) as file:
         shutil.copyfileobj(content, file)

@@ -15,7 +15,10 @@ _MOST_UNITS, _LEAST_EPSILON, _MOST_EPSILON = 10**12, 0.001, 1000
 
 
 def compute_forecasts(units: int, epsilon: float | None, folder: Path) -> list[Forecast]:
-    """The workspace's own pipeline comes first, under its settings. The others have a new workspace's."""
+    """Return what so many units can buy in each pipeline, at `epsilon` or else at several.
+
+    The workspace's own pipeline comes first, under its settings. The others have a new workspace's.
+    """
     if not 1 <= units <= _MOST_UNITS:
         raise BadInput(f"The number of units must be from 1 to {_MOST_UNITS:,}.")
     if epsilon is not None and not _LEAST_EPSILON <= epsilon <= _MOST_EPSILON:
@@ -32,7 +35,7 @@ def compute_forecasts(units: int, epsilon: float | None, folder: Path) -> list[F
 
 
 def _load_default_settings(pipeline: Pipeline) -> CoreSettings:
-    """Without the sample's schema, which says nothing of the user's table."""
+    """Return a new workspace's settings, less the sample's schema, which says nothing of the user's table."""
     params = read_params(templates.list_data_templates(pipeline)["params.yaml"], {})
     params["data"].pop("schema", None)
     return validate(pipeline.schema, params)

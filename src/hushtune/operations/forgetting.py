@@ -27,13 +27,16 @@ _STAYS = (
 
 @dataclass(frozen=True)
 class Erasure:
+    """The result of `forget`."""
+
     notes: list[str]
-    """What was done, and what stays."""
+    """What was erased, and what stays."""
     was_found: bool = field(repr=False)
-    """Whether a snapshot held the user. It is not private."""
+    """Whether a snapshot held the user. This is a fact about the private data, so do not log or share it."""
 
 
 def forget(name: str, user: str | int, root: Path) -> Erasure:
+    """Erase a user from the data set's snapshots, and record that later releases must leave them out."""
     account = _require_account_of_users(name)
     try:
         # As a file's cell would be read. An id in JSON text keeps a trailing .0, so both forms go.
@@ -60,14 +63,17 @@ def forget(name: str, user: str | int, root: Path) -> Erasure:
 
 
 def record_backup(archive: Path) -> None:
+    """Add an archive to the vault's list of backups, so that `forget` can leave its list beside each."""
     vault.store(_backups_file(), json.dumps(sorted({str(archive), *map(str, _read_backup_paths())})).encode())
 
 
 def forgotten_list_path(archive: Path) -> Path:
+    """Return the path, beside a backup, of the list of users who were forgotten after it was made."""
     return archive.with_name(f"{archive.name}.forgotten")
 
 
 def _require_account_of_users(name: str) -> Account:
+    """Return the named account. Raise `BadInput` unless its unit is the user."""
     if restricted.find_data_set_folders(name) and not find_account(vault.ledger_path(), name):
         raise BadInput(
             f"{name} has no budget, and no users to forget. Use hushtune datastore remove for a document, or "
@@ -82,7 +88,10 @@ def _require_account_of_users(name: str) -> Account:
 
 
 def _copy_forgotten_list(account: Account, root: Path) -> list[Path]:
-    """Into the workspace, and beside each backup that is still where it was. Returns those backups."""
+    """Write the list of users to forget into the workspace, and beside each backup that has not moved.
+
+    Return those backups.
+    """
     try:
         with suppress(BadInput):
             if (workspace := Workspace.load(root)).settings.data.name == account.name:
@@ -100,10 +109,12 @@ def _copy_forgotten_list(account: Account, root: Path) -> list[Path]:
 
 
 def _backups_file() -> Path:
+    """Return the path of the vault's list of its backups."""
     return vault.vault_home() / "backups.json"
 
 
 def _read_backup_paths() -> list[Path]:
+    """Return the paths that this vault has been backed up to, or restored from."""
     try:
         return list(map(Path, json.loads(_backups_file().read_bytes())))
     except FileNotFoundError:

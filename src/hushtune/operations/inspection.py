@@ -37,6 +37,7 @@ class InspectedFile:
     def of(
         cls, file: Any, folder: Path, columns: Columns | None, as_prompts: bool, encoding: str | None
     ) -> "InspectedFile":
+        """Locate a file, and load the workspace in `folder` if there is a valid one."""
         try:
             workspace = Workspace.load(folder)
         except BadInput as error:
@@ -51,6 +52,7 @@ class InspectedFile:
         return cls(source, workspace, columns, as_prompts)
 
     def findings(self, user_column: str | None, prompts: Any) -> list[str]:
+        """Return the lines that `hushtune check` prints: how the file is read, and what is in it."""
         if self.workspace and self.workspace.pipeline.inspect:
             lines = self.workspace.pipeline.inspect(self.source, self.workspace.settings, self.workspace.root)
             has_options = self.columns or self.as_prompts or user_column or prompts is not None
@@ -58,7 +60,7 @@ class InspectedFile:
         if self.as_prompts or (self._prompts and sources_overlap(self.source, self._prompts)):
             return [
                 NOT_PRIVATE,
-                *check.describe_prompts(self.source, self._prompt_column, self._private_pairs()),
+                *check.describe_prompts(self.source, self._prompt_column, self._read_private_pairs()),
             ]
         here, reading = self._settings, self._reading
         options = check.CheckOptions(
@@ -71,31 +73,38 @@ class InspectedFile:
         return [NOT_PRIVATE, *check.describe_pairs(self.source, reading, options)]
 
     def read_checked_records(self) -> Iterable[list[Json]]:
-        """A fault must show before any row does, or a part of the file would pass for all of it."""
+        """Return each record's rows, once the whole file has been read without a fault.
+
+        A fault must show before any row does, or a part of the file would pass for all of it.
+        """
         path = get_location(self.source)
         if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
-            return list(self._records())  # A pipe can be read only once.
-        deque(self._records(), maxlen=0)
-        return self._records()
+            return list(self._read_records())  # A pipe can be read only once.
+        deque(self._read_records(), maxlen=0)
+        return self._read_records()
 
-    def _records(self) -> Iterator[list[Json]]:
+    def _read_records(self) -> Iterator[list[Json]]:
+        """Yield each record's rows: its pairs, or its one prompt."""
         if self.as_prompts:
             return ([{"prompt": prompt}] for prompt in iter_prompts(self.source, self._prompt_column))
         return iter_pairs_by_record(self.source, self._reading)
 
     @property
     def _settings(self) -> Settings | None:
+        """The workspace's settings if it is one of the preferences pipeline, and else None."""
         return (
             settings if isinstance(settings := self.workspace and self.workspace.settings, Settings) else None
         )
 
     @property
     def _prompts(self) -> Source | None:
+        """The source of the workspace's public prompts, if it has any."""
         here = self._settings
         return resolve_source(here.data.prompts, self.workspace.root) if self.workspace and here else None
 
     @property
     def _reading(self) -> ReadOptions:
+        """How to read the file's rows as pairs, by the command's options and the workspace's settings."""
         if not (self.workspace and (here := self._settings)):
             return ReadOptions(self.columns)
         strict = bool(self.columns) or sources_overlap(self.source, self.workspace.private)
@@ -103,11 +112,13 @@ class InspectedFile:
 
     @property
     def _prompt_column(self) -> str | None:
+        """The column that holds the prompts, if the command or the workspace names one for this file."""
         here, ours = self._settings, self._prompts
         is_ours = ours is not None and sources_overlap(self.source, ours)
         return (self.columns or {}).get("prompt") or (here.data.prompt_column if here and is_ours else None)
 
-    def _private_pairs(self) -> Iterator[Json]:
+    def _read_private_pairs(self) -> Iterator[Json]:
+        """Yield the pairs of the workspace's private file, if it is on this machine."""
         if self.workspace and (here := self._settings) and source_exists(self.workspace.private):
             for pairs in iter_pairs_by_record(self.workspace.private, ReadOptions(here.data.columns)):
                 yield from pairs

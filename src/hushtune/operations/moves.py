@@ -15,15 +15,17 @@ from hushtune.privacy.ledger.accounts import Account, find_account, list_account
 
 
 def ensure_vault_id() -> str:
+    """Return this vault's id, creating the vault and its ledger if there are none."""
     vault.create_vault()
     database.create(vault.ledger_path())
     return database.read_vault_id(vault.ledger_path())
 
 
 def export_data_set(name: str, archive: Path, target: str) -> Account | None:
-    """It can be repeated, to the same target only, if the archive is lost on the way.
+    """Close a data set here, and write it to an archive that only the vault `target` can open.
 
-    A datastore has no budget to close. Its record of removals goes, and its documents come from their files.
+    It can be repeated, to the same target only, if the archive is lost on the way. A datastore has no budget
+    to close, and gives None. Its record of removals goes, and its documents come from their files.
     """
     removed = removals.in_vault(name)
     account = find_account(vault.ledger_path(), name) if removed else vault.require_account(name)
@@ -46,7 +48,7 @@ def export_data_set(name: str, archive: Path, target: str) -> Account | None:
 
 
 def import_data_set(archive: Path) -> Account | None:
-    """None for a datastore."""
+    """Open the data set that an archive brings to this vault. Return its account, or None for a datastore."""
     with archives.unpack_archive(archive, "moved data set") as extract:
         removals.into_vault(archives.read_removals(extract))
         if not list_accounts(extract):

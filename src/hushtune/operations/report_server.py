@@ -12,7 +12,10 @@ from hushtune.engine.workspace import Workspace
 
 @contextmanager
 def serve_report(workspace: Workspace, prefect_port: int, password: str) -> Iterator[str]:
-    """Yields the address, which is empty without DP. Its path is known only behind Prefect's password."""
+    """Serve the workspace's report on loopback, and yield its address, which is empty without DP.
+
+    Its path is known only behind Prefect's password.
+    """
     if workspace.stages.is_unprotected:
         yield ""
         return

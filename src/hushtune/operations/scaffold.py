@@ -17,6 +17,7 @@ DVC_SWITCHES = {"core.analytics": "false", "core.check_update": "false", "studio
 
 
 def create_workspace(folder: Path, pipeline: Pipeline, profile: str) -> Path:
+    """Write a new workspace of a pipeline into `folder`, set up Git and DVC there, and return the folder."""
     if profile not in PROFILES:
         raise BadInput(f"There is no profile {profile!r}. Choose from: {', '.join(PROFILES)}.")
     profile_file = templates.PACKAGE / "pipelines" / pipeline.name / f"{profile}.yaml"
@@ -47,6 +48,7 @@ def create_workspace(folder: Path, pipeline: Pipeline, profile: str) -> Path:
 
 
 def ignore_in_git(gitignore: Path) -> None:
+    """Add to a .gitignore those of a workspace's private and generated folders that it does not list."""
     before = gitignore.read_bytes() if gitignore.exists() else b""
     lacking = [line for line in IGNORED if line.encode() not in before.splitlines()]
     separator = b"\n" if before and not before.endswith(b"\n") else b""
@@ -54,6 +56,7 @@ def ignore_in_git(gitignore: Path) -> None:
 
 
 def _set_up_versioning(folder: Path) -> None:
+    """Initialise Git and DVC in a new workspace where it lacks them, and turn off DVC's telemetry."""
     inside = run_git(folder, "rev-parse", "--show-toplevel")
     # DVC refuses a folder that the enclosing repository ignores, so that one gets its own.
     own_repository = (

@@ -26,6 +26,7 @@ _PATIENCE_SECONDS = 300
 
 
 def serve(host: str, port: int, cron: str | None) -> None:
+    """Run a Prefect server, and serve the current workspace's flow from it, until interrupted."""
     name = (workspace := Workspace.load(".")).pipeline.name
     _check_options(host, port, cron, name)
     password, kept_in = _ensure_password()
@@ -56,6 +57,7 @@ def serve(host: str, port: int, cron: str | None) -> None:
 
 
 def _check_options(host: str, port: int, cron: str | None, name: str) -> None:
+    """Raise `BadInput` unless the flow exists, and the host, the port and the schedule can be used."""
     if not Path(f"flows/{name}.py").is_file():
         raise BadInput(f"This workspace has no flows/{name}.py. To write it: hushtune upgrade")
     if not 0 < port < 2**16:
@@ -75,7 +77,10 @@ def _check_options(host: str, port: int, cron: str | None, name: str) -> None:
 
 
 def _ensure_password() -> tuple[str, str]:
-    """With where it is kept. Whoever reaches the API can run code as the operator, so there always is one."""
+    """Return the password of Prefect's API and where it is kept, making one if there is none.
+
+    Whoever reaches the API can run code as the operator, so there always is one.
+    """
     if given := os.environ.get(_PASSWORD):
         return given, _PASSWORD
     create_vault()
@@ -87,7 +92,10 @@ def _ensure_password() -> tuple[str, str]:
 
 
 def _build_environment(site: str, password: str) -> dict[str, str]:
-    """Importing hushtune has turned the telemetry off, and the children inherit that."""
+    """Return the environment of Prefect's processes, with the server's address and password.
+
+    Importing hushtune has turned the telemetry off, and the children inherit that.
+    """
     return {
         # Otherwise any web page that the operator opens could start runs.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": site,
@@ -100,6 +108,10 @@ def _build_environment(site: str, password: str) -> dict[str, str]:
 
 
 def _wait_until_up(server: subprocess.Popen[bytes], host: str, port: int) -> None:
+    """Wait until Prefect's server listens on its port.
+
+    Raise `HushtuneError` if it stops or takes too long.
+    """
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not is_listening(host, port):
         if server.poll() is not None or time.monotonic() > deadline:

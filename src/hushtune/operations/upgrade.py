@@ -23,7 +23,10 @@ _CHANGED_DEFAULTS = ("reward.recipe", "federation.colluders")
 
 
 def upgrade(workspace: Workspace) -> list[Path]:
-    """The files that changed. Any copy of what one held before is among them."""
+    """Rewrite the workspace's generated files, and add the keys that its params.yaml lacks.
+
+    Return the files that changed, and the copies of what they held before.
+    """
     root, params = workspace.root, workspace.root / "params.yaml"
     with hold_lock(workspace.scratch / "lock", "this workspace"):
         new_keys = _new_keys(workspace) | _paid_keys(workspace)
@@ -64,6 +67,7 @@ def _paid_keys(workspace: Workspace) -> Json:
 
 
 def _generate_files(workspace: Workspace) -> dict[Path, bytes]:
+    """Return the content of each generated file of the workspace, as this version writes it."""
     root, texts = workspace.root, dict[str, str]()
     for name in (name for name in PIPELINES if (root / f"tasks/{name}.py").exists()):
         texts |= templates.render_prefect_files(load_pipeline(name))

@@ -17,7 +17,7 @@ from hushtune.privacy.mechanisms import sparse_vector
 
 
 def verify() -> list[str]:
-    """What is wrong with the vault. It changes nothing."""
+    """Return a line for each problem with the vault's ledger, charges or files. It changes nothing."""
     ledger = vault.require_ledger()
     if damage := database.find_damage(ledger):
         return [f"The ledger {ledger} is damaged: {damage}"]
@@ -35,11 +35,12 @@ def verify() -> list[str]:
 
 
 def list_unfinished_releases(account: Account) -> list[Release]:
-    """Those that are paid for, and that this data set has yet to draw."""
+    """Return the releases that are paid for, and that this data set has yet to draw."""
     return [r for r in account.releases() if not r.sha256 and "kept_by" not in r.description]
 
 
 def list_lost_releases(account: Account) -> list[Path]:
+    """Return the paths of the account's stored releases that are missing or damaged."""
     stored = (release for release in account.releases() if release.sha256)
     return [
         releases.release_path(account, release)
@@ -49,7 +50,10 @@ def list_lost_releases(account: Account) -> list[Path]:
 
 
 def list_lost_files(account: Account) -> list[Path]:
-    """Releases that are missing or damaged, and snapshots that are damaged. A snapshot may be deleted."""
+    """Return the paths of releases that are missing or damaged, and of snapshots that are damaged.
+
+    A snapshot may be deleted on purpose, so a missing one is not lost.
+    """
     lost = list_lost_releases(account)
     for snapshot in snapshots.list_snapshots(account):
         path = snapshots.snapshot_path(account, snapshot)
@@ -59,6 +63,7 @@ def list_lost_files(account: Account) -> list[Path]:
 
 
 def purge(name: str, models: bool, on_deleted: Callable[[str], None]) -> None:
+    """Delete a data set's private data from the vault, and tell `on_deleted` what went and what stays."""
     remove(vault.hub_cache_folder())
     remove(vault.vault_home() / "private.log")
     if restricted.purge(name, models):
@@ -71,7 +76,7 @@ def purge(name: str, models: bool, on_deleted: Callable[[str], None]) -> None:
 
 
 def _purge_account(account: Account) -> None:
-    """Deletes snapshots, intermediates and the private log. The ledger and the releases stay."""
+    """Delete an account's snapshots, intermediates and private log. The ledger and the releases stay."""
     with vault.scratch_folder(), vault.lock_account(account):
         revoke_approvals(account)
         newcomers.record_paid_units(account)
@@ -82,18 +87,23 @@ def _purge_account(account: Account) -> None:
 
 
 def _find_unfinished_erasure(account: Account) -> list[str]:
+    """Return a line if a `hushtune forget` was cut short, and else none."""
     return ["an erasure was cut short. Repeat hushtune forget."] * (
         not all(marks.read_forgotten(account).values())
     )
 
 
 def _is_pure_cost(events: list[GaussianEvent], epsilon: float) -> bool:
-    """Only the noisy check of ids is charged with no delta."""
+    """Return whether `epsilon` covers these events with no delta.
+
+    Only the noisy check of ids is so charged.
+    """
     least_noise = sparse_vector.build_event(id_check.EVENT, epsilon * 1.005).noise_multiplier
     return len(events) == 1 and events[0].name == id_check.EVENT and events[0].noise_multiplier >= least_noise
 
 
 def _find_overspending(account: Account) -> list[str]:
+    """Return a line if the account is over its cap, and one for each charge below its events' cost."""
     budget, problems = account.budget(), []
     is_over = budget.epsilon_spent > budget.epsilon_cap or budget.delta_spent > budget.delta_cap
     # A recount can pass the cap with nothing wrong in the vault. `budget show` and each run tell of it.

@@ -1,4 +1,4 @@
-"""What is asked of a batch of new units. No check stops one for its size, which is private."""
+"""The preflight's checks of a batch of new units. None stops a batch for its size, which is private."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -20,7 +20,10 @@ _EXAMINED = "examine"
 
 
 def find_outdated(plan: RunPlan) -> Iterator[PreflightFinding]:
-    """A batch is charged once, and only while it is the next of its chain. This reads no private data."""
+    """Yield a finding if the plan's batch is not the next of its chain. It reads no private data.
+
+    A batch is charged once, and only while it is the next.
+    """
     workspace, account = plan.workspace, plan.account
     if not (batch := plan.snapshot.batch):
         return
@@ -36,7 +39,10 @@ def find_outdated(plan: RunPlan) -> Iterator[PreflightFinding]:
 
 
 def find_in_whole_file(plan: RunPlan, present: Sequence[Json] = ()) -> Iterator[PreflightFinding]:
-    """Find what the file as a whole lacks for a batch. An unattended run passes no records."""
+    """Yield the pipeline's findings on what the private file as a whole lacks for a batch.
+
+    An unattended run passes no records.
+    """
     # A run finishes the others before it asks.
     stored = {name: release for name, release in plan.earlier.items() if release.sha256}
     earlier = {name: decode_arrays(releases.read_stored_bytes(plan.account, r)) for name, r in stored.items()}
@@ -46,7 +52,10 @@ def find_in_whole_file(plan: RunPlan, present: Sequence[Json] = ()) -> Iterator[
 
 
 def examine_batch(plan: RunPlan, present: Sequence[Json], is_standing: bool) -> Iterator[PreflightFinding]:
-    """Check a batch exactly. Under a standing approval, its size today says nothing of later ones."""
+    """Yield the findings of the exact checks of a batch: after a restore, with changed ids, or too small.
+
+    Under a standing approval, its size today says nothing of later ones.
+    """
     workspace, account = plan.workspace, plan.account
     yield from find_in_whole_file(plan, present)
     if _was_restored_since(plan):
@@ -80,8 +89,11 @@ def compare_with_used(
 
 
 def recount_old_batches(account: Account) -> None:
-    """Examine, once, the batches of users that format 2 drew with a weaker check of their ids. One that
-    holds earlier users under other ids is counted on top of the earlier charges. It is for an operator."""
+    """Charge again for stored batches that turn out to hold earlier users under other ids.
+
+    It examines, once, the batches of users that format 2 drew with a weaker check of their ids. One that
+    fails is counted on top of the earlier charges. It is for an operator.
+    """
     budget, snapshot_ids = account.budget(), inputs.read_charged_snapshots(account)
     unexamined = [c for c in budget.charges if "batch" in c and "key" not in c["batch"]]
     if not unexamined or budget.count_charges_before(_EXAMINED):
@@ -94,6 +106,7 @@ def recount_old_batches(account: Account) -> None:
 
 
 def _repeats_users(account: Account, snapshot_id: str | None) -> bool:
+    """Return whether a stored batch holds users of the snapshots before it, under other ids."""
     snapshot = snapshots.find(account, snapshot_id)
     if not (snapshot and (records := snapshots.read_verified_records(account, snapshot))):
         return False
@@ -102,7 +115,7 @@ def _repeats_users(account: Account, snapshot_id: str | None) -> bool:
 
 
 def _was_restored_since(plan: RunPlan) -> bool:
-    """Whether the ledger was restored after the last time that the chain was approved and paid for."""
+    """Return whether the ledger was restored after the plan's chain of batches was last paid for."""
     budget = plan.account.budget()
     if not (restores := budget.count_charges_before("restore")):
         return False

@@ -29,7 +29,10 @@ _FEW_IDS = 5
 def compare_with_copies(
     private: Sequence[PrivateData], is_table: bool, ours: Collection[str]
 ) -> Iterator[PreflightFinding]:
-    """Against the copies in this machine's vault. `ours` names the budgets that pay for this plan."""
+    """Yield a finding for each other budget whose copies in this vault share records with `private`.
+
+    `ours` names the budgets that pay for this plan.
+    """
     accounts = list_accounts(vault.ledger_path())
     own_folders = {
         site_folder for a in accounts if a.name in ours for site_folder in vault.list_site_folders(a)
@@ -46,7 +49,10 @@ def compare_with_copies(
 def compare_with_fingerprints(
     workspace: Workspace, private: Sequence[PrivateData], ours: Collection[str]
 ) -> Iterator[PreflightFinding]:
-    """After a purge, a restore or a change of vault, there are only digests, or the file's name."""
+    """Yield a finding for each other budget that has spent on the same data, and has no copy in the vault.
+
+    After a purge, a restore or a change of vault, there are only digests, or the file's name.
+    """
     for other in list_accounts(vault.ledger_path()):
         if other.name not in ours and _has_spent(other) and not _has_copies(other):
             prints = {
@@ -83,6 +89,7 @@ def _shares_ids(private: Sequence[PrivateData], other: Account) -> bool:
 
 
 def _second_budget_finding(name: str) -> PreflightFinding:
+    """Return the finding that the budget `name` has spent on the same records."""
     return PreflightFinding(
         SECOND_BUDGET,
         f"The budget of {name} has spent on the same records, or is approved to, and for people in both the "
@@ -92,11 +99,15 @@ def _second_budget_finding(name: str) -> PreflightFinding:
 
 
 def _has_spent(account: Account) -> bool:
-    """An approval counts, since the run that uses it will not look at the records again."""
+    """Return whether a budget of real data has been charged, or has an approved snapshot.
+
+    An approval counts, since the run that uses it will not look at the records again.
+    """
     return not account.is_sample and bool(account.budget().charges or _list_paid_or_approved(account))
 
 
 def _list_paid_or_approved(account: Account) -> list[Snapshot]:
+    """Return the account's snapshots that are paid for or approved."""
     every = snapshots.list_snapshots(account)
     return [
         each for each in every if snapshots.is_paid(account, each) or snapshots.is_approved(account, each)
@@ -104,12 +115,13 @@ def _list_paid_or_approved(account: Account) -> list[Snapshot]:
 
 
 def _has_copies(account: Account) -> bool:
+    """Return whether the vault still has a copy of each paid or approved snapshot, and there is one."""
     paths = [snapshots.snapshot_path(account, snapshot) for snapshot in _list_paid_or_approved(account)]
     return bool(paths) and all(path.exists() for path in paths)
 
 
 def read_copies(account: Account, but: Collection[Path] = ()) -> Iterator[Sequence[Json]]:
-    """The records of each paid or approved snapshot that the vault still has, outside the given folders."""
+    """Yield the records of each paid or approved snapshot in the vault, outside the site folders in `but`."""
     for snapshot in _list_paid_or_approved(account):
         records = snapshots.read_verified_records(account, snapshot)
         if records and not newcomers.is_site_list(records):
@@ -124,11 +136,15 @@ def read_copies(account: Account, but: Collection[Path] = ()) -> Iterator[Sequen
 
 
 def with_their_union(parts: list[Sequence[Json]]) -> list[Sequence[Json]]:
-    """A copy may be of one site's rows, or of the table that was dealt to them."""
+    """Return the sets of records, and if there are several also all of them together.
+
+    A copy may be of one site's rows, or of the table that was dealt to them.
+    """
     return [*parts, list(chain.from_iterable(parts))] if len(parts) > 1 else parts
 
 
 def _shares_text(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
+    """Return whether two sets of records share a whole record, or more texts than chance explains."""
     if not _wholes(ours).isdisjoint(_wholes(theirs)):
         return True
     return shares_texts(hash_texts(ours).own, hash_texts(theirs), one_is_enough=True)
@@ -143,7 +159,10 @@ def _wholes(records: Sequence[Json]) -> set[int]:
 def _read_as_other_budget(
     workspace: Workspace, private: Sequence[PrivateData], other: Account
 ) -> Iterator[Sequence[Json]]:
-    """A fingerprint covers the users as the other budget reads them."""
+    """Yield our records in each form in which the `other` budget might have taken their fingerprint.
+
+    A fingerprint covers the users as the other budget reads them.
+    """
     if workspace.stages.has_sites:
         yield site_setup.identify_site_records(other, {data.site: list(data.records) for data in private})
     yield from (data.records for data in private)

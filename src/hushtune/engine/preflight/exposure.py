@@ -16,7 +16,10 @@ from hushtune.readers.sources import Source, list_local_files
 
 
 def hide_from_git(sources: Sequence[Source], root: Path) -> None:
-    """In Git's own exclude file, which is never committed: a shard's name may be private too."""
+    """List each private file that `git add .` would stage in Git's own exclude file.
+
+    That file is never committed, which matters because a shard's name may be private too.
+    """
     folders = [source.resolve() for source in sources if isinstance(source, Path) and source.is_dir()]
     for file in _list_exposed(sources, "--no-index"):
         # The whole folder, so that the next shard is covered as well.
@@ -35,6 +38,7 @@ def hide_from_git(sources: Sequence[Source], root: Path) -> None:
 
 
 def find_tracked(sources: Sequence[Source], root: Path) -> Iterator[PreflightFinding]:
+    """Yield a finding if Git or DVC tracks any of the private files."""
     if _list_exposed(sources):
         yield PreflightFinding(
             TRACKED_FILE,
@@ -51,13 +55,17 @@ def find_tracked(sources: Sequence[Source], root: Path) -> Iterator[PreflightFin
 
 
 def _list_private_files(sources: Iterable[Source]) -> set[Path]:
+    """Return the local files of the sources, less the bundled samples."""
     return {
         file.resolve() for source in sources if not is_as_bundled(source) for file in list_local_files(source)
     }
 
 
 def _list_exposed(sources: Sequence[Source], *options: str) -> list[Path]:
-    """Those that `git add .` takes. Without --no-index, a tracked file never counts as ignored."""
+    """Return the private files that `git add .` would stage.
+
+    Without the option --no-index, a tracked file never counts as ignored.
+    """
     by_folder, exposed = defaultdict(list), []
     for file in _list_private_files(sources) if shutil.which("git") else ():
         by_folder[file.parent].append(os.fsencode(f"./{file.name}"))

@@ -32,6 +32,8 @@ _NO_ID = {"na", "n/a", "nan", "none", "null", "-", "?"}
 
 @dataclass
 class FileScan:
+    """What a pass over the raw rows of the private files has seen."""
+
     columns: set[str] = field(default_factory=set)
     repeated: set[str] = field(default_factory=set)
     """The columns of ids in which one id has several records."""
@@ -40,6 +42,7 @@ class FileScan:
 
 
 def scan_files(private: Sequence[PrivateData], settings: CoreSettings, layout: RecordLayout) -> FileScan:
+    """Read the raw rows of the private files, and note their columns, repeated ids and rows' hashes."""
     scan, first_record = FileScan(), dict[tuple[str, str], Hashable]()
     ids_among = cache(lambda header: _find_id_columns(header, settings))
     for data in private:
@@ -69,6 +72,10 @@ def scan_files(private: Sequence[PrivateData], settings: CoreSettings, layout: R
 
 
 def find_in_scan(scan: FileScan, name: str, names_files: bool = True) -> Iterator[PreflightFinding]:
+    """Yield findings for ids that have several records, and for files that repeat rows.
+
+    `name` is the data set's. Without `names_files`, no message names a file.
+    """
     if scan.repeated:
         column = min(scan.repeated)
         yield repeated_ids_finding(f"An id in the column {column!r} has several records", column, name)
@@ -88,10 +95,12 @@ def find_in_scan(scan: FileScan, name: str, names_files: bool = True) -> Iterato
 
 
 def _is_doubled(rows: Counter[Hashable]) -> bool:
+    """Return whether nearly every row of a file occurs an even number of times."""
     return len(rows) >= _FEWEST_DOUBLED and sum(count % 2 == 0 for count in rows.values()) > 0.9 * len(rows)
 
 
 def repeated_ids_finding(cause: str, column: str, name: str) -> PreflightFinding:
+    """Return the finding that one person may have several records, with the advice to protect `column`."""
     return PreflightFinding(
         REPEATED_IDS,
         f"{cause}, and the budget protects each record alone, so what recurs could be published. Set "
@@ -101,6 +110,7 @@ def repeated_ids_finding(cause: str, column: str, name: str) -> PreflightFinding
 
 
 def _find_id_columns(header: tuple[str, ...], settings: CoreSettings) -> list[str]:
+    """Return the columns that seem to name a person, if the unit is the record."""
     if settings.privacy.unit == "user":
         return []
     named = settings.data.user_column
@@ -113,8 +123,11 @@ def _find_id_columns(header: tuple[str, ...], settings: CoreSettings) -> list[st
 
 
 def _find_duplicate_files(files: Sequence[tuple[File, Counter[Hashable]]]) -> tuple[File, File] | None:
-    """Each file meets the one before it, and the one that first had most of its rows. All pairs would take
-    too long for a thousand shards."""
+    """Return two files that hold the same rows, or None.
+
+    Each file meets the one before it, and the one that first had most of its rows. All pairs would take too
+    long for a thousand shards.
+    """
     first_in: dict[Hashable, int] = {}
     for number, (file, rows) in enumerate(files):
         origins: dict[int, int] = defaultdict(int)

@@ -1,5 +1,8 @@
-"""The preflight's gates. An operator's command looks at the records. An unattended run never does: it is
-held to what an operator approved, so that whether it goes on does not turn on any one unit."""
+"""The preflight's gates, which a run passes before it spends or reads data with no budget.
+
+An operator's command looks at the records. An unattended run never does: it is held to what an operator
+approved, so that whether it goes on does not turn on any one unit.
+"""
 
 import os
 import warnings
@@ -62,7 +65,7 @@ def check_before_run(
     asker: PreflightContext,
     pays: bool = False,
 ) -> None:
-    """Pass the gate that the run needs. `plan` is left out if the run draws no release."""
+    """Run the checks that this run needs, and raise if one fails. `plan` is None if it draws no release."""
     if workspace.stages.is_unprotected:
         check_before_unprotected(workspace, asker)
         workspace.check_inputs(stages)
@@ -77,7 +80,7 @@ def check_before_run(
 
 
 def check_before_charge(plan: RunPlan, bill: Bill, asker: PreflightContext, pays: bool = False) -> None:
-    """Raise unless the plan may be paid for. A run that `pays` needs its approval too."""
+    """Raise `Refused` or `BadInput` unless the plan may be paid for. A run that `pays` needs an approval."""
     workspace, account = plan.workspace, plan.account
     _check_writable(workspace)
     account.check_cap(bill)
@@ -112,7 +115,9 @@ def check_before_charge(plan: RunPlan, bill: Bill, asker: PreflightContext, pays
 
 def clear_public_inputs(workspace: Workspace, account: Account | None, asker: PreflightContext) -> list[str]:
     """Compare the public inputs that are not pinned with the private data, and pin them if they pass.
-    Return their settings' names. It is for an operator's command alone."""
+
+    Return their settings' names. It is for an operator's command alone.
+    """
     if asker.allowed.checks and account is None:
         raise BadInput("A waiver goes in the ledger, and this vault holds no budget for the data set.")
     if workspace.is_sample:
@@ -131,6 +136,7 @@ def clear_public_inputs(workspace: Workspace, account: Account | None, asker: Pr
 
 
 def check_before_unprotected(workspace: Workspace, asker: PreflightContext) -> None:
+    """Raise `Refused` or `BadInput` unless the workspace may use its data with no differential privacy."""
     budgeted_data.check_no_budget(workspace)
     folder, files = restricted.workspace_data_folder(workspace), workspace.all_private
     if workspace.is_sample:
@@ -163,7 +169,10 @@ def check_before_unprotected(workspace: Workspace, asker: PreflightContext) -> N
 
 
 def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
-    """Return the present file, which a new charge reads. Once approved, the file may go on growing."""
+    """Return the private file as it is now, or raise `Refused` if it differs from the plan's snapshot.
+
+    Once the plan is approved, the file may go on growing.
+    """
     workspace, account, snapshot = plan.workspace, plan.account, plan.snapshot
     if snapshot.records is not None:
         return replace(snapshot, records=snapshot.file_records) if snapshot.batch else snapshot
@@ -181,7 +190,7 @@ def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
 def _examine_records(
     plan: RunPlan, present: Snapshot, inputs: Sequence[PublicInput], is_standing: bool
 ) -> list[PreflightFinding]:
-    """Run the exact checks, and log that an operator did."""
+    """Return the findings of the exact checks on the records, and log that an operator ran them."""
     workspace, account = plan.workspace, plan.account
     amendments.append_to_log(account, "preflight", f"the records were examined, by {get_operator()}")
     findings = _run_guarded(account, lambda: list(_find_for_plan(workspace, account, present, inputs)))
@@ -200,7 +209,10 @@ def _examine_records(
 
 
 def _find_regrouped_records(plan: RunPlan) -> Iterator[PreflightFinding]:
-    """Charges add up only if they protect the same records, which keys that group rows differently do not."""
+    """Yield a finding if the budget's charges use different record keys, of which one groups several rows.
+
+    Charges add up only if they protect the same records, which keys that group rows differently do not.
+    """
     keys = {snapshot.key for snapshot in (*snapshots.list_paid(plan.account), plan.snapshot)}
     columns = sorted(key.removeprefix("record:") for key in keys if key) if len(keys) > 1 else []
     for column in columns:
@@ -214,6 +226,7 @@ def _find_regrouped_records(plan: RunPlan) -> Iterator[PreflightFinding]:
 
 
 def _unit_not_chosen_finding(account: Account) -> PreflightFinding:
+    """Return the finding that a budget protects each record alone, though nobody has chosen that."""
     return PreflightFinding(
         REPEATED_IDS,
         f"The budget of {account.name} protects each record alone, and nobody has chosen that. If one person "
@@ -225,6 +238,7 @@ def _unit_not_chosen_finding(account: Account) -> PreflightFinding:
 def _find_for_plan(
     workspace: Workspace, account: Account, present: Snapshot, inputs: Sequence[PublicInput]
 ) -> Iterator[PreflightFinding]:
+    """Yield the findings on the settings, the private files, the public inputs and the remote sites."""
     yield from (
         PreflightFinding(SETTINGS, each.objection) for each in workspace.paid_values if each.objection
     )
@@ -243,6 +257,7 @@ def _find_for_plan(
 
 
 def _has_only_grown(plan: RunPlan, present: Snapshot) -> bool:
+    """Return whether the private file still holds every record of the plan's snapshot."""
     workspace, account = plan.workspace, plan.account
     if (before := snapshots.read_verified_records(account, plan.snapshot)) is None:
         return False
@@ -253,7 +268,10 @@ def _has_only_grown(plan: RunPlan, present: Snapshot) -> bool:
 
 
 def _read_for_comparison(workspace: Workspace, account: Account | None) -> list[PrivateData]:
-    """A faulty row is left out. A file that cannot be read stops the command, unless the vault has a copy."""
+    """Read the private data on this machine, to compare public inputs with.
+
+    A faulty row is left out. A file that cannot be read stops the command, unless the vault has a copy.
+    """
     # A colleague's machine is not to fetch the private data.
     is_remote = isinstance(get_location(workspace.private), HubSource)
     is_missing = not any(map(source_exists, workspace.all_private))
@@ -276,6 +294,7 @@ def _read_for_comparison(workspace: Workspace, account: Account | None) -> list[
 
 
 def _run_guarded(account: Account | None, work: Callable[[], T]) -> T:
+    """Run `work` so that the details of an unexpected error go to the vault's private log alone."""
     create_vault()
     return run_guarded_in_folder(
         vault.account_folder(account) if account else vault_home(), "preflight", work
@@ -285,13 +304,17 @@ def _run_guarded(account: Account | None, work: Callable[[], T]) -> T:
 def _record_waivers(
     holder: Account | Path, asker: PreflightContext, inputs: Sequence[PublicInput], *scopes: str | None
 ) -> None:
-    """Whether or not the check found anything: that would be a fact about the records."""
+    """Log each waiver that the command gave, for each scope that it covers.
+
+    It is logged whether or not the check found anything: that would be a fact about the records.
+    """
     for check in asker.allowed.checks:
         for each in [given.scope for given in inputs] if check is PUBLIC_INPUT else filter(None, scopes):
             waivers.record_waiver(holder, check, each, asker.allowed.reason)
 
 
 def _check_writable(workspace: Workspace) -> None:
+    """Raise `BadInput` unless the workspace and all the folders under out/ can be written."""
     out = workspace.root / "out"
     folders = [workspace.root, workspace.root / ".hushtune", out, *filter(Path.is_dir, out.rglob("*"))]
     for folder in folders:

@@ -19,7 +19,10 @@ from hushtune.sites.site import SiteAbsent
 
 
 def read_local(workspace: Workspace, records: Sequence[Json] | None = None) -> list[PrivateData]:
-    """Those of the workspace's private sources that this machine has. `records` were just read from it."""
+    """Return the workspace's private sources that this machine has, with their records.
+
+    `records` were just read from the private file, and save reading it again.
+    """
     if workspace.stages.has_sites:
         with suppress(SiteAbsent):
             return [PrivateData(*site) for site in site_setup.read_local_sites(workspace)]
@@ -30,6 +33,7 @@ def read_local(workspace: Workspace, records: Sequence[Json] | None = None) -> l
 
 
 def screen_local(workspace: Workspace, private: Sequence[PrivateData]) -> Iterator[PreflightFinding]:
+    """Yield the findings of all the exact checks on the private files that this machine has."""
     settings, layout = workspace.settings, workspace.pipeline.layout
     scan, ours = scan_files(private, settings, layout), settings.payers()
     yield from find_in_scan(scan, settings.data.name)
@@ -46,8 +50,11 @@ def screen_local(workspace: Workspace, private: Sequence[PrivateData]) -> Iterat
 def screen_at_node(
     settings: CoreSettings, site: str, source: Source, records: Sequence[Json]
 ) -> list[list[str]]:
-    """Only checks that take no text or value from the coordinator, who could otherwise ask what the file
-    holds. The names of the checks go back, and no file's."""
+    """Check a site's file on its own machine, and return each finding as its check's name and its text.
+
+    Only checks that take no text or value from the coordinator run, who could otherwise ask what the file
+    holds. No file's name goes back.
+    """
     private, pipeline = [PrivateData(site, source, records)], load_pipeline(settings.pipeline)
     layout, checks = pipeline.layout, pipeline.build_stages(settings).select_checks(SiteRecordsCheck)
     findings = [
@@ -60,6 +67,7 @@ def screen_at_node(
 
 
 def _find_shared_users(private: Sequence[PrivateData], field: str) -> Iterator[PreflightFinding]:
+    """Yield a finding if one user has records at two sites."""
     home: dict[str, str] = {}
     for data in private:
         for record in data.records:

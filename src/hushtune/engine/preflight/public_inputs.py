@@ -41,6 +41,8 @@ _SAME_PEOPLE = (
 
 @dataclass(frozen=True)
 class PublicInput:
+    """The content of a setting that is declared public, such as a file of prompts."""
+
     key: str
     scope: str
     """A name for its content, which a waiver is tied to."""
@@ -49,6 +51,7 @@ class PublicInput:
 
     @property
     def is_test(self) -> bool:
+        """Whether it is a test set, whose texts are not published."""
         return self.key.endswith("public_test")
 
 
@@ -76,7 +79,11 @@ def find_private_content(
     held: Sequence[PrivateData],
     with_budgets: bool = True,
 ) -> Iterator[PreflightFinding]:
-    """Against the files, and every budget's copies in the vault: rows that have left are private still."""
+    """Yield a finding for each public input that holds private text, rows or ids.
+
+    Inputs are compared with the files in `held`, and with every budget's copies in the vault: rows that have
+    left a file are private still. Without `with_budgets`, only with the files.
+    """
     if not inputs:
         return
     for each in inputs:
@@ -104,13 +111,14 @@ def find_private_content(
 def select_unpinned(
     workspace: Workspace, account: Account, inputs: Sequence[PublicInput]
 ) -> list[PublicInput]:
+    """Return those of the inputs whose present content no operator has cleared for this data set."""
     path = vault.account_folder(account) / PINS
     marks = path.read_bytes().split() if path.exists() else []
     return [each for each in inputs if _compute_pin(workspace, each) not in marks]
 
 
 def pin_inputs(workspace: Workspace, account: Account, inputs: Sequence[PublicInput]) -> None:
-    """Let every later run use this content, whatever the private file comes to hold."""
+    """Record these inputs as cleared, so that later runs use them whatever the private file comes to hold."""
     make_folder(vault.account_folder(account))
     for each in select_unpinned(workspace, account, inputs):
         amendments.append_to_log(account, "pin", f"{each.key} {each.scope}, by {get_operator()}")
@@ -143,12 +151,14 @@ def require_pinned(workspace: Workspace, account: Account | None, needed: Collec
 
 
 def _compute_pin(workspace: Workspace, given: PublicInput) -> bytes:
+    """Return the line in the vault's list of pins that clears this content for these private files."""
     return hash_json([given.scope, workspace.settings.private_names()]).encode()
 
 
 def _find_shared(
     workspace: Workspace, inputs: Sequence[PublicInput], parts: Sequence[Sequence[Json]], whose: str
 ) -> Iterator[PreflightFinding]:
+    """Yield a finding for each input that shares rows or text with any of the sets of records in `parts`."""
     for each in inputs:
         if workspace.pipeline.layout.is_table:
             is_shared = any(shares_table(each.records, part) for part in parts)
@@ -161,6 +171,9 @@ def _find_shared(
 
 
 def _locate_input(workspace: Workspace, key: str) -> Source | None:
-    """As it was written, since loading a workspace may put a file's content in place of its name."""
+    """Return the file that a setting names in params.yaml, or None if it names none.
+
+    It goes by what was written, since loading a workspace may put a file's content in place of its name.
+    """
     name = get_setting(workspace.params, key)
     return resolve_source(name, workspace.root) if isinstance(name, str) else None

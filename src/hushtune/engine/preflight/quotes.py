@@ -38,7 +38,7 @@ _UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")
 def holds_private_text(
     public_records: Iterable[Json], private_records: Iterable[Json], one_is_enough: bool
 ) -> bool:
-    """Says whether the public records quote more private text than unrelated files share by chance.
+    """Return whether the public records quote more private text than unrelated files share by chance.
 
     The private records are read once, and are not kept. `one_is_enough` is for texts that get published: one
     long quote is then too much. Leave it off for a test set, in which near copies are to be expected.
@@ -88,7 +88,7 @@ class _PublicIndex:
         self._quotes: dict[Words, Words] = {}
 
     def compare(self, private: Words) -> None:
-        """Notes what one private text has in common with the public ones."""
+        """Note what one private text has in common with the public ones."""
         self.look_for_copy(private)
         self._look_inside_texts(private)
         for ngram in self._rare_ngrams.intersection(_ngrams(private, _NGRAM)):
@@ -98,32 +98,33 @@ class _PublicIndex:
                 del self._sources[ngram]
 
     def look_for_copy(self, private: Words) -> None:
+        """Note the public text that is this private one word for word, if there is one."""
         if private in self.texts:
             self.copies.add(private)
-            self._note(private, private)
+            self._keep_longest_quote(private, private)
 
     def _look_inside_texts(self, private: Words) -> None:
-        """Notes each public text that holds all of the private one."""
+        """Note each public text that holds all of the private one."""
         if len(private) < _NGRAM:
             for public in self._texts_around.pop(private, ()):
-                self._note(public, private)
+                self._keep_longest_quote(public, private)
         elif self._has_each_ngram(private) and private not in self._looked_for:
             self._looked_for.add(private)
             spelt = _join_words(private)
             # A text that holds it has each of its n-grams, so the rarest one leaves the fewest to search.
             for public in min((self._texts_with[each] for each in _ngrams(private, _NGRAM)), key=len):
                 if spelt in _join_words(public):
-                    self._note(public, private)
+                    self._keep_longest_quote(public, private)
 
     def quotes(self) -> set[Words]:
-        """Returns each public text's longest quote. One that recurs, as a greeting does, counts once."""
+        """Return each public text's longest quote of a private one. One that recurs counts once."""
         for public in self.texts:
-            if excerpt := self._excerpt_in(public):
-                self._note(public, excerpt)
+            if excerpt := self._find_excerpt(public):
+                self._keep_longest_quote(public, excerpt)
         return set(self._quotes.values())
 
     def length_of(self, quote: Words) -> int:
-        """Counts a quote's characters, without those of a template that both sides use widely."""
+        """Count a quote's characters, without those of a template that both sides use widely."""
         widely = max(_TEMPLATE_TEXTS, _SHARED_TEMPLATE_SHARE * len(self.texts))
         in_template: set[int] = set()
         for start, ngram in enumerate(_ngrams(quote, _NGRAM)):
@@ -134,16 +135,18 @@ class _PublicIndex:
         return len(" ".join(word for place, word in enumerate(quote) if place not in in_template))
 
     def _has_each_ngram(self, private: Words) -> bool:
+        """Return whether each n-gram of a private text occurs in some public text."""
         # Nearly every text fails at its first n-gram, which is quicker to look up alone.
         return private[:_NGRAM] in self._texts_with and all(
             ngram in self._texts_with for ngram in _ngrams(private, _NGRAM)
         )
 
-    def _note(self, public: Words, quote: Words) -> None:
+    def _keep_longest_quote(self, public: Words, quote: Words) -> None:
+        """Record a quote as the one of this public text, unless it has a longer one."""
         self._quotes[public] = max(self._quotes.get(public, ()), quote, key=len)
 
-    def _excerpt_in(self, public: Words) -> Words:
-        """Returns the text's own words that one private text has too, if that is most of them."""
+    def _find_excerpt(self, public: Words) -> Words:
+        """Return the words of a public text that one private text has too, if they are most of its own."""
         places_by_source: dict[int, set[int]] = defaultdict(set)
         for start, ngram in enumerate(_ngrams(public, _NGRAM)):
             for source in self._sources.get(ngram, ()):
@@ -157,7 +160,7 @@ class _PublicIndex:
         return tuple(public[place] for place in sorted(quoted))
 
     def _short_spans(self, public: Words) -> Iterator[Words]:
-        """Yields each run of words that is too short for an n-gram, and yet is most of the text."""
+        """Yield each run of words that is too short for an n-gram, and yet is most of the public text."""
         own = self._own_places(public)
         needed = math.ceil(_SHORT_TEXT_SHARE * len(own))
         for size in range(needed, _NGRAM):
@@ -166,7 +169,7 @@ class _PublicIndex:
                     yield span
 
     def _own_places(self, public: Words) -> set[int]:
-        """Returns the places of a text's words that belong to no template, or all if it has no others."""
+        """Return the places of a text's words that belong to no template, or all if it has no others."""
         places = set(range(len(public)))
         for start, trigram in enumerate(_ngrams(public, 3)):
             if self._trigram_counts[trigram] >= _TEMPLATE_TEXTS:
@@ -175,11 +178,12 @@ class _PublicIndex:
 
 
 def _ngrams(words: Words, size: int) -> Iterator[Words]:
+    """Yield each run of `size` consecutive words."""
     return zip(*(words[start:] for start in range(size)), strict=False)
 
 
 def _join_words(words: Words) -> str:
-    """Joins the words, with a space at each end so that a search finds only whole words."""
+    """Join the words, with a space at each end so that a search finds only whole words."""
     return f" {' '.join(words)} "
 
 

@@ -1,4 +1,4 @@
-"""From findings to one refusal, which says no more than its reader may know."""
+"""Turning the preflight's findings into one refusal, which says no more than its reader may know."""
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -14,12 +14,16 @@ _NOT_PRIVATE = "This message reveals facts about your data, so do not share it."
 
 
 def _warn(text: str) -> None:
+    """Show a text as a Python warning."""
     warnings.warn(text, stacklevel=2)
 
 
 @dataclass(frozen=True)
 class PreflightContext:
-    """Who meets the preflight. By default an unattended run, whose logs are kept and shared."""
+    """Who meets the preflight, and what they have waived.
+
+    By default it is an unattended run, whose logs are kept and shared.
+    """
 
     is_operator: bool = False
     allowed: WaiverRequest = field(default_factory=WaiverRequest)
@@ -38,7 +42,12 @@ class PreflightContext:
         waived: Collection[tuple[str, str]],
         command: Callable[..., str],
     ) -> None:
-        """Raises unless all of them are waived. `command` spells a command of the workspace."""
+        """Raise `Refused` or `BadInput` unless every finding is waived, or is only a warning or a notice.
+
+        An operator is also shown the warnings and notices. An unattended run is told nothing that comes from
+        the records. `waived` holds earlier waivers as (check, scope), and `command` spells a command of the
+        workspace.
+        """
         distinct, passing = list(dict.fromkeys(findings)), (WARNING, NOTICE, *self.allowed.checks)
         unwaived = [f for f in distinct if f.check not in passing and (f.check.name, f.scope) not in waived]
         for finding in distinct if self.is_operator else ():
@@ -52,9 +61,10 @@ class PreflightContext:
             raise Refused(_WITHHELD)
         checks = list(dict.fromkeys(finding.check for finding in unwaived))
         error = BadInput if any(check.is_bad_input for check in checks) else Refused
-        raise error(" ".join([*map(_format_finding, unwaived), *self._ending(checks, command)]))
+        raise error(" ".join([*map(_format_finding, unwaived), *self._build_ending(checks, command)]))
 
-    def _ending(self, checks: list[Check], command: Callable[..., str]) -> list[str]:
+    def _build_ending(self, checks: list[Check], command: Callable[..., str]) -> list[str]:
+        """Return a refusal's last sentences: whether it may be shared, and how it can be waived."""
         ending = [_NOT_PRIVATE] * any(check.is_private for check in checks)
         if all(check.can_be_waived for check in checks):
             names = [check.name for check in dict.fromkeys([*self.allowed.checks, *checks])]
@@ -63,4 +73,5 @@ class PreflightContext:
 
 
 def _format_finding(finding: PreflightFinding) -> str:
+    """Return a finding's text, after its check's name if that check can be waived."""
     return f"[{finding.check.name}] {finding.text}" if finding.check.can_be_waived else finding.text

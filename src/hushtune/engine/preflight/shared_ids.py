@@ -20,7 +20,7 @@ from hushtune.readers.users import parse_user_id
 def shares_ids(
     workspace: Workspace, test: Source, files: Sequence[PrivateData], records: Iterable[Sequence[Json]]
 ) -> bool:
-    """Whether the test file has a user or a record key that the private `files` or `records` have."""
+    """Return whether the test file has a user or a record key that the private `files` or `records` have."""
     protected = workspace.settings.protected_column()
     for column in filter(None, dict.fromkeys([protected, workspace.settings.data.user_column])):
         if not (public_ids := set(read_ids(test, column))):

@@ -63,12 +63,16 @@ def texts_of(record: Json) -> Iterator[tuple[bool, str]]:
 
 
 def shares_texts(ours: Integers, theirs: TextHashes, one_is_enough: bool) -> bool:
+    """Return whether our texts, given as hashes, are among theirs more often than chance explains.
+
+    With `one_is_enough`, a single long text in common is too much.
+    """
     shared = ours[np.isin(ours, theirs.own) | np.isin(ours, theirs.others)]
     return is_beyond_chance((shared & _LONGEST).tolist(), len(ours), len(theirs.own), one_is_enough)
 
 
 def is_beyond_chance(lengths: Sequence[int], our_count: int, their_count: int, one_is_enough: bool) -> bool:
-    """Says whether two sets of texts, of these sizes, share too much to be unrelated.
+    """Return whether two sets of texts, of these sizes, share too much to be unrelated.
 
     `lengths` has the number of characters in each text that they share.
     """
@@ -85,7 +89,10 @@ def is_beyond_chance(lengths: Sequence[int], our_count: int, their_count: int, o
 
 
 def shares_table(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
-    """On the columns that both have, under one name or with the very same values."""
+    """Return whether two tables share more rows than chance explains.
+
+    Rows are compared on the columns that both have, under one name or with the very same values.
+    """
     if not (ours and theirs and (columns := _match_columns(ours, theirs))):
         return False
     return shares_rows(
@@ -95,6 +102,7 @@ def shares_table(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
 
 
 def shares_rows(one: Counter[Hashable], other: Counter[Hashable]) -> bool:
+    """Return whether two collections of rows, given as counts, share more of them than chance explains."""
     fewer, more = sorted((one, other), key=Counter.total)
     if not (shared := (fewer & more).total()):
         return False
@@ -108,7 +116,7 @@ def shares_rows(one: Counter[Hashable], other: Counter[Hashable]) -> bool:
 
 
 def _has_excess_of_pairs(one: Counter[Hashable], other: Counter[Hashable]) -> bool:
-    """Of two equal rows, copies put one on each side more often than samples of one population do.
+    """Return whether equal rows fall on opposite sides more often than in two samples of one population.
 
     In samples, the t copies of a row fall to the sides binomially, which gives the mean and the variance.
     """
@@ -123,6 +131,7 @@ def _has_excess_of_pairs(one: Counter[Hashable], other: Counter[Hashable]) -> bo
 
 
 def _match_columns(ours: Sequence[Json], theirs: Sequence[Json]) -> dict[str, str]:
+    """Return their column for each of ours that has the same name, or the very same values."""
     names = {normalize_name(name): name for name in theirs[0] if name.strip()}
     common = {
         name: names.pop(normalize_name(name))
@@ -138,6 +147,7 @@ def _match_columns(ours: Sequence[Json], theirs: Sequence[Json]) -> dict[str, st
 
 
 def _count_values(rows: Sequence[Json], name: str) -> frozenset[tuple[object, int]]:
+    """Return each distinct value of a column with its count."""
     return frozenset(Counter(row.get(name) for row in rows).items())
 
 

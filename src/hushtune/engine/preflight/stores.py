@@ -1,4 +1,4 @@
-"""Data with no budget lies in the vault under its name, where any workspace with that name would meet it."""
+"""Keeping one workspace from replacing another's unprotected data, which the vault knows only by name."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +18,7 @@ _OWNER = "owner.json"
 
 
 def find_non_sample_data(name: str, sources: Sequence[Source]) -> Iterator[PreflightFinding]:
+    """Yield a finding if a sample's data set is given any file that is not a bundled sample."""
     if not all(map(is_sample, sources)):
         yield PreflightFinding(
             SAMPLE,
@@ -27,6 +28,7 @@ def find_non_sample_data(name: str, sources: Sequence[Source]) -> Iterator[Prefl
 
 
 def find_other_owner(workspace: Workspace) -> Iterator[PreflightFinding]:
+    """Yield a finding if the run would replace unprotected data that another workspace put in the vault."""
     if not _is_ours(workspace) and not unprotected_stage.is_current(workspace, workspace.stages[INGEST]):
         owner = _read_owner(workspace).get("workspace", "another workspace")
         yield PreflightFinding(
@@ -37,12 +39,16 @@ def find_other_owner(workspace: Workspace) -> Iterator[PreflightFinding]:
 
 
 def claim_ownership(workspace: Workspace, by_force: bool) -> None:
-    """A clone with the same data shares the store, and becomes its owner only once the first is gone."""
+    """Record the workspace as the owner of its unprotected data, unless another one still is.
+
+    A clone with the same data shares the store, and becomes its owner only once the first is gone.
+    """
     if by_force or _is_ours(workspace) or _has_moved(_read_owner(workspace)):
         write_document(restricted.workspace_data_folder(workspace) / _OWNER, _describe_owner(workspace))
 
 
 def _is_ours(workspace: Workspace) -> bool:
+    """Return whether any data in the vault under this name came from this workspace or its private file."""
     ingest, owner, ours = workspace.stages[INGEST], _read_owner(workspace), _describe_owner(workspace)
     if not unprotected_stage.has_data(workspace):
         return True
@@ -54,11 +60,12 @@ def _is_ours(workspace: Workspace) -> bool:
 
 
 def _has_moved(owner: dict[str, str]) -> bool:
-    """The workspace or the vault. The paths then say nothing."""
+    """Return whether the recorded owner's workspace or vault has moved, so that its paths say nothing."""
     return not owner or owner["vault"] != str(vault_home()) or not Path(owner["workspace"]).is_dir()
 
 
 def _describe_owner(workspace: Workspace) -> dict[str, str]:
+    """Return the paths of the workspace, its private file and the vault, by which an owner is known."""
     # Every frame has the same name, so only the workspace tells whose it is.
     place = get_location(workspace.private)
     private = place if isinstance(place, HubSource) else (workspace.root / place).resolve()
@@ -66,5 +73,6 @@ def _describe_owner(workspace: Workspace) -> dict[str, str]:
 
 
 def _read_owner(workspace: Workspace) -> dict[str, str]:
+    """Return the recorded owner of the workspace's unprotected data. It is empty if there is none."""
     path = restricted.workspace_data_folder(workspace) / _OWNER
     return read_document(path) if path.exists() else {}

@@ -18,7 +18,10 @@ _SEVERAL = {
 
 
 def explain_privacy(privacy: Json) -> list[str]:
-    """Paragraphs on `privacy.json`. They may be quoted alone, so they name what weakens the claim."""
+    """Return paragraphs that say in plain words what the statement in `privacy.json` guarantees.
+
+    They may be quoted alone, so they name what weakens the claim.
+    """
     unit = _UNITS[privacy["unit"]]
     claim = (
         f"Random noise was added to every figure that was computed from the private records, and ε measures "
@@ -37,6 +40,7 @@ def explain_privacy(privacy: Json) -> list[str]:
 
 
 def _explain_total(privacy: Json, unit: str) -> str:
+    """Return sentences on what all the outputs of the data set reveal together."""
     if not (budget := privacy.get("budget")):
         return "Other outputs of this data set would add to that, and their total is not known here."
     if budget["epsilon_spent"] <= privacy["epsilon"] + 1e-9:
@@ -46,11 +50,12 @@ def _explain_total(privacy: Json, unit: str) -> str:
 
 
 def best_guess_rate(epsilon: float, delta: float) -> float:
-    """The most often that any test can tell two neighbouring data sets apart, from an even bet."""
+    """Return the most often that any test can tell two neighbouring data sets apart, from an even bet."""
     return 1 - (1 - delta) * math.exp(-epsilon) / (1 + math.exp(-epsilon))
 
 
 def _explain_bound(unit: str, epsilon: float, delta: float) -> str:
+    """Return sentences on what this epsilon and delta rule out, or that they rule out little."""
     if best_guess_rate(epsilon, delta) > _WEAKEST_GUESS or delta > _LARGEST_DELTA:
         return (
             f"At ε {epsilon:.4g} and δ {delta:g} the guarantee is weak: it does not rule out that someone "

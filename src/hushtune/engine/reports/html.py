@@ -15,6 +15,7 @@ REPORT_FILES = ("metrics.json", "summary.json", "privacy.json", "report.html")
 
 
 def render_report(package: str, **values: Any) -> str:
+    """Return the HTML of the `report.html.jinja` in `package`, filled in with `values`."""
     loader = ChoiceLoader([PackageLoader(package, "."), PackageLoader("hushtune.engine.reports", ".")])
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.filters |= {
@@ -27,7 +28,10 @@ def render_report(package: str, **values: Any) -> str:
 
 
 def write_report(folder: Path, metrics: Json, privacy: Json, page: str, figures: Json) -> None:
-    """`figures` are the few that tell runs apart. DVC shows them, beside what the data set has spent."""
+    """Write a report's four files into `folder`: its page, metrics, summary and privacy statement.
+
+    `figures` are the few that tell runs apart. DVC shows them, beside what the data set has spent.
+    """
     spent = {"epsilon": privacy["epsilon"], "epsilon_total": (privacy["budget"] or {}).get("epsilon_spent")}
     summary = {name: round(value, 4) for name, value in (spent | figures).items() if value is not None}
     # With no format version, which DVC would show as a metric.
@@ -38,5 +42,5 @@ def write_report(folder: Path, metrics: Json, privacy: Json, page: str, figures:
 
 
 def with_interval(name: str, value: float | None, interval: Sequence[float] | None) -> Json:
-    """DVC drops a list."""
+    """Return a figure and its interval under the keys NAME, NAME_low and NAME_high. DVC drops a list."""
     return {name: value} | dict(zip((f"{name}_low", f"{name}_high"), interval or (), strict=False))

@@ -11,14 +11,17 @@ REPORT_URL = "HUSHTUNE_REPORT_URL"
 
 
 def format_percent(share: float | None) -> str:
+    """Return a share as a percentage with one decimal, or "n/a" for None."""
     return "n/a" if share is None else f"{100 * share:.1f}%"
 
 
 def format_interval(interval: Sequence[float] | None) -> str:
+    """Return an interval of shares as percentages in brackets, such as "(41.0 to 59.0)"."""
     return "(no interval)" if interval is None else f"({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
 
 
 def format_budget_page(name: str, budget: Json) -> str:
+    """Return a Markdown page with what a budget has spent, what is left, and its cap."""
     rows = []
     for symbol, kind in (("ε", "epsilon"), ("δ", "delta")):
         spent, cap = budget[f"{kind}_spent"], budget[f"{kind}_cap"]
@@ -30,7 +33,7 @@ def format_budget_page(name: str, budget: Json) -> str:
 
 
 def format_batches_page(metrics: Json) -> dict[str, str]:
-    """By its name, if there has been a second batch."""
+    """Return a Markdown table of a release's batches under the key "batches", if there is more than one."""
     if not (batches := metrics.get("history")):
         return {}
     head = ["Batch", "Day", "ε", "New units, with noise", "Weight now"]
@@ -58,13 +61,14 @@ def format_batches_page(metrics: Json) -> dict[str, str]:
 
 
 def escape_markdown(text: str) -> str:
-    """Markdown that shows just this text, on one line. A model's links, images and tags stay text."""
+    """Return Markdown that shows just this text, on one line. A model's links, images and tags stay text."""
     line = " ".join(map(_escape_word, text.split()))
     # At the start, these would begin a list.
     return re.sub(r"^(\d*)([-+.)])", r"\1\\\2", line)
 
 
 def _escape_word(word: str) -> str:
+    """Return Markdown that shows just this word."""
     # An address becomes a link even when it is escaped, though not in a code span.
     if re.search(r"(?i)://|www\.|@", word):
         fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
@@ -73,11 +77,15 @@ def _escape_word(word: str) -> str:
 
 
 def format_verdict_page(title: str, lines: Iterable[str], report: Path) -> str:
+    """Return a Markdown page with a title, the lines of a run's verdict, and a link to its report."""
     return "\n\n".join([f"# {title}", *map(escape_markdown, lines), format_report_link(report)])
 
 
 def format_report_link(report: Path) -> str:
-    """A browser follows no link from a page to a file, so `hushtune serve` gives the report an address."""
+    """Return a line of Markdown that says where the report is, with a link if it has an address.
+
+    A browser follows no link from a page to a file, so `hushtune serve` gives the report an address.
+    """
     address, path = os.environ.get(REPORT_URL), escape_markdown(str(report))
     return (
         f"**[Open the latest report]({address})**, which is {path}"
