@@ -1,5 +1,6 @@
 """The replay, noise and coins audits pass real runs, and catch faults that a patch puts into them."""
 
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -18,10 +19,13 @@ from hushtune.operations.audit.replay import Replayer
 from hushtune.operations.audit.sandbox import Sandbox
 from hushtune.operations.audit.subjects import build_subjects
 from hushtune.pipelines.preferences.recipes.tuned import private
+from hushtune.privacy import accounting
 from hushtune.privacy.audit.noise_scale import measure_noise
-from hushtune.privacy.boundary import newcomers, signatures
+from hushtune.privacy.boundary import newcomers, releases, signatures
+from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms import allowance, gaussian
 from hushtune.privacy.noise import Noise
+from hushtune.sites import site
 
 SUBJECTS = {subject.name: subject for subject in build_subjects()}
 GAMES = {game.name: game for game in build_games()}
@@ -153,6 +157,42 @@ def test_it_catches_an_exact_cluster_size(sandbox, monkeypatch):
 
     monkeypatch.setattr(private, "noisy_counts", exact_sizes)
     assert "these files differ" in faults_in("preferences.paper", histories.EXTREME, sandbox)
+
+
+def test_it_catches_a_site_that_samples_more_than_was_charged(sandbox, monkeypatch):
+    monkeypatch.setattr(site, "GaussianEvent", lambda *given: GaussianEvent(*given[:3], 1.0))
+    assert "another rate" in faults_in("federate.full", histories.EXTREME, sandbox, until="assign")
+
+
+def test_it_catches_a_secure_sum_that_forgets_the_colluder(sandbox, monkeypatch):
+    noisy_part = site.noisy_part
+    monkeypatch.setattr(site, "noisy_part", lambda *given: noisy_part(*given[:3], given[3] + 1))
+    assert "too many sites" in faults_in("text.sites", histories.EXTREME, sandbox)
+
+
+def test_it_catches_a_fixed_seed(sandbox, monkeypatch):
+    monkeypatch.setattr(releases, "Noise", lambda: Noise(np.random.default_rng(7).bytes))
+    assert "the same noise" in faults_in("text.centroids", histories.EXTREME, sandbox)
+
+
+def test_it_catches_a_line_that_the_unit_causes_once_in_a_process(sandbox, monkeypatch):
+    compare, said = snapshots._compare_with_file, []
+
+    def aloud_once(*arguments, **named):
+        snapshot = compare(*arguments, **named)
+        if snapshot.exact_notes and not said:
+            said.append(print("Changed.", file=sys.stderr))
+        return snapshot
+
+    monkeypatch.setattr(snapshots, "_compare_with_file", aloud_once)
+    assert "stderr has this only with the unit" in faults_in("text.centroids", histories.ONLY_CHANGE, sandbox)
+
+
+def test_the_coins_catch_noise_that_was_calibrated_to_another_epsilon(sandbox, monkeypatch):
+    plain_mu = accounting._plain_mu
+    monkeypatch.setattr(accounting, "_plain_mu", lambda events: 0.7 * plain_mu(events))
+    found = play_coin_game(GAMES["tables.central"], sandbox, 750, np.random.default_rng(0), risk=0.2)
+    assert found.refutes_claim and found.mu_lower_bound <= found.mu_claimed
 
 
 def test_a_history_that_cannot_be_run_is_an_error_and_no_pass(sandbox):

@@ -22,11 +22,11 @@ SLACK_SHARE = 3 / 8
 
 
 def compute_epsilon(events: Sequence[GaussianEvent], delta: float, near: float | None = None) -> float:
-    """An upper bound on the epsilon of all `events` together, for adding or removing one unit.
+    """Return an upper bound on the epsilon of all `events` together, for adding or removing one unit.
 
-    It assumes that the events were fixed before any result was seen. The queries may adapt.
-    Plain Gaussians merge into one, whose curve is exact; sampled ones go through dp_accounting's
-    pessimistic privacy loss distributions. `near` is a guess at the answer, and saves time.
+    It assumes that the events were fixed before any result was seen. The queries may adapt. Plain Gaussians
+    merge into one, whose curve is exact; sampled ones go through dp_accounting's pessimistic privacy loss
+    distributions. `near` is a guess at the answer, and saves time.
     """
     plain = _plain_epsilon(events, delta)
     if all(event.sampling_rate == 1 for event in events):
@@ -44,11 +44,12 @@ def compute_epsilon(events: Sequence[GaussianEvent], delta: float, near: float |
 def calibrate_events(
     events_at: Callable[[float], Sequence[GaussianEvent]], epsilon: float, delta: float
 ) -> list[GaussianEvent]:
+    """Return `events_at` with the least noise at which they cost at most `epsilon`."""
     return list(events_at(calibrate(events_at, epsilon, delta)))
 
 
 def calibrate(events_at: Callable[[float], Sequence[GaussianEvent]], epsilon: float, delta: float) -> float:
-    """A noise multiplier, within 0.1% of the least, at which `events_at` costs at most `epsilon`."""
+    """Return a noise multiplier, within 0.1% of the least, at which `events_at` costs at most `epsilon`."""
 
     def fits(noise_multiplier: float) -> bool:
         events = events_at(noise_multiplier)
@@ -65,7 +66,10 @@ def calibrate(events_at: Callable[[float], Sequence[GaussianEvent]], epsilon: fl
 
 
 def _bracket(fits: Callable[[float], bool]) -> tuple[float, float]:
-    """Comes down from above, because too little noise is slow to account for."""
+    """Return two noise multipliers between which lies the least that `fits`.
+
+    The search comes down from above, because too little noise is slow to account for.
+    """
     if not fits(MOST_NOISE):
         raise BadInput("No amount of noise reaches this privacy.epsilon and privacy.delta. Raise one.")
     high = MOST_NOISE
@@ -78,7 +82,7 @@ def _bracket(fits: Callable[[float], bool]) -> tuple[float, float]:
 
 
 def round_up(value: float, digits: int = 4) -> float:
-    """To `digits` significant digits, never downward."""
+    """Round to `digits` significant digits, never downward."""
     if value == 0:
         return 0.0
     places = digits - 1 - math.floor(math.log10(value))
@@ -86,8 +90,9 @@ def round_up(value: float, digits: int = 4) -> float:
 
 
 def gaussian_bound(events: Sequence[GaussianEvent], delta: float) -> tuple[float, float]:
-    """A mu and a slack such that the events together are mu-GDP but for a chance of the slack. That is, their
-    privacy curve is under slack + (1 - slack) x the Gaussian mechanism's, at every epsilon.
+    """Return a mu and a slack such that the events together are mu-GDP but for a chance of the slack.
+
+    That is, their privacy curve is under slack + (1 - slack) x the Gaussian mechanism's, at every epsilon.
 
     A threshold's slack is its own delta. Sampling has a heavier tail than any Gaussian that is near it, so it
     takes a part of `delta`, and mu is read off its privacy loss distribution.
@@ -98,7 +103,8 @@ def gaussian_bound(events: Sequence[GaussianEvent], delta: float) -> tuple[float
     tail, rounding = SLACK_SHARE * delta, ROUNDING_PER_STEP * sum(event.count for event in events)
     scale = max(compute_epsilon(events, slack + tail), 1e-3)
     losses = _loss_distribution(events, scale)
-    if math.isinf(last := losses.get_epsilon_for_delta(max(0.0, tail - rounding))):
+    last = losses.get_epsilon_for_delta(max(0.0, tail - rounding))
+    if math.isinf(last):
         return mu, slack
     grid = np.linspace(0, last, _GRID)
     curve = np.asarray(losses.get_delta_for_epsilon(grid[:-1])) + rounding
@@ -113,13 +119,13 @@ def gaussian_bound(events: Sequence[GaussianEvent], delta: float) -> tuple[float
 
 
 def gaussian_delta(mu: float, epsilon: float | Floats) -> Floats:
-    """The exact privacy curve of a mu-GDP mechanism (Dong, Roth and Su, arXiv 1905.02383)."""
+    """Return the exact delta of a mu-GDP mechanism at `epsilon` (Dong, Roth and Su, arXiv 1905.02383)."""
     far_tail = np.exp(np.minimum(0.0, epsilon + log_ndtr(-mu / 2 - epsilon / mu)))
     return np.asarray(ndtr(mu / 2 - epsilon / mu) - far_tail)
 
 
 def gaussian_epsilon(mu: float, delta: float) -> float:
-    """That curve, solved for epsilon."""
+    """Return the exact epsilon of a mu-GDP mechanism at `delta`, rounded up."""
     if delta <= 0 or math.isinf(mu):
         return math.inf
     if mu == 0 or gaussian_delta(mu, 0) <= delta:
@@ -129,25 +135,31 @@ def gaussian_epsilon(mu: float, delta: float) -> float:
 
 
 def _plain_mu(events: Sequence[GaussianEvent]) -> float:
-    """Ignores sampling."""
+    """Return the mu of the events together, as if none were sampled."""
     return math.sqrt(sum(event.count / event.noise_multiplier**2 for event in events))
 
 
 def _thresholds(events: Sequence[GaussianEvent]) -> float:
+    """Return the part of delta that the events' thresholds take."""
     return sum(event.threshold_delta for event in events if isinstance(event, AllowanceEvent))
 
 
 def _plain_epsilon(events: Sequence[GaussianEvent], delta: float) -> float:
+    """Return the epsilon of the events together, as if none were sampled."""
     return gaussian_epsilon(_plain_mu(events), delta - _thresholds(events))
 
 
 def _sampled_epsilon(events: Sequence[GaussianEvent], delta: float, scale: float) -> float:
+    """Return the events' epsilon from their privacy loss distribution, tightly if it is near `scale`."""
     left = delta - _thresholds(events) - ROUNDING_PER_STEP * sum(event.count for event in events)
     return float(_loss_distribution(events, scale).get_epsilon_for_delta(max(0.0, left)))
 
 
 def _loss_distribution(events: Sequence[GaussianEvent], scale: float) -> Any:
-    """Pessimistic on any grid, and tight for an epsilon near `scale`. It leaves out the thresholds."""
+    """Return the privacy loss distribution of the events together, without their thresholds.
+
+    It is pessimistic on any grid, and tight for an epsilon near `scale`.
+    """
     from dp_accounting.pld import privacy_loss_distribution as pld
 
     interval = scale / (100 * math.sqrt(sum(event.count for event in events)))

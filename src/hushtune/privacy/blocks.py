@@ -22,10 +22,12 @@ _MOST_THREADS = 8
 
 
 def rows_per_block(width: int) -> int:
+    """Return how many rows of this width fit in the CPU's cache."""
     return max(1, BLOCK_NUMBERS // max(1, width))
 
 
 def make_slices(count: int, size: int) -> list[slice]:
+    """Cut the numbers up to `count` into slices of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
@@ -42,11 +44,12 @@ class UnitBlock:
 
     @property
     def units(self) -> int:
+        """The number of units in the block."""
         return int(self.owners[-1]) + 1
 
 
 def split_into_unit_blocks(units: Integers, size: int) -> list[UnitBlock]:
-    """In the order of the units' numbers."""
+    """Group the rows into blocks of about `size` that keep each unit whole, in the units' order."""
     order = np.argsort(units, kind="stable")
     first_of_unit = np.diff(units[order], prepend=units[order[:1]] - 1) != 0
     owners, starts = np.cumsum(first_of_unit) - 1, np.append(np.flatnonzero(first_of_unit), len(units))
@@ -60,6 +63,8 @@ def split_into_unit_blocks(units: Integers, size: int) -> list[UnitBlock]:
 
 
 def sum_over_blocks(function: Callable[[B], Floats], blocks: Sequence[B], shape: tuple[int, ...]) -> Floats:
+    """Return the sum of `function` over the blocks, computed on several threads."""
+
     def total_of(share: Sequence[B]) -> Floats:
         total = np.zeros(shape)
         for block in share:
@@ -70,7 +75,7 @@ def sum_over_blocks(function: Callable[[B], Floats], blocks: Sequence[B], shape:
 
 
 def map_row_blocks(function: Callable[[slice], Floats], count: int, width: int) -> Floats:
-    """The results for all `count` rows of this `width`, in one array."""
+    """Apply `function` to `count` rows of this `width` a block at a time, and join the results."""
     first, *others = make_slices(count, rows_per_block(width)) or [slice(0, 0)]
     start = function(first)
     results = np.empty((count, *start.shape[1:]), start.dtype)
@@ -85,7 +90,10 @@ def map_row_blocks(function: Callable[[slice], Floats], count: int, width: int) 
 
 
 def _run_on_threads(function: Callable[[Sequence[B]], R], blocks: Sequence[B]) -> list[R]:
-    """NumPy lets go of the interpreter while it computes. BLAS lends its threads for the while."""
+    """Share the blocks among threads, and return what `function` gives for each share.
+
+    NumPy lets go of the interpreter while it computes, and BLAS lends its threads for the while.
+    """
     if len(blocks) < 2 * _MOST_THREADS:
         return [function(blocks)]
     threads = min(_MOST_THREADS, max((pool["num_threads"] for pool in _blas().info()), default=1))
@@ -99,4 +107,5 @@ def _run_on_threads(function: Callable[[Sequence[B]], R], blocks: Sequence[B]) -
 
 @cache
 def _blas() -> ThreadpoolController:
+    """Return the controller of the BLAS library's threads."""
     return ThreadpoolController().select(user_api="blas")

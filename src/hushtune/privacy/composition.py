@@ -32,17 +32,23 @@ RULES = (FILTER, BASIC)
 
 
 class Cost(NamedTuple):
+    """An (epsilon, delta) of differential privacy."""
+
     epsilon: float
     delta: float
 
 
 def choose_rule(charges: Sequence[Json], cap: Cost) -> str:
-    """The filter, unless these do not fit it, as when one plan took the whole cap. Give the first plan before
-    it is paid for: a rule must not be chosen by its results."""
+    """Return the rule by which charges add up: the Gaussian filter, or plain sums if these do not fit it.
+
+    That happens when one plan takes the whole cap. Give the first plan before it is paid for: a rule must not
+    be chosen by its results.
+    """
     return FILTER if fits_under_cap(charges, cap, FILTER) else BASIC
 
 
 def fits_under_cap(charges: Sequence[Json], cap: Cost, rule: str) -> bool:
+    """Return whether, by this rule of composition, the charges keep every unit within the cap."""
     if rule == BASIC:
         return all(_is_within(_sum(borne), cap) for borne in iter_overlapping_charges(charges))
     return all(
@@ -52,8 +58,11 @@ def fits_under_cap(charges: Sequence[Json], cap: Cost, rule: str) -> bool:
 
 
 def compute_total(charges: Sequence[Json], cap: Cost | None = None) -> Cost:
-    """The most that any one unit has borne, had the plans' sizes been fixed in advance. It is given at the
-    sum of their deltas, or at the cap's delta where either figure would otherwise pass the cap."""
+    """Return the most that any one unit has borne, had the plans' sizes been fixed in advance.
+
+    It is given at the sum of their deltas, or at the cap's delta where either figure would otherwise pass the
+    cap.
+    """
     costs = [_compose(borne, cap) for borne in iter_overlapping_charges(charges)]
     return Cost(max(cost.epsilon for cost in costs), max(cost.delta for cost in costs))
 
@@ -82,11 +91,12 @@ def build_unproved_terms(earlier: Sequence[Json]) -> Json:
 
 
 def has_unproved_batches(charges: Sequence[Json]) -> bool:
+    """Return whether any charge is a batch with no proof that its units were new."""
     return any(charge.get("batch", {}).get("key", "") is None for charge in charges)
 
 
 def iter_overlapping_charges(charges: Sequence[Json]) -> Iterator[list[Json]]:
-    """Every set of charges that one unit may be in, going by the last batch that has it.
+    """Yield every set of charges that one unit may be in, going by the last batch that has it.
 
     A batch holds no unit of the whole-file charges that it is `apart_from`, and none of another batch, but
     for those that it `adds_to`. Each of those may stand for several of its cost that share no unit.
@@ -100,6 +110,7 @@ def iter_overlapping_charges(charges: Sequence[Json]) -> Iterator[list[Json]]:
 
 
 def _compose(charges: Sequence[Json], cap: Cost | None) -> Cost:
+    """Return the tightest cost of charges that one unit is in."""
     added = _sum(charges)
     if len(charges) < 2:
         return added
@@ -112,20 +123,23 @@ def _compose(charges: Sequence[Json], cap: Cost | None) -> Cost:
 
 
 def _epsilon(mu: float, delta: float) -> float:
-    return math.inf if math.isinf(epsilon := gaussian_epsilon(mu, delta)) else round_up(epsilon)
+    """Return the epsilon of a mu-GDP mechanism at `delta`, rounded up to four digits."""
+    epsilon = gaussian_epsilon(mu, delta)
+    return math.inf if math.isinf(epsilon) else round_up(epsilon)
 
 
 def _sum(charges: Sequence[Json]) -> Cost:
-    """In decimal, so that charges add up to a cap exactly."""
+    """Add up the charges' epsilons and deltas, in decimal so that they reach a cap exactly."""
     return Cost(*(float(sum(Decimal(repr(charge[name])) for charge in charges)) for name in Cost._fields))
 
 
 def _is_within(cost: Cost, cap: Cost) -> bool:
+    """Return whether neither the epsilon nor the delta is above the cap's."""
     return cost.epsilon <= cap.epsilon and cost.delta <= cap.delta
 
 
 def _gaussian(charges: Sequence[Json]) -> tuple[float, float]:
-    """The mu and the slack of all of them. Without known events there is no such bound."""
+    """Return the mu and the slack of the charges together. The mu is infinite if an event is unknown."""
     try:
         bounds = [_bound(tuple(map(GaussianEvent.from_json, c["events"])), c["delta"]) for c in charges]
     except Refused:
@@ -135,4 +149,5 @@ def _gaussian(charges: Sequence[Json]) -> tuple[float, float]:
 
 @lru_cache(maxsize=256)
 def _bound(events: tuple[GaussianEvent, ...], delta: float) -> tuple[float, float]:
+    """Return the mu and the slack of one charge's events, from a cache."""
     return gaussian_bound(events, delta) if events else (math.inf, 0.0)

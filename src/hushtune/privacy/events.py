@@ -29,10 +29,12 @@ class GaussianEvent:
             raise ValueError(f"not a valid event: {self}")
 
     def to_json(self) -> Json:
+        """Return the event as the ledger stores it, with its kind."""
         return {"kind": self.kind, **asdict(self)}
 
     @classmethod
     def from_json(cls, event: Json) -> "GaussianEvent":
+        """Return the event that `to_json` stored. Raise `Refused` if its kind is unknown."""
         for known in (GaussianEvent, AllowanceEvent):
             if event.get("kind") == known.kind:
                 return known(**{field.name: event[field.name] for field in fields(known)})

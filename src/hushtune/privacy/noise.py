@@ -22,14 +22,17 @@ LOGIT_STEPS = 2**20
 
 
 class Noise:
-    """No setting reaches `entropy`: only a test, in Python, passes another source."""
+    """The source of all noise.
+
+    No setting reaches `entropy`: only a test, in Python, passes another source.
+    """
 
     def __init__(self, entropy: Callable[[int], bytes] = os.urandom) -> None:
         self._entropy = entropy
         self._spare: Integers = np.empty(0, np.int64)
 
     def discrete_gaussian(self, size: int) -> Integers:
-        """Independent integers, with P(x) proportional to exp(-x^2 / (2 SIGMA^2))."""
+        """Draw independent integers, with P(x) proportional to exp(-x^2 / (2 SIGMA^2))."""
         while len(self._spare) < size:
             tries = max(_REFILL, 2 * (size - len(self._spare)))
             self._spare = np.concatenate([self._spare, self._try_gaussians(tries)])
@@ -37,7 +40,7 @@ class Noise:
         return drawn
 
     def poisson_sample(self, population: int, rate: float) -> Integers:
-        """The members chosen when each is chosen on its own, with probability `rate`, to about 2^-53."""
+        """Draw a sample in which each member is chosen on its own with probability `rate`, to about 2^-53."""
         if rate == 1:
             return np.arange(population)
         # Drawing the gaps costs as much as the sample, not the population. The rate is shaded to
@@ -52,7 +55,7 @@ class Noise:
         return members[members < population]
 
     def softmax_draw(self, logits: NDArray[np.float64]) -> int:
-        """An index, with P(i) proportional to exp(logits[i] / LOGIT_STEPS). The logits are whole numbers."""
+        """Draw an index, with P(i) proportional to exp(logits[i] / LOGIT_STEPS), for whole-number logits."""
         whole, part = np.divmod(np.minimum(logits.max() - logits, 2.0**60).astype(np.int64), LOGIT_STEPS)
         while True:
             tries = self._below(len(logits), 2 * len(logits))
@@ -61,19 +64,21 @@ class Noise:
                 return int(tries[kept.argmax()])
 
     def geometric(self, scale: int) -> int:
-        """An integer from 0, with P(x) proportional to exp(-x / scale)."""
+        """Draw an integer from 0, with P(x) proportional to exp(-x / scale)."""
         while True:
             low = self._below(scale, 1)
             if self._exp_coin(low, scale)[0]:
                 return int(low[0] + scale * self._geometric(1)[0])
 
     def _try_gaussians(self, tries: int) -> Integers:
+        """Return the discrete Gaussian draws that rejection sampling accepts out of so many tries."""
         laplace = self._try_laplaces(tries)
         laplace = laplace[np.abs(laplace) < _FARTHEST]
         whole, part = np.divmod((np.abs(laplace) - SIGMA) ** 2, 2 * SIGMA**2)
         return laplace[(self._geometric(len(laplace)) >= whole) & self._exp_coin(part, 2 * SIGMA**2)]
 
     def _try_laplaces(self, tries: int) -> Integers:
+        """Return the discrete Laplace draws that rejection sampling accepts out of so many tries."""
         low = self._below(SIGMA, tries)
         low = low[self._exp_coin(low, SIGMA)]
         magnitude = low + SIGMA * self._geometric(len(low))
@@ -82,7 +87,7 @@ class Noise:
         return np.where(negative, -magnitude, magnitude)[~(negative & (magnitude == 0))]
 
     def _geometric(self, size: int) -> Integers:
-        """P(x >= k) = exp(-k)."""
+        """Draw integers from 0, with P(x >= k) = exp(-k)."""
         counts = np.zeros(size, np.int64)
         going = np.arange(size)
         while len(going):
@@ -91,7 +96,7 @@ class Noise:
         return counts
 
     def _exp_coin(self, numerators: Integers, denominator: int) -> Flags:
-        """True with probability exp(-numerator / denominator), for a ratio from 0 to 1."""
+        """Toss coins that are true with probability exp(-numerator / denominator), for ratios from 0 to 1."""
         heads = np.zeros(len(numerators), bool)
         going, term = np.arange(len(numerators)), 1
         while len(going):
@@ -101,7 +106,10 @@ class Noise:
         return heads
 
     def _below(self, bound: int, size: int) -> Integers:
-        """Uniform on 0 .. bound - 1. Words past the last whole multiple of `bound` are drawn again."""
+        """Draw uniform integers from 0 to bound - 1.
+
+        Words past the last whole multiple of `bound` are drawn again.
+        """
         words = (np.frombuffer(self._entropy(8 * size), np.uint64) >> np.uint64(1)).astype(np.int64)
         uneven = words > 2**63 - 2**63 % bound - 1
         if uneven.any():

@@ -10,12 +10,13 @@ from hushtune.privacy.rows import StoredRows, inverse_lengths, weighted_sums
 
 
 def number_units(names: Iterable[Hashable | None]) -> Integers:
-    """From 0, in the order of first appearance. A row with no name is a unit by itself."""
+    """Number each row's unit from 0, in order of first appearance. A row with no name is its own unit."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(object() if n is None else n, len(numbers)) for n in names], np.int64)
 
 
 def group_rows_by_unit(units: Integers) -> list[list[int]]:
+    """Return the numbers of each unit's rows."""
     rows: dict[int, list[int]] = {}
     for row, unit in enumerate(units.tolist()):
         rows.setdefault(unit, []).append(row)
@@ -23,7 +24,10 @@ def group_rows_by_unit(units: Integers) -> list[list[int]]:
 
 
 def iter_half_sums(rows: Floats, units: Integers) -> Iterator[Floats]:
-    """The sum of the directions of each half's votes, shaped (half, rater, width), for some raters."""
+    """Yield, for a block of raters at a time, the summed directions of each half of their votes.
+
+    The shape is (half, rater, width).
+    """
     stored, half = StoredRows(rows), assign_halves(units)
     scales = inverse_lengths(stored.lengths)
     for block in split_into_unit_blocks(units, 16 * rows_per_block(stored.width)):
@@ -37,7 +41,7 @@ def iter_half_sums(rows: Floats, units: Integers) -> Iterator[Floats]:
 
 
 def assign_halves(units: Integers) -> Integers:
-    """0 and 1 in turn, down each unit's own rows."""
+    """Return 0 or 1 for each row, alternating down each unit's own rows."""
     order = np.argsort(units, kind="stable")
     halves = np.empty(len(units), np.int64)
     halves[order] = (np.arange(len(units)) - np.searchsorted(units[order], units[order])) % 2

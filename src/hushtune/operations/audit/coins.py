@@ -24,6 +24,8 @@ from hushtune.privacy.events import GaussianEvent
 
 @dataclass(frozen=True, kw_only=True)
 class CoinGame:
+    """A release to audit by coins: its settings, its canaries, and how to find them in the result."""
+
     name: str
     params: Json
     models: Sequence[str] = ()
@@ -64,6 +66,7 @@ def play_coin_game(
 
 
 def _count_right_guesses(game: CoinGame, sandbox: Sandbox, rng: np.random.Generator) -> int:
+    """Make one release with a random half of the canaries, and count those that are guessed rightly."""
     are_in = rng.random(len(game.canaries)) < 0.5
     files = game.files([canary for canary, is_in in zip(game.canaries, are_in, strict=True) if is_in])
     sandbox.clear(game.models)

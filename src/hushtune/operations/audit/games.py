@@ -25,6 +25,7 @@ _BINS, _SITES, _LABELS, _VOTED_LABELS = 5000, 16, 60, 1000
 
 
 def build_games() -> list[CoinGame]:
+    """Return the coins audit's game for each recipe that has one."""
     return [
         _build_tuned_game(),
         _build_paper_game(),
@@ -37,12 +38,15 @@ def build_games() -> list[CoinGame]:
 
 
 def _above_median(scores: Floats) -> Floats:
-    """For a release of unknown scale. About half of the canaries are in."""
+    """Centre scores of unknown scale on their median, since about half of the canaries are in."""
     return scores - np.median(scores)
 
 
 def _build_preferences_game(recipe: str, changes: Json, scores: Callable[[Path], Floats]) -> CoinGame:
-    """The replies differ in one word among many unknown ones, so their difference points along that word."""
+    """Return the coin game for one recipe of preferences.
+
+    The replies differ in one word among many unknown ones, so their difference points along that word.
+    """
     params = {
         "data": {"name": NAME, "private": "private/votes.jsonl", "prompts": "prompts.jsonl"},
         "privacy": _PRIVACY,
@@ -64,18 +68,22 @@ def _build_preferences_game(recipe: str, changes: Json, scores: Callable[[Path],
 
 
 def _build_tuned_game() -> CoinGame:
+    """Return the coin game for the tuned recipe."""
     return _build_preferences_game("tuned", {"tuned": {"steps": 2}}, _score_tuned_reward)
 
 
 def _score_tuned_reward(out: Path) -> Floats:
-    """The weights have a half for each of two contexts. Every canary has the same mix of them."""
+    """Score each canary by how much the tuned reward likes its word.
+
+    The weights have a half for each of two contexts. Every canary has the same mix of them.
+    """
     halves = read_arrays(out / "releases/reward.safetensors")["weights"].reshape(2, -1)
     along_words = halves[:, :SEPARATOR_WIDTH] @ word_directions().T
     return _above_median(along_words.mean(axis=1) @ along_words)
 
 
 def _build_paper_game() -> CoinGame:
-    """One step that takes every unit, in a basis that keeps every direction."""
+    """Return the coin game for the paper recipe: one step on every unit, in a basis of every direction."""
     changes = {
         "pca": {"dimensions": SEPARATOR_WIDTH, "share": 0.01},
         "cluster": {"count": 1, "iterations": 1, "share": 0.01},
@@ -85,12 +93,14 @@ def _build_paper_game() -> CoinGame:
 
 
 def _score_paper_reward(out: Path) -> Floats:
+    """Score each canary by how much the paper recipe's reward likes its word."""
     basis = read_arrays(out / "releases/pca.safetensors")["basis"]
     (weights,) = read_arrays(out / "releases/reward.safetensors")["weights"]
     return _above_median(word_directions() @ basis @ weights)
 
 
 def _build_table_game() -> CoinGame:
+    """Return the coin game for a table at one site."""
     return CoinGame(
         name="tables.central",
         params=_table_params("private/rows.csv"),
@@ -102,7 +112,10 @@ def _build_table_game() -> CoinGame:
 
 
 def _build_table_sites_game() -> CoinGame:
-    """A secure sum has one site's noise to spare, for a colluder. Among many sites that is little."""
+    """Return the coin game for a table across sites.
+
+    A secure sum has one site's noise to spare, for a colluder. Among many sites that is little.
+    """
     sites = {f"site{number}": {"file": f"{number}.csv"} for number in range(_SITES)}
     return CoinGame(
         name="tables.sites",
@@ -115,16 +128,19 @@ def _build_table_sites_game() -> CoinGame:
 
 
 def _table_params(private: str) -> Json:
+    """Return the settings of a table with a bin for each canary."""
     column = {"type": "integer", "min": 0, "max": _BINS - 1, "bins": _BINS}
     data = {"name": NAME, "private": private, "schema": {"x": column, "y": column}}
     return {"pipeline": "tables", "data": data, "privacy": _PRIVACY, "marginals": {"method": "independent"}}
 
 
 def _table_canaries() -> list[Json]:
+    """Return one row for each bin."""
     return [{"x": number, "y": number} for number in range(_BINS)]
 
 
 def _score_marginals(out: Path) -> Floats:
+    """Score each canary by the noisy count in its bin."""
     measurements = MeasurementSet.from_arrays(
         read_arrays(out / "releases/marginals.safetensors")
     ).measurements
@@ -132,15 +148,17 @@ def _score_marginals(out: Path) -> Floats:
 
 
 def _labels(count: int) -> list[str]:
-    """In sorted order. They are codes, so they say nothing of their texts."""
+    """Return so many made-up labels in sorted order. They are codes, so they say nothing of their texts."""
     return [f"c{number:03}" for number in range(count)]
 
 
 def _labelled_words() -> list[Json]:
+    """Return a one-word text for every pair of a word and a label."""
     return [{"text": word, "label": label} for label in _labels(_LABELS) for word in WORDS]
 
 
 def _text_params(recipe: str, labels: int) -> Json:
+    """Return the settings of a text workspace with this recipe and so many labels."""
     return {
         "pipeline": "text",
         "recipe": recipe,
@@ -153,6 +171,7 @@ def _text_params(recipe: str, labels: int) -> Json:
 
 
 def _build_centroids_game() -> CoinGame:
+    """Return the coin game for the centroids recipe."""
     return CoinGame(
         name="text.centroids",
         params=_text_params("centroids", _LABELS),
@@ -165,12 +184,13 @@ def _build_centroids_game() -> CoinGame:
 
 
 def _score_centroids(out: Path) -> Floats:
+    """Score each canary by its label's noisy sum along its word."""
     sums = NoisySums.from_arrays(read_arrays(out / "releases/votes.safetensors")).sums
     return (sums @ word_directions().T).ravel() - 0.5
 
 
 def _build_wasp_game() -> CoinGame:
-    """Each label has one canary, and one candidate for it to vote for."""
+    """Return the coin game for WASP, in which each label has one canary and one candidate to vote for."""
     votes = {"votes": {"rounds": 1, "top": 1, "furthest": False}}
     return CoinGame(
         name="text.wasp",
@@ -184,6 +204,7 @@ def _build_wasp_game() -> CoinGame:
 
 
 def _score_votes(out: Path) -> Floats:
+    """Score each canary by the noisy votes for its label's candidate."""
     (played,) = decode_rounds(read_arrays(out / "releases/votes.safetensors"))
     assert played.tally is not None
     votes = dict(zip((text["label"] for text in collect_pool([played])), played.tally.votes[0], strict=True))
@@ -191,6 +212,7 @@ def _score_votes(out: Path) -> Floats:
 
 
 def _build_heads_game() -> CoinGame:
+    """Return the coin game for federate's heads recipe."""
     site = {"file": "notes.jsonl", "task": "classify", "labels": _labels(_LABELS)}
     params = {
         "pipeline": "federate",
@@ -212,5 +234,6 @@ def _build_heads_game() -> CoinGame:
 
 
 def _score_head(out: Path) -> Floats:
+    """Score each canary by its label's weight along its word."""
     head = read_arrays(out / "contrast/contrast.safetensors")["north/head"]
     return _above_median((head[:, :SEPARATOR_WIDTH] @ word_directions().T).ravel())

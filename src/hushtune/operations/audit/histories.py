@@ -55,7 +55,13 @@ class Subject:
 
     @property
     def unit(self) -> str:
+        """Whom its budget protects: "record" or "user"."""
         return str(self.params["privacy"]["unit"])
+
+    @property
+    def honest_sites(self) -> int:
+        """The sites whose noise a secure sum may count on: all but one, which may take away its own."""
+        return max(1, len(self.other_files))
 
     @property
     def has_ids(self) -> bool:
@@ -74,16 +80,20 @@ class Step(NamedTuple):
 
     @property
     def is_unattended(self) -> bool:
+        """Whether its command is one whose output may not depend on any unit."""
         return self.command[0] in ("run", "stage")
 
 
 class Neighbours(NamedTuple):
+    """Two histories of commands that differ in one unit, the canary."""
+
     canary: str
     without: list[Step]
     with_canary: list[Step]
 
 
 def build_neighbours(subject: Subject) -> Iterator[Neighbours]:
+    """Yield every pair of histories that the replay audit runs for a subject."""
     without, with_canary = _Histories(subject, False).all(), _Histories(subject, True).all()
     for canary, steps in without.items():
         yield Neighbours(canary, steps, with_canary[canary])
@@ -91,10 +101,13 @@ def build_neighbours(subject: Subject) -> Iterator[Neighbours]:
 
 @dataclass(frozen=True)
 class _Histories:
+    """Builds a subject's histories, with the canary or without."""
+
     subject: Subject
     has_canary: bool
 
     def all(self) -> dict[str, list[Step]]:
+        """Return the steps of each history, by what the canary does in it."""
         subject = self.subject
         first, edited, edited_again = (subject.canary(edits) for edits in range(3))
         paid = [*self._approved(first), Step(("run",), draws=True)]
@@ -150,6 +163,7 @@ class _Histories:
         return histories
 
     def _approved(self, canary: list[Json]) -> list[Step]:
+        """Return the steps that write a workspace, open its budget and approve its run."""
         subject = self.subject
         others = {**subject.other_files, subject.public_file: subject.public_rows}
         files = (
@@ -161,18 +175,21 @@ class _Histories:
         return [Step(open_budget_command(subject.unit), files), Step(("approve", *schedule, *FEW_UNITS))]
 
     def _arriving(self, canary: list[Json], is_cut: bool = False) -> list[Step]:
-        """The canary arrives when no operator looks: before a batch, or else between approval and run."""
+        """Return steps in which the canary arrives unseen: before a batch, or else before the run."""
         if not self.subject.takes_batches:
             return [*self._approved([]), Step(("run",), self._file(canary, 0, is_cut), draws=True)]
         return [*self._approved([]), Step(("run",), draws=True), self._batch(canary, is_cut)]
 
     def _batch(self, canary: list[Json], is_cut: bool = False, number: int = 1) -> Step:
+        """Return the step that writes the grown file, and draws a scheduled batch."""
         return Step(("run",), self._file(canary, number, is_cut), draws=True)
 
     def _file(self, canary: list[Json], batches: int = 0, is_cut: bool = False) -> tuple[tuple[str, str]]:
+        """Return the private file's name and text, after so many batches of newcomers."""
         return self._beside(self.subject.crowd(batches), canary, is_cut)
 
     def _beside(self, crowd: list[Json], canary: list[Json], is_cut: bool = False) -> tuple[tuple[str, str]]:
+        """Return the private file's name and text, with the canary after the crowd if this history has it."""
         name = self.subject.file
         if not self.has_canary:
             return ((name, format_rows(name, crowd)),)
@@ -180,12 +197,15 @@ class _Histories:
         return ((name, text[:-_CUT_CHARACTERS] if is_cut else text),)
 
     def _lookalike(self, canary: list[Json]) -> list[Json]:
-        """Its id is a used one in capitals, so it also moves the count that the check of ids gets."""
+        """Return the canary's rows under a used id in capitals, which moves the count of changed ids."""
         column = self.subject.id_column
         return [row | {column: self.subject.crowd(0)[0][column].upper()} for row in canary]
 
     def _public_file(self, guesses: list[Json]) -> tuple[tuple[str, str]]:
-        """Both histories get the guesses. They are the whole file, so that a check for overlap fires."""
+        """Return the name and text of a public file of guesses at the canary.
+
+        Both histories get the guesses. They are the whole file, so that a check for overlap fires.
+        """
         name, columns = self.subject.public_file, self.subject.public_rows[0]
         return (
             (name, format_rows(name, [{column: guess[column] for column in columns} for guess in guesses])),

@@ -27,6 +27,7 @@ def word_directions() -> Floats:
 
 
 def save_model(name: str, folder: Path) -> None:
+    """Build one of the tiny models, and save it with its tokenizer in `folder`."""
     import torch
     from transformers import BertTokenizer
 
@@ -41,13 +42,14 @@ def save_model(name: str, folder: Path) -> None:
 
 
 def _build_encoder(words: int) -> Any:
+    """Return a tiny BERT with random weights."""
     from transformers import BertForPreTraining
 
     return BertForPreTraining(_bert_config(words, width=8))
 
 
 def _build_separator(words: int) -> Any:
-    """A text's embedding is the mean of its words' directions, which are at right angles to each other."""
+    """Return a BERT that embeds a text as the mean of its words' directions, which are orthogonal."""
     import torch
     from transformers import BertModel
 
@@ -65,6 +67,7 @@ def _build_separator(words: int) -> Any:
 
 
 def _bert_config(words: int, width: int) -> Any:
+    """Return the configuration of a one-layer BERT."""
     from transformers import BertConfig
 
     return BertConfig(
@@ -79,6 +82,7 @@ def _bert_config(words: int, width: int) -> Any:
 
 
 def _build_generator(words: int) -> Any:
+    """Return a tiny Llama with random weights."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(

@@ -18,7 +18,9 @@ import torch
 
 @contextmanager
 def repeatable_ids(command_number: int) -> Iterator[None]:
-    """An id follows from the command's number, the code that asks for it, and how often that has asked.
+    """Make random ids and secrets the same in every run of the block.
+
+    An id follows from the command's number, the code that asks for it, and how often that has asked.
 
     With a single count, an id that never leaves the vault could shift all later ones in just one history.
     """

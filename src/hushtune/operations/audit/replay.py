@@ -13,12 +13,14 @@ from datetime import UTC, date, datetime
 from difflib import ndiff
 from pathlib import Path
 
+import numpy as np
+
 from hushtune.engine.workspace import LOCK_FILE
 from hushtune.operations.audit.histories import Neighbours, Step, Subject
 from hushtune.operations.audit.repeatable import repeatable_ids
 from hushtune.operations.audit.sandbox import CommandResult, Sandbox
 from hushtune.privacy.accounting import compute_epsilon
-from hushtune.privacy.audit.calls import Call, Comparison, Recorder
+from hushtune.privacy.audit.calls import Call, Comparison, NoisySum, Recorder
 from hushtune.privacy.audit.curves import gaussian_mu
 from hushtune.privacy.audit.findings import REPLAY, AuditFinding
 from hushtune.privacy.events import GaussianEvent
@@ -28,6 +30,8 @@ from hushtune.privacy.ledger.accounts import Budget
 _DIGITS = 6
 # An input with no bound at all would be too slow to account for, and this much refutes any of the claims.
 _MOST_MU = 10.0
+# In standard deviations. It is a few steps of the noise's grid, to which the input is rounded.
+_SAME_NOISE = 1e-6
 # The claim does not cover how long a stage takes.
 _DURATION = re.compile(r" in \d+ s$", re.MULTILINE)
 
@@ -47,34 +51,34 @@ class _Outcome:
 
 
 class Replayer:
-    """Histories that begin alike share those steps, which run only once."""
+    """Runs and compares a subject's histories.
+
+    Histories that begin alike share those steps, which run only once.
+    """
 
     def __init__(self, subject: Subject, sandbox: Sandbox) -> None:
         self._subject, self._sandbox = subject, sandbox
         self._outcomes: dict[tuple[History, History], _Outcome] = {}
         self._day = _today()
+        self._calls: list[Call] = []
 
     def recorded_calls(self) -> list[Call]:
         """Returns one call for each set of parameters in the histories without the canary."""
-        calls: list[Call] = []
-        for (history, without), outcome in self._outcomes.items():
-            for call in outcome.calls if history == without else ():
-                if all(call.parameters != other.parameters for other in calls):
-                    calls.append(call)
-        return calls
+        return list(self._calls)
 
     def replay(self, neighbours: Neighbours) -> AuditFinding:
         """Compares the two histories step by step, up to the first step in which they differ."""
         finding = self._compare(neighbours)
         # Two things change by themselves. Charges are published with their day, and some libraries log a
-        # warning only once in a process. Neither is likely to do so again at a second try.
-        may_be_a_warning = len(finding.faults) == 1 and ": stderr " in finding.faults[0]
+        # warning only once in a process, which the history without the canary then gets, since it runs first.
+        may_be_a_warning = len(finding.faults) == 1 and ": stderr has this only without" in finding.faults[0]
         if may_be_a_warning or self._day != _today():
             self._day, self._outcomes = _today(), {}
             finding = self._compare(neighbours)
         return finding
 
     def _compare(self, neighbours: Neighbours) -> AuditFinding:
+        """Run both histories, and return a finding with the faults of the first step that differs."""
         faults: list[str] = []
         pairs: list[tuple[Call, Call]] = []
         for number, step in enumerate(neighbours.without, 1):
@@ -83,7 +87,11 @@ class Replayer:
             replayed = self._outcome(tuple(neighbours.with_canary[:number]), without)
             pairs += zip(recorded.calls, replayed.calls, strict=False)
             where = f"Step {number}, hushtune {' '.join(step.command[:2])}"
-            faults = [f"{where}: {fault}" for fault in _find_differences(step, recorded, replayed)]
+            found = [
+                *_find_differences(step, recorded, replayed),
+                *_find_uncharged_terms(replayed.calls, self._subject.honest_sites),
+            ]
+            faults = [f"{where}: {fault}" for fault in found]
             if faults:
                 break
         # Before the first charge there is no delta yet, and nothing is borne at any.
@@ -109,12 +117,13 @@ class Replayer:
         )
 
     def _outcome(self, history: History, without: History) -> _Outcome:
-        """Returns that of the history's last step. Its mechanisms answer as they did in `without`."""
+        """Return what a history's last step did, running it once. Its mechanisms answer as in `without`."""
         if (history, without) not in self._outcomes:
             self._outcomes[history, without] = self._run(history, without)
         return self._outcomes[history, without]
 
     def _run(self, history: History, without: History) -> _Outcome:
+        """Run a history's last step from the state before it, and record what it did."""
         sandbox, step, is_recording = self._sandbox, history[-1], history == without
         recorder = Recorder(() if is_recording else self._outcome(without, without).calls)
         if len(history) == 1:
@@ -132,6 +141,9 @@ class Replayer:
             raise sandbox.failure(
                 self._subject.name, step.command, printed._replace(stderr="It drew no noise.")
             )
+        for call in recorder.calls if is_recording else ():
+            if all(call.parameters != other.parameters for other in self._calls):
+                self._calls.append(call)
         return _Outcome(
             printed,
             recorder.calls,
@@ -142,10 +154,12 @@ class Replayer:
 
 
 def _today() -> date:
+    """Return today's date in UTC."""
     return datetime.now(UTC).date()
 
 
 def _digest_published_files(workspace: Path) -> dict[str, str]:
+    """Return the digest of the lock file and of each file under out/."""
     paths = [workspace / LOCK_FILE, *sorted((workspace / "out").rglob("*"))]
     return {
         path.relative_to(workspace).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
@@ -168,13 +182,39 @@ def _find_differences(step: Step, recorded: _Outcome, replayed: _Outcome) -> Ite
     for name in sorted({call.charged.name for call in replayed.calls if call.charged.to_json() not in paid}):
         yield f"noise was drawn for {name} under an event that the ledger lacks."
     yield from _differences_in_calls(recorded.calls, replayed.calls)
+    if recorded is not replayed and _has_same_noise(recorded.calls, replayed.calls):
+        yield "both runs drew the same noise."
     names = sorted({name for name, _ in recorded.published.items() ^ replayed.published.items()})
     if names:
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         yield f"these files differ: {', '.join(names[:3])}{more}."
 
 
+def _find_uncharged_terms(calls: Sequence[Call], honest_sites: int) -> Iterator[str]:
+    """Yields the first call that samples more units, or counts on more sites' noise, than was charged."""
+    for call in calls:
+        if isinstance(call, Comparison):
+            continue
+        if call.mechanism.event.sampling_rate != call.charged.sampling_rate:
+            yield f"a call for {call.charged.name} samples at another rate than was charged."
+            return
+        if call.arguments.get("parts", 1) > honest_sites:
+            yield f"a site's part of {call.charged.name} counts on the noise of too many sites."
+            return
+
+
+def _has_same_noise(recorded: Sequence[Call], replayed: Sequence[Call]) -> bool:
+    """Returns whether each noisy sum got the same noise in both runs, as it would from a fixed seed."""
+    matches = [
+        np.allclose(call.noise, again.noise, rtol=0, atol=_SAME_NOISE)
+        for call, again in zip(recorded, replayed, strict=False)
+        if isinstance(call, NoisySum) and isinstance(again, NoisySum) and call.parameters == again.parameters
+    ]
+    return bool(matches) and all(matches)
+
+
 def _differences_in_print(recorded: CommandResult, replayed: CommandResult) -> Iterator[str]:
+    """Yield each difference in two commands' exit status, standard output and standard error."""
     if recorded.status != replayed.status:
         yield f"the exit status is {recorded.status} without the unit, and {replayed.status} with it."
     for stream in ("stdout", "stderr"):
@@ -189,7 +229,7 @@ def _differences_in_print(recorded: CommandResult, replayed: CommandResult) -> I
 
 
 def _differences_in_calls(recorded: Sequence[Call], replayed: Sequence[Call]) -> Iterator[str]:
-    """Yields the first only, since all that follows it may differ too."""
+    """Yield the first difference in two runs' calls of mechanisms that the sensitivities do not allow."""
     for call, again in zip(recorded, replayed, strict=False):
         if call.parameters != again.parameters:
             yield f"the parameters of a call for {call.charged.name} differ."

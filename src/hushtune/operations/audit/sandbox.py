@@ -30,12 +30,16 @@ Main = Callable[[Sequence[str]], int]
 
 
 class CommandResult(NamedTuple):
+    """A command's exit status, and what it printed."""
+
     status: int
     stdout: str
     stderr: str
 
 
 class Sandbox:
+    """A temporary workspace and vault, in which commands run in this process."""
+
     def __init__(self, folder: Path, main: Main) -> None:
         self._folder, self._main = folder.resolve(), main
         # Every run has the same paths, since messages name them.
@@ -60,16 +64,19 @@ class Sandbox:
         return copy
 
     def restore(self, copy: Path) -> None:
+        """Put back the workspace and the vault that `save` copied."""
         remove(self._live)
         shutil.copytree(copy, self._live)
 
     def write(self, files: Mapping[str, str]) -> None:
+        """Write text files into the workspace."""
         for name, text in files.items():
             path = self.workspace / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
 
     def run(self, arguments: Sequence[str]) -> CommandResult:
+        """Run a hushtune command in the workspace, and return its status and output."""
         stdout, stderr = io.StringIO(), io.StringIO()
         with (
             chdir(self.workspace),
@@ -88,6 +95,7 @@ class Sandbox:
         return HushtuneError(f"The audit cannot run `hushtune {' '.join(arguments)}` for {subject}. {said}")
 
     def budget(self) -> Budget:
+        """Return the made-up data set's budget as it is now."""
         account = find_account(self._vault / "ledger.sqlite", NAME)
         assert account is not None
         return account.budget()
@@ -111,7 +119,7 @@ def format_rows(name: str, rows: Sequence[Json]) -> str:
 
 @contextmanager
 def _capture_stream(name: str, descriptor: int, into: io.StringIO) -> Iterator[None]:
-    """By the descriptor, so that it also gets what a library or a child process writes."""
+    """Collect a standard stream by its descriptor, with what libraries and child processes write to it."""
     getattr(sys, name).flush()
     original = os.dup(descriptor)
     # A library may keep this stream for its logger, so it is never closed.

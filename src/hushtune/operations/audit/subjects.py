@@ -22,6 +22,7 @@ _EMBED = {"model": ENCODER, "max_tokens": 32}
 
 
 def build_subjects() -> list[Subject]:
+    """Return every set-up on which the replay audit runs its histories."""
     finetune = {"epsilon": 1, "steps": 2, "max_tokens": 64, "lora_rank": 1}
     if not extras.is_installed("finetune"):
         finetune = {}
@@ -47,14 +48,17 @@ def build_subjects() -> list[Subject]:
 
 
 def _sentence(seed: str, words: int = 20) -> str:
+    """Return a sentence of made-up words that depends on `seed` alone."""
     return " ".join(random.Random(seed).choices(WORDS, k=words))
 
 
 def _find_canary_id(is_wanted: Callable[[str], bool]) -> str:
+    """Return the first numbered id for the canary that `is_wanted` accepts."""
     return next(filter(is_wanted, (f"{CANARY_ID}-{number}" for number in count())))
 
 
 def _build_preferences_subject(recipe: str, changes: Json) -> Subject:
+    """Return the replay audit's set-up for one recipe of preferences."""
     data = {"name": NAME, "private": "private/votes.jsonl", "prompts": "prompts.jsonl", "holdout": _HOLDOUT}
     params = {
         "data": data,
@@ -87,13 +91,14 @@ def _build_preferences_subject(recipe: str, changes: Json) -> Subject:
 
 
 def _vote(user: str, seed: str) -> Json:
+    """Return a made-up preference pair by this user."""
     return {"user_id": user} | {
         role: _sentence(f"{role} {seed}") for role in ("prompt", "chosen", "rejected")
     }
 
 
 def _build_table_subject() -> Subject:
-    """The unit is the record, and the schema is estimated."""
+    """Return the replay audit's set-up for a table of records with an estimated schema."""
     data: Json = {
         "name": NAME,
         "private": "private/stays.csv",
@@ -118,6 +123,7 @@ def _build_table_subject() -> Subject:
 
 
 def _build_table_sites_subject(method: str) -> Subject:
+    """Return the replay audit's set-up for a table at three sites."""
     schema = {
         "age": {"type": "integer", "min": 20, "max": 99, "bins": 4},
         "ward": {"type": "category", "values": ["east", "west"]},
@@ -144,6 +150,7 @@ def _build_table_sites_subject(method: str) -> Subject:
 
 
 def _stays(id_column: str, prefix: str, size: int) -> list[Json]:
+    """Return made-up rows of hospital stays, each with its own id."""
     rng = random.Random(prefix)
     return [
         {id_column: f"{prefix}-{number}", "age": rng.randrange(20, 60), "ward": rng.choice(["east", "west"])}
@@ -152,7 +159,10 @@ def _stays(id_column: str, prefix: str, size: int) -> list[Json]:
 
 
 def _growing_stays(batches: int) -> list[Json]:
-    """Each batch brings a twin of every form of the canary's row, so no count of rows shows its edits."""
+    """Return the made-up table after so many batches of newcomers.
+
+    Each batch brings a twin of every form of the canary's row, so no count of rows shows its edits.
+    """
     rows = _stays("stay", "stay", 600)
     for batch in range(batches):
         rows += _stays("stay", f"batch{batch}", 300)
@@ -161,7 +171,7 @@ def _growing_stays(batches: int) -> list[Json]:
 
 
 def _odd_stay(edits: int) -> Json:
-    """At first it alone has its age. Each edit takes it to other bins."""
+    """Return the canary's row after so many edits. At first it alone has its age, and each edit moves it."""
     return {"age": 99 - 41 * edits % 80, "ward": ["east", "west"][edits % 2]}
 
 
@@ -169,6 +179,7 @@ _PUBLIC_STAYS: list[Json] = [{"age": age, "ward": "west"} for age in range(70, 8
 
 
 def _build_text_subject(recipe: str) -> Subject:
+    """Return the replay audit's set-up for one recipe of text."""
     params = {
         "pipeline": "text",
         "recipe": recipe,
@@ -198,13 +209,14 @@ def _build_text_subject(recipe: str) -> Subject:
 
 
 def _build_text_by_record_subject() -> Subject:
-    """A record has no id here, so the engine knows it by its content."""
+    """Return the replay audit's set-up for texts with no ids, which the engine knows by content."""
     by_user = _build_text_subject("centroids")
     params = by_user.params | {"privacy": {"epsilon": 2, "unit": "record"}}
     return replace(by_user, name="text.by-record", params=params, canary=lambda edits: _odd_notes(edits)[:1])
 
 
 def _build_text_sites_subject() -> Subject:
+    """Return the replay audit's set-up for texts at two sites."""
     central = _build_text_subject("centroids")
     sites = {"north": {"file": "notes.jsonl"}, "south": {"file": "south.jsonl"}}
     changes = {"data": central.params["data"] | {"private": "private"}, "federation": {"sites": sites}}
@@ -221,6 +233,7 @@ _FULL = {
 
 
 def _build_federate_subject(recipe: str, changes: Json) -> Subject:
+    """Return the replay audit's set-up for one recipe of federate."""
     task = {"task": "classify", "labels": _LABELS}
     sites = {
         "north": task | {"file": "north.jsonl", "public_test": "test.jsonl"},
@@ -252,6 +265,7 @@ def _build_federate_subject(recipe: str, changes: Json) -> Subject:
 
 
 def _notes(prefix: str, batches: int) -> list[Json]:
+    """Return made-up labelled texts, one for each user, after so many batches of newcomers."""
     return [
         {
             "user_id": f"{prefix}-{number}",
@@ -263,8 +277,10 @@ def _notes(prefix: str, batches: int) -> list[Json]:
 
 
 def _odd_notes(edits: int) -> list[Json]:
+    """Return the canary's labelled texts after so many edits."""
     return [{"user_id": CANARY_ID, "text": _sentence(f"edit {edits}"), "label": _LABELS[0]}] * _CANARY_ROWS
 
 
 def _public_notes() -> list[Json]:
+    """Return made-up labelled texts for a public test."""
     return [{"text": note["text"], "label": note["label"]} for note in _notes("public", 0)]

@@ -32,10 +32,18 @@ _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "HF_HUB_OFF
 
 
 def audit(*, trials: int = 15_000, pipelines: Sequence[str] = ()) -> list[AuditFinding]:
-    """Tests the privacy claim on made-up data. It touches no vault, downloads nothing and spends nothing.
+    """Test the privacy claim on made-up data. It touches no vault, downloads nothing and spends nothing.
 
-    `trials` is the number of runs on each side of an experiment, and of coins for each release.
-    `pipelines` limits it to some of them. It raises `HushtuneError` if a made-up run fails.
+    Args:
+        trials: The number of runs on each side of an experiment, and of coins for each release.
+        pipelines: The names of the pipelines to audit. If it is empty, all that spend a budget.
+
+    Returns:
+        One finding for each row of the audit.
+
+    Raises:
+        BadInput: If there are under 100 trials, or a pipeline has no audit.
+        HushtuneError: If a made-up run fails.
     """
     if trials < 100:
         raise BadInput("An audit needs at least 100 trials.")
@@ -64,6 +72,7 @@ def audit(*, trials: int = 15_000, pipelines: Sequence[str] = ()) -> list[AuditF
 
 
 def _run_curve_audits(pipelines: Sequence[str], trials: int, risk: float) -> list[AuditFinding]:
+    """Run every experiment of these pipelines, sharing `risk` among them."""
     experiments = [experiment for name in pipelines for experiment in load_pipeline(name).experiments()]
     experiments += canaries.experiments()
     return [run_experiment(each, trials, Noise(), risk / len(experiments)) for each in experiments]
@@ -94,6 +103,7 @@ def _start_worker(pipeline: str, trials: int, risk: float) -> Iterator[tuple[sub
 
 
 def _collect_findings(pipeline: str, process: subprocess.Popen[bytes], folder: Path) -> list[AuditFinding]:
+    """Wait for a pipeline's worker, and return its findings. Raise `HushtuneError` if it failed."""
     if process.wait() != 0:
         last_line = "".join((folder / "log").read_text("utf-8", "replace").splitlines()[-1:])
         raise HushtuneError(f"The audit of {pipeline} ended with status {process.returncode}. {last_line}")

@@ -15,7 +15,7 @@ from unittest.mock import patch
 import numpy as np
 from scipy.special import expit, ndtri
 
-from hushtune.base.arrays import Integers
+from hushtune.base.arrays import Floats, Integers
 from hushtune.privacy.boundary import id_check, releases
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms import sparse_vector
@@ -51,6 +51,7 @@ class Call:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the exact input."""
         return np.shape(self.exact)
 
     def moved(self, other: Any) -> float:
@@ -58,6 +59,7 @@ class Call:
         raise NotImplementedError
 
     def mu_borne(self, moved: float) -> float:
+        """Return the mu that the call cost a unit which moved its input by so many sensitivities."""
         return moved * self.mu
 
     def repeat(self, exact: Any) -> Any:
@@ -66,27 +68,50 @@ class Call:
 
 
 class NoisySum(Call):
+    """A call that adds Gaussian noise to a sum."""
+
     def moved(self, other: Any) -> float:
+        """Return the L2 distance of another sum from this one, in stated sensitivities."""
         return float(np.linalg.norm(other - self.exact)) / self.arguments["l2_sensitivity"]
+
+    @property
+    def noise(self) -> Floats:
+        """What the call added to its input, in units of the charged standard deviation."""
+        answer = self.answer
+        if "parts" in self.arguments:
+            steps, step = answer
+            answer = steps * step
+        return (np.ravel(answer) - np.ravel(self.exact)) * self.mu / self.arguments["l2_sensitivity"]
 
 
 class Pick(Call):
+    """A call of the exponential mechanism."""
+
     def moved(self, other: Any) -> float:
-        """Adding one number to all scores changes no odds, so only the spread of the changes counts."""
+        """Return how far other scores are from these, in stated sensitivities.
+
+        Adding one number to all scores changes no odds, so only the spread of the changes counts.
+        """
         return float(np.ptp(other - self.exact)) / (2 * self.arguments["sensitivity"])
 
     def mu_borne(self, moved: float) -> float:
-        """The inverse of `exponential_epsilon`, at the part of the range that was used."""
+        """Return the mu of the part of the range that a unit used, by inverting `exponential_epsilon`."""
         return float(-2 * ndtri(expit(-moved * exponential_epsilon(self.mu) / 2)))
 
 
 class ThresholdedCounts(Call):
+    """A call that publishes the keys whose noisy count passes a threshold."""
+
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of tallies. Their keys are private, and may differ."""
         return (len(self.exact),)
 
     def moved(self, other: Any) -> float:
-        """The threshold's delta covers one new key in each tally, so no unit may add more than 1 to any."""
+        """Return how far other tallies are from these, in stated sensitivities.
+
+        The threshold's delta covers one new key in each tally, so no unit may add more than 1 to any.
+        """
         changes = [
             sum(abs(mine.get(key, 0) - theirs.get(key, 0)) for key in {*mine, *theirs})
             for mine, theirs in zip(self.exact, other, strict=True)
@@ -100,6 +125,7 @@ class Comparison(Call):
     """A count that is put to the check of ids. One charge covers all the comparisons of that check."""
 
     def moved(self, other: Any) -> float:
+        """Return how far another count is from this one."""
         return float(abs(other - self.exact))
 
 
@@ -125,6 +151,7 @@ class Recorder:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Record every call of a mechanism in this process, until the block ends."""
         with ExitStack() as stack:
             for owner, name, kind in MECHANISMS:
                 stack.enter_context(patch.object(owner, name, self._noting(name, getattr(owner, name), kind)))
@@ -133,10 +160,12 @@ class Recorder:
             yield
 
     def _spending(self, events: Sequence[GaussianEvent], *rest: Any) -> Any:
+        """Note which events a release was charged for, and then draw it as usual."""
         self._charged = events
         return spending(events, *rest)
 
     def _noting(self, name: str, method: Callable[..., Any], kind: type[Call]) -> Callable[..., Any]:
+        """Return a mechanism's method, wrapped so that it records each call."""
         signature = inspect.signature(method)
 
         def noted(*given: Any, **named: Any) -> Any:
@@ -159,6 +188,7 @@ class Recorder:
         return noted
 
     def _charged_for(self, mechanism: Any) -> GaussianEvent:
+        """Return the ledger's event under which a mechanism draws."""
         if isinstance(mechanism, AboveThreshold):
             return sparse_vector.build_event(id_check.EVENT, mechanism.epsilon)
         # A site gives its mechanism a name of its own, and a release across sites has only one event.
@@ -167,6 +197,7 @@ class Recorder:
         return event
 
     def _answer_to(self, call: Call) -> Any:
+        """Record a call, and return its counterpart's answer if it has one, or else its own."""
         number = len(self.calls)
         self.calls.append(call)
         if number < len(self._script) and self._script[number].parameters == call.parameters:
@@ -175,5 +206,8 @@ class Recorder:
 
 
 def _everyone(noise: Noise, population: int, rate: float) -> Integers:
-    """Of all the samples that could be drawn, this one has the canary, and the same others in both runs."""
+    """Return every unit, in place of a Poisson sample.
+
+    Of all the samples that could be drawn, this one has the canary, and the same others in both runs.
+    """
     return np.arange(population)

@@ -13,6 +13,7 @@ _EPSILON = 1.5
 
 
 def experiments() -> list[Experiment]:
+    """Return the curve audit's experiment for the check of ids."""
     canary = "one unit that lowers a count, and raises the next"
     events = [sparse_vector.build_event(EVENT, _EPSILON)]
     return [Experiment("batches.id-check", canary, events, _observe, pure_epsilon=_EPSILON)]

@@ -32,11 +32,12 @@ class Loss(NamedTuple):
 
 
 def gaussian_loss(mu: float, delta: float) -> Loss:
+    """Return the loss of a mu-GDP mechanism at `delta`."""
     return Loss(mu, gaussian_epsilon(mu, delta))
 
 
 def pure_loss(epsilon: float) -> Loss:
-    """Returns it with the least mu that epsilon-DP implies."""
+    """Return the loss of an epsilon-DP mechanism, with the least mu that it implies."""
     return Loss(float(-2 * ndtri(expit(-epsilon))), epsilon)
 
 
@@ -91,11 +92,15 @@ def least_rate(hits: Integers | int, tries: int, risk: float) -> Floats:
 
 
 def _has_sampling(events: Sequence[GaussianEvent]) -> bool:
+    """Return whether any event covers only a sample of the units."""
     return any(event.sampling_rate < 1 for event in events)
 
 
 def _highest_tpr(events: Sequence[GaussianEvent], fpr: float) -> float:
-    """Each point (epsilon, delta) of the events' own curve limits the TPR, in two ways."""
+    """Return the highest true positive rate that the events allow a test with this false positive rate.
+
+    Each point (epsilon, delta) of the events' own curve limits the TPR, in two ways.
+    """
     from dp_accounting.pld import privacy_loss_distribution as pld
 
     losses = pld.identity(_LOSS_INTERVAL)

@@ -25,6 +25,8 @@ RECORD, USER = "one extreme record", "one user with 50 rows"
 
 @dataclass(frozen=True)
 class Experiment:
+    """A mechanism on two neighbouring inputs, which the curve audit tries to tell apart."""
+
     mechanism: str
     canary: str
     events: Sequence[GaussianEvent]
@@ -89,7 +91,10 @@ def bound_rates(without: Floats, with_canary: Floats, risk: float) -> tuple[floa
 
 
 def _scores(without: Floats, with_canary: Floats, fitting: int) -> tuple[Floats, Floats]:
-    """A linear discriminant on the numbers and their squares, so that a change of scale shows too."""
+    """Score each run by a linear discriminant, fitted on the first runs.
+
+    It takes the numbers and their squares, so that a change of scale shows too.
+    """
     views = np.stack([without, with_canary])
     # An output that is not a number is evidence too, and must not poison the fit.
     broken = ~(np.abs(views) < 1e100)
@@ -104,7 +109,7 @@ def _scores(without: Floats, with_canary: Floats, fitting: int) -> tuple[Floats,
 
 
 def _limits(hits: Floats, misses: Floats, thresholds: Floats, risk: float) -> tuple[Floats, Floats]:
-    """Each of the two limits gets half of the risk."""
+    """Return limits of the true and false positive rates at each threshold, each at half the risk."""
     true_positives = (hits[:, None] > thresholds).sum(axis=0)
     true_negatives = (misses[:, None] <= thresholds).sum(axis=0)
     return least_rate(true_positives, len(hits), risk / 2), 1 - least_rate(

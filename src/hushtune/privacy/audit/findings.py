@@ -7,6 +7,8 @@ CURVE, COINS, REPLAY, NOISE = AUDITS = "curve", "coins", "replay", "noise"
 
 @dataclass(frozen=True, kw_only=True)
 class AuditFinding:
+    """One row of the audit: a claim of privacy, and the lower bound that was measured against it."""
+
     mechanism: str
     canary: str
     epsilon_claimed: float
@@ -26,4 +28,12 @@ class AuditFinding:
 
     @property
     def refutes_claim(self) -> bool:
-        return bool(self.faults) or self.mu_lower_bound > self.mu_claimed
+        """Whether the row has a fault, or a bound above its claim.
+
+        The claimed mu follows from the events' noise, so only epsilon shows a wrong calibration.
+        """
+        return (
+            bool(self.faults)
+            or self.mu_lower_bound > self.mu_claimed
+            or self.epsilon_lower_bound > self.epsilon_claimed
+        )

@@ -36,10 +36,12 @@ def measure_noise(mechanism: str, calls: Sequence[Call], risk: float) -> list[Au
 
 
 def _excess(finding: AuditFinding) -> float:
+    """Return the ratio of a row's measured mu to its claimed one."""
     return finding.mu_lower_bound / finding.mu_claimed
 
 
 def _measured(mechanism: str, call: Call, risk: float) -> AuditFinding:
+    """Repeat one call, and return a finding on the noise that it drew."""
     errors = _errors_of_sum(call) if isinstance(call, NoisySum) else _errors_of_counts(call)
     # Around their own mean, since noise that is the same every time hides nothing.
     squares = float(np.square(errors - errors.mean(axis=0)).sum())
@@ -62,7 +64,7 @@ def _measured(mechanism: str, call: Call, risk: float) -> AuditFinding:
 
 
 def _errors_of_sum(call: Call) -> Floats:
-    """Returns a row for each repeat, in units of the sensitivity."""
+    """Repeat a noisy sum, and return the noise of each repeat in units of the sensitivity."""
     answers = [call.repeat(call.exact) for _ in range(1 + math.ceil(_DRAWS / call.exact.size))]
     if "parts" in call.arguments:
         # A site's part is private only in a sum of so many, which has that many times its variance.
@@ -72,7 +74,10 @@ def _errors_of_sum(call: Call) -> Floats:
 
 
 def _errors_of_counts(call: Call) -> Floats:
-    """As above. The run's own counts would be cut off by the threshold, so high ones take their place."""
+    """Repeat thresholded counts, and return the noise of each repeat in units of the sensitivity.
+
+    The run's own counts would be cut off by the threshold, so high ones take their place.
+    """
     tallies = [dict.fromkeys(range(math.ceil(_DRAWS / len(call.exact))), _COMMON) for _ in call.exact]
     answers = [[count for found in call.repeat(tallies) for count in found.values()] for _ in range(2)]
     return (np.array(answers) - _COMMON) / math.sqrt(len(tallies))

@@ -32,6 +32,7 @@ class _Listener(Gaussian):
         self._without = without or self
 
     def add_noise(self, total: Floats, l2_sensitivity: float) -> Floats:
+        """Note the sum, and return its counterpart without the canary, with no noise."""
         self.sums.append((total.copy(), l2_sensitivity))
         return self._without.sums[len(self.sums) - 1][0].copy()
 
@@ -57,7 +58,7 @@ def _observe(
     present: bool,
     noise: dict[str, Gaussian],
 ) -> Floats:
-    """The log likelihood ratio under Gaussian noise, but for its scale and a constant."""
+    """Put the sums through the mechanism, and return the log likelihood ratio for the canary, unscaled."""
     (mechanism,) = noise.values()
     score = 0.0
     for (total, l2_sensitivity), shift in zip(sums[present], shifts, strict=True):

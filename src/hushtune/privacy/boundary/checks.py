@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Check:
+    """A named kind of finding of the preflight, and how a refusal for it is handled."""
+
     name: str
     is_private: bool
     """Whether its finding is a fact about the records, and so for the operator alone."""

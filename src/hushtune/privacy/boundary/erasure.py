@@ -17,15 +17,19 @@ from hushtune.privacy.ledger.accounts import Account
 
 @dataclass(frozen=True)
 class Forgotten:
+    """The users whom a data set must leave out, as keyed digests of their ids."""
+
     key: bytes = field(default=b"", repr=False)
     marks: frozenset[bytes] = field(default=frozenset(), repr=False)
 
     @classmethod
     def by(cls, account: Account | None) -> "Forgotten":
+        """Return those whom the account has been asked to forget."""
         found = frozenset(marks.read_forgotten(account)) if account else frozenset()
         return cls(newcomers.derive_mark_key(account), found) if account and found else cls()
 
     def filter_out(self, records: Sequence[Json]) -> Sequence[Json]:
+        """Return the records of everyone who is not forgotten."""
         if not self.marks:
             return records
         users = (record.get(newcomers.get_id_field(record), "") for record in records)
@@ -47,7 +51,7 @@ def finish_erasures(account: Account) -> bool:
 
 
 def delete_caches(account: Account, site_patterns: Iterable[str] = ()) -> None:
-    """All that was computed from records and is no release. A cache does not know whose each entry is."""
+    """Delete all that was computed from records and is no release. A cache does not know whose it is."""
     remove(vault.hub_cache_folder())
     remove(vault.vault_home() / "private.log")
     for name in ("stamps", "intermediates", "vectors", "checkpoints", "private.log"):
@@ -62,6 +66,7 @@ def delete_caches(account: Account, site_patterns: Iterable[str] = ()) -> None:
 
 
 def _erase_from_copies(account: Account) -> bool:
+    """Take the forgotten users out of every snapshot in the vault. Return whether any held one."""
     forgotten, known = Forgotten.by(account), snapshots.list_snapshots(account)
     found = [_erase_from_snapshot(account, snapshot, forgotten) for snapshot in known]
     # What a killed write left.
@@ -91,7 +96,10 @@ def _stop_plans_at_sites(account: Account, known: Sequence[Snapshot], copies: Se
 
 
 def _erase_from_snapshot(account: Account, snapshot: Snapshot, forgotten: Forgotten) -> bool:
-    """A copy that fits the ledger neither before nor after the erasure is damaged, and goes."""
+    """Take the forgotten users out of one snapshot, and return whether it held one.
+
+    A copy that fits the ledger neither before nor after the erasure is damaged, and goes.
+    """
     if (records := snapshots.read_unverified_records(account, snapshot)) is not None:
         kept = forgotten.filter_out(records)
         content = snapshots.compute_fingerprint(account, kept)
@@ -104,13 +112,17 @@ def _erase_from_snapshot(account: Account, snapshot: Snapshot, forgotten: Forgot
 
 
 def _erase_from_site(path: Path, forgotten: Forgotten) -> bool:
-    """A site names its copy by its content, so the copy cannot be edited."""
+    """Delete a site's copy if it holds a forgotten user, and return whether it did.
+
+    A site names its copy by its content, so the copy cannot be edited.
+    """
     try:
         records = json.loads(path.read_bytes())["records"]
     except (ValueError, KeyError, TypeError):
         remove(path)
         return False
-    if holds_them := len(forgotten.filter_out(records)) < len(records):
+    holds_them = len(forgotten.filter_out(records)) < len(records)
+    if holds_them:
         remove(path)
     return holds_them
 
@@ -123,9 +135,13 @@ def import_forgotten_list(account: Account, path: Path) -> None:
 
 
 def export_forgotten_list(account: Account, path: Path) -> None:
-    """Without the vault's key the marks name nobody."""
+    """Write the marks of the forgotten users to a file outside the vault.
+
+    Without the vault's key the marks name nobody.
+    """
     lists = read_document(path).get("marks", {}) if path.exists() else {}
     ours = {mark.hex() for mark in marks.read_forgotten(account)}
-    if not ours <= set(known := lists.get(account.id, ())):
+    known = lists.get(account.id, ())
+    if not ours <= set(known):
         document = {"format": FORMAT, "marks": lists | {account.id: sorted(ours.union(known))}}
         write_durably(path, json.dumps(document).encode(), mode=0o600)

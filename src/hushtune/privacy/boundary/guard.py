@@ -24,11 +24,12 @@ _LIBRARY_LOGGERS = (
 
 
 def run_guarded(account: Account, stage: str, work: Callable[[], T]) -> T:
-    """Whatever `work` raises is replaced by a message that holds nothing of the data."""
+    """Call `work`, with its logs sent to the vault and its errors replaced by ones that hold no data."""
     return run_guarded_in_folder(account_folder(account), stage, work)
 
 
 def run_guarded_in_folder(folder: Path, stage: str, work: Callable[[], T]) -> T:
+    """Call `work` as `run_guarded` does, with the private log in `folder`."""
     log_file = folder / "private.log"
     with _logging_to(log_file) as log:
         try:
@@ -53,6 +54,7 @@ def tell_operator(account: Account, lines: Sequence[str]) -> None:
 
 
 def _make_safe_error(error: BaseException, stage: str, log_file: Path) -> HushtuneError:
+    """Return an error that says nothing of the data, to raise in place of this one."""
     if isinstance(error, HushtuneError):
         return error.for_logs()
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -63,10 +65,13 @@ def _make_safe_error(error: BaseException, stage: str, log_file: Path) -> Hushtu
 
 
 class _QuietFileHandler(logging.FileHandler):
+    """A log file whose own failures print nothing."""
+
     def handleError(self, record: logging.LogRecord) -> None:
-        """The default prints the record on standard error when the disk is full."""
+        """Drop the record. The default prints it on standard error when the disk is full."""
 
     def close(self) -> None:
+        """Close the file, even on a full disk."""
         try:
             super().close()
         except OSError:
@@ -75,6 +80,7 @@ class _QuietFileHandler(logging.FileHandler):
 
 @contextmanager
 def _logging_to(log_file: Path) -> Iterator[logging.Logger]:
+    """Send warnings and libraries' logs to the private log file, and yield a logger that writes there."""
     log_file.parent.mkdir(parents=True, exist_ok=True)
     handler = _QuietFileHandler(log_file, encoding="utf-8", errors="backslashreplace", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s %(message)s"))

@@ -46,7 +46,10 @@ def raises_alarm(account: Account, changed_ids: int) -> bool:
 
 
 def _load_running_check(account: Account) -> AboveThreshold | None:
-    """No backup or move holds the threshold, since a copy could not know of a later alarm."""
+    """Return the check that is paid for and has raised no alarm, or None.
+
+    No backup or move holds the threshold, since a copy could not know of a later alarm.
+    """
     try:
         state = json.loads(_state_path(account).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -59,9 +62,11 @@ def _load_running_check(account: Account) -> AboveThreshold | None:
 
 
 def _count_charges(account: Account, among_first: int | None = None) -> int:
+    """Count how often the check has been charged, among all charges or the first so many."""
     charges = account.budget().charges[:among_first]
     return sum(event["name"] == EVENT for charge in charges for event in charge["events"])
 
 
 def _state_path(account: Account) -> Path:
+    """Return where the vault keeps the check's secret threshold."""
     return vault.account_folder(account) / "id_check.json"

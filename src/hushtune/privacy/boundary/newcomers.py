@@ -24,16 +24,20 @@ Trimmer = Callable[[Iterable[Json]], Iterable[Json]]
 
 
 def derive_mark_key(account: Account) -> bytes:
-    """Sites get this key, and not the secret that keys the fingerprints."""
+    """Return the key with which the data set's ids are turned into marks.
+
+    Sites get this key, and not the secret that keys the fingerprints.
+    """
     return hmac.digest(bytes.fromhex(account.secret), b"units", "sha256")
 
 
 def compute_mark(key: bytes, name: str) -> bytes:
+    """Return a unit's mark: a keyed digest of its id."""
     return hmac.digest(key, name.encode(errors="replace"), "sha256")[: marks.MARK_BYTES]
 
 
 def get_id_field(record: Json) -> str:
-    """Where a record has its user or its key. A table may have a column named user, so it uses no name."""
+    """Return the field in which a record has its unit's id. A table may have a column user, so it uses ""."""
     return "" if "" in record else "user"
 
 
@@ -95,7 +99,7 @@ def build_batch_terms(account: Account, used: UsedUnits, key: str | None) -> Jso
 
 
 def _pick_representative_batches(account: Account, batches: Sequence[Json]) -> list[Json]:
-    """A unit is in at most one batch of another chain, so one of them stands for all with the same cost."""
+    """Return one of each group of batches that cost the same and share no unit, to stand for its group."""
     snapshot_ids, known = (
         inputs.read_charged_snapshots(account),
         {each.id: each for each in snapshots.list_snapshots(account)},
@@ -171,12 +175,15 @@ def record_paid_units(account: Account) -> None:
 
 
 def is_site_list(records: Sequence[Json]) -> bool:
-    """A federation's snapshot only names those of its sites."""
+    """Return whether a snapshot's records only name the snapshots of sites."""
     return bool(records) and set(records[0]) == {"site", "snapshot"}
 
 
 def _load_or_record_marks(account: Account, snapshot: Snapshot) -> set[bytes] | None:
-    """Format 1 kept no marks, so they may have to be taken from the copy."""
+    """Return the marks of a snapshot's units, or None if they cannot be had.
+
+    Format 1 kept no marks, so they may have to be taken from the copy.
+    """
     if (noted := marks.read_marks(account, snapshot.id)) is not None:
         return noted
     records = snapshots.read_verified_records(account, snapshot)
@@ -187,6 +194,7 @@ def _load_or_record_marks(account: Account, snapshot: Snapshot) -> set[bytes] | 
 
 
 def _record_id_digests(account: Account, snapshot: Snapshot) -> None:
+    """Store a digest of each id in a snapshot's copy, by which a respelt id is known after a purge."""
     if (records := snapshots.read_verified_records(account, snapshot)) is not None:
         key, secret = derive_mark_key(account), _derive_signing_secret(account)
         names = {record[get_id_field(record)] for record in records}
@@ -195,6 +203,7 @@ def _record_id_digests(account: Account, snapshot: Snapshot) -> None:
 
 
 def _sign(account: Account, records: Sequence[Json], trim: Trimmer) -> Signatures:
+    """Return the signatures of the units in these records, by their marks."""
     id_field = get_id_field(records[0]) if records else ""
     return signatures.sign_units(
         _derive_signing_secret(account),
@@ -205,4 +214,5 @@ def _sign(account: Account, records: Sequence[Json], trim: Trimmer) -> Signature
 
 
 def _derive_signing_secret(account: Account) -> bytes:
+    """Return the key of the data set's signatures."""
     return hmac.digest(bytes.fromhex(account.secret), b"signatures", "sha256")

@@ -19,11 +19,13 @@ from hushtune.privacy.noise import Noise
 
 
 def is_intact(account: Account, release: Release) -> bool:
+    """Return whether the vault's copy of the release has the digest that the ledger holds."""
     path = release_path(account, release)
     return path.is_file() and hash_path(path) == release.sha256
 
 
 def read_stored_bytes(account: Account, release: Release) -> bytes:
+    """Return a stored release. Raise `Refused` if it is missing or damaged."""
     path, stage = release_path(account, release), release.description["stage"]
     if not is_intact(account, release):
         raise Refused(
@@ -34,24 +36,28 @@ def read_stored_bytes(account: Account, release: Release) -> bytes:
 
 
 def release_path(account: Account, release: Release) -> Path:
+    """Return where the vault keeps a release."""
     return vault.stored_path(account, "releases", f"{release.id}.safetensors")
 
 
 def draw(account: Account, release: Release, compute: Callable[[dict[str, Gaussian]], Arrays]) -> Release:
-    """Runs `compute` with the noise that the ledger has charged for, even after an upgrade, and stores the
-    result. Only a release that is marked as stored can be read, so a kill before that shows nothing."""
+    """Run `compute` with the noise that the ledger has charged for, and store the result as the release.
+
+    Only a release that is marked as stored can be read, so a kill before that shows nothing.
+    """
 
     def stored() -> str:
         content = encode_arrays(spending(parse_events(release), Noise(), compute))
         vault.store(release_path(account, release), content)
         return hashlib.sha256(content).hexdigest()
 
-    account.mark_stored(release, sha256 := run_guarded(account, release.description["stage"], stored))
+    sha256 = run_guarded(account, release.description["stage"], stored)
+    account.mark_stored(release, sha256)
     return replace(release, sha256=sha256)
 
 
 def build_excerpt(account: Account, release: Release) -> Json:
-    """What the ledger says of the release. It is published beside it, and never changes."""
+    """Return what the ledger says of the release. It is published beside it, and never changes."""
     budget = account.budget()
     data_set = {"name": budget.name, "budget_id": budget.id, "unit": budget.unit}
     snapshot = snapshots.find(account, inputs.read_charged_snapshots(account)[release.charge or ""])
@@ -76,10 +82,11 @@ def build_excerpt(account: Account, release: Release) -> Json:
 
 
 def _list_earlier_releases(account: Account, release: Release) -> list[Release]:
-    """Oldest first."""
+    """Return the releases that a batch's release was merged with, oldest first."""
     by_id, earlier = {each.id: each for each in account.releases()}, []
     while "follows" in release.description:
-        earlier.append(release := by_id[release.description["follows"]])
+        release = by_id[release.description["follows"]]
+        earlier.append(release)
     return earlier[::-1]
 
 
@@ -92,6 +99,7 @@ class StoredRounds:
         self._stored = {release.key: release for release in account.releases()}
 
     def next(self, draw: Callable[[], Arrays]) -> Arrays:
+        """Return the next round as it was stored, or else draw and store it first."""
         self._number += 1
         key = hash_json([self._whole.id, self._number])
         path = vault.stored_path(self._account, "releases", f"{key[:32]}.safetensors")
@@ -111,6 +119,7 @@ class StoredRounds:
         return decode_arrays(content)
 
     def _release(self, key: str, content: bytes) -> Release:
+        """Return the ledger's entry for the present round."""
         named = {name: self._whole.description[name] for name in ("stage", "mechanism")}
         # Its cost is among the events of the whole.
         facts = {**named, "round": self._number, "of": self._whole.id, "settings": {}, "events": []}
@@ -119,4 +128,5 @@ class StoredRounds:
 
 
 def parse_events(release: Release) -> list[GaussianEvent]:
+    """Return the events that a release was charged for."""
     return [GaussianEvent.from_json(event) for event in release.description["events"]]

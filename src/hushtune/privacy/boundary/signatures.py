@@ -35,6 +35,8 @@ _DEVIATIONS = 4
 
 
 class Comparison(NamedTuple):
+    """How alike the used and the new units are, by one kind of signature."""
+
     equal: int
     """How many signatures the used and the new units hold equally often."""
     unequal: int
@@ -55,6 +57,7 @@ def normalize_value(text: str) -> str:
 
 @lru_cache(maxsize=2**16)
 def _normalize_cell(text: str) -> str:
+    """Return one spelling of a short value, from a cache."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(" 00:00:00")
     if number := _NUMBER.fullmatch(text):
         sign, whole, fraction = number.groups()
@@ -75,6 +78,7 @@ def sign_units(secret: bytes, marks: Iterable[bytes], records: Iterable[Json], i
 
 
 def digest_id(secret: bytes, name: str) -> bytes:
+    """Return a keyed digest of an id that is the same in any spelling."""
     return _digest(secret, normalize_value(name))
 
 
@@ -103,7 +107,7 @@ def estimate_changed_ids(comparisons: Iterable[Comparison]) -> int:
 
 
 def is_beyond_chance(comparisons: Iterable[Comparison]) -> bool:
-    """The exact test, for an operator's command."""
+    """Return whether more units look alike than chance explains. It is exact, so only for an operator."""
     return any(
         each.equal - each.unequal > each.chance_matches + _DEVIATIONS * math.sqrt(2 * each.unequal)
         for each in comparisons
@@ -111,14 +115,17 @@ def is_beyond_chance(comparisons: Iterable[Comparison]) -> bool:
 
 
 def _digest(secret: bytes, text: str) -> bytes:
+    """Return a short keyed digest of a text."""
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=ID_DIGEST_BYTES, key=secret).digest()
 
 
 def _as_rows(signatures: Iterable[bytes]) -> Integers:
+    """Return the signatures as an array with a row for each unit and a column for each digest."""
     return np.frombuffer(b"".join(signatures), np.int64).reshape(-1, 3)
 
 
 def _compare_columns(used: Integers, new: Integers) -> Iterator[Comparison]:
+    """Yield a comparison of the used and the new units for each of the three digests."""
     sides = np.repeat([1, -1], [len(used), len(new)])
     for column, chance_matches in enumerate((0, _CHANCE_MATCHES, _CHANCE_MATCHES)):
         _, signature = np.unique(np.concatenate([used[:, column], new[:, column]]), return_inverse=True)

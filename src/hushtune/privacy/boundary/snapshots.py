@@ -29,6 +29,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The private records as they were read at one time."""
+
     id: str
     """Random, so it may leave the vault."""
     fingerprint: str = field(repr=False)
@@ -71,19 +73,25 @@ def build_snapshot(
 
 
 def is_stored_or_paid(account: Account, snapshot: Snapshot) -> bool:
-    """One that was paid for counts even when its copy was deleted: it is copied again only on need."""
+    """Return whether the vault has a copy of the snapshot, or a charge has read it.
+
+    One that was paid for counts even when its copy was deleted: it is copied again only on need.
+    """
     return snapshot_path(account, snapshot).exists() or is_paid(account, snapshot)
 
 
 def is_paid(account: Account, snapshot: Snapshot) -> bool:
+    """Return whether a charge has read the snapshot."""
     return inputs.is_snapshot_referenced(account, "charges", snapshot.id)
 
 
 def is_approved(account: Account, snapshot: Snapshot) -> bool:
+    """Return whether an approval names the snapshot."""
     return inputs.is_snapshot_referenced(account, "approvals", snapshot.id)
 
 
 def list_snapshots(account: Account) -> list[Snapshot]:
+    """Return every snapshot that the ledger knows, oldest first and without records."""
     return [
         Snapshot(
             *(row["id"], row["fingerprint"], row["content"]),
@@ -95,6 +103,7 @@ def list_snapshots(account: Account) -> list[Snapshot]:
 
 
 def find(account: Account, snapshot_id: str | None) -> Snapshot | None:
+    """Return the ledger's snapshot with this id, or None."""
     return next((snapshot for snapshot in list_snapshots(account) if snapshot.id == snapshot_id), None)
 
 
@@ -102,17 +111,19 @@ def trace_chain(account: Account, last: Snapshot) -> list[Snapshot]:
     """Return the snapshot and all that it follows or replaces, newest first."""
     known, chain = {snapshot.id: snapshot for snapshot in list_snapshots(account)}, [last]
     while earlier := known.get(last.batch.follows if last.batch else last.replaces or ""):
-        chain.append(last := earlier)
+        chain.append(earlier)
+        last = earlier
     return chain
 
 
 def list_paid(account: Account) -> list[Snapshot]:
+    """Return the snapshots that a charge has read, oldest first."""
     charged = set(inputs.read_charged_snapshots(account).values())
     return [snapshot for snapshot in list_snapshots(account) if snapshot.id in charged]
 
 
 def read_verified_records(account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
-    """None if the vault's copy is missing or damaged."""
+    """Return the records of the vault's copy, or None if it is missing or damaged."""
     records = read_unverified_records(account, snapshot)
     return (
         records if records is not None and compute_fingerprint(account, records) == snapshot.content else None
@@ -120,7 +131,7 @@ def read_verified_records(account: Account, snapshot: Snapshot) -> Sequence[Json
 
 
 def is_intact(account: Account, snapshot: Snapshot) -> bool:
-    """Without holding its records."""
+    """Return whether the vault's copy has the snapshot's fingerprint, without holding its records."""
     try:
         return compute_fingerprint(account, _iter_records(account, snapshot)) == snapshot.content
     except BadInput:
@@ -128,6 +139,7 @@ def is_intact(account: Account, snapshot: Snapshot) -> bool:
 
 
 def read_unverified_records(account: Account, snapshot: Snapshot) -> Sequence[Json] | None:
+    """Return the records of the vault's copy, whatever its fingerprint, or None if it cannot be read."""
     try:
         return Spool(_iter_records(account, snapshot), account.path.parent)
     except BadInput:
@@ -135,12 +147,14 @@ def read_unverified_records(account: Account, snapshot: Snapshot) -> Sequence[Js
 
 
 def _iter_records(account: Account, snapshot: Snapshot) -> Iterator[Json]:
+    """Yield the records in the vault's copy of a snapshot."""
     # Parquet gives every row every column.
     for row in iter_parquet_rows(snapshot_path(account, snapshot)):
         yield {name: value for name, value in row.items() if value is not None}
 
 
 def store(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> None:
+    """Enter the snapshot in the ledger, and write its records into the vault."""
     row = {name: getattr(snapshot, name) for name in ("id", "fingerprint", "content", "key", "replaces")}
     inputs.add_snapshot(account, row | {"batch": asdict(snapshot.batch) if snapshot.batch else None})
 
@@ -158,8 +172,10 @@ def rewrite(account: Account, snapshot: Snapshot, records: Sequence[Json]) -> No
 
 
 def snapshot_path(account: Account, snapshot: Snapshot) -> Path:
+    """Return where the vault keeps a snapshot's records."""
     return vault.stored_path(account, "snapshots", f"{snapshot.id}.parquet")
 
 
 def compute_fingerprint(account: Account, records: Iterable[Json]) -> str:
+    """Return a keyed digest of the records that is the same in any order."""
     return hmac.digest(bytes.fromhex(account.secret), hash_records(records).encode(), "sha256").hex()

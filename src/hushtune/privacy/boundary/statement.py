@@ -58,7 +58,10 @@ _TWO_RUNS = (
 def build_statement(
     releases: Sequence[Json], budget: Json | None, also_not_covered: Sequence[str] = ()
 ) -> Json:
-    """`releases` are the excerpts in out/releases; `budget` is the ledger's totals, from the lock file."""
+    """Return the privacy statement of some releases.
+
+    `releases` are the excerpts in out/releases, and `budget` is the ledger's totals from the lock file.
+    """
     data_set = releases[0]["data_set"]
     charges = _collect_charges(releases)
     limits = [
@@ -83,14 +86,19 @@ def build_statement(
 
 
 def _list_setting_limits(releases: Sequence[Json]) -> list[str]:
-    """What follows from the unit and the settings, with or without a waiver."""
+    """Return the caveats that follow from the unit and the settings, with or without a waiver."""
     by_record = releases[0]["data_set"]["unit"] == "record"
     trusts_sites = any(release["settings"].get("federation.colluders") == 0 for release in releases)
-    return [REPEATED_IDS.caveat] * by_record + [COLLUDERS.caveat] * trusts_sites
+    limits = []
+    if by_record:
+        limits.append(REPEATED_IDS.caveat)
+    if trusts_sites:
+        limits.append(COLLUDERS.caveat)
+    return limits
 
 
 def _list_ledger_limits(charges: Sequence[Json], budget: Json | None) -> list[str]:
-    """What follows from the ledger's own history."""
+    """Return the caveats that follow from the ledger's own history."""
     budget, limits = budget or {}, []
     if composition.has_unproved_batches([*charges, *budget.get("charges", ())]):
         limits.append(UNPROVED_BATCHES)
@@ -100,12 +108,13 @@ def _list_ledger_limits(charges: Sequence[Json], budget: Json | None) -> list[st
 
 
 def _compute_totals(charges: Sequence[Json]) -> Json:
+    """Return the epsilon, delta and mu of the charges together."""
     mu, slack = composition.compute_total_mu(charges)
     return {**composition.compute_total(charges)._asdict(), "mu": mu, "mu_slack": slack}
 
 
 def _describe_composition(budget: Json | None) -> str:
-    """Say only what the theorems cover. Without the history of the caps, that is nothing about the cap."""
+    """Return the sentences on how charges add up, claiming for the cap only what the theorems cover."""
     if not (budget and "caps" in budget):
         return _COMPOSITION
     is_over = budget["epsilon_spent"] > budget["epsilon_cap"] or budget["delta_spent"] > budget["delta_cap"]
@@ -116,7 +125,7 @@ def _describe_composition(budget: Json | None) -> str:
 
 
 def extend_statement(earlier: Json, release: Json, budget: Json | None) -> Json:
-    """So that it covers one more release. One on another data set stays whole, under `earlier`."""
+    """Return a statement that covers one more release. One on another data set stays, under `earlier`."""
     if earlier["data_set"] != release["data_set"]["name"]:
         return build_statement([release], budget) | {"note": _TWO_RUNS, "earlier": earlier}
     if _summarize_release(release) in earlier["releases"]:
@@ -132,7 +141,7 @@ def extend_statement(earlier: Json, release: Json, budget: Json | None) -> Json:
 
 
 def _quote_budget(budget: Json | None, charges: Sequence[Json]) -> Json:
-    """The waivers are all of the data set's that bear on the claim, since they bear on its total too."""
+    """Return the statement's fields for the data set's totals, and all its waivers that bear on the claim."""
     if budget is None or not _includes_charges(budget, charges):
         return {"budget": None, "waivers": None}
     caveats = {name: check.caveat for name, check in CHECKS.items()}
@@ -143,6 +152,7 @@ def _quote_budget(budget: Json | None, charges: Sequence[Json]) -> Json:
 
 
 def _collect_charges(releases: Sequence[Json], known: Sequence[Json] = ()) -> list[Json]:
+    """Return, once each, the known charges and all that paid for a part of the releases."""
     charges = list(known)
     for release in releases:
         charges += [*release.get("earlier_charges", ()), *release.get("checks", ()), release["charge"]]
@@ -151,10 +161,14 @@ def _collect_charges(releases: Sequence[Json], known: Sequence[Json] = ()) -> li
 
 
 def _summarize_release(release: Json) -> Json:
+    """Return the few facts of a release that the statement lists."""
     brief = {key: release[key] for key in ("stage", "id", "mechanism", "sha256", "events")}
     return {**brief, "charge": release["charge"]["id"]}
 
 
 def _includes_charges(budget: Json, charges: Sequence[Json]) -> bool:
-    """A lock file that is older than the releases would understate the total, so it is not quoted."""
+    """Return whether the totals from the lock file include all these charges.
+
+    A lock file that is older than the releases would understate the total, so it is not quoted.
+    """
     return {charge["id"] for charge in charges} <= {charge["id"] for charge in budget["charges"]}

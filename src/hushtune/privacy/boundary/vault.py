@@ -14,6 +14,7 @@ from hushtune.privacy.ledger.accounts import Account, find_account, list_account
 
 
 def ledger_path() -> Path:
+    """Return where this machine's vault keeps its ledger."""
     return vault_home() / "ledger.sqlite"
 
 
@@ -24,6 +25,7 @@ def require_ledger() -> Path:
 
 
 def require_account(name: str) -> Account:
+    """Return the data set's account. Raise `Refused` if no budget is open for it."""
     account = find_account(ledger_path(), name)
     if account is None:
         raise Refused(
@@ -33,41 +35,46 @@ def require_account(name: str) -> Account:
 
 
 def list_real_accounts() -> list[Account]:
-    """All but the samples'."""
+    """Return the accounts of all data sets in the vault but the samples."""
     return [account for account in list_accounts(ledger_path()) if not account.is_sample]
 
 
 def account_folder(account: Account) -> Path:
+    """Return the data set's folder in the vault."""
     return account.path.parent / "data_sets" / account.id
 
 
 def record_site_folder(account: Account, site_folder: Path) -> None:
-    """For a site's own budget, whose rows lie in the folder of another data set."""
-    if not (note := account_folder(account) / "shelves" / _hash_site_folder(site_folder)).exists():
+    """Note that a site's own budget has its rows in this folder, under another data set."""
+    note = account_folder(account) / "shelves" / _hash_site_folder(site_folder)
+    if not note.exists():
         store(note, b"")
 
 
 def list_site_folders(account: Account) -> list[Path]:
-    """The folders of the sites on this machine that hold the data set's rows."""
+    """Return the folders of the sites on this machine that hold the data set's rows."""
     home, noted = account.path.parent, {note.name for note in account_folder(account).glob("shelves/*")}
     site_folders = home.glob("data_sets/*/sites/*")
     return [s for s in site_folders if s.parents[1].name == account.id or _hash_site_folder(s) in noted]
 
 
 def _hash_site_folder(site_folder: Path) -> str:
+    """Return a name for a site's folder that does not depend on where the vault lies."""
     return hash_json(site_folder.parts[-3:])
 
 
 def stored_path(account: Account, kind: str, name: str) -> Path:
+    """Return the path of a file of some kind, such as releases, in the data set's folder."""
     return account_folder(account) / kind / name
 
 
 def store(path: Path, content: bytes) -> None:
+    """Write a file durably, readable by its owner alone."""
     write_durably(path, content, mode=0o600)
 
 
 def lock_account(account: Account) -> AbstractContextManager[None]:
-    """One process at a time plans, charges and computes for a data set."""
+    """Return the lock under which one process at a time plans, charges and computes for a data set."""
     create_vault()
     make_folder(account_folder(account))
     return hold_lock(account_folder(account) / "lock", f"the data set {account.name}")
@@ -75,8 +82,10 @@ def lock_account(account: Account) -> AbstractContextManager[None]:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Inside the vault, so that no private byte passes through a shared temporary folder. It is emptied of
-    what a killed process left. Take it before `lock_account`, never after."""
+    """Yield an empty temporary folder inside the vault, so that no private byte goes to a shared one.
+
+    Take it before `lock_account`, never after.
+    """
     create_vault()
     folder = vault_home() / "scratch"
     with hold_lock(vault_home() / "scratch.lock", "the vault's archives"):
@@ -89,6 +98,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def vault_home() -> Path:
+    """Return the vault's folder. Raise `BadInput` if it lies in a Git tree or a workspace."""
     home = Path(os.environ.get("HUSHTUNE_HOME") or user_state_path("hushtune")).expanduser().resolve()
     if tree := find_enclosing_tree(home):
         raise BadInput(
@@ -99,7 +109,7 @@ def vault_home() -> Path:
 
 
 def find_enclosing_tree(path: Path) -> Path | None:
-    """The Git tree or the workspace that `path` lies in."""
+    """Return the Git tree or the workspace that `path` lies in, or None."""
     for folder in (path, *path.parents):
         if (folder / ".git").exists() or all(
             (folder / name).exists() for name in ("params.yaml", "dvc.yaml")
@@ -109,6 +119,7 @@ def find_enclosing_tree(path: Path) -> Path | None:
 
 
 def create_vault() -> None:
+    """Create the vault's folder if need be, and close it to other users."""
     home = vault_home()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -123,5 +134,5 @@ def create_vault() -> None:
 
 
 def hub_cache_folder() -> Path:
-    """The cache for private data sets from the Hugging Face Hub. Its own would be beyond a purge."""
+    """Return the vault's cache of private data sets from the Hub, whose own cache no purge would reach."""
     return vault_home() / "hub"

@@ -28,6 +28,8 @@ _CAP = re.compile(r"epsilon (?:\S+ to )?([^\s,]+), delta (?:\S+ to )?([^\s,:]+)"
 
 @dataclass(frozen=True)
 class Release:
+    """The ledger's entry for one noisy result of a stage."""
+
     id: str
     key: str
     description: Json
@@ -63,6 +65,7 @@ class Bill:
     """A digest of the settings by which the run reads the file. An approval is for those alone."""
 
     def as_charge(self) -> Json:
+        """Return the charge that paying the bill would enter, without an id."""
         events = [event for release in self.releases for event in release.description["events"]]
         events += self.other_events
         batch = {"batch": self.batch} if self.batch else {}
@@ -70,7 +73,7 @@ class Bill:
 
 
 class Waiver(NamedTuple):
-    """An entry of the log, whose `detail` is its text."""
+    """An operator's decision to go on despite a check, as the ledger's log holds it."""
 
     check: str
     scope: str
@@ -80,12 +83,13 @@ class Waiver(NamedTuple):
 
     @property
     def detail(self) -> str:
+        """The text of the waiver's entry in the log."""
         return f"{self.check} for {self.scope}, by {self.by}: {self.reason}"
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Nothing in it comes from the private data."""
+    """A data set's cap and all that it has spent. Nothing in it comes from the private data."""
 
     name: str
     id: str
@@ -129,10 +133,12 @@ class Budget:
 
     @property
     def moves(self) -> list[Json]:
+        """The log's entries for each export to, and import from, another vault."""
         return [entry for entry in self.log if entry["action"] in ("export", "import")]
 
     @property
     def waivers(self) -> list[Waiver]:
+        """Every waiver in the log, oldest first."""
         details = ((_WAIVER.fullmatch(e["detail"]), e["at"]) for e in self.log if e["action"] == "waive")
         return [Waiver._make([*found.groups(), at]) for found, at in details if found]
 
@@ -150,6 +156,7 @@ class Account:
 
     @property
     def is_sample(self) -> bool:
+        """Whether it is the budget of a bundled sample, which needs no approval."""
         return self.name.startswith("sample-")
 
     @property
@@ -160,6 +167,7 @@ class Account:
         )
 
     def budget(self) -> Budget:
+        """Read the cap, the charges, the releases and the log, and compute the totals."""
         with database.transaction(self.path) as db:
             row = self.row(db)
             charges = self._charges(db)
@@ -172,6 +180,7 @@ class Account:
         return Budget(self.name, self.id, *terms, *cap, *spent, charges, releases, entries, *mu)
 
     def releases(self) -> list[Release]:
+        """Read the entry of every release that was charged, oldest first."""
         with database.transaction(self.path) as db:
             rows = self.rows(db, "releases")
         return [
@@ -179,6 +188,7 @@ class Account:
         ]
 
     def approve(self, bill: Bill) -> None:
+        """Record an approval of the bill. Raise `Refused` if it does not fit under the cap."""
         with database.transaction(self.path, write=True) as db:
             self._check_cap(db, bill)
             row = (bill.digest, self.id, bill.snapshot, bill.reading)
@@ -186,14 +196,18 @@ class Account:
             log(db, self.id, "approve", _describe_approval(bill))
 
     def has_approved(self, bill: Bill) -> bool:
+        """Return whether an approval of this bill, or a standing one, would pay for it."""
         with database.transaction(self.path) as db:
             return self._has_approved(db, bill)
 
     def check_unit(self, unit: str, user_column: str | None) -> None:
+        """Raise `Refused` unless the budget protects this unit, by this column of users."""
         if unit != self.unit:
             change = f"Or, as it has spent nothing: {self.opening_command}"
-            change += " --unit record" * (unit == "record" and self.is_unit_asked_for)
-            change = "The first charge fixed it." if self.budget().charges else change
+            if self.budget().charges:
+                change = "The first charge fixed it."
+            elif unit == "record" and self.is_unit_asked_for:
+                change += " --unit record"
             raise Refused(
                 f"privacy.unit is {unit}, but the budget of {self.name} protects each {self.unit}. Set "
                 f"privacy.unit to {self.unit}. {change}"
@@ -202,12 +216,14 @@ class Account:
 
     @property
     def opening_command(self) -> str:
+        """The command that opens this budget with its present cap."""
         budget = self.budget()
         return (
             f"hushtune budget open {self.name} --epsilon {budget.epsilon_cap!r} --delta {budget.delta_cap!r}"
         )
 
     def _check_user_column(self, fixed: str | None, asked: str | None) -> None:
+        """Raise `Refused` if the first charge fixed another column of users."""
         if fixed not in (None, asked):
             raise Refused(
                 f"data.user_column is {asked!r}, but the budget of {self.name} protects the users in "
@@ -220,13 +236,13 @@ class Account:
             self._check_cap(db, bill, after)
 
     def check(self, bill: Bill) -> None:
-        """Raises what `charge` would raise, and changes nothing."""
+        """Raise what `charge` would raise, and change nothing."""
         with database.transaction(self.path) as db:
             self._check_cap(db, bill)
             self._check_approval(db, bill)
 
     def charge(self, bill: Bill) -> None:
-        """Checks the cap, uses up the approval and records the whole plan, in one transaction."""
+        """Check the cap, use up the approval and record the whole plan, in one transaction."""
         charge = random_id()
         with database.transaction(self.path, write=True) as db:
             rule = self._check_cap(db, bill)
@@ -246,15 +262,11 @@ class Account:
             )
             if bill.granted and bill.snapshot:
                 log(db, self.id, "approve", _describe_approval(bill))
-            log(
-                db,
-                self.id,
-                "charge",
-                f"epsilon {bill.epsilon}, delta {bill.delta}{', new units' * bool(bill.batch)}",
-            )
+            whom = ", new units" if bill.batch else ""
+            log(db, self.id, "charge", f"epsilon {bill.epsilon}, delta {bill.delta}{whom}")
 
     def mark_stored(self, release: Release, sha256: str) -> None:
-        """From here on the release may leave the vault, and is never drawn again."""
+        """Record a release's digest. From then on it may leave the vault, and is never drawn again."""
         with database.transaction(self.path, write=True) as db:
             self.check_open(self.row(db))
             query = "UPDATE releases SET sha256 = ? WHERE id = ? AND sha256 IS NULL"
@@ -262,7 +274,7 @@ class Account:
                 raise Refused(f"Release {release.id} is not a charged release that awaits its result.")
 
     def add_round(self, part: Release) -> None:
-        """Enters a stored round of a release that is charged and not finished."""
+        """Record a stored round of a release that is charged and not finished."""
         with database.transaction(self.path, write=True) as db:
             self.check_open(self.row(db))
             query = "SELECT 1 FROM releases WHERE id = ? AND charge = ? AND sha256 IS NULL"
@@ -274,10 +286,11 @@ class Account:
             db.execute("INSERT INTO releases VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def row(self, db: sqlite3.Connection) -> sqlite3.Row:
-        """The data set's caps and state, as the open transaction sees them."""
+        """Return the data set's row, with its caps and state, as the open transaction sees it."""
         return db.execute("SELECT * FROM data_sets WHERE id = ?", (self.id,)).fetchone()
 
     def check_open(self, row: sqlite3.Row) -> None:
+        """Raise `Refused` if the data set has moved to another vault, or adds up by an unknown rule."""
         if row["state"] != OPEN:
             raise Refused(f"{self.name} was {row['state']}, and is closed here.")
         if row["rule"] not in composition.RULES:
@@ -286,7 +299,7 @@ class Account:
             )
 
     def _check_cap(self, db: sqlite3.Connection, bill: Bill, after: Sequence[Bill] = ()) -> str:
-        """Returns the rule under which it fits."""
+        """Raise `Refused` unless the bill fits under the cap. Return the rule by which it fits."""
         row = self.row(db)
         self.check_open(row)
         if row["unit"] != self.unit:
@@ -309,16 +322,19 @@ class Account:
         )
 
     def _check_approval(self, db: sqlite3.Connection, bill: Bill) -> None:
+        """Raise `Refused` unless the bill is approved, or needs no approval."""
         if not (self._has_approved(db, bill) or bill.granted or self.is_sample):
             raise self.build_unapproved_error(bill)
 
     def build_unapproved_error(self, bill: Bill) -> Refused:
+        """Return the refusal of a bill that nobody has approved."""
         return Refused(
             f"This run would spend epsilon {bill.epsilon:g} of the budget of {self.name}, and that is "
             f"not approved. To see the plan and approve it: {bill.advice}"
         )
 
     def _has_approved(self, db: sqlite3.Connection, bill: Bill) -> bool:
+        """Return whether the open transaction sees an approval that would pay for the bill."""
         return any(
             (row["plan"] == bill.digest and row["reading"] in (None, bill.reading))
             or (bill.terms and row["terms"] == bill.terms)
@@ -326,13 +342,16 @@ class Account:
         )
 
     def _charges(self, db: sqlite3.Connection) -> list[Json]:
+        """Return the charges as they must be counted, oldest first."""
         return composition.recount([_charge_json(row) for row in self.rows(db, "charges")], self.unit)
 
     def rows(self, db: sqlite3.Connection, table: str) -> list[sqlite3.Row]:
+        """Return the data set's rows in one of the ledger's tables, oldest first."""
         return db.execute(f"SELECT * FROM {table} WHERE data_set = ? ORDER BY rowid", (self.id,)).fetchall()
 
 
 def list_accounts(path: Path) -> list[Account]:
+    """Return the account of every data set in the ledger at `path`."""
     if not database.exists(path):
         return []
     with database.transaction(path) as db:
@@ -341,11 +360,12 @@ def list_accounts(path: Path) -> list[Account]:
 
 
 def find_account(path: Path, name: str) -> Account | None:
+    """Return the account of the data set with this name, or None."""
     return next((account for account in list_accounts(path) if account.name == name), None)
 
 
 def open_account(path: Path, name: str, epsilon: float, delta: float, unit: str) -> Account:
-    """Creates the cap. Asking again for the same one is harmless, and for another is refused."""
+    """Create a data set's budget with its cap. Asking again is harmless, but for another cap is refused."""
     check_terms(name, epsilon, delta, unit)
     database.create(path)
     with database.transaction(path, write=True) as db:
@@ -375,6 +395,7 @@ def open_account(path: Path, name: str, epsilon: float, delta: float, unit: str)
 
 
 def check_terms(name: str, epsilon: float, delta: float, unit: str) -> None:
+    """Raise `BadInput` unless the name, cap and unit are valid for a budget."""
     if not re.fullmatch(NAME_PATTERN, name):
         raise BadInput(f"{name!r} cannot name a data set: use up to 64 letters, digits, '.', '_' and '-'.")
     if not 0 < epsilon < math.inf:
@@ -386,6 +407,7 @@ def check_terms(name: str, epsilon: float, delta: float, unit: str) -> None:
 
 
 def log(db: sqlite3.Connection, data_set: str, action: str, detail: str) -> None:
+    """Add an entry to the data set's log, in the open transaction."""
     db.execute("INSERT INTO log VALUES (?, ?, ?, ?)", (data_set, now(), action, detail))
 
 
@@ -398,6 +420,7 @@ def validate_reason(reason: str | None) -> str:
 
 
 def add_charge(db: sqlite3.Connection, data_set: str, snapshot: str | None, charge: Json) -> None:
+    """Insert a charge into the ledger, in the open transaction and with no check."""
     cost = repr(float(charge["epsilon"])), repr(float(charge["delta"])), json.dumps(charge["events"])
     batch = json.dumps(charge["batch"]) if "batch" in charge else None
     row = (charge["id"], data_set, snapshot, *cost, charge["charged_at"], batch)
@@ -405,10 +428,12 @@ def add_charge(db: sqlite3.Connection, data_set: str, snapshot: str | None, char
 
 
 def _read_cap(row: sqlite3.Row) -> Cost:
+    """Return the cap in a data set's row."""
     return Cost(float(row["epsilon_cap"]), float(row["delta_cap"]))
 
 
 def _charge_json(row: sqlite3.Row) -> Json:
+    """Return a charge's row as it is published."""
     return {
         "id": row["id"],
         "charged_at": row["charged_at"],
@@ -420,6 +445,7 @@ def _charge_json(row: sqlite3.Row) -> Json:
 
 
 def _release_json(row: sqlite3.Row) -> Json:
+    """Return a release's row as it is published."""
     return {
         "id": row["id"],
         **json.loads(row["description"]),
@@ -429,7 +455,7 @@ def _release_json(row: sqlite3.Row) -> Json:
 
 
 def get_operator() -> str:
-    """The login of whoever runs this, through sudo too."""
+    """Return the login of whoever runs this, through sudo too."""
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):
@@ -437,8 +463,10 @@ def get_operator() -> str:
 
 
 def _describe_approval(bill: Bill) -> str:
+    """Return the log's text for an approval of the bill."""
     return f"epsilon {bill.epsilon}, delta {bill.delta}, by {get_operator()}"
 
 
 def now() -> str:
+    """Return the present time in UTC, in ISO format."""
     return datetime.now(UTC).isoformat(timespec="seconds")

@@ -21,7 +21,9 @@ from hushtune.privacy.ledger.accounts import (
 
 
 def raise_cap(account: Account, epsilon: float | None, delta: float | None, reason: str) -> None:
-    if not (reason := validate_reason(reason)):
+    """Raise the data set's cap, and log the reason. Raise `BadInput` unless the new one is higher."""
+    reason = validate_reason(reason)
+    if not reason:
         raise BadInput("Raising a cap needs a reason, which goes in the ledger's log.")
     with database.transaction(account.path, write=True) as db:
         row = account.row(db)
@@ -40,9 +42,10 @@ def raise_cap(account: Account, epsilon: float | None, delta: float | None, reas
 
 
 def set_unit(account: Account, unit: str, is_asked_for: bool) -> Account:
-    """Until the first charge it can change. Approvals were for the other unit, and go."""
+    """Set whom the budget protects, which is possible until the first charge. Approvals are withdrawn."""
     with database.transaction(account.path, write=True) as db:
-        if is_new := account.row(db)["unit"] != unit:
+        is_new = account.row(db)["unit"] != unit
+        if is_new:
             if db.execute("SELECT 1 FROM charges WHERE data_set = ?", (account.id,)).fetchone():
                 raise Refused(f"{account.name} has spent, so its unit is fixed.")
             db.execute("UPDATE data_sets SET unit = ? WHERE id = ?", (unit, account.id))
@@ -58,6 +61,7 @@ def set_unit(account: Account, unit: str, is_asked_for: bool) -> Account:
 
 
 def append_to_log(account: Account, action: str, detail: str) -> None:
+    """Add an entry to the data set's log."""
     with database.transaction(account.path, write=True) as db:
         log(db, account.id, action, detail)
 
@@ -70,6 +74,7 @@ def widen_batch(account: Account, charge: str, terms: Json) -> None:
 
 
 def revoke_approvals(account: Account) -> int:
+    """Withdraw all of the data set's approvals, and return their number."""
     with database.transaction(account.path, write=True) as db:
         count = db.execute("DELETE FROM approvals WHERE data_set = ?", (account.id,)).rowcount
         if count:
@@ -78,8 +83,10 @@ def revoke_approvals(account: Account) -> int:
 
 
 def forfeit(db: sqlite3.Connection, data_set: str, releases: Sequence[Release]) -> None:
-    """Gives up releases that an old copy of a ledger shows as unfinished. They may have been drawn and
-    published since, so finishing them would be a free redraw. Their charge stays."""
+    """Give up the releases that an old copy of a ledger shows as unfinished. Their charge stays.
+
+    They may have been drawn and published since, so finishing them would be a free redraw.
+    """
     for release in releases:
         if db.execute("DELETE FROM releases WHERE id = ? AND sha256 IS NULL", (release.id,)).rowcount:
             log(
@@ -88,7 +95,10 @@ def forfeit(db: sqlite3.Connection, data_set: str, releases: Sequence[Release]) 
 
 
 def mark_restored(ledger: Path) -> None:
-    """Since the backup, approvals may have been used and unfinished releases drawn."""
+    """Log that the ledger came from a backup, and give up its approvals and unfinished releases.
+
+    Since the backup, approvals may have been used and unfinished releases drawn.
+    """
     for account in list_accounts(ledger):
         revoke_approvals(account)
         releases = account.releases()

@@ -71,7 +71,10 @@ _MIGRATIONS = {1: _TO_VERSION_2, 2: _TO_VERSION_3}
 
 @contextmanager
 def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """All or nothing. Writers take turns, so what one reads still holds when it commits."""
+    """Open the ledger, migrate it if need be, and yield a transaction that commits on leaving.
+
+    Writers take turns, so what one reads still holds when it commits.
+    """
     try:
         with closing(sqlite3.connect(path, timeout=120, isolation_level=None)) as db:
             db.row_factory = sqlite3.Row
@@ -92,6 +95,7 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
 
 
 def create(path: Path) -> None:
+    """Create an empty ledger, unless there is one."""
     with transaction(path, write=True) as db:
         if _version(db) == 0:
             for table in TABLES:
@@ -103,12 +107,14 @@ def create(path: Path) -> None:
 
 
 def _migrate(db: sqlite3.Connection) -> None:
+    """Bring the ledger's tables up to the present format."""
     while changes := _MIGRATIONS.get(_version(db)):
         for change in changes:
             db.execute(change)
 
 
 def exists(path: Path) -> bool:
+    """Return whether there is a ledger at `path`."""
     if not path.is_file():
         return False
     with transaction(path) as db:
@@ -116,6 +122,7 @@ def exists(path: Path) -> bool:
 
 
 def find_damage(path: Path) -> str | None:
+    """Return what SQLite's checks find wrong with the ledger, or None."""
     with transaction(path) as db:
         if (verdict := db.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
             return " ".join(verdict.split())
@@ -125,6 +132,7 @@ def find_damage(path: Path) -> str | None:
 
 
 def copy(path: Path, target: Path) -> None:
+    """Write a consistent copy of the ledger to `target`."""
     # SQLite cannot copy from within the transaction that migrates.
     exists(path)
     with transaction(path) as db, closing(sqlite3.connect(target)) as other:
@@ -132,22 +140,29 @@ def copy(path: Path, target: Path) -> None:
 
 
 def read_vault_id(path: Path) -> str:
+    """Return the id of the vault whose ledger is at `path`."""
     with transaction(path) as db:
         return query_vault_id(db)
 
 
 def query_vault_id(db: sqlite3.Connection) -> str:
+    """Return the vault's id, in an open transaction."""
     return str(db.execute("SELECT id FROM vault").fetchone()[0])
 
 
 def is_vault_id(text: str) -> bool:
-    """A data set that was moved to a mistyped id could never be opened again."""
+    """Return whether the text is a vault's id, going by its check digits.
+
+    A data set that was moved to a mistyped id could never be opened again.
+    """
     return text == _with_check_digits(text[:16])
 
 
 def _with_check_digits(body: str) -> str:
+    """Return an id with the digits that show a typing mistake."""
     return f"{body}-{hash_json(body)[:6]}"
 
 
 def _version(db: sqlite3.Connection) -> int:
+    """Return the ledger's format version, which is 0 for an empty file."""
     return int(db.execute("PRAGMA user_version").fetchone()[0])

@@ -21,6 +21,7 @@ def read_snapshot_rows(account: Account) -> list[Json]:
 
 
 def add_snapshot(account: Account, snapshot: Json) -> None:
+    """Enter a snapshot in the ledger, unless it is there."""
     row = snapshot | {"data_set": account.id, "batch": snapshot["batch"] and json.dumps(snapshot["batch"])}
     values = ":id, :data_set, :fingerprint, :content, :batch, :key, :replaces"
     with database.transaction(account.path, write=True) as db:
@@ -28,12 +29,13 @@ def add_snapshot(account: Account, snapshot: Json) -> None:
 
 
 def set_content(account: Account, snapshot: str, content: str) -> None:
+    """Record the fingerprint of the records that a snapshot holds now."""
     with database.transaction(account.path, write=True) as db:
         db.execute("UPDATE snapshots SET content = ? WHERE id = ?", (content, snapshot))
 
 
 def read_charged_snapshots(account: Account) -> dict[str, str | None]:
-    """Each charge's snapshot, oldest first. A charge that was reconciled, or made by a site, has none."""
+    """Return the id of each charge's snapshot, oldest first. A reconciled or a site's charge has none."""
     with database.transaction(account.path) as db:
         return {row["id"]: row["snapshot"] for row in account.rows(db, "charges")}
 
@@ -46,18 +48,22 @@ def find_charges(account: Account, snapshot_ids: Collection[str]) -> set[str]:
 
 
 def is_snapshot_referenced(account: Account, table: Literal["charges", "approvals"], snapshot: str) -> bool:
+    """Return whether any charge, or any approval, names the snapshot."""
     with database.transaction(account.path) as db:
         return db.execute(f"SELECT 1 FROM {table} WHERE snapshot = ?", (snapshot,)).fetchone() is not None
 
 
 def read_revisions(account: Account) -> dict[str, str]:
-    """By the model's name."""
+    """Return the revision to which the data set keeps each model, by the model's name."""
     with database.transaction(account.path) as db:
         return {row["name"]: row["revision"] for row in account.rows(db, "models")}
 
 
 def add_revisions(account: Account, by_name: Mapping[str, str]) -> None:
-    """A name keeps its first revision, so that an update on the hub never asks for a new charge."""
+    """Record the models' revisions.
+
+    A name keeps its first revision, so that an update on the hub never asks for a new charge.
+    """
     with database.transaction(account.path, write=True) as db:
         rows = [(account.id, name, revision) for name, revision in by_name.items()]
         db.executemany("INSERT OR IGNORE INTO models VALUES (?, ?, ?)", rows)

@@ -12,16 +12,17 @@ from hushtune.privacy.ledger.amendments import forfeit, widen_batch
 
 
 def build_public_summary(account: Account) -> Json:
-    """The public part of the ledger, for the workspace's lock file."""
+    """Return the public part of the ledger, for the workspace's lock file."""
     budget = account.budget()
     rounds = _count_stored_rounds(account)
     totals = {key: value for key, value in asdict(budget).items() if key not in ("state", "releases", "log")}
     totals["caps"] = budget.caps
     for name, action in (("restored_at", "restore"), ("rule_changed_at", "rule")):
         totals[name] = [entry["at"][:10] for entry in budget.log if entry["action"] == action]
+    waivers = _list_public_waivers(account)
     return {
         **({"rounds": dict(rounds)} if rounds else {}),
-        "budget": totals | ({"waivers": waivers} if (waivers := _list_public_waivers(account)) else {}),
+        "budget": totals | ({"waivers": waivers} if waivers else {}),
         "stored": [release["id"] for release in budget.releases if release["sha256"]],
         "vault": database.read_vault_id(account.path),
         "moves": len(budget.moves),
@@ -29,13 +30,14 @@ def build_public_summary(account: Account) -> Json:
 
 
 def has_moved_on(account: Account, seen: Json) -> bool:
-    """Whether the workspace has seen the data set arrive in another vault, later than this one knows."""
+    """Return whether the workspace has seen the data set arrive in another vault, unknown to this one."""
     if not _is_same_budget(account, seen) or seen["vault"] == database.read_vault_id(account.path):
         return False
     return seen["moves"] >= len(account.budget().moves)
 
 
 def check_not_behind(account: Account, seen: Json) -> None:
+    """Raise `Refused` if the workspace's lock entry shows spending that the ledger lacks."""
     if (
         _find_unknown_charges(account, seen)
         or _find_releases_drawn_elsewhere(account, seen)
@@ -48,7 +50,7 @@ def check_not_behind(account: Account, seen: Json) -> None:
 
 
 def catch_up(account: Account, seen: Json) -> None:
-    """Records spending that has already happened, so it ignores the cap."""
+    """Enter in the ledger the spending that the workspace has seen. It has happened, so no cap applies."""
     charges, drawn = _find_unknown_charges(account, seen), _find_releases_drawn_elsewhere(account, seen)
     if not all(charge["epsilon"] >= 0 and charge["delta"] >= 0 for charge in charges):
         raise BadInput("hushtune.lock holds a negative charge. Restore it from Git.")
@@ -71,19 +73,23 @@ def catch_up(account: Account, seen: Json) -> None:
 
 
 def _add_overlapping_batches(charge: Json, batches: list[str]) -> Json:
-    """The batches were drawn with no knowledge of the charge, so they may hold the same units."""
+    """Return a batch's charge, counted on top of these batches too.
+
+    The batches were drawn with no knowledge of the charge, so they may hold the same units.
+    """
     if "batch" not in charge:
         return charge
     return charge | {"batch": charge["batch"] | {"adds_to": [*charge["batch"]["adds_to"], *batches]}}
 
 
 def _list_public_waivers(account: Account) -> list[Json]:
-    """Without who gave them, and with the day alone, as for a charge."""
+    """Return the waivers as they are published: without who gave them, and with the day alone."""
     told = dict.fromkeys((w.check, w.reason, w.at[:10]) for w in account.budget().waivers)
     return [{"check": check, "reason": reason, "waived_at": day} for check, reason, day in told]
 
 
 def _find_unknown_charges(account: Account, seen: Json) -> list[Json]:
+    """Return the charges that the workspace has seen and the ledger lacks."""
     known = {charge["id"] for charge in account.budget().charges}
     if not _is_same_budget(account, seen):
         return []
@@ -92,7 +98,7 @@ def _find_unknown_charges(account: Account, seen: Json) -> list[Json]:
 
 
 def _find_recounted_batches(account: Account, seen: Json) -> list[Json]:
-    """The batches that the workspace has seen counted on top, and that this ledger still takes as apart."""
+    """Return the batches that the workspace has seen counted on top, and this ledger takes as apart."""
     if not _is_same_budget(account, seen):
         return []
     apart = {c["id"] for c in account.budget().charges if not composition.has_unproved_batches([c])}
@@ -102,15 +108,20 @@ def _find_recounted_batches(account: Account, seen: Json) -> list[Json]:
 
 
 def _find_releases_drawn_elsewhere(account: Account, seen: Json) -> list[Release]:
-    """A round leaves the vault before its release is whole: as prompts, or as questions to sites."""
+    """Return the releases that are unfinished here, and of which the workspace has seen more.
+
+    A round leaves the vault before its release is whole: as prompts, or as questions to sites.
+    """
     known, stored, rounds = _count_stored_rounds(account), seen.get("stored", ()), seen.get("rounds", {})
     unfinished = (release for release in account.releases() if not release.sha256)
     return [r for r in unfinished if r.id in stored or rounds.get(r.id, 0) > known[r.id]]
 
 
 def _count_stored_rounds(account: Account) -> Counter[str]:
+    """Count the stored rounds of each release."""
     return Counter(part.description["of"] for part in account.releases() if "of" in part.description)
 
 
 def _is_same_budget(account: Account, seen: Json) -> bool:
+    """Return whether a workspace's lock entry is about this very budget."""
     return seen.get("budget", {}).get("id") == account.id

@@ -14,6 +14,8 @@ _GRANTED = "standing,"
 
 @dataclass(frozen=True)
 class StandingApproval:
+    """An operator's approval of every later batch of one chain, on the same settings."""
+
     terms: str
     days: int | None
     """The fewest between two charges of the chain. With None, the approval pays for one run a day."""
@@ -25,12 +27,14 @@ class StandingApproval:
 
 
 def describe_frequency(days: int | None) -> str:
+    """Return in words how often a standing approval pays."""
     if days == 0:
         return "every run"
     return "one run a day" if days in (None, 1) else f"one run in {days} days"
 
 
 def find_approval(account: Account) -> StandingApproval | None:
+    """Return the data set's standing approval, or None."""
     with database.transaction(account.path) as db:
         rows = account.rows(db, "approvals")
     for row in rows:
@@ -42,7 +46,7 @@ def find_approval(account: Account) -> StandingApproval | None:
 
 
 def grant(account: Account, standing: StandingApproval, bill: Bill) -> None:
-    """In place of any other: two would split the new units between them."""
+    """Record a standing approval in place of any other, since two would split the new units between them."""
     with database.transaction(account.path, write=True) as db:
         account.check_open(account.row(db))
         db.execute("DELETE FROM approvals WHERE data_set = ? AND terms IS NOT NULL", (account.id,))
@@ -56,7 +60,7 @@ def grant(account: Account, standing: StandingApproval, bill: Bill) -> None:
 
 
 def is_due(account: Account, standing: StandingApproval, chain: Collection[str]) -> bool:
-    """Whether it is for the chain of these snapshots, and enough days have passed since their charges."""
+    """Return whether the approval is for this chain of snapshots, and enough days have passed."""
     budget, today = account.budget(), date.fromisoformat(accounts.now()[:10])
     charges, days = budget.charges, standing.days
     if days is None:
@@ -73,6 +77,7 @@ def halt(account: Account) -> None:
 
 
 def is_halted(account: Account) -> bool:
+    """Return whether the check of ids has raised an alarm since the last standing approval."""
     for entry in reversed(account.budget().log):
         if entry["action"] == ALARM:
             return True

@@ -13,6 +13,7 @@ _TABLES = ("data_sets", "snapshots", "units", "models", "charges", "releases", "
 
 
 def close(account: Account, target: str) -> None:
+    """Close the data set in this ledger, as moved to the vault with the id `target`."""
     with database.transaction(account.path, write=True) as db:
         row = account.row(db)
         if row["state"] != _format_moved_state(target):
@@ -31,6 +32,7 @@ def extract(account: Account, ledger: Path) -> None:
 
 
 def is_addressed_to(sent: Account, ledger: Path) -> bool:
+    """Return whether the exported data set was meant for the vault of this ledger."""
     return database.exists(ledger) and sent.budget().state == _format_moved_state(
         database.read_vault_id(ledger)
     )
@@ -51,7 +53,10 @@ def admit(sent: Account, ledger: Path) -> None:
 
 
 def check_newer(sent: Account, here: Account | None) -> None:
-    """A data set may come back, but an archive that was used before would undo later charges."""
+    """Raise `Refused` unless an exported data set may replace this vault's record of it.
+
+    A data set may come back, but an archive that was used before would undo later charges.
+    """
     if here is None:
         return
     if here.id != sent.id:
@@ -66,6 +71,7 @@ def check_newer(sent: Account, here: Account | None) -> None:
 
 
 def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, data_set: str) -> None:
+    """Copy all of a data set's rows, but its approvals, to another ledger."""
     for table in _TABLES:
         for row in source.execute(
             f"SELECT * FROM {table} WHERE {_owner_column(table)} = ? ORDER BY rowid", (data_set,)
@@ -78,8 +84,10 @@ def _copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, data_set:
 
 
 def _owner_column(table: str) -> str:
+    """Return the column of a table that names the data set."""
     return "id" if table == "data_sets" else "data_set"
 
 
 def _format_moved_state(target: str) -> str:
+    """Return the state of a data set that has moved to the vault `target`."""
     return f"moved to vault {target}"

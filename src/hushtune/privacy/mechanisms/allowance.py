@@ -22,6 +22,8 @@ _ROUNDING = 1e-9
 
 
 class Allowance:
+    """A charged event from which noisy steps take shares, until the whole is spent."""
+
     def __init__(self, event: AllowanceEvent, noise: Noise) -> None:
         self.event, self.spent = event, 0.0
         self._noise = noise
@@ -29,36 +31,42 @@ class Allowance:
 
     @classmethod
     def of(cls, mechanism: Gaussian) -> Self:
-        """Takes over the event, which can then draw nothing by itself."""
+        """Return the allowance that takes over a mechanism's event, which can then draw nothing by itself."""
         if not isinstance(mechanism.event, AllowanceEvent):
             raise RuntimeError(f"{mechanism.event.name} was not charged as an allowance")
         return cls(mechanism.event, mechanism.hand_over())
 
     @property
     def left(self) -> float:
+        """The share that is not spent yet."""
         return max(0.0, 1 - self.spent)
 
     def sigma(self, share: float, l2_sensitivity: float = 1.0) -> float:
+        """Return the standard deviation of the noise that `share` buys for a sum."""
         return l2_sensitivity * self.event.noise_multiplier / math.sqrt(share)
 
     def debit(self, share: float) -> None:
+        """Spend a share. Raise `RuntimeError` if that much is not left."""
         if not 0 <= share <= 1 + _ROUNDING - self.spent:
             raise RuntimeError(f"{self.event.name} asked for more than was charged")
         self.spent += share
 
     def delegate(self) -> AllowanceEvent:
-        """Gives the whole of it to sites. No unit is at two of them, so each may use it all."""
+        """Give the whole allowance to sites. No unit is at two of them, so each may use it all."""
         self.debit(1)
         return self.event
 
     def add_noise(self, total: Floats, l2_sensitivity: float, share: float) -> Floats:
+        """Return `total` with Gaussian noise, for `share` of the allowance."""
         steps, step = self.add_part_of_noise(total, l2_sensitivity, share, parts=1)
         return steps.astype(np.float64) * step
 
     def add_part_of_noise(
         self, total: Floats, l2_sensitivity: float, share: float, parts: int
     ) -> tuple[Integers, float]:
-        """Whole steps of a grid, and the step. It is private only in a sum of `parts` such, or more.
+        """Return `total` with 1 / `parts` of the noise's variance, in whole steps of a grid, and the step.
+
+        It is private only in a sum of `parts` such, or more.
 
         At this scale a sum of discrete Gaussians is one, to an error below exp(-10^14) (Kairouz, Liu and
         Steinke, "The Distributed Discrete Gaussian Mechanism", 2021).
@@ -74,7 +82,9 @@ class Allowance:
         share: float,
         allowed: Callable[[int], bool] = lambda _: True,
     ) -> int | None:
-        """The exponential mechanism, if a unit moves no score by more than `sensitivity`.
+        """Pick a high score by the exponential mechanism, and return its index or None if none is allowed.
+
+        A unit may move no score by more than `sensitivity`.
 
         `allowed` must not depend on private data. It is asked only about winners, since it may be slow:
         drawing again without a winner gives the same law as leaving it out at first.
@@ -85,13 +95,14 @@ class Allowance:
         logits = np.rint(scores * (max(0.0, reach - 1) / (sensitivity * SLACK)))
         running = np.arange(len(scores))
         while len(running):
-            if allowed(winner := int(running[self._noise.softmax_draw(logits[running])])):
+            winner = int(running[self._noise.softmax_draw(logits[running])])
+            if allowed(winner):
                 return winner
             running = running[running != winner]
         return None
 
     def thresholded_counts(self, tallies: Sequence[Mapping[K, int]], share: float) -> list[dict[K, float]]:
-        """Each tally's keys whose noisy count is high, in sorted order. A unit adds 1 to one key of each.
+        """Return each tally's keys whose noisy count is high, sorted. A unit adds 1 to one key of each.
 
         The keys need not be public. Those that a unit alone holds all stay hidden but with probability
         `threshold_delta`, and on the others this is the Gaussian mechanism.
@@ -113,7 +124,7 @@ class Allowance:
 
 
 def exponential_epsilon(mu: float) -> float:
-    """The epsilon at which the exponential mechanism, with weights exp(epsilon score / 2), is mu-GDP.
+    """Return the epsilon at which the exponential mechanism, with weights exp(epsilon score / 2), is mu-GDP.
 
     Its privacy loss lies in an interval of length epsilon (Durfee and Rogers, 2019), so the log odds of any
     event move by at most epsilon. That moves the event's normal quantile most around even odds.

@@ -1,7 +1,8 @@
 """The noisy gradient of a linear Bradley-Terry reward over all units, in one pass through memory.
 
-A descent reads every row at every step. NumPy would copy each row several times a step, so this loop is
-compiled. It sums in float64.
+A descent reads every row at every step. NumPy must copy each row to sum it in float64, and even in blocks
+that takes over three times as long at 3,000 features, so this loop is compiled. The compiler may reorder the
+sums, which `gaussian.SLACK` covers, and keeps the meaning of NaN and infinity.
 """
 
 import math
@@ -23,8 +24,11 @@ Votes = tuple[Floats, Floats, Floats]
 
 
 class Gradients:
-    """With d for the direction of `rows[i]`, vote i is the vector (scales[i, 0] d, scales[i, 1] d), and its
-    loss is log(1 + exp(-weights . vote)). A unit has one slot: that of its first row."""
+    """The votes of a descent, from which each of its steps takes a noisy gradient.
+
+    With d for the direction of `rows[i]`, vote i is the vector (scales[i, 0] d, scales[i, 1] d), and its loss
+    is log(1 + exp(-weights . vote)). A unit has one slot: that of its first row.
+    """
 
     def __init__(self, rows: Floats, scales: Floats, slots: Integers, units: Integers) -> None:
         # The length is 0 for a row that must not be read.
@@ -36,9 +40,11 @@ class Gradients:
         ]
 
     def noisy(self, weights: Floats, active: Flags, l2_clip_norm: float, mechanism: Gaussian) -> Floats:
-        """Uphill, on the `active` rows, shaped as `weights`. A unit's gradients are summed and clipped as one
-        vector, so the sensitivity is `l2_clip_norm`. It is the step of `train_dp_sgd` with every unit sampled,
-        and costs one of the event's sums."""
+        """Return the noisy direction that lowers the loss on the `active` rows, shaped as `weights`.
+
+        A unit's gradients are summed and clipped as one vector, so the sensitivity is `l2_clip_norm`. It is
+        the step of DP-SGD with every unit sampled, and costs one of the event's sums.
+        """
         halves, active = weights.reshape(len(weights), 2, self._rows.shape[1]), active & (self._lengths > 0)
         votes = self._rows, self._lengths, self._scales
 
@@ -59,6 +65,7 @@ def _sum(
     starts: Integers,
     clip: float,
 ) -> Floats:
+    """Return each slot's sum of clipped gradients, for the units whose rows begin at `starts` of `order`."""
     total, own = np.zeros(weights.shape), np.zeros(weights.shape[1:])
     for unit in np.flatnonzero(starts[1:] - starts[:-1] > 1):
         members = order[starts[unit] : starts[unit + 1]]
@@ -102,6 +109,7 @@ def _add_votes(total: Floats, votes: Votes, chosen: Integers, weights: Floats, l
 
 @compiled
 def _products(a: Floats, b: Floats, c: Floats, d: Floats, u: Floats, v: Floats) -> tuple[float, ...]:
+    """Return the dot products of four rows with `u`, and then with `v`."""
     au = bu = cu = du = av = bv = cv = dv = 0.0
     for j in range(len(u)):
         au, bu, cu, du = au + a[j] * u[j], bu + b[j] * u[j], cu + c[j] * u[j], du + d[j] * u[j]
@@ -111,6 +119,7 @@ def _products(a: Floats, b: Floats, c: Floats, d: Floats, u: Floats, v: Floats) 
 
 @compiled
 def _add_clipped(total: Floats, vector: Floats, l2_clip_norm: float) -> None:
+    """Add `vector` to `total`, shortened to at most `l2_clip_norm`."""
     square = 0.0
     for j in range(len(vector)):
         square += vector[j] * vector[j]

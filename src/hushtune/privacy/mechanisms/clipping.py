@@ -22,12 +22,13 @@ class BoundedSum(NamedTuple):
 def clipped_sums(
     rows: Floats, slots: Integers, units: Integers, n_slots: int, l2_clip_norm: float
 ) -> BoundedSum:
-    """The sum of the rows in each slot, shaped (n_slots, width).
+    """Return the exact sum of the clipped rows in each slot, shaped (n_slots, width).
 
-    Adding or removing a unit moves the whole result by at most `l2_clip_norm`: all that the unit
-    adds, over all slots, is scaled as one vector. Each row and its slot must depend on that unit alone.
+    Adding or removing a unit moves the whole result by at most `l2_clip_norm`: all that the unit adds, over
+    all slots, is scaled as one vector. Each row and its slot must depend on that unit alone.
     """
-    if len(rows) <= (size := 8 * blocks.rows_per_block(rows.shape[1])):
+    size = 8 * blocks.rows_per_block(rows.shape[1])
+    if len(rows) <= size:
         return BoundedSum(_clipped_at_once(rows, slots, units, n_slots, l2_clip_norm), l2_clip_norm)
 
     def of_block(block: UnitBlock) -> Floats:
@@ -42,6 +43,7 @@ def clipped_sums(
 def _clipped_at_once(
     rows: Floats, slots: Integers, units: Integers, n_slots: int, l2_clip_norm: float
 ) -> Floats:
+    """Return the total of `clipped_sums`, for rows that fit in memory together."""
     rows, is_outside = zero_invalid_rows(rows), (slots < 0) | (slots >= n_slots)
     # Such a row would land in another unit's cell.
     rows[is_outside], slots = 0, np.where(is_outside, 0, slots)
@@ -54,7 +56,7 @@ def _clipped_at_once(
 
 
 def clipped_total(vectors: Iterable[Floats], width: int, l2_clip_norm: float) -> BoundedSum:
-    """The sum of one vector a unit, for vectors too wide to hold all at once."""
+    """Return the sum of one clipped vector for each unit, for vectors too wide to hold all at once."""
     total = np.zeros(width)
     for vector in vectors:
         row = zero_invalid_rows(vector[None])
@@ -63,10 +65,10 @@ def clipped_total(vectors: Iterable[Floats], width: int, l2_clip_norm: float) ->
 
 
 def clipped_second_moment(rows: Floats, units: Integers) -> BoundedSum:
-    """The sum of the rows' outer products. Adding or removing a unit moves it by at most 1 (Frobenius).
+    """Return the sum of the rows' outer products, which one unit moves by at most 1 (Frobenius).
 
-    A unit's rows are scaled until their squared lengths add up to at most 1. That sum is the trace of
-    what the unit adds, which bounds the Frobenius norm of a positive semidefinite matrix.
+    A unit's rows are scaled until their squared lengths add up to at most 1. That sum is the trace of what
+    the unit adds, which bounds the Frobenius norm of a positive semidefinite matrix.
     """
     stored, moment = StoredRows(rows), np.zeros((rows.shape[1],) * 2)
     factors = _shrinkage(stored.lengths[:, None], units, 1.0)
@@ -78,8 +80,10 @@ def clipped_second_moment(rows: Floats, units: Integers) -> BoundedSum:
 
 
 def clipped_cross_moment(rows: Floats, units: Integers) -> BoundedSum:
-    """The sum of (ab' + ba') / 2, where a and b are the directions of the two halves of a unit's rows. Both
-    have length at most 1, and so has that term (Frobenius)."""
+    """Return the sum of (ab' + ba') / 2, where a and b are the directions of the halves of a unit's rows.
+
+    Both have length at most 1, and so has that term (Frobenius).
+    """
     moment = np.zeros((rows.shape[1],) * 2)
     for first, second in iter_half_sums(rows, units):
         moment += normalize_rows(first).T @ normalize_rows(second)
@@ -87,7 +91,7 @@ def clipped_cross_moment(rows: Floats, units: Integers) -> BoundedSum:
 
 
 def _shrinkage(rows: Floats, units: Integers, l2_clip_norm: float) -> Floats:
-    """For each row, the factor that brings its unit's rows, taken together, within the norm."""
+    """Return, for each row, the factor that brings its unit's rows together within the norm."""
     _, owner = np.unique(units, return_inverse=True)
     norms = np.sqrt(np.bincount(owner, weights=squared_norms(rows)))
     return (l2_clip_norm / np.maximum(norms, l2_clip_norm))[owner, None]

@@ -25,15 +25,20 @@ def noisy_gradient(
     width: int,
     l2_clip_norm: float,
 ) -> Floats:
-    """For a network. `gradients_of` gives one vector a unit, which no other unit may affect."""
+    """Sample some units, and return the noisy sum of their clipped gradients for a network.
+
+    `gradients_of` gives one vector for each unit, which no other unit may affect.
+    """
     sampled = [units[number] for number in mechanism.sample_units(len(units))]
     gradients = (gradient for _, gradient in zip(sampled, gradients_of(sampled), strict=True))
     return mechanism.add_noise(*clipped_total(gradients, width, l2_clip_norm))
 
 
 class SampledRows:
-    """For several linear models that step together. Row i belongs to the model `slots[i]`, and a unit with
-    rows in several is clipped over all of them."""
+    """The rows on which several linear models take DP-SGD steps together.
+
+    Row i belongs to the model `slots[i]`, and a unit with rows in several is clipped over all of them.
+    """
 
     def __init__(self, slots: Integers, units: Integers, n_slots: int) -> None:
         self._slots, self._units, self._n_slots = slots, units, n_slots
@@ -43,7 +48,10 @@ class SampledRows:
     def noisy_gradient(
         self, gradients_of: Callable[[Integers], Floats], l2_clip_norm: float, mechanism: Gaussian
     ) -> Floats:
-        """A row for each model. `gradients_of` gives a gradient for each row number, from that row alone."""
+        """Sample some units, and return each model's noisy sum of their clipped gradients.
+
+        `gradients_of` gives a gradient for each row number, from that row alone.
+        """
         drawn = mechanism.sample_units(len(self._starts))
         batch = self._order[_ranges(self._starts[drawn], self._counts[drawn])]
         return noisy_sums(
@@ -57,5 +65,5 @@ class SampledRows:
 
 
 def _ranges(starts: Integers, counts: Integers) -> Integers:
-    """The numbers start .. start + count - 1 of each range, in one array."""
+    """Return the numbers start .. start + count - 1 of each range, in one array."""
     return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())

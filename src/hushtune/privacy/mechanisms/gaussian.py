@@ -27,35 +27,39 @@ class Gaussian:
         self._sampled = False
 
     def sample_units(self, units: int) -> Integers:
-        """The units that the next sum may cover. Who was chosen must stay secret."""
+        """Draw the units that the next sum may cover. Who was chosen must stay secret."""
         self._sampled = True
         return self._noise.poisson_sample(units, self.event.sampling_rate)
 
     def add_noise(self, total: Floats, l2_sensitivity: float) -> Floats:
-        """Costs one of the event's `count`, if one unit moves `total` by at most `l2_sensitivity`."""
+        """Return `total` with Gaussian noise.
+
+        It costs one of the event's `count`, if one unit moves `total` by at most `l2_sensitivity`.
+        """
         self._count_use()
         steps, step = round_to_grid(total, l2_sensitivity, self.event.noise_multiplier, total.size)
         return (steps + self._noise.discrete_gaussian(total.size).reshape(total.shape)) * step
 
     def hand_over(self) -> Noise:
-        """For an `Allowance`, which takes the place of the event's one sum."""
+        """Count the event's one sum as used, and return the source of noise for an `Allowance`."""
         self._count_use()
         return self._noise
 
     def delegate(self) -> GaussianEvent:
-        """Gives all of it to sites. No unit is at two of them, so each may draw every sum."""
+        """Give the whole event to sites. No unit is at two of them, so each may draw every sum."""
         if self.used:
             raise RuntimeError(f"{self.event.name} is partly used")
         self.used = self.event.count
         return self.event
 
     def resume_after(self, sums: int) -> None:
-        """For a result that goes on from a checkpoint, in the vault, that took `sums` of this very event."""
+        """Count `sums` as used, for a release that resumes from a checkpoint of this very event."""
         if self.used or not 0 <= sums <= self.event.count:
             raise RuntimeError(f"{self.event.name} cannot resume there")
         self.used = sums
 
     def _count_use(self) -> None:
+        """Count one noisy sum. Raise `RuntimeError` if it was not charged for, or lacks its sample."""
         if self.used >= self.event.count:
             raise RuntimeError(f"{self.event.name} asked for more noisy sums than were charged")
         if self.event.sampling_rate < 1 and not self._sampled:
@@ -67,10 +71,10 @@ class Gaussian:
 def round_to_grid(
     total: Floats, l2_sensitivity: float, noise_multiplier: float, moved: int
 ) -> tuple[Integers, float]:
-    """The total in whole steps of the grid on which the noise is `SIGMA` steps, and the step.
+    """Return the total in whole steps of the grid on which the noise is `SIGMA` steps, and the step.
 
-    Rounding can part neighbours by one more step in each of the `moved` coordinates in which they may
-    differ, so the grid leaves room for that.
+    Rounding can part neighbours by one more step in each of the `moved` coordinates in which they may differ,
+    so the grid leaves room for that.
     """
     sensitivity_in_steps = SIGMA / noise_multiplier - math.sqrt(moved)
     if sensitivity_in_steps < 1:
@@ -81,7 +85,7 @@ def round_to_grid(
 
 
 def spending(events: Sequence[GaussianEvent], noise: Noise, compute: Callable[[dict[str, Gaussian]], T]) -> T:
-    """Hands `compute` a mechanism for each event. Its result counts only if it used every share."""
+    """Call `compute` with a mechanism for each event, and return its result if it drew every sum."""
     mechanisms = {event.name: Gaussian(event, noise) for event in events}
     result = compute(mechanisms)
     if any(mechanism.used != mechanism.event.count for mechanism in mechanisms.values()):

@@ -16,13 +16,14 @@ from hushtune.privacy.mechanisms.allowance import Allowance
 
 
 def histogram_sigma(columns: int, allowance: Allowance, share: float) -> float:
+    """Return the standard deviation of the noise in histograms of so many columns."""
     return allowance.sigma(share, math.sqrt(columns))
 
 
 def noisy_histograms(
     columns: Sequence[Integers], sizes: Sequence[int], allowance: Allowance, share: float
 ) -> list[Floats]:
-    """The count of each bin from 0 to the column's size, less 1. Other entries count nowhere."""
+    """Return each column's noisy count of each bin below its size. Other entries count nowhere."""
     exact = [
         np.bincount(bins[(bins >= 0) & (bins < size)], minlength=size)
         for bins, size in zip(columns, sizes, strict=True)
@@ -49,7 +50,9 @@ def noisy_sparse_histograms(bins: Integers, size: int, allowance: Allowance, sha
 def find_frequent_values(
     columns: Sequence[Iterable[str]], allowance: Allowance, share: float
 ) -> list[dict[str, float]]:
-    """The values whose noisy count passes a threshold, with that count. The values need not be public: those
-    that one unit alone holds all stay hidden, but with probability `threshold_delta`. It is the Gaussian
-    sparse histogram (Wilkins, Kifer, Zhang and Karrer, 2022)."""
+    """Return each column's values whose noisy count passes a threshold, with that count.
+
+    The values need not be public: those that one unit alone holds all stay hidden, but with probability
+    `threshold_delta`. It is the Gaussian sparse histogram (Wilkins, Kifer, Zhang and Karrer, 2022).
+    """
     return allowance.thresholded_counts([Counter(column) for column in columns], share)

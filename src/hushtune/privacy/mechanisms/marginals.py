@@ -24,20 +24,23 @@ _MOST_KEPT = 2**25
 
 
 class MarginalSource(Protocol):
+    """Anything that gives a clique's exact counts, as a flat array."""
+
     def __getitem__(self, clique: Clique, /) -> Floats: ...
 
 
 class ExactMarginals:
-    """Exact marginals, flat."""
+    """A table's exact marginals as flat arrays, computed on demand and cached."""
 
     def __init__(self, codes: Integers, sizes: tuple[int, ...], units: Integers | None = None) -> None:
-        """`codes` has a row for each column. Without `units`, each record is one."""
+        """Take the bins, with a row of `codes` for each column. Without `units`, each record is one."""
         self.sizes, self._codes = sizes, codes
         self._weights = None if units is None else 1 / np.bincount(units)[units]
         self._kept: dict[Clique, Floats] = {}
         self._room = _MOST_KEPT
 
     def __getitem__(self, clique: Clique) -> Floats:
+        """Return the weighted count of rows in each cell of the clique."""
         if clique in self._kept:
             return self._kept[clique]
         shape = [self.sizes[column] for column in clique]
@@ -67,7 +70,7 @@ class NoisyMarginals:
     allowance: Allowance
 
     def measure(self, clique: Clique, share: float) -> tuple[Floats, float]:
-        """The noisy counts, and the standard deviation of the noise. Sensitivity 1."""
+        """Return a clique's noisy counts, and the noise's standard deviation. The sensitivity is 1."""
         return noisy_total(stack_marginals(self._counts, [clique]), self.allowance, share)
 
     def select(
@@ -78,8 +81,11 @@ class NoisyMarginals:
         is_allowed: Callable[[Clique], bool],
         share: float,
     ) -> Clique | None:
-        """The exponential mechanism, on the score weight x (error - penalty). Its sensitivity is that of the
-        errors, times the largest weight. No argument may depend on private data, but through noise."""
+        """Pick the clique on which the model errs most, by the exponential mechanism.
+
+        The score is weight x (error - penalty). Its sensitivity is that of the errors, times the largest
+        weight. No argument may depend on private data, but through noise.
+        """
         cliques = list(weights)
         errors, sensitivity = compute_errors(self._counts, belief, cliques)
         scores = np.array([weights[c] * (errors[c] - penalties[c]) for c in cliques])
@@ -89,14 +95,14 @@ class NoisyMarginals:
 
 
 def stack_marginals(counts: MarginalSource, cliques: Sequence[Clique]) -> BoundedSum:
-    """The marginals end to end. A unit moves k of them by at most root k."""
+    """Return the cliques' exact counts end to end. A unit moves k marginals by at most root k."""
     return BoundedSum(np.concatenate([counts[clique] for clique in cliques]), math.sqrt(len(cliques)))
 
 
 def compute_errors(
     counts: MarginalSource, belief: ModelMarginals, cliques: Sequence[Clique]
 ) -> tuple[dict[Clique, float], float]:
-    """The L1 error of the model on each clique, and how far a unit can move one.
+    """Return the L1 error of the model on each clique, and how far a unit can move one.
 
     That is 1 against a noisy total. A unit moves an exact total too, which makes 2. The skew adds as much.
     """
@@ -112,4 +118,5 @@ def compute_errors(
 
 
 def _limit_l1_norm(shares: Floats) -> Floats:
+    """Return the shares as a flat array, scaled down if their L1 norm is above 1."""
     return shares.ravel() / max(1.0, np.abs(shares).sum())

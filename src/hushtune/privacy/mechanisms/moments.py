@@ -15,17 +15,24 @@ from hushtune.privacy.mechanisms.gaussian import Gaussian
 
 
 def noisy_second_moment(rows: Floats, units: Integers, mechanism: Gaussian) -> Floats:
+    """Return the noisy sum of the rows' outer products."""
     return _noisy_symmetric(clipped_second_moment(rows, units), mechanism)
 
 
 def noisy_cross_moment(rows: Floats, units: Integers, mechanism: Gaussian) -> Floats:
-    """What both halves of a rater's votes share is taste. The rest is the luck of which replies they were
-    shown, and would pass for taste in an ordinary second moment."""
+    """Return the noisy sum of the outer products of the two halves of each rater's votes.
+
+    What both halves of a rater's votes share is taste. The rest is the luck of which replies they were shown,
+    and would pass for taste in an ordinary second moment.
+    """
     return _noisy_symmetric(clipped_cross_moment(rows, units), mechanism)
 
 
 def _noisy_symmetric(exact: BoundedSum, mechanism: Gaussian) -> Floats:
-    """The upper triangle, with its off-diagonal entries times root 2, is a vector of the matrix's norm."""
+    """Return a symmetric matrix with symmetric Gaussian noise.
+
+    The upper triangle, with its off-diagonal entries times root 2, is a vector of the matrix's norm.
+    """
     row, column = np.triu_indices(len(exact.total))
     weights = np.where(row == column, 1.0, math.sqrt(2))
     triangle = mechanism.add_noise(exact.total[row, column] * weights, exact.l2_sensitivity) / weights

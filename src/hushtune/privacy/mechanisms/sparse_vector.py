@@ -31,9 +31,11 @@ class AboveThreshold:
 
     @classmethod
     def start(cls, epsilon: float, noise: Noise) -> Self:
+        """Return a new check, with the secret noise of its threshold drawn."""
         return cls(epsilon, noise.geometric(_scale(epsilon)), noise)
 
     def is_above(self, count: int) -> bool:
+        """Return whether the count, with fresh noise, reaches the noisy threshold."""
         noisy_count = count + self.noise.geometric(_scale(self.epsilon))
         return noisy_count >= threshold(self.epsilon) + self.threshold_noise
 
@@ -52,4 +54,5 @@ def build_event(name: str, epsilon: float) -> AllowanceEvent:
 
 
 def _scale(epsilon: float) -> int:
+    """Return the scale of the geometric noise for this epsilon."""
     return math.ceil(3 / epsilon)

@@ -19,18 +19,23 @@ from hushtune.privacy.mechanisms.gaussian import Gaussian
 def noisy_sums(
     rows: Floats, slots: Integers, units: Integers, n_slots: int, l2_clip_norm: float, mechanism: Gaussian
 ) -> Floats:
-    """The sum of the rows in each slot. All that a unit adds, over all slots, is clipped as one vector, so
-    the sensitivity is `l2_clip_norm`. It costs one of the event's sums."""
+    """Return the noisy sum of the rows in each slot. It costs one of the event's sums.
+
+    All that a unit adds, over all slots, is clipped as one vector, so the sensitivity is `l2_clip_norm`.
+    """
     return mechanism.add_noise(*clipped_sums(rows, slots, units, n_slots, l2_clip_norm))
 
 
 def noisy_counts(slots: Integers, units: Integers, n_slots: int, mechanism: Gaussian) -> Floats:
-    """Sensitivity 1: a unit's counts are scaled to length 1, so a unit in one slot counts once."""
+    """Return the noisy number of rows in each slot.
+
+    A unit's counts are scaled to length 1, which is the sensitivity. So a unit in one slot counts once.
+    """
     return noisy_sums(np.ones((len(slots), 1)), slots, units, n_slots, 1.0, mechanism)[:, 0]
 
 
 def noisy_wins(points: Floats, units: Integers, mechanism: Gaussian) -> tuple[Floats, float]:
-    """For each column of `points`, the points won and lost; and the standard deviation of the noise.
+    """Return the noisy points won and lost in each column of `points`, and the noise's standard deviation.
 
     A point is from 0 to 1, or NaN for none. A unit adds its mean p in each column, as (p, 1 - p), so the
     sensitivity is the root of the number of columns.
@@ -45,11 +50,14 @@ def noisy_wins(points: Floats, units: Integers, mechanism: Gaussian) -> tuple[Fl
 
 
 def noisy_total(exact: BoundedSum, allowance: Allowance, share: float) -> tuple[Floats, float]:
-    """The sum for `share` of an allowance, and the standard deviation of its noise."""
+    """Return the sum with noise for `share` of an allowance, and the noise's standard deviation."""
     return allowance.add_noise(*exact, share), allowance.sigma(share, exact.l2_sensitivity)
 
 
 def noisy_part(exact: BoundedSum, allowance: Allowance, share: float, parts: int) -> tuple[Integers, float]:
-    """A site's term of a secure sum, in whole steps of a grid, and the step. It has 1 / `parts` of the
-    noise's variance, so it is private only inside a sum of `parts` such terms, or more."""
+    """Return a site's noisy term of a secure sum, in whole steps of a grid, and the step.
+
+    It has 1 / `parts` of the noise's variance, so it is private only inside a sum of `parts` such terms, or
+    more.
+    """
     return allowance.add_part_of_noise(exact.total.ravel(), exact.l2_sensitivity, share, parts)
