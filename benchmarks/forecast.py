@@ -1,6 +1,6 @@
 """The forecast against real releases on 100 to 5,000 units, at the default epsilon.
 
-    python benchmarks/forecast.py DATA CACHE [--plot docs/forecast.png]
+    python benchmarks/forecast.py DATA CACHE [--plot docs/images/forecast.png]
 
 CACHE keeps the embeddings and each pipeline's results. Preferences are tested on the fifth that is set aside.
 """

@@ -16,7 +16,7 @@ from hushtune.models.device import best_device
 from hushtune.models.embedding import Embedder
 from hushtune.models.private_dpo import Learner
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("gpu")]
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("gpu")]
 IS_CUDA = best_device().type == "cuda"
 TOKENS = 128 if IS_CUDA else 6
 WORDS = ["the", "a", "you", "how", "to", "and", "it", "of"]

@@ -1,4 +1,4 @@
-"""DPO's reference is the model that the round started from, whatever TRL keeps. `make test-newest` runs
+"""DPO's reference is the model that the round started from, whatever TRL keeps. `make test-full` runs
 these at the newest TRL too."""
 
 import math

@@ -157,10 +157,10 @@ def test_an_output_that_is_no_number_counts_as_evidence():
 SHORT_WORKER = """
 import runpy
 from hushtune.operations.audit import whole_runs as audit
-subjects, games, neighbours_of = audit.subjects, audit.games, audit.neighbours_of
-audit.subjects = lambda: [each for each in subjects() if each.name == "text.centroids"]
-audit.games = lambda: [each for each in games() if each.name == "text.centroids"]
-audit.neighbours_of = lambda subject: list(neighbours_of(subject))[:1]
+subjects, games, neighbours_of = audit.build_subjects, audit.build_games, audit.build_neighbours
+audit.build_subjects = lambda: [each for each in subjects() if each.name == "text.centroids"]
+audit.build_games = lambda: [each for each in games() if each.name == "text.centroids"]
+audit.build_neighbours = lambda subject: list(neighbours_of(subject))[:1]
 runpy.run_module("hushtune.cli.audit_worker", run_name="__main__")
 """
 

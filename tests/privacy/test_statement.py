@@ -9,7 +9,7 @@ from helpers import NAME, ROOT
 
 from hushtune.privacy.boundary.statement import NOT_COVERED, build_statement
 
-DOCS = (ROOT / "docs/privacy.md").read_text()
+DOCS = (ROOT / "docs/explanation/privacy.md").read_text()
 
 
 def recomputed(site):

@@ -86,7 +86,8 @@ def test_only_the_ledger_opens_a_transaction_on_it():
 
 
 def test_each_function_and_test_that_the_docs_name_exists():
-    links = re.findall(r"\[`(\w+)`\]\(\.\./([\w/]+\.py)\)", (ROOT / "docs/privacy.md").read_text())
+    page = (ROOT / "docs/explanation/privacy.md").read_text()
+    links = re.findall(r"\[`(\w+)`\]\(\.\./\.\./([\w/]+\.py)\)", page)
     assert len(links) > 20
     assert [
         link for link in links if not re.search(rf"(def|class) {link[0]}\b", (ROOT / link[1]).read_text())

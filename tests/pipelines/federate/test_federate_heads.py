@@ -18,7 +18,6 @@ from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms import gaussian
 from hushtune.privacy.noise import Noise
 
-pytestmark = pytest.mark.slow
 SAME_TEMPLATES = "--allow", "duplicate-files", "--reason", "templates"
 
 

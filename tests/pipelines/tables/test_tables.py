@@ -61,7 +61,7 @@ def test_the_sample_comes_back_under_its_own_names_and_types(sample):
 
 
 def test_the_docs_recompute_its_epsilon(sample, capsys):
-    exec((ROOT / "docs/privacy.md").read_text().split("```python")[1].split("```")[0], {})
+    exec((ROOT / "docs/explanation/privacy.md").read_text().split("```python")[1].split("```")[0], {})
     assert [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()] == [
         pytest.approx(2, abs=0.01)
     ] * 2

@@ -1,4 +1,4 @@
-"""What so many texts can buy, and how long a run takes. docs/forecast.md has the real runs."""
+"""What so many texts can buy, and how long a run takes. See docs/measurements.md."""
 
 import math
 from pathlib import Path
