@@ -11,7 +11,10 @@ from urllib.parse import unquote, urlsplit
 
 @contextmanager
 def serving(name, files, kind="/datasets"):
-    """`files` maps paths to bytes. A change to it is a new commit. A model's `kind` is empty."""
+    """Serve one repository during a `with` block, and yield the server's URL.
+
+    `files` maps paths to bytes. A change to it is a new commit. A model's `kind` is empty.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -33,6 +36,7 @@ def serving(name, files, kind="/datasets"):
             pass
 
     def answer(path, commit):
+        """Return the body for a request's path, or None if there is no such page."""
         if path.startswith(f"/api/datasets/{name}/tree/"):
             entries = [
                 {"type": "file", "path": p, "size": len(c), "oid": hashlib.sha1(c).hexdigest()}
@@ -50,3 +54,16 @@ def serving(name, files, kind="/datasets"):
     finally:
         server.shutdown()
         server.server_close()
+
+
+def point_client_at(url, cache, monkeypatch):
+    """Make `huggingface_hub` in this process use a mock's URL, and keep its shared cache in `cache`."""
+    from huggingface_hub import constants
+
+    # The library reads the environment only when it is first imported.
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)

@@ -1,16 +1,12 @@
-"""Folders, globs and Hugging Face data sets, and what a change of source costs."""
+"""Folders, globs and saved Hugging Face data sets, and what a change of source costs."""
 
 import json
 import os
-import subprocess
-import sys
 
 import datasets
 import pytest
 from helpers import RELEASES, spent, votes, write_jsonl
-from mock_hub import serving
 from savers import CONTAINERS, delimited, grid, saved
-from table_helpers import stays
 
 import hushtune
 from hushtune import BadInput
@@ -58,77 +54,8 @@ def test_a_winner_that_is_a_class_goes_by_its_name(tmp_path):
     assert read_pairs(tmp_path)[0]["chosen"] == "Yes"
 
 
-def on_hub(tmp_path, url, name, status=0):
-    env = {
-        **os.environ,
-        "HF_ENDPOINT": url,
-        "HUSHTUNE_HOME": str(tmp_path / "vault"),
-        "HF_HOME": str(tmp_path / "hf"),
-        "HF_HUB_CACHE": str(tmp_path / "hf/hub"),
-    }
-    command = [sys.executable, "-m", "hushtune", "convert", name]
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == status and len(done.stderr.splitlines()) == 1, done.stderr
-    return done.stderr if status else [json.loads(line) for line in done.stdout.splitlines()]
-
-
-def test_a_data_set_on_the_hub_by_its_files_names(tmp_path):
-    parts = {"a/train.csv.gz": VOTES[:2], "b/train.csv.gz": VOTES[2:4], "b/test.csv.gz": VOTES[4:]}
-    files = {name: CONTAINERS["csv.gz"](rows) for name, rows in parts.items()} | {"train.py": b"raise"}
-    with serving("team/votes", files) as url:
-        assert on_hub(tmp_path, url, "hf://datasets/team/votes/b/test*") == PAIRS[4:]
-        assert on_hub(tmp_path, url, "hf://team/votes") == PAIRS[:4]
-        assert on_hub(tmp_path, url, "hf://team/votes/b") == PAIRS[2:4]
-        assert on_hub(tmp_path, url, "hf://team/votes/b/*.gz") == PAIRS[2:4]
-        assert on_hub(tmp_path, url, "hf://team/votes/b/test") == PAIRS[4:]
-        assert "did not give it" in on_hub(tmp_path, url, "hf://team/other", status=2)
-        del files["a/train.csv.gz"]
-        assert on_hub(tmp_path, url, "hf://team/votes") == PAIRS[2:4]
-    assert on_hub(tmp_path, url, "hf://team/votes") == PAIRS[2:4]
-
-
-def test_a_data_set_on_the_hub_by_its_card(tmp_path):
-    card = (
-        "---\nconfigs:\n- config_name: small\n  data_files: small.jsonl\n"
-        "- config_name: default\n  data_files:\n"
-        "  - {split: test, path: data/b-*}\n  - {split: train, path: data/a-*}\n---\n"
-    )
-    parts = {"data/a-0": VOTES[:2], "data/b-0": VOTES[2:4], "small.jsonl": VOTES[4:]}
-    files = {name: CONTAINERS["jsonl"](rows) for name, rows in parts.items()} | {"README.md": card.encode()}
-    with serving("team/votes", files) as url:
-        assert on_hub(tmp_path, url, "hf://team/votes") == PAIRS[:2]
-        assert on_hub(tmp_path, url, "hf://team/votes/small") == PAIRS[4:]
-        assert on_hub(tmp_path, url, "hf://team/votes/default/test") == PAIRS[2:4]
-
-
-@pytest.mark.parametrize("has_card", [True, False])
-def test_a_split_on_the_hub_can_be_named_and_test_rows_must_be(tmp_path, has_card):
-    parts = {"train_prefs": VOTES[:2], "test_prefs": VOTES[2:4]}
-    files = {f"data/{name}-0.parquet": CONTAINERS["parquet"](rows) for name, rows in parts.items()}
-    splits = [{"split": name, "path": f"data/{name}-*"} for name in parts]
-    card = f"---\n{json.dumps({'configs': [{'config_name': 'default', 'data_files': splits}]})}\n---\n"
-    files |= {"README.md": card.encode()} if has_card else {}
-    with serving("team/votes", files) as url:
-        assert on_hub(tmp_path, url, "hf://team/votes/train_prefs") == PAIRS[:2]
-        assert on_hub(tmp_path, url, "hf://team/votes/test_prefs") == PAIRS[2:4]
-        del files["data/train_prefs-0.parquet"]
-        assert "Add /SPLIT" in on_hub(tmp_path, url, "hf://team/votes", status=2)
-
-
-def test_a_private_data_set_from_the_hub_lies_in_the_vault_until_a_purge(table, tmp_path, monkeypatch):
-    def copies():
-        return [path for path in tmp_path.rglob("train.jsonl") if path.exists()]
-
-    with serving("team/votes", {"train.jsonl": CONTAINERS["jsonl"](stays(500))}) as url:
-        monkeypatch.setenv("HF_ENDPOINT", url)
-        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hf"))
-        table.sh("hushtune", "approve", "--set", "data.private=hf://team/votes")
-    assert [path.is_relative_to(table.vault) for path in copies()] == [True]
-    table.sh("hushtune", "vault", "purge", "clinic")
-    assert not copies() and not list(table.vault.rglob("blobs"))
-
-
-def test_the_same_votes_in_another_form_cost_nothing(finished, no_noise, command):
+@pytest.mark.parametrize("through_dvc", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_the_same_votes_in_another_form_cost_nothing(finished, no_noise, command, through_dvc):
     rows, before = votes(60)[::-1], finished.releases()
     renamed = [
         {"Ask": r["prompt"], "x": r["rejected"], "y": r["chosen"], "Pick": "y", "User ID": r["user_id"]}
@@ -144,7 +71,11 @@ def test_the_same_votes_in_another_form_cost_nothing(finished, no_noise, command
     finished.set({"data.private": "private/parts/*", "data.columns": columns, "data.encoding": "utf-16"})
     assert hushtune.plan().notes == []
     command("approve", "--inputs")
-    finished.sh("dvc", "repro")
+    if through_dvc:
+        finished.sh("dvc", "repro")
+    else:
+        finished.drop_dvc()
+        command("run")
     assert (finished.releases(), spent()) == (before, 2)
 
 
@@ -180,10 +111,10 @@ def test_a_new_system_column_is_a_change_like_any_other(finished, command):
     assert "spends epsilon 2" in command("approve", "--refresh")
 
 
-def test_the_pairs_of_a_record_reach_the_mechanisms_as_one_unit(unopened):
+def test_the_pairs_of_a_record_reach_the_mechanisms_as_one_unit(unopened, any_size):
     rows = [{"prompt": f"Q{n}", "ranked": list("abcd"[: 2 + n % 3])} for n in range(9)]
     write_jsonl(unopened.private, rows)
-    unopened.set({"privacy.unit": "record"})
+    unopened.drop_dvc().set({"privacy.unit": "record"})
     hushtune.open_budget("clinic", epsilon=8, delta=1e-5, unit="record")
     hushtune.run(until="pca", spend=True)
     # With the file gone, the units can come only from the stored snapshot.
