@@ -471,8 +471,8 @@ def test_a_formula_that_a_rater_typed_costs_its_row(tmp_path):
 
 
 def test_an_unexpected_error_costs_its_row_and_is_not_quoted(tmp_path, monkeypatch):
-    vote_of = sides.read_vote
-    monkeypatch.setattr(sides, "read_vote", lambda row, layout: {"bo": vote_of(row, layout)}[row["user"]])
+    read_vote = sides.read_vote
+    monkeypatch.setattr(sides, "read_vote", lambda row, layout: {"bo": read_vote(row, layout)}[row["user"]])
     records, (told,) = skipping(pairs, path := saved(tmp_path, HEADER + ANN + BO))
     assert len(records) == 1 and "KeyError" in told and "'ann'" not in told
     with pytest.raises(KeyError):

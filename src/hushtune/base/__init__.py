@@ -1,1 +1,1 @@
-"""What every layer uses. It knows nothing of privacy or of pipelines."""
+"""Utilities that every layer uses. They know nothing of privacy or of pipelines."""

@@ -1,4 +1,4 @@
-"""The types of arrays."""
+"""Type aliases for NumPy arrays."""
 
 from typing import Any
 

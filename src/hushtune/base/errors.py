@@ -2,12 +2,12 @@
 
 
 class HushtuneError(Exception):
-    """Something failed that is neither bad input nor a refusal."""
+    """The base of hushtune's errors, raised itself for a failure that is neither bad input nor a refusal."""
 
     exit_status = 1
 
     def for_logs(self) -> "HushtuneError":
-        """A copy with no traceback, and with nothing in it from a private file."""
+        """Return a copy of the error with no traceback, and with nothing in it from a private file."""
         return type(self)(str(self))
 
 

@@ -21,12 +21,16 @@ Json = dict[str, Any]
 
 
 def random_id() -> str:
+    """Return 32 random hexadecimal digits."""
     return secrets.token_hex(16)
 
 
 @contextmanager
 def open_atomically(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """After a crash, `path` holds all of its old content or all of the new. The caller holds a lock."""
+    """Open a file for writing that replaces `path` only when the `with` block ends without an error.
+
+    After a crash, `path` holds all of its old content or all of the new. The caller holds a lock.
+    """
     make_folder(path.parent)
     # A fixed name, so that the next write clears away what a killed one left.
     partial = path.with_name(f"{path.name}.partial")
@@ -43,12 +47,13 @@ def open_atomically(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 
 def write_durably(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """Replace a file's content atomically, and flush it to disk."""
     with open_atomically(path, mode) as file:
         file.write(content)
 
 
 def make_folder(folder: Path) -> None:
-    """With its parents, so that a power cut loses none of them."""
+    """Create a folder and its parents, and flush each to disk so that a power cut loses none."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -56,6 +61,7 @@ def make_folder(folder: Path) -> None:
 
 
 def remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -63,12 +69,13 @@ def remove(path: Path) -> None:
 
 
 def sync_tree(folder: Path) -> None:
-    """For what a library wrote."""
+    """Flush a folder and everything in it to disk, for files that a library wrote."""
     for path in (*folder.rglob("*"), folder, folder.parent):
         _fsync(path)
 
 
 def _fsync(path: Path) -> None:
+    """Flush one file or folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -77,16 +84,24 @@ def _fsync(path: Path) -> None:
 
 
 def write_if_changed(path: Path, content: bytes) -> None:
+    """Write a file durably, unless it has this content already."""
     if not (path.is_file() and path.read_bytes() == content):
         write_durably(path, content)
 
 
 def write_document(path: Path, document: Json) -> None:
+    """Write a JSON object to a file, with the current format version added."""
     text = json.dumps({"format": FORMAT, **document}, indent=2, ensure_ascii=False, allow_nan=False)
     write_if_changed(path, f"{text}\n".encode())
 
 
 def read_document(path: Path) -> Json:
+    """Read a JSON object that `write_document` wrote, without its format version.
+
+    Raises:
+        BadInput: If the file is not such an object.
+        Refused: If a newer hushtune wrote it.
+    """
     try:
         document = json.loads(path.read_bytes())
     except ValueError:
@@ -98,6 +113,7 @@ def read_document(path: Path) -> Json:
 
 
 def check_format(version: int, path: Path, newest: int = FORMAT) -> None:
+    """Raise `Refused` if a file's format version is newer than this hushtune can read."""
     if version > newest:
         raise Refused(
             f"{path} has format {version}, and this hushtune reads up to {newest}. Upgrade hushtune."
@@ -105,12 +121,12 @@ def check_format(version: int, path: Path, newest: int = FORMAT) -> None:
 
 
 def hash_json(value: Any) -> str:
-    """The same for equal JSON values, in whatever order their keys were written."""
+    """Return the SHA-256 of a JSON value, which does not depend on the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def hash_path(path: Path) -> str:
-    """The content of a file, or of every visible file under a folder."""
+    """Return the SHA-256 of a file's content, or of the names and contents of a folder's visible files."""
     if path.is_dir():
         names = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
         visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
@@ -120,9 +136,10 @@ def hash_path(path: Path) -> str:
 
 
 def replace_path(new: Path, path: Path) -> None:
-    """Replaces a file or a folder by one that is whole, on the same file system."""
+    """Move the finished file or folder `new` to `path`, on the same file system, replacing what is there."""
     if new.is_dir() or path.is_dir():
-        remove(old := path.with_name(f".{path.name}.old"))
+        old = path.with_name(f".{path.name}.old")
+        remove(old)
         if path.exists():
             path.rename(old)
         new.rename(path)
@@ -133,7 +150,11 @@ def replace_path(new: Path, path: Path) -> None:
 
 @contextmanager
 def hold_lock(lock_file: Path, what: str) -> Iterator[None]:
-    """The system drops the lock when its holder dies, so a killed run never blocks the next."""
+    """Hold a file lock for the length of a `with` block, waiting for any other process that has it.
+
+    `what` names the locked thing in the notice about waiting. The system drops the lock when its holder dies,
+    so a killed run never blocks the next.
+    """
     lock = FileLock(lock_file)
     try:
         lock.acquire(timeout=2)

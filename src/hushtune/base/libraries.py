@@ -1,4 +1,4 @@
-"""Finding a library that cannot work, before any budget is spent on a run that needs it."""
+"""Checks that the installed libraries work, before any budget is spent on a run that needs them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ TUNING = (*NUMERICS, *LANGUAGE_MODELS, "datasets", "peft", "trl")
 
 
 def check_versions(names: Iterable[str]) -> None:
-    """Raises BadInput unless each named library is installed at a version that hushtune's requirements admit.
+    """Raise `BadInput` unless each named library is installed at a version that hushtune admits.
 
     pip only warns when a later install moves a library out of its range.
     """
@@ -39,7 +39,10 @@ def check_versions(names: Iterable[str]) -> None:
 
 @contextmanager
 def reporting_library_failure(work: str) -> Iterator[None]:
-    """Turns a library's failure in a dry run into one line. It quotes the error, so use made-up data only."""
+    """Turn any library's error inside the `with` block into a one-line `BadInput` about the installation.
+
+    The message quotes the error, so the block must work on made-up data only.
+    """
     try:
         yield
     except HushtuneError:

@@ -1,4 +1,4 @@
-"""Child processes that end when their parent does."""
+"""Child processes that end when their parent does, and checks of network addresses."""
 
 import ctypes
 import ipaddress
@@ -16,13 +16,14 @@ _PR_SET_PDEATHSIG = 1
 
 @contextmanager
 def start_child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[Any]]:
-    """Even after `kill -9` of this process, so that a rerun does not find the old children at work."""
-    bind = (
-        partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
-        if sys.platform == "linux"
-        else None
-    )
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=bind, **options) as process:
+    """Start a child process that is stopped when the `with` block ends.
+
+    On Linux it also stops after `kill -9` of this process, so that a rerun does not find it still at work.
+    """
+    tie_to_parent = None
+    if sys.platform == "linux":
+        tie_to_parent = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=tie_to_parent, **options) as process:
         try:
             yield process
         finally:
@@ -34,12 +35,14 @@ def start_child(command: Sequence[str], **options: Any) -> Iterator[subprocess.P
 
 
 def find_free_port() -> int:
+    """Return a TCP port on the loopback address that nothing is using."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
 
 
 def is_listening(host: str, port: int) -> bool:
+    """Tell whether a TCP connection to this address succeeds within five seconds."""
     try:
         socket.create_connection((host, port), timeout=5).close()
     except OSError:
@@ -48,6 +51,7 @@ def is_listening(host: str, port: int) -> bool:
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether a host is `localhost` or a loopback IP address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,5 +1,7 @@
-"""Long work: when to save its state, and its progress. Progress shows exact counts, so it appears on a
-terminal, and elsewhere only for public stages."""
+"""Progress bars and checkpoint timers for long work.
+
+Progress shows exact counts, so it appears on a terminal, and elsewhere only for public stages.
+"""
 
 import sys
 import time
@@ -13,13 +15,16 @@ CHECKPOINT_SECONDS = 60.0
 
 @contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar."""
-    listener, done = context.get_current().on_progress, 0
+    """Show a progress bar during a `with` block, and yield a function that advances it by some steps."""
+    listener = context.get_current().on_progress
+    done = 0
     with _draw_on_terminal(label, total) as draw:
 
         def advance(more: int) -> None:
+            """Move the bar on by some steps, and tell the context's listener."""
             nonlocal done
-            draw(done := done + more)
+            done += more
+            draw(done)
             if listener and total:
                 listener(label, done, total)
 
@@ -29,6 +34,7 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def _draw_on_terminal(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that redraws a progress bar, or does nothing if standard error is no terminal."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return
@@ -42,13 +48,15 @@ def _draw_on_terminal(label: str, total: int) -> Iterator[Callable[[int], None]]
 
 
 def start_checkpoint_timer() -> Callable[[], bool]:
-    """Says whether a checkpoint is due, and if so starts again."""
+    """Return a function that tells whether a checkpoint is due, and restarts the timer when one is."""
     last = time.monotonic()
 
     def is_due() -> bool:
+        """Tell whether a checkpoint is due, and restart the timer if it is."""
         nonlocal last
-        if due := time.monotonic() - last >= CHECKPOINT_SECONDS:
-            last = time.monotonic()
-        return due
+        if time.monotonic() - last < CHECKPOINT_SECONDS:
+            return False
+        last = time.monotonic()
+        return True
 
     return is_due

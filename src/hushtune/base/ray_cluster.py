@@ -24,23 +24,30 @@ _RETRIES = 5
 
 @contextmanager
 def open_cluster(address: str | None, public: bool) -> Iterator["RayCluster | None"]:
-    """It connects only once there is work for it."""
+    """Yield the Ray cluster at an address, or None without one, and disconnect when the block ends.
+
+    It connects only once there is work for it. `public` says that the work holds no private data.
+    """
     with ExitStack() as connections:
         yield RayCluster(address, public, connections) if address else None
 
 
 class RayCluster:
+    """A connection to a Ray cluster, which is made at first use."""
+
     def __init__(self, address: str, public: bool, connections: ExitStack) -> None:
         self._address, self._public, self._connections = address, public, connections
 
     @property
     def workers(self) -> int:
+        """The number of the cluster's GPUs, or of its CPUs if it has none."""
         resources = self.ray.cluster_resources()
         return max(1, int(resources.get("GPU") or resources.get("CPU", 1)))
 
     def map_unordered(
         self, function: Callable[..., T], shards: Sequence[tuple[Any, ...]]
     ) -> Iterator[tuple[int, T]]:
+        """Run `function(*shard)` on the cluster for each shard, and yield its index and result when done."""
         waiting = enumerate(shards)
         running: dict[Any, tuple[int, Callable[[], T]]] = {}
         while True:
@@ -52,9 +59,10 @@ class RayCluster:
                 return
             (reference,), _ = self.ray.wait(list(running))
             number, result = running.pop(reference)
-            yield number, self._outcome(result)
+            yield number, self._get_result(result)
 
     def _submit(self, work: Callable[[], Any]) -> tuple[Any, Callable[[], Any]]:
+        """Start one task on the cluster, and return its Ray reference and a function that gets its result."""
         # Without max_calls, Ray starts a new worker for each GPU task, which would load the model again.
         options = {
             "max_calls": 0,
@@ -73,11 +81,13 @@ class RayCluster:
             future = self._prefect_runner.submit(shard_task, {"work": work})
         return future.wrapped_future, future.result
 
-    def _outcome(self, result: Callable[[], T]) -> T:
+    def _get_result(self, result: Callable[[], T]) -> T:
+        """Return a task's result, turning a Ray error into one that tells nothing of a private shard."""
         try:
             return result()
         except self.ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), HushtuneError):
+            cause = getattr(error, "cause", None)
+            if isinstance(cause, HushtuneError):
                 raise cause from None
             # Even the kind of error may tell something of a private shard.
             kind = f" ({type(cause or error).__name__})" if self._public else ""
@@ -88,7 +98,7 @@ class RayCluster:
 
     @cached_property
     def ray(self) -> Any:
-        """The module, once it is connected."""
+        """The `ray` module, connected to this cluster."""
         extras.require("ray", "compute.ray")
         import ray
 
@@ -98,20 +108,21 @@ class RayCluster:
                     "This program is connected to a Ray cluster already, and it is not compute.ray."
                 )
             return ray
-        down = HushtuneError(f"No Ray cluster answers at {self._address} (compute.ray).")
+        unreachable = HushtuneError(f"No Ray cluster answers at {self._address} (compute.ray).")
         place = urlsplit(self._address if "://" in self._address else f"//{self._address}")
         # Ray itself would go on trying for many minutes.
         if place.port and not is_listening(str(place.hostname), place.port):
-            raise down
+            raise unreachable
         try:
             ray.init(self._address, log_to_driver=False, logging_level=logging.ERROR)
         except ConnectionError:
-            raise down from None
+            raise unreachable from None
         self._connections.callback(ray.shutdown)
         return ray
 
     @cached_property
     def _prefect_runner(self) -> Any:
+        """The prefect-ray runner that shows tasks in Prefect's UI, or None if they go straight to Ray."""
         context = sys.modules.get("prefect.context")
         if not (self._public and context and context.FlowRunContext.get()):
             return None
@@ -119,16 +130,19 @@ class RayCluster:
 
         # prefect-ray would hand every worker Prefect's password, and each has to reach Prefect's server.
         api = sys.modules["prefect.settings"].get_current_settings().api
-        far = self._address.startswith("ray://") or sum(node["Alive"] for node in self.ray.nodes()) > 1
+        has_other_machines = (
+            self._address.startswith("ray://") or sum(node["Alive"] for node in self.ray.nodes()) > 1
+        )
         if (
             api.auth_string
             or api.key
             or not api.url
-            or (far and is_loopback(str(urlsplit(api.url).hostname)))
+            or (has_other_machines and is_loopback(str(urlsplit(api.url).hostname)))
         ):
             return None
         return self._connections.enter_context(RayTaskRunner(self._address))
 
 
 def _call(work: Callable[[], T]) -> T:
+    """Call `work` with no arguments. Ray and Prefect need a plain function to make a task of."""
     return work()

@@ -1,4 +1,4 @@
-"""Reading `params.yaml`: YAML 1.2, strict types and `--set` overrides."""
+"""Reading and editing `params.yaml`: YAML 1.2, strict types, dotted keys and `--set` overrides."""
 
 import copy
 import difflib
@@ -24,7 +24,7 @@ _LONGEST_SHOWN = 80
 
 
 class Section(BaseModel):
-    """Settings are public: always safe to log or hash."""
+    """The base of every settings class: strict and frozen. Settings are public, so safe to log or hash."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
 
@@ -33,6 +33,15 @@ S = TypeVar("S", bound=Section)
 
 
 def read_params(path: Path, overrides: Mapping[str, Any]) -> Json:
+    """Read `params.yaml` and apply overrides to it, without validating the result.
+
+    Args:
+        path: The file.
+        overrides: Values by dotted key, such as `privacy.epsilon`.
+
+    Raises:
+        BadInput: If the file is missing, unreadable or not a YAML mapping.
+    """
     try:
         params = parse_yaml(path.read_text("utf-8"), path.name)
     except FileNotFoundError:
@@ -47,7 +56,7 @@ def read_params(path: Path, overrides: Mapping[str, Any]) -> Json:
 
 
 def edit_params(path: Path, changes: Mapping[str, Any]) -> None:
-    """It keeps the file's comments."""
+    """Set values by dotted key in a `params.yaml` file, keeping its comments."""
     yaml = YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
     yaml.indent(sequence=4, offset=2)
@@ -57,12 +66,16 @@ def edit_params(path: Path, changes: Mapping[str, Any]) -> None:
     params = yaml.load(path.read_text("utf-8"))
     for key, value in changes.items():
         set_value(params, key, value)
-    yaml.dump(params, text := io.StringIO())
+    text = io.StringIO()
+    yaml.dump(params, text)
     write_durably(path.resolve(), text.getvalue().encode())
 
 
 def redacted_repr(value: Any) -> str:
-    """For a message. A list, a mapping or a long text may be data that was passed by mistake."""
+    """Return a value's repr for a message, or only its kind if it is a list, a mapping or a long text.
+
+    Those may be data that was passed by mistake.
+    """
     if isinstance(value, str) and (len(value) > _LONGEST_SHOWN or "\n" in value):
         return "a long text"
     if isinstance(value, list | dict):
@@ -71,7 +84,7 @@ def redacted_repr(value: Any) -> str:
 
 
 def to_cli_value(value: Any) -> str:
-    """As `--set` takes it, but for what `redacted_repr` would not show."""
+    """Return a value as it would be typed after `--set KEY=`, or "..." if it is too long to show."""
     if isinstance(value, str) and re.fullmatch(r"[\w./~-]+", value) and parse_yaml(value, "--set") == value:
         return value
     text = json.dumps(value, default=str)
@@ -83,21 +96,32 @@ class Unquoted(str):
 
 
 class _Constructor(SafeConstructor):
+    """A YAML constructor that keeps the spelling of numbers in a `values` list, as `Unquoted`."""
+
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        for key, values in node.value if isinstance(node, MappingNode) else ():
-            for item in values.value if key.value == "values" and isinstance(values, SequenceNode) else ():
-                if type(number := self.construct_object(item)) in (int, float) and str(number) != item.value:
-                    self.constructed_objects[item] = Unquoted(item.value)
+        """Build a YAML mapping, keeping the spelling of the numbers in its `values` list."""
+        if isinstance(node, MappingNode):
+            for key, values in node.value:
+                if key.value == "values" and isinstance(values, SequenceNode):
+                    self._keep_spellings(values)
         return super().construct_mapping(node, deep)
+
+    def _keep_spellings(self, values: SequenceNode) -> None:
+        """Replace each number of a list that Python would spell differently by its text in the file."""
+        for item in values.value:
+            parsed = self.construct_object(item)
+            if type(parsed) in (int, float) and str(parsed) != item.value:
+                self.constructed_objects[item] = Unquoted(item.value)
 
 
 def parse_yaml(text: str, source: str) -> Any:
-    """One command reads params.yaml many times, and the parser is slow."""
+    """Parse YAML text. Raise `BadInput`, which names `source` and the line, if it is not valid."""
     return copy.deepcopy(_parse_cached(text, source))
 
 
 @lru_cache(maxsize=32)
 def _parse_cached(text: str, source: str) -> Any:
+    """Parse YAML text through a cache: one command reads params.yaml many times, and the parser is slow."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
@@ -110,6 +134,7 @@ def _parse_cached(text: str, source: str) -> Any:
 
 
 def parse_overrides(assignments: Iterable[str]) -> Json:
+    """Parse the `key=value` arguments of `--set` into values by dotted key."""
     overrides = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
@@ -120,6 +145,7 @@ def parse_overrides(assignments: Iterable[str]) -> Json:
 
 
 def set_value(params: Json, key: str, value: Any) -> None:
+    """Set a dotted key in nested mappings, in place, creating the sections that are missing."""
     *sections, leaf = key.split(".")
     for section in sections:
         if params.get(section) is None:
@@ -132,7 +158,7 @@ def set_value(params: Json, key: str, value: Any) -> None:
 
 
 def _detach_alias(section: Any) -> Any:
-    """Returns a section that can be changed without changing another that is its YAML alias, or merges it."""
+    """Return a section that can be changed without changing another that is its YAML alias, or merges it."""
     if not isinstance(section, CommentedMap):
         return copy.copy(section)
     if section.anchor.value is None:
@@ -144,6 +170,15 @@ def _detach_alias(section: Any) -> Any:
 
 
 def validate(schema: type[S], params: Json) -> S:
+    """Build a settings object from parsed YAML.
+
+    Args:
+        schema: The settings class.
+        params: The nested mappings, as `read_params` returns them.
+
+    Raises:
+        BadInput: With one line about the first key that is unknown, missing or wrong.
+    """
     try:
         return schema.model_validate(params)
     except ValidationError as error:
@@ -161,12 +196,12 @@ def validate(schema: type[S], params: Json) -> S:
         raise BadInput(
             f"{key} lists {len(first['input']):,}, and the limit is {first['ctx']['max_length']:,}."
         )
-    raise BadInput(
-        f"{key} is {redacted_repr(first['input'])}, but it {reason.removeprefix('Input ').removeprefix('String ')}."
-    )
+    reason = reason.removeprefix("Input ").removeprefix("String ")
+    raise BadInput(f"{key} is {redacted_repr(first['input'])}, but it {reason}.")
 
 
 def _describe_unknown_key(schema: type[Section], key: str, value: Any) -> str:
+    """Return the message for a setting that does not exist, which suggests the nearest that does."""
     while isinstance(value, dict) and value:
         inner, value = next(iter(value.items()))
         key = f"{key}.{inner}"
@@ -177,6 +212,7 @@ def _describe_unknown_key(schema: type[Section], key: str, value: Any) -> str:
 
 
 def list_keys(schema: type[Section]) -> list[str]:
+    """Return the dotted key of every setting in a settings class and its nested sections."""
     keys = []
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
@@ -187,6 +223,7 @@ def list_keys(schema: type[Section]) -> list[str]:
 
 
 def get_setting(settings: Section | Json, key: str) -> Any:
+    """Return the value at a dotted key of a settings object or a mapping. A number indexes a list."""
     value: Any = settings
     for part in key.split("."):
         if isinstance(value, dict):
@@ -197,24 +234,27 @@ def get_setting(settings: Section | Json, key: str) -> Any:
 
 
 def get_default(settings: Section, key: str) -> Any:
+    """Return the default that a settings object's class declares for a dotted key."""
     section, _, leaf = key.rpartition(".")
     return type(get_setting(settings, section) if section else settings).model_fields[leaf].default
 
 
 def dump_settings(settings: Section | Json, keys: Iterable[str]) -> Json:
-    """As JSON values."""
+    """Return the settings at these dotted keys as JSON values, by key."""
     return {key: _dump_value(get_setting(settings, key)) for key in keys}
 
 
 def _dump_value(value: Any) -> Any:
+    """Turn a list of settings objects into a list of mappings, and return any other value as it is."""
     has_sections = isinstance(value, list) and any(isinstance(item, Section) for item in value)
     return [item.model_dump() for item in value] if has_sections else value
 
 
 def restrict_settings(settings: S, keys: Iterable[str]) -> S:
-    """A copy that holds only `keys`, so that a stage cannot read a setting that its cache key misses.
+    """Return a copy of the settings that holds only these dotted keys.
 
-    A list or a mapping stays whole if a key names a part of it.
+    A stage then cannot read a setting that its cache key misses. A list or a mapping stays whole if a key
+    names a part of it.
     """
     view, wanted = copy.deepcopy(settings), [f"{key}." for key in keys]
     for key in list_keys(type(settings)):
@@ -226,5 +266,6 @@ def restrict_settings(settings: S, keys: Iterable[str]) -> S:
 
 
 def is_stated(params: Json, key: str) -> bool:
+    """Tell whether parsed YAML gives a key, such as `privacy.unit`, and does not leave it to its default."""
     section, _, leaf = key.rpartition(".")
     return leaf in ((params.get(section) or {}) if section else params)

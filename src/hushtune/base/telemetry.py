@@ -1,4 +1,4 @@
-"""A privacy tool phones nobody. These switches are read when each library is first imported."""
+"""Switching off the libraries' telemetry. Each reads its switch when it is first imported."""
 
 import os
 
@@ -15,4 +15,5 @@ SWITCHES = {
 
 
 def switch_off() -> None:
+    """Set the environment variables that stop DVC, Hugging Face, Prefect and Ray from reporting usage."""
     os.environ.update(SWITCHES)

@@ -1,1 +1,1 @@
-"""From sources and containers to rows. It knows no pipeline."""
+"""Reading rows from any source and file format. It knows no pipeline."""

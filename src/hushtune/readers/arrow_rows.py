@@ -1,4 +1,4 @@
-"""Rows out of Parquet and Arrow files, a few at a time."""
+"""Reading the rows of Parquet and Arrow files, a few at a time."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _PERIOD = UnreadableValue("a column holds pandas periods, which are stored as ba
 
 
 def read_arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | BadFile]]:
-    """Yields the `Header`, and then each row or its fault."""
+    """Yield a Parquet or Arrow file's `Header`, and then each row or its fault, each with its place."""
     number, unpacked = 0, 0
     try:
         schema, batches = _open_parquet(stream) if kind == "Parquet" else _open_arrow(stream)
@@ -32,31 +32,34 @@ def read_arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | B
         header.inner_names = frozenset(name for field in schema for name in _list_nested_names(field.type))
         yield "the header", header
         for batch in batches:
+            unpacked += batch.nbytes
             # Repeated texts are stored once, so the ratio to the file's size says nothing here.
-            limits.check_decompressed_size(unpacked := unpacked + batch.nbytes, packed=unpacked)
+            limits.check_decompressed_size(unpacked, packed=unpacked)
             for row in _convert_batch(batch, number + 1, validates=kind != "Parquet"):
                 number += 1
                 place = f"row {number}"
                 checked = limits.screen_row(row, place)
                 if isinstance(checked, dict):
-                    checked = (
-                        row
-                        | periods
-                        | {name: _attach_class_name(row[name], names) for name, names in classes.items()}
-                    )
+                    labels = {name: _attach_class_name(row[name], names) for name, names in classes.items()}
+                    checked = row | periods | labels
                 yield place, checked
     except _DAMAGE:
         raise BadFile(f"its {kind} data is damaged or cut short") from None
 
 
 def _list_nested_names(kind: Any) -> Iterator[str]:
+    """Yield the names of the fields inside an Arrow type, at any depth."""
     for number in range(kind.num_fields):
         yield kind.field(number).name
         yield from _list_nested_names(kind.field(number).type)
 
 
 def _convert_batch(batch: Any, first_number: int, validates: bool) -> list[Any]:
-    """Converts a batch. Where faulty rows are left out, one that fails is converted a row at a time."""
+    """Convert an Arrow batch to Python rows.
+
+    Where faulty rows are left out, a batch that fails is converted a row at a time, and each faulty row
+    becomes its `BadFile`.
+    """
     try:
         if validates:
             batch.validate(full=True)
@@ -76,7 +79,7 @@ def _convert_batch(batch: Any, first_number: int, validates: bool) -> list[Any]:
 
 
 def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
-    """Returns the schema and the batches."""
+    """Return a Parquet file's schema, and an iterator over small batches of its rows."""
     packed = measure_size(stream)
     file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -88,7 +91,7 @@ def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
 
 
 def _open_arrow(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
-    """Returns the schema and the batches."""
+    """Return the schema of an Arrow file or stream, and an iterator over small batches of its rows."""
     packed = measure_size(stream)
     if peek_start(stream).startswith(b"ARROW1"):
         file = pa.ipc.open_file(stream)
@@ -99,16 +102,18 @@ def _open_arrow(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
 
 
 def _slice_batches(batches: Iterator[Any], packed: int) -> Iterator[Any]:
+    """Check the structure and total size of Arrow batches, and yield them in slices of a few rows."""
     unpacked = 0
     for batch in batches:
-        limits.check_decompressed_size(unpacked := unpacked + batch.nbytes, packed)
+        unpacked += batch.nbytes
+        limits.check_decompressed_size(unpacked, packed)
         # The values are validated with their rows, so that a bad one spoils no other row.
         batch.validate()
         yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
 
 
 def _widen_float32(batch: Any) -> Any:
-    """Through its shortest spelling, so that the float32 40.7 does not become 40.70000076293945."""
+    """Convert a batch's float32 columns to float64 by way of text, so that 40.7 stays exactly 40.7."""
     for number, field in enumerate(batch.schema):
         if field.type == pa.float32():
             batch = batch.set_column(number, field.name, batch[number].cast(pa.string()).cast(pa.float64()))
@@ -116,7 +121,7 @@ def _widen_float32(batch: Any) -> Any:
 
 
 def _read_class_names(schema: Any) -> dict[str, list[str]]:
-    """The names behind each column of class numbers, which `datasets` keeps in the schema."""
+    """Return the class names of each `ClassLabel` column, which `datasets` keeps in an Arrow schema."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         labelled = {name: kind for name, kind in features.items() if "names" in kind and name in schema.names}
@@ -126,6 +131,7 @@ def _read_class_names(schema: Any) -> dict[str, list[str]]:
 
 
 def _attach_class_name(number: Any, names: list[str]) -> Any:
+    """Return a class number as a `ClassLabel` that knows its name, and any other value as it is."""
     if not (isinstance(number, int) and 0 <= number < len(names)):
         return number
     label = ClassLabel(number)

@@ -1,4 +1,4 @@
-"""A row's values, whatever the container did to them: names in any case, numbers and lists as text."""
+"""Finding a row's columns and parsing its values, in whatever form the file format left them."""
 
 import ast
 import json
@@ -40,7 +40,7 @@ class ClassLabel(int):
 
 @dataclass(frozen=True)
 class UnreadableValue:
-    """A value that is an error only if its column is read."""
+    """A value that cannot be read, which is an error only if its column is used."""
 
     cause: str
     is_missing: bool = False
@@ -48,25 +48,29 @@ class UnreadableValue:
 
 
 class Header(dict[str, Any]):
-    """A container's columns, as a row with no values. A column that cannot be read is `UnreadableValue`."""
+    """A file's columns, as a row with no values. A column that cannot be read has an `UnreadableValue`."""
 
     inner_names: frozenset[str] = frozenset()
     """The fields inside its nested columns, where the container declares them."""
 
 
 def normalize_name(name: str) -> str:
-    """The same for 'Response A', 'response_a' and 'responseA'."""
+    """Reduce a name to its letters and digits in lower case, so that 'Response A' equals 'response_a'."""
     return _fold_name(name[:_LONGEST_NAME])
 
 
 @lru_cache(maxsize=2**16)
 def _fold_name(name: str) -> str:
+    """Case-fold a name and drop all but its letters, marks and digits, through a cache."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return "".join(letter for letter in folded if unicodedata.category(letter)[0] in "LMN")
 
 
 def find_column(columns: Iterable[str], *names: str) -> str | None:
-    """The column with the first of `names` that is there. An exact spelling goes before others."""
+    """Return the column that matches the earliest of `names`, ignoring case and punctuation, or None.
+
+    An exact spelling goes before others. Raise `BadRow` if several columns match and none exactly.
+    """
     by_key = _group_by_normalized_name(tuple(columns))
     for name in names:
         found = by_key.get(normalize_name(name), [])
@@ -78,7 +82,10 @@ def find_column(columns: Iterable[str], *names: str) -> str | None:
 
 
 def get_value(row: Json, name: str | None) -> Any:
-    """None if there is no such column. 'meta.user' also finds a field inside a column."""
+    """Return a row's value in the column with this name, in any spelling, or None if there is none.
+
+    A path such as 'meta.user' finds a field inside a column. Raise `BadRow` if the value cannot be read.
+    """
     if name is None:
         return None
     column = name if name in row else find_column(row, name)
@@ -86,13 +93,14 @@ def get_value(row: Json, name: str | None) -> Any:
         outer, dot, inner = name.partition(".")
         nested = parse_if_cell(get_value(row, outer)) if dot else None
         return get_value(nested, inner) if isinstance(nested, dict) else None
-    if isinstance(value := row[column], UnreadableValue):
+    value = row[column]
+    if isinstance(value, UnreadableValue):
         raise BadRow(value.cause)
     return value
 
 
 def require_column(header: Header, names: Sequence[str], setting: str) -> None:
-    """Refuses a header without a usable column by one of `names`, which may be paths such as 'meta.user'."""
+    """Raise `BadRow` unless a header has a readable column by one of `names`, which may be dotted paths."""
     column = find_column(header, *names, *(name.partition(".")[0] for name in names))
     if column is None:
         raise BadRow(f"it has no column {names[0]!r}. Name yours in {setting}")
@@ -100,27 +108,31 @@ def require_column(header: Header, names: Sequence[str], setting: str) -> None:
 
 
 def is_blank(value: Any) -> bool:
+    """Tell whether a value is None or only white space."""
     return value is None or (isinstance(value, str) and not value.strip())
 
 
 def holds_nothing(value: Any) -> bool:
-    """As a column of attachments shows for a row that has none."""
-    if isinstance(value := parse_if_cell(value), str):
+    """Tell whether a value says "none", as in a column of attachments: blank, NaN, [], "no", "-" and such."""
+    value = parse_if_cell(value)
+    if isinstance(value, str):
         return value.strip().lower() in (*_MISSING, "no", "false", "0", "-")
     return not value or value != value
 
 
 def parse_if_cell(value: Any) -> Any:
-    """The list or object that a cell spells, as JSON or as pandas writes it. Else the value as it is."""
+    """Parse the list or object that a CSV or sheet cell spells. Return any other value as it is."""
     return parse_structure(value) if isinstance(value, Cell) else value
 
 
 def parse_structure(text: str) -> Any:
+    """Parse text that spells a list or an object, as JSON or as pandas writes it. Else return the text."""
     if not text.lstrip().startswith(("[", "{")):
         return text
     for parse in (json.loads, _parse_python_literal):
         try:
-            limits.check_size_and_depth(value := parse(text.strip()), "")
+            value = parse(text.strip())
+            limits.check_size_and_depth(value, "")
             return value
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, BadFile):
             continue
@@ -128,14 +140,15 @@ def parse_structure(text: str) -> Any:
 
 
 def parse_number(value: Any, what: str) -> float | None:
-    """None where there is no value."""
+    """Parse a number, which may have a decimal comma or a percent sign. Return None for a missing value.
+
+    Raise `BadRow`, which calls the value `what`, if it is no number or is ambiguous.
+    """
     if value is None or (isinstance(value, str) and value.strip().lower() in _MISSING):
         return None
     if isinstance(value, str):
-        if re.fullmatch(
-            r"[+-]?[1-9]\d{0,2},\d{3}",
-            value := unicodedata.normalize("NFKC", value).strip().replace("\u2212", "-"),
-        ):
+        value = unicodedata.normalize("NFKC", value).strip().replace("\u2212", "-")
+        if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", value):
             raise BadRow(f"a row's {what} has a comma that may mark decimals or thousands. Use a point")
         if value.endswith("%"):
             return (parse_number(value.rstrip("% "), what) or 0) / 100
@@ -148,7 +161,7 @@ def parse_number(value: Any, what: str) -> float | None:
 
 
 def normalize_word(value: Any) -> str:
-    """1, 1.0 and '1' are one word, and so are 'Left' and ' left'."""
+    """Return a value as text to compare, in which 1, 1.0 and '1' are equal, and so are 'Left' and ' left'."""
     try:
         return f"{float(str(value)):g}"
     except ValueError:
@@ -156,16 +169,19 @@ def normalize_word(value: Any) -> str:
 
 
 def parse_flag(value: Any, what: str) -> bool:
+    """Parse true, yes or 1 as True, and false, no, 0 or a blank as False. Raise `BadRow` for all else."""
     word = value.strip().lower() if isinstance(value, str) else None
     if word in ("true", "yes", "false", "no"):
         return word in ("true", "yes")
-    if (number := parse_number(value, what)) not in (None, 0, 1):
+    number = parse_number(value, what)
+    if number not in (None, 0, 1):
         raise BadRow(f"a row's {what} is neither 0 nor 1")
     return number == 1
 
 
 @lru_cache(maxsize=256)
 def _group_by_normalized_name(columns: tuple[str, ...]) -> dict[str, list[str]]:
+    """Return the columns that share each normalized name."""
     by_key: dict[str, list[str]] = {}
     for column in columns:
         by_key.setdefault(normalize_name(str(column)), []).append(column)
@@ -173,7 +189,11 @@ def _group_by_normalized_name(columns: tuple[str, ...]) -> dict[str, list[str]]:
 
 
 def _parse_python_literal(text: str) -> Any:
-    """NumPy leaves out the commas between items, and Python would join such strings into one."""
+    """Parse a list or a dict as Python or NumPy prints it.
+
+    NumPy leaves out the commas between items, and Python would join such strings into one, so they are put
+    back first.
+    """
     if len(text) > _LITERAL_CHARACTERS:
         raise ValueError
     with_commas = _NUMPY_ITEM.sub(
@@ -187,5 +207,5 @@ def _parse_python_literal(text: str) -> Any:
 
 
 def _replace_numpy_word(match: re.Match[str]) -> str:
-    """A string stays. NumPy's wrappers go, and leave harmless brackets."""
+    """Return what replaces a match of `_NUMPY_WORD`: a string stays, nan becomes None, and wrappers go."""
     return match[1] or ("None" if match[2] else "")

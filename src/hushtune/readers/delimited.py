@@ -1,4 +1,4 @@
-"""Rows out of CSV and TSV text. The header alone settles the separator."""
+"""Reading the rows of CSV and TSV text. The header alone settles the separator."""
 
 import csv
 import re
@@ -38,7 +38,7 @@ _INCHES = re.compile(r'[^\W\d] \d{1,2}(\.\d)?"$')
 def read_delimited_rows(
     text: TextIO, wanted: HeaderFilter
 ) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
-    """A name for the format, and the rows."""
+    """Find the header and the separator of CSV or TSV text, and return the format's name and the rows."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_CHARACTERS + 1))
     head = list(islice(iter_lines(text), HEADER_SEARCH_ROWS))
     separators = list(map(_detect_separator, head))
@@ -60,10 +60,12 @@ def read_delimited_rows(
 
 
 def parse_header_line(line: str) -> tuple[str, ...]:
+    """Return the column names that one line would give if it were a header."""
     return clean_column_names(_split_first_row([line], _detect_separator(line)))
 
 
 def _detect_separator(line: str) -> str:
+    """Guess the separator of one line. It is a comma if the line does not tell."""
     sniffer, sample = csv.Sniffer(), line[:_SNIFFED]
     sniffer.preferred = sorted(_SEPARATORS, key=sample.count, reverse=True)
     with suppress(csv.Error):
@@ -72,37 +74,50 @@ def _detect_separator(line: str) -> str:
 
 
 def _make_csv_reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
+    """Return a `csv.reader` for these lines, which skips the space after a comma, semicolon or bar."""
     return csv.reader(
         lines, delimiter=separator, skipinitialspace=separator in PADDED_SEPARATORS, strict=strict
     )
 
 
 def _split_first_row(lines: Sequence[str], separator: str) -> list[str]:
+    """Return the cells of the row that these lines start with, or none if it cannot be parsed."""
     with suppress(csv.Error):
         return next(_make_csv_reader(lines, separator, strict=False), [])[: limits.COLUMNS + 1]
     return []
 
 
 def _read_cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[tuple[str, list[Cell]]]:
-    place, characters, header = f"line {skipped + 1}", 0, ""
-    spanned: list[str] = []
-    doubt, is_quoted = "", False
+    """Yield each CSV row's place and cells, the header first, and raise `BadFile` at the first fault.
 
-    def counted() -> Iterator[str]:
+    `skipped` is the number of lines above the header.
+    """
+    place = f"line {skipped + 1}"
+    header = ""
+    # The lines of the row that is being read, and their length.
+    spanned: list[str] = []
+    characters = 0
+    # The first row that may be several joined by a stray quote. It is sound if the file quotes its cells.
+    doubtful_place = ""
+    is_quoted = False
+
+    def track_lines() -> Iterator[str]:
+        """Pass the lines on to the CSV reader, noting each as part of the current row."""
         nonlocal characters
         for line in lines:
-            limits.check_record_size(characters := characters + len(line), place)
+            characters += len(line)
+            limits.check_record_size(characters, place)
             spanned.append(line)
             yield line
 
-    reader = _make_csv_reader(counted(), separator, strict=True)
+    reader = _make_csv_reader(track_lines(), separator, strict=True)
     try:
         for cells in reader:
             header = header or spanned[0]
             if len(spanned) > 1 and _may_be_rows(spanned, len(cells), separator, header):
                 if _is_beyond_doubt(spanned, separator):
                     raise BadFile(STRAY_QUOTE, place)
-                doubt = doubt or place
+                doubtful_place = doubtful_place or place
             is_quoted = is_quoted or _shows_quoting(spanned, cells)
             limits.check_row_width(len(cells), place)
             yield place, list(map(Cell, cells))
@@ -110,14 +125,14 @@ def _read_cells(lines: Iterator[str], separator: str, skipped: int) -> Iterator[
             place, characters = f"line {skipped + reader.line_num + 1}", 0
     except csv.Error:
         raise BadFile(_OPEN_QUOTE, place) from None
-    if doubt and not is_quoted:
-        raise BadFile(STRAY_QUOTE, doubt)
+    if doubtful_place and not is_quoted:
+        raise BadFile(STRAY_QUOTE, doubtful_place)
 
 
 def _read_cells_despite_faults(
     lines: Iterator[str], separator: str, skipped: int
 ) -> Iterator[tuple[str, list[Cell] | BadFile]]:
-    """Yields what `_read_cells` does, but goes on after a faulty row, and judges each by itself and the header.
+    """Yield each CSV row's place and its cells or fault, judging each row by itself and the header alone.
 
     A broken row that spans lines may have swallowed other people's rows, so its later lines are read again.
     Those that are no rows were its own text, and are passed over. A well-formed row is never taken apart:
@@ -130,7 +145,8 @@ def _read_cells_despite_faults(
     yield place, names
     width, last_swallowed = count_named_columns(names), 0
     while True:
-        number, (spanned, is_closed) = rows.next_number, rows.take_row()
+        number = rows.next_number
+        spanned, is_closed = rows.take_row()
         if not spanned:
             return
         place = f"line {number}"
@@ -153,7 +169,7 @@ def _read_cells_despite_faults(
 
 
 def _parse_row(spanned: list[str], is_closed: bool, separator: str, place: str) -> list[Cell]:
-    """Splits one row's lines into cells."""
+    """Split one row's lines into cells. Raise `BadFile` for an open quote, bad bytes or too large a row."""
     if not is_closed:
         raise BadFile(_OPEN_QUOTE, place)
     check_text("".join(spanned), place)
@@ -163,7 +179,7 @@ def _parse_row(spanned: list[str], is_closed: bool, separator: str, place: str) 
 
 
 def _may_join_rows(spanned: list[str], cells: Sequence[str], separator: str, header: str) -> bool:
-    """Applies the test for a stray quote, with no evidence but the row's and the header's."""
+    """Tell whether a stray quote may have joined several rows into this one, by it and the header alone."""
     if len(spanned) == 1 or not _may_be_rows(spanned, len(cells), separator, header):
         return False
     is_quoted = header.startswith('"') or _shows_quoting(spanned, cells)
@@ -171,7 +187,7 @@ def _may_join_rows(spanned: list[str], cells: Sequence[str], separator: str, hea
 
 
 def _is_prose(line: str, separator: str, header: str) -> bool:
-    """Tells a line of a cell's text from a row: in prose, a space or a newline follows each comma."""
+    """Tell whether a line is part of a cell's text and no row: in prose, white space follows each comma."""
     if separator in ("\t", _NO_SEPARATOR) or f"{separator} " in header:
         return False
     _, *after_separators = line.partition('"')[0].split(separator)
@@ -179,33 +195,41 @@ def _is_prose(line: str, separator: str, header: str) -> bool:
 
 
 def _is_unfinished_text(spanned: list[str], separator: str) -> bool:
-    """In a file of one column any line could be a row, so only a missing last newline tells."""
+    """Tell whether these lines are one text that is still being written, at the end of a one-column file.
+
+    There any line could be a row, so only a missing last newline tells.
+    """
     is_short = len(spanned) <= _MOST_LINES_IN_A_CELL
     return separator == _NO_SEPARATOR and is_short and not spanned[-1].endswith("\n")
 
 
 def _shows_quoting(spanned: list[str], cells: Sequence[str]) -> bool:
-    """Only a program that quotes its cells writes a quote twice."""
+    """Tell whether a row has a doubled quote, which only a program that quotes its cells writes."""
     return bool(_DOUBLED.search("".join(spanned))) and '""' not in "".join(cells)
 
 
 def _is_beyond_doubt(spanned: list[str], separator: str) -> bool:
-    """Tells whether lines that look like rows are rows even in a file that quotes its cells."""
+    """Tell whether lines that look like rows must be taken for rows even in a file that quotes its cells."""
     return separator == "\t" or len(spanned) > _MOST_LINES_IN_A_CELL
 
 
 def _may_be_rows(spanned: list[str], width: int, separator: str, header: str) -> bool:
-    """In a file that was written with no quoting, a stray quote swallows other people's rows."""
+    """Tell whether the lines of one multi-line row look like separate rows.
+
+    In a file that was written with no quoting, a stray quote swallows other people's rows.
+    """
     lines = [line.strip("\r\n") for line in spanned if line.strip()]
     is_long, has_paragraphs = len(lines) > _MOST_LINES_IN_A_CELL, len(lines) < len(spanned)
     if separator == _NO_SEPARATOR:
         # Any line could be a row, so only an inch mark or the length tells.
         return not has_paragraphs and (is_long or bool(_INCHES.search(lines[-1])))
-    if len(lines) < 2 + (has_paragraphs and separator != "\t"):
+    fewest_rows = 3 if has_paragraphs and separator != "\t" else 2
+    if len(lines) < fewest_rows:
         return False
     is_prose_alike = separator == "\t" or f"{separator} " in header
 
     def is_row(line: str) -> bool:
+        """Tell whether a line has as many separators as a row, and does not read as prose."""
         # In prose a comma has a space after it, or ends a greeting.
         is_prose = f"{separator} " in line or (width == 2 and line.endswith(separator))
         return line.count(separator) == width - 1 and (is_prose_alike or not is_prose)

@@ -22,6 +22,7 @@ Turn = tuple[str, str]
 
 
 def require_text(value: Any, field: str) -> str:
+    """Return a value that is text, with lone surrogates replaced. Else raise `BadRow` about `field`."""
     if value is None:
         raise BadRow(f"a row has no {field}")
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
@@ -33,17 +34,21 @@ def require_text(value: Any, field: str) -> str:
 
 
 def join_turns(turns: list[Turn]) -> str:
+    """Join (speaker label, text) turns into one transcript."""
     return "".join(f"{speaker} {text}" for speaker, text in turns)
 
 
 def as_transcript(prompt: str) -> str:
-    """As a transcript. A spreadsheet trims the blank lines that one starts with."""
+    """Return a prompt as a transcript, adding the Human label if it starts with no speaker's.
+
+    A spreadsheet trims the blank lines that a transcript starts with, so they are put back.
+    """
     opened = f"\n\n{prompt.lstrip()}"
     return opened if _LABEL.match(opened) else f"{HUMAN} {prompt.strip()}"
 
 
 def prepend_context(prompt: str, system: str, history: list[Turn]) -> str:
-    """Puts a system prompt and earlier turns before the prompt, unless it has them already."""
+    """Put a system prompt and earlier turns before a prompt, unless it has them already."""
     whole = as_transcript(prompt)
     if history and join_turns(history) not in whole:
         prompt = whole = join_turns(history) + whole
@@ -53,17 +58,21 @@ def prepend_context(prompt: str, system: str, history: list[Turn]) -> str:
 
 
 def split_turns(prompt: str) -> list[Turn]:
-    """The speaker label and text of each turn that a plain prompt stands for."""
+    """Split a prompt into (speaker label, text) turns. One with no labels is a single human turn."""
     _, *parts = _LABEL.split(as_transcript(prompt))
     return [(speaker, text.strip()) for speaker, text in zip(parts[::2], parts[1::2], strict=True)]
 
 
 def to_chat_messages(prompt: str) -> list[Json]:
+    """Convert a prompt or a transcript to chat messages, each with `role` and `content`."""
     return [{"role": _ROLES[speaker], "content": text} for speaker, text in split_turns(prompt)]
 
 
 def to_plain_prompt(transcript: str) -> str:
-    """A single question loses its speaker labels, so that it looks like a public prompt."""
+    """Return a transcript without its last, empty Assistant label, and a single question with no labels.
+
+    A single question then looks like a public prompt.
+    """
     text = transcript.rstrip().removesuffix(ASSISTANT)
     if text.startswith(HUMAN) and text.count(HUMAN) == 1 and ASSISTANT not in text:
         text = text.removeprefix(HUMAN)
@@ -71,13 +80,16 @@ def to_plain_prompt(transcript: str) -> str:
 
 
 def extract_user_turns(prompt: str) -> list[str]:
-    """What the person said, turn by turn. A prompt with no speaker labels is one turn."""
+    """Return what the person said in a prompt, turn by turn. One with no speaker labels is one turn."""
     opening, *turns = f"\n\n{prompt}".split(HUMAN)
     return [turn.partition(ASSISTANT)[0].strip() for turn in turns or [opening]]
 
 
 def split_transcripts(chosen: str, rejected: str) -> tuple[str, str, str]:
-    """Cuts at the last assistant turn that both sides reach together, never inside a turn or a word."""
+    """Split two whole conversations into their shared prompt, the chosen reply and the rejected one.
+
+    The cut is at the last assistant turn that both reach together, never inside a turn or a word.
+    """
     cut = chosen.rfind(ASSISTANT)
     while cut >= 0 and not rejected.startswith(chosen[: cut + len(ASSISTANT)]):
         cut = chosen.rfind(ASSISTANT, 0, cut)
@@ -91,6 +103,7 @@ def split_transcripts(chosen: str, rejected: str) -> tuple[str, str, str]:
 
 
 def parse_label(value: Any, cause_if_lacking: str) -> str:
+    """Return a class label as text. Raise `BadRow` with `cause_if_lacking` if the value is no label."""
     label = value.name if isinstance(value, ClassLabel) else value
     if isinstance(label, float) and label.is_integer():
         label = int(label)

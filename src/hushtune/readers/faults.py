@@ -1,4 +1,7 @@
-"""What can be wrong with a file. A cause is fixed text; only a place may quote the file."""
+"""The errors of reading, and the mode in which faulty rows are left out.
+
+An error's cause is fixed text. Only its place may quote the file.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -24,18 +27,21 @@ STRAY_QUOTE = (
 
 
 class BadRow(Exception):
-    """Its message is fixed text, with nothing from the row."""
+    """One row cannot be read. The message is fixed text, with nothing from the row."""
 
 
 class BadFile(Exception):
-    """Raised where the file's name is not known. The reader makes an `UnreadableFile` of it."""
+    """A fault at a place in a file whose name is not known here. `read_rows` makes it an `UnreadableFile`."""
 
     def __init__(self, cause: str, place: str = "") -> None:
         self.cause, self.place = cause, place
 
 
 class UnreadableFile(BadInput):
-    """`cause` is fixed text. `place` comes from the file, so for a private file it is not shown."""
+    """A named file, or a row of it, cannot be read.
+
+    `cause` is fixed text. `place` comes from the file, so for a private file it is not shown.
+    """
 
     def __init__(self, path: object, cause: str, place: str = "") -> None:
         problem, stop, advice = cause.partition(". ")
@@ -44,6 +50,7 @@ class UnreadableFile(BadInput):
         self.path, self.cause, self.place = path, cause, place
 
     def for_logs(self) -> BadInput:
+        """Return a copy of the error without its place, which may quote a private file."""
         hint = " To see where, and the file's columns, on your own screen: hushtune check FILE"
         return BadInput(f"{self.path} cannot be read: {self.cause}.{hint if self.place else ''}")
 
@@ -54,6 +61,8 @@ class NoRecords(UnreadableFile):
 
 @dataclass
 class _LeftOut:
+    """The options of one `skipping_faulty_rows` block, and its tally of the rows that were left out."""
+
     lines_must_end: bool
     read_id: Callable[[Json], str] | None
     rows: int = 0
@@ -69,7 +78,7 @@ _left_out: ContextVar[_LeftOut | None] = ContextVar("left_out", default=None)
 def skipping_faulty_rows(
     lines_must_end: bool = False, read_id: Callable[[Json], str] | None = None
 ) -> Iterator[None]:
-    """Makes the readers leave out each faulty row, so that no one person's row can stop a run.
+    """Make the readers leave out each faulty row, so that no one person's row can stop a run.
 
     A fault of the whole file still raises. Readers are lazy, so consume them inside the block. At its end,
     one warning counts the rows and says where the first were. That warning is private.
@@ -78,7 +87,8 @@ def skipping_faulty_rows(
     still being written. `read_id` tells whose a row is, so that one unit's faults do not pass for a broken
     file.
     """
-    token = _left_out.set(left_out := _LeftOut(lines_must_end, read_id))
+    left_out = _LeftOut(lines_must_end, read_id)
+    token = _left_out.set(left_out)
     try:
         yield
     finally:
@@ -89,18 +99,18 @@ def skipping_faulty_rows(
 
 
 def is_skipping_faulty_rows() -> bool:
-    """Tells whether faulty rows are being left out."""
+    """Tell whether faulty rows are being left out."""
     return _left_out.get() is not None
 
 
 def is_cut_short(line: str) -> bool:
-    """Tells whether a line lacks the newline that its export is known to write."""
+    """Tell whether a line lacks the newline that its export is known to write."""
     left_out = _left_out.get()
     return left_out is not None and left_out.lines_must_end and not line.endswith("\n")
 
 
 def reject_row(fault: UnreadableFile, row: Json | None = None) -> None:
-    """Raises one row's fault, or only counts it if faulty rows are being left out."""
+    """Raise one row's fault, or only count it if faulty rows are being left out."""
     if (left_out := _left_out.get()) is None:
         raise fault from None
     left_out.rows += 1
@@ -116,22 +126,24 @@ def reject_row(fault: UnreadableFile, row: Json | None = None) -> None:
 
 
 class RowGuard:
-    """Rejects a row if the block that reads it fails. Where the row is left out, the block just ends.
+    """A context manager that passes a row to `reject_row` if the block that reads it fails.
 
-    This is a class because it is entered for every row, and `contextmanager` is several times slower.
+    Where the row is left out, the block just ends. This is a class because it is entered for every row, and
+    `contextmanager` is several times slower.
     """
 
     def __init__(self, source: object, place: str, row: Json, lists_columns: bool = False) -> None:
         self._source, self._place, self._row, self._lists_columns = source, place, row, lists_columns
 
     def for_part(self, part: Json) -> "RowGuard":
-        """Returns the guard of one rater's part of a row that several share. `part` has that rater's id."""
+        """Return the guard of one rater's part of a row that several share. `part` has that rater's id."""
         return RowGuard(self._source, self._place, part, self._lists_columns)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        """Reject the row if its block raised `BadRow`, or any error where faulty rows are left out."""
         if isinstance(error, BadRow):
             cause = str(error)
         elif isinstance(error, Exception) and is_skipping_faulty_rows():
@@ -148,7 +160,10 @@ class RowGuard:
 
 
 def build_no_rows_error(source: object, cause: str) -> UnreadableFile:
-    """Returns the error for a file in which no row could be read."""
+    """Return the error for a file in which no row could be read.
+
+    It is `NoRecords`, unless so many units had faulty rows that the file must be a broken export.
+    """
     left_out = _left_out.get()
     if left_out is not None and len(left_out.units) >= FAULTY_UNITS_OF_A_BROKEN_FILE:
         # Any one row's fault would tell of its unit.

@@ -1,4 +1,4 @@
-"""For readers in which one row is one record."""
+"""Reading sources in which each row is one record."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,15 +19,16 @@ from hushtune.readers.users import parse_user_id, require_user_column
 
 
 def match_header(*names: str) -> HeaderFilter:
-    """Finds a header by one of `names`. For a path into a nested value, its first part will do."""
+    """Return a filter that accepts a header with one of these columns. For a path, its first part will do."""
 
-    def wanted(header: tuple[str, ...]) -> bool:
+    def has_column(header: tuple[str, ...]) -> bool:
+        """Tell whether a header has one of the columns."""
         with suppress(BadRow):
             return find_column(header, *names, *(name.partition(".")[0] for name in names)) is not None
         # It has the column twice, which reading a row then says.
         return True
 
-    return wanted
+    return has_column
 
 
 def read_flat_records(
@@ -39,22 +40,35 @@ def read_flat_records(
     require_columns: CheckHeader,
     cause_if_empty: str,
 ) -> list[Json]:
-    """Reads a record out of each row, with its `user` if there is a column for that."""
+    """Read one record from each row of a source.
+
+    Args:
+        source: The file, folder, glob, Hub data set or frame.
+        wanted: Recognises the header.
+        record_of: Builds a row's record, or raises `BadRow`.
+        user_column: The column whose id goes into each record as `user`, if there is one.
+        on_file: Is told each file and its format.
+        require_columns: Raises `BadRow` for a header that lacks a column that is needed.
+        cause_if_empty: What the error says if there is no record.
+
+    Raises:
+        UnreadableFile: If the source has a fault that is not left out, or holds no record.
+    """
 
     def check_header(header: Header) -> None:
+        """Raise `BadRow` if a header lacks a column that the records or their users need."""
         require_columns(header)
         require_user_column(header, user_column)
 
     records = []
     for place, row in read_rows(source, wanted, on_file, check_header=check_header):
         with RowGuard(source, place, row):
-            records.append(
-                record_of(row) | ({"user": parse_user_id(row, user_column)} if user_column else {})
-            )
-    if not records:
-        raise (
-            build_no_rows_error(source, cause_if_empty)
-            if is_skipping_faulty_rows()
-            else UnreadableFile(source, cause_if_empty)
-        )
-    return records
+            record = record_of(row)
+            if user_column:
+                record = record | {"user": parse_user_id(row, user_column)}
+            records.append(record)
+    if records:
+        return records
+    if is_skipping_faulty_rows():
+        raise build_no_rows_error(source, cause_if_empty)
+    raise UnreadableFile(source, cause_if_empty)

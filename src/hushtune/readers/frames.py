@@ -1,4 +1,4 @@
-"""Rows that a Python caller holds, where a file could stand: pandas, Arrow or `datasets`."""
+"""In-memory tables that a Python caller passes in place of a file: pandas, Arrow or `datasets`."""
 
 import io
 from typing import Any, BinaryIO, Self
@@ -7,28 +7,34 @@ from hushtune.base.errors import BadInput
 
 
 class Frame(str):
-    """As text it is only a name, so that settings stay safe to log, hash and send."""
+    """A copy of an in-memory table that stands where a setting has a file's name.
+
+    As text it is only a name, so that settings stay safe to log, hash and send.
+    """
 
     name = "<data frame>"
     content: bytes
     """An Arrow stream."""
 
     def open(self, mode: str) -> BinaryIO:
+        """Open the table's Arrow stream for reading, as `Path.open` opens a file."""
         return io.BytesIO(self.content)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the frame as its name alone, so that its rows are never sent along with the settings."""
         return str, (self.name,)
 
 
 def is_frame(value: Any) -> bool:
+    """Tell whether a value is a data frame, an Arrow table or a Hugging Face data set."""
     return any(hasattr(type(value), name) for name in ("__arrow_c_stream__", "with_format"))
 
 
 def copy_to_frame(value: Any) -> Frame:
-    """A copy, which later changes to `value` do not reach."""
+    """Copy an in-memory table into a `Frame`, which later changes to the table do not reach."""
     import pyarrow as pa
 
     try:
@@ -41,7 +47,8 @@ def copy_to_frame(value: Any) -> Frame:
             f"The {type(value).__name__} cannot be read as a table. Pass one split, with distinct column "
             'names and one type in each column, as .astype("string") gives.'
         )
-    with pa.ipc.new_stream(sink := io.BytesIO(), table.schema) as writer:
+    sink = io.BytesIO()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     frame = Frame(Frame.name)
     frame.content = sink.getvalue()
@@ -49,6 +56,7 @@ def copy_to_frame(value: Any) -> Frame:
 
 
 def _to_arrow_table(value: Any) -> Any:
+    """Convert a data frame, or a data set's train split, to an Arrow table. Return None if there is none."""
     import pyarrow as pa
 
     if hasattr(type(value), "with_format"):

@@ -1,4 +1,4 @@
-"""Rows out of a grid of cells, as CSV files and sheets both are: a header, perhaps under a title."""
+"""Reading rows from a grid of cells, such as a CSV file or a sheet, whose header may lie under a title."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,66 +24,76 @@ _RAGGED = (
 
 
 def clean_column_names(cells: Sequence[Any]) -> tuple[str, ...]:
+    """Return a header's cells as column names, without byte order marks or surrounding space."""
     texts = ("" if isinstance(cell, UnreadableValue) else str(cell) for cell in cells)
     return tuple(text.replace("\ufeff", "").strip() for text in texts)
 
 
 def count_filled_cells(cells: Sequence[Any]) -> int:
+    """Count the cells that are not blank."""
     return sum(not is_blank(cell) for cell in cells)
 
 
 def find_header_row(
     head: Sequence[Sequence[Any]], wanted: HeaderFilter, kinds: Sequence[str] = ()
 ) -> int | None:
-    """The first row with columns that are wanted, unless a table has begun above it: then it is a record.
+    """Return the index of the header among a grid's first rows, or None if there is none.
 
+    It is the first row that `wanted` accepts, unless a table has begun above it: then that row is a record.
     Rows of different `kinds`, such as separators, are not of one table.
     """
     filled = (number for number, cells in enumerate(head) if count_filled_cells(cells))
-    if (
-        first := next((number for number in filled if wanted(clean_column_names(head[number]))), None)
-    ) is None:
+    first = next((number for number in filled if wanted(clean_column_names(head[number]))), None)
+    if first is None:
         return None
-    if (width := count_filled_cells(head[first])) > 1:
-        above = [
-            n
-            for n in range(first)
-            if count_filled_cells(head[n]) >= width and (not kinds or kinds[n] == kinds[first])
+    width = count_filled_cells(head[first])
+    if width > 1:
+        table_rows_above = [
+            number
+            for number in range(first)
+            if count_filled_cells(head[number]) >= width and (not kinds or kinds[number] == kinds[first])
         ]
-        return None if len(above) > 1 or first - 1 in above else first
+        return None if len(table_rows_above) > 1 or first - 1 in table_rows_above else first
     # A title such as "Prompt" looks like the header of a single column.
-    if (second := next(filled, None)) is None or not wanted(clean_column_names(head[second])):
+    second = next(filled, None)
+    if second is None or not wanted(clean_column_names(head[second])):
         return first
     # But a name that stands further in than the next row's first cell follows an unnamed column.
-    return (
-        second
-        if count_filled_cells(head[second]) > 1
-        and _count_leading_blanks(head[first]) <= _count_leading_blanks(head[second])
-        else first
-    )
+    is_further_in = _count_leading_blanks(head[first]) > _count_leading_blanks(head[second])
+    return second if count_filled_cells(head[second]) > 1 and not is_further_in else first
 
 
 def _count_leading_blanks(cells: Sequence[Any]) -> int:
+    """Count the blank cells before a row's first filled one."""
     return next(number for number, cell in enumerate(cells) if not is_blank(cell))
 
 
 def guess_header(head: Sequence[Sequence[Any]], place: str) -> Iterator[tuple[str, Json]]:
-    """Where no header is wanted: the first row that is as wide as most, for the caller to refuse by name."""
+    """Yield the likeliest header of a grid in which none was recognised, as a row of unreadable values.
+
+    It is the first row that is as wide as most. The caller's error can then list its columns.
+    """
     widths = [count_filled_cells(cells) for cells in head]
-    usual = max(Counter(width for width in widths if width > 1).most_common(1), default=(1, 0))[0]
-    if wide := [number for number, width in enumerate(widths) if width >= usual]:
-        names = list(filter(None, clean_column_names(head[wide[0]])))
-        if is_skipping_faulty_rows():
-            # No row can be read without a header, so this is a fault of the whole file.
-            yield f"{place} {wide[0] + 1}", Header(dict.fromkeys(names))
-            raise BadFile(NO_HEADER.cause, f"{place} {wide[0] + 1}")
-        yield f"{place} {wide[0] + 1}", dict.fromkeys(names, NO_HEADER)
+    usual_width = max(Counter(width for width in widths if width > 1).most_common(1), default=(1, 0))[0]
+    index = next((number for number, width in enumerate(widths) if width >= usual_width), None)
+    if index is None:
+        return
+    names = list(filter(None, clean_column_names(head[index])))
+    header_place = f"{place} {index + 1}"
+    if is_skipping_faulty_rows():
+        # No row can be read without a header, so this is a fault of the whole file.
+        yield header_place, Header(dict.fromkeys(names))
+        raise BadFile(NO_HEADER.cause, header_place)
+    yield header_place, dict.fromkeys(names, NO_HEADER)
 
 
 def map_rows_to_header(
     header: Sequence[Any], rows: Iterable[tuple[str, Sequence[Any] | BadFile]]
 ) -> Iterator[tuple[str, Json | BadFile]]:
-    """Yields the `Header`, and then each row or its fault."""
+    """Yield a grid's `Header`, and then each row as a mapping from column to cell, or the row's fault.
+
+    Blank rows and repeats of the header are passed over.
+    """
     names, width = clean_column_names(header), count_named_columns(header)
     counts = Counter(normalize_name(name) or name for name in names)
     doubled = {name: _TWICE for name in names if name and counts[normalize_name(name) or name] > 1}
@@ -95,11 +105,13 @@ def map_rows_to_header(
             yield place, cells
             continue
         # Files that were joined repeat their header.
-        could_be = all(isinstance(cell, str) and normalize_name(cell) in known for cell in cells[:width])
-        again = [normalize_name(name) for name in clean_column_names(cells[:width])] if could_be else None
-        if all(map(is_blank, cells)) or again == keys:
+        may_be_header = all(isinstance(cell, str) and normalize_name(cell) in known for cell in cells[:width])
+        repeated_keys = (
+            [normalize_name(name) for name in clean_column_names(cells[:width])] if may_be_header else None
+        )
+        if all(map(is_blank, cells)) or repeated_keys == keys:
             continue
-        if again and sorted(again) == sorted(keys):
+        if repeated_keys and sorted(repeated_keys) == sorted(keys):
             # Every later row would be misread, so this is a fault of the whole file.
             raise BadFile(_REORDERED, place)
         if not fits_header(cells, width):
@@ -109,10 +121,10 @@ def map_rows_to_header(
 
 
 def count_named_columns(header: Sequence[Any]) -> int:
-    """Counts the columns up to the last that has a name."""
+    """Count a header's columns up to the last that has a name."""
     return max(number for number, name in enumerate(clean_column_names(header), 1) if name)
 
 
 def fits_header(cells: Sequence[Any], width: int) -> bool:
-    """Tells whether a row has a cell for each of `width` columns, and nothing beyond them."""
+    """Tell whether a row has a cell for each of `width` columns, and nothing beyond them."""
     return len(cells) >= width and not count_filled_cells(cells[width:])

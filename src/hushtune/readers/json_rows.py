@@ -1,4 +1,4 @@
-"""Rows out of JSON text. JSONL is read a line at a time, and any other JSON whole."""
+"""Reading the rows of JSON text. JSONL is read a line at a time, and any other JSON whole."""
 
 import json
 import re
@@ -31,7 +31,10 @@ _DOCUMENT_START = re.compile(
 
 
 def read_json_rows(text: TextIO, wanted: HeaderFilter, is_named_jsonl: bool) -> Iterator[tuple[str, Any]]:
-    """Yields each row or its fault. A damaged document raises."""
+    """Return each row of JSONL or JSON text, or the row's fault, with its place.
+
+    Raise `BadFile` if the text is one document and is damaged.
+    """
     if _starts_as_jsonl(text) or (is_skipping_faulty_rows() and _has_successive_objects(text)):
         return _read_json_lines(text)
     try:
@@ -45,6 +48,7 @@ def read_json_rows(text: TextIO, wanted: HeaderFilter, is_named_jsonl: bool) -> 
 
 
 def _read_json_lines(text: TextIO) -> Iterator[tuple[str, Any]]:
+    """Yield the rows on each line of JSONL, or the line's fault, with their places."""
     skips = is_skipping_faulty_rows()
     for number, line in enumerate(streams.iter_lines(text), 1):
         try:
@@ -63,7 +67,7 @@ def _read_json_lines(text: TextIO) -> Iterator[tuple[str, Any]]:
 
 
 def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[str, Any]]:
-    """Parses the whole text at once, so that damage raises before any row is taken."""
+    """Return the rows of one JSON document. It is parsed whole, so damage raises before any row is taken."""
     limits.check_document_size(streams.measure_size(text.buffer))
     text.seek(0)
     document = text.read()
@@ -72,7 +76,8 @@ def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[st
     if len(values) == 1:
         values = [(place, _unwrap_rows(value, wanted)) for place, value in values]
 
-    def checked(place: str, row: Any) -> tuple[str, Any]:
+    def screen(place: str, row: Any) -> tuple[str, Any]:
+        """Return a row with its place, or its fault if it is too large, too deep or has bad bytes."""
         row = limits.screen_row(row, place)
         if (
             has_bad_bytes
@@ -82,17 +87,20 @@ def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[st
             return place, BadFile(streams.UNDECODABLE, place)
         return place, row
 
-    return (checked(where, row) for place, value in values for where, row in _expand_list(place, value))
+    return (screen(where, row) for place, value in values for where, row in _expand_list(place, value))
 
 
 def _is_broken_jsonl(text: TextIO, fault: BadFile) -> bool:
-    """Tells whether text that is no sound document starts as a row does, and not as a document."""
+    """Tell whether text that is no sound document starts as a row does, and not as a document."""
     text.seek(0)
     return fault.cause in (_INVALID, limits.TOO_DEEP) and not _DOCUMENT_START.match(text.read(4096))
 
 
 def _has_successive_objects(text: TextIO) -> bool:
-    """Tells JSONL from a document without loading it: in a document, a comma parts any two objects."""
+    """Tell whether two successive lines are each a JSON object, which shows JSONL.
+
+    In a document, a comma parts any two objects.
+    """
     head = islice(filter(_FILLED.search, streams.iter_lines(text)), HEADER_SEARCH_ROWS)
     found = any(one and other for one, other in pairwise(map(_is_object, head)))
     text.seek(0)
@@ -100,23 +108,28 @@ def _has_successive_objects(text: TextIO) -> bool:
 
 
 def _is_object(line: str) -> bool:
+    """Tell whether a line is one whole JSON object, within the size limit."""
     with suppress(ValueError, RecursionError):
         return len(line) <= limits.RECORD_CHARACTERS and isinstance(json.loads(line), dict)
     return False
 
 
 def _starts_as_jsonl(text: TextIO) -> bool:
-    """Whether the first line is a whole object, and more follows."""
+    """Tell whether the first line is a whole JSON object, and more text follows."""
     first, rest = text.readline(limits.RECORD_CHARACTERS), text.read(4096)
     text.seek(0)
     return bool(_FILLED.search(rest)) and _is_object(first)
 
 
 def _decode_values(text: str, line: int, decoder: json.JSONDecoder = _DECODER) -> Iterator[tuple[str, Any]]:
-    """One after another, as jq writes them."""
+    """Yield the JSON values that follow each other in a text, as jq writes them, each with its place.
+
+    `line` is the number of the text's first line.
+    """
     start = end = 0
     while found := _FILLED.search(text, end):
-        line, start = line + text.count("\n", start, found.start()), found.start()
+        line += text.count("\n", start, found.start())
+        start = found.start()
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
@@ -130,6 +143,7 @@ def _decode_values(text: str, line: int, decoder: json.JSONDecoder = _DECODER) -
 
 
 def _expand_list(place: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each item of a JSON list as a row with its place, or any other value as one row."""
     if isinstance(value, list):
         yield from ((f"row {number} of the list on {place}", row) for number, row in enumerate(value, 1))
     else:
@@ -137,20 +151,22 @@ def _expand_list(place: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _unwrap_rows(value: Any, wanted: HeaderFilter) -> Any:
-    """A file of one object may hold its rows under a key, or hold a list for each column."""
+    """Return the rows of a JSON object that has them under a key such as `data`, or as a list a column.
+
+    Any other value is returned as it is.
+    """
     if not (isinstance(value, dict) and value):
         return value
-    lists, columns = [value[key] for key in _WRAPPERS if isinstance(value.get(key), list)], value.values()
-    if len(lists) == 1 and not wanted(tuple(value)):
-        return lists[0]
+    wrapped_lists = [value[key] for key in _WRAPPERS if isinstance(value.get(key), list)]
+    if len(wrapped_lists) == 1 and not wanted(tuple(value)):
+        return wrapped_lists[0]
+    columns = value.values()
     if all(isinstance(column, dict) and "0" in column for column in columns):
         raise BadFile('it holds columns, not rows. From pandas, use to_json(orient="records")')
     if not (all(isinstance(column, list) for column in columns) and wanted(tuple(value))):
         return value
     # The fields of a single row may all be lists too, but then of messages.
-    if (
-        all(isinstance(item, dict) for column in columns for item in column)
-        or len(set(map(len, columns))) > 1
-    ):
+    holds_messages = all(isinstance(item, dict) for column in columns for item in column)
+    if holds_messages or len(set(map(len, columns))) > 1:
         return value
     return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]

@@ -18,6 +18,7 @@ TOO_DEEP = f"a record is nested too deep: the limit is {NESTING} levels"
 
 
 def check_record_size(characters: int, place: str) -> None:
+    """Raise `BadFile` if one record has more characters than the limit."""
     if characters > RECORD_CHARACTERS:
         raise BadFile(
             f"a record is too large: the limit is {RECORD_CHARACTERS:,} characters. Look for a quote or "
@@ -27,6 +28,7 @@ def check_record_size(characters: int, place: str) -> None:
 
 
 def check_document_size(size: int) -> None:
+    """Raise `BadFile` if a JSON document, which has to be loaded whole, has more bytes than the limit."""
     if size > DOCUMENT_BYTES:
         raise BadFile(
             f"as one JSON document, it is over the limit of {DOCUMENT_BYTES >> 30} GiB. Save it as JSONL"
@@ -34,16 +36,19 @@ def check_document_size(size: int) -> None:
 
 
 def check_row_width(cells: int, place: str) -> None:
+    """Raise `BadFile` if a row has more cells than the limit."""
     if cells > COLUMNS:
         raise BadFile(f"a row is over the limit of {COLUMNS:,} cells", place)
 
 
 def check_pairs_size(characters: int) -> None:
+    """Raise `BadRow` if the pairs that one record expands to have more characters than the limit."""
     if characters > RECORD_CHARACTERS_AS_PAIRS:
         raise BadRow(f"a record's pairs are over the limit of {RECORD_CHARACTERS_AS_PAIRS:,} characters")
 
 
 def check_decompressed_size(unpacked: int, packed: int) -> None:
+    """Raise `BadFile` if a file unpacks to too many bytes, or to too many times its packed size."""
     if unpacked > UNPACKED_BYTES:
         raise BadFile(f"decompressed, it is over the limit of {UNPACKED_BYTES >> 30} GiB. Split it in shards")
     if unpacked > max(ANY_RATIO_BYTES, PACKING_RATIO * packed):
@@ -54,7 +59,7 @@ def check_decompressed_size(unpacked: int, packed: int) -> None:
 
 
 def screen_row(row: Any, place: str) -> Any:
-    """Returns a parsed row, or its `BadFile` if it is too large or too deep."""
+    """Return a parsed row, or its `BadFile` if it is too large or nested too deep."""
     try:
         check_size_and_depth(row, place)
     except BadFile as fault:
@@ -63,7 +68,7 @@ def screen_row(row: Any, place: str) -> Any:
 
 
 def check_size_and_depth(value: Any, place: str) -> None:
-    """The size and depth of a record that is already parsed."""
+    """Raise `BadFile` if a parsed record is too large or nested too deep."""
     level, characters = [value], 0
     for _ in range(NESTING + 1):
         characters += sum(len(item) for item in level if isinstance(item, str | bytes | list))

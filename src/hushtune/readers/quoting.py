@@ -1,4 +1,4 @@
-"""Where a row of CSV text ends. Unlike `csv.reader`, this needs no limit on a cell's size."""
+"""Finding where each row of CSV text ends. Unlike `csv.reader`, this needs no limit on a cell's size."""
 
 import re
 from collections import deque
@@ -10,7 +10,7 @@ PADDED_SEPARATORS = ",;|"
 
 
 class RowLines:
-    """Groups lines into rows by their quotes. Lines that were grouped wrongly can be put back."""
+    """A reader that groups CSV lines into rows by their quotes. Wrongly grouped lines can be put back."""
 
     def __init__(self, lines: Iterator[str], separator: str, lines_before: int) -> None:
         self._lines, self._pattern = lines, _compile_line_pattern(separator)
@@ -18,7 +18,7 @@ class RowLines:
         self.next_number = lines_before + 1
 
     def take_row(self) -> tuple[list[str], bool]:
-        """Returns the next row's lines, and whether its quotes are in order. At the end there are none."""
+        """Return the next row's lines, and whether its quotes are in order. At the end there are no lines."""
         taken: list[str] = []
         while line := self._take_line():
             is_in_quotes = bool(taken)
@@ -33,10 +33,12 @@ class RowLines:
         return taken, False
 
     def put_back(self, lines: list[str]) -> None:
+        """Return lines to the input, so that they are read again next."""
         self._returned.extendleft(reversed(lines))
         self.next_number -= len(lines)
 
     def _take_line(self) -> str:
+        """Return the next line, or "" at the end. Lines that were put back come first."""
         line = self._returned.popleft() if self._returned else next(self._lines, "")
         if line:
             self.next_number += 1
@@ -45,7 +47,7 @@ class RowLines:
 
 @cache
 def _compile_line_pattern(separator: str) -> re.Pattern[str]:
-    """Matches a line that `csv.reader` accepts. The group `open` is a last cell that goes on below."""
+    """Return a pattern for a line that `csv.reader` accepts. Its group `open` is a cell left open."""
     padding = " *+" if separator in PADDED_SEPARATORS else ""
     separator = re.escape(separator)
     opened = rf'{padding}"(?:[^"]++|"")*+'

@@ -1,4 +1,4 @@
-"""The one reader: rows out of any source, in any container. The content tells the format, not the name."""
+"""The one reader of rows, for any source in any format. The content tells the format, not the name."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -40,7 +40,7 @@ _SECOND_LINE_JSON = re.compile(r'.*\n(\{"[^\t\n]*\}|[\[{])\s*(\n|$)')
 
 
 class HeaderCollector:
-    """Collects a source's headers, for checks across its files. Give `on_file` and `check` to `read_rows`."""
+    """The headers of a source's files, for checks across them. Give `on_file` and `check` to `read_rows`."""
 
     def __init__(self, on_file: OnFile, check_header: CheckHeader) -> None:
         self._on_file, self._check_header = on_file, check_header
@@ -48,15 +48,17 @@ class HeaderCollector:
         self.seen: set[tuple[str, ...]] = set()
 
     def on_file(self, file: File, kind: str) -> None:
+        """Note whether a file is JSON, which has no header, and tell the caller's own callback of it."""
         self._has_json = self._has_json or kind.endswith(_JSON)
         self._on_file(file, kind)
 
     def check(self, header: Header) -> None:
+        """Run the caller's check on a header, and remember its columns."""
         self._check_header(header)
         self.seen.add(tuple(header))
 
     def complete(self) -> set[tuple[str, ...]]:
-        """Returns the headers if they tell all of the source's columns, and else none. JSON has no header."""
+        """Return the headers seen if they tell all of the source's columns, and none if a file was JSON."""
         return set() if self._has_json else self.seen
 
 
@@ -67,11 +69,17 @@ def read_rows(
     lines_as: str | None = None,
     check_header: CheckHeader = lambda header: None,
 ) -> Iterator[tuple[str, Json]]:
-    """Each row, with its place for error messages. `on_file` hears how each file is read.
+    """Yield each row of a source, with its place in the file for error messages.
 
-    `wanted` finds the header under a title, and the sheet. Without it the first row is the header.
-    With `lines_as`, each line of a .txt file that starts with no header is a row, with that one column.
-    `check_header` is called only where faulty rows are left out. Elsewhere the first row shows the fault.
+    Args:
+        path: The file, folder, glob, Hub data set or frame.
+        wanted: Recognises the header under a title, and the sheet. Without it the first row is the header.
+        on_file: Is told each file and its format.
+        lines_as: If given, each line of a .txt file that starts with no header is a row with this one column.
+        check_header: Is called only where faulty rows are left out. Elsewhere the first row shows the fault.
+
+    Raises:
+        UnreadableFile: For a fault of a whole file, and for a faulty row unless those are left out.
     """
     shard = ""
     try:
@@ -98,6 +106,7 @@ def read_rows(
 
 
 def _check_header_if_skipping(header: Header, check_header: CheckHeader) -> None:
+    """Where faulty rows are left out, check a header and raise its fault as one of the whole file."""
     if is_skipping_faulty_rows():
         try:
             check_header(header)
@@ -106,14 +115,17 @@ def _check_header_if_skipping(header: Header, check_header: CheckHeader) -> None
 
 
 def _add_source_name(fault: BadFile, source: Source, shard: str) -> UnreadableFile:
+    """Turn a `BadFile` into the error that also names its source and its shard."""
     return UnreadableFile(source, fault.cause, ", ".join(filter(None, (shard, fault.place))))
 
 
 def is_txt(file: File) -> bool:
+    """Tell whether a file's name ends in .txt or .txt.gz."""
     return file.name.lower().endswith((".txt", ".txt.gz"))
 
 
 def _format_shard_name(file: File, source: Source) -> str:
+    """Return a short name for one file of a source: its path inside the folder, or its last two parts."""
     assert isinstance(file, Path)
     inside = isinstance(source, Path) and file.is_relative_to(source)
     return str(file.relative_to(str(source))) if inside else f"{file.parent.name}/{file.name}"
@@ -122,28 +134,28 @@ def _format_shard_name(file: File, source: Source) -> str:
 def _open_container(
     stream: BinaryIO, encoding: str | None, wanted: HeaderFilter, lines_as: str | None, name: str
 ) -> tuple[str, Rows]:
+    """Detect a file's format from its first bytes, and return the format's name and the rows."""
     start = streams.peek_start(stream)
-    if cause := next((cause for magic, cause in _REFUSED.items() if start.startswith(magic)), None):
-        raise BadFile(cause)
-    if kind := next((kind for magic, kind in _ARROW.items() if start.startswith(magic)), None):
-        from hushtune.readers.arrow_rows import read_arrow_rows
+    for magic, cause in _REFUSED.items():
+        if start.startswith(magic):
+            raise BadFile(cause)
+    for magic, kind in _ARROW.items():
+        if start.startswith(magic):
+            from hushtune.readers.arrow_rows import read_arrow_rows
 
-        return kind, read_arrow_rows(stream, kind)
+            return kind, read_arrow_rows(stream, kind)
     if start.startswith(b"PK\x03\x04"):
         from hushtune.readers.workbooks import read_workbook_rows
 
         return read_workbook_rows(stream, wanted)
-    return _open_text_container(
-        streams.decode_stream(stream, encoding, marks_bad_bytes=is_skipping_faulty_rows()),
-        wanted,
-        lines_as,
-        name,
-    )
+    text = streams.decode_stream(stream, encoding, marks_bad_bytes=is_skipping_faulty_rows())
+    return _open_text_container(text, wanted, lines_as, name)
 
 
 def _open_text_container(
     text: TextIO, wanted: HeaderFilter, lines_as: str | None, name: str
 ) -> tuple[str, Rows]:
+    """Detect whether text is JSON, CSV or plain lines, and return the format's name and the rows."""
     start = text.read(4096)
     text.seek(0)
     first, name = start.partition("\n")[0], name.lower().removesuffix(".gz")
@@ -161,7 +173,7 @@ def _open_text_container(
 
 
 def _is_json_despite_faults(text: TextIO, start: str, wanted: HeaderFilter, name: str) -> bool:
-    """Tells JSON from CSV in a way that no one row sways.
+    """Tell whether text is JSON and not CSV, in a way that no one row sways.
 
     JSONL's first line may hold anything, and so may the line under a CSV header. No row has a say in the
     file's name, so the name settles what the content leaves open.
@@ -183,9 +195,11 @@ def _is_json_despite_faults(text: TextIO, start: str, wanted: HeaderFilter, name
 
 
 def _read_plain_lines(text: TextIO, column: str) -> Rows:
+    """Yield each line of a text file as a row with one column, or the line's fault."""
     for number, line in enumerate(streams.iter_lines(text), 1):
         try:
-            streams.check_text(line, place := f"line {number}")
+            place = f"line {number}"
+            streams.check_text(line, place)
             yield place, {column: line}
         except BadFile as fault:
             yield fault.place, fault

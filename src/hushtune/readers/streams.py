@@ -1,4 +1,4 @@
-"""From a file to bytes, and from bytes to text."""
+"""Opening a file as bytes, gzipped or not, and decoding those to lines of text."""
 
 import codecs
 import gzip
@@ -24,7 +24,10 @@ _MARK_BAD_BYTES = "hushtune.mark_bad_bytes"
 
 
 def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
-    """Python's own `surrogateescape` gives up on UTF-16."""
+    """Replace bytes that do not decode by `BAD_BYTES`, as a codec's error handler.
+
+    Python's own `surrogateescape` gives up on UTF-16.
+    """
     if not isinstance(error, UnicodeDecodeError):
         raise error
     return BAD_BYTES, error.end
@@ -35,7 +38,10 @@ codecs.register_error(_MARK_BAD_BYTES, _mark_bad_bytes)
 
 @contextmanager
 def open_binary(path: File) -> Iterator[tuple[BinaryIO, bool]]:
-    """The content, which can seek, and whether it was gzipped. A bomb is refused before any row is parsed."""
+    """Open a file, and yield its uncompressed content as a seekable stream, and whether it was gzipped.
+
+    A decompression bomb is refused before any row is parsed.
+    """
     with path.open("rb") as file:
         # A pipe can be read only once, and a copy on disk would be a copy of private data.
         stream: BinaryIO = file if file.seekable() else io.BytesIO(file.read())
@@ -53,6 +59,7 @@ def open_binary(path: File) -> Iterator[tuple[BinaryIO, bool]]:
 
 
 def peek_start(stream: BinaryIO) -> bytes:
+    """Return a stream's first 64 bytes, and rewind it."""
     stream.seek(0)
     start = stream.read(64)
     stream.seek(0)
@@ -60,18 +67,25 @@ def peek_start(stream: BinaryIO) -> bytes:
 
 
 def measure_size(stream: BinaryIO) -> int:
+    """Return a stream's size in bytes, and rewind it."""
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     return size
 
 
 def decode_stream(stream: BinaryIO, encoding: str | None, marks_bad_bytes: bool = False) -> TextIO:
-    """With every kind of line end as a newline."""
+    """Wrap a binary stream as text, with every kind of line end as a newline.
+
+    With `marks_bad_bytes`, bytes that do not decode become `BAD_BYTES` and raise no error.
+    """
     return io.TextIOWrapper(stream, encoding or "utf-8-sig", _MARK_BAD_BYTES if marks_bad_bytes else None)
 
 
 def iter_lines(text: TextIO) -> Iterator[str]:
-    """Yields the lines. Where faulty rows are left out, any comes whole, for the caller to `check_text`."""
+    """Yield the lines of a text, and raise `BadFile` at one that is over the size limit.
+
+    Where faulty rows are left out, even such a line comes whole, for the caller to `check_text`.
+    """
     is_limited = not is_skipping_faulty_rows()
     longest = limits.RECORD_CHARACTERS + 1 if is_limited else -1
     for number, line in enumerate(iter(partial(text.readline, longest), ""), 1):
@@ -83,7 +97,7 @@ def iter_lines(text: TextIO) -> Iterator[str]:
 
 
 def check_text(text: str, place: str) -> None:
-    """Refuses one row's text if it is too long, or if some of its bytes did not decode."""
+    """Raise `BadFile` if one row's text is too long, or if some of its bytes did not decode."""
     limits.check_record_size(len(text), place)
     if BAD_BYTES in text:
         raise BadFile(UNDECODABLE, place)

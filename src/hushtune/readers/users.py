@@ -1,4 +1,4 @@
-"""Whose a row is. A record's key is read just as a user's id is."""
+"""Reading the id of the user whom a row belongs to. A record's key is read in the same way."""
 
 import re
 import unicodedata
@@ -12,7 +12,10 @@ _SETTINGS = "data.user_column or data.record_column"
 
 
 def parse_user_id(row: Json, column: str) -> str:
-    """7, 7.0 and "7" are one user, as are an accent's two spellings. Two would each be protected alone."""
+    """Return a row's user id or record key as normalized text. Raise `BadRow` if it has none.
+
+    7, 7.0 and "7" are one user, as are an accent's two spellings. Two would each be protected alone.
+    """
     user = get_value(row, column)
     if isinstance(user, Cell):
         if re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", user.strip()):
@@ -30,5 +33,6 @@ def parse_user_id(row: Json, column: str) -> str:
 
 
 def require_user_column(header: Header, column: str | None) -> None:
+    """Raise `BadRow` if a column of user ids is named and the header lacks it."""
     if column:
         require_column(header, [column], _SETTINGS)

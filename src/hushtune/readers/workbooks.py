@@ -1,4 +1,4 @@
-"""Rows out of an Excel workbook: those of the one visible sheet that has the wanted columns."""
+"""Reading an Excel workbook's rows, from the one visible sheet that has the wanted columns."""
 
 import re
 import warnings
@@ -44,10 +44,10 @@ _DAMAGE = (
 def read_workbook_rows(
     stream: BinaryIO, wanted: HeaderFilter
 ) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
-    """A name for the format, and the rows."""
+    """Find the sheet and the header of an xlsx workbook, and return the format's name and the rows."""
     with _reporting_damage():
         book = _Workbook(stream)
-        heads = {title: list(islice(book.rows(title), HEADER_SEARCH_ROWS)) for title in book.visible}
+        heads = {title: list(islice(book.iter_rows(title), HEADER_SEARCH_ROWS)) for title in book.visible}
     starts = {title: find_header_row(head, wanted) for title, head in heads.items()}
     found = [(title, start) for title, start in starts.items() if start is not None]
     if len(found) > 1:
@@ -66,8 +66,11 @@ def read_workbook_rows(
 def _read_body(
     book: "_Workbook", title: str, start: int, columns: list[int]
 ) -> Iterator[tuple[str, list[Any] | BadFile]]:
+    """Yield the given columns of each row below a sheet's header, or the row's fault, with its place."""
     with _reporting_damage():
-        for number, cells in enumerate(islice(book.rows(title, columns), start, _MOST_ROWS + 1), start + 1):
+        for number, cells in enumerate(
+            islice(book.iter_rows(title, columns), start, _MOST_ROWS + 1), start + 1
+        ):
             if number > _MOST_ROWS:
                 raise ValueError
             place = f"sheet {title!r}, row {number}"
@@ -76,6 +79,7 @@ def _read_body(
 
 @contextmanager
 def _reporting_damage() -> Iterator[None]:
+    """Turn any parser's error inside the `with` block into a `BadFile` about a damaged workbook."""
     try:
         yield
     except _DAMAGE:
@@ -83,6 +87,8 @@ def _reporting_damage() -> Iterator[None]:
 
 
 class _Workbook:
+    """An xlsx workbook whose sheets are read a row at a time."""
+
     def __init__(self, stream: BinaryIO) -> None:
         packed = measure_size(stream)
         # zipfile stops at the size that a member declares, so that size can be trusted.
@@ -93,20 +99,25 @@ class _Workbook:
         self._written = self._load(results=False)
         self.visible = [sheet.title for sheet in self._written.worksheets if sheet.sheet_state == "visible"]
 
-    def rows(self, title: str, columns: list[int] | None = None) -> Iterator[list[Any]]:
-        """The given columns, or else all up to a row's last value.
+    def iter_rows(self, title: str, columns: list[int] | None = None) -> Iterator[list[Any]]:
+        """Yield each row of a sheet: the given columns, or else all up to the row's last value.
 
-        A formula gives the result that was saved with it. Only a second reading shows that result.
+        A merged cell holds for each of its rows. A formula gives the result that was saved with it, which
+        only a second reading of the workbook shows.
         """
-        results, merged, width = None, _find_merged_ranges(self._written[title]), columns and columns[-1] + 1
+        sheet = self._written[title]
+        merged = _find_merged_ranges(sheet)
+        width = columns[-1] + 1 if columns else None
+        # The second reading, which starts at the first formula.
+        results = None
         # By column, the last row of a merged range that is under way, and its value.
         running: dict[int, tuple[int, Any]] = {}
-        for number, cells in enumerate(_iter_sheet_rows(self._written[title], width or None)):
+        for number, cells in enumerate(_iter_sheet_rows(sheet, width)):
             read = columns or range(
                 max((n + 1 for n, c in enumerate(cells) if c.value is not None), default=0)
             )
             if results is None and any(cells[column].data_type == "f" for column in read):
-                results = islice(_iter_sheet_rows(self._results[title], width or None), number, None)
+                results = islice(_iter_sheet_rows(self._results[title], width), number, None)
             saved = next(results) if results else cells
             values = {column: _convert_cell(cells[column], saved[column]) for column in read}
             running = {column: run for column, run in running.items() if run[0] >= number}
@@ -116,15 +127,20 @@ class _Workbook:
 
     @cached_property
     def _results(self) -> Any:
+        """The workbook, opened a second time to show the saved results of its formulas."""
         return self._load(results=True)
 
     def _load(self, results: bool) -> Any:
+        """Open the workbook for streaming, with its formulas or else with their saved `results`."""
         with warnings.catch_warnings(action="ignore"):
             return openpyxl.load_workbook(self._stream, read_only=True, data_only=results, keep_links=False)
 
 
 def _find_merged_ranges(sheet: Any) -> dict[int, dict[int, int]]:
-    """From first row to column to last row, counted from 0. openpyxl's streaming mode does not tell."""
+    """Return a sheet's merged ranges as {first row: {column: last row}}, counted from 0.
+
+    openpyxl's streaming mode does not tell them, so they are found in the sheet's XML.
+    """
     ranges: dict[int, dict[int, int]] = {}
     with sheet._get_source() as source:
         tail = b""
@@ -137,13 +153,17 @@ def _find_merged_ranges(sheet: Any) -> dict[int, dict[int, int]]:
 
 
 def _iter_sheet_rows(sheet: Any, width: int | None) -> Iterator[Any]:
+    """Iterate over all rows of an openpyxl sheet, up to `width` columns."""
     # Some writers declare too small a range, and the rows beyond it would be lost.
     sheet.reset_dimensions()
     return iter(sheet.iter_rows(max_col=width))
 
 
 def _convert_cell(written: Any, result: Any) -> Any:
-    """Text, but for a date or a time."""
+    """Return a sheet cell's value as text, or as it is for a date, or as an `UnreadableValue`.
+
+    `written` is the cell with its formula, and `result` is the same cell with the formula's saved result.
+    """
     value, is_error = result.value, result.data_type == "e"
     if is_error or (written.data_type == "f" and value is None and result.data_type != "str"):
         cause = "a cell holds a formula that has no value. Format it as text, and enter it again"
@@ -164,7 +184,10 @@ def _convert_cell(written: Any, result: Any) -> Any:
 
 
 def _format_number(number: float, form: str) -> str:
-    """With all its digits. A format counts where it makes a code, as 00000 does, or a percentage."""
+    """Return a sheet's number as text, with all its digits.
+
+    The cell's format counts only where it makes a code, as 00000 does, or a percentage.
+    """
     if form.endswith("%") and not form.endswith("\\%"):
         return f"{(Decimal(str(number)) * 100).normalize():f}%"
     mask = form.replace("\\", "").replace('"', "")

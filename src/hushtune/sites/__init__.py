@@ -1,1 +1,1 @@
-"""Sites that keep their own data, and a coordinator that learns only what they release."""
+"""Federation: sites that keep their own data, and a coordinator that learns only what they release."""

@@ -1,4 +1,4 @@
-"""A run across sites. A site that fails is left out, and a sum that it was part of is lost whole."""
+"""The coordinator's side of a run across sites. A site that fails is left out, and so is its whole sum."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -18,13 +18,18 @@ R = TypeVar("R", Present, Answer, Masked)
 
 @dataclass(frozen=True)
 class SecureSum:
+    """The sum of several sites' parts."""
+
     total: Floats
     sigma: float
+    """The standard deviation of the noise in each coordinate."""
     sites: tuple[str, ...]
 
 
 @dataclass
 class _Traffic:
+    """The bytes sent in one round, and what failed in it."""
+
     to_sites: int = 0
     from_sites: int = 0
     dropped: set[str] = field(default_factory=set)
@@ -32,6 +37,8 @@ class _Traffic:
 
 
 class Federation:
+    """The sites of one charged run, which the coordinator asks for noisy answers and secure sums."""
+
     def __init__(self, terms: Mapping[str, Terms], link: Link) -> None:
         self.names = sorted(terms)
         self.noise_multiplier = terms[self.names[0]].noise_multiplier
@@ -41,18 +48,24 @@ class Federation:
         self._traffic = _Traffic()
 
     def schedule_cohorts(self, rounds: int, rate: float) -> list[list[str]]:
-        """Who takes part in each round: sites take turns, in an order that is random and public.
+        """Return the sites that take part in each round, which are a share `rate` of all.
 
-        So a site's turns are known at the start, and it need not pay for the rounds that it sits out.
+        Sites take turns, in an order that is random and public. So a site's turns are known at the start, and
+        it need not pay for the rounds that it sits out.
         """
         order = random.Random(self._terms[self.names[0]].run).sample(self.names, len(self.names))
         size = max(1, round(rate * len(order)))
         return [sorted(order[(t * size + n) % len(order)] for n in range(size)) for t in range(rounds)]
 
     def roll_call(self, names: Sequence[str], essential: bool = False) -> list[str]:
-        """Those of `names` that answer now. If no site at all does, the run stops, and can be resumed.
+        """Ask these sites for their public keys, and return the names of those that answer.
 
-        For an `essential` sum all must answer, so that a resumed run has the roster of the stored parts.
+        Args:
+            names: The sites to ask.
+            essential: Whether all must answer, so that a resumed run has the roster of the stored parts.
+
+        Raises:
+            HushtuneError: If no site at all answers, or an essential one does not. The run can be resumed.
         """
         replies = self._exchange(names, RollCall, Present)
         if not (replies or self._exchange([n for n in self.names if n not in names], RollCall, Present)):
@@ -65,18 +78,36 @@ class Federation:
         return list(replies)
 
     def ask(self, label: str, names: Sequence[str], share: float, query: Arrays) -> dict[str, Arrays]:
+        """Send a query to each site, and return by site the answers that they made private on their own.
+
+        It costs each site `share` of its allowance. A site that fails is left out.
+        """
         replies = self._exchange(names, lambda terms: Ask(terms, label, share, query), Answer)
         return {name: reply.arrays for name, reply in replies.items()}
 
     def secure_sum(
         self, label: str, names: Sequence[str], share: float, query: Arrays, essential: bool = False
     ) -> SecureSum | None:
-        """Over sites that were `present`. It costs each of them `share`, even when it is lost.
+        """Compute the noisy sum of the sites' answers to a query, without seeing any one site's part.
 
-        It is not tried again without a site that failed: if that site's part arrived late after all, the
-        others would have paid once for two sums. An `essential` sum stops the run instead.
+        A sum is not tried again without a site that failed: if that site's part arrived late after all, the
+        others would have paid once for two sums.
+
+        Args:
+            label: Names the sum within the run. A site resends its stored part when a label comes again.
+            names: Sites that answered `roll_call`.
+            share: What it costs each site of its allowance, even when the sum is lost. 0 asks for no noise.
+            query: What each site's worker computes its part from.
+            essential: Whether a site's failure stops the run.
+
+        Returns:
+            The sum, or None if a site failed and it is lost.
+
+        Raises:
+            HushtuneError: If a site drops out of an essential sum. It is `Refused` if the site refused.
         """
-        if not (names := [name for name in names if name not in self._traffic.dropped]):
+        names = [name for name in names if name not in self._traffic.dropped]
+        if not names:
             return None
         roster = sorted(self._keys[name] for name in names)
         parts = self._exchange(names, lambda terms: Contribute(terms, label, share, roster, query), Masked)
@@ -95,10 +126,11 @@ class Federation:
         total: Floats = (
             masking.sum_masked(part.arrays["steps"] for part in parts.values()).astype(float) * step
         )
-        return SecureSum(total, SIGMA * step * len(names) ** 0.5 if share else 0.0, tuple(names))
+        sigma = SIGMA * step * len(names) ** 0.5 if share else 0.0
+        return SecureSum(total, sigma, tuple(names))
 
     def end_round(self) -> Json:
-        """What was sent, and who failed. Those sites get another chance in the next round."""
+        """Return the round's traffic and failures, and reset them. Failed sites get another chance."""
         traffic, self._traffic = self._traffic, _Traffic()
         return {
             "bytes_to_sites": traffic.to_sites,
@@ -110,19 +142,21 @@ class Federation:
     def _exchange(
         self, names: Sequence[str], request: Callable[[Terms], Request], kind: type[R]
     ) -> dict[str, R]:
+        """Send each site a request and return the replies of this kind. Other sites count as dropped."""
         sent = {name: messages.encode(request(self._terms[name])) for name in names}
         received = self._link.exchange(sent)
         replies = {name: messages.decode(received[name]) for name in names if name in received}
-        fitting = {name: reply for name, reply in replies.items() if isinstance(reply, kind)}
+        expected = {name: reply for name, reply in replies.items() if isinstance(reply, kind)}
         self._refusals = {
             n: r.text for n, r in replies.items() if isinstance(r, Fault) and r.kind == "refused"
         }
         self._traffic.to_sites += sum(map(len, sent.values()))
         # A fault's length is not counted, since the counts are published.
-        self._traffic.from_sites += sum(len(received[name]) for name in fitting)
-        self._traffic.dropped |= set(names) - set(fitting)
-        return fitting
+        self._traffic.from_sites += sum(len(received[name]) for name in expected)
+        self._traffic.dropped |= set(names) - set(expected)
+        return expected
 
 
 def _build_resumable_error(why: str) -> HushtuneError:
+    """Return the error for a run that stopped, and can go on at no new charge."""
     return HushtuneError(f"{why}. Run again to go on from this round, at no new charge.")

@@ -9,19 +9,26 @@ from hushtune.sites.site import Site, SiteAbsent
 
 
 class Link(Protocol):
+    """A transport that carries encoded requests to sites, and their replies back."""
+
     def exchange(self, requests: Mapping[str, bytes]) -> dict[str, bytes]:
-        """The replies, by site. One that did not answer is left out."""
+        """Send each site its request, and return the replies by site. One that did not answer is left out."""
 
 
 class InProcessLink:
+    """A transport to sites that are objects in this process."""
+
     def __init__(self, sites: Mapping[str, Site]) -> None:
         self._sites = sites
 
     def exchange(self, requests: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Hand each site its request in turn, and return the replies by site."""
         return {name: self._sites[name].handle(request) for name, request in requests.items()}
 
 
 class RayActorLink:
+    """A transport to sites that each run as a Ray actor."""
+
     def __init__(
         self,
         cluster: RayCluster,
@@ -29,15 +36,23 @@ class RayActorLink:
         nodes: Mapping[str, str | None],
         timeout: float,
     ) -> None:
-        """A node is a Ray resource that only the site's machine has. None is this machine."""
+        """Prepare the link. A site's actor is started by its first request.
+
+        Args:
+            cluster: The Ray cluster.
+            makers: By site, a function that builds it on its own machine.
+            nodes: By site, a Ray resource that only its machine has. None is this machine.
+            timeout: The seconds to wait for the replies of one exchange.
+        """
         self._cluster, self._makers, self._nodes, self._timeout = cluster, makers, nodes, timeout
         self._actors: dict[str, Any] = {}
 
     def exchange(self, requests: Mapping[str, bytes]) -> dict[str, bytes]:
-        ray = self._connected()
+        """Send all sites their requests at once, and return by site the replies that arrive in time."""
+        ray = self._connect()
         resources = ray.cluster_resources()
         calls = {
-            self._actor(name).handle.remote(request): name
+            self._get_or_start_actor(name).handle.remote(request): name
             for name, request in requests.items()
             if self._nodes[name] is None or self._nodes[name] in resources
         }
@@ -53,10 +68,12 @@ class RayActorLink:
         return replies
 
     def close(self) -> None:
+        """Kill every site's actor."""
         while self._actors:
             self._cluster.ray.kill(self._actors.popitem()[1])
 
-    def _connected(self) -> Any:
+    def _connect(self) -> Any:
+        """Return the connected `ray` module. Raise `SiteAbsent` if the cluster does not answer."""
         try:
             return self._cluster.ray
         except BadInput:
@@ -64,16 +81,20 @@ class RayActorLink:
         except HushtuneError as error:
             raise SiteAbsent(str(error)) from None
 
-    def _actor(self, name: str) -> Any:
+    def _get_or_start_actor(self, name: str) -> Any:
+        """Return a site's Ray actor, starting it on the site's machine if it is not running."""
         if name not in self._actors:
             node = self._nodes[name]
-            place = {"resources": {node: 0.001}} if node else {"scheduling_strategy": self._here()}
+            place = (
+                {"resources": {node: 0.001}} if node else {"scheduling_strategy": self._pin_to_this_node()}
+            )
             # Sites mostly wait, so they reserve no core. Sending a request again is safe.
             options = {"num_cpus": 0, "max_restarts": 1, "max_task_retries": 1, **place}
             self._actors[name] = self._cluster.ray.remote(**options)(SiteActor).remote(self._makers[name])
         return self._actors[name]
 
-    def _here(self) -> Any:
+    def _pin_to_this_node(self) -> Any:
+        """Return a Ray scheduling strategy that places an actor on this machine."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         return NodeAffinitySchedulingStrategy(
@@ -82,8 +103,11 @@ class RayActorLink:
 
 
 class SiteActor:
+    """The Ray actor that builds one site on its own machine, and passes requests to it."""
+
     def __init__(self, make: Callable[[], Site]) -> None:
         self._site = make()
 
     def handle(self, request: bytes) -> bytes:
+        """Return the site's encoded reply to an encoded request."""
         return self._site.handle(request)

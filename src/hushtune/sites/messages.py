@@ -1,4 +1,4 @@
-"""All that a coordinator and a site can say to each other. On the wire each is one safetensors document."""
+"""The messages between a coordinator and a site. On the wire each is one safetensors document."""
 
 import hashlib
 from dataclasses import dataclass, fields
@@ -12,7 +12,7 @@ _ENVELOPE = "__message__"
 
 
 class Terms(NamedTuple):
-    """What a run was charged for. A site never goes beyond them."""
+    """What a run was charged for. A site never spends beyond these terms."""
 
     run: str
     snapshot: str
@@ -21,20 +21,24 @@ class Terms(NamedTuple):
     trusted: bool = False
     """Whether the coordinator may have sums without noise."""
     steps: int = 0
-    """Of training, in all. With a noise multiplier of 0 they have no noise, and nothing was charged."""
+    """All steps of training. With a noise multiplier of 0 they have no noise, and nothing was charged."""
     sampling_rate: float = 1.0
     charge: Json | None = None
-    """As the ledger has it, for a site that has a budget of its own."""
+    """The charge as the ledger has it, for a site that has a budget of its own."""
 
 
 @dataclass(frozen=True)
 class Identify:
+    """A request for the id of the present content of the site's file."""
+
     accepted: list[str] | None = None
     """For a sample's budget, the digests of the only content that the site may take."""
 
 
 @dataclass(frozen=True)
 class Hold:
+    """A request that the site keep a copy of its records, which must be those of `snapshot`."""
+
     snapshot: str
     cost: Json | None = None
     """The epsilon, the delta and the events that are about to be charged."""
@@ -42,13 +46,15 @@ class Hold:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The reply to `Identify` and `Hold`."""
+
     id: str
     """Keyed by the site's own secret, so it tells only whether the content has changed."""
 
 
 @dataclass(frozen=True)
 class Screen:
-    """For the preflight's findings in the site's present file."""
+    """A request for the preflight's findings in the site's present file."""
 
     snapshot: str | None = None
     """Asks only whether the file still holds every record of this snapshot."""
@@ -56,23 +62,29 @@ class Screen:
 
 @dataclass(frozen=True)
 class Findings:
+    """The reply to `Screen`."""
+
     found: list[list[str]]
     """A check's name and a fixed text, for the coordinator's operator alone."""
 
 
 @dataclass(frozen=True)
 class RollCall:
+    """A request that the site load its records and send its public key for the run."""
+
     terms: Terms
 
 
 @dataclass(frozen=True)
 class Present:
+    """The reply to `RollCall`."""
+
     public_key: str
 
 
 @dataclass(frozen=True)
 class Ask:
-    """For an answer that the site makes private by itself."""
+    """A request for an answer that the site makes private by itself."""
 
     terms: Terms
     label: str
@@ -82,7 +94,7 @@ class Ask:
 
 @dataclass(frozen=True)
 class Train:
-    """For what `steps` of training on the site's rows give. Under a charge, each is a noisy sum."""
+    """A request for the result of `steps` of training on the site's rows. If charged, each is a noisy sum."""
 
     terms: Terms
     label: str
@@ -92,12 +104,14 @@ class Train:
 
 @dataclass(frozen=True)
 class Answer:
+    """The reply to `Ask` and `Train`."""
+
     arrays: Arrays
 
 
 @dataclass(frozen=True)
 class Contribute:
-    """To a sum over the sites whose keys are in `roster`. A share of 0 asks for no noise."""
+    """A request for the site's part of a sum over the keys in `roster`. A share of 0 asks for no noise."""
 
     terms: Terms
     label: str
@@ -107,13 +121,15 @@ class Contribute:
 
     @property
     def purpose(self) -> str:
-        """The same at every site of one sum."""
+        """A digest of the request, which is the same at every site of one sum."""
         query = {name: hashlib.sha256(array.tobytes()).hexdigest() for name, array in self.arrays.items()}
         return hash_json([self.label, self.share, sorted(self.roster), query])
 
 
 @dataclass(frozen=True)
 class Masked:
+    """The reply to `Contribute`: the site's masked part of the sum, in whole multiples of `step`."""
+
     purpose: str
     """The digest of the request that the masks and the noise were made for."""
     step: float
@@ -122,6 +138,8 @@ class Masked:
 
 @dataclass(frozen=True)
 class Fault:
+    """The reply to any request that the site could not carry out."""
+
     kind: Literal["absent", "input", "refused", "failed"]
     text: str
     """Holds nothing of the site's data."""
@@ -133,12 +151,14 @@ _BY_NAME = {kind.__name__: kind for kind in get_args(Request | Reply)}
 
 
 def encode(message: Request | Reply) -> bytes:
+    """Serialize a message as the bytes of a safetensors document."""
     plain = {field.name: getattr(message, field.name) for field in fields(message)}
     arrays = plain.pop("arrays", {})
     return encode_arrays({**arrays, _ENVELOPE: json_to_array([type(message).__name__, plain])})
 
 
 def decode(content: bytes) -> Request | Reply:
+    """Rebuild the message that `encode` serialized."""
     arrays = decode_arrays(content)
     name, plain = array_to_json(arrays.pop(_ENVELOPE))
     if "terms" in plain:

@@ -20,6 +20,8 @@ R = TypeVar("R", messages.Snapshot, messages.Findings)
 
 @dataclass(frozen=True)
 class Sites:
+    """A data set's sites, with the requests that prepare a run across them."""
+
     names: Sequence[str]
     link: Link
     run: str = ""
@@ -27,41 +29,52 @@ class Sites:
     charge: Json | None = None
 
     def identify(self, accepted: Collection[str] | None = None) -> list[Json]:
-        """What stands for their data in the coordinator's snapshot."""
+        """Ask each site for the id of its present content, and return a record of each site's name and id.
+
+        These records stand for the sites' data in the coordinator's snapshot. For a sample's budget,
+        `accepted` lists the digests of the only content that a site may have.
+        """
         request = messages.Identify(None if accepted is None else sorted(accepted))
-        replies = self._replies(dict.fromkeys(self.names, request), messages.Snapshot)
+        replies = self._require_replies(dict.fromkeys(self.names, request), messages.Snapshot)
         return [{"site": name, "snapshot": snapshot.id} for name, snapshot in replies.items()]
 
     def screen(self, names: Sequence[str]) -> list[list[str]]:
-        replies = self._replies(dict.fromkeys(names, messages.Screen()), messages.Findings)
+        """Have these sites check their own files, and return each finding as a check's name and a text."""
+        replies = self._require_replies(dict.fromkeys(names, messages.Screen()), messages.Findings)
         return [finding for reply in replies.values() for finding in reply.found]
 
     def still_hold_records(self, snapshots: Sequence[Json]) -> bool:
-        """Whether no record has left a site's file since these were made."""
+        """Tell whether every site's file still has all the records of its snapshot."""
         if {part["site"] for part in snapshots} != set(self.names):
             return False
         requests = {part["site"]: messages.Screen(part["snapshot"]) for part in snapshots}
-        return not any(reply.found for reply in self._replies(requests, messages.Findings).values())
+        return not any(reply.found for reply in self._require_replies(requests, messages.Findings).values())
 
     def hold(self, snapshots: Sequence[Json], cost: Json | None = None) -> None:
-        """Has each keep a copy of its part of the snapshot."""
+        """Have each site keep a copy of its part of the snapshot, and check `cost` against its own budget."""
         if {part["site"] for part in snapshots} != set(self.names):
             raise Refused(
                 "This workspace's snapshot is of other sites. To move to these: hushtune approve --refresh"
             )
         requests = {part["site"]: messages.Hold(part["snapshot"], cost) for part in snapshots}
-        self._replies(requests, messages.Snapshot)
+        self._require_replies(requests, messages.Snapshot)
 
     def begin(
         self, snapshots: Sequence[Json], allowance: Allowance, colluders: int = 0, trusted: bool = False
     ) -> Federation:
-        """The sites get the whole allowance, unless the coordinator is `trusted` to add the noise."""
+        """Start a run of noisy answers and secure sums, and return the `Federation` that asks for them.
+
+        The sites get the whole allowance, unless the coordinator is `trusted` to add the noise.
+        """
         multiplier = (allowance.event if trusted else allowance.delegate()).noise_multiplier
         terms = {p["site"]: Terms(self.run, p["snapshot"], multiplier, colluders, trusted) for p in snapshots}
         return Federation(terms, self.link)
 
     def begin_training(self, snapshots: Sequence[Json], mechanism: Gaussian | None) -> Trainers:
-        """Each site gets the whole mechanism. Without one, training has no noise."""
+        """Start a run of federated training, and return the `Trainers` that ask for its steps.
+
+        Each site gets the whole mechanism. Without one, training has no noise.
+        """
         terms = Terms(self.run, "", 0.0)
         if mechanism:
             event = mechanism.delegate()
@@ -73,7 +86,8 @@ class Sites:
             )
         return Trainers({p["site"]: terms._replace(snapshot=p["snapshot"]) for p in snapshots}, self.link)
 
-    def _replies(self, requests: Mapping[str, Request], kind: type[R]) -> dict[str, R]:
+    def _require_replies(self, requests: Mapping[str, Request], kind: type[R]) -> dict[str, R]:
+        """Send each site its request and return the replies, raising an error if any fails or is silent."""
         received = self.link.exchange({name: messages.encode(request) for name, request in requests.items()})
         replies = {}
         for name in requests:

@@ -1,4 +1,4 @@
-"""One file dealt out to made-up sites, for studies. Each function gives every row a site's number."""
+"""Splitting one file among simulated sites, for studies. Each function gives every row a site's number."""
 
 import warnings
 
@@ -9,22 +9,23 @@ from hushtune.base.arrays import Floats, Integers
 
 
 def split_iid(rows: int, sites: int, rng: np.random.Generator) -> Integers:
+    """Assign rows to sites at random, in equal numbers."""
     return rng.permutation(rows) % sites
 
 
 def split_by_label_skew(
     labels: Integers, sites: int, concentration: float, rng: np.random.Generator
 ) -> Integers:
-    """Each label's rows are dealt by shares from a Dirichlet law. A lower `concentration` skews more."""
-    dealt = np.zeros(len(labels), np.int64)
+    """Assign each label's rows to sites by Dirichlet shares. A lower `concentration` skews more."""
+    assignment = np.zeros(len(labels), np.int64)
     for label in np.unique(labels):
         shares = rng.dirichlet(np.full(sites, concentration))
-        dealt[labels == label] = rng.choice(sites, int((labels == label).sum()), p=shares)
-    return _fill_empty_sites(dealt, sites, rng)
+        assignment[labels == label] = rng.choice(sites, int((labels == label).sum()), p=shares)
+    return _fill_empty_sites(assignment, sites, rng)
 
 
 def split_by_cluster(features: Floats, sites: int, rng: np.random.Generator) -> Integers:
-    """By k-means, so that each site holds rows that are alike."""
+    """Assign rows to sites by k-means on their features, so that each site holds rows that are alike."""
     start = features[rng.choice(len(features), sites, replace=False)]
     with warnings.catch_warnings(action="ignore"):
         return _fill_empty_sites(
@@ -32,7 +33,8 @@ def split_by_cluster(features: Floats, sites: int, rng: np.random.Generator) -> 
         )
 
 
-def _fill_empty_sites(dealt: Integers, sites: int, rng: np.random.Generator) -> Integers:
-    for site in np.setdiff1d(np.arange(sites), dealt):
-        dealt[rng.choice(np.flatnonzero(dealt == np.bincount(dealt).argmax()))] = site
-    return dealt
+def _fill_empty_sites(assignment: Integers, sites: int, rng: np.random.Generator) -> Integers:
+    """Give each site that has no row one from the largest site."""
+    for site in np.setdiff1d(np.arange(sites), assignment):
+        assignment[rng.choice(np.flatnonzero(assignment == np.bincount(assignment).argmax()))] = site
+    return assignment

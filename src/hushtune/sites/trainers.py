@@ -1,4 +1,4 @@
-"""Sites that train. Each gets its own request, and its reply is read alone, with no secure sum."""
+"""Federated training. Each site gets its own request, and its reply is read alone, with no secure sum."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +13,8 @@ from hushtune.sites.site import fault_to_error
 
 @dataclass(frozen=True)
 class Replies:
+    """What the sites returned in one round of training, and the bytes that it took."""
+
     answers: dict[str, Arrays]
     faults: dict[str, str]
     """By site, for each that gave no answer."""
@@ -21,19 +23,27 @@ class Replies:
 
 
 class Trainers:
+    """The sites of one run of federated training, as the coordinator sees them."""
+
     def __init__(self, terms: Mapping[str, Terms], link: Link) -> None:
         self.names = sorted(terms)
         self.run = terms[self.names[0]].run
         self._terms, self._link = terms, link
 
     def train(self, label: str, steps: int, queries: Mapping[str, Arrays]) -> Replies:
-        """A refusal or bad input stops the run, since it would come again in every round."""
+        """Have each site in `queries` train for `steps` from its own query, and collect the replies.
+
+        A refusal or bad input stops the run, since it would come again in every round. Any other failure only
+        leaves its site out.
+        """
         sent = {
             n: messages.encode(Train(self._terms[n], label, steps, query)) for n, query in queries.items()
         }
-        received, answers, faults = self._link.exchange(sent), {}, {}
+        received = self._link.exchange(sent)
+        answers, faults = {}, {}
         for name in queries:
-            match reply := _try_decode(received.get(name)):
+            reply = _try_decode(received.get(name))
+            match reply:
                 case Answer():
                     answers[name] = reply.arrays
                 case Fault(kind="failed"):
@@ -47,6 +57,7 @@ class Trainers:
 
 
 def _try_decode(content: bytes | None) -> object:
+    """Return the message in a site's reply, or None if it is missing or garbled."""
     # One site's garbled bytes must not stop the others, whatever the parser makes of them.
     with suppress(Exception):
         return messages.decode(content) if content else None

@@ -1,1 +1,1 @@
-"""From rows of chat and preference data, in each known layout, to prompts, votes and pairs."""
+"""Reading prompts, votes and pairs from rows of chat and preference data, in each known layout."""

@@ -21,21 +21,25 @@ class Annotation(NamedTuple):
 
     fields: Json
     answers: Json
-    """By question."""
+    """The rater's answer to each question, by its name."""
     others: Json
     """What only a mapping or `data.user_column` can name, such as the rater's id."""
 
     def as_row(self) -> Json:
+        """Return the record's fields and this rater's answers as one row of a plain table."""
         return self.others | self.fields | self.answers
 
-    def layout(self, columns: Columns | None) -> Layout | None:
-        """None if the answers give no verdict."""
-        names, mapped = (*self.fields, *self.answers), columns or {}
+    def find_layout(self, columns: Columns | None) -> Layout | None:
+        """Return the layout of the fields and answers, or None if the answers give no verdict."""
+        names = (*self.fields, *self.answers)
+        mapped = columns or {}
         if all(is_blank(unwrap_answer(answer)) for answer in self.answers.values()):
             return None
-        guesses = self._guesses() if mapped.keys().isdisjoint(VERDICT_ROLES) else []
+        guesses = self._guess_verdict_roles() if mapped.keys().isdisjoint(VERDICT_ROLES) else []
         for guess in (*guesses, {}):
-            if not mixes_layouts(mapped | guess) and (layout := detect_layout(names, mapped | guess)):
+            if mixes_layouts(mapped | guess):
+                continue
+            if layout := detect_layout(names, mapped | guess):
                 return layout
         # A lone number may be the stars for one of two replies.
         if any("score" in guess for guess in guesses) and layouts.find_reply_columns(names):
@@ -46,8 +50,11 @@ class Annotation(NamedTuple):
             "for one reply {prompt: FIELD, reply: FIELD, score: QUESTION}"
         )
 
-    def _guesses(self) -> list[Columns]:
-        """A lone question is the verdict, unless its name may ask for the worse."""
+    def _guess_verdict_roles(self) -> list[Columns]:
+        """Return mappings to try that take a lone question for the verdict.
+
+        There are none if the rater answered several, or if the question's name may ask for the worse reply.
+        """
         (question, answer), *others = self.answers.items()
         if others or _ADVERSE.search(question):
             return []
@@ -56,6 +63,7 @@ class Annotation(NamedTuple):
 
 
 def require_objects(value: Any, what: str) -> list[Json]:
+    """Return a value that is a list of JSON objects. Else raise `BadRow`, which calls it `what`."""
     if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
         raise BadRow(f"{what} are damaged")
     return value

@@ -14,17 +14,20 @@ _RESPONSE_FIELDS = {"user_id", "value", "status"}
 
 
 def has_responses(row: Json) -> bool:
-    """Version 1 marks the column of a question by nothing but its content."""
+    """Tell whether a row has a column of Argilla responses, which version 1 marks by its content alone."""
     return any(map(_are_responses, row.values()))
 
 
 def may_have_responses(header: Header) -> bool:
-    """Tells from the header alone whether a file may be version 1's. A CSV file declares no inner fields."""
+    """Tell from the header alone whether a file may be Argilla 1's. A CSV file declares no inner fields."""
     return header.inner_names >= _RESPONSE_FIELDS or "external_id" in header
 
 
 def read_annotations(row: Json, guard: RowGuard) -> list[Annotation]:
-    """Only what was submitted. How one rater's answers are read must not depend on another's."""
+    """Return each rater's submitted answers to an Argilla record.
+
+    How one rater's answers are read must not depend on another's, so each is read under its own guard.
+    """
     by_rater: dict[str, Json] = {}
     for question, response in _iter_responses(row):
         rater = str(response.get("user_id") or "")
@@ -41,6 +44,7 @@ def read_annotations(row: Json, guard: RowGuard) -> list[Annotation]:
 
 
 def _is_submitted(response: Json, row: Json) -> bool:
+    """Tell whether a response was submitted, and is no draft. Raise `BadRow` if the export does not say."""
     if not response.get("status") and row.get("status") == "pending":
         raise BadRow(
             "a pending Argilla record has answers, and this export does not say whether they were "
@@ -50,6 +54,7 @@ def _is_submitted(response: Json, row: Json) -> bool:
 
 
 def _is_field(name: str, row: Json) -> bool:
+    """Tell whether a column is a field of the record, and not a question or Argilla's own."""
     is_question = (
         f"{name}-suggestion" in row or _are_responses(row[name]) or parse_if_cell(row[name]) in ([], None)
     )
@@ -57,7 +62,10 @@ def _is_field(name: str, row: Json) -> bool:
 
 
 def _build_rater_columns(row: Json, rater: str, answers: Json) -> Json:
-    """A column `user_id` stands, since it may say whose conversation this is."""
+    """Return the row as one rater's: with their id, the metadata, and no other rater's answers.
+
+    A column `user_id` stands, since it may say whose conversation this is.
+    """
     others = _get_nested_object(row, "metadata") | {"user_id": rater, "annotator": rater} | row
     # Under these names the row has all raters' answers.
     others |= {name: None for name in row if name.endswith(".responses") or _are_responses(row[name])}
@@ -68,6 +76,7 @@ def _build_rater_columns(row: Json, rater: str, answers: Json) -> Json:
 
 
 def _iter_responses(row: Json) -> Iterator[tuple[str, Json]]:
+    """Yield each (question, response) of an Argilla record, in any of its export forms."""
     for name, value in row.items():
         if name.endswith(".responses"):
             parts = {"value": value, "user_id": row.get(f"{name}.users"), "status": row.get(f"{name}.status")}
@@ -79,6 +88,7 @@ def _iter_responses(row: Json) -> Iterator[tuple[str, Json]]:
 
 
 def _iter_nested_responses(responses: Any) -> Iterator[tuple[str, Json]]:
+    """Yield each (question, response) of a nested `responses` column, keyed by question or by rater."""
     if isinstance(responses, dict):
         yield from (
             (question, each) for question, some in responses.items() for each in _to_response_list(some)
@@ -90,7 +100,7 @@ def _iter_nested_responses(responses: Any) -> Iterator[tuple[str, Json]]:
 
 
 def _to_response_list(responses: Any) -> list[Json]:
-    """`datasets` stores a list of objects as an object of lists."""
+    """Return responses as a list of objects, also where `datasets` stored them as an object of lists."""
     if not isinstance(responses, dict):
         return [] if is_blank(responses) else require_objects(responses, _RESPONSES)
     lists = {key: parse_if_cell(values) for key, values in responses.items() if not is_blank(values)}
@@ -103,6 +113,7 @@ def _to_response_list(responses: Any) -> list[Json]:
 
 
 def _are_responses(value: Any) -> bool:
+    """Tell whether a value is an Argilla 1 response or a list of them, going by its keys."""
     if isinstance(value, Cell) and "user_id" in value:
         value = parse_if_cell(value)
     first = value[0] if isinstance(value, list) and value else value
@@ -110,4 +121,6 @@ def _are_responses(value: Any) -> bool:
 
 
 def _get_nested_object(row: Json, name: str) -> Json:
-    return value if isinstance(value := parse_if_cell(get_value(row, name)), dict) else {}
+    """Return the JSON object in a row's column, or an empty one if it holds none."""
+    value = parse_if_cell(get_value(row, name))
+    return value if isinstance(value, dict) else {}

@@ -20,14 +20,15 @@ VERDICT_ROLES = ("winner", "first_score", "second_score", "order", "score")
 
 
 def validate_columns(columns: Any, setting: str) -> Columns | None:
-    """Refuses a mapping that is wrong whatever the file."""
+    """Return a mapping from role to column with its values as text, or None if it is empty.
+
+    Raise `BadInput`, which names `setting`, for a mapping that is wrong whatever the file.
+    """
     if columns is None or columns == {}:
         return None
-    named = (
-        {str(role): _format_column_name(role, name) for role, name in columns.items()}
-        if isinstance(columns, Mapping)
-        else {}
-    )
+    named = {}
+    if isinstance(columns, Mapping):
+        named = {str(role): _format_column_name(role, name) for role, name in columns.items()}
     if not named or None in named.values():
         raise BadInput(f"{setting} must give a column for each role, as in {{prompt: ask, chosen: kept}}.")
     checked = {role: str(name) for role, name in named.items()}
@@ -37,6 +38,7 @@ def validate_columns(columns: Any, setting: str) -> Columns | None:
 
 
 def _format_column_name(role: str, name: Any) -> str | None:
+    """Return what a role is mapped to as text, with a line for each value, or None if it is not allowed."""
     if name in (None, ""):
         return "" if role in OPTIONAL_ROLES else None
     names = name if isinstance(name, list) and role in VALUE_ROLES else [name]
@@ -44,6 +46,7 @@ def _format_column_name(role: str, name: Any) -> str | None:
 
 
 def _find_problem(columns: Columns) -> str | None:
+    """Return what is wrong with a mapping of roles, as the end of a sentence, or None."""
     if unknown := [role for role in columns if role not in ROLES]:
         return f"has no role {unknown[0]!r}. The roles are {', '.join(ROLES)}"
     if mixes_layouts(columns):
@@ -59,9 +62,7 @@ def _find_problem(columns: Columns) -> str | None:
 
 
 def mixes_layouts(columns: Columns) -> bool:
-    return (
-        sum(
-            bool(set(group) & set(columns)) for group in (SIDE_ROLES, NUMBERED_ROLES, LIST_ROLES, RATED_ROLES)
-        )
-        > 1
-    )
+    """Tell whether a mapping has roles of more than one layout, such as `chosen` and `winner`."""
+    groups = (SIDE_ROLES, NUMBERED_ROLES, LIST_ROLES, RATED_ROLES)
+    used = [group for group in groups if not columns.keys().isdisjoint(group)]
+    return len(used) > 1

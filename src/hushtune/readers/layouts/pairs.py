@@ -1,4 +1,4 @@
-"""Preference pairs: a prompt, the reply that was chosen and the one that was rejected."""
+"""Reading preference pairs: a prompt, the reply that was chosen and the one that was rejected."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,9 +18,18 @@ from hushtune.readers.users import parse_user_id
 
 
 def read_pairs(path: Source, user_column: str | None = None, columns: Columns | None = None) -> list[Json]:
-    """Rows of `FIELDS`. With `user_column` each also has `user`, and a row without one is an error.
+    """Read all preference pairs of a source, in any known layout. Ties and unjudged replies give none.
 
-    `columns` holds for the rows that have those columns. Ties and unjudged replies give no pair.
+    Args:
+        path: The file, folder, glob, Hub data set or frame.
+        user_column: If given, each pair also has `user`, and a row without one is an error.
+        columns: A mapping of roles, which holds only for the rows that have those columns.
+
+    Returns:
+        Rows of `prompt`, `chosen` and `rejected`.
+
+    Raises:
+        UnreadableFile: If the source cannot be read, or holds no pairs.
     """
     return [
         pair
@@ -32,7 +41,9 @@ def read_pairs(path: Source, user_column: str | None = None, columns: Columns | 
 def iter_pairs_by_record(
     source: Source, reading: ReadOptions, user_column: str | None = None
 ) -> Iterator[list[Json]]:
-    found, was_read, kind = False, False, ""
+    """Yield the preference pairs of each record that has any. Raise `UnreadableFile` if none has."""
+    has_pairs = has_sound_row = False
+    kind = ""
     for record in read_records(source, replace(reading, user_column=user_column or reading.user_column)):
         kind, pairs = record.layout.kind, []
         for votes in _group_votes_by_rater(record, user_column):
@@ -43,19 +54,22 @@ def iter_pairs_by_record(
                     else {**pair, "user": find_vote_user(record, vote, user_column)}
                     for vote, pair in expand_to_pairs(votes)
                 ]
-                was_read = was_read or (
+                has_sound_row = has_sound_row or (
                     is_skipping_faulty_rows() and _has_sound_vote(record, votes, user_column)
                 )
         if pairs:
-            found = True
+            has_pairs = True
             yield pairs
-    if not found:
+    if not has_pairs:
         cause = explain_no_pairs(kind)
-        raise NoRecords(source, cause) if was_read else build_no_rows_error(source, cause)
+        raise NoRecords(source, cause) if has_sound_row else build_no_rows_error(source, cause)
 
 
 def _group_votes_by_rater(record: Record, user_column: str | None) -> list[list[Vote]]:
-    """Splits a record's votes into those that are left out together: each rater's, if users are protected."""
+    """Split a record's votes into the groups that a fault leaves out together.
+
+    Each rater's are a group if users are protected and faulty rows are left out. Else all are one.
+    """
     if user_column is None or not is_skipping_faulty_rows():
         return [record.votes]
     # The votes of one annotation share the row that was made for it.
@@ -63,13 +77,17 @@ def _group_votes_by_rater(record: Record, user_column: str | None) -> list[list[
 
 
 def _has_sound_vote(record: Record, votes: list[Vote], user_column: str | None) -> bool:
-    """A tie needs no id. Without one, though, it does not show that an export is sound."""
+    """Tell whether there is a vote that has any user id that is needed.
+
+    A tie needs no id. Without one, though, it does not show that an export is sound.
+    """
     with suppress(BadRow):
         return bool(votes) and (user_column is None or bool(find_vote_user(record, votes[0], user_column)))
     return False
 
 
 def explain_no_pairs(kind: str) -> str:
+    """Return the cause to report for a file of this layout that gave no pairs."""
     if kind == roles.RATED:
         return (
             "it holds no pairs. A pair needs two replies to one prompt with different ratings. With "
@@ -82,35 +100,39 @@ def explain_no_pairs(kind: str) -> str:
 
 
 def read_protected_pairs(source: Source, user_column: str | None, reading: ReadOptions) -> list[Json]:
+    """Read a private source's pairs into a list, in the form that `iter_protected_pairs` gives them."""
     return list(iter_protected_pairs(source, user_column, reading))
 
 
 def iter_protected_pairs(source: Source, user_column: str | None, reading: ReadOptions) -> Iterator[Json]:
-    """As a snapshot holds them: the same however the file was saved, and each tied to its unit.
+    """Yield a private source's pairs as a snapshot holds them, each tied to its privacy unit.
 
-    Without users, the pairs of a record that gave several share a `record`.
+    They are the same however the file was saved. Without users, the pairs of a record that gave several share
+    a `record`.
     """
     copies: Counter[str] = Counter()
     for pairs in iter_pairs_by_record(source, reading, user_column):
         pairs = list(map(normalize_line_ends, pairs))
         if user_column is None and len(pairs) > 1:
-            copies[name := _derive_record_name(pairs)] += 1
+            name = _derive_record_name(pairs)
+            copies[name] += 1
             pairs = [{**pair, "record": f"{name}/{copies[name]}"} for pair in pairs]
         yield from pairs
 
 
 def flatten_pairs(pairs: Sequence[Json]) -> tuple[list[str], list[str]]:
-    """Prompts and replies: every chosen reply, and then every rejected one."""
+    """Return parallel lists of prompts and replies: every chosen reply, and then every rejected one."""
     replies = [pair[side] for side in ("chosen", "rejected") for pair in pairs]
     return [pair["prompt"] for pair in pairs] * 2, replies
 
 
 def find_vote_user(record: Record, vote: Vote, column: str) -> str:
+    """Return the id of the user whom a vote belongs to. For a message tree, that is its only author."""
     in_tree = record.layout.kind in (roles.TREE, roles.MESSAGE)
     return parse_user_id({column: trees.find_sole_author(vote.row, column)} if in_tree else vote.row, column)
 
 
 def _derive_record_name(pairs: Sequence[Json]) -> str:
-    """From the record's own content. The part before the slash does not tell which reply won."""
+    """Return a name for a record from its own pairs. The part before the slash does not tell which won."""
     texts = sorted({pair[field] for pair in pairs for field in FIELDS})
     return f"{hash_json(texts)[:32]}/{hash_json(sorted(map(hash_json, pairs)))[:32]}"

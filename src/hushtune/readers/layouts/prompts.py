@@ -22,12 +22,24 @@ _TO_SUMMARISE = ("document", "article")
 
 @dataclass(frozen=True)
 class Prompts:
+    """The public prompts to tune on, and those that are held out for the judge."""
+
     tuning: list[str]
     judging: list[str]
 
 
 def read_prompts(path: Source, column: str | None = None) -> Prompts:
-    """A fifth of the distinct prompts goes to the judge. The split ignores the file's order and the seed."""
+    """Read the distinct prompts of a source, and hold out a fifth of them for the judge.
+
+    The split depends on neither the file's order nor the seed.
+
+    Args:
+        path: A source of prompts, or of pairs in any known layout.
+        column: The column of prompts. With None it is found by its name.
+
+    Raises:
+        UnreadableFile: If the source cannot be read, or has fewer than two different prompts.
+    """
     shuffled = sorted(
         set(iter_prompts(path, column)), key=lambda prompt: hashlib.sha256(prompt.encode()).digest()
     )
@@ -40,6 +52,7 @@ def read_prompts(path: Source, column: str | None = None) -> Prompts:
 def iter_prompts(
     source: Source, column: str | None, on_file: OnFile = lambda file, kind: None
 ) -> Iterator[str]:
+    """Yield the prompt of each row of a source that has one."""
     for place, row in read_nonblank_rows(
         source, lambda names: _can_read(names, column), on_file, column or "prompt"
     ):
@@ -50,6 +63,7 @@ def iter_prompts(
 
 
 def _can_read(names: Sequence[str], column: str | None) -> bool:
+    """Tell whether prompts can be read from rows with these columns."""
     try:
         if column:
             return bool(find_column(names, column, column.partition(".")[0]))
@@ -62,13 +76,10 @@ def _can_read(names: Sequence[str], column: str | None) -> bool:
 
 
 def _extract_prompt(row: Json, column: str | None) -> str:
-    """Any file of pairs is a file of prompts too. Empty for a row that has none to give."""
+    """Return a row's prompt, or "" if it has none to give. Any file of pairs is a file of prompts too."""
     layout = None if column else layouts.detect_layout(tuple(row))
-    if (
-        layout
-        and layout.kind in (layouts.TREE, layouts.TASK, layouts.CHAT)
-        and type(row.get("prompt")) is str
-    ):
+    is_nested = layout is not None and layout.kind in (layouts.TREE, layouts.TASK, layouts.CHAT)
+    if is_nested and type(row.get("prompt")) is str:
         layout = None
     match layout and layout.kind:
         case layouts.TREE:
@@ -85,26 +96,34 @@ def _extract_prompt(row: Json, column: str | None) -> str:
             if isinstance(fields, dict):
                 return _extract_prompt(fields, None)
             layout = None
-    if layout and layout.replies and (transcripts := side_by_side.read_arena_transcripts(row, layout)):
+    return _extract_flat_prompt(row, column, layout)
+
+
+def _extract_flat_prompt(row: Json, column: str | None, layout: layouts.Layout | None) -> str:
+    """Return the prompt of a plain table's row: from its own column, its replies, or a text to summarise."""
+    transcripts = side_by_side.read_arena_transcripts(row, layout) if layout and layout.replies else None
+    if transcripts:
         return to_plain_prompt(transcripts[0].partition(ASSISTANT)[0])
     if NO_HEADER in row.values():
         raise BadRow(_UNKNOWN)
     roles = layouts.find_prompt_columns(tuple(row), {"prompt": column} if column else {})
-    if (vote := Vote.of(row, roles, [], [])).prompt is not None:
+    vote = Vote.from_row(row, roles, [], [])
+    if vote.prompt is not None:
         return vote.build_full_prompt(vote.prompt) if vote.prompt.strip() else ""
-    if layout and len((vote := read_votes(row, layout)[0]).replies) > 1:
-        return str(vote.pair(*vote.replies[:2])["prompt"])
-    if not column and (document := find_column(row, *_TO_SUMMARISE)):
-        # XSum has a few articles with no text.
-        return (
-            build_summary_prompt(text)
-            if (text := require_text(get_value(row, document), "document").strip())
-            else ""
-        )
-    if not column and find_column(row, "text"):
-        return _get_message_text(row)
+    if layout:
+        vote = read_votes(row, layout)[0]
+        if len(vote.replies) > 1:
+            return str(vote.build_pair(*vote.replies[:2])["prompt"])
+    if not column:
+        if document := find_column(row, *_TO_SUMMARISE):
+            text = require_text(get_value(row, document), "document").strip()
+            # XSum has a few articles with no text.
+            return build_summary_prompt(text) if text else ""
+        if find_column(row, "text"):
+            return _get_message_text(row)
     raise BadRow("a row has no 'prompt' field" if find_column(row, roles.get("prompt", "")) else _UNKNOWN)
 
 
 def _get_message_text(message: Json) -> str:
+    """Return the stripped `text` field of a message or a row."""
     return require_text(get_value(message, "text"), "'text' field").strip()

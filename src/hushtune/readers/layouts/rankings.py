@@ -15,10 +15,11 @@ _SCORES = ("score", "pm_score", "overall_score", "rating", "reward")
 
 
 def read_vote(row: Json, layout: Layout) -> Vote:
+    """Return the vote of a row that has its replies in one list, with their scores, ranks or order."""
     roles = ("replies", "ranked", "scores", "ranks", "order", "ranking")
     lists = {role: _read_list(row, layout.roles[role]) for role in roles if role in layout.roles}
     if not all(lists.values()):
-        return Vote.of(row, layout.roles, [], [])
+        return Vote.from_row(row, layout.roles, [], [])
     for role in ("ranking", "order", "ranked"):
         if any(isinstance(item, str | dict) for item in lists.get(role, [])) or _are_ids(lists, role):
             lists = _resolve_named_ranking(row, lists, role)
@@ -29,11 +30,11 @@ def read_vote(row: Json, layout: Layout) -> Vote:
             "a row has a ranking, but its replies are not recognised. Set data.columns: {replies: COLUMN}"
         )
     texts = list(map(_extract_reply, items))
-    return Vote.of(row, layout.roles, texts, _compute_scores(items, lists))
+    return Vote.from_row(row, layout.roles, texts, _compute_scores(items, lists))
 
 
 def read_tldr_vote(row: Json) -> Vote:
-    """TL;DR's `choice` counts from 0."""
+    """Return the vote of a TL;DR comparison, whose `choice` counts its summaries from 0."""
     summaries, choice = _read_list(row, "summaries"), parse_number(get_value(row, "choice"), "choice")
     if not all(isinstance(summary, dict) for summary in summaries) or choice not in range(len(summaries)):
         raise BadRow("a row's choice is not the number of one of its summaries")
@@ -42,21 +43,21 @@ def read_tldr_vote(row: Json) -> Vote:
 
 
 def read_tldr_prompt(row: Json) -> str:
+    """Return the prompt that asks to summarise the post or article of a TL;DR comparison."""
     return build_summary_prompt(*(get_value(row, f"info.{part}") for part in ("title", "post", "article")))
 
 
 def _extract_reply(item: Any) -> Any:
-    """A whole message stays one, with its calls and its reasoning."""
+    """Return the reply in one item of a list. A whole message stays one, with its calls and its reasoning."""
     is_plain = not isinstance(item, dict) or item.get("role") == "assistant"
     return item if is_plain else get_value(item, find_column(item, *_TEXTS))
 
 
 def _read_list(row: Json, column: str) -> list[Any]:
+    """Return the list in a row's column, which is empty if the cell is blank. Else raise `BadRow`."""
     value = parse_if_cell(get_value(row, column))
-    if any(
-        isinstance(item, dict) and "ranker" in item
-        for item in (value if isinstance(value, list) else [value])
-    ):
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, dict) and "ranker" in item for item in items):
         value = unwrap_answer(value)
     if not (isinstance(value, list) or is_blank(value)):
         raise BadRow("a row's replies, scores or ranks are not a list. Name other columns in data.columns")
@@ -64,7 +65,10 @@ def _read_list(row: Json, column: str) -> list[Any]:
 
 
 def _are_ids(lists: dict[str, list[Any]], role: str) -> bool:
-    """As in Label Studio's Ranker. Only an order is sure to mean ids by numbers."""
+    """Tell whether a ranking lists the ids of the replies, as in Label Studio's Ranker.
+
+    Only an order is sure to mean ids by numbers.
+    """
     ids = [item.get("id") for item in lists.get("replies", ()) if isinstance(item, dict)]
     return role in lists and all(
         name in ids and (role == "order" or isinstance(name, str)) for name in lists[role]
@@ -72,7 +76,7 @@ def _are_ids(lists: dict[str, list[Any]], role: str) -> bool:
 
 
 def _resolve_named_ranking(row: Json, lists: dict[str, list[Any]], role: str) -> dict[str, list[Any]]:
-    """A ranking may hold the replies themselves, or their ids, letters, numbers or columns."""
+    """Rewrite a row's lists so that a ranking by text, id, letter or column gives the replies' order."""
     names, replies = lists[role], lists.get("replies")
     if replies and _are_ids(lists, role):
         by_id = [(reply.get("id"), reply) for reply in replies if isinstance(reply, dict)]
@@ -89,6 +93,7 @@ def _resolve_named_ranking(row: Json, lists: dict[str, list[Any]], role: str) ->
 
 
 def _compute_scores(items: list[Any], lists: dict[str, list[Any]]) -> list[float | None]:
+    """Return a score for each reply, higher for better, from the row's lists or the replies' own fields."""
     role = next((role for role in ("scores", "ranks", "order", "ranking") if role in lists), None)
     if all(isinstance(item, dict) for item in items) and role is None:
         if all(find_column(item, "rank") for item in items):
@@ -102,7 +107,8 @@ def _compute_scores(items: list[Any], lists: dict[str, list[Any]]) -> list[float
             "a row's list of replies has no scores or ranks. If the best comes first, set "
             "data.columns: {ranked: COLUMN}; else {replies: COLUMN, scores: COLUMN}"
         )
-    if len(values := lists[role]) != len(items):
+    values = lists[role]
+    if len(values) != len(items):
         raise BadRow("a row has more or fewer scores or ranks than replies")
     if role == "scores":
         return [parse_number(value, "score") for value in values]
@@ -110,7 +116,10 @@ def _compute_scores(items: list[Any], lists: dict[str, list[Any]]) -> list[float
 
 
 def _convert_to_ranks(role: str, values: list[Any]) -> list[Any]:
-    """An order lists the replies' numbers, best first. A 'ranking' may be that, or each reply's rank."""
+    """Return each reply's rank, from an order that lists the replies' numbers, best first.
+
+    A 'ranking' may be such an order, or each reply's rank. Raise `BadRow` if the two readings differ.
+    """
     numbers = [parse_number(value, "rank") for value in values]
     start = 0 if 0 in numbers else 1
     if set(numbers) != set(range(start, start + len(numbers))):
@@ -127,4 +136,6 @@ def _convert_to_ranks(role: str, values: list[Any]) -> list[Any]:
 
 
 def _ranks_to_scores(ranks: list[Any]) -> list[float | None]:
-    return [None if (rank := parse_number(value, "rank")) is None else -rank for value in ranks]
+    """Negate ranks, so that a higher score is better. A missing rank stays None."""
+    numbers = (parse_number(value, "rank") for value in ranks)
+    return [None if rank is None else -rank for rank in numbers]

@@ -11,7 +11,10 @@ from hushtune.readers.layouts.votes import Vote, normalize_line_ends
 
 
 def read_vote(row: Json, layout: Layout) -> Vote:
-    """With the whole prompt as text, so that it is the same for each of its replies."""
+    """Return the vote of a row that rates one reply. It has no reply if the rating is missing.
+
+    The vote has the whole prompt as text, so that it is the same for each reply to that prompt.
+    """
     answer, reply = (get_value(row, layout.roles[role]) for role in ("score", "reply"))
     try:
         score = parse_rating(answer)
@@ -22,12 +25,12 @@ def read_vote(row: Json, layout: Layout) -> Vote:
         ) from None
     if score is None:
         return Vote("", [], [], row)
-    pair = normalize_line_ends(Vote.of(row, layout.roles, [reply], [score]).pair(reply, reply))
+    pair = normalize_line_ends(Vote.from_row(row, layout.roles, [reply], [score]).build_pair(reply, reply))
     return Vote(pair["prompt"], [pair["chosen"]], [score], row)
 
 
 def merge_votes(votes: Sequence[Vote]) -> Vote:
-    """A reply that was rated several times has the mean."""
+    """Merge the ratings of one prompt's replies into one vote. A reply rated several times has the mean."""
     given: dict[str, list[float]] = {}
     for vote in votes:
         given.setdefault(vote.replies[0], []).append(vote.scores[0] or 0.0)

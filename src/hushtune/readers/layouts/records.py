@@ -1,4 +1,4 @@
-"""A file's records, each with its votes. What one record becomes never depends on another."""
+"""Reading a file's records, each with its votes. What one record becomes never depends on another."""
 
 import hashlib
 from collections import Counter
@@ -39,6 +39,8 @@ _EXPORTS = (roles.TASK, roles.ARGILLA)
 
 @dataclass(frozen=True)
 class Record:
+    """One record of preference data: its place, its first row, that row's layout, and its votes."""
+
     place: str
     row: Json
     layout: Layout
@@ -58,23 +60,29 @@ class ReadOptions:
 
 
 def read_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
-    """They stream, but for those that span several rows, which may lie anywhere."""
+    """Yield the records of a source of preference data, each with its votes.
+
+    They stream, but for those that span several rows. Their rows may lie anywhere, so they come last.
+    """
+    # The parts of each record that spans several rows, by its layout and its key.
     spanning: dict[tuple[str, ...], list[Record]] = {}
     for whole in _read_row_records(source, reading):
         is_rated = whole.layout.kind == roles.RATED
-        for record in [replace(whole, votes=[vote]) for vote in whole.votes] if is_rated else [whole]:
+        records = [replace(whole, votes=[vote]) for vote in whole.votes] if is_rated else [whole]
+        for record in records:
             is_complete = False
             with guard_row(source, record.place, record.row):
-                if (name := _find_group_key(record, reading.user_column)) is None:
+                key = _find_group_key(record, reading.user_column)
+                if key is None:
                     is_complete = True
                 else:
-                    spanning.setdefault((record.layout.kind, *name), []).append(record)
+                    spanning.setdefault((record.layout.kind, *key), []).append(record)
             if is_complete:
                 yield record
-    for name, parts in spanning.items():
-        if parts[0].layout.kind == roles.MESSAGE and name[-1]:
+    for key, parts in spanning.items():
+        if parts[0].layout.kind == roles.MESSAGE and key[-1]:
             # Messages with no author belong to each author's part of the tree.
-            parts = parts + spanning.get((*name[:-1], ""), [])
+            parts = parts + spanning.get((*key[:-1], ""), [])
         votes = None
         with guard_row(source, f"the record that starts at {parts[0].place}", parts[0].row):
             votes = _merge_votes(parts)
@@ -83,16 +91,20 @@ def read_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
 
 
 def _merge_votes(parts: list[Record]) -> list[Vote]:
+    """Return the votes of a record that spans several rows, from its parts."""
     if parts[0].layout.kind == roles.MESSAGE:
         messages = [part.row for part in parts]
         # A fault in what follows another author's message is no fault of this author's tree.
-        root = trees.assemble_tree(trees.reachable(messages) if is_skipping_faulty_rows() else messages)
+        root = trees.assemble_tree(
+            trees.select_reachable(messages) if is_skipping_faulty_rows() else messages
+        )
         return trees.read_votes(root) if root else []
     votes = [vote for part in parts for vote in part.votes]
     return [ratings.merge_votes(votes)] if parts[0].layout.kind == roles.RATED else votes
 
 
 def _read_row_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
+    """Yield the records of each row by itself, and at the end run the checks that need the whole source."""
     known: set[frozenset[str]] = set()
     # By their columns and their user, the first of the rows that have no verdict, and their number.
     doubtful: dict[tuple[frozenset[str], str], tuple[str, Json]] = {}
@@ -104,7 +116,8 @@ def _read_row_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
         records: list[Record] = []
         guard = guard_row(source, place, row)
         with guard:
-            if records := _parse_row(place, row, reading, guard):
+            records = _parse_row(place, row, reading, guard)
+            if records:
                 known.add(frozenset(row))
             elif NO_HEADER not in row.values() and (
                 roles.find_reply_columns(tuple(row)) or roles.has_reply_column(tuple(row))
@@ -130,6 +143,7 @@ def _read_row_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
 
 
 def _check_header(header: Header, reading: ReadOptions) -> None:
+    """Raise `BadRow` if no row under this header could give a vote, or would have its user's id."""
     names = tuple(header)
     layout = detect_layout(names, _select_mapping(names, reading))
     # These hold their raters inside their cells.
@@ -144,7 +158,7 @@ def _check_header(header: Header, reading: ReadOptions) -> None:
 
 
 def _parse_row(place: str, row: Json, reading: ReadOptions, guard: RowGuard) -> list[Record]:
-    """Reads a row, which is nearly always one record. There is none if its columns are not recognised."""
+    """Return a row's records, of which there is nearly always one, or none if its layout is unknown."""
     columns = _select_mapping(tuple(row), reading)
     layout = detect_layout(tuple(row), columns)
     kind = layout.kind if layout else ""
@@ -169,13 +183,16 @@ def _parse_row(place: str, row: Json, reading: ReadOptions, guard: RowGuard) -> 
 def _build_annotated_records(
     place: str, row: Json, tool: str, annotations: list[Annotation], columns: Columns | None, guard: RowGuard
 ) -> list[Record]:
-    """Each rater's answers are read as a row of a plain table would be, and under a guard of their own."""
+    """Return the records of one row of a labelling tool's export, with the votes of all its raters.
+
+    Each rater's answers are read as a row of a plain table would be, and under a guard of their own.
+    """
     # By whether they rate one reply.
     judged: dict[bool, list[tuple[Json, Layout]]] = {}
     for annotation in annotations:
         flat = annotation.as_row()
         with guard.for_part(flat):
-            if layout := annotation.layout(columns):
+            if layout := annotation.find_layout(columns):
                 judged.setdefault(layout.kind == roles.RATED, []).append((flat, layout))
     # Each rater's answers are sound, and to leave the row out would let one rater remove another.
     if len(judged) > 1 and not is_skipping_faulty_rows():
@@ -191,7 +208,10 @@ def _build_annotated_records(
 
 
 def _find_group_key(record: Record, user_column: str | None) -> tuple[str, ...] | None:
-    """The same for the rows of one prompt, message tree or chat, or of one Label Studio task."""
+    """Return the key that the rows of one record share, or None if this row is a whole record.
+
+    Such rows are the ratings of one prompt, or the parts of one message tree, chat or Label Studio task.
+    """
     if record.layout.kind == roles.RATED:
         (vote,) = record.votes
         has_user = user_column and not is_blank(get_value(vote.row, user_column))
@@ -202,7 +222,8 @@ def _find_group_key(record: Record, user_column: str | None) -> tuple[str, ...] 
         return None
     if record.layout.kind == roles.FEEDBACK and not record.votes:
         return None
-    if is_blank(name := get_value(record.row, column or "id")):
+    name = get_value(record.row, column or "id")
+    if is_blank(name):
         raise BadRow(f"a row has no {column or 'id'}")
     name = str(name).strip().removesuffix(".0")
     if record.layout.kind == roles.MESSAGE:
@@ -216,17 +237,20 @@ def _find_group_key(record: Record, user_column: str | None) -> tuple[str, ...] 
 
 
 def _check_optional_columns(source: Source, columns: Columns, names: list[str]) -> None:
-    """A JSON row may leave out a system prompt that it does not have, but not every row."""
+    """Raise `UnreadableFile` if `data.columns` names an optional column that no row has.
+
+    A JSON row may leave out a system prompt that it does not have, but not every row.
+    """
     for role in OPTIONAL_ROLES:
-        if (name := columns.get(role)) and not find_column(
-            names, name, name.partition(".")[0], "annotations", "fields"
-        ):
+        name = columns.get(role)
+        if name and not find_column(names, name, name.partition(".")[0], "annotations", "fields"):
             raise UnreadableFile(
                 source, f"no row has the column {name!r}, which data.columns names as {role}"
             )
 
 
 def read_votes(row: Json, layout: Layout) -> list[Vote]:
+    """Return the votes in one row, by the reader of its layout."""
     match layout.kind:
         case roles.TREE:
             return trees.read_votes(trees.get_root(row))
@@ -254,6 +278,7 @@ def read_nonblank_rows(
     lines_as: str | None = None,
     check_header: CheckHeader = lambda header: None,
 ) -> Iterator[tuple[str, Json]]:
+    """Yield each row of a source that is not all blank, with its place. It takes what `read_rows` takes."""
     return (
         (place, row)
         for place, row in read_rows(source, wanted, on_file, lines_as, check_header)
@@ -262,14 +287,20 @@ def read_nonblank_rows(
 
 
 def guard_row(source: Source, place: str, row: Json) -> RowGuard:
-    """Guards the reading of one row. A fault's place lists the row's columns."""
+    """Return a context manager that rejects a row if reading it fails. The error lists the row's columns."""
     return RowGuard(source, place, row, lists_columns=True)
 
 
 def _select_mapping(names: tuple[str, ...], reading: ReadOptions) -> Columns | None:
-    """A mapped column that is missing must not be guessed from others."""
+    """Return the mapping of roles to use for a row with these columns, or None if there is none for it.
+
+    A mapped column that is missing must not be guessed from others, so a strict reading raises `BadRow`.
+    """
     columns = reading.columns
-    if not columns or ((layout := detect_layout(names, columns)) and layout.kind in _EXPORTS):
+    if not columns:
+        return columns
+    layout = detect_layout(names, columns)
+    if layout and layout.kind in _EXPORTS:
         return columns
     for role, name in columns.items():
         needed = role not in (*VALUE_ROLES, *OPTIONAL_ROLES)
@@ -281,10 +312,12 @@ def _select_mapping(names: tuple[str, ...], reading: ReadOptions) -> Columns | N
 
 
 def build_header_filter(reading: ReadOptions) -> HeaderFilter:
+    """Return a filter that accepts a header whose columns make up a known layout of preference data."""
     return lambda names: _can_read(names, reading)
 
 
 def _can_read(names: tuple[str, ...], reading: ReadOptions) -> bool:
+    """Tell whether these columns make up a known layout of preference data."""
     try:
         return detect_layout(names, _select_mapping(names, reading)) is not None
     except BadRow:

@@ -1,4 +1,4 @@
-"""Which column plays which role: by its name, or as `data.columns` says. No value is looked at."""
+"""Detecting which column plays which role, by its name or by `data.columns`. No value is looked at."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -91,7 +91,7 @@ _SERIES = ("abcdefghij", "0123456789", "123456789", ("left", "right"), ("first",
 
 @dataclass(frozen=True)
 class ReplyColumns:
-    """One of the replies that stand side by side, with the columns that speak of it alone."""
+    """The column of one of the replies that stand side by side, and the columns that speak of it alone."""
 
     column: str
     label: str
@@ -103,21 +103,21 @@ class ReplyColumns:
 
 @dataclass(frozen=True)
 class Layout:
+    """How a row holds preference data: the kind of layout, and the column that plays each role."""
+
     kind: str
     roles: Mapping[str, str]
     replies: tuple[ReplyColumns, ...] = ()
     tool: str = ""
-    """The one whose export it was found in."""
+    """The labelling tool in whose export it was found, if any."""
 
     def __str__(self) -> str:
-        judged = [name for r in self.replies for name in (r.score, r.rank, r.wins) if name]
         parts = [f"{role} {column!r}" for role, column in self.roles.items()]
-        parts += (
-            [f"replies {', '.join(repr(reply.column) for reply in self.replies)}"] if self.replies else []
-        )
-        parts += (
-            [f"judged by {', '.join(map(repr, judged))}"] if judged and "winner" not in self.roles else []
-        )
+        if self.replies:
+            parts.append(f"replies {', '.join(repr(reply.column) for reply in self.replies)}")
+        judged_by = [name for reply in self.replies for name in (reply.score, reply.rank, reply.wins) if name]
+        if judged_by and "winner" not in self.roles:
+            parts.append(f"judged by {', '.join(map(repr, judged_by))}")
         kind = f"{self.tool}, with {self.kind}" if self.tool else self.kind
         return f"{kind} ({'; '.join(parts)})" if parts else kind
 
@@ -138,11 +138,15 @@ _BY_HINTS = {FEEDBACK: ("data", "meta", "snapshot"), CHAT: ("chat", "title")}
 
 
 def detect_layout(names: Sequence[str], columns: Columns | None = None) -> Layout | None:
+    """Return the layout of rows with these column names, or None if it is unknown.
+
+    `columns` is the user's mapping from role to column. Other roles are found by their usual names.
+    """
     return _detect_cached(tuple(names), tuple((columns or {}).items()))
 
 
 def find_prompt_columns(names: Sequence[str], mapped: Columns) -> dict[str, str]:
-    """The columns that make up the prompt."""
+    """Return by role the columns that make up the prompt: itself, system, history, input and media."""
     roles = _find_role_columns(names, mapped, "prompt", "system", "history")
     # Alpaca and Dolly keep what a task is about beside the task.
     if "input" in mapped or normalize_name(roles.get("prompt", "")) in ("instruction", "question", "query"):
@@ -154,22 +158,28 @@ def find_prompt_columns(names: Sequence[str], mapped: Columns) -> dict[str, str]
 
 
 def is_argilla_column(name: str) -> bool:
+    """Tell whether Argilla's export adds a column of this name, for responses or suggestions."""
     return name in ("fields", "responses") or _ARGILLAS.search(name) is not None
 
 
 def has_reply_column(names: Sequence[str]) -> bool:
+    """Tell whether one of the columns is named like a single reply or a conversation."""
     return find_column(names, *_NAMES["reply"], *_CHATS) is not None
 
 
 @lru_cache(maxsize=256)
 def find_reply_columns(names: tuple[str, ...]) -> list[str]:
-    """The columns that would hold the replies, were it not for a chosen and a rejected one."""
+    """Return the columns that hold several replies, side by side or as a list, going by their names.
+
+    A chosen and a rejected column do not count, since they may only name those replies.
+    """
     listed = [find_column(names, name) for name in (*_NAMES["replies"], "model_a")]
     return [column for column, _ in _find_column_series(names)] or [column for column in listed if column]
 
 
 @lru_cache(maxsize=256)
 def _detect_cached(names: tuple[str, ...], items: tuple[tuple[str, str], ...]) -> Layout | None:
+    """Try each layout on these column names in order of precedence, and return the first that fits."""
     mapped = dict(items)
     context = find_prompt_columns(names, mapped)
     if set(SIDE_ROLES) & set(mapped):
@@ -192,6 +202,7 @@ def _detect_cached(names: tuple[str, ...], items: tuple[tuple[str, str], ...]) -
 
 
 def _detect_tool_export(names: Sequence[str]) -> Layout | None:
+    """Return the layout of an export whose columns are unmistakable, such as OpenAssistant's, or None."""
     is_nested = (
         "fields" in names
         and "responses" in names
@@ -202,17 +213,23 @@ def _detect_tool_export(names: Sequence[str]) -> Layout | None:
 
 
 def _detect_likely_export(names: Sequence[str]) -> Layout | None:
+    """Return the layout of an export whose columns a plain table may have too, or None."""
     is_argillas = any(name.endswith("-suggestion") for name in names)
     return _match_marker_columns(names, _BY_HINTS) or (Layout(ARGILLA, {}) if is_argillas else None)
 
 
 def _match_marker_columns(names: Sequence[str], marks: Mapping[str, Sequence[str]]) -> Layout | None:
-    return next((Layout(k, {}) for k in marks if all(find_column(names, name) for name in marks[k])), None)
+    """Return the first kind of layout in `marks` whose columns are all among `names`, or None."""
+    for kind, markers in marks.items():
+        if all(find_column(names, marker) for marker in markers):
+            return Layout(kind, {})
+    return None
 
 
 def _detect_chosen_rejected(
     names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
 ) -> Layout | None:
+    """Return the layout with a chosen and a rejected column, in any usual wording, or None."""
     forms = ["{}", *(form for stem in STEMS for form in (f"{{}}_{stem}", f"{stem}_{{}}"))]
     spellings = [[form.format(word) for word in words] for words in _OPPOSITES for form in forms]
     # Stack Exchange Paired ranks j above k.
@@ -225,13 +242,15 @@ def _detect_chosen_rejected(
             return Layout(SIDES, {**context, "chosen": sides[0], "rejected": sides[1]})
     # In ms-swift, the chosen reply is the ordinary one.
     rejected = mapped.get("rejected") or find_column(names, "rejected_response", "rejected_messages")
-    if rejected and (roles := _find_single_reply_roles(names, mapped, context)):
+    roles = _find_single_reply_roles(names, mapped, context) if rejected else {}
+    if rejected and roles:
         chosen = roles.pop("reply")
         return Layout(SIDES, {**roles, "chosen": chosen, "rejected": rejected})
     return None
 
 
 def _detect_rated(names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]) -> Layout | None:
+    """Return the layout in which each row has one reply and its rating, or None."""
     roles = _find_single_reply_roles(names, mapped, context) | _find_role_columns(names, mapped, "score")
     # Replies to different inputs must not be paired.
     roles |= _find_role_columns(names, {**roles, **mapped}, "input")
@@ -241,10 +260,13 @@ def _detect_rated(names: Sequence[str], mapped: Mapping[str, str], context: dict
 def _find_single_reply_roles(
     names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
 ) -> dict[str, str]:
-    """A lone reply has a column, or else ends the conversation. Empty if there is none."""
-    if reply := _find_role_columns(names, mapped, "reply").get("reply") or _find_unmapped_column(
-        names, mapped, *_CHATS
-    ):
+    """Return the prompt's roles plus `reply`, for rows with one reply, or no roles if they have none.
+
+    The reply has a column, or else ends the conversation.
+    """
+    reply = _find_role_columns(names, mapped, "reply").get("reply")
+    reply = reply or _find_unmapped_column(names, mapped, *_CHATS)
+    if reply:
         return {role: column for role, column in context.items() if column != reply} | {"reply": reply}
     return {}
 
@@ -252,6 +274,7 @@ def _find_single_reply_roles(
 def _detect_side_by_side(
     names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
 ) -> Layout | None:
+    """Return the layout with a column for each reply and a winner, flags, scores or ranks, or None."""
     series = _find_column_series(names)
     if "first" in mapped:
         labels = {normalize_name(column): label for column, label in series}
@@ -276,7 +299,10 @@ def _detect_side_by_side(
 
 
 def _find_signed_winner(names: Sequence[str], mapped: Mapping[str, str]) -> dict[str, str]:
-    """Elsewhere such a column may hold 1 and 2, so HelpSteer must show by another of its columns."""
+    """Return the roles for HelpSteer's verdict, whose sign tells the winner, or none for other data.
+
+    Elsewhere such a column may hold 1 and 2, so HelpSteer must show by another of its columns.
+    """
     column = find_column(names, "overall_preference", "preference_strength")
     marks = find_column(names, "individual_preference", "context", "preference_statement")
     is_signed = column and marks and mapped.get("winner", column) == column and "first_wins" not in mapped
@@ -284,18 +310,19 @@ def _find_signed_winner(names: Sequence[str], mapped: Mapping[str, str]) -> dict
 
 
 def _find_ranking_column(names: Sequence[str], replies: Sequence[ReplyColumns]) -> dict[str, str]:
-    """Beside columns of replies, a ranking names them."""
+    """Return a column that ranks side-by-side replies as the `winner` role, unless each has its own score."""
     is_judged = any(reply.score or reply.rank or reply.wins for reply in replies)
     column = None if is_judged else find_column(names, *_NAMES["ranked"], *_NAMES["ranking"])
     return {"winner": column} if column else {}
 
 
 def _find_column_series(names: Sequence[str]) -> list[tuple[str, str]]:
-    """Columns such as response_a and response_b, each with its label."""
+    """Return a series of reply columns, such as response_a and response_b, each with its label."""
     for stem in (*STEMS, ""):
-        for form in (f"{stem}_{{}}", f"{{}}_{stem}", f"model_{{}}_{stem}", f"{stem}_model_{{}}")[
-            : 4 if stem else 1
-        ]:
+        forms = [f"{stem}_{{}}"]
+        if stem:
+            forms += [f"{{}}_{stem}", f"model_{{}}_{stem}", f"{stem}_model_{{}}"]
+        for form in forms:
             for labels in _SERIES:
                 columns = list(takewhile(bool, (find_column(names, form.format(label)) for label in labels)))
                 if len(columns) > 1:
@@ -304,44 +331,53 @@ def _find_column_series(names: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _find_reply_details(names: Sequence[str], column: str, label: str) -> ReplyColumns:
-    def about(*words: str) -> str | None:
-        owners = (label, column, f"model_{label}")
-        return find_column(names, *(n for w in words for o in owners for n in (f"{w}_{o}", f"{o}_{w}")))
+    """Return a reply's column together with those of its score, rank, winner flag and model."""
+    owners = (label, column, f"model_{label}")
+
+    def find_detail(*words: str) -> str | None:
+        """Return the column that joins one of these words to the reply's name, in either order."""
+        spellings = []
+        for word in words:
+            for owner in owners:
+                spellings += [f"{word}_{owner}", f"{owner}_{word}"]
+        return find_column(names, *spellings)
 
     model = find_column(names, f"model_{label}")
     return ReplyColumns(
         column,
         label,
-        about("score", "rating", "reward", "stars"),
-        about("rank"),
-        about("winner", "wins"),
-        model,
+        score=find_detail("score", "rating", "reward", "stars"),
+        rank=find_detail("rank"),
+        wins=find_detail("winner", "wins"),
+        model=model,
     )
 
 
 def _detect_ranked_list(
     names: Sequence[str], mapped: Mapping[str, str], context: dict[str, str]
 ) -> Layout | None:
+    """Return the layout with all replies in one list, which is ranked or has scores beside it, or None."""
     ordered_by = [role for role in ("ranked", "scores", "ranks", "order") if role in mapped]
     roles = _find_role_columns(
         names, mapped, "replies", *(ordered_by or ("ranked", "scores", "ranks", "order", "ranking"))
     )
-    if not mapped and (output := find_column(names, "output")) and find_column(names, "instruction"):
-        # LLaMA-Factory's earlier form.
-        roles = roles or ({} if find_column(names, *_NAMES["score"]) else {"ranked": output})
+    # LLaMA-Factory's earlier form.
+    output = None if mapped else find_column(names, "output")
+    if output and find_column(names, "instruction") and not (roles or find_column(names, *_NAMES["score"])):
+        roles = {"ranked": output}
     # Label Studio's Ranker, as its own template names the columns.
-    if (items := find_column(names, "items")) and (order := find_column(names, "rank", "ranker")):
-        roles = roles or {"replies": items, "order": order}
-    if (
-        "replies" not in roles
-        and (ranked := roles.get("ranked") or roles.get("ranking"))
-        and _find_column_series(names)
-    ):
+    items = find_column(names, "items")
+    order = find_column(names, "rank", "ranker") if items else None
+    if items and order and not roles:
+        roles = {"replies": items, "order": order}
+    ranked = roles.get("ranked") or roles.get("ranking")
+    if "replies" not in roles and ranked and _find_column_series(names):
         return _detect_side_by_side(names, {"winner": ranked}, context) if mapped else None
     return Layout(LIST, context | roles) if roles.keys() & {"replies", "ranked", "ranking"} else None
 
 
 def _find_role_columns(names: Sequence[str], mapped: Mapping[str, str], *roles: str) -> dict[str, str]:
+    """Return the column of each of these roles that has one: the mapped one, or else one by a usual name."""
     found = {
         role: mapped[role] if role in mapped else _find_unmapped_column(names, mapped, *_NAMES[role])
         for role in roles
@@ -350,6 +386,6 @@ def _find_role_columns(names: Sequence[str], mapped: Mapping[str, str], *roles: 
 
 
 def _find_unmapped_column(names: Sequence[str], mapped: Mapping[str, str], *spellings: str) -> str | None:
-    """A column that the mapping has given a role gets no second one."""
+    """Return the first column with one of these names that the mapping has not given a role, or None."""
     taken = {normalize_name(column) for role, column in mapped.items() if role not in VALUE_ROLES}
     return find_column(names, *(name for name in spellings if normalize_name(name) not in taken))

@@ -13,17 +13,21 @@ from hushtune.readers.layouts.votes import Vote
 
 
 def read_vote(row: Json, layout: Layout) -> Vote:
+    """Return the vote of a row that has each reply in a column of its own."""
     replies = [get_value(row, reply.column) for reply in layout.replies]
     scores = _compute_scores(row, layout, replies)
     # Beyond the second, a row may have fewer replies than the table has columns.
     scores = [None if n > 1 and is_blank(replies[n]) else score for n, score in enumerate(scores)]
     if turns := read_arena_transcripts(row, layout):
         return Vote(None, turns, scores, row)
-    return Vote.of(row, layout.roles, replies, scores)
+    return Vote.from_row(row, layout.roles, replies, scores)
 
 
 def read_arena_transcripts(row: Json, layout: Layout) -> list[str] | None:
-    """Arena writes the prompt and each reply as a JSON list of turns. Gives a transcript for each reply."""
+    """Return a whole transcript for each reply of an Arena row, or None for any other row.
+
+    Arena writes the prompt and each reply as a JSON list of turns.
+    """
     values = [
         get_value(row, name) for name in (layout.roles.get("prompt"), *(r.column for r in layout.replies))
     ]
@@ -38,12 +42,14 @@ def read_arena_transcripts(row: Json, layout: Layout) -> list[str] | None:
 
 
 def _interleave_turns(asked: Sequence[Any], answers: Sequence[Any]) -> str:
+    """Join the user's turns and one model's answers, in alternation, into a transcript."""
     turns = zip(asked, answers, strict=True)
     spoken = [(who, text) for turn in turns for who, text in zip((HUMAN, ASSISTANT), turn, strict=True)]
     return join_turns([(who, "" if text is None else require_text(text, "turn")) for who, text in spoken])
 
 
 def _compute_scores(row: Json, layout: Layout, texts: Sequence[Any]) -> list[float | None]:
+    """Return a score for each reply, higher for better, from the row's winner, flags, ratings or ranks."""
     replies = layout.replies
     if "winner" in layout.roles:
         return score_by_winner(row, layout, texts)
@@ -56,6 +62,7 @@ def _compute_scores(row: Json, layout: Layout, texts: Sequence[Any]) -> list[flo
 
 
 def _score_by_flags(row: Json, replies: Sequence[ReplyColumns]) -> list[float | None]:
+    """Score the reply whose winner flag is set 1 and the others 0, or all None if no flag is filled in."""
     flags = [get_value(row, reply.wins) for reply in replies]
     wins = [float(parse_flag(flag, "winner flag")) for flag in flags]
     tied = parse_flag(get_value(row, find_column(row, "winner_tie", "tie")), "tie flag")

@@ -17,10 +17,10 @@ _LABEL = re.compile(rf"(model|{'|'.join(STEMS)})?([a-j\d]|left|right|first|secon
 
 
 def read_vote(row: Json, layout: Layout) -> Vote:
+    """Return the vote of a row that has a chosen and a rejected column."""
     sides = [get_value(row, layout.roles[side]) for side in ("chosen", "rejected")]
-    if all(isinstance(side, str) and len(side) < _LONGEST_LABEL for side in sides) and _are_labels(
-        sides, row
-    ):
+    are_short = all(isinstance(side, str) and len(side) < _LONGEST_LABEL for side in sides)
+    if are_short and _are_labels(sides, row):
         other = detect_layout(tuple(row), {"winner": layout.roles["chosen"]})
         if other is None or not other.replies or any(side.strip().isdigit() for side in sides):
             raise BadRow(
@@ -29,7 +29,7 @@ def read_vote(row: Json, layout: Layout) -> Vote:
             )
         return side_by_side.read_vote(row, other)
     chosen, rejected = split_side_replies(sides)
-    vote = Vote.of(row, layout.roles, [*chosen, *rejected], [1.0] * len(chosen) + [0.0] * len(rejected))
+    vote = Vote.from_row(row, layout.roles, [*chosen, *rejected], [1.0] * len(chosen) + [0.0] * len(rejected))
     # In ms-swift the conversation ends with the chosen reply, and the rejected one stands alone.
     # Beside a prompt, text that spells a conversation may be the reply that was asked for.
     may_ask = len(chosen) == 1 and ("prompt" not in layout.roles or isinstance(chosen[0], list))
@@ -42,8 +42,9 @@ def read_vote(row: Json, layout: Layout) -> Vote:
 
 
 def _are_labels(sides: list[str], row: Json) -> bool:
-    """As in chosen: A, for replies that stand in other columns."""
-    if not (columns := roles.find_reply_columns(tuple(row))):
+    """Tell whether chosen and rejected only name replies that stand in other columns, as in chosen: A."""
+    columns = roles.find_reply_columns(tuple(row))
+    if not columns:
         return False
     values = [parse_if_cell(row[column]) for column in columns]
     texts = [text for value in values for text in (value if isinstance(value, list) else [value])]

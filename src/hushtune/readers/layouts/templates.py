@@ -1,4 +1,4 @@
-"""Text that a chat template was applied to, back as a transcript."""
+"""Turning text that a chat template was applied to back into a transcript."""
 
 import re
 
@@ -44,7 +44,7 @@ _BY_TOKENS, _BY_WORDS = (list(map(re.compile, marks)) for marks in (_TOKENS, _WO
 
 
 def remove_chat_template(text: str) -> str:
-    """Any text that does not start as a template does stays as it is. So does a transcript."""
+    """Return templated chat text as a Human and Assistant transcript, and any other text as it is."""
     if ASSISTANT in text and text.lstrip().startswith((HUMAN.lstrip(), SYSTEM.lstrip())):
         return text
     turns = _parse_templated_turns(text) if _MAY_START.match(text) else []
@@ -52,7 +52,10 @@ def remove_chat_template(text: str) -> str:
 
 
 def strip_template_tokens(reply: str) -> str:
-    """Without the tokens around it. A reply may close a tag of HTML that only looks like one."""
+    """Return a reply without the chat template's tokens around it.
+
+    A reply may close a tag of HTML that only looks like such a token, and that stays.
+    """
     reply = reply.removeprefix("<|channel|>final<|message|>")
     if not (reply.startswith(("<", "[")) or reply.rstrip().endswith(">")):
         return reply
@@ -64,6 +67,7 @@ def strip_template_tokens(reply: str) -> str:
 
 
 def _parse_templated_turns(text: str) -> list[Turn]:
+    """Return the (speaker label, text) turns of text in a known chat template, or none for other text."""
     body = text[_OPENING.match(text).end() :]  # type: ignore[union-attr]
     if mark := next((mark for mark in _BY_TOKENS if mark.match(body)), None):
         return _split_at_speakers(body, mark)
@@ -76,6 +80,7 @@ def _parse_templated_turns(text: str) -> list[Turn]:
 
 
 def _split_at_speakers(body: str, mark: re.Pattern[str]) -> list[Turn]:
+    """Split text into turns at each match of a speaker's marker. Return none if a speaker is unknown."""
     _, *parts = mark.split(body)
     if not all(name.lower() in _SPEAKERS for name in parts[::2]):
         return []

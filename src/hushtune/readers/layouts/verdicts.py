@@ -1,4 +1,4 @@
-"""What a rater's answer means: which reply it names, or how high it rates one."""
+"""Interpreting a rater's answer: which reply it names, or how high it rates one."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -34,6 +34,7 @@ _WHICH = (
     "Say which is which, as in data.columns: {winner: COLUMN, first_wins: 0, second_wins: 1, tie: 2}, or "
     'for a scale {winner: COLUMN, first_wins: "<3", second_wins: ">3", tie: 3}'
 )
+_ANSWER_KEYS = ("selected", "choices", "rating", "number")
 _RATINGS = {
     **dict.fromkeys(
         ("true", "yes", "up", "upvote", "thumbsup", "thumbup", "like", "liked", "\U0001f44d"), 1.0
@@ -49,35 +50,41 @@ _RATINGS = {
 
 
 def unwrap_answer(answer: Any) -> Any:
-    """Label Studio wraps an answer in lists and objects."""
+    """Return the answer inside the lists and objects that Label Studio wraps it in, or None for no answer."""
     value = parse_if_cell(answer)
     while (isinstance(value, list) and len(value) == 1) or isinstance(value, dict):
         if isinstance(value, list):
             value = value[0]
-        elif isinstance(ranker := value.get("ranker"), dict):
-            return _read_ranker_order(ranker)
-        elif key := next(
-            (key for key in ("selected", "choices", "rating", "number") if value.get(key) is not None), None
-        ):
-            value = value[key]
-        else:
+            continue
+        if isinstance(value.get("ranker"), dict):
+            return _read_ranker_order(value["ranker"])
+        key = next((key for key in _ANSWER_KEYS if value.get(key) is not None), None)
+        if key is None:
             break
+        value = value[key]
     return None if value == [] or (isinstance(value, dict) and not any(value.values())) else value
 
 
 def _read_ranker_order(ranker: Json) -> Any:
-    if len(lists := [ids for name, ids in ranker.items() if name != "_"]) != 1:
+    """Return the ids that a Label Studio Ranker lists, best first. Raise `BadRow` if it has buckets."""
+    lists = [ids for name, ids in ranker.items() if name != "_"]
+    if len(lists) != 1:
         raise BadRow("a Label Studio Ranker has buckets, and the export does not say which is the better")
     return lists[0]
 
 
 def parse_rating(answer: Any) -> float | None:
-    """A number, stars or a thumb. None where there is none."""
+    """Parse a rating, such as a number, stars, 4/5 or a thumb, into a score. Return None if there is none."""
     value = unwrap_answer(answer)
-    if isinstance(value, ClassLabel) and (known := _RATINGS.get(normalize_name(value.name))) is not None:
-        return known
-    if isinstance(value, str) and len(value := value.strip()) < 30:
-        if (known := _RATINGS.get(normalize_name(value), _RATINGS.get(value[:1]))) is not None:
+    if isinstance(value, ClassLabel):
+        known = _RATINGS.get(normalize_name(value.name))
+        if known is not None:
+            return known
+    if isinstance(value, str):
+        value = value.strip()
+    if isinstance(value, str) and len(value) < 30:
+        known = _RATINGS.get(normalize_name(value), _RATINGS.get(value[:1]))
+        if known is not None:
             return known
         if stars := value.count("\u2605") + value.count("\u2b50"):
             return stars
@@ -88,35 +95,40 @@ def parse_rating(answer: Any) -> float | None:
 
 
 def score_by_winner(row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
-    winner, count = unwrap_answer(get_value(row, layout.roles["winner"])), len(layout.replies)
+    """Return a score for each of a row's replies from its winner column, higher for better.
+
+    A tie gives all the same score, and no verdict gives all None. Raise `BadRow` if the verdict is unclear.
+    """
+    winner = unwrap_answer(get_value(row, layout.roles["winner"]))
+    count = len(layout.replies)
     if is_blank(winner):
         return [None] * count
     if isinstance(winner, list | dict):
         return _score_by_ranking(winner, row, layout, texts)
     is_mapped = "first_wins" in layout.roles
-    place = (
-        _find_mapped_reply(winner, layout.roles)
-        if is_mapped
-        else _find_named_reply(winner, row, layout, texts)
-    )
+    if is_mapped:
+        place = _find_mapped_reply(winner, layout.roles)
+    else:
+        place = _find_named_reply(winner, row, layout, texts)
     if place is not None:
         return [float(number == place) for number in range(count)]
-    if _TIE.fullmatch(word := _normalize_verdict(winner)) or _matches_any_value(
-        winner, layout.roles.get("tie", "")
-    ):
+    word = _normalize_verdict(winner)
+    if _TIE.fullmatch(word) or _matches_any_value(winner, layout.roles.get("tie", "")):
         return [0.0] * count
     if word in _UNJUDGED:
         return [None] * count
-    if scores := None if is_mapped else _score_graded_verdict(winner, row, layout, texts):
-        return scores
-    raise BadRow(f"a row's winner does not clearly name one of its replies. {_WHICH}")
+    scores = None if is_mapped else _score_graded_verdict(winner, row, layout, texts)
+    if not scores:
+        raise BadRow(f"a row's winner does not clearly name one of its replies. {_WHICH}")
+    return scores
 
 
 def _score_graded_verdict(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores | None:
-    """A verdict such as A>>B, or AlpacaEval's, which runs from 1 to 2."""
+    """Return the scores for a verdict such as A>>B, or AlpacaEval's from 1 to 2, or None for any other."""
     if [reply.label for reply in layout.replies] == ["1", "2"] and re.fullmatch(r"1[.,]\d+", str(winner)):
         return [1.5, parse_number(winner, "winner")]
-    if not (match := _COMPARISON.fullmatch(str(winner).strip()[:100])):
+    match = _COMPARISON.fullmatch(str(winner).strip()[:100])
+    if match is None:
         return None
     left, right = (_find_named_reply(name, row, layout, texts) for name in (match[1], match[3]))
     scores = {left: float(">" in match[2]), right: float("<" in match[2])}
@@ -124,7 +136,10 @@ def _score_graded_verdict(winner: Any, row: Json, layout: Layout, texts: Sequenc
 
 
 def _score_by_ranking(ranking: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> Scores:
-    """The replies' names, best first. Argilla 1 gives each a rank, so that some may be level."""
+    """Return the scores for a ranking that names the replies, best first.
+
+    Argilla 1 gives each name a rank, so that some may be level.
+    """
     if isinstance(ranking, dict):
         names, ranks = ranking.get("value"), ranking.get("rank")
     else:
@@ -144,30 +159,35 @@ def _score_by_ranking(ranking: Any, row: Json, layout: Layout, texts: Sequence[A
 
 
 def _find_mapped_reply(winner: Any, roles: Mapping[str, str]) -> int | None:
+    """Return 0 if the verdict is a value of `first_wins`, 1 if of `second_wins`, and else None."""
     sides = enumerate(("first_wins", "second_wins"))
     return next((place for place, role in sides if _matches_any_value(winner, roles[role])), None)
 
 
 def _matches_any_value(winner: Any, values: str) -> bool:
-    """Punctuation counts here: A>B is not A<B."""
+    """Tell whether a verdict is among some values or ranges, one a line. Here A>B differs from A<B."""
     words = set(map(normalize_word, [winner, winner.name] if isinstance(winner, ClassLabel) else [winner]))
     return any(normalize_word(value) in words or _is_in_range(winner, value) for value in values.splitlines())
 
 
 def _is_in_range(winner: Any, value: str) -> bool:
-    if not (
-        (match := _RANGE.fullmatch(value)) and re.fullmatch(r"\s*[+\u2212-]?\d+([.,]\d+)?\s*", str(winner))
-    ):
+    """Tell whether `value` is a range, such as <3, and the verdict is a number in it."""
+    match = _RANGE.fullmatch(value)
+    if match is None or not re.fullmatch(r"\s*[+\u2212-]?\d+([.,]\d+)?\s*", str(winner)):
         return False
     number = parse_number(winner, "winner") or 0
     return number < float(match[2]) if match[1] == "<" else number > float(match[2])
 
 
 def _find_named_reply(winner: Any, row: Json, layout: Layout, texts: Sequence[Any]) -> int | None:
-    """A number counts only as a column's own label: beside a and b, 1 may be the first or the second."""
+    """Return the index of the reply that a verdict names by column, label, side, model or text, or None.
+
+    A number counts only as a column's own label: beside a and b, 1 may be the first or the second.
+    """
     winner = winner.name if isinstance(winner, ClassLabel) else winner
     word, replies = _normalize_verdict(winner), layout.replies
-    short = match[1] if (match := _WORDING.fullmatch(word[:100])) else word
+    match = _WORDING.fullmatch(word[:100])
+    short = match[1] if match else word
     for names in ([normalize_name(r.column) for r in replies], [r.label for r in replies]):
         if found := [place for place, name in enumerate(names) if name in (word, short)]:
             return found[0]
@@ -183,6 +203,6 @@ def _find_named_reply(winner: Any, row: Json, layout: Layout, texts: Sequence[An
 
 
 def _normalize_verdict(value: Any) -> str:
-    """'Model A' and 'model_a' are one word. A number keeps its sign."""
+    """Return a verdict as a word to compare, in which 'Model A' equals 'model_a'. A number keeps its sign."""
     word = normalize_word(value)
     return word if _NUMBER.fullmatch(word) else normalize_name(word)

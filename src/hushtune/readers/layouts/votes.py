@@ -35,6 +35,8 @@ _BELOW = 15
 
 @dataclass(frozen=True)
 class Vote:
+    """Some replies to one prompt, with the score that one judgement gave to each."""
+
     prompt: str | None
     """None if the replies hold the conversation."""
     replies: Sequence[Any]
@@ -47,7 +49,10 @@ class Vote:
     history: Sequence[tuple[str, str]] = ()
 
     @classmethod
-    def of(cls, row: Json, roles: Mapping[str, str], replies: Sequence[Any], scores: Sequence[Any]) -> "Vote":
+    def from_row(
+        cls, row: Json, roles: Mapping[str, str], replies: Sequence[Any], scores: Sequence[Any]
+    ) -> "Vote":
+        """Build a vote on these replies, with the prompt, system prompt and history from a row's columns."""
         system = parse_system_prompt(get_value(row, roles.get("system")))
         for column in roles.get("media", "").splitlines():
             if not holds_nothing(get_value(row, column)):
@@ -59,46 +64,56 @@ class Vote:
 
     @property
     def ties(self) -> int:
-        """The comparisons that came out equal."""
+        """The number of pairs of replies that have equal scores."""
         equal = Counter(score for score in self.scores if score is not None)
         return sum(count * (count - 1) // 2 for count in equal.values())
 
     @property
     def is_judged(self) -> bool:
+        """Whether at least two replies have a score."""
         return sum(score is not None for score in self.scores) > 1
 
     def build_full_prompt(self, prompt: str) -> str:
+        """Return a prompt with the vote's system prompt and earlier turns before it."""
         return to_plain_prompt(dialogue.prepend_context(prompt, self.system, list(self.history)))
 
-    def pair(self, chosen: Any, rejected: Any) -> Json:
+    def build_pair(self, chosen: Any, rejected: Any) -> Json:
+        """Return a preference pair of plain texts, from the vote's prompt and two of its replies."""
         prompt, chosen, rejected = render_pair_texts(self.prompt, chosen, rejected)
         return {"prompt": self.build_full_prompt(prompt), "chosen": chosen, "rejected": rejected}
 
 
 def expand_to_pairs(votes: Sequence[Vote]) -> list[tuple[Vote, Json]]:
-    """Each reply against those that scored lower, for all the votes of one record."""
+    """Pair each reply with those that scored lower, for all votes of one record. Each comes with its vote."""
     pairs, characters = [], 0
     for vote in votes:
-        judged = [(-s, reply) for s, reply in zip(vote.scores, vote.replies, strict=True) if s is not None]
+        scored = zip(vote.scores, vote.replies, strict=True)
+        judged = [(-score, reply) for score, reply in scored if score is not None]
         judged.sort(key=lambda item: (item[0], str(item[1]) if len(judged) > 2 else ""))
         places = [place for place, _ in judged]
         for place, chosen in judged:
-            for _, rejected in judged[(lower := bisect_right(places, place)) : lower + _BELOW]:
+            first_lower = bisect_right(places, place)
+            for _, rejected in judged[first_lower : first_lower + _BELOW]:
+                pair = vote.build_pair(chosen, rejected)
                 # A sheet's row of totals has scores, and no text at all.
-                if any((pair := vote.pair(chosen, rejected)).values()):
+                if any(pair.values()):
                     pairs.append((vote, pair))
                 # A pair takes room even if its texts are short.
-                limits.check_pairs_size(characters := characters + 1000 + sum(map(len, pair.values())))
+                characters += 1000 + sum(map(len, pair.values()))
+                limits.check_pairs_size(characters)
     return pairs
 
 
 def normalize_line_ends(pair: Json) -> Json:
-    """Line ends change with the editor."""
+    """Return a pair with every line end as a newline, since line ends change with the editor."""
     return pair | {field: pair[field].replace("\r\n", "\n").replace("\r", "\n") for field in FIELDS}
 
 
 def render_pair_texts(prompt: str | None, chosen: Any, rejected: Any) -> tuple[str, str, str]:
-    """The prompt as a transcript, and both replies as plain text."""
+    """Return the prompt as a transcript, and both replies as plain text.
+
+    If `prompt` is None, it is the conversation that the two replies start with.
+    """
     sides = to_transcript(chosen, "'chosen' field"), to_transcript(rejected, "'rejected' field")
     if prompt is None:
         prompt, *replies = dialogue.split_transcripts(*sides)
@@ -109,7 +124,10 @@ def render_pair_texts(prompt: str | None, chosen: Any, rejected: Any) -> tuple[s
 
 
 def split_side_replies(sides: Sequence[Any]) -> list[list[Any]]:
-    """Each side's replies, where a side may list several. In cells, both sides must."""
+    """Return the chosen and the rejected side each as a list of replies, since a side may list several.
+
+    Cells of a CSV file or a sheet count as lists only if both sides spell one.
+    """
     spelt = list(map(parse_if_cell, sides))
     if not all(map(_is_reply_list, spelt)):
         return [side if _is_reply_list(side) else [side] for side in sides]
@@ -122,22 +140,27 @@ def split_side_replies(sides: Sequence[Any]) -> list[list[Any]]:
 
 
 def _is_json_text_list(side: Any) -> bool:
-    """And not as Python writes a list."""
+    """Tell whether text spells a list of strings as JSON does, and not as Python does."""
     with suppress(ValueError, TypeError):
         return all(isinstance(reply, str) for reply in json.loads(side))
     return False
 
 
 def _is_reply_list(side: Any) -> bool:
+    """Tell whether a value is a list of replies, each a text or a list of chat messages."""
     return isinstance(side, list) and bool(side) and all(isinstance(r, str) or _is_chat(r) for r in side)
 
 
 def _is_chat(reply: Any) -> bool:
+    """Tell whether a value is a list of chat messages."""
     return isinstance(reply, list) and bool(reply) and all(isinstance(message, dict) for message in reply)
 
 
 def build_summary_prompt(*parts: Any) -> str:
-    """The request comes last, because a long prompt loses its start."""
+    """Join texts into a prompt that asks for their summary.
+
+    The request comes last, because a long prompt loses its start.
+    """
     texts = [require_text(part, "text to summarise").strip() for part in parts if not is_blank(part)]
     if not texts:
         raise BadRow("a row has no text to summarise")
@@ -145,13 +168,19 @@ def build_summary_prompt(*parts: Any) -> str:
 
 
 def has_question(side: Any) -> bool:
-    """Messages that start before the reply hold the whole conversation, whatever the prompt says."""
+    """Tell whether a side is chat messages that start before the assistant's reply.
+
+    Such messages hold the whole conversation, whatever the prompt says.
+    """
     turns = parse_turns(side, "reply")
     return bool(turns and turns[0][0] != ASSISTANT)
 
 
 def _find_whole_conversations(replies: Sequence[Any], row: Json, roles: Mapping[str, str]) -> Sequence[Any]:
-    """The replies if each holds the conversation, and else none. Other columns then add nothing to it."""
+    """Return the replies if each holds the whole conversation, and else none.
+
+    Other columns then add nothing to the conversation.
+    """
     if all(map(has_question, replies)):
         return replies
     texts = [remove_chat_template(reply) if isinstance(reply, str) else "" for reply in replies]
@@ -169,6 +198,7 @@ def _find_whole_conversations(replies: Sequence[Any], row: Json, roles: Mapping[
 
 
 def _read_prompt(row: Json, roles: Mapping[str, str]) -> str | None:
+    """Return a row's prompt as text, with its `input` after it, or None if it has no prompt."""
     prompt, subject = (get_value(row, roles.get(role)) for role in ("prompt", "input"))
     if prompt is None:
         return None
@@ -182,7 +212,7 @@ def _read_prompt(row: Json, roles: Mapping[str, str]) -> str | None:
 
 
 def _parse_history(history: Any) -> list[tuple[str, str]]:
-    """Messages, LLaMA-Factory's [question, answer] lists, or text."""
+    """Parse earlier turns that are given as chat messages, as [question, answer] lists, or as text."""
     history = parse_structure(history) if isinstance(history, str) else history
     if isinstance(history, str) and history.strip():
         return dialogue.split_turns(require_text(history, "history"))
