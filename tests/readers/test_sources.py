@@ -90,7 +90,7 @@ def test_an_unchanged_file_is_not_parsed_again_and_a_changed_one_is(finished, co
     command("stage", "ingest")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "hushtune.pipelines.preferences.recipes.tuned.private.iter_protected_pairs",
+            "hushtune.readers.layouts.pairs.read_records",
             lambda *given: pytest.fail("it was parsed"),
         )
         assert "spent epsilon 0." in command("run")
