@@ -49,13 +49,13 @@ def is_kind(content, kind):
 def test_masks_cancel_only_over_the_whole_roster_and_for_one_purpose():
     maskers = [Masker(bytes([number]) * 32, "run") for number in range(3)]
     roster, ones = [masker.public_key for masker in maskers], np.ones(2000, np.int64)
-    parts = [masker.masked(ones, "sum", roster) for masker in maskers]
+    parts = [masker.add_masks(ones, "sum", roster) for masker in maskers]
     assert (sum_masked(parts) == 3).all()
-    other = maskers[2].masked(ones, "another sum", roster)
+    other = maskers[2].add_masks(ones, "another sum", roster)
     for seen in (parts[0], sum_masked(parts[:2]), sum_masked([*parts[:2], other]), parts[2] - other):
         assert stats.kstest(seen / 2.0**64, "uniform", (-0.5, 1)).pvalue > 1e-3
     with pytest.raises(ValueError, match="twice"):
-        maskers[0].masked(ones, "sum", [roster[0]] * 3)
+        maskers[0].add_masks(ones, "sum", [roster[0]] * 3)
 
 
 @pytest.mark.parametrize(("sites", "colluders", "variance"), [(1, 0, 1), (4, 0, 1), (4, 2, 2), (2, 5, 2)])
