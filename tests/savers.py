@@ -26,7 +26,7 @@ def delimited(cells, separator=",", **options):
 
 
 def workbook(*sheets, change=lambda book: None):
-    """Return the bytes of an xlsx file with these grids as sheets. `change` may edit it before it is saved."""
+    """Return the bytes of an xlsx file with these grids as sheets. `change` may edit it first."""
     book = openpyxl.Workbook()
     book.remove(book.active)
     for cells in sheets:

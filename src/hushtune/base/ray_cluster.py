@@ -105,7 +105,7 @@ class RayCluster:
         if ray.is_initialized():
             if not self._public and self._address not in ("auto", ray.get_runtime_context().gcs_address):
                 raise BadInput(
-                    "This program is connected to a Ray cluster already, and it is not compute.ray."
+                    "This program is already connected to a Ray cluster other than the one in compute.ray."
                 )
             return ray
         unreachable = HushtuneError(f"No Ray cluster answers at {self._address} (compute.ray).")

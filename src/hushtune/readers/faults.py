@@ -19,7 +19,9 @@ FAULTY_UNITS_OF_A_BROKEN_FILE = 20
 _FAULTS_SHOWN = 5
 _BROKEN = "it has many faulty rows, and no sound one. To see why, on your own screen: hushtune check FILE"
 
-HUB_DOWNLOAD_FAILED = "the Hugging Face Hub did not give it. Check the name, and HF_TOKEN if it is private"
+HUB_DOWNLOAD_FAILED = (
+    "it could not be downloaded from the Hugging Face Hub. Check the name, and HF_TOKEN if it is private"
+)
 STRAY_QUOTE = (
     "a quote may be text, or may join several lines into one row. If it is text, put quotes around its cell "
     'and write it as "". If the cell does span lines, save the file as JSONL or xlsx'

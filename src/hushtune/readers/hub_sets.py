@@ -54,7 +54,7 @@ def download_data_files(name: str, private: bool) -> list[Path]:
     try:
         uri = parse_hf_uri(f"{HUB_PREFIX}datasets/{name.removeprefix(HUB_PREFIX).removeprefix('datasets/')}")
     except ValueError:
-        raise BadFile(f"a data set on the hub is named {HUB_PREFIX}OWNER/NAME[@REVISION][/PATH]") from None
+        raise BadFile(f"its name must have the form {HUB_PREFIX}OWNER/NAME[@REVISION][/PATH]") from None
     fetch = partial(_fetch, uri.id, uri.revision, private)
     part = uri.path_in_repo.strip("/")
     paths = _download_by_card(fetch, part) or _download_by_file_names(fetch, part)

@@ -68,7 +68,7 @@ def resolve_source(
     if is_frame(name):
         return copy_to_frame(name)
     if not isinstance(name, str | os.PathLike):
-        raise BadInput(f"A {type(name).__name__} is no file's name, DataFrame, Arrow table or Dataset.")
+        raise BadInput(f"Give a path, a DataFrame, an Arrow table or a Dataset, not a {type(name).__name__}.")
     text = os.fspath(name)
     location: Location = (
         HubSource(text, private) if text.startswith(HUB_PREFIX) else root / Path(text).expanduser()

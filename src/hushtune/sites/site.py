@@ -26,7 +26,10 @@ from hushtune.sites.messages import Answer, Ask, Contribute, Fault, Masked, Repl
 from hushtune.sites.store import Store
 
 _EXACT_STEP = 2.0**-30
-_LOST = "A message that it has sent is lost or damaged, and is never drawn again. Put back its vault's copy."
+_LOST = (
+    "A message that it has sent is lost or damaged, and is never drawn again. Put the message's file back "
+    "in the site's vault, if you have a copy."
+)
 
 
 class SiteAbsent(BadInput):
