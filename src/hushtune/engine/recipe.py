@@ -27,5 +27,7 @@ class Recipe(Generic[S]):
     """Returns what the budget would buy from so many units."""
     durations: Callable[[S, Path], Mapping[str, Duration]] = lambda settings, root: {}
     """Estimates the time of each stage that takes more than a few seconds."""
+    remarks: Callable[[S], list[str]] = lambda settings: []
+    """Returns what a plan and a run say of the settings under this recipe, such as which it ignores."""
     experiments: Callable[[], list[Experiment]] = list
     """Returns the audit's experiments, one or more for each of the recipe's events."""

@@ -204,11 +204,12 @@ class Workspace(Generic[S_co]):
 
     def list_remarks(self) -> list[str]:
         """Return what a plan and a run say of the settings."""
+        remarks = [*self.settings.list_remarks(), *self.recipe.remarks(self.settings)]
         kept = [f"{each.key}: {to_cli_value(each.value)}" for each in self.paid_values if not each.objection]
         if not kept:
-            return self.settings.list_remarks()
+            return remarks
         note = f"The paid releases have {', '.join(kept)}, which is kept. To write that into params.yaml:"
-        return [*self.settings.list_remarks(), f"{note} hushtune upgrade"]
+        return [*remarks, f"{note} hushtune upgrade"]
 
     def read_lock_entry(self) -> Json:
         """Return what the lock file holds on this data set: its budget's id and totals, and a snapshot."""
