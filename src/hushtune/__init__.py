@@ -99,11 +99,12 @@ _HOMES = (
 
 
 def __dir__() -> list[str]:
+    """Return the documented names."""
     return list(__all__)
 
 
 def __getattr__(name: str) -> Any:
-    """The API loads on first use, so that `hushtune --help` does not wait for it."""
+    """Import a documented name on first use, so that `hushtune --help` does not wait for the API."""
     if name not in __all__:
         raise AttributeError(f"module 'hushtune' has no attribute {name!r}")
     homes = (import_module(f"hushtune.{home}") for home in _HOMES)

@@ -10,8 +10,9 @@ from typing import Any
 from hushtune.base.context import OnProgress
 from hushtune.base.errors import BadInput
 from hushtune.base.files import read_document
-from hushtune.engine import restricted, runner, site_budget, versioning
+from hushtune.engine import approval, restricted, runner, site_budget, versioning
 from hushtune.engine.account import find_workspace_account
+from hushtune.engine.approval import ApprovalOptions
 from hushtune.engine.forecast import Forecast
 from hushtune.engine.pipeline import PIPELINES, load_pipeline
 from hushtune.engine.preflight import exposure
@@ -19,7 +20,6 @@ from hushtune.engine.preflight.batch_checks import recount_old_batches
 from hushtune.engine.preflight.waivers import WaiverRequest
 from hushtune.engine.preview import Plan, build_empty_plan, preview_run
 from hushtune.engine.reports.text import format_batches_page, format_budget_page
-from hushtune.engine.runner import ApprovalOptions
 from hushtune.engine.stage import ReleaseStage, StageResult
 from hushtune.engine.workspace import Workspace
 from hushtune.operations import forecasting, forgetting, migrations, scaffold
@@ -110,7 +110,8 @@ def open_budget(
         Refused: The budget exists with another cap, or has spent under another unit.
     """
     accounts.check_terms(name, epsilon, delta, unit or "record")
-    is_asked_for, unit = unit is not None, unit or _infer_unit(name, workspace)
+    is_asked_for = unit is not None
+    unit = unit or _infer_unit(name, workspace)
     create_vault()
     if restricted.find_data_set_folders(name):
         warnings.warn(
@@ -121,7 +122,8 @@ def open_budget(
     account = accounts.open_account(vault.ledger_path(), name, float(epsilon), float(delta), unit)
     with suppress(BadInput):
         # A workspace is often committed right after this step.
-        exposure.hide_from_git((loaded := Workspace.load(workspace)).all_private, loaded.root)
+        loaded = Workspace.load(workspace)
+        exposure.hide_from_git(loaded.all_private, loaded.root)
     return amendments.set_unit(account, unit, is_asked_for).budget()
 
 
@@ -262,7 +264,9 @@ def plan(
         BadInput: The settings, the private file or a public input is not valid.
         Refused: No plan can be made, as when the ledger is behind the lock file.
     """
-    return preview_run(migrations.load(workspace, overrides), ApprovalOptions(refresh, new_only))
+    return preview_run(
+        migrations.load(workspace, overrides).for_one_command(), ApprovalOptions(refresh, new_only)
+    )
 
 
 def approve(
@@ -303,16 +307,15 @@ def approve(
         Refused: The preflight refuses the plan, the cap has no room for it, or this vault does not hold the
             budget.
     """
-    loaded, asked = migrations.load(workspace, overrides), ApprovalOptions(refresh, new_only, standing, every)
-    if not inputs:
-        return preview_run(
-            loaded, ApprovalOptions(), *runner.approve(loaded, asked, WaiverRequest.of(allow, reason))
-        )
-    if asked != ApprovalOptions():
-        raise BadInput(
-            "--inputs approves no spending, so it goes with no --refresh, --new-only or --standing."
-        )
-    return build_empty_plan(loaded, runner.approve_inputs(loaded, WaiverRequest.of(allow, reason)))
+    loaded = migrations.load(workspace, overrides).for_one_command()
+    options = ApprovalOptions(refresh, new_only, standing, every)
+    if inputs and options != ApprovalOptions():
+        raise BadInput("--inputs approves no spending, so it takes no --refresh, --new-only or --standing.")
+    waiver_request = WaiverRequest.parse(allow, reason)
+    if inputs:
+        return build_empty_plan(loaded, approval.approve_inputs(loaded, waiver_request))
+    approved, notices = approval.approve(loaded, options, waiver_request)
+    return preview_run(loaded, ApprovalOptions(), approved, notices)
 
 
 def run(
@@ -348,17 +351,20 @@ def run(
         HushtuneError: A stage failed. For a stage that reads private data, the cause is in the vault's
             `private.log`.
     """
-    loaded, results = migrations.load(workspace, overrides), []
+    loaded = migrations.load(workspace, overrides).for_one_command()
+    results = []
 
     def collect(result: StageResult) -> None:
+        """Keep a stage's result, and pass it on to the caller."""
         results.append(result)
         on_stage(result)
 
     try:
-        runner.run(loaded, until, spend, WaiverRequest.of(allow, reason), collect)
+        runner.run(loaded, until, spend, WaiverRequest.parse(allow, reason), collect)
     finally:
-        for problem in record_in_dvc(workspace) if results else ():
-            warnings.warn(problem, stacklevel=2)
+        if results:
+            for problem in record_in_dvc(workspace):
+                warnings.warn(problem, stacklevel=2)
     return results
 
 
@@ -382,7 +388,7 @@ def run_stage(stage: str, workspace: PathName = ".", *, on_progress: OnProgress 
         Refused: The stage needs a charge that is not approved, or a public input that is not pinned.
         HushtuneError: The stage failed.
     """
-    return runner.run_stage(migrations.load(workspace), stage, on_progress)
+    return runner.run_stage(migrations.load(workspace).for_one_command(), stage, on_progress)
 
 
 def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
@@ -402,15 +408,14 @@ def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
     """
     loaded = migrations.load(workspace)
     paying = [each.name for each in loaded.stages.of(ReleaseStage) if not each.switch]
-    if [stage] == paying[-1:] and (budget := loaded.read_lock_entry().get("budget")):
+    budget = loaded.read_lock_entry().get("budget") if paying and stage == paying[-1] else None
+    if budget:
         return {"budget": format_budget_page(loaded.settings.data.name, budget)}
-    pages, metrics = (
-        loaded.pipeline.highlights(stage, loaded.settings, loaded.root),
-        loaded.root / "out/metrics.json",
-    )
-    return pages | (
-        format_batches_page(read_document(metrics)) if stage == "report" and metrics.exists() else {}
-    )
+    pages = loaded.pipeline.highlights(stage, loaded.settings, loaded.root)
+    metrics = loaded.root / "out/metrics.json"
+    if stage == "report" and metrics.exists():
+        return pages | format_batches_page(read_document(metrics))
+    return pages
 
 
 def record_in_dvc(workspace: PathName = ".") -> tuple[str, ...]:
@@ -458,10 +463,10 @@ def check(
         Refused: The workspace uses no differential privacy, and the file holds text of a data set that has a
             budget.
     """
-    given = InspectedFile.of(
+    given = InspectedFile.locate(
         file, Path(workspace), validate_columns(columns, "columns"), as_prompts, encoding
     )
-    return "\n".join(given.findings(user_column, prompts))
+    return "\n".join(given.describe(user_column, prompts))
 
 
 def score(
@@ -485,7 +490,8 @@ def score(
         BadInput: The file cannot be read, or the workspace is of another pipeline.
         Refused: Nothing has been released for these settings.
     """
-    require_preference_settings(loaded := migrations.load(workspace, overrides), "score")
+    loaded = migrations.load(workspace, overrides)
+    require_preference_settings(loaded, "score")
     return score_file(loaded.given(file, encoding), loaded)
 
 
@@ -546,7 +552,10 @@ def benchmark(
         Refused: The file holds records of a private data set.
     """
     if not public:
-        raise BadInput("A benchmark's figures are not private. If the file is public, say so with --public.")
+        raise BadInput(
+            "A benchmark's figures are exact, and would reveal private data. If the file is public, say so "
+            "with --public."
+        )
     source, mapping = resolve_source(file, encoding=encoding), validate_columns(columns, "columns")
     return sweep.run_benchmark(source, user_column, group_column, draws, model or Embed().model, mapping)
 
@@ -565,8 +574,9 @@ def _infer_unit(name: str, workspace: PathName) -> str:
         problem = f"params.yaml cannot say ({error})"
     if account:
         return account.unit
-    if (sample_of := name.removeprefix("sample-")) != name and sample_of in PIPELINES:
-        return load_pipeline(sample_of).sample.unit
+    pipeline = name.removeprefix("sample-")
+    if pipeline != name and pipeline in PIPELINES:
+        return load_pipeline(pipeline).sample.unit
     raise BadInput(
         f"A budget protects each user or each record, and for {name} {problem}. Set data.name and "
         "privacy.unit first, or add --unit user or --unit record."

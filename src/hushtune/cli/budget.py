@@ -45,7 +45,8 @@ def show_budget(name: str, as_json: bool) -> None:
 
     NAME is the data set's name, as data.name has it.
     """
-    print_result(found := hushtune.show_budget(name), format_budget(found), as_json)
+    found = hushtune.show_budget(name)
+    print_result(found, format_budget(found), as_json)
 
 
 @budget.command("raise")

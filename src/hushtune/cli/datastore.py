@@ -75,7 +75,9 @@ def ask(
         if as_json:
             print(json.dumps({"prompt": text, **asdict(answer)}), flush=True)
         else:
-            say(*[text] * bool(label), *_format_answer(text, answer))
+            if label:
+                say(text)
+            say(*_format_answer(text, answer))
     if not as_json:
         say(answer.notice)
 

@@ -34,9 +34,10 @@ def format_budget(budget: Budget) -> list[str]:
         for release in releases:
             state = "stored" if release["sha256"] else "unfinished"
             state = f"kept by {release['kept_by']}" if "kept_by" in release else state
-            state += ", new units" * ("batch" in charge)
+            if "batch" in charge:
+                state += ", new units"
             if rounds := sum(part.get("of") == release["id"] for part in budget.releases):
-                state += f", {rounds} round{'s' * (rounds > 1)}"
+                state += ", 1 round" if rounds == 1 else f", {rounds} rounds"
             rows.append(
                 (*cost, release["stage"], release["id"][:8], state, _format_release_settings(release))
             )
@@ -75,7 +76,8 @@ def format_plan(plan: Plan) -> list[str]:
                 _format_duration(*stage.duration) if stage.duration else "",
             )
         )
-    lines = [*format_table(rows), ""]
+    descriptions = [(stage.name, stage.about) for stage in plan.stages]
+    lines = [*format_table([("stage", "what it does"), *descriptions]), "", *format_table(rows), ""]
     if durations := [stage.duration for stage in plan.stages if stage.duration]:
         lines += [
             f"On two CPU cores it takes roughly {_format_duration(*map(sum, zip(*durations, strict=True)))}.",
@@ -114,15 +116,21 @@ def format_forecasts(forecasts: Sequence[Forecast]) -> list[str]:
 
 def _format_wrapped_table(rows: Sequence[tuple[str, str, str]]) -> list[str]:
     """Return the lines of a table of three columns, of which the last is prose and is wrapped."""
-    return format_table(
-        [(*(("", "") if n else row[:2]), line) for row in rows for n, line in enumerate(wrap(row[2], 90))]
-    )
+    cells = []
+    for first, second, prose in rows:
+        for number, line in enumerate(wrap(prose, 90)):
+            cells.append((first, second, line) if number == 0 else ("", "", line))
+    return format_table(cells)
 
 
 def _format_duration(fixed: float, per_1000_records: float) -> str:
     """Return a stage's duration in words: a fixed part, and a part for each 1,000 records."""
-    more = [f"{_format_seconds(per_1000_records)} for each 1,000 records"] if per_1000_records else []
-    return ", and ".join([_format_seconds(fixed)] * (fixed >= 1 or not more) + more)
+    parts = []
+    if fixed >= 1 or not per_1000_records:
+        parts.append(_format_seconds(fixed))
+    if per_1000_records:
+        parts.append(f"{_format_seconds(per_1000_records)} for each 1,000 records")
+    return ", and ".join(parts)
 
 
 def _format_seconds(seconds: float) -> str:

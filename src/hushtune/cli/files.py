@@ -42,7 +42,7 @@ def check(file: str, user_column: str | None, prompts: str | None, **reading: An
     """
     from hushtune.operations.inspection import InspectedFile
 
-    say(*InspectedFile.of(file, Path(), **reading).findings(user_column, prompts))
+    say(*InspectedFile.locate(file, Path(), **reading).describe(user_column, prompts))
 
 
 @commands.command()
@@ -59,7 +59,7 @@ def convert(file: str, **reading: Any) -> None:
     from hushtune.base.formats import encode_jsonl_lines
     from hushtune.operations.inspection import NOT_PRIVATE, InspectedFile
 
-    records, several = InspectedFile.of(file, Path(), **reading).read_checked_records(), False
+    records, several = InspectedFile.locate(file, Path(), **reading).read_checked_records(), False
     warn(NOT_PRIVATE)
     for rows in records:
         sys.stdout.writelines(encode_jsonl_lines(rows))

@@ -59,8 +59,9 @@ def init(folder: str, pipeline: str, profile: str) -> None:
 
     made = Workspace.load(hushtune.init(folder, pipeline=pipeline, profile=profile))
     say(f"Made a workspace in {made.root}. To run its sample:", "", f"  cd {shlex.quote(folder)}")
-    opening = f"  hushtune budget open {made.settings.data.name} --epsilon 8 --delta 1e-5"
-    say(*[opening] * (not made.stages.is_unprotected), "  hushtune run")
+    if not made.stages.is_unprotected:
+        say(f"  hushtune budget open {made.settings.data.name} --epsilon 8 --delta 1e-5")
+    say("  hushtune run")
 
 
 @commands.command()
@@ -92,7 +93,8 @@ def forecast(units: int, epsilon: float | None, as_json: bool) -> None:
 
     It needs neither a budget nor a workspace. In a workspace, that pipeline comes first and has its settings.
     """
-    print_result(found := hushtune.forecast(units, epsilon=epsilon), display.format_forecasts(found), as_json)
+    forecasts = hushtune.forecast(units, epsilon=epsilon)
+    print_result(forecasts, display.format_forecasts(forecasts), as_json)
 
 
 @commands.command()
@@ -235,7 +237,7 @@ def _build_stage_printer() -> "Callable[[hushtune.StageResult], None]":
     """Return a function that prints a line for each finished stage, and its notes."""
     last = time.monotonic()
 
-    def report(result: "hushtune.StageResult") -> None:
+    def print_stage(result: "hushtune.StageResult") -> None:
         nonlocal last
         before, last = last, time.monotonic()
         # A private stage's time hints at the data's size, so it shows on a terminal and in no log.
@@ -244,4 +246,4 @@ def _build_stage_printer() -> "Callable[[hushtune.StageResult], None]":
         state = "off" if result.off else "cached" if result.cached else f"done{took}"
         say(f"{result.stage:<14}{state}", *(f"  {note}" for note in result.notes))
 
-    return report
+    return print_stage

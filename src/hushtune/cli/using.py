@@ -80,4 +80,5 @@ def predict(model: str, texts: list[str], question: str | None, as_json: bool) -
     """
     found = hushtune.predict(model, texts, question=question)
     print_result(found, found.outputs, as_json)
-    warn(*[found.notice] * (not as_json))
+    if not as_json:
+        warn(found.notice)

@@ -151,7 +151,10 @@ def forget(name: str, user: str) -> None:
     say(*erased.notes)
     # Whether someone was in the data is private, so no log learns it.
     if not erased.was_found and sys.stderr.isatty():
-        warn("Warning: no snapshot held that id. Check its spelling. This warning is not private.")
+        warn(
+            "Warning: no snapshot held that id. Check its spelling. This message reveals facts about your "
+            "data, so do not share it."
+        )
 
 
 def _verify_and_report() -> None:

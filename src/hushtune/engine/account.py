@@ -9,13 +9,12 @@ from hushtune.privacy.ledger.reconciliation import check_not_behind, has_moved_o
 def find_workspace_account(workspace: Workspace) -> Account | None:
     """Return the account of the workspace's data set, or None if this vault does not hold its open budget."""
     account = find_account(ledger_path(), workspace.settings.data.name)
-    if (
-        account is None
-        or account.budget().state != OPEN
-        or has_moved_on(account, workspace.read_lock_entry())
-    ):
+    if account is None or account.budget().state != OPEN:
         return None
-    is_ours = account.is_sample or workspace.read_lock_entry().get("budget_id", account.id) == account.id
+    entry = workspace.read_lock_entry()
+    if has_moved_on(account, entry):
+        return None
+    is_ours = account.is_sample or entry.get("budget_id", account.id) == account.id
     return account if is_ours else None
 
 

@@ -74,11 +74,14 @@ def find_chain_end(workspace: Workspace, account: Account, snapshot: Snapshot) -
     in_chain = {snapshot.id}
     for later in snapshots.list_paid(account):
         if later.batch:
-            is_next = later.batch.follows in in_chain and bool(RunPlan(workspace, account, later).earlier)
+            is_next = later.batch.follows in in_chain and bool(
+                RunPlan(workspace, account, later).base_releases
+            )
         else:
             is_next = later.replaces in in_chain and find_paid_plan(workspace, account, later) is not None
         if is_next:
-            in_chain.add((snapshot := later).id)
+            snapshot = later
+            in_chain.add(later.id)
     return snapshot
 
 
@@ -88,7 +91,7 @@ def find_last_drawn(workspace: Workspace, account: Account, snapshot: Snapshot) 
     It steps back over batches that a restore gave up unfinished. Their units stay used.
     """
     for each in snapshots.trace_chain(account, snapshot):
-        if not RunPlan(workspace, account, each).earlier or find_paid_plan(workspace, account, each):
+        if not RunPlan(workspace, account, each).base_releases or find_paid_plan(workspace, account, each):
             return each
     return snapshot
 
@@ -107,6 +110,7 @@ def find_paid_plan(workspace: Workspace, account: Account, snapshot: Snapshot) -
             if cost
             else workspace
         )
-        if not (plan := RunPlan(then, account, snapshot)).is_unpaid():
+        plan = RunPlan(then, account, snapshot)
+        if not plan.is_unpaid():
             return plan
     return None

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, hash_json
-from hushtune.base.formats import TYPE_NOTE
 from hushtune.base.settings import read_params
 from hushtune.engine import site_setup
+from hushtune.engine.same_text import hash_text as hash_text
 from hushtune.engine.samples import is_sample
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace
@@ -20,6 +20,7 @@ from hushtune.privacy.ledger import amendments
 from hushtune.privacy.ledger.accounts import Account, find_account, get_operator, list_accounts
 from hushtune.readers.faults import UnreadableFile
 from hushtune.readers.layouts.mapping import Columns, validate_columns
+from hushtune.readers.record_texts import join_content
 from hushtune.readers.sources import (
     Source,
     hash_source,
@@ -50,10 +51,10 @@ def refuse_private_records(source: Source, read: Read, columns: Columns | None =
         ):
             raise _private_records_error(source, str(data.get("name")))
     records_by = cache(lambda user_column: read(source, user_column, columns))
-    contents = set(map(_content, records_by(None)))
+    hashes = set(map(_hash_record, records_by(None)))
     log_comparison(source)
     for root, data in declared:
-        if _shares_records(root, data, contents, read):
+        if _shares_records(root, data, hashes, read):
             raise _private_records_error(source, str(data.get("name")))
     for account in list_real_accounts():
         # A purged snapshot is known only by a fingerprint, which covers the users as that account reads them.
@@ -70,9 +71,8 @@ def find_budget_of_file(source: Source) -> str | None:
     """
     names = {account.name for account in list_accounts(ledger_path())}
     for root, data in _find_enclosing_workspaces([file.resolve() for file in list_local_files(source)]):
-        if (name := str(data.get("name"))) in names and sources_overlap(
-            source, resolve_source(str(data["private"]), root)
-        ):
+        name = str(data.get("name"))
+        if name in names and sources_overlap(source, resolve_source(str(data["private"]), root)):
             return name
     return None
 
@@ -101,10 +101,6 @@ def digest_budgets() -> str:
     return hash_json([[account.id for account in with_records], at_sites])
 
 
-def hash_text(text: str) -> int:
-    return hash(" ".join(text.split()))
-
-
 def _find_enclosing_workspaces(files: list[Path]) -> Iterator[tuple[Path, Json]]:
     """Yield the root and the `data` settings of each real workspace around the current folder or the files.
 
@@ -117,12 +113,14 @@ def _find_enclosing_workspaces(files: list[Path]) -> Iterator[tuple[Path, Json]]
             yield root, data
 
 
-def _shares_records(root: Path, data: Json, contents: set[tuple[object, ...]], read: Read) -> bool:
+def _shares_records(root: Path, data: Json, hashes: set[int], read: Read) -> bool:
     """Return whether the private file of the workspace at `root` has a record with one of these hashes."""
     private = resolve_source(str(data["private"]), root, encoding=data.get("encoding"))
     columns = validate_columns(data.get("columns"), "data.columns")
     try:
-        return source_exists(private) and not contents.isdisjoint(map(_content, read(private, None, columns)))
+        return source_exists(private) and not hashes.isdisjoint(
+            map(_hash_record, read(private, None, columns))
+        )
     except UnreadableFile as error:
         raise error.for_logs() from None
 
@@ -141,19 +139,21 @@ def _vault_holds_any(other: Account, records: list[Json]) -> bool:
 
     Once its snapshots are purged, only the very same set of records can be recognised.
     """
-    contents, fingerprint = set(map(_content, records)), snapshots.compute_fingerprint(other, records)
-    return not contents.isdisjoint(map(_content, site_setup.read_local_site_records(other))) or any(
-        fingerprint in (snapshot.fingerprint, snapshot.file)
-        or not contents.isdisjoint(map(_content, snapshots.read_verified_records(other, snapshot) or ()))
-        for snapshot in snapshots.list_snapshots(other)
-    )
+    hashes = set(map(_hash_record, records))
+    if not hashes.isdisjoint(map(_hash_record, site_setup.read_local_site_records(other))):
+        return True
+    fingerprint = snapshots.compute_fingerprint(other, records)
+    for snapshot in snapshots.list_snapshots(other):
+        if fingerprint in (snapshot.fingerprint, snapshot.file):
+            return True
+        if not hashes.isdisjoint(map(_hash_record, snapshots.read_verified_records(other, snapshot) or ())):
+            return True
+    return False
 
 
-def _content(record: Json) -> tuple[object, ...]:
-    """Without the unit: two exports of one table may number their users differently."""
-    return tuple(
-        value for field, value in sorted(record.items()) if field not in ("user", "record", "", TYPE_NOTE)
-    )
+def _hash_record(record: Json) -> int:
+    """Return the hash of a record's content, which does not depend on whose record it is."""
+    return hash_text(join_content(record))
 
 
 def check_no_budget(workspace: Workspace) -> None:
@@ -177,18 +177,21 @@ def clear_for_unprotected_use(source: Source, texts: Iterable[str], pins: bool =
     _refuse_private_file(source)
     log_comparison(source)
     owners = index_budgeted_texts()
-    for text in texts if owners else ():
-        if owner := owners.get(hash_text(text)):
-            raise unprotected_use_error(f"{source} holds text of {owner}, which has")
-    if pins and (pin := _clearance_path(source)):
-        vault.store(pin, b"")
+    if owners:
+        for text in texts:
+            if owner := owners.get(hash_text(text)):
+                raise unprotected_use_error(f"{source} holds text of {owner}, which has")
+    clearance = _clearance_path(source) if pins else None
+    if clearance:
+        vault.store(clearance, b"")
 
 
 def is_cleared(source: Source) -> bool:
     """Return whether a run may use the file with no differential privacy. It reads no budget's records."""
     if is_sample(source) or not _list_accounts_with_records() or not source_exists(source):
         return True
-    return (pin := _clearance_path(source)) is not None and pin.exists()
+    clearance = _clearance_path(source)
+    return clearance is not None and clearance.exists()
 
 
 def require_cleared(source: Source) -> None:

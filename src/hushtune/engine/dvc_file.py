@@ -26,7 +26,8 @@ def render_dvc_yaml(workspace: Workspace) -> str:
     """Return the text of the workspace's dvc.yaml, keeping whatever the user added to the present file."""
     path, generated = workspace.root / "dvc.yaml", _build_entries(workspace)
     document = (parse_yaml(path.read_text("utf-8"), path.name) if path.exists() else None) or {}
-    if not isinstance(document, dict) or not isinstance(listed := document.get("stages", {}), dict):
+    listed = document.get("stages", {}) if isinstance(document, dict) else None
+    if not isinstance(listed, dict):
         raise BadInput("dvc.yaml does not list its stages by name. Mend it, or delete it.")
     for name, entry in listed.items():
         if isinstance(entry, dict) and name in generated:
@@ -44,10 +45,10 @@ def render_dvc_yaml(workspace: Workspace) -> str:
     yaml = YAML()
     yaml.default_flow_style, yaml.width = None, 110
     yaml.indent(sequence=4, offset=2)
-    yaml.dump(
-        {"stages": {}} | {key: some for key, some in shown.items() if some} | document | {"stages": stages},
-        text := io.StringIO(),
-    )
+    sections = {key: some for key, some in shown.items() if some}
+    text = io.StringIO()
+    # The first operand only puts the stages at the top of the file.
+    yaml.dump({"stages": {}} | sections | document | {"stages": stages}, text)
     return _HEADER + "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
 

@@ -41,15 +41,13 @@ class Duration(NamedTuple):
 
 def rate_outlook(figure: float, weak: float, useful: float, good: float = math.inf) -> Outlook:
     """Return the outlook that `figure` earns, given the least figure that counts as weak, useful and good."""
-    return (
-        "good"
-        if figure >= good
-        else "useful"
-        if figure >= useful
-        else "weak"
-        if figure >= weak
-        else "hopeless"
-    )
+    if figure >= good:
+        return "good"
+    if figure >= useful:
+        return "useful"
+    if figure >= weak:
+        return "weak"
+    return "hopeless"
 
 
 def with_epsilon(settings: S, epsilon: float) -> S:

@@ -46,22 +46,24 @@ class RunPlan:
         releases: dict[str, Release] = {}
         charged = self._index_charged_releases()
         for stage in self.workspace.stages.of(ReleaseStage):
-            if self.earlier and stage.frozen_across_batches:
-                releases[stage.name] = self.earlier[stage.name]
+            if self.base_releases and stage.frozen_across_batches:
+                releases[stage.name] = self.base_releases[stage.name]
                 continue
-            follows = {"follows": self.earlier[stage.name].id} if self.earlier else {}
-            key = self._compute_release_key(description := self._describe_release(stage, releases) | follows)
+            follows = {"follows": self.base_releases[stage.name].id} if self.base_releases else {}
+            description = self._describe_release(stage, releases) | follows
+            key = self._compute_release_key(description)
             paid = charged.get(key) or charged.get(self._compute_release_key(_with_floats(description)))
             releases[stage.name] = paid or Release(random_id(), key, description)
         return releases
 
     @cached_property
-    def earlier(self) -> dict[str, Release]:
+    def base_releases(self) -> dict[str, Release]:
         """The releases that a batch of new units adds to, by stage.
 
         There are none for a whole file, or for settings that they do not suit.
         """
-        if not ((batch := self.snapshot.batch) and self.workspace.stages.takes_batches):
+        batch = self.snapshot.batch
+        if not (batch and self.workspace.stages.takes_batches):
             return {}
         by_id = {release.id: release for release in self.account.releases()}
         earlier = {name: by_id[release] for name, release in batch.releases.items() if release in by_id}
@@ -74,14 +76,14 @@ class RunPlan:
         return earlier
 
     @cached_property
-    def used(self) -> UsedUnits:
+    def used_units(self) -> UsedUnits:
         """The units that the snapshots before this batch have used."""
         assert self.snapshot.batch is not None
         last = snapshots.trace_chain(self.account, self.snapshot)[1]
         return run_guarded(self.account, INGEST, lambda: newcomers.collect_used_units(self.account, last))
 
     @cached_property
-    def terms(self) -> str:
+    def settings_digest(self) -> str:
         """A digest of all that the settings say of the file and the releases, for a standing approval."""
         methods = [
             _describe_method(self._describe_release(s, self.releases))
@@ -92,12 +94,12 @@ class RunPlan:
     @cached_property
     def bill(self) -> Bill | None:
         """The bill for every release that the ledger lacked, with its events, or None if it lacked none."""
-        if not (lacking := {name: r for name, r in self.releases.items() if r.charge is None}):
+        lacking = {name: release for name, release in self.releases.items() if release.charge is None}
+        if not lacking:
             return None
         workspace = self.workspace
-        events = (workspace.recipe.batch_events if self.earlier else workspace.recipe.events)(
-            workspace.settings
-        )
+        list_events = workspace.recipe.batch_events if self.base_releases else workspace.recipe.events
+        events = list_events(workspace.settings)
         priced = [
             replace(
                 release, description=release.description | {"events": [e.to_json() for e in events[name]]}
@@ -108,27 +110,30 @@ class RunPlan:
         terms = self._digest_bill(priced, *cost), self.snapshot.id, workspace.user_column
         bill = Bill(*terms, *cost, priced, self.is_granted, workspace.command("approve"))
         bill = replace(bill, reading=stamps.digest_reading(workspace))
-        if not self.earlier:
+        if not self.base_releases:
             return bill
         approval = standing.find_approval(self.account)
         is_due = approval is not None and standing.is_due(self.account, approval, self.snapshot_ids)
-        batch = newcomers.build_batch_terms(self.account, self.used, self.snapshot.key)
-        return replace(bill, batch=batch, terms=self.terms if is_due else "")
+        batch = newcomers.build_batch_terms(self.account, self.used_units, self.snapshot.key)
+        return replace(bill, batch=batch, terms=self.settings_digest if is_due else "")
 
     @property
     def snapshot_ids(self) -> set[str]:
         """The ids of the plan's snapshot and of those before it in its chain of batches."""
         return {snapshot.id for snapshot in snapshots.trace_chain(self.account, self.snapshot)}
 
-    def in_ledger(self, stage: str) -> Release | None:
+    def find_in_ledger(self, stage: str) -> Release | None:
         """Return the stage's release as the ledger has it now, or None if it has not been charged."""
         return next((r for r in self.account.releases() if r.id == self.releases[stage].id), None)
 
     def is_unpaid(self) -> bool:
         """Return whether the ledger now lacks any of the plan's releases."""
-        return not all(map(self.in_ledger, self.releases))
+        if all(release.charge for release in self.releases.values()):
+            return False
+        charged = {release.id for release in self.account.releases()}
+        return any(release.id not in charged for release in self.releases.values())
 
-    def identity(self, stage: Stage) -> Json:
+    def describe_stage(self, stage: Stage) -> Json:
         """Return all that fixes a stage's result besides the snapshot: its version, variant and settings.
 
         A model stands as its revision.
@@ -147,9 +152,10 @@ class RunPlan:
         on_hub = {
             name: self._revisions[key] for key, name in names.items() if not hub.find_local_folder(name, root)
         }
-        inputs.add_revisions(self.account, on_hub)
+        if on_hub:
+            inputs.add_revisions(self.account, on_hub)
 
-    def models(self, stage: Stage) -> dict[str, Path]:
+    def fetch_models(self, stage: Stage) -> dict[str, Path]:
         """Fetch the stage's models at their pinned revisions, and return their folders by setting."""
         self.pin_models(stage)
         names = dump_settings(self.workspace.settings, stage.models)
@@ -191,8 +197,8 @@ class RunPlan:
         return {
             "stage": stage.name,
             "mechanism": f"{self.workspace.pipeline.name}.{stage.mechanism}",
-            "settings": self.identity(stage)["settings"],
-            "inputs": {p.name: self.identity(p) for p in parents if isinstance(p, PrivateStage)},
+            "settings": self.describe_stage(stage)["settings"],
+            "inputs": {p.name: self.describe_stage(p) for p in parents if isinstance(p, PrivateStage)},
             "parents": {p.name: earlier[p.name].id for p in parents if isinstance(p, ReleaseStage)},
         }
 
@@ -228,6 +234,7 @@ def compute_cost(
     """
 
     def epsilon(stages: Iterable[str], near: float) -> float:
+        """Return the epsilon of these stages' events together, which is expected to be about `near`."""
         together = [event for name in stages for event in events[name]]
         return compute_epsilon(together, workspace.settings.privacy.delta, near)
 

@@ -9,6 +9,7 @@ from hushtune.base.files import Json, read_document
 from hushtune.base.settings import get_setting
 from hushtune.engine import public_stage, schedule, without_vault
 from hushtune.engine.account import find_spendable_account, find_workspace_account
+from hushtune.engine.approval import ApprovalOptions
 from hushtune.engine.forecast import Duration, Forecast
 from hushtune.engine.plan import RunPlan, compute_cost
 from hushtune.engine.preflight import exposure, gate, public_inputs
@@ -16,7 +17,6 @@ from hushtune.engine.preflight.batch_checks import recount_old_batches
 from hushtune.engine.preflight.refusal import PreflightContext
 from hushtune.engine.private_stage import result_path
 from hushtune.engine.receipts import is_done, read_receipt
-from hushtune.engine.runner import ApprovalOptions
 from hushtune.engine.stage import INGEST, PrivateStage, PublicStage, ReleaseStage
 from hushtune.engine.unprotected_stage import is_current
 from hushtune.engine.workspace import Workspace
@@ -80,15 +80,20 @@ class Plan:
 
 
 def preview_run(
-    workspace: Workspace, asked: ApprovalOptions, approved: RunPlan | None = None, notices: Sequence[str] = ()
+    workspace: Workspace,
+    options: ApprovalOptions,
+    approved: RunPlan | None = None,
+    notices: Sequence[str] = (),
 ) -> Plan:
     """Return what a run would do and cost, with durations and a forecast. It spends nothing.
 
     `approved` is a plan that has just passed the preflight, which gave `notices`.
     """
     notes, recipe = list(notices), workspace.recipe
-    asker = PreflightContext(is_operator=True, is_dry_run=True, options=asdict(asked), on_notice=notes.append)
-    plan = _build_plan(workspace, asked, asker, approved)
+    context = PreflightContext(
+        is_operator=True, is_dry_run=True, options=asdict(options), on_notice=notes.append
+    )
+    plan = _build_plan(workspace, options, context, approved)
     due = [stage.name for stage in plan.stages if stage.action != "cached"]
     durations = recipe.durations(workspace.settings, workspace.root) if due else {}
     stages = [
@@ -113,26 +118,27 @@ def build_empty_plan(workspace: Workspace, notes: list[str]) -> Plan:
 
 
 def _build_plan(
-    workspace: Workspace, asked: ApprovalOptions, asker: PreflightContext, approved: RunPlan | None
+    workspace: Workspace, options: ApprovalOptions, context: PreflightContext, approved: RunPlan | None
 ) -> Plan:
     """Return the plan's stages, cost and any refusal, without durations or a forecast."""
     exposure.hide_from_git(workspace.all_private, workspace.root)
     workspace.check_inputs(workspace.stages)
     if workspace.stages.is_unprotected:
-        return _plan_without_budget(workspace, asker)
+        return _plan_without_budget(workspace, context)
     if (account := find_spendable_account(workspace)) is None:
-        return _plan_without_vault(workspace, asker)
+        return _plan_without_vault(workspace, context)
     recount_old_batches(account)
-    plan = approved or RunPlan(workspace, account, asked.snapshot(workspace, account))
+    plan = approved or RunPlan(workspace, account, options.choose_snapshot(workspace, account))
     exported = {
         n for n, r in plan.releases.items() if read_receipt(workspace, workspace.stages[n]).get("id") == r.id
     }
     stages = [*_plan_vault_stages(plan), *_plan_public_stages(workspace, exported)]
-    refusal = _catch_refusal(partial(_check_plan, plan, asker, is_cleared=approved is not None))
+    refusal = _catch_refusal(partial(_check_plan, plan, context, is_cleared=approved is not None))
     cost = (plan.bill.epsilon, plan.bill.delta) if plan.bill else (0.0, 0.0)
     notes = [*plan.snapshot.notes, *plan.snapshot.exact_notes, *workspace.list_remarks()]
     budget, due = account.budget(), [plan.bill.as_charge()] if plan.bill else []
-    if plan.bill and (check := schedule.find_unpaid_id_check(plan, plan.bill)):
+    check = schedule.find_unpaid_id_check(plan, plan.bill) if plan.bill else None
+    if check:
         due.append(check.as_charge() | {"id": "check"})
         notes.append(schedule.describe_id_check(check))
     if composition.has_unproved_batches(budget.charges):
@@ -165,7 +171,7 @@ def _plan_vault_stages(plan: RunPlan) -> Iterator[PlannedStage]:
         yield _plan_release(plan.workspace, each, action, releases.parse_events(release))
 
 
-def _check_plan(plan: RunPlan, asker: PreflightContext, is_cleared: bool) -> None:
+def _check_plan(plan: RunPlan, context: PreflightContext, is_cleared: bool) -> None:
     """Raise `Refused` if a stored release is lost, or if the ledger or the preflight would stop the run.
 
     With `is_cleared`, the plan has just passed the preflight, which is not repeated.
@@ -174,49 +180,54 @@ def _check_plan(plan: RunPlan, asker: PreflightContext, is_cleared: bool) -> Non
         if release.sha256:
             releases.read_stored_bytes(plan.account, release)
     if plan.bill is None:
-        _check_public_inputs(plan.workspace, plan.account, asker)
+        _check_public_inputs(plan.workspace, plan.account, context)
         return
     if is_cleared:
         return
-    gate.check_before_charge(plan, plan.bill, asker)
-    plan.account.check(replace(plan.bill, advice=plan.workspace.command("approve", (), **asker.options)))
+    gate.check_before_charge(plan, plan.bill, context)
+    plan.account.check(replace(plan.bill, advice=plan.workspace.command("approve", (), **context.options)))
 
 
-def _check_public_inputs(workspace: Workspace, account: Account | None, asker: PreflightContext) -> None:
+def _check_public_inputs(workspace: Workspace, account: Account | None, context: PreflightContext) -> None:
     """Raise `Refused` if a public input holds private data, or has yet to be pinned by an operator."""
-    gate.clear_public_inputs(workspace, account, asker)
+    gate.clear_public_inputs(workspace, account, context)
     if account:
         public_inputs.require_pinned(workspace, account)
 
 
-def _plan_without_vault(workspace: Workspace, asker: PreflightContext) -> Plan:
+def _plan_without_vault(workspace: Workspace, context: PreflightContext) -> Plan:
     """Return the plan of a workspace whose budget this vault does not hold, from the releases in out/."""
     settings, released = workspace.settings, workspace.stages.of(ReleaseStage)
     if refusal := _catch_refusal(partial(without_vault.require_pulled_releases, workspace)):
         events = workspace.recipe.events(settings)
-        cost, actions = (
-            (compute_cost(workspace, events, list(events)), settings.privacy.delta),
-            ("run", "spend"),
-        )
+        cost = compute_cost(workspace, events, list(events)), settings.privacy.delta
+        private_action, release_action = "run", "spend"
     else:
         excerpts = {stage.name: read_document(workspace.root / stage.outputs[1]) for stage in released}
         events = {name: list(map(GaussianEvent.from_json, each["events"])) for name, each in excerpts.items()}
-        cost, actions = (0.0, 0.0), ("cached", "cached")
-    stages = [PlannedStage(stage.name, stage.kind, actions[0]) for stage in workspace.stages.of(PrivateStage)]
-    stages += [_plan_release(workspace, stage, actions[1], events[stage.name]) for stage in released]
+        cost = 0.0, 0.0
+        private_action = release_action = "cached"
+    stages = [
+        PlannedStage(stage.name, stage.kind, private_action) for stage in workspace.stages.of(PrivateStage)
+    ]
+    stages += [_plan_release(workspace, stage, release_action, events[stage.name]) for stage in released]
     stages += _plan_public_stages(workspace, set() if refusal else set(events))
-    notes = [without_vault.NOTE] * (not refusal) + workspace.list_remarks()
-    refusals = filter(None, (refusal, _catch_refusal(partial(_check_public_inputs, workspace, None, asker))))
+    notes = workspace.list_remarks()
+    if not refusal:
+        notes = [without_vault.NOTE, *notes]
+    refusals = filter(
+        None, (refusal, _catch_refusal(partial(_check_public_inputs, workspace, None, context)))
+    )
     return Plan(
         settings.data.name, settings.privacy.unit, *cost, stages, None, " ".join(refusals) or None, notes
     )
 
 
-def _plan_without_budget(workspace: Workspace, asker: PreflightContext) -> Plan:
+def _plan_without_budget(workspace: Workspace, context: PreflightContext) -> Plan:
     """Return the plan of a workspace that uses no differential privacy, and so costs nothing."""
     done: list[str] = []
-    refusal = _catch_refusal(partial(gate.check_before_unprotected, workspace, asker)) or _catch_refusal(
-        lambda: done.extend(workspace.stages.where(partial(is_current, workspace)))
+    refusal = _catch_refusal(partial(gate.check_before_unprotected, workspace, context)) or _catch_refusal(
+        lambda: done.extend(workspace.stages.list_done(partial(is_current, workspace)))
     )
     stages = [PlannedStage(s.name, s.kind, "cached" if s.name in done else "run") for s in workspace.stages]
     return Plan(

@@ -36,24 +36,26 @@ def result_path(plan: RunPlan, stage: PrivateStage) -> Path:
 
 def ensure_result(plan: RunPlan, stage: PrivateStage) -> bool:
     """Compute and store a private stage's result unless the vault has it. Return whether it had."""
-    if (path := result_path(plan, stage)).exists():
+    path = result_path(plan, stage)
+    if path.exists():
         return True
     plan.workspace.check_inputs([stage])
-    models = plan.models(stage)
+    models = plan.fetch_models(stage)
 
-    def store() -> None:
+    def compute_and_store() -> None:
         with _private_context(plan), open_atomically(path, mode=0o600) as file:
             write_arrays(file, _compute_blocks(plan, stage, models), path.parent)
 
-    run_guarded(plan.account, stage.name, store)
+    run_guarded(plan.account, stage.name, compute_and_store)
     return False
 
 
 def load_result(plan: RunPlan, stage: PrivateStage) -> Arrays:
     """Return a private stage's arrays, computing them first if they are missing or damaged."""
     ensure_result(plan, stage)
+    path = result_path(plan, stage)
     try:
-        return map_arrays(path := result_path(plan, stage))
+        return map_arrays(path)
     except BadInput:
         # Unlike a release, a damaged intermediate is free to make again.
         path.unlink()
@@ -84,5 +86,5 @@ def _compute_result_id(plan: RunPlan, stage: PrivateStage) -> str:
 
     It is made from the snapshot's random id and public settings, and from nothing in the data.
     """
-    made_from = hash_json([plan.snapshot.id, stage.name, plan.identity(stage)])
+    made_from = hash_json([plan.snapshot.id, stage.name, plan.describe_stage(stage)])
     return hmac.digest(bytes.fromhex(plan.account.secret), made_from.encode(), "sha256").hex()[:32]

@@ -69,7 +69,7 @@ def is_done(workspace: Workspace, stage: Stage, or_incomplete: bool = False) -> 
 
 def list_current_stages(workspace: Workspace, or_incomplete: bool = False) -> list[str]:
     """Return the names of the stages that are up to date in out/, and whose ancestors all are."""
-    return workspace.stages.where(lambda stage: is_done(workspace, stage, or_incomplete))
+    return workspace.stages.list_done(lambda stage: is_done(workspace, stage, or_incomplete))
 
 
 def _digest_outputs(workspace: Workspace, stage: Stage) -> Json:

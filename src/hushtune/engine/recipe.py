@@ -22,7 +22,7 @@ class Recipe(Generic[S]):
     events: Callable[[S], Mapping[str, list[GaussianEvent]]] = lambda settings: {}
     """Returns each release's noise. Together they cost at most what their stages' `epsilon` allows."""
     batch_events: Callable[[S], Mapping[str, list[GaussianEvent]]] = lambda settings: {}
-    """Returns the noise of each release that folds in a batch."""
+    """Returns the noise of each release that merges in a batch of new units."""
     forecast: Callable[[S, int], Forecast] | None = None
     """Returns what the budget would buy from so many units."""
     durations: Callable[[S, Path], Mapping[str, Duration]] = lambda settings, root: {}

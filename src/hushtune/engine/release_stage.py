@@ -30,10 +30,11 @@ def run(plan: RunPlan, stage: ReleaseStage) -> StageResult:
     The plan has passed the preflight. Its first release stage to run pays for all that it lacks.
     """
     result = StageResult(stage.name, cached=plan.releases[stage.name].sha256 is not None)
-    if (bill := plan.bill) and plan.is_unpaid():
+    bill = plan.bill
+    if bill and plan.is_unpaid():
         _prepare_and_charge(plan, bill)
         paid_for = ", ".join(release.description["stage"] for release in bill.releases)
-        whom = f", on new {plan.account.unit}s only" * bool(bill.batch)
+        whom = f", on new {plan.account.unit}s only" if bill.batch else ""
         cost = f"epsilon {bill.epsilon:g}, delta {bill.delta:g}"
         note = f"Charged {cost} to {plan.account.name} for {paid_for}{whom}."
         result = replace(result, notes=(note,), epsilon_charged=bill.epsilon)
@@ -58,7 +59,7 @@ def _prepare_and_charge(plan: RunPlan, bill: Bill) -> None:
     # A scheduled batch was read by this very run, and its file may since have been moved away.
     if not snapshot.batch or snapshots.is_approved(account, snapshot):
         ingest.require_private_file(plan.workspace)
-    for release in (*plan.releases.values(), *plan.earlier.values()):
+    for release in (*plan.releases.values(), *plan.base_releases.values()):
         if release.sha256:
             releases.read_stored_bytes(plan.account, release)
     for stage in plan.workspace.stages.of(ReleaseStage):
@@ -75,8 +76,7 @@ def _prepare_and_charge(plan: RunPlan, bill: Bill) -> None:
 def _prepare_release(plan: RunPlan, stage: ReleaseStage, bill: Bill) -> None:
     """Fetch and compute all that a release will read, so that whatever fails does so before the charge."""
     workspace = plan.workspace
-    workspace.check_inputs([stage])
-    models = plan.models(stage)
+    models = plan.fetch_models(stage)
     for dry_run in stage.select_checks(ModelDryRun):
         dry_run.run(workspace.settings_for(stage), models)
     records = _load_records(plan, stage)
@@ -96,14 +96,18 @@ def ensure_drawn(plan: RunPlan, stage: ReleaseStage) -> Release:
     the vault's host, or by each site on its own.
     """
     workspace, account = plan.workspace, plan.account
-    if (release := plan.in_ledger(stage.name)) is None:
+    if (release := plan.find_in_ledger(stage.name)) is None:
         raise RuntimeError(f"{stage.name} was not charged")
     if release.sha256 is not None:
         return release
     inputs = {
         p.name: _load_parent_result(plan, p) for p in workspace.stages.parents(stage) if p.name != INGEST
     }
-    records, models, compute = _load_records(plan, stage), plan.models(stage), _select_function(plan, stage)
+    records, models, compute = (
+        _load_records(plan, stage),
+        plan.fetch_models(stage),
+        _select_function(plan, stage),
+    )
     rounds = releases.StoredRounds(account, release, partial(publish_budget, plan)).next
     checkpoints = vault.stored_path(account, "checkpoints", release.id)
     charge = next(charge for charge in account.budget().charges if charge["id"] == release.charge)
@@ -138,7 +142,7 @@ def ensure_paid_copies(plan: RunPlan) -> None:
 
 def _find_unfinished_base_plan(plan: RunPlan) -> RunPlan | None:
     """Return the plan that a batch follows, if that has a release which was charged and never stored."""
-    if all(release.sha256 for release in plan.earlier.values()):
+    if all(release.sha256 for release in plan.base_releases.values()):
         return None
     workspace, account = plan.workspace, plan.account
     last = batches.find_last_drawn(workspace, account, snapshots.trace_chain(account, plan.snapshot)[1])
@@ -147,13 +151,14 @@ def _find_unfinished_base_plan(plan: RunPlan) -> RunPlan | None:
 
 def _select_function(plan: RunPlan, stage: ReleaseStage) -> Callable[[ReleaseJob], Arrays]:
     """Return the function that computes the release: the stage's own, or for a batch its merging one."""
-    if not (plan.earlier and (fold := stage.merge_batch)):
+    merge_batch = stage.merge_batch
+    if not (plan.base_releases and merge_batch):
         return stage.run
-    release = plan.earlier[stage.name]
+    release = plan.base_releases[stage.name]
     earlier = BaseRelease(
         decode_arrays(releases.read_stored_bytes(plan.account, release)), releases.parse_events(release)
     )
-    return lambda job: fold(job, earlier)
+    return lambda job: merge_batch(job, earlier)
 
 
 def _load_records(plan: RunPlan, stage: Stage) -> list[Json]:
@@ -182,8 +187,9 @@ def _export_release(plan: RunPlan, stage: Stage, release: Release) -> None:
         _widen_statements(workspace, facts)
         # Later releases make no sense beside another result of the stage, and the vault replays them.
         for later in workspace.stages.after(stage):
-            for name in (later.receipt, *later.outputs) if isinstance(later, ReleaseStage) else ():
-                remove(workspace.root / name)
+            if isinstance(later, ReleaseStage):
+                for name in (later.receipt, *later.outputs):
+                    remove(workspace.root / name)
         write_durably(weights, content)
     write_document(excerpt, facts)
 

@@ -58,7 +58,8 @@ def outdate_all(folder: Path) -> None:
 
 def purge(name: str, models: bool) -> bool:
     """Delete the unprotected data of that name from the vault. Return whether there was any."""
-    for pipeline, folder in (folders := find_data_set_folders(name)).items():
+    folders = find_data_set_folders(name)
+    for pipeline, folder in folders.items():
         with lock_folder(folder):
             remove(folder / "done")
             load_pipeline(pipeline).purge(folder, models)

@@ -1,15 +1,11 @@
 """The one runner behind `hushtune run`, `dvc repro` and the Prefect tasks."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from hushtune.base.context import OnProgress
-from hushtune.base.errors import BadInput, Refused
-from hushtune.base.files import hold_lock, random_id
 from hushtune.engine import (
-    batches,
     dvc_file,
     ingest,
     private_stage,
@@ -20,8 +16,9 @@ from hushtune.engine import (
     unprotected_stage,
     without_vault,
 )
-from hushtune.engine.account import find_spendable_account, find_workspace_account
+from hushtune.engine.account import find_workspace_account
 from hushtune.engine.checks import DryRun
+from hushtune.engine.locks import lock_account, lock_workspace
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import exposure, gate, public_inputs
 from hushtune.engine.preflight.batch_checks import recount_old_batches
@@ -39,21 +36,16 @@ from hushtune.engine.stage import (
 )
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy import composition
-from hushtune.privacy.boundary import erasure, vault
-from hushtune.privacy.boundary.checks import CHANGED_UNITS
 from hushtune.privacy.boundary.guard import tell_operator
-from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
-from hushtune.privacy.ledger import standing
 from hushtune.privacy.ledger.accounts import Account
-from hushtune.privacy.ledger.standing import StandingApproval
 from hushtune.readers.sources import hash_source, resolve_source
 
 
 def run_stage(workspace: Workspace, name: str, on_progress: OnProgress | None = None) -> StageResult:
     """Run one stage unattended, as DVC and Prefect do, and return what it did."""
     if name in workspace.stages.off:
-        with _lock_workspace(workspace):
+        with lock_workspace(workspace):
             clear_switched_off(workspace)
         return StageResult(name, cached=True, off=True)
     results: list[StageResult] = []
@@ -67,113 +59,26 @@ def run(
     workspace: Workspace,
     until: str | None,
     spend: bool,
-    allowed: WaiverRequest,
+    waiver_request: WaiverRequest,
     on_stage: Callable[[StageResult], None],
 ) -> None:
     """Run the pipeline's stages, or only `until` and those that it needs, and report each to `on_stage`.
 
     It is an operator's command only if it approves or waives: cron may be calling it.
     """
-    stages, account = workspace.stages.until(until), find_workspace_account(workspace)
-    asker = PreflightContext(spend or bool(allowed.checks), allowed)
+    stages = workspace.stages.until(until)
+    context = PreflightContext(
+        is_operator=spend or bool(waiver_request.checks), waiver_request=waiver_request
+    )
+    account = find_workspace_account(workspace) if context.is_operator else None
     if account:
-        # Notices and warnings tell of the records, and a run's output is often kept.
+
         def tell(text: str) -> None:
+            """Show a finding to the operator alone. It tells of the records, and a run's output is kept."""
             tell_operator(account, [text])
 
-        asker = replace(asker, on_notice=tell, on_warning=tell)
-    _Run(workspace, stages, asker, spend).run(stages, on_stage)
-
-
-@dataclass(frozen=True)
-class ApprovalOptions:
-    """The options of `plan` and `approve` that say which snapshot to spend on, and how often."""
-
-    refresh: bool = False
-    new_only: bool = False
-    standing: bool = False
-    every: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.every is not None and not (self.standing and 0 <= self.every <= 36_500):
-            raise BadInput("--every goes with --standing, and takes a number of days.")
-        if self.standing and self.refresh and not self.new_only:
-            raise BadInput(
-                "A standing approval covers batches of new units, and never a refresh of the whole file. "
-                "Give either --standing or --refresh."
-            )
-
-    def snapshot(self, workspace: Workspace, account: Account) -> Snapshot:
-        """Return the snapshot that these options ask for: the next batch, a refresh, or the usual one."""
-        if self.new_only or self.standing:
-            return snapshots.choose_batch(workspace, account)
-        if self.refresh:
-            return snapshots.choose_refresh(workspace, account)
-        return snapshots.choose_for_run(workspace, account, is_operator=True)
-
-
-def approve(
-    workspace: Workspace, asked: ApprovalOptions, allowed: WaiverRequest
-) -> tuple[RunPlan | None, list[str]]:
-    """Approve the plan for one run, and pin the workspace to the snapshot that the plan is for.
-
-    Return the plan, which is None without a budget, and the notices that the operator should read. A standing
-    approval pins no batch: the preflight tries today's, and each run takes its own.
-    """
-    if asked.new_only or asked.standing:
-        batches.check_can_take_batches(workspace)
-    approval_id, notices = random_id() if asked.standing else None, list[str]()
-    asker = PreflightContext(
-        True, allowed, options=asdict(asked), standing=approval_id, on_notice=notices.append
-    )
-    with _lock_workspace(workspace), _lock_account(workspace) as account:
-        if account is None:
-            _check_needs_no_budget(workspace)
-            gate.check_before_run(workspace, None, list(workspace.stages), asker)
-            return None, notices
-        recount_old_batches(account)
-        plan = RunPlan(workspace, account, asked.snapshot(workspace, account))
-        is_checked = asked.standing and CHANGED_UNITS not in allowed.checks and not account.is_sample
-        if is_checked and plan.bill:
-            schedule.check_room(plan, plan.bill)
-        # A refresh that is refused must leave the workspace on its old snapshot.
-        gate.check_before_run(workspace, plan, list(workspace.stages), asker)
-        release_stage.ensure_paid_copies(plan)
-        ingest.record_final_newline(workspace, account)
-        if not (asked.standing and plan.snapshot.batch):
-            snapshots.pin_snapshot(workspace, account, plan.snapshot)
-            if plan.bill:
-                # The run that spends must find a copy, since it may not compare the file with a lost one.
-                ingest.ensure_copy(workspace, account, plan.snapshot)
-                account.approve(plan.bill)
-        if plan.bill and approval_id:
-            last = plan.snapshot.batch.follows if plan.snapshot.batch else plan.snapshot.id
-            standing.grant(account, StandingApproval(plan.terms, asked.every, last, approval_id), plan.bill)
-        return plan, notices
-
-
-def approve_inputs(workspace: Workspace, allowed: WaiverRequest) -> list[str]:
-    """Compare the changed public inputs with the private data, and pin them. Return a line for each."""
-    asker = PreflightContext(True, allowed, options={"inputs": True})
-    with _lock_workspace(workspace), _lock_account(workspace) as account:
-        if workspace.stages.is_unprotected:
-            gate.check_before_unprotected(workspace, asker)
-            return ["The workspace's files are cleared for runs."]
-        if account is None and not workspace.is_sample:
-            _check_needs_no_budget(workspace)
-        # An input that cannot be read would be passed over, and seem to be pinned.
-        workspace.check_inputs(stage for stage in workspace.stages if stage.files)
-        pinned = gate.clear_public_inputs(workspace, account, asker)
-    return [f"{key} passed the comparison, and is pinned." for key in pinned] or [
-        "No public input has changed."
-    ]
-
-
-def _check_needs_no_budget(workspace: Workspace) -> None:
-    """Raise `Refused` if the workspace needs a budget, which this vault has been found to lack."""
-    if not workspace.stages.is_unprotected:
-        without_vault.require_pulled_releases(workspace)
-        raise Refused(f"This vault does not hold {workspace.settings.data.name}, so it cannot approve.")
+        context = replace(context, on_notice=tell, on_warning=tell)
+    _Run(workspace, stages, context, spend).run(stages, on_stage)
 
 
 @dataclass(frozen=True)
@@ -183,7 +88,7 @@ class _Run:
     workspace: Workspace
     whole: Sequence[Stage]
     """The stages whose inputs must be sound before a charge."""
-    asker: PreflightContext = field(default_factory=PreflightContext)
+    context: PreflightContext = field(default_factory=PreflightContext)
     spend: bool = False
     on_progress: OnProgress | None = None
 
@@ -193,12 +98,12 @@ class _Run:
         The data set stays locked from the plan to the last release, and is free during public stages.
         """
         workspace, private = self.workspace, [s for s in stages if not isinstance(s, PublicStage)]
-        with _lock_workspace(workspace):
-            with _lock_account(workspace, is_needed=bool(private)) as account:
+        with lock_workspace(workspace):
+            with lock_account(workspace, is_needed=bool(private)) as account:
                 plan = self._plan_after_earlier(account, stages[0]) if account else None
                 # It approves or refuses before the long private stages, and not after them.
                 due = plan if any(isinstance(stage, ReleaseStage) for stage in stages) else None
-                gate.check_before_run(workspace, due, self.whole, self.asker, pays=True)
+                gate.check_before_run(workspace, due, self.whole, self.context, pays=True)
                 for stage in private:
                     on_stage(self._finish_stage(self._run_private(stage, plan)))
             for stage in stages:
@@ -208,7 +113,7 @@ class _Run:
     def _plan_after_earlier(self, account: Account, first: Stage) -> RunPlan:
         """Return the run's plan, once the releases that a batch adds to are all stored."""
         plan = self._make_plan(account, first)
-        if self.asker.is_operator:
+        if self.context.is_operator:
             release_stage.ensure_paid_copies(plan)
         # A batch is taken anew, since those releases say which of its fields to keep.
         return self._make_plan(account, first) if release_stage.finish_base_releases(plan) else plan
@@ -219,13 +124,14 @@ class _Run:
         A later stage works on the snapshot that ingest chose. If ingest has not run, it runs first.
         """
         workspace = self.workspace
-        if self.asker.is_operator:
+        if self.context.is_operator:
             recount_old_batches(account)
-        if first.name != INGEST and (chosen := snapshots.find_last_ingested(workspace, account)):
+        chosen = None if first.name == INGEST else snapshots.find_last_ingested(workspace, account)
+        if chosen:
             return RunPlan(workspace, account, chosen, self.spend)
         # Only a run that begins at ingest draws a batch, so that none of its later stages draws another.
         choose = snapshots.choose_for_run if first.name == INGEST else snapshots.choose
-        snapshot = choose(workspace, account, self.asker.is_operator)
+        snapshot = choose(workspace, account, self.context.is_operator)
         plan = RunPlan(workspace, account, snapshot, self.spend)
         if first.name != INGEST:
             self._run_ingest(plan)
@@ -239,13 +145,16 @@ class _Run:
             return self._pass_through(stage)
         if isinstance(stage, ReleaseStage):
             if plan.is_unpaid():
-                self.workspace.check_inputs(self.whole)
-                for later in self.whole:
-                    for dry_run in later.select_checks(DryRun):
-                        dry_run.run(self.workspace.settings_for(later))
+                self._dry_run_public_stages()
             return release_stage.run(plan, stage)
         assert isinstance(stage, PrivateStage)
         return self._run_ingest(plan) if stage.name == INGEST else private_stage.run(plan, stage)
+
+    def _dry_run_public_stages(self) -> None:
+        """Try the public stages' work on a small scale, so that what would fail does so before a charge."""
+        for stage in self.whole:
+            for dry_run in stage.select_checks(DryRun):
+                dry_run.run(self.workspace.settings_for(stage))
 
     def _run_public(self, stage: PublicStage) -> StageResult:
         """Run and time a public stage, once the public files that it reads are known to be pinned."""
@@ -273,7 +182,7 @@ class _Run:
             finally:
                 release_stage.publish_budget(plan)
         cached = snapshots.pin_snapshot(workspace, account, snapshot)
-        if cached and self.asker.is_operator and plan.bill:
+        if cached and self.context.is_operator and plan.bill:
             ingest.ensure_copy(workspace, account, snapshot)
         release_stage.publish_budget(plan)
         tell_operator(account, snapshot.exact_notes)
@@ -299,7 +208,7 @@ class _Run:
         if digest and digest != workspace.read_lock_entry().get("public_test"):
             # The lock file is committed, so the digest must not be one of private records.
             workspace.check_inputs(stage for stage in workspace.stages if "data.public_test" in stage.files)
-            public_inputs.require_pinned(workspace, account)
+            public_inputs.require_pinned(workspace, account, needed=["data.public_test"])
         workspace.update_lock_entry(public_test=digest)
 
     def _finish_stage(self, result: StageResult) -> StageResult:
@@ -309,26 +218,3 @@ class _Run:
             return result
         remarks = *self.workspace.list_remarks(), *dvc_file.list_remarks(self.workspace)
         return replace(result, notes=result.notes + remarks)
-
-
-@contextmanager
-def _lock_workspace(workspace: Workspace) -> Iterator[None]:
-    """Hold the workspace's lock, and keep its private files out of Git."""
-    with hold_lock(workspace.scratch / "lock", "this workspace"):
-        exposure.hide_from_git(workspace.all_private, workspace.root)
-        yield
-
-
-@contextmanager
-def _lock_account(workspace: Workspace, is_needed: bool = True) -> Iterator[Account | None]:
-    """Hold the lock of the account that the workspace spends from, and finish any erasure that is due.
-
-    It yields the account, or None if the workspace has none or another vault holds it.
-    """
-    account = find_spendable_account(workspace) if is_needed and not workspace.stages.is_unprotected else None
-    with vault.lock_account(account) if account else nullcontext():
-        if account:
-            erasure.import_forgotten_list(account, workspace.forgotten)
-            erasure.finish_erasures(account)
-            erasure.export_forgotten_list(account, workspace.forgotten)
-        yield account

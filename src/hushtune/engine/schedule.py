@@ -18,7 +18,11 @@ from hushtune.privacy.ledger.standing import StandingApproval
 def find_unpaid_id_check(plan: RunPlan, bill: Bill) -> Bill | None:
     """Return the bill of the noisy check of ids, if the standing approval has yet to pay for one."""
     approval = standing.find_approval(plan.account)
-    if approval is None or approval.terms != plan.terms or not _needs_id_check(plan.account, approval):
+    if (
+        approval is None
+        or approval.terms != plan.settings_digest
+        or not _needs_id_check(plan.account, approval)
+    ):
         return None
     return id_check.build_bill_if_unpaid(plan.account, bill)
 

@@ -80,7 +80,8 @@ class Embed(Section):
     max_tokens: int = Field(default=256, ge=16, le=MOST_TOKENS)
     """The most tokens of a text that the embedder reads. A longer text is cut."""
     prompt: str | None = Field(default=None, max_length=1000)
-    """Null by default, so that paid releases keep their features. A new workspace states auto."""
+    """The text that is put before each text to embed, such as `'query: '`. `auto` and `own` take the model's
+    own, but `auto` takes none if the data set's releases were paid for with none. Null means none."""
 
 
 class Compute(Section):

@@ -263,21 +263,23 @@ def _make_site(
         folder = vault_home() / in_vault
     home, source = _site_folder(folder, place.name), place.source
 
-    def records() -> list[Json]:
+    def read_records() -> list[Json]:
+        """Read the site's file, less the users whom its own budget is to forget."""
         _require_present(source)
         forgotten = place.budget.forgotten() if place.budget else Forgotten()
         return _read_without_forgotten(forgotten, read, PrivateFile(source, place.name, place.root))
 
-    def guard(work: Callable[[], bytes]) -> bytes:
+    def run_guarded(work: Callable[[], bytes]) -> bytes:
+        """Run `work` with the site's own cache, and keep an error's details in its private log."""
         with activate(Context(vectors=Cache(home / "vectors"))):
             return run_guarded_in_folder(home, "site's", work)
 
     budget = place.budget and replace(place.budget, site_folder=home)
     return Site(
-        records,
+        read_records,
         worker and partial(worker, place.name, home / "checkpoints"),
         FolderStore(home),
-        guard,
+        run_guarded,
         budget=budget,
         screen=screen and partial(screen, place.name, source),
         stamp=lambda: stamps.compute_stamp(source, reading) if reading else None,

@@ -83,8 +83,8 @@ class LockEntry:
         """Return the ids of the present and the previous snapshot that could serve these settings."""
         if self.user_column != workspace.user_column:
             return None, None
-        if self.form != workspace.form:
-            return None, self.other_forms.get(workspace.form or "")
+        if self.form != workspace.snapshot_kind:
+            return None, self.other_forms.get(workspace.snapshot_kind or "")
         return self.snapshot, self.previous
 
 
@@ -108,13 +108,13 @@ def find_current(workspace: Workspace, account: Account) -> Snapshot | None:
 
 def choose(workspace: Workspace, account: Account, is_operator: bool) -> Snapshot:
     """Return the snapshot to run on when no batch of new units is due. It stores nothing."""
-    state, _ = read_state(workspace, account)
+    state, named = read_state(workspace, account)
     is_first_plan = state is State.APPROVED and not _find_last_paid(workspace, account)
     # A sample is public, so its runs may look at it.
     is_exact = is_operator or account.is_sample
     if is_exact and (state is State.UNKNOWN or is_first_plan):
         return _follow_file(workspace, account)
-    if snapshot := find_current(workspace, account):
+    if snapshot := named or _find_in_ledger(workspace, account):
         return _compare_with_file(workspace, account, snapshot, is_exact)
     unread = RunPlan(workspace, account, Snapshot(random_id(), random_id(), content=""))
     assert unread.bill is not None
@@ -129,13 +129,14 @@ def choose_for_run(workspace: Workspace, account: Account, is_operator: bool) ->
     Whether a batch is due follows from the settings and the calendar. One that cannot be read raises
     `BadInput`.
     """
-    approval, snapshot = standing.find_approval(account), find_current(workspace, account)
+    approval = standing.find_approval(account)
+    snapshot = find_current(workspace, account) if approval else None
     if approval is None or snapshot is None or not stored.is_paid(account, snapshot):
         return choose(workspace, account, is_operator)
     last = batches.find_chain_end(workspace, account, snapshot)
     drawn = batches.find_last_drawn(workspace, account, last)
     chain = RunPlan(workspace, account, last).snapshot_ids
-    if RunPlan(workspace, account, drawn).terms != approval.terms or approval.snapshot not in chain:
+    if RunPlan(workspace, account, drawn).settings_digest != approval.terms or approval.snapshot not in chain:
         chosen = choose(workspace, account, is_operator)
         return replace(chosen, notes=(*chosen.notes, _OTHER_TERMS))
     if not standing.is_due(account, approval, chain):
@@ -179,12 +180,12 @@ def pin_snapshot(workspace: Workspace, account: Account, snapshot: Snapshot) -> 
     """Store the snapshot, and name it in the lock file. Return whether the vault knew it before."""
     is_known = ingest.store_snapshot(workspace, account, snapshot)
     entry, paid = LockEntry.read(workspace), _find_last_paid(workspace, account)
-    if entry.form and entry.form != workspace.form:
+    if entry.form and entry.form != workspace.snapshot_kind:
         left = _find_first_paid(account, entry.snapshot, entry.previous)
         entry = replace(entry, other_forms=entry.other_forms | ({entry.form: left.id} if left else {}))
-    if entry.snapshot != snapshot.id or entry.form != workspace.form:
+    if entry.snapshot != snapshot.id or entry.form != workspace.snapshot_kind:
         previous = paid.id if paid and paid.id != snapshot.id else None
-        entry = replace(entry, snapshot=snapshot.id, previous=previous, form=workspace.form)
+        entry = replace(entry, snapshot=snapshot.id, previous=previous, form=workspace.snapshot_kind)
         entry = replace(entry, file=workspace.settings.data.private, user_column=workspace.user_column)
     if snapshot.records is not None:
         entry = replace(entry, file=workspace.settings.data.private, reading=stamps.digest_reading(workspace))
@@ -200,8 +201,8 @@ def _find_last_paid(workspace: Workspace, account: Account) -> Snapshot | None:
 
 def _find_first_paid(account: Account, *snapshot_ids: str | None) -> Snapshot | None:
     """Return the first of the snapshots with these ids that has been paid for, or None."""
-    found = (stored.find(account, snapshot_id) for snapshot_id in snapshot_ids)
-    return next((snapshot for snapshot in found if snapshot and stored.is_paid(account, snapshot)), None)
+    paid = {snapshot.id: snapshot for snapshot in stored.list_paid(account)}
+    return next((paid[snapshot_id] for snapshot_id in snapshot_ids if snapshot_id in paid), None)
 
 
 def _find_in_ledger(workspace: Workspace, account: Account) -> Snapshot | None:
@@ -209,7 +210,7 @@ def _find_in_ledger(workspace: Workspace, account: Account) -> Snapshot | None:
     seen = {charge["id"] for charge in workspace.read_lock_entry().get("budget", {}).get("charges", ())}
     for snapshot in reversed(stored.list_paid(account)):
         plan = RunPlan(workspace, account, snapshot)
-        own = (release for release in plan.releases.values() if release not in plan.earlier.values())
+        own = (release for release in plan.releases.values() if release not in plan.base_releases.values())
         if any(release.charge and release.charge not in seen for release in own):
             return replace(snapshot, notes=(_PAID_BEFORE,))
     for snapshot in reversed(stored.list_snapshots(account)):

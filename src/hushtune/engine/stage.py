@@ -41,8 +41,10 @@ class Stage(Generic[S]):
     kind: ClassVar[str]
     name: str
     about: str
+    """What it does in its recipe, as a phrase for dvc.yaml, the plan and Prefect."""
     _: KW_ONLY
     after: tuple[str, ...] = ()
+    """The names of the stages whose results it reads."""
     reads: tuple[str, ...] = ()
     """Every setting that the stage may read. For a release, a change to this list changes the key
     and so costs users budget: a new setting goes in `optional` too, or in a new variant."""
@@ -57,6 +59,7 @@ class Stage(Generic[S]):
     checks: tuple[StageCheck[S], ...] = ()
     """What can refuse a run for this stage's sake. Those on the private records belong to ingest."""
     version: int = 1
+    """Part of the key. Raising it reruns the stage, and for a release makes users pay again."""
     variant: str = ""
     """Tells apart the functions that settings can select for one stage."""
     switch: Switch | None = None
@@ -78,7 +81,8 @@ class Stage(Generic[S]):
     @property
     def mechanism(self) -> str:
         """The stage's name with its variant and version, as keys have it: `NAME-VARIANT/VERSION`."""
-        return f"{self.name}{f'-{self.variant}' if self.variant else ''}/{self.version}"
+        name = f"{self.name}-{self.variant}" if self.variant else self.name
+        return f"{name}/{self.version}"
 
     @property
     def has_folder(self) -> bool:
@@ -126,7 +130,7 @@ class ReleaseStage(Stage[S]):
     """The setting that caps its cost, together with the other releases that name it."""
     at_sites: AtSites[S] | None = None
     merge_batch: Callable[[ReleaseJob[S], BaseRelease], Arrays] | None = None
-    """Runs on a batch of new units, which may be empty, and folds them into the earlier release."""
+    """Runs on a batch of new units, which may be empty, and merges them into the earlier release."""
     frozen_across_batches: bool = False
     """Whether a batch leaves the earlier release as it is. With neither, the stage cannot take batches."""
 
@@ -193,7 +197,8 @@ class Stages:
 
     def __getitem__(self, name: str) -> Stage:
         """Return the stage of that name. Raise `BadInput` if there is none, or it is switched off."""
-        if name in self.off and (switch := self.off[name].switch):
+        switch = self.off[name].switch if name in self.off else None
+        if switch:
             how = f"{' or '.join(switch.keys)}{' to null' if switch.on_when_null else ''}"
             raise BadInput(f"The {name} stage is off. To turn it on, set {how}.")
         if name not in self._on:
@@ -227,7 +232,7 @@ class Stages:
         """Return the stages that need this one, directly or not, in running order."""
         return [later for later in self if later != stage and stage in self.until(later.name)]
 
-    def where(self, is_done: Callable[[Stage], bool]) -> list[str]:
+    def list_done(self, is_done: Callable[[Stage], bool]) -> list[str]:
         """Return the names of the stages for which `is_done` holds, as it does for all their ancestors."""
         done: list[str] = []
         for stage in self:

@@ -46,7 +46,8 @@ def run_if_stale(workspace: Workspace, stage: Stage) -> StageResult:
     The caller holds the lock of its data set's folder.
     """
     assert isinstance(stage, UnprotectedStage)
-    if _is_done(workspace, stage, key := _compute_key(workspace, stage)):
+    key = _compute_key(workspace, stage)
+    if _is_done(workspace, stage, key):
         return StageResult(stage.name, cached=True)
     workspace.check_inputs([stage])
     outdate_after(workspace, stage)
@@ -87,7 +88,9 @@ def outdate_after(workspace: Workspace, stage: Stage) -> None:
 def _run_and_keep(workspace: Workspace, stage: UnprotectedStage, checkpoints: Path) -> list[str]:
     """Run the stage's function, move what it wrote into restricted/, and return its notes."""
     root, folder = workspace.root, workspace_data_folder(workspace)
-    remove(new := (ensure_results_folder(root) if stage.writes else root / RESULTS) / UNFINISHED)
+    results = ensure_results_folder(root) if stage.writes else root / RESULTS
+    new = results / UNFINISHED
+    remove(new)
     models = {
         key: hub.fetch(get_setting(workspace.settings, key), root)
         for key in (stage.at_sites.models if stage.at_sites else ())
@@ -104,7 +107,8 @@ def _run_and_keep(workspace: Workspace, stage: UnprotectedStage, checkpoints: Pa
 
 def _outdate(workspace: Workspace, stage: Stage) -> None:
     """Mark one stage as out of date, if it has ever run."""
-    if (marker := _marker_path(workspace, stage)).exists():
+    marker = _marker_path(workspace, stage)
+    if marker.exists():
         vault.store(marker, b"")
 
 

@@ -22,7 +22,8 @@ def record_in_dvc(root: Path, load: Callable[[Path], Workspace]) -> tuple[str, .
     if not (has_dvc() and (root / "dvc.yaml").exists() and _is_inside_tree(root, ".dvc")):
         return ()
     try:
-        stages = _list_stages_to_record(workspace := load(root))
+        workspace = load(root)
+        stages = _list_stages_to_record(workspace)
     except BadInput:
         # params.yaml is valid only with the run's overrides, so no stage answers to it.
         return ()
@@ -30,7 +31,8 @@ def record_in_dvc(root: Path, load: Callable[[Path], Workspace]) -> tuple[str, .
     noted = workspace.scratch / "recorded"
     if not stages or (noted.exists() and noted.read_bytes() == _digest_dvc_state(workspace, stages).encode()):
         return ()
-    if (done := run_dvc(root, "commit", "--force", *stages)).returncode:
+    done = run_dvc(root, "commit", "--force", *stages)
+    if done.returncode:
         reason = " ".join(done.stderr.split())
         return (f"dvc.lock was not updated ({reason}). dvc repro will update it, from the cache.",)
     noted.write_text(_digest_dvc_state(workspace, stages))

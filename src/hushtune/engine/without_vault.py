@@ -43,7 +43,9 @@ def require_pulled_releases(workspace: Workspace) -> None:
     if not lacking:
         return
     name, stage = workspace.settings.data.name, lacking[0]
-    if (account := find_account(ledger_path(), name)) and (state := account.budget().state) != OPEN:
+    account = find_account(ledger_path(), name)
+    state = account.budget().state if account else OPEN
+    if state != OPEN:
         raise Refused(
             f"{name} was {state}, and is closed here. Run there, and fetch the result with dvc pull."
         )

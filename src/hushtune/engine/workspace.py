@@ -4,9 +4,9 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 from typing_extensions import TypeVar
 
@@ -42,6 +42,8 @@ class Workspace(Generic[S_co]):
     overrides: Mapping[str, Any] = field(default_factory=dict)
     paid_values: Sequence[PaidValue] = ()
     """What the settings keep of an earlier version's meaning, until `hushtune upgrade` writes it."""
+    passed_checks: list[InputCheck] | None = field(default=None, compare=False, repr=False)
+    """The input checks that have passed during one command. If None, none is remembered."""
 
     @staticmethod
     def load(
@@ -74,6 +76,10 @@ class Workspace(Generic[S_co]):
         for private in workspace.all_private:
             workspace._check_stays_private(private)
         return workspace
+
+    def for_one_command(self) -> Self:
+        """Return a copy that runs each input check only once. It must not outlive the command."""
+        return replace(self, passed_checks=[])
 
     @property
     def recipe(self) -> Recipe:
@@ -116,7 +122,7 @@ class Workspace(Generic[S_co]):
         return self.settings.data.name.startswith("sample-")
 
     @property
-    def form(self) -> str | None:
+    def snapshot_kind(self) -> str | None:
         """The kind of snapshot that the settings ask for, where the pipeline has several."""
         return self.pipeline.reader.form(self.settings)
 
@@ -154,16 +160,21 @@ class Workspace(Generic[S_co]):
         """
         given = {name: value for name, value in options.items() if value}
         if any(isinstance(value, Frame) for value in vars(self.settings.data).values()):
-            waiver = f", allow={list(allow)}, reason=TEXT" * bool(allow)
-            return f"hushtune.{verb}(overrides=...{''.join(f', {n}={v}' for n, v in given.items())}{waiver})"
-        own = [f"--{name.replace('_', '-')}{f'={v}' * (v is not True)}" for name, v in given.items()]
-        flags = [
-            word
-            for key, value in self.overrides.items()
-            for word in ("--set", f"{key}={to_cli_value(value)}")
-        ]
-        flags += [word for check in allow for word in ("--allow", check)] + ["--reason", "TEXT"] * bool(allow)
-        return shlex.join(["hushtune", verb, *own, *flags])
+            arguments = ["overrides=...", *(f"{name}={value}" for name, value in given.items())]
+            if allow:
+                arguments += [f"allow={list(allow)}", "reason=TEXT"]
+            return f"hushtune.{verb}({', '.join(arguments)})"
+        words = ["hushtune", verb]
+        for name, value in given.items():
+            flag = f"--{name.replace('_', '-')}"
+            words.append(flag if value is True else f"{flag}={value}")
+        for key, override in self.overrides.items():
+            words += ["--set", f"{key}={to_cli_value(override)}"]
+        for check in allow:
+            words += ["--allow", check]
+        if allow:
+            words += ["--reason", "TEXT"]
+        return shlex.join(words)
 
     def given(self, file: Any, encoding: str | None) -> Source:
         """Return the source for a file that is named in a command.
@@ -171,14 +182,11 @@ class Workspace(Generic[S_co]):
         `data.encoding` holds for it if it is among the private files.
         """
         source = sources.resolve_source(file, private=True, encoding=encoding)
-        if encoding or not (ours := self.settings.data.encoding):
+        ours = self.settings.data.encoding
+        if encoding or not ours:
             return source
         is_ours = any(sources.sources_overlap(source, private) for private in self.all_private)
         return sources.EncodedSource(sources.get_location(source), ours) if is_ours else source
-
-    def path(self, name: str) -> Path:
-        """Return the path that a name in the settings stands for."""
-        return self.root / Path(name).expanduser()
 
     def settings_for(self, stage: Stage) -> CoreSettings:
         """Return the settings with only those keys that the stage says it reads."""
@@ -197,13 +205,16 @@ class Workspace(Generic[S_co]):
         }
 
     def check_inputs(self, stages: Iterable[Stage]) -> None:
-        """Finds now what would stop one of `stages` later."""
+        """Run the stages' input checks, which raise `BadInput` now for what would stop a stage later."""
+        passed = [] if self.passed_checks is None else self.passed_checks
         for stage in stages:
             for check in stage.select_checks(InputCheck):
-                check.run(self.settings, self.root)
+                if check not in passed:
+                    check.run(self.settings, self.root)
+                    passed.append(check)
 
     def list_remarks(self) -> list[str]:
-        """Return what a plan and a run say of the settings."""
+        """Return the warnings and notes that a plan and a run print about the settings."""
         remarks = [*self.settings.list_remarks(), *self.recipe.remarks(self.settings)]
         kept = [f"{each.key}: {to_cli_value(each.value)}" for each in self.paid_values if not each.objection]
         if not kept:
@@ -213,15 +224,16 @@ class Workspace(Generic[S_co]):
 
     def read_lock_entry(self) -> Json:
         """Return what the lock file holds on this data set: its budget's id and totals, and a snapshot."""
-        entry: Json = self.pins().get(self.settings.data.name, {})
+        entry: Json = self.read_lock_entries().get(self.settings.data.name, {})
         return entry
 
     def update_lock_entry(self, **changes: Any) -> None:
         """Write changes to this data set's entry in the lock file."""
-        data_sets = {**self.pins(), self.settings.data.name: {**self.read_lock_entry(), **changes}}
-        write_document(self.root / LOCK_FILE, {"data_sets": data_sets})
+        entries, name = self.read_lock_entries(), self.settings.data.name
+        entries[name] = {**entries.get(name, {}), **changes}
+        write_document(self.root / LOCK_FILE, {"data_sets": entries})
 
-    def pins(self) -> Json:
+    def read_lock_entries(self) -> Json:
         """Return the lock file's entries, by data set. Raise `BadInput` if the file is damaged."""
         path = self.root / LOCK_FILE
         if path.exists() and re.search(rb"(?m)^(<{7}|>{7}) ", path.read_bytes()):

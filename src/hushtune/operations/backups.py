@@ -36,14 +36,16 @@ def back_up(archive: Path, at_once: bool, on_wait: Callable[[str], None]) -> Non
     before, idle = dict[str, int](), 0
     while True:
         with _lock_and_copy_ledger(ledger) as (copy, accounts):
-            waiting = {account.name: left for account in accounts if (left := _count_left_to_draw(account))}
+            left = {account.name: _count_left_to_draw(account) for account in accounts}
+            waiting = {name: count for name, count in left.items() if count}
             if at_once or not waiting:
                 forgetting.record_backup(archive)
                 files = [path for account in accounts for path in archives.list_lasting_files(account)]
                 return archives.write_archive(archive, "backup", copy, files, removals.in_vault())
         if not before:
             on_wait(f"Waiting for the plan of {', '.join(waiting)}, which is paid for and not finished.")
-        before, idle = waiting, idle + 1 if waiting == before else 0
+        idle = idle + 1 if waiting == before else 0
+        before = waiting
         if idle >= _IDLE_POLLS:
             raise Refused(
                 f"A plan of {', '.join(waiting)} is paid for, and no run is finishing it. Finish it at no "
@@ -69,7 +71,8 @@ def _lock_and_copy_ledger(ledger: Path) -> Iterator[tuple[Path, list[Account]]]:
     """
     with vault.scratch_folder() as scratch, ExitStack() as locks:
         locked: list[Account] = []
-        database.copy(ledger, copy := scratch / "ledger.sqlite")
+        copy = scratch / "ledger.sqlite"
+        database.copy(ledger, copy)
         # A data set may be opened while we wait for another.
         while unlocked := [
             account for account in list_accounts(copy) if account.id not in {a.id for a in locked}

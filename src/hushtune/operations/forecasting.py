@@ -27,7 +27,8 @@ def compute_forecasts(units: int, epsilon: float | None, folder: Path) -> list[F
     own, found = {workspace.pipeline.name: workspace.settings for workspace in here}, []
     for pipeline in map(load_pipeline, dict.fromkeys([*own, *PIPELINES])):
         settings = own.get(pipeline.name) or _load_default_settings(pipeline)
-        for each in [epsilon] if epsilon else sorted({*EPSILONS, settings.privacy.epsilon or 1.0}):
+        epsilons = [epsilon] if epsilon else sorted({*EPSILONS, settings.privacy.epsilon or 1.0})
+        for each in epsilons:
             at_each = with_epsilon(settings, each)
             if forecast := pipeline.choose_recipe(at_each).forecast:
                 found.append(forecast(at_each, units))

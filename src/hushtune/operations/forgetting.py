@@ -53,7 +53,7 @@ def forget(name: str, user: str | int, root: Path) -> Erasure:
             was_found = erasure.finish_erasures(account)
     notes = [
         f"No snapshot of {name} holds that id now, and its embeddings and logs are deleted. It cost nothing.",
-        "Whether any held it is private, so only a terminal is warned of a misspelt id.",
+        "This output does not say whether any held it. Only a terminal is warned of a misspelt id.",
     ]
     notes += [*_STAYS, *(f"A restore from {archive} will forget them too." for archive in beside)]
     notes.append("Back up the vault now: a restore from any other older backup may not know of this.")
@@ -79,7 +79,8 @@ def _require_account_of_users(name: str) -> Account:
             f"{name} has no budget, and no users to forget. Use hushtune datastore remove for a document, or "
             f"hushtune vault purge {name} for everything."
         )
-    if (account := vault.require_account(name)).unit != "user":
+    account = vault.require_account(name)
+    if account.unit != "user":
         raise BadInput(
             f"{name} protects each record, so its snapshots do not say whose a record is. Delete the "
             f"person's rows from the file, and then the vault's copies: hushtune vault purge {name}"
@@ -94,7 +95,8 @@ def _copy_forgotten_list(account: Account, root: Path) -> list[Path]:
     """
     try:
         with suppress(BadInput):
-            if (workspace := Workspace.load(root)).settings.data.name == account.name:
+            workspace = Workspace.load(root)
+            if workspace.settings.data.name == account.name:
                 erasure.export_forgotten_list(account, workspace.forgotten)
     except OSError:
         warnings.warn(f"The workspace {root.resolve()} cannot be written, so it gets no list.", stacklevel=2)

@@ -34,7 +34,7 @@ class InspectedFile:
     as_prompts: bool
 
     @classmethod
-    def of(
+    def locate(
         cls, file: Any, folder: Path, columns: Columns | None, as_prompts: bool, encoding: str | None
     ) -> "InspectedFile":
         """Locate a file, and load the workspace in `folder` if there is a valid one."""
@@ -51,7 +51,7 @@ class InspectedFile:
         )
         return cls(source, workspace, columns, as_prompts)
 
-    def findings(self, user_column: str | None, prompts: Any) -> list[str]:
+    def describe(self, user_column: str | None, prompts: Any) -> list[str]:
         """Return the lines that `hushtune check` prints: how the file is read, and what is in it."""
         if self.workspace and self.workspace.pipeline.inspect:
             lines = self.workspace.pipeline.inspect(self.source, self.workspace.settings, self.workspace.root)
@@ -62,12 +62,12 @@ class InspectedFile:
                 NOT_PRIVATE,
                 *check.describe_prompts(self.source, self._prompt_column, self._read_private_pairs()),
             ]
-        here, reading = self._settings, self._reading
+        settings, reading = self._settings, self._reading
         options = check.CheckOptions(
-            user_column=user_column or (here and here.data.user_column) or "user_id",
-            embed=here.embed if here else Embed(),
+            user_column=user_column or (settings and settings.data.user_column) or "user_id",
+            embed=settings.embed if settings else Embed(),
             prompts=self._prompts if prompts is None else resolve_source(prompts),
-            prompt_column=here.data.prompt_column if here and prompts is None else None,
+            prompt_column=settings.data.prompt_column if settings and prompts is None else None,
         )
         reading = replace(reading, user_column=user_column or reading.user_column)
         return [NOT_PRIVATE, *check.describe_pairs(self.source, reading, options)]
@@ -92,33 +92,42 @@ class InspectedFile:
     @property
     def _settings(self) -> Settings | None:
         """The workspace's settings if it is one of the preferences pipeline, and else None."""
-        return (
-            settings if isinstance(settings := self.workspace and self.workspace.settings, Settings) else None
-        )
+        settings = self.workspace.settings if self.workspace else None
+        return settings if isinstance(settings, Settings) else None
 
     @property
     def _prompts(self) -> Source | None:
         """The source of the workspace's public prompts, if it has any."""
-        here = self._settings
-        return resolve_source(here.data.prompts, self.workspace.root) if self.workspace and here else None
+        settings = self._settings
+        return (
+            resolve_source(settings.data.prompts, self.workspace.root)
+            if self.workspace and settings
+            else None
+        )
 
     @property
     def _reading(self) -> ReadOptions:
         """How to read the file's rows as pairs, by the command's options and the workspace's settings."""
-        if not (self.workspace and (here := self._settings)):
+        settings = self._settings
+        if not (self.workspace and settings):
             return ReadOptions(self.columns)
         strict = bool(self.columns) or sources_overlap(self.source, self.workspace.private)
-        return ReadOptions(self.columns or here.data.columns, strict, user_column=here.protected_column())
+        return ReadOptions(
+            self.columns or settings.data.columns, strict, user_column=settings.protected_column()
+        )
 
     @property
     def _prompt_column(self) -> str | None:
         """The column that holds the prompts, if the command or the workspace names one for this file."""
-        here, ours = self._settings, self._prompts
+        settings, ours = self._settings, self._prompts
         is_ours = ours is not None and sources_overlap(self.source, ours)
-        return (self.columns or {}).get("prompt") or (here.data.prompt_column if here and is_ours else None)
+        return (self.columns or {}).get("prompt") or (
+            settings.data.prompt_column if settings and is_ours else None
+        )
 
     def _read_private_pairs(self) -> Iterator[Json]:
         """Yield the pairs of the workspace's private file, if it is on this machine."""
-        if self.workspace and (here := self._settings) and source_exists(self.workspace.private):
-            for pairs in iter_pairs_by_record(self.workspace.private, ReadOptions(here.data.columns)):
+        settings = self._settings
+        if self.workspace and settings and source_exists(self.workspace.private):
+            for pairs in iter_pairs_by_record(self.workspace.private, ReadOptions(settings.data.columns)):
                 yield from pairs

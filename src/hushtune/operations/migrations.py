@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document
@@ -11,7 +11,15 @@ from hushtune.base.settings import validate
 from hushtune.engine.paid_values import History
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary.vault import ledger_path
-from hushtune.privacy.ledger.accounts import find_account
+from hushtune.privacy.ledger.accounts import Account, Release, find_account
+
+
+class _Spending(NamedTuple):
+    """What the ledger holds of one budget."""
+
+    account: Account
+    charges: list[Json]
+    releases: list[Release]
 
 
 def load(root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Workspace:
@@ -23,16 +31,18 @@ def load(root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = Non
 
 def read_history(workspace: Workspace) -> History:
     """Read what the data set has paid for from the ledger or, without its vault, from the workspace."""
-    name, pin = workspace.settings.data.name, workspace.read_lock_entry()
-    account = find_account(ledger_path(), name)
-    if account and (account.is_sample or pin.get("budget_id") in (None, account.id)):
-        descriptions = [release.description for release in account.releases()]
-        charges = account.budget().charges
+    name, entry = workspace.settings.data.name, workspace.read_lock_entry()
+    payers = workspace.settings.payers()
+    spending = _read_spending({name, *payers})
+    own = spending.get(name)
+    if own and (own.account.is_sample or entry.get("budget_id") in (None, own.account.id)):
+        descriptions = [release.description for release in own.releases]
+        charges = own.charges
     else:
         descriptions = [
             each for each in _read_excerpts(workspace) if each.get("data_set", {}).get("name") == name
         ]
-        charges = (pin.get("budget") or {}).get("charges", [])
+        charges = (entry.get("budget") or {}).get("charges", [])
     releases = [
         each
         for each in descriptions
@@ -41,22 +51,21 @@ def read_history(workspace: Workspace) -> History:
         and "kept_by" not in each
     ]
     as_written = validate(workspace.pipeline.schema, workspace.params)
-    return History(
-        workspace.root, workspace.params, as_written, releases, list(charges), _read_first_charges(workspace)
-    )
+    first_charges = {
+        payer: [release.description for release in spent.releases if release.charge == spent.charges[0]["id"]]
+        for payer, spent in spending.items()
+        if payer in payers and spent.charges
+    }
+    return History(workspace.root, workspace.params, as_written, releases, list(charges), first_charges)
 
 
-def _read_first_charges(workspace: Workspace) -> dict[str, list[Json]]:
-    """Return the releases of the first charge of each budget that pays for this workspace."""
-    first_charges = {}
-    for name in workspace.settings.payers():
-        account = find_account(ledger_path(), name)
-        charges = account.budget().charges if account else []
-        if account and charges:
-            first_charges[name] = [
-                release.description for release in account.releases() if release.charge == charges[0]["id"]
-            ]
-    return first_charges
+def _read_spending(names: set[str]) -> dict[str, _Spending]:
+    """Return the charges and the releases of each of the named budgets that this vault holds."""
+    spending = {}
+    for name in sorted(names):
+        if account := find_account(ledger_path(), name):
+            spending[name] = _Spending(account, account.budget().charges, account.releases())
+    return spending
 
 
 def _read_excerpts(workspace: Workspace) -> Iterator[Json]:

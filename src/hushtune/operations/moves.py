@@ -35,7 +35,8 @@ def export_data_set(name: str, archive: Path, target: str) -> Account | None:
         raise BadInput("That is this vault's own id. On the other host, run: hushtune vault id")
     archives.check_target(archive)
     with vault.scratch_folder() as scratch, vault.lock_account(account) if account else nullcontext():
-        database.create(extract := scratch / "ledger.sqlite")
+        extract = scratch / "ledger.sqlite"
+        database.create(extract)
         files = []
         if account:
             erasure.finish_erasures(account)

@@ -23,7 +23,10 @@ def serve_report(workspace: Workspace, prefect_port: int, password: str) -> Iter
     path = f"/{hmac.digest(password.encode(), bytes(report), 'sha256').hex()[:32]}/report.html"
 
     class Handler(BaseHTTPRequestHandler):
+        """Answers requests for the one secret path."""
+
         def do_GET(self) -> None:
+            """Send the report, or 404 for any other path."""
             if not (hmac.compare_digest(self.path.encode(), path.encode()) and report.is_file()):
                 self.send_error(404)
                 return
@@ -33,7 +36,7 @@ def serve_report(workspace: Workspace, prefect_port: int, password: str) -> Iter
             self.wfile.write(report.read_bytes())
 
         def log_message(self, *message: Any) -> None:
-            """The path is a secret."""
+            """Log nothing, since the path is a secret."""
 
     try:
         # The next port, so that links outlast a restart and a tunnel can be set up beforehand.

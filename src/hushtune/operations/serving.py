@@ -27,7 +27,8 @@ _PATIENCE_SECONDS = 300
 
 def serve(host: str, port: int, cron: str | None) -> None:
     """Run a Prefect server, and serve the current workspace's flow from it, until interrupted."""
-    name = (workspace := Workspace.load(".")).pipeline.name
+    workspace = Workspace.load(".")
+    name = workspace.pipeline.name
     _check_options(host, port, cron, name)
     password, kept_in = _ensure_password()
     local = "127.0.0.1" if host == "0.0.0.0" else host

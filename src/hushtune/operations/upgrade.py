@@ -29,10 +29,12 @@ def upgrade(workspace: Workspace) -> list[Path]:
     """
     root, params = workspace.root, workspace.root / "params.yaml"
     with hold_lock(workspace.scratch / "lock", "this workspace"):
-        new_keys = _new_keys(workspace) | _paid_keys(workspace)
+        new_keys = _find_missing_keys(workspace) | _select_paid_keys(workspace)
         files = _generate_files(Workspace.load(root, new_keys))
         before = {path: path.read_bytes() for path in (params, *files) if path.exists()}
-        changed = [params] * bool(new_keys) + [path for path in files if before.get(path) != files[path]]
+        changed = [path for path in files if before.get(path) != files[path]]
+        if new_keys:
+            changed.insert(0, params)
         kept = workspace.scratch / "replaced" / f"{datetime.now():%Y-%m-%d-%H%M%S-%f}"
         copies = {kept / path.relative_to(root): before[path] for path in changed if path in before}
         for path, content in (copies | {path: files[path] for path in changed if path in files}).items():
@@ -43,8 +45,11 @@ def upgrade(workspace: Workspace) -> list[Path]:
     return [*changed, *copies]
 
 
-def _new_keys(workspace: Workspace) -> Json:
-    """Each at the value that it has while it is left out. Stating a privacy setting is the user's choice."""
+def _find_missing_keys(workspace: Workspace) -> Json:
+    """Return the keys that params.yaml lacks, each at the value that it has while it is left out.
+
+    Stating a privacy setting is the user's choice.
+    """
     pipeline = workspace.pipeline
     template = read_params(templates.list_data_templates(pipeline)["params.yaml"], {})
     settings = validate(pipeline.schema, workspace.params)
@@ -59,9 +64,9 @@ def _new_keys(workspace: Workspace) -> Json:
     return {key: value for key, value in values.items() if type(value) is type(get_setting(settings, key))}
 
 
-def _paid_keys(workspace: Workspace) -> Json:
+def _select_paid_keys(workspace: Workspace) -> Json:
     """Return the paid values to write. There are none if the file also serves another data set."""
-    if set(workspace.pins()) - {workspace.settings.data.name}:
+    if set(workspace.read_lock_entries()) - {workspace.settings.data.name}:
         return {}
     return {each.key: each.value for each in workspace.paid_values if not each.objection}
 

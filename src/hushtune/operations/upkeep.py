@@ -88,9 +88,9 @@ def _purge_account(account: Account) -> None:
 
 def _find_unfinished_erasure(account: Account) -> list[str]:
     """Return a line if a `hushtune forget` was cut short, and else none."""
-    return ["an erasure was cut short. Repeat hushtune forget."] * (
-        not all(marks.read_forgotten(account).values())
-    )
+    if all(marks.read_forgotten(account).values()):
+        return []
+    return ["an erasure was cut short. Repeat hushtune forget."]
 
 
 def _is_pure_cost(events: list[GaussianEvent], epsilon: float) -> bool:

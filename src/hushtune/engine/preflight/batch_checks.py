@@ -29,7 +29,7 @@ def find_outdated(plan: RunPlan) -> Iterator[PreflightFinding]:
         return
     follows = snapshots.find(account, batch.follows)
     is_next = follows and batches.find_chain_end(workspace, account, follows).id == follows.id
-    if not (is_next and plan.earlier and plan.used.is_complete):
+    if not (is_next and plan.base_releases and plan.used_units.is_complete):
         yield PreflightFinding(
             OUTDATED,
             "This workspace is on a batch of new units, which cannot be drawn now with these settings. For "
@@ -44,7 +44,7 @@ def find_in_whole_file(plan: RunPlan, present: Sequence[Json] = ()) -> Iterator[
     An unattended run passes no records.
     """
     # A run finishes the others before it asks.
-    stored = {name: release for name, release in plan.earlier.items() if release.sha256}
+    stored = {name: release for name, release in plan.base_releases.items() if release.sha256}
     earlier = {name: decode_arrays(releases.read_stored_bytes(plan.account, r)) for name, r in stored.items()}
     file = PrivateData("", plan.workspace.private, present)
     for check in plan.workspace.stages.select_checks(BatchCheck):
@@ -65,7 +65,7 @@ def examine_batch(plan: RunPlan, present: Sequence[Json], is_standing: bool) -> 
             "new. Run hushtune budget reconcile in every workspace. Waive this only once the ledger lacks no "
             "charge, or pay for the whole file: hushtune approve --refresh.",
         )
-    new = newcomers.select_unused_units(newcomers.derive_mark_key(account), present, plan.used.marks)
+    new = newcomers.select_unused_units(newcomers.derive_mark_key(account), present, plan.used_units.marks)
     if signatures.is_beyond_chance(compare_with_used(plan, new, present)):
         yield PreflightFinding(
             CHANGED_UNITS,
@@ -85,7 +85,7 @@ def compare_with_used(
     """Compare a batch's units with those that its chain has used, on the fields that its releases read."""
     assert plan.snapshot.batch is not None
     trim = ingest.make_trimmer(plan.workspace, plan.account, plan.snapshot.batch)
-    return newcomers.compare_with_used(plan.account, plan.used.snapshots, new, file, trim)
+    return newcomers.compare_with_used(plan.account, plan.used_units.snapshots, new, file, trim)
 
 
 def recount_old_batches(account: Account) -> None:
@@ -108,7 +108,8 @@ def recount_old_batches(account: Account) -> None:
 def _repeats_users(account: Account, snapshot_id: str | None) -> bool:
     """Return whether a stored batch holds users of the snapshots before it, under other ids."""
     snapshot = snapshots.find(account, snapshot_id)
-    if not (snapshot and (records := snapshots.read_verified_records(account, snapshot))):
+    records = snapshots.read_verified_records(account, snapshot) if snapshot else None
+    if not (snapshot and records):
         return False
     earlier = snapshots.trace_chain(account, snapshot)[1:]
     return signatures.is_beyond_chance(newcomers.compare_with_used(account, earlier, records, file=[]))
@@ -120,4 +121,6 @@ def _was_restored_since(plan: RunPlan) -> bool:
     if not (restores := budget.count_charges_before("restore")):
         return False
     since = {charge["id"] for charge in budget.charges[restores[-1] :]}
-    return since.isdisjoint(inputs.find_charges(plan.account, {each.id for each in plan.used.snapshots}))
+    return since.isdisjoint(
+        inputs.find_charges(plan.account, {each.id for each in plan.used_units.snapshots})
+    )

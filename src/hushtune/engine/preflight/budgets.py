@@ -11,13 +11,15 @@ from hushtune.base.files import Json
 from hushtune.engine import site_setup
 from hushtune.engine.findings import PreflightFinding, PrivateData
 from hushtune.engine.pipeline import load_pipeline
-from hushtune.engine.preflight.similarity import NOT_TEXT, hash_texts, shares_table, shares_texts
+from hushtune.engine.preflight.similarity import hash_texts, shares_table, shares_texts
+from hushtune.engine.same_text import hash_text
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import newcomers, snapshots, vault
 from hushtune.privacy.boundary.checks import SECOND_BUDGET
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.ledger import marks
 from hushtune.privacy.ledger.accounts import Account, find_account, list_accounts
+from hushtune.readers.record_texts import join_content
 from hushtune.readers.sources import resolve_source, sources_overlap
 from hushtune.sites.site import parse_snapshot
 
@@ -67,7 +69,7 @@ def compare_with_fingerprints(
                     f"The budget of {other.name} has spent on mostly the same ids, and its records are gone "
                     f"from the vault. If they are the same people, set data.name to {other.name}.",
                 )
-    for name, pin in workspace.pins().items():
+    for name, pin in workspace.read_lock_entries().items():
         known = find_account(vault.ledger_path(), name)
         if name in ours or name.startswith("sample-") or (known and _has_copies(known)):
             continue
@@ -132,7 +134,8 @@ def read_copies(account: Account, but: Collection[Path] = ()) -> Iterator[Sequen
         for site_folder in site_folders
         for path in site_folder.glob("*.snapshot")
     ]
-    yield from with_their_union(parts) if _has_spent(account) else ()
+    if _has_spent(account):
+        yield from with_their_union(parts)
 
 
 def with_their_union(parts: list[Sequence[Json]]) -> list[Sequence[Json]]:
@@ -145,15 +148,14 @@ def with_their_union(parts: list[Sequence[Json]]) -> list[Sequence[Json]]:
 
 def _shares_text(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
     """Return whether two sets of records share a whole record, or more texts than chance explains."""
-    if not _wholes(ours).isdisjoint(_wholes(theirs)):
+    if not _hash_long_records(ours).isdisjoint(_hash_long_records(theirs)):
         return True
     return shares_texts(hash_texts(ours).own, hash_texts(theirs), one_is_enough=True)
 
 
-def _wholes(records: Sequence[Json]) -> set[int]:
-    """Without the label or the unit: two exports of one table may number their users differently."""
-    wholes = ("\n".join(str(r[field]) for field in sorted(r) if field not in NOT_TEXT) for r in records)
-    return {hash(whole) for whole in wholes if len(whole) >= _TELLING}
+def _hash_long_records(records: Sequence[Json]) -> set[int]:
+    """Return the hash of each record's content, if it is long enough to be one person's."""
+    return {hash_text(content) for content in map(join_content, records) if len(content) >= _TELLING}
 
 
 def _read_as_other_budget(
@@ -166,7 +168,8 @@ def _read_as_other_budget(
     if workspace.stages.has_sites:
         yield site_setup.identify_site_records(other, {data.site: list(data.records) for data in private})
     yield from (data.records for data in private)
-    if (column := other.budget().user_column) != workspace.user_column and not workspace.stages.has_sites:
+    column = other.budget().user_column
+    if column != workspace.user_column and not workspace.stages.has_sites:
         settings = workspace.settings
         changes = {
             "privacy": settings.privacy.model_copy(update={"unit": other.unit}),

@@ -30,7 +30,8 @@ def hide_from_git(sources: Sequence[Source], root: Path) -> None:
         if Path(top).is_relative_to(path):
             path = file
         pattern = os.fsencode("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path.relative_to(top).as_posix()))
-        (listing := file.parent / exclude).parent.mkdir(exist_ok=True)
+        listing = file.parent / exclude
+        listing.parent.mkdir(exist_ok=True)
         with listing.open("a+b") as listed:
             listed.seek(0)
             if pattern not in listed.read().splitlines():
@@ -66,8 +67,10 @@ def _list_exposed(sources: Sequence[Source], *options: str) -> list[Path]:
 
     Without the option --no-index, a tracked file never counts as ignored.
     """
+    if not shutil.which("git"):
+        return []
     by_folder, exposed = defaultdict(list), []
-    for file in _list_private_files(sources) if shutil.which("git") else ():
+    for file in _list_private_files(sources):
         by_folder[file.parent].append(os.fsencode(f"./{file.name}"))
     for folder, names in by_folder.items():
         command = ["git", "check-ignore", *options, "--stdin", "-z"]

@@ -134,7 +134,9 @@ def _find_duplicate_files(files: Sequence[tuple[File, Counter[Hashable]]]) -> tu
         for row in rows:
             origins[first_in.setdefault(row, number)] += 1
         origins.pop(number, None)
-        for other in {max(origins, key=origins.__getitem__), number - 1} if origins else ():
+        if not origins:
+            continue
+        for other in {max(origins, key=origins.__getitem__), number - 1}:
             if rows == files[other][1] or shares_rows(rows, files[other][1]):
                 return files[other][0], file
     return None

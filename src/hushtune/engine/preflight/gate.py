@@ -62,63 +62,66 @@ def check_before_run(
     workspace: Workspace,
     plan: RunPlan | None,
     stages: Sequence[Stage],
-    asker: PreflightContext,
+    context: PreflightContext,
     pays: bool = False,
 ) -> None:
     """Run the checks that this run needs, and raise if one fails. `plan` is None if it draws no release."""
     if workspace.stages.is_unprotected:
-        check_before_unprotected(workspace, asker)
+        check_before_unprotected(workspace, context)
         workspace.check_inputs(stages)
     elif plan and plan.bill:
         workspace.check_inputs(stages)
-        check_before_charge(plan, plan.bill, asker, pays)
-    elif asker.is_operator:
+        check_before_charge(plan, plan.bill, context, pays)
+    elif context.is_operator:
         account = find_spendable_account(workspace)
         # With no budget there is nowhere to log or to pin, and only a waiver has to be told so.
-        if account or asker.allowed.checks:
-            clear_public_inputs(workspace, account, asker)
+        if account or context.waiver_request.checks:
+            clear_public_inputs(workspace, account, context)
 
 
-def check_before_charge(plan: RunPlan, bill: Bill, asker: PreflightContext, pays: bool = False) -> None:
+def check_before_charge(plan: RunPlan, bill: Bill, context: PreflightContext, pays: bool = False) -> None:
     """Raise `Refused` or `BadInput` unless the plan may be paid for. A run that `pays` needs an approval."""
     workspace, account = plan.workspace, plan.account
     _check_writable(workspace)
     account.check_cap(bill)
-    asker.raise_if_unwaived(batch_checks.find_outdated(plan), (), workspace.command)
+    context.raise_if_unwaived(batch_checks.find_outdated(plan), (), workspace.command)
     if account.is_sample:
         _read_unless_outdated(plan, is_approved=False)
         return
     is_approved = account.has_approved(bill)
-    present = _read_unless_outdated(plan, is_approved) if asker.is_operator else None
+    present = _read_unless_outdated(plan, is_approved) if context.is_operator else None
     if pays:
         account.check(bill)
     scope = bill.digest[:16]
     findings, inputs = list(exposure.find_tracked(workspace.all_private, workspace.root)), []
     if present:
         inputs = public_inputs.read_inputs(workspace, account.secret)
-        findings += _examine_records(plan, present, inputs, bool(asker.standing))
+        findings += _examine_records(plan, present, inputs, bool(context.standing))
     else:
         public_inputs.require_pinned(workspace, account)
-    # A plan's waiver goes with its approval, when that is used or revoked.
-    waived = {
-        (check, given) for check, given in waivers.read_waivers(account) if given != scope or is_approved
-    }
-    if not asker.standing and (approval := standing.find_approval(account)) and approval.terms == bill.terms:
-        waived |= {(check, scope) for check, given in waived if given == approval.id}
-    asker.raise_if_unwaived((f._replace(scope=f.scope or scope) for f in findings), waived, workspace.command)
-    if not asker.is_dry_run:
-        _record_waivers(
-            account, asker, inputs, *[scope] * (not (asker.standing and bill.batch)), asker.standing
-        )
-        public_inputs.pin_inputs(workspace, account, inputs)
+    scoped = (finding._replace(scope=finding.scope or scope) for finding in findings)
+    waived = _read_plan_waivers(account, bill, scope, is_approved, is_standing=bool(context.standing))
+    context.raise_if_unwaived(scoped, waived, workspace.command)
+    if context.is_dry_run:
+        return
+    scopes = []
+    # A standing approval only tries today's batch, and does not approve that plan.
+    if not (context.standing and bill.batch):
+        scopes.append(scope)
+    if context.standing:
+        scopes.append(context.standing)
+    _record_waivers(account, context, inputs, scopes)
+    public_inputs.pin_inputs(workspace, account, inputs)
 
 
-def clear_public_inputs(workspace: Workspace, account: Account | None, asker: PreflightContext) -> list[str]:
+def clear_public_inputs(
+    workspace: Workspace, account: Account | None, context: PreflightContext
+) -> list[str]:
     """Compare the public inputs that are not pinned with the private data, and pin them if they pass.
 
     Return their settings' names. It is for an operator's command alone.
     """
-    if asker.allowed.checks and account is None:
+    if context.waiver_request.checks and account is None:
         raise BadInput("A waiver goes in the ledger, and this vault holds no budget for the data set.")
     if workspace.is_sample:
         return []
@@ -128,44 +131,61 @@ def clear_public_inputs(workspace: Workspace, account: Account | None, asker: Pr
     found = public_inputs.find_private_content(workspace, new, held)
     # With nothing private on it, a colleague's machine gets no vault.
     findings = _run_guarded(account, lambda: list(found)) if vault_home().exists() else list(found)
-    asker.raise_if_unwaived(findings, waivers.read_waivers(account) if account else (), workspace.command)
-    if account and not asker.is_dry_run:
-        _record_waivers(account, asker, inputs)
+    context.raise_if_unwaived(findings, waivers.read_waivers(account) if account else (), workspace.command)
+    if account and not context.is_dry_run:
+        _record_waivers(account, context, inputs, scopes=[])
         public_inputs.pin_inputs(workspace, account, new)
     return [each.key for each in new]
 
 
-def check_before_unprotected(workspace: Workspace, asker: PreflightContext) -> None:
+def check_before_unprotected(workspace: Workspace, context: PreflightContext) -> None:
     """Raise `Refused` or `BadInput` unless the workspace may use its data with no differential privacy."""
     budgeted_data.check_no_budget(workspace)
     folder, files = restricted.workspace_data_folder(workspace), workspace.all_private
     if workspace.is_sample:
-        asker.raise_if_unwaived(
+        context.raise_if_unwaived(
             stores.find_non_sample_data(workspace.settings.data.name, files), (), workspace.command
         )
         return
     for check in workspace.stages.select_checks(NoBudgetCheck):
-        asker.raise_if_unwaived(check.run(workspace.params), (), workspace.command)
+        context.raise_if_unwaived(check.run(workspace.params), (), workspace.command)
     inputs, scope = public_inputs.read_inputs(workspace, ""), hash_json(list(map(str, files)))[:16]
     for source, texts in workspace.pipeline.layout.unprotected_texts(workspace.settings, workspace.root):
-        if asker.is_operator and not budgeted_data.is_cleared(source):
+        if context.is_operator and not budgeted_data.is_cleared(source):
             _run_guarded(
                 None,
-                partial(budgeted_data.clear_for_unprotected_use, source, texts, pins=not asker.is_dry_run),
+                partial(budgeted_data.clear_for_unprotected_use, source, texts, pins=not context.is_dry_run),
             )
     held = _run_guarded(None, lambda: private_data.read_local(workspace)) if inputs else []
     # This data has no privacy claim, so any run may look at it. Other data sets' records do have one.
-    found = public_inputs.find_private_content(workspace, inputs, held, with_budgets=asker.is_operator)
+    found = public_inputs.find_private_content(workspace, inputs, held, with_budgets=context.is_operator)
     findings = [
         *(finding._replace(scope=scope) for finding in exposure.find_tracked(files, workspace.root)),
         *stores.find_other_owner(workspace),
         *_run_guarded(None, lambda: list(found)),
     ]
-    asker.raise_if_unwaived(findings, waivers.read_waivers(folder), workspace.command)
-    if not asker.is_dry_run:
+    context.raise_if_unwaived(findings, waivers.read_waivers(folder), workspace.command)
+    if not context.is_dry_run:
         with restricted.lock_folder(folder):
-            _record_waivers(folder, asker, inputs, scope)
-            stores.claim_ownership(workspace, by_force=STORE_OWNER in asker.allowed.checks)
+            _record_waivers(folder, context, inputs, [scope])
+            stores.claim_ownership(workspace, by_force=STORE_OWNER in context.waiver_request.checks)
+
+
+def _read_plan_waivers(
+    account: Account, bill: Bill, scope: str, is_approved: bool, is_standing: bool
+) -> set[tuple[str, str]]:
+    """Return the earlier waivers that still hold for the plan with this `scope`, as (check, scope).
+
+    A plan's waiver goes with its approval, when that is used or revoked. A standing approval's waivers cover
+    its batches, but not a new standing approval.
+    """
+    waived = {
+        (check, given) for check, given in waivers.read_waivers(account) if given != scope or is_approved
+    }
+    approval = None if is_standing else standing.find_approval(account)
+    if approval and approval.terms == bill.terms:
+        waived |= {(check, scope) for check, given in waived if given == approval.id}
+    return waived
 
 
 def _read_unless_outdated(plan: RunPlan, is_approved: bool) -> Snapshot:
@@ -245,10 +265,12 @@ def _find_for_plan(
     for check in workspace.stages.select_checks(SettingsCheck):
         yield from check.run(workspace.settings)
     # Only the file of a batch can be empty.
-    if held := private_data.read_local(workspace, present.records) if present.records else []:
+    held = private_data.read_local(workspace, present.records) if present.records else []
+    if held:
         yield from private_data.screen_local(workspace, held)
     yield from public_inputs.find_private_content(workspace, inputs, held)
-    if workspace.stages.has_sites and (nodes := site_setup.list_remote_sites(workspace)):
+    nodes = site_setup.list_remote_sites(workspace) if workspace.stages.has_sites else []
+    if nodes:
         screen = partial(private_data.screen_at_node, workspace.settings)
         with site_setup.open_sites(
             workspace, vault.account_folder(account), screen=screen, is_exact=True
@@ -278,12 +300,12 @@ def _read_for_comparison(workspace: Workspace, account: Account | None) -> list[
     if account is None and (is_remote or is_missing):
         return []
 
-    def read() -> list[PrivateData]:
+    def read_sound_rows() -> list[PrivateData]:
         with skipping_faulty_rows():
             return private_data.read_local(workspace)
 
     try:
-        held = _run_guarded(account, read)
+        held = _run_guarded(account, read_sound_rows)
     except BadInput:
         if account is None or not any(budgets.read_copies(account)):
             raise
@@ -302,15 +324,17 @@ def _run_guarded(account: Account | None, work: Callable[[], T]) -> T:
 
 
 def _record_waivers(
-    holder: Account | Path, asker: PreflightContext, inputs: Sequence[PublicInput], *scopes: str | None
+    holder: Account | Path, context: PreflightContext, inputs: Sequence[PublicInput], scopes: Sequence[str]
 ) -> None:
     """Log each waiver that the command gave, for each scope that it covers.
 
     It is logged whether or not the check found anything: that would be a fact about the records.
     """
-    for check in asker.allowed.checks:
-        for each in [given.scope for given in inputs] if check is PUBLIC_INPUT else filter(None, scopes):
-            waivers.record_waiver(holder, check, each, asker.allowed.reason)
+    request = context.waiver_request
+    for check in request.checks:
+        covered = [each.scope for each in inputs] if check is PUBLIC_INPUT else scopes
+        for scope in covered:
+            waivers.record_waiver(holder, check, scope, request.reason)
 
 
 def _check_writable(workspace: Workspace) -> None:

@@ -93,7 +93,8 @@ def find_private_content(
             )
     parts = budgets.with_their_union([data.records for data in held])
     compared = ", ".join(f"{each.key} {each.scope}" for each in inputs)
-    for account in vault.list_real_accounts() if with_budgets else ():
+    accounts = vault.list_real_accounts() if with_budgets else []
+    for account in accounts:
         amendments.append_to_log(
             account, "compare", f"{compared}, of {workspace.settings.data.name}, by {get_operator()}"
         )

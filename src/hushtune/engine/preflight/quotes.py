@@ -5,15 +5,13 @@ and the private side is streamed past it.
 """
 
 import math
-import re
-import string
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
 
 from hushtune.base.files import Json
-from hushtune.engine.preflight.similarity import PROBE_LENGTH, is_beyond_chance, texts_of
+from hushtune.engine.preflight.similarity import PROBE_LENGTH, is_beyond_chance
+from hushtune.engine.same_text import split_words
+from hushtune.readers.record_texts import iter_texts
 
 Words = tuple[str, ...]
 
@@ -27,12 +25,6 @@ _TEMPLATE_TEXTS = 5
 _SHARED_TEMPLATE_SHARE = 0.1
 # The share of a public text's own words that must come from one private text.
 _SHORT_TEXT_SHARE, _EXCERPT_SHARE = 0.5, 0.8
-# In characters. The words of a much longer text would take gigabytes.
-_COMPARED = 200_000
-
-_ASCII_PUNCTUATION = str.maketrans(string.punctuation, " " * len(string.punctuation))
-# Thai, Japanese and Chinese put no spaces between words, so each character stands for one.
-_UNSPACED = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")
 
 
 def holds_private_text(
@@ -43,23 +35,23 @@ def holds_private_text(
     The private records are read once, and are not kept. `one_is_enough` is for texts that get published: one
     long quote is then too much. Leave it off for a test set, in which near copies are to be expected.
     """
-    index = _PublicIndex(text for record in public_records for is_own, text in texts_of(record) if is_own)
+    index = _PublicIndex(text for record in public_records for is_own, text in iter_texts(record) if is_own)
     private_texts: set[int] = set()
     for record in private_records:
-        for is_own, text in texts_of(record):
-            words = _words_of(text)
+        for is_own, text in iter_texts(record):
+            words = split_words(text)
             index.compare(words)
             # A probe is the start of a text, and may end inside a word.
             if len(text) > PROBE_LENGTH:
-                index.look_for_copy(_words_of(text[:PROBE_LENGTH]))
+                index.look_for_copy(split_words(text[:PROBE_LENGTH]))
             # Only the size of the smaller side matters.
             if is_own and words and len(private_texts) < len(index.texts):
                 private_texts.add(hash(words))
-    quotes = index.quotes()
+    quotes = index.list_quotes()
     # A test set comes from the private texts' own population, so near copies count only if most are such.
     if not one_is_enough and len(quotes) <= max(2, min(len(index.texts), len(private_texts)) / 2):
         quotes = index.copies
-    lengths = [index.length_of(quote) for quote in quotes]
+    lengths = [index.measure_quote(quote) for quote in quotes]
     return is_beyond_chance(lengths, len(index.texts), len(private_texts), one_is_enough)
 
 
@@ -68,7 +60,7 @@ class _PublicIndex:
 
     def __init__(self, texts: Iterable[str]) -> None:
         # Each text's words, with its length as it was written.
-        self.texts = {_words_of(text): len(" ".join(text.split())) for text in texts}
+        self.texts = {split_words(text): len(" ".join(text.split())) for text in texts}
         self.texts.pop((), None)
         # Those that are, word for word, a private text.
         self.copies: set[Words] = set()
@@ -79,7 +71,7 @@ class _PublicIndex:
         for words in self.texts:
             for ngram in set(_ngrams(words, _NGRAM)):
                 self._texts_with[ngram].append(words)
-            for span in self._short_spans(words):
+            for span in self._iter_short_spans(words):
                 self._texts_around[span].append(words)
         self._rare_ngrams = set(self._texts_with)
         # For each rare n-gram, the hashes of the private texts that have it.
@@ -116,14 +108,14 @@ class _PublicIndex:
                 if spelt in _join_words(public):
                     self._keep_longest_quote(public, private)
 
-    def quotes(self) -> set[Words]:
+    def list_quotes(self) -> set[Words]:
         """Return each public text's longest quote of a private one. One that recurs counts once."""
         for public in self.texts:
             if excerpt := self._find_excerpt(public):
                 self._keep_longest_quote(public, excerpt)
         return set(self._quotes.values())
 
-    def length_of(self, quote: Words) -> int:
+    def measure_quote(self, quote: Words) -> int:
         """Count a quote's characters, without those of a template that both sides use widely."""
         widely = max(_TEMPLATE_TEXTS, _SHARED_TEMPLATE_SHARE * len(self.texts))
         in_template: set[int] = set()
@@ -153,22 +145,22 @@ class _PublicIndex:
                 places_by_source[source].update(range(start, start + _NGRAM))
         if not places_by_source:
             return ()
-        own = self._own_places(public)
+        own = self._find_own_places(public)
         quoted = max((places & own for places in places_by_source.values()), key=len)
         if len(quoted) < _EXCERPT_SHARE * len(own):
             return ()
         return tuple(public[place] for place in sorted(quoted))
 
-    def _short_spans(self, public: Words) -> Iterator[Words]:
+    def _iter_short_spans(self, public: Words) -> Iterator[Words]:
         """Yield each run of words that is too short for an n-gram, and yet is most of the public text."""
-        own = self._own_places(public)
+        own = self._find_own_places(public)
         needed = math.ceil(_SHORT_TEXT_SHARE * len(own))
         for size in range(needed, _NGRAM):
             for start, span in enumerate(_ngrams(public, size)):
                 if len(own.intersection(range(start, start + size))) >= needed:
                     yield span
 
-    def _own_places(self, public: Words) -> set[int]:
+    def _find_own_places(self, public: Words) -> set[int]:
         """Return the places of a text's words that belong to no template, or all if it has no others."""
         places = set(range(len(public)))
         for start, trigram in enumerate(_ngrams(public, 3)):
@@ -185,18 +177,3 @@ def _ngrams(words: Words, size: int) -> Iterator[Words]:
 def _join_words(words: Words) -> str:
     """Join the words, with a space at each end so that a search finds only whole words."""
     return f" {' '.join(words)} "
-
-
-def _words_of(text: str) -> Words:
-    text = text[:_COMPARED]
-    if not text.isascii():
-        text = _UNSPACED.sub(r" \1 ", _other_punctuation().sub(" ", unicodedata.normalize("NFKC", text)))
-    return tuple(text.casefold().translate(_ASCII_PUNCTUATION).split())
-
-
-@cache
-def _other_punctuation() -> re.Pattern[str]:
-    """Matches punctuation and invisible characters. `\\W` would also cut Indic words at their vowel signs."""
-    characters = map(chr, range(128, 0x10000))
-    marks = "".join(each for each in characters if unicodedata.category(each).startswith(("P", "Z", "Cf")))
-    return re.compile(f"[{marks}]")

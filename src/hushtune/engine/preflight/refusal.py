@@ -10,7 +10,7 @@ from hushtune.engine.preflight.waivers import WaiverRequest
 from hushtune.privacy.boundary.checks import NOTICE, WARNING, Check
 
 _WITHHELD = "The preflight refuses this run. To see why, on your own screen: hushtune plan"
-_NOT_PRIVATE = "This message reveals facts about your data, so do not share it."
+_DO_NOT_SHARE = "This message reveals facts about your data, so do not share it."
 
 
 def _warn(text: str) -> None:
@@ -26,7 +26,8 @@ class PreflightContext:
     """
 
     is_operator: bool = False
-    allowed: WaiverRequest = field(default_factory=WaiverRequest)
+    """Whether a person gave the command, and may be told what the records hold."""
+    waiver_request: WaiverRequest = field(default_factory=WaiverRequest)
     is_dry_run: bool = False
     """As `plan` does: nothing is noted in the vault."""
     options: Mapping[str, int | None] = field(default_factory=dict)
@@ -34,7 +35,9 @@ class PreflightContext:
     standing: str | None = None
     """The id of the standing approval that is being given. Its waivers hold for all its batches."""
     on_notice: Callable[[str], None] = _warn
+    """Gets each notice, which an operator is shown whether or not the run is refused."""
     on_warning: Callable[[str], None] = _warn
+    """Gets each warning, which an operator is shown only if nothing is refused."""
 
     def raise_if_unwaived(
         self,
@@ -48,26 +51,31 @@ class PreflightContext:
         the records. `waived` holds earlier waivers as (check, scope), and `command` spells a command of the
         workspace.
         """
-        distinct, passing = list(dict.fromkeys(findings)), (WARNING, NOTICE, *self.allowed.checks)
+        distinct = list(dict.fromkeys(findings))
+        passing = (WARNING, NOTICE, *self.waiver_request.checks)
         unwaived = [f for f in distinct if f.check not in passing and (f.check.name, f.scope) not in waived]
-        for finding in distinct if self.is_operator else ():
-            if finding.check is NOTICE:
-                self.on_notice(f"{finding.text} {_NOT_PRIVATE}")
-            elif finding.check is WARNING and not unwaived:
-                self.on_warning(f"{finding.text} {_NOT_PRIVATE}")
+        if self.is_operator:
+            for finding in distinct:
+                if finding.check is NOTICE:
+                    self.on_notice(f"{finding.text} {_DO_NOT_SHARE}")
+                elif finding.check is WARNING and not unwaived:
+                    self.on_warning(f"{finding.text} {_DO_NOT_SHARE}")
         if not unwaived:
             return
-        if not self.is_operator and not (unwaived := [f for f in unwaived if not f.check.is_private]):
+        shown = [finding for finding in unwaived if self.is_operator or not finding.check.is_private]
+        if not shown:
             raise Refused(_WITHHELD)
-        checks = list(dict.fromkeys(finding.check for finding in unwaived))
+        checks = list(dict.fromkeys(finding.check for finding in shown))
         error = BadInput if any(check.is_bad_input for check in checks) else Refused
-        raise error(" ".join([*map(_format_finding, unwaived), *self._build_ending(checks, command)]))
+        raise error(" ".join([*map(_format_finding, shown), *self._build_ending(checks, command)]))
 
     def _build_ending(self, checks: list[Check], command: Callable[..., str]) -> list[str]:
         """Return a refusal's last sentences: whether it may be shared, and how it can be waived."""
-        ending = [_NOT_PRIVATE] * any(check.is_private for check in checks)
+        ending = []
+        if any(check.is_private for check in checks):
+            ending.append(_DO_NOT_SHARE)
         if all(check.can_be_waived for check in checks):
-            names = [check.name for check in dict.fromkeys([*self.allowed.checks, *checks])]
+            names = [check.name for check in dict.fromkeys([*self.waiver_request.checks, *checks])]
             ending.append(f"If you know better: {command('approve', names, **self.options)}")
         return ending
 

@@ -4,12 +4,10 @@ Unrelated files share greetings, and unrelated tables share common rows. To refu
 operator prune a public file by what the private one holds.
 """
 
-import json
 import math
-import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,24 +15,19 @@ import numpy as np
 from hushtune.base.arrays import Integers
 from hushtune.base.files import Json
 from hushtune.base.formats import TYPE_NOTE
+from hushtune.engine.same_text import hash_text, unpack_lengths
 from hushtune.readers.cells import normalize_name
-from hushtune.readers.dialogue import extract_user_turns
-
-NOT_TEXT = ("user", "record", "", TYPE_NOTE, "label")
-_REPLIES = ("chosen", "rejected")
+from hushtune.readers.record_texts import iter_texts
 
 PROBE_LENGTH = 200
-"""A probe is so many characters of its text."""
+"""A long text's first so many characters are compared too, since a probe is cut to this length."""
 # In characters: a greeting, a phrase that many people type, and a text that only one would.
 _GREETING, _STOCK_PHRASE, _TELLING = 12, 40, 75
 _DEVIATIONS = 5
-# In characters. Texts that start alike for so long are the same.
-_COMPARED = 200_000
-_LONGEST = 0xFF
 
 
 class TextHashes(NamedTuple):
-    """Each as its `_mark`, once."""
+    """The hashes of the distinct texts in a set of records."""
 
     own: Integers
     """What people wrote."""
@@ -43,23 +36,15 @@ class TextHashes(NamedTuple):
 
 
 def hash_texts(records: Iterable[Json]) -> TextHashes:
+    """Return the hashes of all the records' texts, but for empty ones."""
     own, others = array("q"), array("q")
     for record in records:
-        for is_own, text in texts_of(record):
-            (own if is_own else others).append(_mark(text))
+        for is_own, text in iter_texts(record):
+            (own if is_own else others).append(hash_text(text))
             if len(text) > PROBE_LENGTH:
-                others.append(_mark(text[:PROBE_LENGTH]))
-    return TextHashes(*(np.setdiff1d(np.frombuffer(marks, np.int64), [_mark("")]) for marks in (own, others)))
-
-
-def texts_of(record: Json) -> Iterator[tuple[bool, str]]:
-    """Yields each text of a record, after whether a person wrote it. A prompt gives its user's turns."""
-    for field, value in record.items():
-        if field == "targets" and str(value).startswith('["'):
-            yield from ((False, target) for target in json.loads(value))
-        elif isinstance(value, str) and field not in NOT_TEXT:
-            texts = extract_user_turns(value) if field == "prompt" else [value]
-            yield from ((field not in _REPLIES, text) for text in texts)
+                others.append(hash_text(text[:PROBE_LENGTH]))
+    empty = [hash_text("")]
+    return TextHashes(*(np.setdiff1d(np.frombuffer(hashes, np.int64), empty) for hashes in (own, others)))
 
 
 def shares_texts(ours: Integers, theirs: TextHashes, one_is_enough: bool) -> bool:
@@ -68,7 +53,7 @@ def shares_texts(ours: Integers, theirs: TextHashes, one_is_enough: bool) -> boo
     With `one_is_enough`, a single long text in common is too much.
     """
     shared = ours[np.isin(ours, theirs.own) | np.isin(ours, theirs.others)]
-    return is_beyond_chance((shared & _LONGEST).tolist(), len(ours), len(theirs.own), one_is_enough)
+    return is_beyond_chance(unpack_lengths(shared), len(ours), len(theirs.own), one_is_enough)
 
 
 def is_beyond_chance(lengths: Sequence[int], our_count: int, their_count: int, one_is_enough: bool) -> bool:
@@ -93,7 +78,8 @@ def shares_table(ours: Sequence[Json], theirs: Sequence[Json]) -> bool:
 
     Rows are compared on the columns that both have, under one name or with the very same values.
     """
-    if not (ours and theirs and (columns := _match_columns(ours, theirs))):
+    columns = _match_columns(ours, theirs) if ours and theirs else {}
+    if not columns:
         return False
     return shares_rows(
         Counter(tuple(row.get(name) for name in columns) for row in ours),
@@ -149,9 +135,3 @@ def _match_columns(ours: Sequence[Json], theirs: Sequence[Json]) -> dict[str, st
 def _count_values(rows: Sequence[Json], name: str) -> frozenset[tuple[object, int]]:
     """Return each distinct value of a column with its count."""
     return frozenset(Counter(row.get(name) for row in rows).items())
-
-
-def _mark(text: str) -> int:
-    """A hash, whose last byte is the length. Millions of texts would not fit in memory."""
-    gist = " ".join(unicodedata.normalize("NFKC", text[:_COMPARED]).casefold().split())
-    return hash(gist) & ~_LONGEST | min(len(gist), _LONGEST)

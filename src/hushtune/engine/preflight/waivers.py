@@ -23,7 +23,7 @@ class WaiverRequest:
     reason: str = ""
 
     @classmethod
-    def of(cls, names: Sequence[str], reason: str | None) -> "WaiverRequest":
+    def parse(cls, names: Sequence[str], reason: str | None) -> "WaiverRequest":
         """Return the request to waive the named checks.
 
         Raise `BadInput` for a wrong name or a missing reason.
