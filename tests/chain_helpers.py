@@ -31,8 +31,19 @@ def save(site, rows):
     return write_csv(site.root / "private/rows.csv", rows)
 
 
+def start_toy(site, rows, unit="user", spend=True):
+    """Point the `toy` fixture at these rows, with `id` as the key of its units."""
+    site.set({"data.private": "private/rows.csv", "data.fields": [*SCHEMA, "cost"]})
+    site.set({"privacy.unit": unit, f"data.{unit}_column": "id"})
+    save(site, rows)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit=unit)
+    if spend:
+        hushtune.run(until="mean", spend=True)
+    return site
+
+
 def start(site, rows, unit="user", spend=True):
-    """Points the `table` fixture at these rows, with `id` as the key of its units."""
+    """Point the `table` fixture at these rows, with `id` as the key of its units."""
     site.set(_QUICK | {"privacy.unit": unit, f"data.{unit}_column": "id"})
     save(site, rows)
     hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit=unit)
@@ -45,7 +56,7 @@ def paid_ids():
     """The ids in each snapshot that was paid for, oldest first."""
     account = vault.require_account(NAME)
     copies = (snapshots.read_verified_records(account, snapshot) for snapshot in snapshots.list_paid(account))
-    return [{row[""] for row in records} for records in copies]
+    return [{row.get("") or row["user"] for row in records} for records in copies]
 
 
 def ids_of(rows):

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import toy_pipeline
 from filelock import FileLock
 from helpers import NAME, Site, accept_any_size, votes
 from prefect_server import running_server
 from table_helpers import table_site
 from tiny_models import TinyModels, build_tiny_models
+from toy_helpers import ToySite
 
 import hushtune
 from hushtune import cli
@@ -19,6 +21,8 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+toy_pipeline.register()
 
 # As the command does.
 gc.set_threshold(100_000)
@@ -73,9 +77,9 @@ def build_folder_once(tmp_path_factory):
 def built_once(build_folder_once):
     """Return a function that builds a named site once for all test processes. Tests work on copies."""
 
-    def build_site(name, build):
+    def build_site(name, build, kind=Site):
         folder = build_folder_once(name, build)
-        return Site(folder / "workspace", folder / "vault")
+        return kind(folder / "workspace", folder / "vault")
 
     return build_site
 
@@ -142,6 +146,48 @@ def finished(finished_site, any_size, tmp_path, monkeypatch):
 def reproduced(reproduced_site, tmp_path, monkeypatch):
     """As `finished`, but made by a real `dvc repro`, which starts a process for each stage."""
     return reproduced_site.copy(tmp_path).enter(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def new_toy(built_once):
+    return built_once("new-toy", ToySite.create, ToySite)
+
+
+@pytest.fixture(scope="session")
+def finished_toy(built_once, new_toy):
+    def build(folder):
+        site = new_toy.copy(folder)
+        with site.entered():
+            hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+            hushtune.run(spend=True)
+        site.publish(folder / "remote")
+
+    return built_once("finished-toy", build, ToySite)
+
+
+@pytest.fixture
+def toy_unopened(new_toy, tmp_path, monkeypatch):
+    """A workspace of the toy pipeline with 60 votes by 30 users, no budget, and no DVC."""
+    return new_toy.copy(tmp_path).enter(monkeypatch).drop_dvc()
+
+
+@pytest.fixture
+def toy(toy_unopened):
+    """The same with a cap of epsilon 8, and nothing spent."""
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    return toy_unopened
+
+
+@pytest.fixture
+def toy_in_dvc(finished_toy, tmp_path, monkeypatch):
+    """A toy workspace after a whole run at epsilon 2: recorded in dvc.lock, committed and pushed."""
+    return finished_toy.copy(tmp_path).enter(monkeypatch)
+
+
+@pytest.fixture
+def toy_finished(toy_in_dvc):
+    """The same with no DVC, which would take most of a test's time."""
+    return toy_in_dvc.drop_dvc()
 
 
 @pytest.fixture

@@ -1,12 +1,13 @@
 """Small real workspaces: tiny models, real Git and DVC, and made-up pairs."""
 
+import io
 import json
 import os
 import random
 import re
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import hushtune
+from hushtune import cli
 from hushtune.base.settings import set_value
 from hushtune.engine import findings
 from hushtune.engine.workspace import Workspace
@@ -99,7 +101,7 @@ class Site:
         return {**os.environ, "HUSHTUNE_HOME": str(self.vault)}
 
     def copy(self, folder):
-        copy = Site(folder / "workspace", folder / "vault")
+        copy = type(self)(folder / "workspace", folder / "vault")
         shutil.copytree(self.root, copy.root)
         if self.vault.exists():
             shutil.copytree(self.vault, copy.vault)
@@ -153,7 +155,7 @@ class Site:
 
     def clone(self, folder, vault):
         self.sh("git", "clone", "--quiet", ".", folder)
-        return Site(folder, vault)
+        return type(self)(folder, vault)
 
     def releases(self):
         files = {path.name: path.read_bytes() for path in (self.root / "out/releases").iterdir()}
@@ -161,7 +163,10 @@ class Site:
         return files
 
     def budget(self):
-        return json.loads(self.sh("hushtune", "budget", "show", NAME, "--json"))
+        """Return what `hushtune budget show --json` prints for this site's vault."""
+        with self.entered(), redirect_stdout(io.StringIO()) as printed:
+            assert cli.main(["budget", "show", NAME, "--json"]) == 0
+        return json.loads(printed.getvalue())
 
     def json(self, name):
         return json.loads((self.root / name).read_text())
@@ -174,6 +179,25 @@ def spent():
 def charged():
     """The plain sum of the charges, which is more than they add up to."""
     return pytest.approx(sum(charge["epsilon"] for charge in hushtune.show_budget(NAME).charges))
+
+
+def new_charges(command, *arguments):
+    """Run a command that must succeed, and return the charges that it added to the ledger."""
+    before = len(hushtune.show_budget(NAME).charges)
+    command(*arguments)
+    return hushtune.show_budget(NAME).charges[before:]
+
+
+def pays_for_a_batch(command, *arguments):
+    """Run a command that must succeed, and return whether it paid for a batch of new units."""
+    return any("batch" in charge for charge in new_charges(command, *arguments))
+
+
+def verify_vault(capsys):
+    """Run `hushtune vault verify`, which must find a problem, and return all that it printed."""
+    capsys.readouterr()
+    assert cli.main(["vault", "verify"]) == 3
+    return "".join(capsys.readouterr())
 
 
 def computed(log):

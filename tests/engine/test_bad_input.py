@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import NAME, spent, votes, write_jsonl
+from helpers import NAME, new_charges, spent, votes, write_jsonl
 
 import hushtune
 
@@ -39,7 +39,7 @@ import hushtune
         ("align.lora_rank=1000000000", "less than or equal to 1024"),
         ("align.dpo_epochs=1000000000", "less than or equal to 1000"),
         ("pca.share=0.9", "leaves reward nothing"),
-        ("pca.dimensions=385", "384 at most"),
+        ("pca.dimensions=65", "64 at most"),
         ("embed.max_tokens=9000", "512 at most"),
         ("candidates.max_tokens=9000", "no room for a prompt"),
         ("data.user_column=null", "must name a column"),
@@ -145,23 +145,25 @@ def test_a_schema_over_the_limit_is_refused_in_a_short_line(table, command):
     assert "12,000, and the limit is 10,000" in said and len(said) < 200
 
 
-def test_a_damaged_note_of_what_dvc_recorded_is_written_again(finished, command):
-    (finished.root / ".hushtune/recorded").write_bytes(b"\xff\xfe")
-    assert "spent epsilon 0." in command("run")
+def test_a_damaged_note_of_what_dvc_recorded_is_written_again(toy_in_dvc, command):
+    note = toy_in_dvc.root / ".hushtune/recorded"
+    before = note.read_bytes()
+    note.write_bytes(b"\xff\xfe")
+    assert not new_charges(command, "run") and note.read_bytes() == before
 
 
-def test_a_lock_file_with_merge_markers_gets_its_remedy(finished, command):
-    lock = finished.root / "hushtune.lock"
+def test_a_lock_file_with_merge_markers_gets_its_remedy(toy_finished, command):
+    lock = toy_finished.root / "hushtune.lock"
     lock.write_text(f"<<<<<<< HEAD\n{lock.read_text()}=======\n{{}}\n>>>>>>> other\n")
     assert "git checkout --ours hushtune.lock" in command("run", status=2)
 
 
-def test_a_reason_that_is_not_text_is_refused(table, command):
+def test_a_reason_that_is_not_text_is_refused(toy, command):
     for arguments in (("approve", "--allow", "restored"), ("budget", "raise", NAME, "--epsilon", "9")):
         assert "not text in UTF-8" in command(*arguments, "--reason", "caf\udce9", status=2)
 
 
-def test_a_vault_that_is_read_only_is_called_that(table, command, monkeypatch):
+def test_a_vault_that_is_read_only_is_called_that(toy, command, monkeypatch):
     def refused(path, mode):
         raise OSError(errno.EROFS, "Read-only file system")
 

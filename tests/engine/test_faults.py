@@ -15,7 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from helpers import NAME, RELEASES, Site, spent
+from helpers import NAME, Site, spent
+from toy_helpers import RELEASES
 
 import hushtune
 from hushtune import cli
@@ -30,13 +31,11 @@ FORK = multiprocessing.get_context("fork")
 
 
 @pytest.fixture
-def approved(site, monkeypatch):
-    """Embedded and approved, so that the next step is the charge. No child has to load a model."""
-    monkeypatch.setattr("hushtune.models.dry_run.dry_run_tuning", lambda: None)
-    shutil.rmtree(site.root / ".dvc")
+def approved(toy):
+    """Measured and approved, so that the next step is the charge."""
     hushtune.approve()
-    hushtune.run(until="embed")
-    return site
+    hushtune.run(until="measure")
+    return toy
 
 
 def release_all():
@@ -122,13 +121,13 @@ def fill_disk():
 def test_a_fault_at_every_step_from_charge_to_export(approved, tmp_path, monkeypatch, fault, status):
     states = set()
     for step in itertools.count(1):
-        site = approved.copy(tmp_path / "attempt").enter(monkeypatch)
+        toy = approved.copy(tmp_path / "attempt").enter(monkeypatch)
         result = exit_status(start(lambda step=step: with_fault_at(step, fault)))
         if result == 0:
             break
         assert result == status
         states.add((spent(), sum(bool(r["sha256"]) for r in hushtune.show_budget(NAME).releases)))
-        check_recovery(site)
+        check_recovery(toy)
         monkeypatch.chdir(tmp_path)
         shutil.rmtree(tmp_path / "attempt")
     assert states == {(0, 0), (2, 0), (2, 1), (2, 2), (2, 3)} and step > 40
@@ -154,7 +153,7 @@ def test_a_killed_spend_leaves_no_approval_for_a_schedule(approved, command, mon
         return cli.main(["run", "--spend"])
 
     assert exit_status(start(killed_at_the_charge)) == -signal.SIGKILL
-    assert "not approved" in command("stage", "pca", status=3) and spent() == 0
+    assert "hushtune approve" in command("stage", "histogram", status=3) and spent() == 0
 
 
 def race(works):
@@ -186,7 +185,7 @@ def test_eight_race_for_one_release(approved, tmp_path, one_workspace):
 def test_eight_race_for_the_last_of_the_budget(approved, tmp_path):
     desks = colleagues(approved, tmp_path)
     for number, desk in enumerate(desks):
-        desk.set({"privacy.epsilon": 7, "pca.dimensions": 2 + number})
+        desk.set({"privacy.epsilon": 7, "histogram.bins": 2 + number})
         hushtune.approve(desk.root)
     statuses = race([at(desk) for desk in desks])
     assert sorted(statuses) == [0] + [3] * 7 and spent() == 7
@@ -215,24 +214,21 @@ def test_the_ledger_keeps_the_cap_even_without_the_vaults_lock(approved):
 
 
 def test_a_mechanism_that_skips_its_noise_releases_nothing(approved, command, monkeypatch):
-    monkeypatch.setattr(
-        "hushtune.pipelines.preferences.recipes.tuned.private.release_taste_directions",
-        lambda job: job.inputs["embed"],
-    )
-    command("stage", "pca", status=1)
-    assert not exported(approved) and not list(approved.vault.rglob("releases/*"))
+    monkeypatch.setattr("toy_pipeline.pipeline.release_histogram", lambda job: job.inputs["measure"])
+    command("stage", "histogram", status=1)
+    assert spent() == 2 and not exported(approved) and not list(approved.vault.rglob("releases/*"))
 
 
 @pytest.mark.parametrize(
     "harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\xff")]
 )
-def test_a_lost_release_is_never_redrawn(finished, command, no_noise, harm):
-    (path,) = finished.vault.rglob(f"{finished.json('out/releases/cluster.json')['id']}.safetensors")
+def test_a_lost_release_is_never_redrawn(toy_finished, command, no_noise, harm):
+    (path,) = toy_finished.vault.rglob(f"{toy_finished.json('out/releases/count.json')['id']}.safetensors")
     harm(path)
-    for arguments in ([], ["--set", "tuned.steps=50"]):
+    for arguments in ([], ["--set", "mean.steps=50"]):
         assert "never drawn again" in command("run", "--spend", *arguments, status=3)
     assert "never drawn again" in hushtune.plan().refusal and spent() == 2
-    shutil.copyfile(finished.root / "out/releases/cluster.safetensors", path)
+    shutil.copyfile(toy_finished.root / "out/releases/count.safetensors", path)
     command("run")
 
 
@@ -243,13 +239,13 @@ def test_damaged_private_files_are_made_again_for_free(approved, store, command)
     for path in approved.vault.rglob(f"{store}/*"):
         path.write_bytes(b"damaged")
     if store == "snapshots":
-        assert command("stage", "pca", status=3).endswith("Run: hushtune approve\n")
+        assert command("stage", "histogram", status=3).endswith("Run: hushtune approve\n")
         command("approve")
     assert release_all() == 0 and spent() == 2 and upkeep.verify() == []
 
 
-def test_a_damaged_or_deleted_ledger_starts_no_new_budget(finished, command, no_noise):
-    ledger, arguments = finished.vault / "ledger.sqlite", ("run", "--spend", "--set", "privacy.epsilon=1")
+def test_a_damaged_or_deleted_ledger_starts_no_new_budget(toy_finished, command, no_noise):
+    ledger, arguments = toy_finished.vault / "ledger.sqlite", ("run", "--spend", "--set", "privacy.epsilon=1")
     ledger.write_bytes(b"damaged" * 1000)
     assert "cannot be used" in command(*arguments, status=3)
     ledger.unlink()
@@ -257,8 +253,8 @@ def test_a_damaged_or_deleted_ledger_starts_no_new_budget(finished, command, no_
     assert "Another ledger" in command(*arguments, status=3)
 
 
-def test_a_newer_ledger_is_refused_untouched(finished, command, no_noise):
-    ledger = finished.vault / "ledger.sqlite"
+def test_a_newer_ledger_is_refused_untouched(toy_finished, command, no_noise):
+    ledger = toy_finished.vault / "ledger.sqlite"
     sqlite3.connect(ledger, isolation_level=None).execute("PRAGMA user_version = 99").connection.close()
     before = ledger.read_bytes()
     for arguments in (
@@ -271,9 +267,9 @@ def test_a_newer_ledger_is_refused_untouched(finished, command, no_noise):
     assert ledger.read_bytes() == before
 
 
-@pytest.mark.parametrize("name", ["hushtune.lock", "out/receipts/pairs.json"])
-def test_a_newer_workspace_file_is_refused_untouched(finished, command, name):
-    path = finished.root / name
+@pytest.mark.parametrize("name", ["hushtune.lock", "out/receipts/scores.json"])
+def test_a_newer_workspace_file_is_refused_untouched(toy_finished, command, name):
+    path = toy_finished.root / name
     path.write_text(newer := path.read_text().replace('"format": 1', '"format": 99'))
-    assert "Upgrade hushtune" in command("run", status=3)
+    assert "format 99" in command("run", status=3)
     assert path.read_text() == newer

@@ -6,9 +6,10 @@ import shutil
 import sys
 
 import pytest
-from chain_helpers import EVERY_RUN, NEW_ONLY, RUN, ids_of, observe, paid_ids, people, save, start
-from helpers import NAME, PROMPTS, Site, spent, votes, write_jsonl
+from chain_helpers import EVERY_RUN, NEW_ONLY, RUN, ids_of, observe, paid_ids, people, save, start, start_toy
+from helpers import NAME, PROMPTS, Site, new_charges, pays_for_a_batch, spent, votes, write_jsonl
 from table_helpers import ACROSS_SITES, stays, write_csv
+from toy_helpers import TO_MEAN
 
 import hushtune
 from hushtune.base.formats import read_parquet
@@ -26,19 +27,26 @@ def actions():
 
 
 @pytest.fixture
-def with_a_secret(site):
-    write_jsonl(site.private, [votes(1)[0] | {"prompt": SECRET.format(173)}], "a")
-    hushtune.run(until="pca", spend=True)
-    return site
+def with_a_secret(toy):
+    write_jsonl(toy.private, [votes(1)[0] | {"prompt": SECRET.format(173)}], "a")
+    hushtune.run(until="histogram", spend=True)
+    return toy
 
 
 @pytest.fixture
-def twins(table, tmp_path, monkeypatch):
-    """Enters a new copy of the workspace and its vault as they are now."""
-    return lambda name: table.copy(tmp_path / name).enter(monkeypatch)
+def table(table):
+    """The shared table, without the second that DVC adds to each run."""
+    return table.drop_dvc()
 
 
-@pytest.mark.parametrize("arguments", [("stage", "candidates"), ("run", "--until", "candidates")])
+@pytest.fixture
+def twins(tmp_path, monkeypatch):
+    """Return a function that enters a new copy of the test's workspace and vault, as they are now."""
+    original = Site(tmp_path / "workspace", tmp_path / "vault")
+    return lambda name: original.copy(tmp_path / name).enter(monkeypatch)
+
+
+@pytest.mark.parametrize("arguments", [("stage", "drafts"), ("run", "--until", "drafts")])
 def test_a_run_answers_a_right_and_a_wrong_guess_alike(with_a_secret, capsys, arguments):
     with_a_secret.set({"data.prompts": "data/guesses.jsonl"})
     seen = []
@@ -65,25 +73,30 @@ def test_the_operators_comparison_is_logged_pins_what_passed_and_approves_nothin
     assert "[public-input]" in command("approve", "--inputs", status=3)
     assert actions()[before:] == ["compare"]
     ask(with_a_secret, ["Name a tree."])
-    assert "is pinned" in command("approve", "--inputs")
+    command("approve", "--inputs")
     assert actions()[before:] == ["compare", "compare", "pin"]
-    assert "No public input has changed" in command("approve", "--inputs")
-    assert "not approved" in hushtune.plan(overrides={"privacy.epsilon": 1}).refusal
-    assert "no --refresh" in command("approve", "--inputs", "--refresh", status=2)
+    command("approve", "--inputs")
+    assert actions()[before:] == ["compare", "compare", "pin"]
+    assert "hushtune approve" in hushtune.plan(overrides={"privacy.epsilon": 1}).refusal
+    assert "--refresh" in command("approve", "--inputs", "--refresh", status=2)
 
 
-def test_a_samples_workspace_cannot_ask_about_a_real_budget(with_a_secret, tmp_path):
-    sample = Site(hushtune.init(tmp_path / "sample"), with_a_secret.vault)
+def test_a_samples_workspace_cannot_ask_about_a_real_budget(with_a_secret, new_site, tmp_path):
+    sample = new_site.copy(tmp_path / "sample")
     hushtune.open_budget("sample-preferences", epsilon=8, delta=1e-5)
+    sample.set({"data.name": "sample-preferences", "data.private": "data/sample_preferences.jsonl"})
     sample.set({"data.prompts": "data/guesses.jsonl"})
     ask(sample, [SECRET.format(173)])
     before = actions()
     assert hushtune.plan(sample.root).refusal is None and actions() == before
 
 
-def test_a_datastore_cannot_ask_about_a_budget(with_a_secret, tmp_path, capsys, monkeypatch, command):
+def test_a_datastore_cannot_ask_about_a_budget(
+    with_a_secret, tiny_models, tmp_path, capsys, monkeypatch, command
+):
     store = Site(hushtune.init(tmp_path / "store", pipeline="datastore"), with_a_secret.vault)
     store.enter(monkeypatch).set({"data.name": "notes", "data.private": "private/notes.jsonl"})
+    store.set({"lm.model": tiny_models.chat})
     seen = []
     for room in (173, 172):
         write_jsonl(store.root / "private/notes.jsonl", [{"id": "a", "text": SECRET.format(room)}])
@@ -106,12 +119,12 @@ def test_settings_that_nobody_approved_are_no_way_to_guess(site, capsys, name):
     assert seen[0] == seen[1] and seen[0][0] == 3
 
 
-def test_an_approval_is_for_the_file_that_it_read(table, command):
-    start(table, people(0, 300))
+def test_an_approval_is_for_the_file_that_it_read(toy, command):
+    start_toy(toy, people(0, 300))
     command("approve", "--set", "privacy.epsilon=1")
-    write_csv(table.root / "private/guess.csv", people(7, 8))
-    table.set({"privacy.epsilon": 1, "data.private": "private/guess.csv"})
-    assert "not approved" in command(*RUN, status=3)
+    write_csv(toy.root / "private/guess.csv", people(7, 8))
+    toy.set({"privacy.epsilon": 1, "data.private": "private/guess.csv"})
+    assert "hushtune approve" in command(*TO_MEAN, status=3)
 
 
 def test_a_faulty_row_does_not_keep_the_file_from_being_compared(table, command):
@@ -125,7 +138,7 @@ def test_a_faulty_row_does_not_keep_the_file_from_being_compared(table, command)
 def test_pins_outlive_a_restore(table, command, tmp_path):
     write_csv(table.root / "test.csv", stays(500, seed=9))
     table.set({"data.public_test": "test.csv"})
-    table.set({"marginals.method": "independent"})
+    table.set({"marginals.method": "independent", "fit.steps": 50})
     command(*RUN, "--spend")
     command("vault", "backup", tmp_path / "backup.zip")
     shutil.rmtree(table.vault)
@@ -133,13 +146,13 @@ def test_pins_outlive_a_restore(table, command, tmp_path):
     command("run")
 
 
-def test_a_rater_who_pastes_a_public_prompt_does_not_stop_the_schedule(site, command):
-    site.set({"data.prompts": "data/guesses.jsonl"})
-    ask(site, [SECRET.format(1)])
-    command("run", "--until", "reward", "--spend")
+def test_a_rater_who_pastes_a_public_prompt_does_not_stop_the_schedule(toy, command):
+    toy.set({"data.prompts": "data/guesses.jsonl"})
+    ask(toy, [SECRET.format(1)])
+    command("run", "--until", "mean", "--spend")
     command(*EVERY_RUN)
-    write_jsonl(site.private, [votes(1, seed=1)[0] | {"prompt": SECRET.format(1)}], "a")
-    assert "on new users only" in command("run", "--until", "reward")
+    write_jsonl(toy.private, [votes(1, seed=1)[0] | {"prompt": SECRET.format(1)}], "a")
+    assert pays_for_a_batch(command, *TO_MEAN)
 
 
 @pytest.mark.parametrize("unit", ["user", "record"])
@@ -205,7 +218,10 @@ def stop_after_the_charge(command, monkeypatch):
 
 @pytest.mark.parametrize("is_finished", [True, False])
 def test_a_batch_keeps_only_the_paid_columns(table, json_file, command, monkeypatch, is_finished):
-    command(*RUN, "--spend") if is_finished else stop_after_the_charge(command, monkeypatch)
+    if is_finished:
+        command(*RUN, "--spend")
+    else:
+        stop_after_the_charge(command, monkeypatch)
     command(*EVERY_RUN)
     write_jsonl(json_file, [people(300, 301)[0] | {f"key {number}": "1"} for number in range(50)], "a")
     command(*RUN)
@@ -283,11 +299,11 @@ def test_a_column_that_the_releases_ignore_hides_no_renamed_ids(table, command):
 
 
 @pytest.mark.parametrize(("first", "status"), [(0, 3), (290, 0)])
-def test_a_second_budget_on_the_same_ids_is_refused_after_a_purge(table, command, first, status):
-    start(table, people(0, 300))
+def test_a_second_budget_on_the_same_ids_is_refused_after_a_purge(toy, command, first, status):
+    start_toy(toy, people(0, 300))
     command("vault", "purge", NAME)
-    write_csv(table.root / "private/other.csv", people(first, first + 301))
-    table.set({"data.name": "other", "data.private": "private/other.csv"})
+    write_csv(toy.root / "private/other.csv", people(first, first + 301))
+    toy.set({"data.name": "other", "data.private": "private/other.csv"})
     hushtune.open_budget("other", epsilon=8, delta=1e-5, unit="user")
     assert ("[second-budget]" in command("approve", status=status)) == bool(status)
 
@@ -299,33 +315,33 @@ def test_one_users_faulty_rows_do_not_fail_a_quiet_week(scheduled_json, command)
     command(*RUN, status=2)
 
 
-def test_a_row_that_was_still_being_written_waits_for_the_next_batch(table, command):
-    start(table, people(0, 300), "record")
+def test_a_row_that_was_still_being_written_waits_for_the_next_batch(toy, command):
+    start_toy(toy, people(0, 300), "record")
     command(*EVERY_RUN)
     rows = people(0, 400)
-    file = save(table, rows)
+    file = save(toy, rows)
     file.write_bytes(file.read_bytes()[:-4])
-    command(*RUN)
-    save(table, people(0, 500))
-    command(*RUN)
+    command(*TO_MEAN)
+    save(toy, people(0, 500))
+    command(*TO_MEAN)
     assert paid_ids()[1:] == [ids_of(people(300, 399)), ids_of(people(399, 500))]
 
 
 @pytest.mark.parametrize("fault", ["missing", "no id column"])
-def test_a_fault_of_the_whole_file_fails_a_batch_that_is_due(table, command, fault):
-    start(table, people(0, 300))
+def test_a_fault_of_the_whole_file_fails_a_batch_that_is_due(toy, command, fault):
+    start_toy(toy, people(0, 300))
     command(*EVERY_RUN)
-    file = save(table, [{name: row[name] for name in row if name != "id"} for row in people(0, 400)])
+    file = save(toy, [{name: row[name] for name in row if name != "id"} for row in people(0, 400)])
     if fault == "missing":
         file.unlink()
-    assert "cannot be read" in command(*RUN, status=2) and spent() == 2
+    assert "cannot be read" in command(*TO_MEAN, status=2) and spent() == 2
 
 
 @pytest.mark.parametrize("is_paid", [False, True])
 def test_only_a_terminal_and_the_private_log_learn_that_the_file_changed(
-    table, twins, capsys, monkeypatch, is_paid
+    toy, twins, capsys, monkeypatch, is_paid
 ):
-    start(table, people(0, 300), spend=is_paid)
+    start_toy(toy, people(0, 300), spend=is_paid)
     hushtune.approve()
     hushtune.run_stage("ingest")
     seen = []
@@ -339,38 +355,38 @@ def test_only_a_terminal_and_the_private_log_learn_that_the_file_changed(
             )
         )
     assert seen[0] == seen[1]
-    assert "has changed" in next(twin.vault.rglob("private.log")).read_text()
+    assert "--refresh" in next(twin.vault.rglob("private.log")).read_text()
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "has changed" in observe(capsys, "stage", "ingest")[2]
+    assert "--refresh" in observe(capsys, "stage", "ingest")[2]
 
 
 @pytest.mark.parametrize("user", ["00007", "nobody"])
-def test_a_refresh_is_a_new_charge_whether_or_not_the_forgotten_user_was_there(table, command, user):
-    start(table, people(0, 300))
+def test_a_refresh_is_a_new_charge_whether_or_not_the_forgotten_user_was_there(toy, command, user):
+    start_toy(toy, people(0, 300))
     command("forget", NAME, "--user", user)
     for _ in range(2):
         command("approve", "--refresh")
-    assert "spent epsilon 2." in command(*RUN) and "spent epsilon 0." in command(*RUN)
+    assert [len(new_charges(command, *TO_MEAN)) for _ in range(2)] == [1, 0]
     assert paid_ids()[-1] == ids_of(people(0, 300)) - {user}
 
 
 @pytest.mark.parametrize("unit", ["user", "record"])
-def test_an_approval_is_spent_on_its_own_copy_whatever_the_file_has_become(table, twins, capsys, unit):
-    start(table, people(0, 300), unit, spend=False)
+def test_an_approval_is_spent_on_its_own_copy_whatever_the_file_has_become(toy, twins, capsys, unit):
+    start_toy(toy, people(0, 300), unit, spend=False)
     hushtune.approve()
     seen = []
     for name, rows in (("same", people(0, 300)), ("one left", people(1, 310)), ("cut short", people(0, 9))):
         save(twins(name), rows)
-        seen.append(observe(capsys, *RUN))
+        seen.append(observe(capsys, *TO_MEAN))
         assert paid_ids() == [ids_of(people(0, 300))]
     assert seen[0] == seen[1] == seen[2] and seen[0][3] == [2]
 
 
-def test_a_user_who_is_forgotten_after_the_approval_is_not_spent_on(table, command):
-    start(table, people(0, 300), spend=False)
+def test_a_user_who_is_forgotten_after_the_approval_is_not_spent_on(toy, command):
+    start_toy(toy, people(0, 300), spend=False)
     command("approve")
     command("forget", NAME, "--user", "00000")
-    command(*RUN)
+    command(*TO_MEAN)
     assert paid_ids() == [ids_of(people(1, 300))]
 
 

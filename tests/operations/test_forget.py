@@ -4,15 +4,15 @@ import shutil
 import sys
 
 import pytest
-from helpers import NAME, ROOT, Site, spent, votes, write_jsonl
+from helpers import NAME, ROOT, Site, new_charges, spent, verify_vault, votes, write_jsonl
 from table_helpers import ACROSS_SITES, stays, write_csv
+from toy_helpers import TO_MEAN
 
 import hushtune
 from hushtune.base.formats import read_parquet
 from hushtune.privacy.boundary import erasure, snapshots, vault
 from hushtune.privacy.ledger import inputs, marks
 
-TO_REWARD = ("run", "--until", "reward")
 FORGET = ("forget", NAME, "--user", "Zoë-4711")
 HERS = [
     {"user_id": "Zoë-4711", "prompt": "My locker is quince?", "chosen": "Yes, quince.", "rejected": "No."}
@@ -35,53 +35,54 @@ def is_gone(site):
 def refresh(site, command, seed, *options):
     write_jsonl(site.private, votes(4, seed), "a")
     command("approve", "--refresh", *options)
-    command(*TO_REWARD)
+    command(*TO_MEAN)
 
 
-@pytest.fixture(scope="session")
-def two_snapshots(built_once, new_site):
-    def build(folder):
-        site = new_site.copy(folder)
-        with pytest.MonkeyPatch.context() as patch:
-            site.enter(patch)
-            hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
-            for rows in (HERS, votes(4, seed=1)):
-                write_jsonl(site.private, rows, "a")
-                hushtune.approve(refresh=True)
-                hushtune.run(until="reward")
-
-    return built_once("two-snapshots", build)
+def pay_for_two_snapshots(site, last_release):
+    """Pay for the file with her records in it, and again after it has grown."""
+    for rows in (HERS, votes(4, seed=1)):
+        write_jsonl(site.private, rows, "a")
+        hushtune.approve(refresh=True)
+        hushtune.run(until=last_release)
 
 
 @pytest.fixture
-def paid(two_snapshots, tmp_path, monkeypatch):
-    site = two_snapshots.copy(tmp_path).enter(monkeypatch)
+def paid(toy):
+    pay_for_two_snapshots(toy, "mean")
     (vault.account_folder(vault.require_account(NAME)) / "private.log").write_text("KeyError: quince")
-    assert len(traces(site.vault, "quince")) == 3
-    return site
+    assert len(traces(toy.vault, "quince")) == 3
+    return toy
+
+
+def test_her_embeddings_go_too(site, command):
+    pay_for_two_snapshots(site.drop_dvc(), "reward")
+    assert list(site.vault.rglob("vectors/*")) and list(site.vault.rglob("intermediates/*"))
+    command(*FORGET)
+    assert is_gone(site) and not [*site.vault.rglob("vectors"), *site.vault.rglob("intermediates")]
 
 
 def test_she_goes_from_every_copy_at_no_charge_and_stays_out_of_later_releases(paid, command):
     before = paid.releases(), spent(), paid.private.read_bytes(), paid.json("hushtune.lock")
     said = command("forget", NAME, "--user", " Zoe\u0308-4711")
     assert "releases that were already made stay" in said and "Your own files stay" in said
-    assert is_gone(paid) and not [*paid.vault.rglob("vectors"), *paid.vault.rglob("intermediates")]
+    assert is_gone(paid) and not list(paid.vault.rglob("intermediates"))
     account = vault.require_account(NAME)
     assert [
         len(snapshots.read_verified_records(account, each)) for each in snapshots.list_snapshots(account)
     ] == [60, 64]
-    assert "has changed" not in command(*TO_REWARD) and "is sound" in command("vault", "verify")
+    assert "--refresh" not in command(*TO_MEAN)
+    command("vault", "verify")
     assert (paid.releases(), spent(), paid.private.read_bytes(), paid.json("hushtune.lock")) == before
-    command(*TO_REWARD, "--spend", "--set", "privacy.epsilon=1")
+    command(*TO_MEAN, "--spend", "--set", "privacy.epsilon=1")
     refresh(paid, command, 2)
     assert is_gone(paid) and not traces(paid.root / ".hushtune", "-4711")
 
 
-def test_someone_who_is_forgotten_before_they_arrive_is_in_no_batch(finished, command):
+def test_someone_who_is_forgotten_before_they_arrive_is_in_no_batch(toy_finished, command):
     command(*FORGET)
-    write_jsonl(finished.private, HERS, "a")
-    refresh(finished, command, 1, "--new-only")
-    assert is_gone(finished)
+    write_jsonl(toy_finished.private, HERS, "a")
+    refresh(toy_finished, command, 1, "--new-only")
+    assert is_gone(toy_finished)
 
 
 def test_only_a_terminal_learns_whether_the_id_was_there(paid, command, capsys, monkeypatch):
@@ -98,31 +99,32 @@ def test_the_next_runs_log_does_not_tell_whether_she_was_there(paid, command, tm
     for user in ("Zoë-4711", "nobody"):
         paid.copy(tmp_path / user).enter(monkeypatch)
         command("forget", NAME, "--user", user)
-        printed.add(command(*TO_REWARD))
+        printed.add(command(*TO_MEAN))
     assert len(printed) == 1
 
 
 def test_a_paid_plan_is_finished_without_her(paid, command):
-    command("run", "--until", "pca", "--spend", "--set", "privacy.epsilon=1")
+    command("run", "--until", "histogram", "--spend", "--set", "privacy.epsilon=1")
     command(*FORGET)
     paid.private.unlink()
-    assert "spent epsilon 0." in command(*TO_REWARD, "--set", "privacy.epsilon=1") and is_gone(paid)
+    assert not new_charges(command, *TO_MEAN, "--set", "privacy.epsilon=1") and is_gone(paid)
 
 
 @pytest.mark.parametrize(
     ("owner", "step"),
     [(inputs, "set_content"), (snapshots, "store"), (erasure, "delete_caches"), (marks, "mark_erased")],
 )
-def test_after_a_kill_the_next_run_finishes_it(paid, command, monkeypatch, owner, step):
+def test_after_a_kill_the_next_run_finishes_it(paid, command, capsys, monkeypatch, owner, step):
     def killed(*given):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr(owner, step, killed)
         command(*FORGET, status=130)
-    assert "cut short" in paid.sh("hushtune", "vault", "verify", status=3)
-    assert "spent epsilon 0." in command(*TO_REWARD) and is_gone(paid)
-    assert len(list(paid.vault.rglob("*.parquet"))) == 2 and "is sound" in command("vault", "verify")
+    assert "cut short" in verify_vault(capsys)
+    assert not new_charges(command, *TO_MEAN) and is_gone(paid)
+    assert len(list(paid.vault.rglob("*.parquet"))) == 2
+    command("vault", "verify")
 
 
 @pytest.mark.parametrize("witness", ["a later backup", "the list beside it", "the workspace"])
@@ -143,13 +145,13 @@ def test_it_outlives_a_restore(paid, command, tmp_path, witness):
 
 
 def test_it_goes_with_a_move(paid, command, tmp_path, monkeypatch):
-    command("run", "--until", "pca", "--spend", "--set", "privacy.epsilon=1")
+    command("run", "--until", "histogram", "--spend", "--set", "privacy.epsilon=1")
     command(*FORGET)
     shutil.rmtree(paid.root / ".hushtune")
     new = Site(paid.root, tmp_path / "new").enter(monkeypatch)
-    paid.sh(
-        "hushtune", "vault", "export", NAME, tmp_path / "moved.zip", "--to", command("vault", "id").strip()
-    )
+    target = command("vault", "id").strip()
+    with paid.entered():
+        command("vault", "export", NAME, tmp_path / "moved.zip", "--to", target)
     command("vault", "import", tmp_path / "moved.zip")
     refresh(new, command, 2)
     assert is_gone(new) and "there too" in paid.sh("hushtune", *FORGET)
@@ -167,8 +169,8 @@ def test_a_backup_of_format_1_does_not_bring_her_records_back(tmp_path, monkeypa
     assert (rows := read_parquet(copy)) and user not in {row["user"] for row in rows}
 
 
-def test_sites_on_this_machine_forget_her_too(new_table, tmp_path, monkeypatch, command):
-    site = new_table.copy(tmp_path).enter(monkeypatch)
+def test_sites_on_this_machine_forget_her_too(new_table, any_size, tmp_path, monkeypatch, command):
+    site = new_table.copy(tmp_path).enter(monkeypatch).drop_dvc()
     site.set(ACROSS_SITES | {"privacy.unit": "user", "marginals.method": "flaim", "federation.rounds": 1})
     for seed, name in enumerate(["north", "south", "west"]):
         rows = [row | {"user_id": f"{name}-{n}"} for n, row in enumerate(stays(300, seed))]
@@ -177,9 +179,7 @@ def test_sites_on_this_machine_forget_her_too(new_table, tmp_path, monkeypatch, 
     command("run", "--until", "marginals", "--spend")
     assert traces(site.vault, "south-299")
     command("forget", NAME, "--user", "south-299")
-    assert not traces(site.vault, "south-299") and "spent epsilon 0." in command(
-        "run", "--until", "marginals"
-    )
+    assert not traces(site.vault, "south-299") and not new_charges(command, "run", "--until", "marginals")
     command("approve", "--refresh")
     command("run", "--until", "marginals")
     assert not traces(site.vault, "south-299") and traces(site.vault, "south-298")
@@ -188,8 +188,8 @@ def test_sites_on_this_machine_forget_her_too(new_table, tmp_path, monkeypatch, 
 def test_what_cannot_be_forgotten_says_what_to_do(table, command):
     assert "vault purge" in command(*FORGET, status=2)
     hushtune.open_budget("people", epsilon=1, delta=1e-6, unit="user")
-    assert "--user takes the id" in command("forget", "people", "--user", " ", status=2)
-    assert "No budget" in command("forget", "other", "--user", "7", status=3)
+    assert "--user" in command("forget", "people", "--user", " ", status=2)
+    assert "hushtune budget open" in command("forget", "other", "--user", "7", status=3)
 
 
 @pytest.mark.parametrize("obstacle", ["a workspace that cannot be written", "an empty list of backups"])

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from federate_helpers import NAME as ALLIANCE
 from federate_helpers import small_site
-from helpers import NAME, charged, spent, write_jsonl
+from helpers import NAME, charged, computed, spent, write_jsonl
 from store_helpers import FILE, SECRET, built_site, documents, folder_of
 from store_helpers import NAME as ARCHIVE
 from table_helpers import ACROSS_SITES
@@ -25,22 +25,23 @@ def digests(site, *names):
     return [hash_path(site.root / name) for name in names]
 
 
-def test_a_stopped_run_leaves_the_last_model_and_report_under_a_true_statement(finished, command):
-    before = digests(finished, "out/model", "out/report.html", "out/pairs.jsonl")
-    finished.set({"privacy.epsilon": 6, "pairs.min_margin": 1e9})
-    command("approve")
-    assert "stage 'pairs'" in finished.sh("dvc", "repro", status=None)
-    assert digests(finished, "out/model", "out/report.html", "out/pairs.jsonl") == before
-    privacy = finished.json("out/privacy.json")
-    assert (
-        privacy["epsilon"] == spent() > 6
-        and len(privacy["releases"]) == 6
-        and "has not finished" in privacy["note"]
-    )
+@pytest.fixture
+def table(table):
+    """The shared table, without the second that DVC adds to each run."""
+    return table.drop_dvc()
 
-    finished.set({"privacy.epsilon": 2, "pairs.min_margin": None})
+
+def test_a_stopped_run_leaves_the_last_results_under_a_true_statement(toy_finished, command):
+    before = digests(toy_finished, "out/scores.json", "out/report.html")
+    toy_finished.set({"privacy.epsilon": 6, "scores.least": 2})
+    assert "scores.least" in command("run", "--spend", status=2)
+    assert digests(toy_finished, "out/scores.json", "out/report.html") == before
+    privacy = toy_finished.json("out/privacy.json")
+    assert privacy["epsilon"] == spent() > 6 and len(privacy["releases"]) == 6 and privacy["note"]
+
+    toy_finished.set({"privacy.epsilon": 2, "scores.least": 0})
     command("run")
-    privacy = finished.json("out/privacy.json")
+    privacy = toy_finished.json("out/privacy.json")
     assert (privacy["epsilon"], privacy["budget"]["epsilon_spent"], privacy.get("note")) == (2, spent(), None)
 
 
@@ -61,10 +62,10 @@ def test_the_samples_statement_never_stands_for_real_data(table, command):
     )
 
 
-def test_an_old_reward_is_never_used_with_a_new_basis(finished, command):
-    finished.set({"privacy.epsilon": 1})
-    command("run", "--until", "pca", "--spend")
-    assert "--until reward" in command("stage", "pairs", status=2)
+def test_a_release_is_never_used_beside_a_newer_parent(toy_finished, command):
+    toy_finished.set({"privacy.epsilon": 1})
+    command("run", "--until", "histogram", "--spend")
+    assert "--until mean" in command("stage", "scores", status=2)
 
 
 @pytest.fixture
@@ -186,26 +187,26 @@ def test_neither_a_backup_nor_a_move_holds_a_record(table, command, tmp_path, mo
         assert kinds <= {"json", "sqlite", "safetensors", "secret", "journal"}
     shutil.rmtree(table.vault)
     command("vault", "restore", tmp_path / "backup.zip")
-    assert "marginals     cached" in command("run", "--until", "marginals")
+    assert computed(command("run", "--until", "marginals")) == []
     command("run", "--spend", "--until", "marginals", "--set", "privacy.epsilon=1")
     assert charged() == 3
 
 
-def test_a_backup_between_two_releases_waits_for_the_plan(site, command, tmp_path):
-    command("run", "--until", "pca", "--spend")
+def test_a_backup_between_two_releases_waits_for_the_plan(toy, command, tmp_path):
+    command("run", "--until", "histogram", "--spend")
     is_waiting = threading.Event()
     arguments = tmp_path / "backup.zip", False, lambda line: is_waiting.set()
     (backup := threading.Thread(target=backups.back_up, args=arguments)).start()
     assert is_waiting.wait(60)
-    command("run", "--until", "reward")
+    command("run", "--until", "mean")
     backup.join()
-    shutil.rmtree(site.vault)
+    shutil.rmtree(toy.vault)
     command("vault", "restore", tmp_path / "backup.zip")
     assert hushtune.plan().epsilon == 0
 
 
-def test_a_backup_does_not_wait_for_ever(site, command, tmp_path, monkeypatch):
-    command("run", "--until", "pca", "--spend")
+def test_a_backup_does_not_wait_for_ever(toy, command, tmp_path, monkeypatch):
+    command("run", "--until", "histogram", "--spend")
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     assert "--now" in command("vault", "backup", tmp_path / "backup.zip", status=3)
     assert not (tmp_path / "backup.zip").exists()

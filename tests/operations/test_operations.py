@@ -7,17 +7,20 @@ import stat
 import zipfile
 
 import pytest
-from helpers import NAME, charged, computed, spent, votes, write_jsonl
+from helpers import NAME, charged, computed, spent, verify_vault, votes, write_jsonl
+from toy_helpers import TO_MEAN
 
 import hushtune
+from hushtune import cli
 from hushtune.privacy.boundary import vault
 
-TO_REWARD = ("run", "--until", "reward")
-SPEND_ONE = (*TO_REWARD, "--spend", "--set", "privacy.epsilon=1")
+# What charges of epsilon 2 and 1 add up to.
+TWO_AND_ONE = pytest.approx(2.22, abs=0.02)
+SPEND_ONE = (*TO_MEAN, "--spend", "--set", "privacy.epsilon=1")
 
 
-def test_raising_a_cap_is_explicit_and_logged(finished, command):
-    too_much = (*TO_REWARD, "--spend", "--set", "privacy.epsilon=8.5")
+def test_raising_a_cap_is_explicit_and_logged(toy_finished, command):
+    too_much = (*TO_MEAN, "--spend", "--set", "privacy.epsilon=8.5")
     assert "budget raise" in command(*too_much, status=3)
     assert "--reason" in command("budget", "raise", NAME, "--epsilon", "9", status=2)
     for caps in (["--epsilon", "7"], ["--epsilon", "9", "--delta", "1e-6"], ["--epsilon", "inf"], []):
@@ -25,79 +28,82 @@ def test_raising_a_cap_is_explicit_and_logged(finished, command):
     command("budget", "raise", NAME, "--epsilon", "9", "--reason", "Board decision 12")
     command(*too_much)
     assert "epsilon 8 to 9, delta 1e-05 to 1e-05: Board decision 12" in command("budget", "show", NAME)
-    assert charged() == 10.5 and "Board decision" not in (finished.root / "hushtune.lock").read_text()
+    assert charged() == 10.5 and "Board decision" not in (toy_finished.root / "hushtune.lock").read_text()
 
 
 @pytest.fixture
-def backup(finished, command, tmp_path):
+def backup(toy_finished, command, tmp_path):
     command("vault", "backup", tmp_path / "backup.zip")
     return tmp_path / "backup.zip"
 
 
-def test_a_backup_brings_back_a_lost_vault(finished, backup, command):
-    before = finished.releases()
+def test_a_backup_brings_back_a_lost_vault(toy_finished, backup, command):
+    before = toy_finished.releases()
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
-    shutil.rmtree(finished.vault)
-    shutil.rmtree(finished.root / "out")
-    finished.private.unlink()
-    assert "is sound" in command("vault", "restore", backup)
+    shutil.rmtree(toy_finished.vault)
+    shutil.rmtree(toy_finished.root / "out")
+    toy_finished.private.unlink()
+    command("vault", "restore", backup)
+    command("vault", "verify")
     # The statement now names the restore.
-    assert computed(command("run")) == ["report"] and finished.releases() == before
-    write_jsonl(finished.private, votes(60))
+    assert computed(command("run")) == ["report"] and toy_finished.releases() == before
+    write_jsonl(toy_finished.private, votes(60))
     command(*SPEND_ONE)
     assert charged() == 3
 
 
-def test_a_restore_repairs_files_and_never_rolls_back(finished, backup, command):
-    lost = list(finished.vault.rglob("releases/*"))[:2]
+def test_a_restore_repairs_files_and_never_rolls_back(toy_finished, backup, command, capsys):
+    lost = list(toy_finished.vault.rglob("releases/*"))[:2]
     command(*SPEND_ONE)
     lost[0].unlink()
     lost[1].write_bytes(b"damaged")
     command("vault", "verify", status=3)
-    assert (
-        finished.sh("hushtune", "vault", "backup", backup.with_name("2.zip")).count("not in the archive") == 2
-    )
-    assert "replaced: 2" in command("vault", "restore", backup)
+    assert cli.main(["vault", "backup", str(backup.with_name("2.zip"))]) == 0
+    assert "".join(capsys.readouterr()).count("not in the archive") == 2
+    command("vault", "restore", backup)
+    command("vault", "verify")
     assert charged() == 3
 
 
-def test_an_old_ledger_is_noticed_and_caught_up(finished, backup, command):
+def test_an_old_ledger_is_noticed_and_caught_up(toy_finished, backup, command):
     command(*SPEND_ONE)
-    shutil.rmtree(finished.vault)
+    shutil.rmtree(toy_finished.vault)
     command("vault", "restore", backup)
     assert "budget reconcile" in command(*SPEND_ONE, status=3)
     for _ in range(2):
-        assert "epsilon 2.2" in command("budget", "reconcile")
+        command("budget", "reconcile")
+        assert spent() == TWO_AND_ONE
     command(*SPEND_ONE)
-    assert charged() == 4 and "is sound" in command("vault", "verify")
+    assert charged() == 4
+    command("vault", "verify")
 
 
 @pytest.mark.parametrize("by_command", [True, False])
-def test_a_restore_does_not_finish_one_charge_twice(finished, command, tmp_path, by_command):
-    finished.set({"privacy.epsilon": 1})
-    command("run", "--until", "pca", "--spend")
+def test_a_restore_does_not_finish_one_charge_twice(toy_finished, command, tmp_path, by_command):
+    toy_finished.set({"privacy.epsilon": 1})
+    command("run", "--until", "histogram", "--spend")
     command("vault", "backup", tmp_path / "backup.zip", "--now")
-    shutil.copytree(finished.vault, tmp_path / "plain-copy")
-    command(*TO_REWARD)
-    shutil.rmtree(finished.vault)
+    shutil.copytree(toy_finished.vault, tmp_path / "plain-copy")
+    command(*TO_MEAN)
+    shutil.rmtree(toy_finished.vault)
     if by_command:
         command("vault", "restore", tmp_path / "backup.zip")
-        (finished.root / "hushtune.lock").unlink()
+        (toy_finished.root / "hushtune.lock").unlink()
     else:
-        (tmp_path / "plain-copy").rename(finished.vault)
-        assert "old copy" in command(*TO_REWARD, status=3)
+        (tmp_path / "plain-copy").rename(toy_finished.vault)
+        assert "hushtune budget reconcile" in command(*TO_MEAN, status=3)
         command("budget", "reconcile")
-    assert "not approved" in command(*TO_REWARD, status=3) and charged() == 3
+    assert "hushtune approve" in command(*TO_MEAN, status=3) and charged() == 3
 
 
-def test_a_restore_does_not_pass_over_what_the_backup_holds(finished, backup, command):
-    shutil.rmtree(finished.vault)
+def test_a_restore_does_not_pass_over_what_the_backup_holds(toy_finished, backup, command):
+    shutil.rmtree(toy_finished.vault)
     command("vault", "id")
     assert "empty folder" in command("vault", "restore", backup, status=3)
 
 
 def test_a_backup_takes_in_a_data_set_that_was_opened_while_it_waited(
-    finished, command, tmp_path, monkeypatch
+    toy_finished, command, tmp_path, monkeypatch
 ):
     locked, sole_access = [], vault.lock_account
 
@@ -119,22 +125,24 @@ def test_a_backup_takes_in_a_data_set_that_was_opened_while_it_waited(
         ("DELETE FROM charges", "refers to one that is gone"),
     ],
 )
-def test_verify_finds_an_edited_ledger(finished, edit, problem):
-    sqlite3.connect(finished.vault / "ledger.sqlite", isolation_level=None).execute(edit).connection.close()
-    assert problem in finished.sh("hushtune", "vault", "verify", status=3)
+def test_verify_finds_an_edited_ledger(toy_finished, capsys, edit, problem):
+    sqlite3.connect(toy_finished.vault / "ledger.sqlite", isolation_level=None).execute(
+        edit
+    ).connection.close()
+    assert problem in verify_vault(capsys)
 
 
-def test_bad_archives(finished, backup, command, tmp_path):
+def test_bad_archives(toy_finished, backup, command, tmp_path):
     assert "not overwritten" in command("vault", "backup", backup, status=2)
     assert "inside the Git tree" in command("vault", "backup", "private/backup.zip", status=2)
     assert "is a backup" in command("vault", "import", backup, status=2)
-    shutil.rmtree(finished.vault)
+    shutil.rmtree(toy_finished.vault)
     (cut := tmp_path / "cut.zip").write_bytes(backup.read_bytes()[:-500])
     assert "damaged" in command("vault", "restore", cut, status=2)
     with zipfile.ZipFile(newer := tmp_path / "newer.zip", "w") as zipped:
         zipped.writestr("manifest.json", json.dumps({"format": 99, "kind": "backup"}))
     assert "format 99" in command("vault", "restore", newer, status=3)
-    assert not (finished.vault / "ledger.sqlite").exists()
+    assert not (toy_finished.vault / "ledger.sqlite").exists()
     with zipfile.ZipFile(backup, "a") as zipped:
         zipped.writestr("../../../stray", "x")
     command("vault", "restore", backup)
@@ -142,7 +150,7 @@ def test_bad_archives(finished, backup, command, tmp_path):
 
 
 @pytest.fixture
-def on(finished, command, monkeypatch, tmp_path):
+def on(toy_finished, command, monkeypatch, tmp_path):
     """Runs a command against the vault of a host. 'vault' is the first host."""
 
     def run(host, *arguments, status=0):
@@ -152,8 +160,8 @@ def on(finished, command, monkeypatch, tmp_path):
     return run
 
 
-def test_a_moved_data_set_spends_in_one_place_only(finished, on, tmp_path):
-    before, archive = finished.releases(), tmp_path / "move.zip"
+def test_a_moved_data_set_spends_in_one_place_only(toy_finished, on, tmp_path):
+    before, archive = toy_finished.releases(), tmp_path / "move.zip"
     second, third = on("second", "vault", "id"), on("third", "vault", "id")
     assert "not a vault's id" in on("vault", "vault", "export", NAME, archive, "--to", second[1:], status=2)
     on("vault", "vault", "export", NAME, archive, "--to", second)
@@ -166,14 +174,16 @@ def test_a_moved_data_set_spends_in_one_place_only(finished, on, tmp_path):
 
     archive.unlink()
     on("vault", "vault", "export", NAME, archive, "--to", second)
-    assert "epsilon 2 of 8" in on("second", "vault", "import", archive)
-    shutil.rmtree(finished.root / "out")
-    assert computed(on("second", "run")) == [] and finished.releases() == before
-    assert "epsilon 2.2" in on("second", *SPEND_ONE)
+    on("second", "vault", "import", archive)
+    assert (spent(), hushtune.show_budget(NAME).epsilon_cap) == (2, 8)
+    shutil.rmtree(toy_finished.root / "out")
+    assert computed(on("second", "run")) == [] and toy_finished.releases() == before
+    on("second", *SPEND_ONE)
+    assert spent() == TWO_AND_ONE
     assert "used before" in on("second", "vault", "import", archive, status=3)
 
 
-def test_a_data_set_can_come_back_but_an_old_archive_cannot(finished, on, tmp_path):
+def test_a_data_set_can_come_back_but_an_old_archive_cannot(toy_finished, on, tmp_path):
     there, back = tmp_path / "there.zip", tmp_path / "back.zip"
     on("vault", "vault", "export", NAME, there, "--to", on("second", "vault", "id"))
     on("second", "vault", "import", there)
@@ -181,20 +191,21 @@ def test_a_data_set_can_come_back_but_an_old_archive_cannot(finished, on, tmp_pa
     on("vault", "vault", "purge", NAME)
     assert "used before" in on("second", "vault", "import", there, status=3)
     on("vault", "vault", "import", back)
-    assert "epsilon 2.2" in on("vault", *SPEND_ONE)
+    on("vault", *SPEND_ONE)
+    assert spent() == TWO_AND_ONE
 
 
-def test_a_backup_from_before_a_move_does_not_take_the_workspace_back(finished, backup, on, tmp_path):
+def test_a_backup_from_before_a_move_does_not_take_the_workspace_back(toy_finished, backup, on, tmp_path):
     on("vault", "vault", "export", NAME, tmp_path / "move.zip", "--to", on("second", "vault", "id"))
     on("second", "vault", "import", tmp_path / "move.zip")
-    on("second", *TO_REWARD)
+    on("second", *TO_MEAN)
     on("replacement", "vault", "restore", backup)
     assert "Another ledger" in on("replacement", *SPEND_ONE, status=3)
 
 
-def test_a_restored_vault_does_not_finish_an_imported_charge_twice(finished, on, tmp_path):
-    finished.set({"privacy.epsilon": 1})
-    on("vault", "run", "--until", "pca", "--spend")
+def test_a_restored_vault_does_not_finish_an_imported_charge_twice(toy_finished, on, tmp_path):
+    toy_finished.set({"privacy.epsilon": 1})
+    on("vault", "run", "--until", "histogram", "--spend")
     on("vault", "vault", "export", NAME, tmp_path / "move.zip", "--to", on("second", "vault", "id"))
     on("second", "vault", "backup", tmp_path / "empty.zip")
     on("replacement", "vault", "restore", tmp_path / "empty.zip")
@@ -203,41 +214,44 @@ def test_a_restored_vault_does_not_finish_an_imported_charge_twice(finished, on,
         assert len(hushtune.show_budget(NAME).releases) == releases and charged() == 3
 
 
-def test_a_move_carries_no_other_data_set(finished, on, tmp_path):
+def test_a_move_carries_no_other_data_set(toy_finished, on, tmp_path):
     on("vault", "budget", "open", "unrelated-study", "--unit", "user", "--epsilon", "1", "--delta", "1e-6")
     on("vault", "vault", "export", NAME, tmp_path / "move.zip", "--to", on("second", "vault", "id"))
     content = (tmp_path / "move.zip").read_bytes()
     assert NAME.encode() in content and b"unrelated-study" not in content
 
 
-def test_purging_keeps_the_ledger_and_the_releases(finished, command):
+def test_purging_keeps_the_ledger_and_the_releases(toy_finished, command):
     def kept():
-        return {path.parent.name for path in finished.vault.glob("data_sets/*/*/*") if path.stat().st_size}
+        return {
+            path.parent.name for path in toy_finished.vault.glob("data_sets/*/*/*") if path.stat().st_size
+        }
 
-    assert kept() == {"snapshots", "stamps", "intermediates", "vectors", "releases"}
+    assert kept() == {"snapshots", "stamps", "intermediates", "releases"}
     command("vault", "purge", NAME)
     assert kept() == {"releases"}
-    shutil.rmtree(finished.root / "out")
+    shutil.rmtree(toy_finished.root / "out")
     assert computed(command("run")) == [] and spent() == 2
-    assert kept() == {"releases", "stamps"} and "is sound" in command("vault", "verify")
-    write_jsonl(finished.private, votes(2, seed=1), "a")
+    assert kept() == {"releases", "stamps"}
+    command("vault", "verify")
+    write_jsonl(toy_finished.private, votes(2, seed=1), "a")
     assert "approve --refresh" in command(*SPEND_ONE, status=3) and spent() == 2
-    write_jsonl(finished.private, votes(60))
+    write_jsonl(toy_finished.private, votes(60))
     command(*SPEND_ONE)
 
 
 @pytest.fixture
-def second_budget(finished, command):
-    finished.set({"data.name": "again", "privacy.unit": "record"})
+def second_budget(toy_finished, command):
+    toy_finished.set({"data.name": "again", "privacy.unit": "record"})
     command("budget", "open", "again", "--epsilon", "8", "--delta", "1e-5")
-    return finished
+    return toy_finished
 
 
 def test_one_record_in_common_makes_a_second_budget(second_budget, command):
     write_jsonl(second_budget.private, [{"prompt": "new", "chosen": "a", "rejected": "b"}, votes(60)[7]])
-    assert f"The budget of {NAME} has spent" in command("approve", status=3)
+    assert "[second-budget]" in (said := command("approve", status=3)) and NAME in said
     assert NAME not in command("stage", "ingest", status=3)
-    command("run", "--until", "pca", "--spend", "--allow", "second-budget", "--reason", "A test row")
+    command("run", "--until", "histogram", "--spend", "--allow", "second-budget", "--reason", "A test row")
     assert [waiver.check for waiver in hushtune.show_budget("again").waivers] == ["second-budget"]
 
 
@@ -259,9 +273,9 @@ def test_another_budgets_records_are_no_public_input(second_budget, command):
     assert f"data.prompts holds records of {NAME}" in command("approve", "--inputs", status=3)
 
 
-def test_a_waiver_outlives_an_older_backup(finished, backup, command):
+def test_a_waiver_outlives_an_older_backup(toy_finished, backup, command):
     command(*SPEND_ONE, "--allow", "tracked-file", "--reason", "The repository is encrypted")
-    shutil.rmtree(finished.vault)
+    shutil.rmtree(toy_finished.vault)
     command("vault", "restore", backup)
     command("budget", "reconcile")
     assert [waiver.reason for waiver in hushtune.show_budget(NAME).waivers] == ["The repository is encrypted"]
