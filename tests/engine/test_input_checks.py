@@ -1,0 +1,36 @@
+"""A command runs each input check once."""
+
+import pytest
+from helpers import ROOT
+
+from hushtune.base.errors import BadInput
+from hushtune.engine.checks import InputCheck
+from hushtune.engine.stage import Stage
+from hushtune.engine.workspace import Workspace
+
+
+def stages_with(check):
+    return [Stage(name, "", checks=(InputCheck(check),)) for name in ("first", "second")]
+
+
+def test_a_check_that_passed_is_remembered_for_one_command_only():
+    workspace, calls = Workspace.load(ROOT), []
+    stages = stages_with(lambda settings, root: calls.append(root))
+    for commands in (1, 2):
+        command = workspace.for_one_command()
+        command.check_inputs(stages)
+        command.check_inputs(stages[1:])
+        assert len(calls) == commands
+    workspace.check_inputs(stages)
+    workspace.check_inputs(stages)
+    assert len(calls) == 4
+
+
+def test_a_check_that_failed_fails_again():
+    def refuse(settings, root):
+        raise BadInput("no")
+
+    command = Workspace.load(ROOT).for_one_command()
+    for stage in stages_with(refuse):
+        with pytest.raises(BadInput):
+            command.check_inputs([stage])
