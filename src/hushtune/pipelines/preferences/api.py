@@ -28,49 +28,69 @@ _ROWS_AT_ONCE = 1024
 
 
 class _Facts(BaseModel, strict=True):
+    """The settings that an exported reward carries in its `hushtune.json`."""
+
     embedder: str = Field(min_length=1)
     cluster: NonNegativeInt | Literal["all"] | None
     seed: NonNegativeInt
 
 
 class _AdapterConfig(BaseModel):
+    """The fields of an adapter's configuration that name its base model."""
+
     base_model_name_or_path: str
     revision: str | None
 
 
 def load_reward(folder: str | os.PathLike[str], cluster: int | None = None) -> Callable[..., list[float]]:
-    """The released reward of a workspace or an export, as `reward(prompts, completions, **kwargs)`.
+    """Load a released reward as a function that scores replies, such as TRL's `reward_funcs` takes.
 
-    Each prompt and completion is a text or a list of chat messages. Higher is better, and only the scores for
-    one prompt can be compared. By default it is the taste that `pairs.cluster` selects.
+    It needs no vault and spends no budget.
+
+    Args:
+        folder: A workspace that has run as far as the reward stage, or a folder that
+            `hushtune export DIR --format reward` wrote.
+        cluster: The number of the cluster whose reward to use. None takes what `pairs.cluster` selects.
+
+    Returns:
+        A function `reward(prompts, completions, **kwargs)` that gives a score for each completion. Each
+        prompt and completion is a text or a list of chat messages. Higher is better, and only the scores
+        for one prompt can be compared.
+
+    Raises:
+        BadInput: If the folder holds no reward or a damaged one, or no such cluster was released.
     """
-    taste = _taste_in(Path(folder).resolve(), cluster)
+    reward = _load_cluster_reward(Path(folder).resolve(), cluster)
 
     def hushtune_reward(prompts: Sequence[Any], completions: Sequence[Any], **kwargs: Any) -> list[float]:
+        """Return the reward of each completion to its prompt. Other arguments are ignored."""
         if isinstance(prompts, str) or isinstance(completions, str) or len(prompts) != len(completions):
             raise BadInput("A reward takes a list of prompts, and a list with one completion for each.")
         try:
             texts = build_exchanges(prompts, completions)
         except BadRow as error:
             raise BadInput(f"The reward cannot read its input: {error}.") from None
-        return taste.scores(*zip(*texts, strict=True)).tolist() if texts else []
+        return reward.score(*zip(*texts, strict=True)).tolist() if texts else []
 
     return hushtune_reward
 
 
 def rank_replies(source: Source, folder: Path, cluster: int | None) -> Iterator[Json]:
-    """Each row with its replies, best first, and their `scores`. A fault shows before any row does."""
-    taste, rows = _taste_in(folder.resolve(), cluster), iter(read_replies(source))
+    """Yield each row of a file with its replies sorted by the released reward, best first, and `scores`.
+
+    A fault anywhere in the file is raised before the first row is yielded.
+    """
+    reward, rows = _load_cluster_reward(folder.resolve(), cluster), iter(read_replies(source))
     while some := list(islice(rows, _ROWS_AT_ONCE)):
-        scores = iter(
-            taste.scores(*zip(*(texts for row in some for texts in row.exchanges), strict=True)).tolist()
-        )
+        prompts, replies = zip(*(texts for row in some for texts in row.exchanges), strict=True)
+        scores = iter(reward.score(prompts, replies).tolist())
         for row in some:
             scored = sorted(((next(scores), reply) for reply in row.replies), key=lambda pair: -pair[0])
             yield row.others | {REPLIES: [reply for _, reply in scored], "scores": [s for s, _ in scored]}
 
 
 def start_conversation(workspace: Workspace, max_tokens: int) -> "Conversation":
+    """Load the workspace's tuned model and its base, for `hushtune chat`."""
     require_preference_settings(workspace, "chat")
     base, adapter = locate_tuned_model(workspace)
     hub.check_room_for_reply(str(base), workspace.root, "--max-tokens", max_tokens)
@@ -80,8 +100,9 @@ def start_conversation(workspace: Workspace, max_tokens: int) -> "Conversation":
 
 
 def locate_tuned_model(workspace: Workspace) -> tuple[Path, Path]:
-    """The folders of the base model, at the revision that was tuned, and of the adapter."""
-    if not (config := workspace.root / "out/model/adapter_config.json").exists():
+    """Return the folders of the base model, fetched at the revision that was tuned, and of the adapter."""
+    config = workspace.root / "out/model/adapter_config.json"
+    if not config.exists():
         raise BadInput("out/ has no model. To get it: dvc pull, or hushtune run --until align")
     try:
         trained_on = _AdapterConfig.model_validate_json(config.read_bytes())
@@ -91,6 +112,7 @@ def locate_tuned_model(workspace: Workspace) -> tuple[Path, Path]:
 
 
 def require_preference_settings(workspace: Workspace, command: str) -> Settings:
+    """Return the workspace's settings. If it is another pipeline's, raise `BadInput` naming `command`."""
     if not isinstance(workspace.settings, Settings):
         raise BadInput(
             f"{command} is for preference pairs. The {workspace.pipeline.name} pipeline has its results in "
@@ -100,32 +122,36 @@ def require_preference_settings(workspace: Workspace, command: str) -> Settings:
 
 
 def collect_reward_facts(settings: Settings) -> Json:
+    """Return the settings that scoring needs besides the releases: the embedder, cluster and seed."""
     return {"embedder": settings.embed.model, "cluster": settings.pairs.cluster, "seed": settings.seed}
 
 
-def _taste_in(folder: Path, cluster: int | None) -> ClusterReward:
+def _load_cluster_reward(folder: Path, cluster: int | None) -> ClusterReward:
+    """Load one cluster's reward from a workspace or an export. None takes that of `pairs.cluster`."""
     if (folder / "params.yaml").exists() and not (folder / FACTS).exists():
-        facts = _Facts(
-            **collect_reward_facts(require_preference_settings(Workspace.load(folder), "A reward"))
-        )
-        rewards = Rewards.in_folder(folder / "out")
+        settings = require_preference_settings(Workspace.load(folder), "A reward")
+        facts = _Facts(**collect_reward_facts(settings))
+        rewards = Rewards.from_folder(folder / "out")
     else:
         facts = _read_facts(folder)
-        rewards = Rewards.in_folder(folder)
-    slot = (
-        find_cluster_index(rewards, facts.cluster)
-        if cluster is None
-        else find_cluster_index(rewards, cluster, "The cluster")
-    )
-    return ClusterReward(rewards, slot, facts.seed, facts.embedder, folder)
+        rewards = Rewards.from_folder(folder)
+    if cluster is None:
+        index = find_cluster_index(rewards, facts.cluster)
+    else:
+        index = find_cluster_index(rewards, cluster, "The cluster")
+    return ClusterReward(rewards, index, facts.seed, facts.embedder, folder)
 
 
 def _read_facts(export: Path) -> _Facts:
+    """Read and validate an exported reward's `hushtune.json`."""
     path = export / FACTS
     document = read_document(path) if path.is_file() else {}
     # A site's model from the federate pipeline has a file of this name too, and no releases.
     if "embedder" not in document and not (export / "releases").is_dir():
-        raise BadInput(f"{export} is no workspace, and is not from: hushtune export DIR --format reward")
+        raise BadInput(
+            f"{export} is no workspace, and is not an exported reward. "
+            "To export one: hushtune export DIR --format reward"
+        )
     try:
         return _Facts.model_validate(document)
     except ValidationError as error:

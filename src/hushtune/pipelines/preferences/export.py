@@ -27,7 +27,7 @@ from hushtune.pipelines.preferences.api import (
 )
 from hushtune.pipelines.preferences.export_folder import CARD, STATEMENT, check_empty, fill_atomically
 from hushtune.pipelines.preferences.report import headline
-from hushtune.pipelines.preferences.report.metrics import noisy_figures
+from hushtune.pipelines.preferences.report.metrics import describe_noisy_agreement
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
 from hushtune.privacy.boundary.statement import build_statement
 from hushtune.privacy.ledger.reconciliation import build_public_summary
@@ -39,22 +39,43 @@ _MADE_BY = {"pairs": "pairs", REWARD: "reward", MODEL: "align"}
 
 
 def export_results(workspace: Workspace, folder: Path, formats: Sequence[str]) -> list[Path]:
+    """Write the synthetic pairs, the reward or the tuned model to a folder, with a card and a statement.
+
+    Args:
+        workspace: A preferences workspace whose out/ is current as far as what is exported.
+        folder: A new or empty folder outside out/.
+        formats: Formats of pairs, or `reward` or `model` alone. Empty means every format of pairs.
+
+    Returns:
+        The paths that were written, with the card and the privacy statement last.
+
+    Raises:
+        BadInput: If a format is unknown, the folder is unfit, or out/ lacks what is asked for.
+    """
     settings = require_preference_settings(workspace, "export")
     names = list(dict.fromkeys([formats] if isinstance(formats, str) else formats)) or list(FORMATS)
-    kind = _kind_of(names)
+    kind = _choose_export_kind(names)
     _check_folder(workspace, folder)
     with hold_lock(workspace.scratch / "lock", "this workspace"):
-        privacy = _statement(workspace, kind)
+        privacy = _build_export_statement(workspace, kind)
         with fill_atomically(folder) as draft:
             # The statement comes first, so that nothing is ever there without it.
             write_document(draft / STATEMENT, privacy)
-            facts = _pairs(names, workspace, draft) if kind == "pairs" else _WRITERS[kind](workspace, draft)
-            (draft / CARD).write_text(_card(kind=kind, settings=settings, privacy=privacy, **facts), "utf-8")
+            if kind == REWARD:
+                facts = _write_reward(workspace, draft)
+            elif kind == MODEL:
+                facts = _write_model(workspace, draft)
+            else:
+                facts = _write_pairs(names, workspace, draft)
+            (draft / CARD).write_text(
+                _render_card(kind=kind, settings=settings, privacy=privacy, **facts), "utf-8"
+            )
     last = [folder / CARD, folder / STATEMENT]
     return [path for path in sorted(folder.glob("[!.]*")) if path not in last] + last
 
 
-def _kind_of(names: list[str]) -> str:
+def _choose_export_kind(names: list[str]) -> str:
+    """Return whether the named formats export `pairs`, the `reward` or the `model`. Refuse a mixture."""
     known = (*FORMATS, REWARD, MODEL)
     if unknown := [name for name in names if name not in known]:
         raise BadInput(f"There is no format {unknown[0]!r}. Choose from: {', '.join(known)}.")
@@ -66,6 +87,7 @@ def _kind_of(names: list[str]) -> str:
 
 
 def _check_folder(workspace: Workspace, folder: Path) -> None:
+    """Raise `BadInput` unless the target folder is empty, and lies outside out/ and the private data."""
     check_empty(folder)
     if folder.resolve().is_relative_to((workspace.root / "out").resolve()):
         raise BadInput(
@@ -75,20 +97,21 @@ def _check_folder(workspace: Workspace, folder: Path) -> None:
         raise BadInput(f"{folder} lies within data.private, so it would be read as private data.")
 
 
-def _statement(workspace: Workspace, kind: str) -> Json:
-    """On each release that it was made from."""
-    if (last := _MADE_BY[kind]) not in list_current_stages(workspace):
+def _build_export_statement(workspace: Workspace, kind: str) -> Json:
+    """Return the privacy statement that covers every release from which the export was made."""
+    last = _MADE_BY[kind]
+    if last not in list_current_stages(workspace):
         raise BadInput(f"out/ has no {kind} for these settings. To get that far: hushtune run --until {last}")
     released = (stage for stage in workspace.stages.until(last) if isinstance(stage, ReleaseStage))
     excerpts = [read_document(workspace.root / stage.outputs[1]) for stage in released]
     # Another workspace may have spent since this one last ran.
     account = find_spendable_account(workspace)
-    return build_statement(
-        excerpts, (build_public_summary(account) if account else workspace.read_lock_entry()).get("budget")
-    )
+    totals = build_public_summary(account) if account else workspace.read_lock_entry()
+    return build_statement(excerpts, totals.get("budget"))
 
 
-def _pairs(names: Sequence[str], workspace: Workspace[Any], folder: Path) -> Json:
+def _write_pairs(names: Sequence[str], workspace: Workspace[Any], folder: Path) -> Json:
+    """Write the synthetic pairs in each named format, and return the values for their card."""
     from huggingface_hub import DatasetCardData
 
     pairs, formats = read_parquet(workspace.root / "out/pairs.parquet"), [FORMATS[name] for name in names]
@@ -101,32 +124,37 @@ def _pairs(names: Sequence[str], workspace: Workspace[Any], folder: Path) -> Jso
     configs[0]["default"] = True
     tags = ["dpo", "synthetic", "differential-privacy"]
     metadata = DatasetCardData(task_categories=["text-generation"], tags=tags, configs=configs)
-    return {"metadata": metadata, "count": len(pairs), "formats": formats, "clusters": _clusters(workspace)}
+    return {
+        "metadata": metadata,
+        "count": len(pairs),
+        "formats": formats,
+        "clusters": _list_labelling_clusters(workspace),
+    }
 
 
-def _reward(workspace: Workspace[Any], folder: Path) -> Json:
+def _write_reward(workspace: Workspace[Any], folder: Path) -> Json:
+    """Copy the releases that make up the reward, and any local embedder. Return the values for its card."""
     from huggingface_hub import ModelCardData
 
     out, embedder = workspace.root / "out", workspace.settings.embed.model
-    for path in (
-        out / f"releases/{name}"
-        for stage in ("pca", "reward")
-        for name in (f"{stage}.json", f"{stage}.safetensors")
-    ):
-        write_durably(folder / path.relative_to(out), path.read_bytes())
+    for stage in ("pca", "reward"):
+        for name in (f"releases/{stage}.json", f"releases/{stage}.safetensors"):
+            write_durably(folder / name, (out / name).read_bytes())
     if local := hub.find_local_folder(embedder, workspace.root):
-        hub.fetch(embedder, workspace.root, Rewards.in_folder(out).embedding["embed.model"])
-        shutil.copytree(local, folder / (embedder := "embedder"), ignore=shutil.ignore_patterns(".*"))
+        hub.fetch(embedder, workspace.root, Rewards.from_folder(out).embedding["embed.model"])
+        embedder = "embedder"
+        shutil.copytree(local, folder / embedder, ignore=shutil.ignore_patterns(".*"))
     write_document(folder / FACTS, collect_reward_facts(workspace.settings) | {"embedder": embedder})
     released = read_arrays(out / "releases/reward.safetensors")
     return {
         "metadata": ModelCardData(tags=["reward-model", "differential-privacy"]),
         "shares": dict(zip(released["clusters"].tolist(), released["shares"].tolist(), strict=True)),
-        "agreement": noisy_figures(released).get("calibration"),
+        "agreement": describe_noisy_agreement(released).get("calibration"),
     }
 
 
-def _model(workspace: Workspace[Any], folder: Path) -> Json:
+def _write_model(workspace: Workspace[Any], folder: Path) -> Json:
+    """Save the tuned model with its adapter merged in, and return the values for its card."""
     from huggingface_hub import ModelCardData
 
     from hushtune.models.adapters import save_merged
@@ -139,21 +167,19 @@ def _model(workspace: Workspace[Any], folder: Path) -> Json:
         pipeline_tag="text-generation",
         tags=["dpo", "differential-privacy"],
     )
-    is_judged = "report" in list_current_stages(workspace, or_incomplete=True)
-    verdict = (
-        headline.compose_headline(read_document(workspace.root / "out/metrics.json")) if is_judged else None
-    )
-    return {"metadata": metadata, "clusters": _clusters(workspace), "verdict": verdict}
+    verdict = None
+    if "report" in list_current_stages(workspace, or_incomplete=True):
+        verdict = headline.compose_headline(read_document(workspace.root / "out/metrics.json"))
+    return {"metadata": metadata, "clusters": _list_labelling_clusters(workspace), "verdict": verdict}
 
 
-_WRITERS = {REWARD: _reward, MODEL: _model}
-
-
-def _clusters(workspace: Workspace) -> list[int]:
+def _list_labelling_clusters(workspace: Workspace) -> list[int]:
+    """Return the numbers of the clusters that labelled any of the synthetic pairs."""
     return sorted({pair["cluster"] for pair in read_parquet(workspace.root / "out/pairs.parquet")})
 
 
-def _card(**values: Any) -> str:
+def _render_card(**values: Any) -> str:
+    """Return the text of the export's README.md, from the card's template and these values."""
     loader = PackageLoader(__package__, ".")
     pages = Environment(
         loader=loader, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
@@ -168,6 +194,6 @@ def _card(**values: Any) -> str:
 
 
 def to_code_span(text: str) -> str:
-    """A Markdown code span that the text cannot leave."""
+    """Wrap text in a Markdown code span, escaped so that it cannot break out of it."""
     escaped = json.dumps(text, ensure_ascii=False)[1:-1]
     return "`" + escaped.replace("`", "'").replace("<", "\\u003c") + "`"

@@ -19,10 +19,10 @@ _MOVING = f"{_UNFINISHED}/moving.json"
 
 
 def check_empty(folder: Path) -> None:
-    """Raises BadInput if the folder holds anything but what an unfinished export left."""
+    """Raise `BadInput` if the folder holds anything but what an unfinished export left."""
     if not folder.exists():
         return
-    leftovers = {_LOCK, _UNFINISHED, *_names_being_moved(folder)}
+    leftovers = {_LOCK, _UNFINISHED, *_read_names_being_moved(folder)}
     if not folder.is_dir() or any(path.name not in leftovers for path in folder.iterdir()):
         raise BadInput(
             f"{folder} is not empty. A card must describe all that lies beside it, so name a new folder."
@@ -31,7 +31,7 @@ def check_empty(folder: Path) -> None:
 
 @contextmanager
 def fill_atomically(folder: Path) -> Iterator[Path]:
-    """Yields a folder to write in, whose files go into `folder` if the block succeeds."""
+    """Yield a hidden folder to write in, and move its files into `folder` only if the block succeeds."""
     make_folder(folder)
     with hold_lock(folder / _LOCK, str(folder)):
         try:
@@ -50,6 +50,7 @@ def fill_atomically(folder: Path) -> Iterator[Path]:
 
 
 def _move_up(draft: Path, folder: Path) -> None:
+    """Move the draft's files into the export's folder, having noted their names in case of a crash."""
     sync_tree(draft)
     # Nothing is ever there without the statement, and the card appears only beside all that it describes.
     names = [STATEMENT, *(path.name for path in draft.iterdir() if path.name not in (STATEMENT, CARD)), CARD]
@@ -60,14 +61,16 @@ def _move_up(draft: Path, folder: Path) -> None:
 
 
 def _clear_unfinished(folder: Path) -> None:
+    """Delete the draft and any half-moved files that an unfinished export left in the folder."""
     present = {path.name for path in folder.iterdir()}
-    for name in reversed(_names_being_moved(folder)):
+    for name in reversed(_read_names_being_moved(folder)):
         if name in present:
             remove(folder / name)
     remove(folder / _UNFINISHED)
 
 
-def _names_being_moved(folder: Path) -> list[str]:
+def _read_names_being_moved(folder: Path) -> list[str]:
+    """Return the names of the files that an interrupted export was moving into the folder, if any."""
     try:
         return list(json.loads((folder / _MOVING).read_bytes()))
     except (OSError, ValueError):

@@ -1,5 +1,7 @@
-"""The public files that the settings name, and what would stop a stage. It is found before anything is
-spent, and no weights are downloaded."""
+"""Reading the public files that the settings name, and checking for what would stop a stage.
+
+The checks run before anything is spent, and download no weights.
+"""
 
 from pathlib import Path
 
@@ -15,14 +17,17 @@ from hushtune.readers.sources import resolve_source
 
 
 def read_public_prompts(settings: Settings, root: Path) -> Prompts:
+    """Read `data.prompts`, split into the prompts for tuning and those for judging."""
     return read_prompts(resolve_source(settings.data.prompts, root), settings.data.prompt_column)
 
 
 def read_public_test_pairs(settings: Settings, root: Path) -> list[Json]:
+    """Read the labelled pairs of `data.public_test`."""
     return read_pairs(resolve_source(settings.data.public_test, root), columns=settings.data.columns)
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if the embedder cannot take `embed.max_tokens` or give `pca.dimensions`."""
     libraries.check_versions(libraries.EMBEDDING)
     model = settings.embed.model
     hub.check_model_limit(
@@ -32,6 +37,7 @@ def check_embedder(settings: Settings, root: Path) -> None:
 
 
 def check_candidates(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if the prompts are unreadable, or the generator lacks room, an API key or Ray."""
     read_public_prompts(settings, root)
     options = settings.candidates
     if options.backend == "local":
@@ -43,12 +49,14 @@ def check_candidates(settings: Settings, root: Path) -> None:
 
 
 def check_align(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if the context of `align.model` has no room for a candidate's length."""
     hub.check_room_for_reply(
         settings.align.model, root, "candidates.max_tokens", settings.candidates.max_tokens
     )
 
 
 def check_finetune(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if DP fine-tuning lacks its libraries, or `align.model` is no causal model."""
     extras.require("finetune", "finetune.epsilon")
     libraries.check_versions([*libraries.TUNING, "opacus"])
     architectures = hub.read_config(settings.align.model, root).get("architectures") or []
@@ -57,6 +65,7 @@ def check_finetune(settings: Settings, root: Path) -> None:
 
 
 def check_judge(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if the replies to judge would not fit, or the judge lacks its model or API key."""
     hub.check_room_for_reply(settings.align.model, root, "judge.max_tokens", settings.judge.max_tokens)
     if settings.judge.backend != "local":
         endpoints.read_api_key(endpoints.JUDGE, settings.judge.url)
@@ -65,12 +74,15 @@ def check_judge(settings: Settings, root: Path) -> None:
 
 
 def try_generator(settings: Settings) -> None:
-    if (options := settings.candidates).backend != "local":
+    """Send a served generator one trial request, so that a failure shows before the charge."""
+    options = settings.candidates
+    if options.backend != "local":
         endpoint = endpoints.Endpoint(endpoints.GENERATOR, options.model, options.url)
         endpoint.try_out(temperature=options.temperature, seed=0)
 
 
 def try_tuning(settings: Settings) -> None:
+    """Tune a tiny made-up model, so that a broken library or compiler shows before the charge."""
     gpus.check_compiler()
     libraries.check_versions(libraries.TUNING)
     with libraries.reporting_library_failure("Tuning"):
@@ -80,12 +92,14 @@ def try_tuning(settings: Settings) -> None:
 
 
 def try_judge(settings: Settings) -> None:
-    if (options := settings.judge).backend != "local":
-        endpoints.Endpoint(endpoints.JUDGE, options.model or DEFAULT_API_MODEL, options.url).try_out(
-            temperature=0
-        )
+    """Send a served judge one trial request, so that a failure shows before the charge."""
+    options = settings.judge
+    if options.backend != "local":
+        endpoint = endpoints.Endpoint(endpoints.JUDGE, options.model or DEFAULT_API_MODEL, options.url)
+        endpoint.try_out(temperature=0)
 
 
 def check_public_test(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if `data.public_test` is set and cannot be read."""
     if settings.data.public_test is not None:
         read_public_test_pairs(settings, root)

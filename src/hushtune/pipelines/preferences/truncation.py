@@ -13,7 +13,9 @@ _BATCH = 256
 _MOST_PAIRS = 5000
 
 
-class Truncations:
+class TruncationCounter:
+    """Counts the prompts and replies that are longer than `embed.max_tokens`."""
+
     def __init__(self, embed: Embed) -> None:
         self._embed, self._problem = embed, ""
         self._tokenizer: Any = None
@@ -21,6 +23,7 @@ class Truncations:
         self._replies = self._prompts = self._erased = self._seen = 0
 
     def add(self, pair: Json) -> None:
+        """Count one more pair, queueing it for the tokenizer if it could be too long."""
         self._seen += 1
         if self._seen > _MOST_PAIRS:
             return
@@ -28,33 +31,39 @@ class Truncations:
         if any(len(text.encode()) > self._embed.max_tokens - 8 for text in pair.values()):
             self._waiting.append(pair)
         if len(self._waiting) == _BATCH:
-            self._count()
+            self._count_waiting()
 
-    def line(self) -> str:
-        self._count()
-        among = f", among the first {_MOST_PAIRS:,} pairs" * (self._seen > _MOST_PAIRS)
+    def describe(self) -> str:
+        """Return a sentence on how many pairs would be truncated, or on why they could not be counted."""
+        self._count_waiting()
+        among = f", among the first {_MOST_PAIRS:,} pairs" if self._seen > _MOST_PAIRS else ""
         return self._problem or (
             f"Truncated at embed.max_tokens {self._embed.max_tokens}{among}: {self._prompts} pairs' prompts "
             f"and {self._replies} pairs' replies; in {self._erased} the replies differ only after the cut."
         )
 
-    def _count(self) -> None:
+    def _count_waiting(self) -> None:
+        """Tokenize the queued pairs, and add those that would be cut to the counts."""
         pairs, self._waiting = self._waiting, []
-        if not pairs or not self._load():
+        if not pairs or not self._load_tokenizer():
             return
         room = self._embed.max_tokens - 1 - self._tokenizer.num_special_tokens_to_add(False)
-        prompts, chosen, rejected = (self._tokens(pairs, field) for field in ("prompt", "chosen", "rejected"))
+        prompts, chosen, rejected = (
+            self._tokenize(pairs, field) for field in ("prompt", "chosen", "rejected")
+        )
         self._prompts += sum(len(prompt) > room for prompt in prompts)
         for pair, one, other in zip(pairs, chosen, rejected, strict=True):
             if max(len(one), len(other)) > room:
                 self._replies += 1
                 self._erased += one[:room] == other[:room] and pair["chosen"] != pair["rejected"]
 
-    def _tokens(self, pairs: list[Json], field: str) -> list[list[int]]:
+    def _tokenize(self, pairs: list[Json], field: str) -> list[list[int]]:
+        """Return the token ids of the start of one field of each pair."""
         texts = [cutting.keep_start(pair[field], self._embed.max_tokens) for pair in pairs]
         return [tokens.ids for tokens in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def _load(self) -> bool:
+    def _load_tokenizer(self) -> bool:
+        """Load the embedder's tokenizer if that has not been tried, and return whether it is there."""
         from tokenizers import Tokenizer
 
         if self._tokenizer is None and not self._problem:

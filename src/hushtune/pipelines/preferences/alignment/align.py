@@ -1,4 +1,4 @@
-"""Tuning a model toward the served taste: SFT if it is called for, then rounds of DPO."""
+"""Tuning a model toward the released reward: SFT if it is called for, then rounds of DPO."""
 
 import json
 from collections.abc import Sequence
@@ -24,29 +24,34 @@ from hushtune.pipelines.preferences.settings import Settings
 RECORD = "rounds.json"
 
 
-def run(job: PublicJob[Settings]) -> None:
-    pairs, taste = read_parquet(job.inputs["pairs.parquet"]), ClusterReward.served_by(job)
-    losses = tune(job, pairs, taste.scores, job.output / "model")
+def train_aligned_model(job: PublicJob[Settings]) -> None:
+    """Run the align stage: tune `align.model` on the synthetic pairs, and write its adapter and losses."""
+    pairs, reward = read_parquet(job.inputs["pairs.parquet"]), ClusterReward.from_job(job)
+    losses = _tune(job, pairs, reward.score, job.output / "model")
     (job.output / "plots").mkdir()
     for phase, steps in losses.items():
         (job.output / "plots" / f"{phase}.json").write_text(json.dumps(steps, indent=1))
 
 
-def tune(job: PublicJob[Settings], pairs: list[Json], score: Scorer, adapter: Path) -> dict[str, list[Json]]:
-    """Saves the adapter with the record of its rounds, and returns each phase's loss by step."""
+def _tune(job: PublicJob[Settings], pairs: list[Json], score: Scorer, adapter: Path) -> dict[str, list[Json]]:
+    """Train an adapter by any SFT and then rounds of DPO, save it, and return each phase's loss by step.
+
+    `score` labels the candidates of later rounds. The record of the rounds is saved with the adapter.
+    """
     settings, candidates = job.settings.align, read_parquet(job.inputs["candidates.parquet"])
     prompts = [row["prompt"] for row in candidates]
-    prompts, held_out = (prompts, []) if settings.max_drift is None else rounds.split(prompts)
+    prompts, held_out = (prompts, []) if settings.max_drift is None else rounds.split_prompts(prompts)
     pairs = [pair for pair in pairs if pair["prompt"] not in held_out] or pairs
     training = Training(job.checkpoints)
     model = Policy(job, hub.resolve_revision(settings.model, job.root))
-    if epochs := choose_sft_epochs(job.settings):
+    epochs = choose_sft_epochs(job.settings)
+    if epochs:
         model = training.train_sft(model, pairs, epochs)
     else:
-        pairs = rounds.with_ends(pairs, candidates)
+        pairs = rounds.mark_cut_off_replies(pairs, candidates)
     alignment = rounds.Rounds(training, score, model, held_out)
     if settings.dpo_epochs:
-        model = alignment.run(pairs, prompts)
+        model = alignment.train(pairs, prompts)
     training.save(model, adapter)
     write_document(
         adapter / RECORD, {"sft_epochs": epochs, "held_out": len(held_out), "checks": alignment.log}
@@ -55,31 +60,38 @@ def tune(job: PublicJob[Settings], pairs: list[Json], score: Scorer, adapter: Pa
 
 
 def choose_sft_epochs(settings: Settings) -> int:
-    """A model learns nothing from copying its own replies, and much from a better model's."""
+    """Return `align.sft_epochs`, or if that is null, 1 where another model wrote the candidates, else 0.
+
+    A model learns nothing from copying its own replies, and much from a better model's.
+    """
     if settings.align.sft_epochs is not None:
         return settings.align.sft_epochs
     return int(settings.candidates.backend != "local" or settings.candidates.model != settings.align.model)
 
 
-def control(job: PublicJob[Settings]) -> None:
-    """The same tuning on the same candidates, with random labels. No vote reaches it."""
+def train_control_model(job: PublicJob[Settings]) -> None:
+    """Run the control stage: tune a baseline on the same candidates with random labels, and no vote."""
     seed = job.settings.seed
     pairs = label_at_random(read_parquet(job.inputs["candidates.parquet"]), seed)
-    tune(job, pairs, partial(random_scores, seed), job.output / "control/model")
+    _tune(job, pairs, partial(_score_at_random, seed), job.output / "control/model")
 
 
 def label_at_random(candidates: list[Json], seed: int) -> list[Json]:
+    """Make a pair from each prompt's candidates, with the chosen and the rejected reply picked at random."""
     drawn = (
-        pair_best_with_worst(row, random_scores(seed, [row["prompt"]] * len(row["replies"]), row["replies"]))
+        pair_best_with_worst(
+            row, _score_at_random(seed, [row["prompt"]] * len(row["replies"]), row["replies"])
+        )
         for row in candidates
     )
-    if pairs := [pair for pair in drawn if pair]:
-        return pairs
-    raise BadInput(NO_CHOICE)
+    pairs = [pair for pair in drawn if pair]
+    if not pairs:
+        raise BadInput(NO_CHOICE)
+    return pairs
 
 
-def random_scores(seed: int, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
-    """Uniform from 0 to 1. Like a reward, it gives one reply the same score each time."""
+def _score_at_random(seed: int, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
+    """Return a pseudo-random score from 0 to 1 for each reply. Like a reward, it is the same each time."""
     return np.array(
         [int(hash_json([seed, *texts]), 16) / 2**256 for texts in zip(prompts, replies, strict=True)]
     )

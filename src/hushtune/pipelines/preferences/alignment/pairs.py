@@ -1,4 +1,4 @@
-"""Synthetic pairs: for each prompt, a taste's best candidate is set against its worst."""
+"""The pairs stage: for each prompt, the reward's best candidate is set against its worst."""
 
 from statistics import median_high
 
@@ -10,44 +10,51 @@ from hushtune.base.files import Json
 from hushtune.base.formats import encode_jsonl_lines, encode_parquet, read_parquet
 from hushtune.engine.jobs import PublicJob
 from hushtune.pipelines.preferences.alignment.guards import measure_repetition
+from hushtune.pipelines.preferences.recipes.base import RewardRecipe
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, score_candidates
-from hushtune.pipelines.preferences.settings import PAPER_MIN_MARGIN, Pairs, Settings
+from hushtune.pipelines.preferences.settings import Pairs, Settings
 from hushtune.readers.layouts.pairs import FIELDS
 
-NO_CHOICE = "No prompt has two different candidates. Raise candidates.temperature or max_tokens."
+NO_CHOICE = "No prompt has two different candidates. Raise candidates.temperature or candidates.max_tokens."
 _FEW = 0.25
 # A reply with a greater share of repeated word triples is never the chosen one.
 _MOST_REPEATS = 0.15
 
 
-def run(job: PublicJob[Settings]) -> None:
-    candidates, taste = read_parquet(job.inputs["candidates.parquet"]), ClusterReward.served_by(job)
-    settings = job.settings.pairs
-    drawn = (
-        label_candidates(row, scores, taste)
-        for row, scores in zip(candidates, score_candidates(job), strict=True)
+def write_pairs(job: PublicJob[Settings]) -> None:
+    """Run the pairs stage: label the candidates with the released reward, and write the pairs that pass."""
+    candidates, reward = read_parquet(job.inputs["candidates.parquet"]), ClusterReward.from_job(job)
+    scored = zip(candidates, score_candidates(job), strict=True)
+    labelled = [label_candidates(row, scores, reward) for row, scores in scored]
+    pairs, notes = filter_pairs(
+        [pair for pair in labelled if pair], job.settings.pairs, reward.rewards.recipe
     )
-    labelled = [pair for pair in drawn if pair]
-    pairs, notes = filter_pairs(labelled, settings, taste.rewards.recipe)
     job.notes += notes
     (job.output / "pairs.parquet").write_bytes(encode_parquet(pairs))
     lines = encode_jsonl_lines({field: pair[field] for field in FIELDS} for pair in pairs)
     (job.output / "pairs.jsonl").write_text("".join(lines))
 
 
-def label_candidates(candidates: Json, scores: Floats, taste: ClusterReward) -> Json | None:
-    """None unless two different replies have text. `scores` has a column a cluster."""
-    slot, reward = taste.slot_for(candidates["prompt"]), taste.rewards.reward
-    pair = pair_best_with_worst(candidates, scores[:, slot])
+def label_candidates(candidates: Json, scores: Floats, reward: ClusterReward) -> Json | None:
+    """Return one prompt's pair with its cluster and any confidence, or None if its replies give no pair.
+
+    `scores` has a row for each reply and a column a cluster.
+    """
+    index, released = reward.pick_cluster_index(candidates["prompt"]), reward.rewards.reward
+    pair = pair_best_with_worst(candidates, scores[:, index])
     if pair is None:
         return None
-    pair["cluster"] = int(reward["clusters"][slot])
-    if "slope" in reward:
-        pair["confidence"] = float(expit(reward["slope"][0] * pair["margin"]))
+    pair["cluster"] = int(released["clusters"][index])
+    if "slope" in released:
+        pair["confidence"] = float(expit(released["slope"][0] * pair["margin"]))
     return pair
 
 
 def pair_best_with_worst(candidates: Json, scores: Floats) -> Json | None:
+    """Pair a prompt's best-scored reply that does not repeat itself with its worst, and give their margin.
+
+    It returns None if there are no two such replies that differ and have text.
+    """
     scored = {
         reply: float(score) for reply, score in zip(candidates["replies"], scores, strict=True) if reply
     }
@@ -64,14 +71,18 @@ def pair_best_with_worst(candidates: Json, scores: Floats) -> Json | None:
     }
 
 
-def filter_pairs(pairs: list[Json], settings: Pairs, recipe: str) -> tuple[list[Json], list[str]]:
-    """With any note. The budget is spent by now, so only a filter that was tightened can stop the run."""
+def filter_pairs(pairs: list[Json], settings: Pairs, recipe: RewardRecipe) -> tuple[list[Json], list[str]]:
+    """Return the pairs that reach the least confidence or margin, and any note for the user.
+
+    The budget is spent by now, so only a filter that was tightened can stop the run. If few pass the usual
+    filter, the half with the widest margins is kept.
+    """
     if not pairs:
         raise BadInput(NO_CHOICE)
     if settings.min_margin is None:
         field, least, usual = "confidence", settings.min_confidence, Pairs().min_confidence
     else:
-        field, least, usual = "margin", settings.min_margin, PAPER_MIN_MARGIN * (recipe == "paper")
+        field, least, usual = "margin", settings.min_margin, recipe.usual_min_margin
     passed, key = [pair for pair in pairs if pair[field] >= least], f"pairs.min_{field}"
     if len(passed) >= _FEW * len(pairs):
         return passed, []

@@ -29,42 +29,62 @@ _INPUTS = {"aligned": "model", "control": "control/model", "finetune": "finetune
 
 @dataclass(frozen=True)
 class Policy:
+    """A language model: `align.model` at one revision, with or without an adapter. Its outputs are cached."""
+
     job: PublicJob[Settings]
     revision: str
     """The base model's. The hub may have moved on since the adapter was trained."""
     adapter: Path | None = None
     """A folder, or a release's file."""
 
+    def without_adapter(self) -> "Policy":
+        """Return the base model that this one was tuned from."""
+        return Policy(self.job, self.revision)
+
     def get_or_compute(
         self, question: str, details: list[Any], answer: Callable[[Path, Path | None], T]
     ) -> T:
-        """`answer` gets the base model's folder and the adapter's. Its result is kept for this very model."""
+        """Return the cached result of `answer` for this very model, computing it if it is not there.
+
+        `answer` gets the base model's folder and the adapter's. `question` and `details` go into the cache
+        key.
+        """
 
         def compute() -> T:
-            with self._adapter_folder() as adapter:
-                return answer(self._base_folder(), adapter)
+            with self._open_adapter_folder() as adapter:
+                return answer(self._fetch_base_model(), adapter)
 
-        return self.job.cache.get_or_compute([question, *self._identity(), *details], compute)
+        return self.job.cache.get_or_compute([question, *self._build_cache_key(), *details], compute)
 
-    def drafts(self, prompts: list[str], sampling: Sampling) -> Drafts:
-        """Kept, so that another judge sees the same replies and a new adapter leaves the base's alone."""
+    def generate_candidates(self, prompts: list[str], sampling: Sampling) -> Drafts:
+        """Return this model's sampled replies to each prompt.
 
-        def write(lacking: list[str]) -> Iterator[Drafts]:
+        They are cached, so that another judge sees the same replies and a new adapter leaves the base's
+        alone.
+        """
+
+        def generate(lacking: list[str]) -> Iterator[Drafts]:
             from hushtune.models.generation import generate_replies
 
-            with self._adapter_folder() as adapter:
-                yield from generate_replies(self._base_folder(), adapter, lacking, sampling)
+            with self._open_adapter_folder() as adapter:
+                yield from generate_replies(self._fetch_base_model(), adapter, lacking, sampling)
 
         # A reply can depend on its batch, and so on the release that picked the other prompts.
-        question = ["drafts/2", *self._identity(), asdict(sampling), hash_json(prompts)]
-        return self.job.cache.get_or_compute_many(question, prompts, write)
+        question = ["drafts/2", *self._build_cache_key(), asdict(sampling), hash_json(prompts)]
+        return self.job.cache.get_or_compute_many(question, prompts, generate)
 
-    def replies(self, prompts: list[str], max_tokens: int) -> dict[str, str]:
-        """The likeliest token at each step."""
-        return {prompt: some[0][0] for prompt, some in self.drafts(prompts, Sampling(max_tokens)).items()}
+    def generate_greedily(self, prompts: list[str], max_tokens: int) -> dict[str, str]:
+        """Return this model's reply to each prompt, taking the likeliest token at each step."""
+        return {
+            prompt: some[0][0]
+            for prompt, some in self.generate_candidates(prompts, Sampling(max_tokens)).items()
+        }
 
-    def drift_from(self, reference: "Policy", replies: dict[str, str]) -> Json:
-        """The fields of `Drift`. The reference's adapter has to be a folder."""
+    def measure_drift_from(self, reference: "Policy", replies: dict[str, str]) -> Json:
+        """Return this model's KL divergence from `reference` on the replies, and their perplexity under it.
+
+        The reference's adapter has to be a folder.
+        """
         max_tokens = self.job.settings.align.max_tokens
 
         def measure(folder: Path, adapter: Path | None) -> Json:
@@ -72,43 +92,47 @@ class Policy:
 
             return asdict(measure_drift(folder, reference.adapter, adapter, replies, max_tokens))
 
-        return self.get_or_compute("drift/2", [reference._identity(), replies, max_tokens], measure)
+        return self.get_or_compute("drift/2", [reference._build_cache_key(), replies, max_tokens], measure)
 
-    def _identity(self) -> list[str | None]:
+    def _build_cache_key(self) -> list[str | None]:
+        """Return what identifies this model in the cache: the base's revision and the adapter's hash."""
         weights = self.adapter / _WEIGHTS if self.adapter and self.adapter.is_dir() else self.adapter
         return [self.revision, hash_path(weights) if weights else None]
 
-    def _base_folder(self) -> Path:
+    def _fetch_base_model(self) -> Path:
+        """Return the base model's folder, downloading it if need be."""
         return hub.fetch(self.job.settings.align.model, self.job.root, self.revision)
 
     @contextmanager
-    def _adapter_folder(self) -> Iterator[Path | None]:
+    def _open_adapter_folder(self) -> Iterator[Path | None]:
+        """Yield the adapter as a folder that PEFT can load: a temporary one if it is a release's file."""
         if self.adapter is None or self.adapter.is_dir():
             yield self.adapter
             return
         from hushtune.models.adapters import lora_config
 
         with tempfile.TemporaryDirectory() as folder:
-            lora_config(_release_settings(self.adapter)["finetune.lora_rank"]).save_pretrained(folder)
+            lora_config(_read_release_settings(self.adapter)["finetune.lora_rank"]).save_pretrained(folder)
             shutil.copyfile(self.adapter, Path(folder) / _WEIGHTS)
             yield Path(folder)
 
 
 def find_tuned_models(job: PublicJob[Settings]) -> dict[str, Policy]:
+    """Return the aligned model and each baseline that is among the stage's inputs, by name."""
     adapters = {name: job.inputs[key] for name, key in _INPUTS.items() if key in job.inputs}
-    return {name: Policy(job, _revision(job, adapter), adapter) for name, adapter in adapters.items()}
+    return {
+        name: Policy(job, _read_base_revision(job, adapter), adapter) for name, adapter in adapters.items()
+    }
 
 
-def base_of(tuned: Policy) -> Policy:
-    return Policy(tuned.job, tuned.revision)
-
-
-def _revision(job: PublicJob[Settings], adapter: Path) -> str:
+def _read_base_revision(job: PublicJob[Settings], adapter: Path) -> str:
+    """Return the revision of the base model on which an adapter was trained."""
     if not adapter.is_dir():
-        return str(_release_settings(adapter)["align.model"])
+        return str(_read_release_settings(adapter)["align.model"])
     trained_on = json.loads((adapter / "adapter_config.json").read_text())["revision"]
     return str(trained_on or hub.resolve_revision(job.settings.align.model, job.root))
 
 
-def _release_settings(release: Path) -> dict[str, Any]:
+def _read_release_settings(release: Path) -> dict[str, Any]:
+    """Return the settings under which a release was made, from the excerpt beside its file."""
     return dict(read_document(release.with_suffix(".json"))["settings"])

@@ -27,20 +27,21 @@ _SPARE, _LEAST_WORDS, _MOST_TOKENS = 1.3, 4, 40
 _MOST_WRITTEN = 1000
 
 
-def prompts_for(job: PublicJob[Settings]) -> Prompts:
-    """This stage's if it is on, and otherwise the file's."""
-    return (
-        read_prompts(job.inputs[FILE]) if FILE in job.inputs else read_public_prompts(job.settings, job.root)
-    )
+def read_stage_prompts(job: PublicJob[Settings]) -> Prompts:
+    """Read the prompts that a later stage works on: the prompts stage's if it is on, else `data.prompts`."""
+    if FILE in job.inputs:
+        return read_prompts(job.inputs[FILE])
+    return read_public_prompts(job.settings, job.root)
 
 
-def run(job: PublicJob[Settings]) -> None:
+def write_prompts(job: PublicJob[Settings]) -> None:
+    """Run the prompts stage: pool the given and any generated prompts, and write the nearest in topic."""
     given, count = read_public_prompts(job.settings, job.root), job.settings.prompts.count
-    written = _written(job) if job.settings.data.about else []
+    written = _generate_prompts(job) if job.settings.data.about else []
     pool = list(dict.fromkeys([*written, *given.tuning, *given.judging]))
     how = ""
     if len(pool) > count and "topics/topics.safetensors" in job.inputs:
-        order = _nearest_first(job, pool)
+        order = _rank_pool(job, pool)
         pool = [pool[number] for number in order] if order else pool
         how = ", the nearest to the private ones" if order else ". The released topics do not tell them apart"
     picked = pool[:count]
@@ -54,10 +55,11 @@ def run(job: PublicJob[Settings]) -> None:
     (job.output / FILE).write_text("".join(encode_jsonl_lines({"prompt": prompt} for prompt in picked)))
 
 
-def _nearest_first(job: PublicJob[Settings], pool: list[str]) -> list[int]:
+def _rank_pool(job: PublicJob[Settings], pool: list[str]) -> list[int]:
+    """Return the pool's indices, nearest to the released topics first, or none if those tell nothing."""
     release = job.inputs["topics/topics.safetensors"]
 
-    def compute() -> list[int]:
+    def rank() -> list[int]:
         embedding = read_document(job.inputs["topics/topics.json"])["inputs"]["embed_prompts"]["settings"]
         folder = hub.fetch(job.settings.embed.model, job.root, embedding["embed.model"])
         order = selection.rank_by_topic(
@@ -66,37 +68,41 @@ def _nearest_first(job: PublicJob[Settings], pool: list[str]) -> list[int]:
         )
         return [] if order is None else order.tolist()
 
-    return job.cache.get_or_compute(["nearest", hash_path(release), pool], compute)
+    return job.cache.get_or_compute(["nearest", hash_path(release), pool], rank)
 
 
-def _written(job: PublicJob[Settings]) -> list[str]:
+def _generate_prompts(job: PublicJob[Settings]) -> list[str]:
+    """Have the generator write questions on `data.about`, and return the distinct, usable ones."""
     settings = job.settings
     asked = f"Write one short question that a user asks a chatbot for this: {settings.data.about}."
     each = math.ceil(_SPARE * min(settings.prompts.count, _MOST_WRITTEN) / len(_OPENINGS))
-    write = _local if settings.candidates.backend == "local" else _served
-    lines = write(job, asked, Sampling(_MOST_TOKENS, each, 1.0, settings.seed))
+    generate = _generate_locally if settings.candidates.backend == "local" else _generate_by_server
+    lines = generate(job, asked, Sampling(_MOST_TOKENS, each, 1.0, settings.seed))
     questions = ("".join(line.partition("?")[:2]) for some in lines.values() for line in some)
     usable = sorted(question for question in questions if len(question.split()) >= _LEAST_WORDS)
     return sorted({question.casefold(): question for question in usable}.values(), key=hash_json)
 
 
-def _local(job: PublicJob[Settings], asked: str, sampling: Sampling) -> Replies:
+def _generate_locally(job: PublicJob[Settings], asked: str, sampling: Sampling) -> Replies:
+    """Return lines from the local generator that follow the instruction `asked`, by their opening words."""
     model = job.settings.candidates.model
 
-    def write(openings: list[str]) -> Iterator[Replies]:
+    def generate(openings: list[str]) -> Iterator[Replies]:
         from hushtune.models.lines import LineWriter
 
         writer = LineWriter(hub.fetch(model, job.root))
         prompt = f'{asked}\n"' if writer.continues else asked
-        for writer.opening in openings:
-            seeded = replace(sampling, seed=sampling.seed_for(writer.opening))
-            yield {writer.opening: next(writer.batches([prompt], seeded))[prompt]}
+        for opening in openings:
+            writer.opening = opening
+            seeded = replace(sampling, seed=sampling.seed_for(opening))
+            yield {opening: next(writer.batches([prompt], seeded))[prompt]}
 
     question = ["prompts", hub.resolve_revision(model, job.root), asked, asdict(sampling)]
-    return job.cache.get_or_compute_many(question, _OPENINGS, write)
+    return job.cache.get_or_compute_many(question, _OPENINGS, generate)
 
 
-def _served(job: PublicJob[Settings], asked: str, sampling: Sampling) -> Replies:
+def _generate_by_server(job: PublicJob[Settings], asked: str, sampling: Sampling) -> Replies:
+    """Return lines from the served generator that follow the instruction `asked`, by request."""
     writer = ServedWriter(job.settings.candidates.model, job.settings.candidates.url, sampling)
     each = [f"{asked} Start it with '{opening}'. Reply with the question alone." for opening in _OPENINGS]
     replies = job.cache.get_or_compute_many(

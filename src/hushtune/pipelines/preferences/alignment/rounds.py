@@ -14,14 +14,14 @@ from hushtune.base.files import Json
 from hushtune.models.replies import GreedyFirst
 from hushtune.pipelines.preferences.agreement import Scorer, margins_to_points
 from hushtune.pipelines.preferences.alignment import guards
-from hushtune.pipelines.preferences.alignment.candidates import rows_of
+from hushtune.pipelines.preferences.alignment.candidates import to_candidate_rows
 from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
 
 # A round's drift from the round before, as a share of `align.max_drift`, and the least that is worth a round.
 _STEP, _LEAST_STEP = 0.2, 0.02
-_LONGEST_STRETCH, _FITS, _FITTED_REPLIES = 32.0, 3, 6
+_LARGEST_SCALE, _FITS, _FITTED_REPLIES = 32.0, 3, 6
 _SHARE_OF_PROMPTS = 0.4
 _MOST_HELD_OUT = 40
 # Under the limit that the report applies, since these prompts are few.
@@ -32,6 +32,8 @@ _REPEATS_PER_DEVIATION = 0.1
 
 @dataclass
 class Rounds:
+    """Rounds of DPO, each scaled to a set drift and validated on held-out prompts. `log` has every check."""
+
     training: Training
     score: Scorer
     start: Policy
@@ -39,74 +41,92 @@ class Rounds:
     held_out: list[str]
     log: list[Json] = field(default_factory=list)
 
-    def run(self, pairs: list[Json], prompts: list[str]) -> Policy:
-        """The first round trains on `pairs`, and each later one on candidates for some of `prompts`."""
+    def train(self, pairs: list[Json], prompts: list[str]) -> Policy:
+        """Run the rounds of DPO, and return the last model that passed its checks.
+
+        The first round trains on `pairs`, and each later one on candidates for some of `prompts`.
+        """
         model, settings = self.start, self.start.job.settings.align
         for number in range(1, settings.rounds + 1):
-            if self._next_step() < _LEAST_STEP:
+            if self._choose_step_share() < _LEAST_STEP:
                 break
             if number > 1:
-                pairs = self._pairs_from(model, _turn_of(prompts, number), number)
+                pairs = self._label_own_candidates(model, _pick_round_prompts(prompts, number), number)
             if not pairs:
                 break
             trained = self.training.train_dpo(model, pairs, number)
             if settings.max_drift is None:
                 model = trained
                 continue
-            model, checks = self._step(model, trained, settings.max_drift)
+            model, checks = self._try_update(model, trained, settings.max_drift)
             self.log += [{"round": number, "pairs": len(pairs), **check} for check in checks]
             if "drift" in checks[-1]["failed"]:
                 break
         return model
 
-    def _next_step(self) -> float:
-        """As a share of the limit. At worst, the roots of two steps' drifts add up."""
+    def _choose_step_share(self) -> float:
+        """Return the drift that the next round may add, as a share of `align.max_drift`.
+
+        At worst, the roots of two steps' drifts add up.
+        """
         kept = [check for check in self.log if not check["failed"]]
         limit = self.start.job.settings.align.max_drift
         used = max(kept[-1]["drift"], 0) / limit if kept and limit else 0.0
         return min(_STEP, (1 - math.sqrt(used)) ** 2)
 
-    def _pairs_from(self, model: Policy, prompts: list[str], number: int) -> list[Json]:
+    def _label_own_candidates(self, model: Policy, prompts: list[str], number: int) -> list[Json]:
+        """Have the model write candidates for the prompts, and pair them by reward, penalising repetition."""
         settings = model.job.settings
         options = settings.candidates
         # Greedy replies loop where sampled ones do not, and only a candidate can be trained against.
         sampling = GreedyFirst(
             options.max_tokens, options.per_prompt, options.temperature, settings.seed + number
         )
-        rows = rows_of(model.drafts(prompts, sampling))
+        rows = to_candidate_rows(model.generate_candidates(prompts, sampling))
         replies = [reply for row in rows for reply in row["replies"]]
-        scores = self.score([row["prompt"] for row in rows for _ in row["replies"]], replies).reshape(
-            len(rows), -1
-        )
+        repeated_prompts = [row["prompt"] for row in rows for _ in row["replies"]]
+        scores = self.score(repeated_prompts, replies).reshape(len(rows), -1)
         repeats = np.reshape([guards.measure_repetition(reply) for reply in replies], scores.shape)
         scores = scores - math.sqrt(scores.var(axis=1).mean()) * repeats / _REPEATS_PER_DEVIATION
-        return with_ends([pair for pair in map(pair_best_with_worst, rows, scores) if pair], rows)
+        return mark_cut_off_replies([pair for pair in map(pair_best_with_worst, rows, scores) if pair], rows)
 
-    def _step(self, before: Policy, trained: Policy, max_drift: float) -> tuple[Policy, list[Json]]:
-        """The model to go on from, and the check of each step that was tried: a whole one, then a half."""
-        stretch, checks = self._fitted(before, trained, self._next_step() * max_drift), []
-        for factor in (stretch, stretch / 2):
-            model = self.training.stretched(before, trained, factor)
-            checks.append({"stretch": factor, **self._check(model, before, max_drift)})
+    def _try_update(self, before: Policy, trained: Policy, max_drift: float) -> tuple[Policy, list[Json]]:
+        """Try a round's update scaled to its target drift, and then half of it, until one passes the checks.
+
+        It returns the model to go on from, which is `before` if both fail, and the check of each try.
+        """
+        whole, checks = self._fit_scale(before, trained, self._choose_step_share() * max_drift), []
+        for factor in (whole, whole / 2):
+            model = self.training.scale_update(before, trained, factor)
+            checks.append({"stretch": factor, **self._validate(model, before, max_drift)})
             if not checks[-1]["failed"]:
                 return model, checks
         return before, checks
 
-    def _fitted(self, before: Policy, trained: Policy, target: float) -> float:
-        """The factor on the update that gives the target drift. Drift grows about as its square."""
-        replies, factor = guards.a_few(self._replies(before), _FITTED_REPLIES), 1.0
+    def _fit_scale(self, before: Policy, trained: Policy, target: float) -> float:
+        """Find the factor on the update that gives the target drift. Drift grows about as its square."""
+        replies, factor = guards.take_first(self._answer_held_out(before), _FITTED_REPLIES), 1.0
         for _ in range(_FITS):
-            drift = self.training.stretched(before, trained, factor).drift_from(before, replies)["kl"]
-            last, factor = factor, min(factor * math.sqrt(target / max(drift, 1e-9)), _LONGEST_STRETCH)
+            drift = self.training.scale_update(before, trained, factor).measure_drift_from(before, replies)[
+                "kl"
+            ]
+            last, factor = factor, min(factor * math.sqrt(target / max(drift, 1e-9)), _LARGEST_SCALE)
             if 0.5 < factor / last < 2:
                 break
         return factor
 
-    def _check(self, model: Policy, before: Policy, max_drift: float) -> Json:
-        figures = guards.measure_guards(model, self.start, self._replies(model), self._replies(self.start))
-        new, old, first = self._scores([model, before, self.start])
+    def _validate(self, model: Policy, before: Policy, max_drift: float) -> Json:
+        """Return the model's figures on the held-out prompts, with the names of the checks that it fails."""
+        figures = guards.measure_guards(
+            model, self.start, self._answer_held_out(model), self._answer_held_out(self.start)
+        )
+        new, old, first = self._score_held_out([model, before, self.start])
         failed = guards.find_failed_guards(figures, _MOST_MORE_REPEATS)
-        failed += ["drift"] * (not figures["drift"] <= max_drift) + ["reward"] * _is_clearly_lower(new - old)
+        # Written so that a drift of NaN fails too.
+        if not figures["drift"] <= max_drift:
+            failed.append("drift")
+        if _is_clearly_lower(new - old):
+            failed.append("reward")
         return {
             "win_rate": float(margins_to_points(new - first).mean()),
             "gain": float((new - first).mean()),
@@ -114,23 +134,24 @@ class Rounds:
             "failed": failed,
         }
 
-    def _replies(self, model: Policy) -> dict[str, str]:
-        return model.replies(self.held_out, model.job.settings.candidates.max_tokens)
+    def _answer_held_out(self, model: Policy) -> dict[str, str]:
+        """Return the model's greedy reply to each held-out prompt."""
+        return model.generate_greedily(self.held_out, model.job.settings.candidates.max_tokens)
 
-    def _scores(self, models: list[Policy]) -> Floats:
-        """A row for each model. One call loads the embedder once."""
-        replies = [reply for model in models for reply in self._replies(model).values()]
+    def _score_held_out(self, models: list[Policy]) -> Floats:
+        """Return the rewards of the models' replies to the held-out prompts, a row for each model."""
+        replies = [reply for model in models for reply in self._answer_held_out(model).values()]
         return self.score(self.held_out * len(models), replies).reshape(len(models), -1)
 
 
-def split(prompts: list[str]) -> tuple[list[str], list[str]]:
-    """Those to tune on, and those to check on. A lone prompt has to be both."""
+def split_prompts(prompts: list[str]) -> tuple[list[str], list[str]]:
+    """Split the prompts into those to tune on and those to validate on. A lone prompt has to be both."""
     count = min(max(1, len(prompts) // 5), _MOST_HELD_OUT)
     return prompts[:-count] or prompts, prompts[-count:]
 
 
-def with_ends(pairs: list[Json], candidates: list[Json]) -> list[Json]:
-    """Each pair gets `cut_off`: whether its chosen and its rejected reply hit the token limit."""
+def mark_cut_off_replies(pairs: list[Json], candidates: list[Json]) -> list[Json]:
+    """Return the pairs with `cut_off`: whether the chosen and the rejected reply hit the token limit."""
     cut_off = {row["prompt"]: dict(zip(row["replies"], row["cut_off"], strict=True)) for row in candidates}
     return [
         pair | {"cut_off": [cut_off[pair["prompt"]][pair[side]] for side in ("chosen", "rejected")]}
@@ -138,10 +159,12 @@ def with_ends(pairs: list[Json], candidates: list[Json]) -> list[Json]:
     ]
 
 
-def _turn_of(prompts: list[str], number: int) -> list[str]:
+def _pick_round_prompts(prompts: list[str], number: int) -> list[str]:
+    """Return the share of the prompts that the round with this `number` uses. Rounds take them in turn."""
     count = math.ceil(_SHARE_OF_PROMPTS * len(prompts))
     return [prompts[n % len(prompts)] for n in range((number - 2) * count, (number - 1) * count)]
 
 
 def _is_clearly_lower(gains: Floats) -> bool:
+    """Return whether the mean gain is more than two standard errors below zero."""
     return len(gains) > 1 and bool(gains.mean() + 2 * gains.std(ddof=1) / math.sqrt(len(gains)) < 0)

@@ -1,5 +1,7 @@
-"""The adapters that an alignment passes through. They lie among the stage's checkpoints, so that a killed
-run goes on from the last one."""
+"""Training and scaling the adapters that an alignment passes through.
+
+They lie among the stage's checkpoints, so that a killed run goes on from the last one.
+"""
 
 import json
 import shutil
@@ -14,33 +16,40 @@ from hushtune.pipelines.preferences.alignment.policies import Policy
 
 @dataclass
 class Training:
+    """Trains adapters under a folder of checkpoints, and collects each phase's losses."""
+
     folder: Path
     losses: dict[str, list[Json]] = field(default_factory=lambda: {"sft": [], "dpo": []})
 
     def train_sft(self, model: Policy, pairs: list[Json], epochs: int) -> Policy:
-        return self._trained(model, pairs, "sft", 0, epochs, model.job.settings.align.sft_learning_rate)
+        """Return the model after supervised tuning on the pairs' chosen replies."""
+        return self._train_or_reuse(
+            model, pairs, "sft", 0, epochs, model.job.settings.align.sft_learning_rate
+        )
 
     def train_dpo(self, model: Policy, pairs: list[Json], number: int) -> Policy:
+        """Return the model after the DPO round with this `number` on the pairs."""
         settings = model.job.settings.align
-        return self._trained(model, pairs, "dpo", number, settings.dpo_epochs, settings.dpo_learning_rate)
+        return self._train_or_reuse(
+            model, pairs, "dpo", number, settings.dpo_epochs, settings.dpo_learning_rate
+        )
 
-    def stretched(self, before: Policy, trained: Policy, factor: float) -> Policy:
-        """As if training had gone `factor` times as far."""
-        from hushtune.models.adapters import scale_update
+    def scale_update(self, before: Policy, trained: Policy, factor: float) -> Policy:
+        """Return the model that lies `factor` times as far from `before` as training took it."""
+        from hushtune.models import adapters
 
         assert trained.adapter
-        scale_update(
-            before.adapter, trained.adapter, factor, folder := trained.adapter.with_name(f"times-{factor}")
-        )
+        folder = trained.adapter.with_name(f"times-{factor}")
+        adapters.scale_update(before.adapter, trained.adapter, factor, folder)
         return replace(trained, adapter=folder)
 
     def save(self, model: Policy, folder: Path) -> None:
-        """A model that was never moved gets an adapter that does nothing."""
-        adapter = model.adapter or self._trained(model, [], "sft", 0, 0, 1.0).adapter
+        """Copy the model's adapter to `folder`. A model that was never tuned gets one that does nothing."""
+        adapter = model.adapter or self._train_or_reuse(model, [], "sft", 0, 0, 1.0).adapter
         assert adapter
         shutil.copytree(adapter, folder)
 
-    def _trained(
+    def _train_or_reuse(
         self,
         model: Policy,
         pairs: list[Json],
@@ -49,6 +58,7 @@ class Training:
         epochs: int,
         rate: float,
     ) -> Policy:
+        """Run one phase of tuning unless it has a checkpoint, log its losses, and return the new model."""
         job, folder = model.job, self.folder / f"round-{number}"
         settings, record = job.settings.align, folder / "losses.json"
         if not record.exists():

@@ -11,6 +11,7 @@ _COLOURS = {"tuned": "#2a7ab0", "paper": "#c98a00"}
 
 
 def format_points(points: Sequence[Point]) -> list[str]:
+    """Return the benchmark's results as the lines of a table."""
     rows = [("recipe", "epsilon", "agreement", "95% interval", "at equal length")]
     for point in points:
         figures = (
@@ -18,7 +19,7 @@ def format_points(points: Sequence[Point]) -> list[str]:
             f"+-{100 * point.half_interval:.1f}",
             format_percent(point.equal_length_agreement),
         )
-        rows.append((_name(point), _epsilon(point.epsilon), *figures))
+        rows.append((_format_label(point), _format_epsilon(point.epsilon), *figures))
     return [
         *format_table(rows),
         "",
@@ -27,6 +28,7 @@ def format_points(points: Sequence[Point]) -> list[str]:
 
 
 def save_plot(points: Sequence[Point], path: Path) -> None:
+    """Save a plot of agreement against epsilon, with a line for each recipe and a mark for each ablation."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.5, 3.8), layout="constrained")
@@ -40,7 +42,7 @@ def save_plot(points: Sequence[Point], path: Path) -> None:
         place = epsilons.index(point.epsilon) + 0.12 * (number + 1)
         style = {
             "color": _COLOURS[point.recipe],
-            "label": _name(point),
+            "label": _format_label(point),
             "fmt": marker,
             "mfc": "white",
             "capsize": 3,
@@ -48,15 +50,17 @@ def save_plot(points: Sequence[Point], path: Path) -> None:
         axes.errorbar(place, 100 * point.agreement, 100 * point.half_interval, **style)  # type: ignore[arg-type]
     axes.axhline(100 * points[0].longer_wins, color="grey", linestyle="--", label="the longer reply wins")
     axes.axhline(50, color="grey", linestyle=":", label="chance")
-    axes.set_xticks(range(len(epsilons)), [_epsilon(epsilon) for epsilon in epsilons])
+    axes.set_xticks(range(len(epsilons)), [_format_epsilon(epsilon) for epsilon in epsilons])
     axes.set(xlabel="ε", ylabel="Agreement with held-out labels, %")
     figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=120)
 
 
-def _name(point: Point) -> str:
+def _format_label(point: Point) -> str:
+    """Return a point's label: its recipe, with any ablation."""
     return f"{point.recipe}, {point.ablation}" if point.ablation else point.recipe
 
 
-def _epsilon(epsilon: float | None) -> str:
+def _format_epsilon(epsilon: float | None) -> str:
+    """Return an epsilon as text, where None means no noise."""
     return "no noise" if epsilon is None else f"{epsilon:g}"

@@ -17,7 +17,7 @@ from hushtune.engine.budgeted_data import refuse_private_records
 from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import measure_reply_lengths, summarize_agreement
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.rewards.scoring import FEATURES
+from hushtune.pipelines.preferences.recipes.registry import RECIPES
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.readers.cells import get_value, is_blank
 from hushtune.readers.faults import UnreadableFile
@@ -34,6 +34,8 @@ ABLATION_EPSILON = 2.0
 
 @dataclass(frozen=True)
 class Point:
+    """The cross-validated agreement of one recipe, at one epsilon, with any ablation."""
+
     recipe: str
     ablation: str | None
     epsilon: float | None
@@ -52,31 +54,43 @@ def run_benchmark(
     model: str,
     columns: Columns | None = None,
 ) -> list[Point]:
+    """Measure each recipe's cross-validated agreement on public pairs, at several epsilons.
+
+    Args:
+        path: The file of labelled pairs.
+        user_column: The column of the raters, who are then the privacy unit. None protects records.
+        group_column: A column whose values stay within one fold. None keeps conversations together.
+        draws: How many times to draw the noise at each point.
+        model: The embedder.
+        columns: Which column plays each role, if the layout is not recognised.
+
+    Returns:
+        A point for each recipe and epsilon, and then one for each ablation.
+
+    Raises:
+        BadInput: If the file cannot be read or split into folds.
+        Refused: If the file holds records of a real data set.
+    """
     if draws < 1:
         raise BadInput("A benchmark needs at least 1 draw.")
-    refuse_private_records(path, _records, columns)
+    refuse_private_records(path, _read_pairs_leniently, columns)
     pairs = read_protected_pairs(path, user_column, ReadOptions(columns))
     groups = read_split_groups(path, pairs, group_column, columns)
     folder = hub.fetch(model, Path())
-    return sweep(
-        {recipe: compute_benchmark_features(recipe, pairs, folder) for recipe in FEATURES},
-        groups,
-        bool(user_column),
-        draws,
-    )
+    features = {recipe: compute_benchmark_features(recipe, pairs, folder) for recipe in RECIPES}
+    return _measure_points(features, groups, bool(user_column), draws)
 
 
 def compute_benchmark_features(recipe: str, pairs: Sequence[Json], folder: Path) -> Arrays:
-    return {
-        **FEATURES[recipe].pair_features(pairs, folder, Embed().max_tokens, "auto"),
-        "lengths": measure_reply_lengths(pairs),
-    }
+    """Return the named recipe's features of the pairs, with their replies' lengths."""
+    features = RECIPES[recipe].compute_pair_features(pairs, folder, Embed().max_tokens, "auto")
+    return features | {"lengths": measure_reply_lengths(pairs)}
 
 
 def read_split_groups(
     path: Source, pairs: Sequence[Json], column: str | None, columns: Columns | None = None
 ) -> list[str]:
-    """What must not be on both sides of a split: a value of `column`, or else a conversation."""
+    """Return each pair's group, which no split may cut through: its `column`, or else its conversation."""
     groups = trials.list_first_turns(pairs)
     if column is not None:
         votes = (
@@ -93,9 +107,12 @@ def read_split_groups(
     return groups
 
 
-def sweep(features: dict[str, Arrays], groups: Sequence[str], by_user: bool, draws: int) -> list[Point]:
+def _measure_points(
+    features: dict[str, Arrays], groups: Sequence[str], by_user: bool, draws: int
+) -> list[Point]:
+    """Cross-validate every run of the benchmark on each recipe's features, and return a point for each."""
     folds, points = trials.assign_folds(groups, FOLDS), []
-    runs = list(_runs(features["paper"]["differences"].shape[1], by_user))
+    runs = list(_list_runs(features["paper"]["differences"].shape[1], by_user))
     with progress_bar("Benchmark", len(runs)) as advance:
         for recipe, ablation, epsilon, changes in runs:
             privacy = {"epsilon": epsilon or 2.0, "delta": DELTA, "unit": "user" if by_user else "record"}
@@ -108,22 +125,24 @@ def sweep(features: dict[str, Arrays], groups: Sequence[str], by_user: bool, dra
                 ]
             )
             mean = trials.estimate_mean_with_interval(tables[..., 0], groups)
-            beside = summarize_agreement(tables.mean(axis=0))
+            overall = summarize_agreement(tables.mean(axis=0))
             points.append(
-                Point(recipe, ablation, epsilon, *mean, beside.longer_wins, beside.equal_length_agreement)
+                Point(recipe, ablation, epsilon, *mean, overall.longer_wins, overall.equal_length_agreement)
             )
             advance(1)
     return points
 
 
-def _records(source: Source, user_column: str | None, columns: Columns | None) -> list[Json]:
+def _read_pairs_leniently(source: Source, user_column: str | None, columns: Columns | None) -> list[Json]:
+    """Read a file's pairs with their users, or without them if it has no such column."""
     try:
         return read_protected_pairs(source, user_column, ReadOptions(columns))
     except UnreadableFile:
         return read_protected_pairs(source, None, ReadOptions(columns))
 
 
-def _runs(width: int, by_user: bool) -> Iterator[tuple[str, str | None, float | None, Json]]:
+def _list_runs(width: int, by_user: bool) -> Iterator[tuple[str, str | None, float | None, Json]]:
+    """Yield the recipe, ablation, epsilon and changed settings of each run of the benchmark."""
     for recipe in ("tuned", "paper"):
         yield from ((recipe, None, epsilon, {}) for epsilon in EPSILONS)
     # An ablated stage gives its share to the rewards. A full basis is a mere rotation.

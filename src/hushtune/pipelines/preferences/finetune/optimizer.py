@@ -1,6 +1,5 @@
-"""The optimiser and checkpoints of DP fine-tuning, the baseline that makes no synthetic data."""
+"""The training loop and checkpoints of DP fine-tuning. It is given noisy gradients alone."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,46 +17,41 @@ from hushtune.privacy.mechanisms.gaussian import Gaussian
 _CHECKPOINT = "state.safetensors"
 
 
-def dry_run(settings: Settings, models: dict[str, Path]) -> None:
-    """One gradient on a made-up pair of full length, so that a model that cannot be tuned, or does not fit
-    the GPU, is not paid for."""
-    pair = {"prompt": "Say hello.", "chosen": "Hello! " * settings.finetune.max_tokens, "rejected": "No."}
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            next(learner_for(settings, models).unit_gradients([[pair]]))
-    except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-        reason = str(error).partition("\n")[0]
-        raise BadInput(f"DP fine-tuning cannot train align.model {settings.align.model}: {reason}") from None
+def load_learner(settings: Settings, models: dict[str, Path]) -> Any:
+    """Load `align.model` with a new LoRA adapter and its optimiser, ready to give per-unit DPO gradients."""
+    from hushtune.models.private_dpo import Learner
+
+    options = settings.finetune
+    return Learner(models["align.model"], options.lora_rank, options.max_tokens, options.learning_rate)
 
 
-def train(
-    learner: Any, noisy_gradient: Callable[[], Floats], mechanism: Gaussian, folder: Path | None
+def run_steps(
+    learner: Any, draw_gradient: Callable[[], Floats], mechanism: Gaussian, checkpoints: Path | None
 ) -> None:
-    """Adam ignores scale, so no batch size is needed to divide by."""
-    is_due = start_checkpoint_timer()
-    if folder:
-        _resume(learner, mechanism, folder / _CHECKPOINT)
+    """Step the learner on noisy gradients until the mechanism is used up, saving checkpoints on the way.
+
+    It resumes from a checkpoint if there is one. Adam ignores scale, so no batch size is needed to divide by.
+    """
+    is_checkpoint_due = start_checkpoint_timer()
+    if checkpoints:
+        _restore_checkpoint(learner, mechanism, checkpoints / _CHECKPOINT)
     with progress_bar("DP fine-tuning", mechanism.event.count - mechanism.used) as advance:
         while mechanism.used < mechanism.event.count:
-            learner.step(noisy_gradient())
-            if folder and is_due():
+            learner.step(draw_gradient())
+            if checkpoints and is_checkpoint_due():
                 state = learner.state() | {"steps": np.array([mechanism.used])}
-                write_durably(folder / _CHECKPOINT, encode_arrays(state), mode=0o600)
+                write_durably(checkpoints / _CHECKPOINT, encode_arrays(state), mode=0o600)
             advance(1)
 
 
-def _resume(learner: Any, mechanism: Gaussian, checkpoint: Path) -> None:
-    """Steps after the checkpoint were never stored, so they are drawn afresh under the same charge."""
+def _restore_checkpoint(learner: Any, mechanism: Gaussian, checkpoint: Path) -> None:
+    """Restore the learner and the count of steps taken from the checkpoint, if it can be read.
+
+    Steps after the checkpoint were never stored, so they are drawn afresh under the same charge.
+    """
     try:
         state = read_arrays(checkpoint)
     except BadInput:
         return
     learner.restore(state)
     mechanism.resume_after(int(state["steps"][0]))
-
-
-def learner_for(settings: Settings, models: dict[str, Path]) -> Any:
-    from hushtune.models.private_dpo import Learner
-
-    options = settings.finetune
-    return Learner(models["align.model"], options.lora_rank, options.max_tokens, options.learning_rate)

@@ -1,0 +1,1 @@
+"""The ways to train a reward on private pairs, a folder each. `registry` chooses between them."""

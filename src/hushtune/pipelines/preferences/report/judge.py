@@ -20,22 +20,25 @@ from hushtune.pipelines.preferences.agreement import (
     summarize_agreement,
     tabulate_agreement,
 )
-from hushtune.pipelines.preferences.alignment.policies import base_of, find_tuned_models
-from hushtune.pipelines.preferences.alignment.prompts import prompts_for
+from hushtune.pipelines.preferences.alignment.policies import find_tuned_models
+from hushtune.pipelines.preferences.alignment.prompts import read_stage_prompts
 from hushtune.pipelines.preferences.report.judge_wins import POINTS
 from hushtune.pipelines.preferences.settings import Settings
 
 T = TypeVar("T")
 
 
-def run(job: PublicJob[Settings]) -> None:
-    held_out = prompts_for(job).judging
+def write_verdicts(job: PublicJob[Settings]) -> None:
+    """Run the judge stage: write each model's replies to the held-out prompts, with any judge's verdicts."""
+    held_out = read_stage_prompts(job).judging
     prompts, models = held_out[: job.settings.judge.max_prompts], find_tuned_models(job)
-    contests = [(name, "base") for name in models] + [
-        ("aligned", name) for name in models if name != "aligned"
-    ]
-    models["base"] = base_of(models["aligned"])
-    replies = {name: model.replies(prompts, job.settings.judge.max_tokens) for name, model in models.items()}
+    contests = [(name, "base") for name in models]
+    contests += [("aligned", name) for name in models if name != "aligned"]
+    models["base"] = models["aligned"].without_adapter()
+    replies = {
+        name: model.generate_greedily(prompts, job.settings.judge.max_tokens)
+        for name, model in models.items()
+    }
     rows = [
         {
             "prompt": prompt,
@@ -47,19 +50,20 @@ def run(job: PublicJob[Settings]) -> None:
         for model, against in contests
         for prompt in prompts
     ]
-    (job.output / "verdicts.parquet").write_bytes(
-        encode_parquet(_judged(job, rows) if job.settings.judge.is_on else rows)
-    )
+    if job.settings.judge.is_on:
+        rows = _add_verdicts(job, rows)
+    (job.output / "verdicts.parquet").write_bytes(encode_parquet(rows))
 
 
-def _judged(job: PublicJob[Settings], rows: list[Json]) -> list[Json]:
+def _add_verdicts(job: PublicJob[Settings], rows: list[Json]) -> list[Json]:
+    """Return the rows with the judge's verdict on each, and add notes on its usage and failures."""
     judge = build_judge(job)
 
     def decide(number: int) -> Json:
         row = rows[number]
         return row | judge_both_orders(judge, job.cache, row["prompt"], row["aligned"], row["base"])
 
-    verdicts = _decided(judge, decide, list(range(len(rows))))
+    verdicts = _decide_all(judge, decide, list(range(len(rows))))
     if isinstance(judge, ApiJudge):
         job.notes.append(judge.endpoint.usage())
     if failures := sum(row["outcome"] == "failed" for row in verdicts):
@@ -68,8 +72,8 @@ def _judged(job: PublicJob[Settings], rows: list[Json]) -> list[Json]:
     return verdicts
 
 
-def _decided(judge: Judge, decide: Callable[[T], Json], cases: list[T]) -> list[Json]:
-    """A server is asked several at once."""
+def _decide_all(judge: Judge, decide: Callable[[T], Json], cases: list[T]) -> list[Json]:
+    """Call `decide` on every case, several at once for a served judge, and return the results in order."""
     if isinstance(judge, ApiJudge):
         results = judge.endpoint.map_unordered(decide, cases)
     else:
@@ -83,9 +87,13 @@ def _decided(judge: Judge, decide: Callable[[T], Json], cases: list[T]) -> list[
 
 
 def judge_both_orders(judge: Judge, cache: Cache, prompt: str, aligned: str, base: str) -> Json:
-    """Asks in both orders, so that a liking for the first answer cancels out."""
+    """Return the judge's verdict on two replies: a win, loss or tie for `aligned`, or `same` or `failed`.
+
+    It asks in both orders, so that a liking for the first answer cancels out.
+    """
 
     def ask(first: str, second: str) -> float | None:
+        """Return the chance that the judge prefers the first reply, from the cache if it was asked before."""
         question = ["verdict", judge.identity, QUESTION, prompt, first, second]
         return cache.get_or_compute(question, lambda: judge.compare_replies(prompt, first, second))
 
@@ -94,8 +102,10 @@ def judge_both_orders(judge: Judge, cache: Cache, prompt: str, aligned: str, bas
         outcome = "same"
     elif aligned_first is None or base_first is None:
         outcome = "failed"
+    elif aligned_first == base_first:
+        outcome = "tie"
     else:
-        outcome = "tie" if aligned_first == base_first else "win" if aligned_first > base_first else "loss"
+        outcome = "win" if aligned_first > base_first else "loss"
     texts = {"prompt": prompt, "aligned": aligned, "base": base}
     return {
         **texts,
@@ -107,24 +117,19 @@ def judge_both_orders(judge: Judge, cache: Cache, prompt: str, aligned: str, bas
 
 
 def measure_judge_agreement(judge: Judge, cache: Cache, pairs: Sequence[Json]) -> Agreement:
-    """Asked in both orders, as in a contest."""
+    """Measure how often the judge picks the reply that people picked, asking in both orders."""
     points = []
     with progress_bar("Testing the judge", len(pairs)) as advance:
         for pair in pairs:
-            points.append(
-                POINTS[
-                    judge_both_orders(judge, cache, pair["prompt"], pair["chosen"], pair["rejected"])[
-                        "outcome"
-                    ]
-                ]
-            )
+            verdict = judge_both_orders(judge, cache, pair["prompt"], pair["chosen"], pair["rejected"])
+            points.append(POINTS[verdict["outcome"]])
             advance(1)
-    return summarize_agreement(
-        tabulate_agreement(np.array(points)[:, None] - 0.5, np.ones(1), measure_reply_lengths(pairs))
-    )
+    margins = np.array(points)[:, None] - 0.5
+    return summarize_agreement(tabulate_agreement(margins, np.ones(1), measure_reply_lengths(pairs)))
 
 
 def build_judge(job: PublicJob[Settings]) -> Judge:
+    """Return the local or served judge that the settings name."""
     settings = job.settings.judge
     if settings.backend == "local":
         assert settings.model

@@ -16,6 +16,7 @@ POINTS = {"win": 1.0, "loss": 0.0, "tie": 0.5, "same": 0.5, "failed": 0.5}
 
 
 def tally_verdicts(verdicts: Sequence[Json]) -> Json:
+    """Summarise a judge's verdicts on one contest: win rates with intervals, counts, and position bias."""
     counts = Counter(row["outcome"] for row in verdicts)
     points = [POINTS[row["outcome"]] for row in verdicts]
     extra_length = [len(row["aligned"]) - len(row["base"]) for row in verdicts]
@@ -28,7 +29,7 @@ def tally_verdicts(verdicts: Sequence[Json]) -> Json:
         "name": verdicts[0]["judge"],
         "prompts": len(verdicts),
         "win_rate": float(np.mean(points)) if answered else None,
-        "standard_error": _standard_error(points) if answered else None,
+        "standard_error": _compute_standard_error(points) if answered else None,
         "interval": compute_wilson_interval(float(np.mean(points)), len(points)) if answered else None,
         "length_controlled_win_rate": controlled if answered else None,
         "length_controlled_interval": controlled_interval if answered else None,
@@ -42,6 +43,7 @@ def tally_verdicts(verdicts: Sequence[Json]) -> Json:
 
 
 def group_by_contest(verdicts: Sequence[Json]) -> dict[tuple[str, str], list[Json]]:
+    """Group verdict rows by the names of the two models that they compare."""
     contests: dict[tuple[str, str], list[Json]] = {}
     for row in verdicts:
         contests.setdefault((row["model"], row["against"]), []).append(row)
@@ -51,26 +53,29 @@ def group_by_contest(verdicts: Sequence[Json]) -> dict[tuple[str, str], list[Jso
 def fit_length_controlled_rate(
     points: Sequence[float], extra_length: Sequence[int]
 ) -> tuple[float, tuple[float, float]]:
-    """The win rate that a logistic fit on the difference in length predicts for equal lengths, and its 95%
-    interval from the fit's curvature."""
+    """Return the win rate that replies of equal length would have, and its 95% interval.
+
+    The rate is predicted by a logistic fit on the difference in length, and the interval comes from that
+    fit's curvature.
+    """
     lengths, outcomes = np.array(extra_length, float), np.array(points)
     squashed = np.tanh(lengths / (math.sqrt(np.mean(lengths**2)) or 1))
 
-    def loss(fit: Sequence[float]) -> float:
+    def compute_loss(fit: Sequence[float]) -> float:
+        """Return the penalised logistic loss of an intercept and a slope."""
         logits = fit[0] + fit[1] * squashed
         # The small penalty keeps the fit finite when length alone explains every verdict.
         penalty = 0.01 * (fit[0] ** 2 + fit[1] ** 2)
         return float((np.logaddexp(0, logits) - outcomes * logits).sum() + penalty)
 
-    fit, design = (
-        scipy.optimize.minimize(loss, [0.0, 0.0]).x,
-        np.column_stack([np.ones(len(squashed)), squashed]),
-    )
+    fit = scipy.optimize.minimize(compute_loss, [0.0, 0.0]).x
+    design = np.column_stack([np.ones(len(squashed)), squashed])
     chances = expit(design @ fit)
     curvature = design.T @ (design * (chances * (1 - chances))[:, None]) + 0.02 * np.eye(2)
-    reach = 1.96 * math.sqrt(np.linalg.inv(curvature)[0, 0])
-    return float(expit(fit[0])), (float(expit(fit[0] - reach)), float(expit(fit[0] + reach)))
+    half_width = 1.96 * math.sqrt(np.linalg.inv(curvature)[0, 0])
+    return float(expit(fit[0])), (float(expit(fit[0] - half_width)), float(expit(fit[0] + half_width)))
 
 
-def _standard_error(points: Sequence[float]) -> float | None:
+def _compute_standard_error(points: Sequence[float]) -> float | None:
+    """Return the standard error of the mean of the points, or None if there is only one."""
     return float(np.std(points, ddof=1) / math.sqrt(len(points))) if len(points) > 1 else None

@@ -9,8 +9,8 @@ from hushtune.engine import merging
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
-from hushtune.pipelines.preferences.alignment.policies import base_of, find_tuned_models
-from hushtune.pipelines.preferences.recipes.tuned import calibration
+from hushtune.pipelines.preferences.alignment.policies import find_tuned_models
+from hushtune.pipelines.preferences.holdout import HOLDOUT_FIGURES
 from hushtune.pipelines.preferences.report import headline, page, public_test, traits
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest, tally_verdicts
 from hushtune.pipelines.preferences.report.reward_wins import score_contests
@@ -27,38 +27,40 @@ _EXCERPTS = (
 )
 
 
-def run(job: PublicJob[Settings]) -> None:
+def write_metrics_and_report(job: PublicJob[Settings]) -> None:
+    """Run the report stage: compute the metrics, and write them with the privacy statement and the page."""
     releases = [read_document(job.inputs[name]) for name in _EXCERPTS if name in job.inputs]
-    privacy, reward = (
-        build_statement(releases, job.budget),
-        read_arrays(job.inputs["releases/reward.safetensors"]),
-    )
+    privacy = build_statement(releases, job.budget)
+    reward = read_arrays(job.inputs["releases/reward.safetensors"])
     contests = group_by_contest(read_parquet(job.inputs["verdicts.parquet"]))
     rewarded, rows = score_contests(job, contests), contests["aligned", "base"]
     ours, theirs = ({row["prompt"]: row[side] for row in rows} for side in ("aligned", "base"))
     metrics: Json = {
         "privacy": {"epsilon": privacy["epsilon"], "delta": privacy["delta"]},
         "pairs": {
-            name: len(read_parquet(job.inputs[file]))
-            for name, file in (("prompts", "candidates.parquet"), ("kept", "pairs.parquet"))
+            "prompts": len(read_parquet(job.inputs["candidates.parquet"])),
+            "kept": len(read_parquet(job.inputs["pairs.parquet"])),
         },
-        "taste": _served(job),
-        **noisy_figures(reward),
+        "taste": _describe_labelling_cluster(job),
+        **describe_noisy_agreement(reward),
         "reward": rewarded.pop("aligned_vs_base"),
         "reward_baselines": rewarded,
-        "guards": _guards(job, ours, theirs),
-        "learnt": _learnt(list(ours.values()), list(theirs.values())),
+        "guards": _apply_guards(job, ours, theirs),
+        "learnt": _compare_replies(list(ours.values()), list(theirs.values())),
     }
     if batches := merging.describe_batch_history(reward, read_document(job.inputs["releases/reward.json"])):
-        tests = [None, *map(_estimate, reward["tests"])]
+        tests = [None, *map(_add_interval, reward["tests"])]
         metrics["history"] = [row | {"agreement": test} for row, test in zip(batches, tests, strict=True)]
     if job.settings.data.public_test is not None:
-        metrics["public_test"] = public_test.measure(job)
-    metrics |= _judged(job, contests, metrics.get("public_test", {}).get("judge"))
-    html.write_report(job.output, metrics, privacy, page.render(job, metrics, privacy), _figures(metrics))
+        metrics["public_test"] = public_test.measure_on_public_test(job)
+    metrics |= _tally_judge(job, contests, metrics.get("public_test", {}).get("judge"))
+    html.write_report(
+        job.output, metrics, privacy, page.render_page(job, metrics, privacy), _pick_summary_figures(metrics)
+    )
 
 
-def _figures(metrics: Json) -> Json:
+def _pick_summary_figures(metrics: Json) -> Json:
+    """Return the few flat figures that go into `summary.json`, for DVC to show."""
     agreed, contest, judge = headline.pick_agreement(metrics) or {}, metrics["reward"], metrics["judge"] or {}
     return {
         **html.with_interval("agreement", agreed.get("value"), agreed.get("interval")),
@@ -69,46 +71,49 @@ def _figures(metrics: Json) -> Json:
     }
 
 
-def _served(job: PublicJob[Settings]) -> Json:
-    taste = ClusterReward.served_by(job)
-    clusters, shares = (taste.rewards.reward[name].tolist() for name in ("clusters", "shares"))
-    if taste.slot is None:
+def _describe_labelling_cluster(job: PublicJob[Settings]) -> Json:
+    """Return which cluster labelled the pairs, its share, and what it prefers in words."""
+    reward = ClusterReward.from_job(job)
+    clusters, shares = (reward.rewards.reward[name].tolist() for name in ("clusters", "shares"))
+    if reward.cluster_index is None:
         return {"clusters": len(clusters), "cluster": None}
-    share, candidates = shares[taste.slot], read_parquet(job.inputs["candidates.parquet"])
+    share, candidates = shares[reward.cluster_index], read_parquet(job.inputs["candidates.parquet"])
     return {
         "clusters": len(clusters),
-        "cluster": clusters[taste.slot],
+        "cluster": clusters[reward.cluster_index],
         "share": share,
         "is_largest": share == max(shares),
-        "prefers": page.likes_of(candidates, score_candidates(job)[..., taste.slot])["prefers"],
+        "prefers": page.describe_preferences(candidates, score_candidates(job)[..., reward.cluster_index])[
+            "prefers"
+        ],
     }
 
 
-def _guards(job: PublicJob[Settings], ours: dict[str, str], theirs: dict[str, str]) -> Json:
+def _apply_guards(job: PublicJob[Settings], ours: dict[str, str], theirs: dict[str, str]) -> Json:
+    """Return the guards' figures for the aligned model's replies and its base's, and which guards fail."""
     model = find_tuned_models(job)["aligned"]
-    figures = guards.measure_guards(model, base_of(model), ours, theirs)
+    figures = guards.measure_guards(model, model.without_adapter(), ours, theirs)
     # SFT is meant to change how the model writes. The rounds held its length and perplexity from there on.
-    applied = (
-        ["repeats"]
-        if read_document(job.inputs["model"] / align.RECORD)["sft_epochs"]
-        else list(guards.FAULTS)
-    )
+    had_sft = read_document(job.inputs["model"] / align.RECORD)["sft_epochs"]
+    applied = ["repeats"] if had_sft else list(guards.FAULTS)
     return figures | {
         "applied": applied,
         "failed": [name for name in guards.find_failed_guards(figures) if name in applied],
     }
 
 
-def _learnt(ours: list[str], theirs: list[str]) -> Json:
+def _compare_replies(ours: list[str], theirs: list[str]) -> Json:
+    """Return the traits and the words by which the tuned model's replies differ from its base's."""
     return {
         "changes": traits.find_trait_changes(ours, theirs),
         "new_words": traits.find_new_words(ours, theirs),
     }
 
 
-def _judged(
+def _tally_judge(
     job: PublicJob[Settings], contests: dict[tuple[str, str], list[Json]], record: Json | None
 ) -> Json:
+    """Return the metrics of the judge's contests. `record` is its tested agreement with people, if any."""
     if not job.settings.judge.is_on:
         return {"judge": None}
     tallies = {"_vs_".join(names): tally_verdicts(rows) for names, rows in contests.items()}
@@ -119,18 +124,18 @@ def _judged(
     return {"judge": judge, **({"baselines": tallies} if tallies else {})}
 
 
-def noisy_figures(reward: Arrays) -> Json:
+def describe_noisy_agreement(reward: Arrays) -> Json:
+    """Return the private agreement figures that a reward release holds, each with its 95% interval."""
     figures: Json = {}
     if "calibration" in reward:
-        figures["calibration"] = _estimate(reward["calibration"])
+        figures["calibration"] = _add_interval(reward["calibration"])
         figures["calibration"]["leaves_one_out"] = bool(np.any(reward.get("leaves_one_out", False)))
     if "holdout" in reward:
-        figures["holdout"] = dict(
-            zip(calibration.HOLDOUT_FIGURES, map(_estimate, reward["holdout"]), strict=True)
-        )
+        figures["holdout"] = dict(zip(HOLDOUT_FIGURES, map(_add_interval, reward["holdout"]), strict=True))
     return figures
 
 
-def _estimate(released: Floats) -> Json:
+def _add_interval(released: Floats) -> Json:
+    """Turn a released rate and its standard error into a value with a 95% interval."""
     value, error = released.tolist()
     return {"value": value, "interval": [max(0.0, value - 1.96 * error), min(1.0, value + 1.96 * error)]}

@@ -13,87 +13,80 @@ from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import TITLES
-from hushtune.pipelines.preferences.recipes.tuned.batch_weights import Evidence
+from hushtune.pipelines.preferences.recipes.base import ClusterSummary
 from hushtune.pipelines.preferences.report import headline, summary, traits
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
-from hushtune.pipelines.preferences.rewards.scoring import score_candidates
+from hushtune.pipelines.preferences.rewards.scoring import Rewards, score_candidates
 from hushtune.pipelines.preferences.settings import Settings
 
 _EXAMPLES, _LIKES, _TRAITS = 6, 2, 4
 
 
-def render(job: PublicJob[Settings], metrics: Json, privacy: Json) -> str:
+def render_page(job: PublicJob[Settings], metrics: Json, privacy: Json) -> str:
+    """Return the HTML of the report, from the metrics, the privacy statement and the public results."""
     pairs = read_parquet(job.inputs["pairs.parquet"])
     verdicts = group_by_contest(read_parquet(job.inputs["verdicts.parquet"]))["aligned", "base"]
     losses = {phase: json.loads(job.inputs[f"plots/{phase}.json"].read_text()) for phase in ("sft", "dpo")}
+    clusters = _summarize_clusters(job)
     return html.render_report(
         "hushtune.pipelines.preferences.report",
         metrics=metrics,
         privacy=privacy,
         titles=TITLES,
-        recipe=read_document(job.inputs["releases/reward.json"])["settings"]["reward.recipe"],
         headline={headline.TITLES[name]: line for name, line in headline.compose_headline(metrics).items()},
         agreement=headline.pick_agreement(metrics),
-        judges_record=metrics["judge"] and summary.judges_record(metrics["judge"]),
+        judges_record=metrics["judge"] and summary.describe_judge_record(metrics["judge"]),
         limits={
             "repeats": guards.MOST_MORE_REPEATS,
             "length": guards.LENGTH_RATIOS,
             "perplexity": guards.MOST_PERPLEXITY_RATIO,
         },
         record=read_document(job.inputs["model"] / align.RECORD),
-        clusters=_clusters(job, pairs),
-        size_noise=_size_noise(job),
+        clusters=_list_clusters(job, clusters, pairs),
+        clustering=clusters.description,
+        size_noise=clusters.size_sigma,
         pairs=pairs[:_EXAMPLES],
         verdicts=verdicts[:_EXAMPLES],
-        curves={phase: _curve(steps) for phase, steps in losses.items() if len(steps) > 1},
+        curves={phase: _plot_losses(steps) for phase, steps in losses.items() if len(steps) > 1},
     )
 
 
-def _clusters(job: PublicJob[Settings], pairs: list[Json]) -> list[Json]:
-    release = read_arrays(job.inputs["releases/cluster.safetensors"])
-    kept = (reward := read_arrays(job.inputs["releases/reward.safetensors"]))["clusters"].tolist()
-    if "evidence" in reward:
-        release = {"noisy_sizes": Evidence(*reward["evidence"]).sizes, "shares": reward["shares"]}
+def _summarize_clusters(job: PublicJob[Settings]) -> ClusterSummary:
+    """Return what the recipe that made the releases says of their clusters."""
+    stages = ("pca", "cluster", "reward")
+    arrays = {stage: read_arrays(job.inputs[f"releases/{stage}.safetensors"]) for stage in stages}
+    excerpts = {stage: read_document(job.inputs[f"releases/{stage}.json"]) for stage in stages}
+    return Rewards.from_releases(arrays, excerpts).recipe.summarize_clusters(arrays, excerpts)
+
+
+def _list_clusters(job: PublicJob[Settings], clusters: ClusterSummary, pairs: list[Json]) -> list[Json]:
+    """Return a row for each cluster: its noisy size, its share, the pairs it labelled and what it prefers."""
+    kept = read_arrays(job.inputs["releases/reward.safetensors"])["clusters"].tolist()
     candidates, scores = read_parquet(job.inputs["candidates.parquet"]), score_candidates(job)
-    likes = {number: likes_of(candidates, scores[..., slot]) for slot, number in enumerate(kept)}
+    likes = {
+        number: describe_preferences(candidates, scores[..., index]) for index, number in enumerate(kept)
+    }
     labelled = Counter(pair["cluster"] for pair in pairs)
     return [
         {"number": n, "noisy_size": size, "share": share, "pairs": labelled[n], **likes.get(n, {})}
-        for n, (size, share) in enumerate(zip(release["noisy_sizes"], release["shares"], strict=True))
+        for n, (size, share) in enumerate(zip(clusters.noisy_sizes, clusters.shares, strict=True))
     ]
 
 
-def likes_of(candidates: list[Json], scores: Floats) -> Json:
-    """What sets the cluster's best candidates apart, and the prompts on which it feels most strongly."""
+def describe_preferences(candidates: list[Json], scores: Floats) -> Json:
+    """Return in words what sets one cluster's best candidates apart, and its pairs of widest margin."""
     pairs = [pair for pair in map(pair_best_with_worst, candidates, scores) if pair]
-    changes = (
-        traits.find_trait_changes(*([pair[side] for pair in pairs] for side in ("chosen", "rejected")))
-        if pairs
-        else []
-    )
+    chosen, rejected = [pair["chosen"] for pair in pairs], [pair["rejected"] for pair in pairs]
+    changes = traits.find_trait_changes(chosen, rejected) if pairs else []
+    words = [change["in_words"] for change in changes[:_TRAITS]]
     return {
-        "prefers": headline.join_with_and([change["in_words"] for change in changes[:_TRAITS]])
-        if changes
-        else None,
+        "prefers": headline.join_with_and(words) if words else None,
         "likes": sorted(pairs, key=lambda pair: -pair["margin"])[:_LIKES],
     }
 
 
-def _size_noise(job: PublicJob[Settings]) -> float:
-    """The standard deviation of the noise on a cluster's size. A lone cluster's size is the count of all."""
-    events = [
-        e for name in ("pca", "cluster") for e in read_document(job.inputs[f"releases/{name}.json"])["events"]
-    ]
-    noise = {event["name"]: event["noise_multiplier"] for event in events}
-    if "follows" in (reward := read_document(job.inputs["releases/reward.json"])):
-        last = next(event["noise_multiplier"] for event in reward["events"] if event["name"] == "histogram")
-        return float(last * np.sqrt(1 + len(reward["earlier_charges"])))
-    alone = len(read_arrays(job.inputs["releases/cluster.safetensors"])["shares"]) == 1
-    return float(noise["unit_count" if alone and "unit_count" in noise else "histogram"])
-
-
-def _curve(steps: list[Json]) -> Json:
-    """Points for a drawing 300 wide and 100 high."""
+def _plot_losses(steps: list[Json]) -> Json:
+    """Return a loss curve as the points of an SVG line 300 wide and 100 high, with its end values."""
     losses = np.array([step["loss"] for step in steps])
     heights = 100 - 96 * losses / (losses.max() or 1)
     points = (f"{x:.1f},{y:.1f}" for x, y in zip(np.linspace(0, 300, len(losses)), heights, strict=True))

@@ -15,7 +15,7 @@ from hushtune.pipelines.preferences.agreement import (
     summarize_agreement,
     tabulate_agreement,
 )
-from hushtune.pipelines.preferences.alignment.policies import Policy, base_of, find_tuned_models
+from hushtune.pipelines.preferences.alignment.policies import Policy, find_tuned_models
 from hushtune.pipelines.preferences.inputs import read_public_test_pairs
 from hushtune.pipelines.preferences.report.judge import build_judge, measure_judge_agreement
 from hushtune.pipelines.preferences.rewards.evaluation import evaluate_rewards
@@ -26,42 +26,41 @@ from hushtune.readers.layouts.pairs import flatten_pairs
 _MAX_TOKENS = 256
 
 
-def measure(job: PublicJob[Settings]) -> Json:
+def measure_on_public_test(job: PublicJob[Settings]) -> Json:
+    """Return how well the rewards, each tuned model and any local judge agree with the public test pairs."""
     pairs = read_public_test_pairs(job.settings, job.root)
-    figures = _rewards(job, pairs)
-    if not (some := sorted(pairs, key=hash_json)[: job.settings.judge.max_test_pairs]):
+    figures = _test_rewards(job, pairs)
+    some = sorted(pairs, key=hash_json)[: job.settings.judge.max_test_pairs]
+    if not some:
         return figures
-    figures["implicit_reward"] = {
-        name: asdict(
-            summarize_agreement(
-                tabulate_agreement(
-                    implicit_margins(model, some)[:, None], np.ones(1), measure_reply_lengths(some)
-                )
-            )
+    figures["implicit_reward"] = {}
+    for name, model in find_tuned_models(job).items():
+        points = tabulate_agreement(
+            _compute_implicit_margins(model, some)[:, None], np.ones(1), measure_reply_lengths(some)
         )
-        for name, model in find_tuned_models(job).items()
-    }
+        figures["implicit_reward"][name] = asdict(summarize_agreement(points))
     # An API's judge is left out: that would send it the test pairs, and cost money.
     if job.settings.judge.backend == "local" and job.settings.judge.is_on:
         figures["judge"] = asdict(measure_judge_agreement(build_judge(job), job.cache, some))
     return figures
 
 
-def implicit_margins(model: Policy, pairs: list[Json]) -> Floats:
-    """How much more the tuning raised the chosen reply's log-likelihood than the rejected one's."""
+def _compute_implicit_margins(model: Policy, pairs: list[Json]) -> Floats:
+    """Return how much more tuning raised each chosen reply's log-likelihood than the rejected one's."""
 
-    def likelihoods(folder: Path, adapter: Path | None) -> list[float]:
+    def compute(folder: Path, adapter: Path | None) -> list[float]:
         from hushtune.models.likelihood import compute_likelihoods
 
         return compute_likelihoods(folder, adapter, *flatten_pairs(pairs), _MAX_TOKENS)
 
-    tuned, base = (
-        m.get_or_compute("likelihoods", [_MAX_TOKENS, pairs], likelihoods) for m in (model, base_of(model))
-    )
+    tuned = model.get_or_compute("likelihoods", [_MAX_TOKENS, pairs], compute)
+    base = model.without_adapter().get_or_compute("likelihoods", [_MAX_TOKENS, pairs], compute)
     return np.subtract(*np.split(np.subtract(tuned, base), 2))
 
 
-def _rewards(job: PublicJob[Settings], pairs: list[Json]) -> Json:
+def _test_rewards(job: PublicJob[Settings], pairs: list[Json]) -> Json:
+    """Return the released rewards' and the synthetic pairs' agreement with the test pairs. It is cached."""
+
     def compute() -> Json:
         rewards, synthetic = Rewards.from_files(job.inputs), read_parquet(job.inputs["pairs.parquet"])
         score = evaluate_rewards(rewards, pairs, synthetic, job.settings.embed.model, job.root)

@@ -16,36 +16,40 @@ _WIDTH = 100
 _EXAMPLES = 5
 
 
-def lines(out: Path) -> list[str]:
-    """What ends a run."""
+def summarize_run(out: Path) -> list[str]:
+    """Return the lines printed at the end of a run: a pair, some replies, the verdict, and the files."""
     metrics, pair = read_document(out / "metrics.json"), read_parquet(out / "pairs.parquet")[0]
     said = [
         "Kept {kept} synthetic pairs from {prompts} public prompts. The first:".format(**metrics["pairs"]),
-        *_shown({key: pair[key] for key in ("prompt", "chosen", "rejected")}),
+        *_format_texts({key: pair[key] for key in ("prompt", "chosen", "rejected")}),
         "",
         "The first replies to prompts that the model was not tuned on:",
     ]
     for row in group_by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"][:2]:
-        said += [*_shown({"prompt": row["prompt"], "base": row["base"], "tuned": row["aligned"]}), ""]
+        said += [*_format_texts({"prompt": row["prompt"], "base": row["base"], "tuned": row["aligned"]}), ""]
     files = [f"Pairs:  {out / 'pairs.jsonl'}", f"Model:  {out / 'model'}", f"Report: {out / 'report.html'}"]
-    return [*said, *verdict_lines(metrics), "", *files]
+    return [*said, *_format_verdict(metrics), "", *files]
 
 
-def _shown(texts: dict[str, str]) -> list[str]:
+def _format_texts(texts: dict[str, str]) -> list[str]:
+    """Return an indented line for each label and its text, shortened to fit the terminal."""
     return [f"  {label:<9}{textwrap.shorten(text, _WIDTH)}" for label, text in texts.items()]
 
 
-def verdict_lines(metrics: Json) -> list[str]:
+def _format_verdict(metrics: Json) -> list[str]:
+    """Return the verdict as lines: the three headline answers, the agreements, and any judge's record."""
     said = [f"{headline.TITLES[name]} {line}" for name, line in headline.compose_headline(metrics).items()]
-    said += _agreements(metrics)
+    said += _format_agreements(metrics)
     if judge := metrics["judge"]:
         said.append(
-            "Judge: {name}, with {ties} ties and {failures} failures. ".format(**judge) + judges_record(judge)
+            "Judge: {name}, with {ties} ties and {failures} failures. ".format(**judge)
+            + describe_judge_record(judge)
         )
     return said
 
 
 def format_score(score: Score) -> list[str]:
+    """Return the lines that `hushtune score` prints of its result."""
     rows = [
         ("the longer reply wins", format_percent(score.longer_wins)),
         (
@@ -60,73 +64,77 @@ def format_score(score: Score) -> list[str]:
     if score.synthetic_accuracy is not None:
         figure = f"{format_percent(score.synthetic_accuracy)} {format_interval(score.synthetic_interval)}"
         rows.append(("a new reward, trained on the synthetic pairs", figure))
+    agreement, interval = format_percent(score.agreement), format_interval(score.interval)
     return [
-        f"The rewards agree with {format_percent(score.agreement)} of {score.pairs} pairs {format_interval(score.interval)}. "
-        "Chance is 50%.",
+        f"The rewards agree with {agreement} of {score.pairs} pairs {interval}. Chance is 50%.",
         *(f"  {row}" for row in format_table(rows)),
     ]
 
 
-def judges_record(judge: Json) -> str:
+def describe_judge_record(judge: Json) -> str:
+    """Say how well the judge agrees with people, and whether its verdict is left out for that reason."""
     record = judge["agreement_with_people"]
     if record is None:
         untested = "Its agreement with people has not been measured."
-        return (
-            untested
-            if judge["served"]
-            else f"{untested} Until data.public_test does that, it is left out of the verdict."
-        )
-    at_chance = " That is no better than chance, so it is left out of the verdict." * (
-        record["interval"][0] <= 0.5
+        if judge["served"]:
+            return untested
+        return f"{untested} Until data.public_test does that, it is left out of the verdict."
+    agreement, interval = format_percent(record["agreement"]), format_interval(record["interval"])
+    tested = (
+        f"It agrees with people on {agreement} {interval} of {record['pairs']} pairs from data.public_test."
     )
-    return (
-        f"It agrees with people on {format_percent(record['agreement'])} {format_interval(record['interval'])} of "
-        f"{record['pairs']} pairs from data.public_test.{at_chance}"
-    )
+    if record["interval"][0] <= 0.5:
+        return f"{tested} That is no better than chance, so it is left out of the verdict."
+    return tested
 
 
-def _agreements(metrics: Json) -> list[str]:
+def _format_agreements(metrics: Json) -> list[str]:
+    """Return a line each on the rewards' agreement with the holdout and the public test, if they exist."""
     said = []
     if held := metrics.get("holdout"):
         said.append(
             f"Noisy agreement with held-out units: {format_percent(held['agreement']['value'])} "
             f"{format_interval(held['agreement']['interval'])}; "
-            f"{_at_equal_length(held['equal_length_agreement']['value'])}"
+            f"{_format_equal_length(held['equal_length_agreement']['value'])}"
             f"the longer reply wins {format_percent(held['longer_wins']['value'])}."
         )
     if test := metrics.get("public_test"):
         said.append(
-            f"Agreement with the public test: {format_percent(test['agreement'])} {format_interval(test['interval'])}; "
-            f"{_at_equal_length(test['equal_length_agreement'])}the longer reply wins "
-            f"{format_percent(test['longer_wins'])}."
+            f"Agreement with the public test: {format_percent(test['agreement'])} "
+            f"{format_interval(test['interval'])}; {_format_equal_length(test['equal_length_agreement'])}"
+            f"the longer reply wins {format_percent(test['longer_wins'])}."
         )
     return said
 
 
-def _at_equal_length(share: float | None) -> str:
+def _format_equal_length(share: float | None) -> str:
+    """Return a clause on the agreement at equal length, or nothing if no pair had such replies."""
     return "" if share is None else f"{format_percent(share)} at equal length; "
 
 
-def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
+def build_highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
+    """Return Markdown pages for Prefect's UI, by name: example pairs or the verdict, after their stages."""
     out = root / "out"
     if stage == "pairs":
         pairs = read_parquet(out / "pairs.parquet")
         head = f"# Example pairs\n\nThe first of {len(pairs)} synthetic pairs."
-        return {"example-pairs": _with_examples(head, pairs, Chosen="chosen", Rejected="rejected")}
+        return {"example-pairs": _append_examples(head, pairs, Chosen="chosen", Rejected="rejected")}
     if stage == "report":
         page = format_verdict_page(
-            "Verdict", verdict_lines(read_document(out / "metrics.json")), root / "out/report.html"
+            "Verdict", _format_verdict(read_document(out / "metrics.json")), root / "out/report.html"
         )
         rows = group_by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"]
         return {
-            "verdict": _with_examples(f"{page}\n\n## The first replies", rows, Tuned="aligned", Base="base")
+            "verdict": _append_examples(f"{page}\n\n## The first replies", rows, Tuned="aligned", Base="base")
         }
     return {}
 
 
-def _with_examples(head: str, rows: list[Json], **fields: str) -> str:
-    def example(row: Json) -> str:
+def _append_examples(head: str, rows: list[Json], **fields: str) -> str:
+    """Return the Markdown `head` followed by the first few rows. `fields` maps labels to reply fields."""
+
+    def format_example(row: Json) -> str:
         replies = (f"- **{label}:** {escape_markdown(row[field])}" for label, field in fields.items())
         return "\n".join([f"**Prompt:** {escape_markdown(row['prompt'])}\n", *replies])
 
-    return "\n\n".join([head, *map(example, rows[:_EXAMPLES])])
+    return "\n\n".join([head, *map(format_example, rows[:_EXAMPLES])])

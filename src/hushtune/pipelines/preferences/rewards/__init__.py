@@ -1,1 +1,1 @@
-"""The reward models of both recipes: their features, post-processing and scoring."""
+"""Using the released rewards, whichever recipe made them: scoring replies, and testing on labelled pairs."""

@@ -1,4 +1,4 @@
-"""The released rewards, and the synthetic pairs, against labelled pairs. The figures are exact."""
+"""Testing the released rewards, and the synthetic pairs, against labelled pairs. The figures are exact."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -24,8 +24,8 @@ from hushtune.pipelines.preferences.agreement import (
     tabulate_agreement,
 )
 from hushtune.pipelines.preferences.recipes.tuned import reply_features
-from hushtune.pipelines.preferences.recipes.tuned.risk import in_context
-from hushtune.pipelines.preferences.rewards.scoring import FEATURES, Rewards
+from hushtune.pipelines.preferences.recipes.tuned.risk import expand_by_risk
+from hushtune.pipelines.preferences.rewards.scoring import Rewards
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.rows import normalize_rows
 from hushtune.readers.layouts.pairs import read_pairs
@@ -33,12 +33,13 @@ from hushtune.readers.sources import Source
 
 
 def score_file(path: Source, workspace: Workspace) -> Score:
+    """Measure how well a workspace's released rewards agree with the labelled pairs in a file."""
     settings = cast(Settings, workspace.settings)
     pairs = read_pairs(path, columns=settings.data.columns)
     arrays, excerpts = without_vault.load_releases(workspace)
     exported = read_receipt(workspace, workspace.stages["reward"]).get("id")
-    made = exported == excerpts["reward"]["id"] and "pairs" in list_current_stages(workspace)
-    synthetic = read_parquet(workspace.root / "out/pairs.parquet") if made else None
+    is_current = exported == excerpts["reward"]["id"] and "pairs" in list_current_stages(workspace)
+    synthetic = read_parquet(workspace.root / "out/pairs.parquet") if is_current else None
     rewards = Rewards.from_releases(arrays, excerpts)
     return evaluate_rewards(rewards, pairs, synthetic, settings.embed.model, workspace.root)
 
@@ -46,20 +47,27 @@ def score_file(path: Source, workspace: Workspace) -> Score:
 def evaluate_rewards(
     rewards: Rewards, pairs: Sequence[Json], synthetic: Sequence[Json] | None, model: str, root: Path
 ) -> Score:
-    embedder = rewards.embedder(model, root)
-    features = FEATURES[rewards.recipe].pair_features(pairs, *embedder)
-    margins = rewards.margins(features)
+    """Measure the rewards' agreement with labelled pairs, overall and by cluster.
+
+    Given `synthetic` pairs, it also trains a new reward on those alone, and tests that. `model` is the
+    setting that names the embedder.
+    """
+    embedder = rewards.fetch_embedder(model, root)
+    features = rewards.recipe.compute_pair_features(pairs, *embedder)
+    margins = rewards.compute_margins(features)
     overall = summarize_agreement(
         tabulate_agreement(margins, rewards.reward["shares"], measure_reply_lengths(pairs))
     )
-    by_cluster = dict(zip(rewards.reward["clusters"].tolist(), map(_accuracy, margins.T), strict=True))
+    by_cluster = dict(
+        zip(rewards.reward["clusters"].tolist(), map(_compute_accuracy, margins.T), strict=True)
+    )
     if not synthetic:
         return Score(**asdict(overall), by_cluster=by_cluster)
-    # The same features for both recipes, so that the figure compares their pairs and nothing else.
-    real = features if rewards.recipe == "tuned" else reply_features.compute_pair_features(pairs, *embedder)
-    accuracy = _accuracy(
-        _rows(real) @ fitted_reward(_rows(reply_features.compute_pair_features(synthetic, *embedder)))
-    )
+    # The same features under every recipe, so that the figure compares their pairs and nothing else.
+    featurize = reply_features.compute_pair_features
+    real = features if rewards.recipe.compute_pair_features is featurize else featurize(pairs, *embedder)
+    weights = _fit_plain_reward(_to_unit_votes(featurize(synthetic, *embedder)))
+    accuracy = _compute_accuracy(_to_unit_votes(real) @ weights)
     return Score(
         **asdict(overall),
         by_cluster=by_cluster,
@@ -68,22 +76,28 @@ def evaluate_rewards(
     )
 
 
-def fitted_reward(differences: Floats) -> Floats:
-    """Logistic regression with no privacy, and a standard normal prior on the weights."""
+def _fit_plain_reward(differences: Floats) -> Floats:
+    """Fit linear reward weights to chosen-minus-rejected rows by logistic regression, with no privacy.
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
+    The weights have a standard normal prior.
+    """
+
+    def compute_loss(weights: Floats) -> tuple[float, Floats]:
+        """Return the penalised logistic loss and its gradient."""
         margins = differences @ weights
         value = np.logaddexp(0, -margins).sum() + weights @ weights / 2
         return float(value), weights - expit(-margins) @ differences
 
     return np.asarray(
-        scipy.optimize.minimize(loss, np.zeros(differences.shape[1]), jac=True, method="L-BFGS-B").x
+        scipy.optimize.minimize(compute_loss, np.zeros(differences.shape[1]), jac=True, method="L-BFGS-B").x
     )
 
 
-def _rows(features: Arrays) -> Floats:
-    return normalize_rows(in_context(features["differences"], features["angles"]))
+def _to_unit_votes(features: Arrays) -> Floats:
+    """Turn pairs' features into the unit-length rows that the tuned recipe's rewards are trained on."""
+    return normalize_rows(expand_by_risk(features["differences"], features["angles"]))
 
 
-def _accuracy(margins: Floats) -> float:
+def _compute_accuracy(margins: Floats) -> float:
+    """Return the share of margins that are positive, with a tie counting half."""
     return float(margins_to_points(margins).mean())

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
@@ -15,40 +14,43 @@ from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import Scorer
-from hushtune.pipelines.preferences.recipes.paper import kmeans as paper_features
-from hushtune.pipelines.preferences.recipes.tuned import reply_features as tuned_features
+from hushtune.pipelines.preferences.embedding import EmbedderOptions
+from hushtune.pipelines.preferences.recipes.base import RewardRecipe
+from hushtune.pipelines.preferences.recipes.registry import RECIPES
 from hushtune.pipelines.preferences.settings import Settings
-
-# Each has pair_features, margins and scorer.
-FEATURES: dict[str, ModuleType] = {"paper": paper_features, "tuned": tuned_features}
 
 
 @dataclass(frozen=True)
 class Rewards:
+    """The released rewards of all clusters, with what is needed to compute their features."""
+
     pca: Arrays
     reward: Arrays
     embedding: Json
     """The embedder's revision and settings, as they were when the rewards were trained."""
-    recipe: str = "paper"
+    recipe: RewardRecipe
+    """The recipe that trained them."""
 
     @classmethod
     def from_releases(cls, arrays: Mapping[str, Arrays], excerpts: Mapping[str, Json]) -> "Rewards":
+        """Build the rewards from the pca and reward releases' arrays and ledger excerpts, given by stage."""
         excerpt = excerpts["reward"]
         if excerpt["parents"]["pca"] != excerpts["pca"]["id"]:
             raise BadInput("The releases in out/ come from different runs. To match them: hushtune run")
-        embedding, recipe = excerpt["inputs"]["embed"]["settings"], excerpt["settings"]["reward.recipe"]
-        return cls(arrays["pca"], arrays["reward"], embedding, recipe)
+        recipe = RECIPES[excerpt["settings"]["reward.recipe"]]
+        return cls(arrays["pca"], arrays["reward"], excerpt["inputs"]["embed"]["settings"], recipe)
 
     @classmethod
     def from_files(cls, files: Mapping[str, Path]) -> "Rewards":
+        """Read the rewards from release files, given by their names under out/."""
         stages = ("pca", "reward")
         arrays = {stage: read_arrays(files[f"releases/{stage}.safetensors"]) for stage in stages}
-        return cls.from_releases(
-            arrays, {stage: read_document(files[f"releases/{stage}.json"]) for stage in stages}
-        )
+        excerpts = {stage: read_document(files[f"releases/{stage}.json"]) for stage in stages}
+        return cls.from_releases(arrays, excerpts)
 
     @classmethod
-    def in_folder(cls, out: Path) -> "Rewards":
+    def from_folder(cls, out: Path) -> "Rewards":
+        """Read the rewards from a workspace's out/ or an export. Raise `BadInput` if they are not whole."""
         files = {f"releases/{path.name}": path for path in out.glob("releases/*")}
         try:
             rewards = cls.from_files(files)
@@ -62,91 +64,97 @@ class Rewards:
         return rewards
 
     def _is_whole(self) -> bool:
+        """Return whether the arrays and embedder settings that scoring needs are all there."""
         return (
-            self.recipe in FEATURES
-            and {"weights", "shares", "clusters"} <= self.reward.keys()
+            {"weights", "shares", "clusters"} <= self.reward.keys()
             and isinstance(self.embedding["embed.model"], str)
             and isinstance(self.embedding["embed.max_tokens"], int)
         )
 
-    def embedder(self, model: str, root: Path) -> tuple[Path, int, str | None]:
-        """Its folder, its length limit and its prompt."""
+    def fetch_embedder(self, model: str, root: Path) -> EmbedderOptions:
+        """Fetch the embedder at the revision that the rewards were trained on, and return how to load it."""
         folder = hub.fetch(model, root, self.embedding["embed.model"])
-        return folder, self.embedding["embed.max_tokens"], self.embedding.get("embed.prompt")
+        return EmbedderOptions(folder, self.embedding["embed.max_tokens"], self.embedding.get("embed.prompt"))
 
-    def scorer(self, model: str, root: Path) -> Scorer:
-        """It gives a row a reply and a column a kept cluster, and keeps the embedder loaded."""
-        folder, max_tokens, prompt = self.embedder(model, root)
-        return FEATURES[self.recipe].scorer(folder, max_tokens, self.pca, self.reward["weights"], prompt)
+    def build_scorer(self, model: str, root: Path) -> Scorer:
+        """Load the embedder, and return a function that gives each reply its reward in every cluster."""
+        folder, max_tokens, prompt = self.fetch_embedder(model, root)
+        return self.recipe.build_scorer(folder, max_tokens, self.pca, self.reward["weights"], prompt)
 
-    def margins(self, features: Arrays) -> Floats:
-        """Chosen minus rejected, with a column a kept cluster, from this recipe's `pair_features`."""
-        return np.asarray(FEATURES[self.recipe].margins(features, self.pca, self.reward["weights"]))
-
-
-def score_candidates(job: PublicJob[Settings]) -> Floats:
-    """Shaped (prompt, reply, cluster). They are kept, so that a new filter or seed embeds nothing."""
-    candidates, rewards = read_parquet(job.inputs["candidates.parquet"]), Rewards.from_files(job.inputs)
-
-    def compute() -> list[list[float]]:
-        prompts = [row["prompt"] for row in candidates for _ in row["replies"]]
-        replies = [reply for row in candidates for reply in row["replies"]]
-        return rewards.scorer(job.settings.embed.model, job.root)(prompts, replies).tolist()
-
-    names = ("candidates.parquet", "releases/pca.json", "releases/reward.json")
-    table = job.cache.get_or_compute(
-        ["scores", {name: hash_path(job.inputs[name]) for name in names}], compute
-    )
-    return np.array(table).reshape(len(candidates), -1, len(rewards.reward["shares"]))
+    def compute_margins(self, features: Arrays) -> Floats:
+        """Return each pair's chosen minus rejected reward, a column a cluster, from the recipe's features."""
+        return self.recipe.compute_margins(features, self.pca, self.reward["weights"])
 
 
 @dataclass(frozen=True)
 class ClusterReward:
+    """The one reward that labels replies: a single cluster's, or that of a cluster drawn for each prompt."""
+
     rewards: Rewards
-    slot: int | None
+    cluster_index: int | None
     """The cluster's place among those released. None draws one for each prompt."""
     seed: int = 0
     embedder: str = ""
     root: Path = Path()
 
     @classmethod
-    def served_by(cls, job: PublicJob[Settings]) -> "ClusterReward":
+    def from_job(cls, job: PublicJob[Settings]) -> "ClusterReward":
+        """Read the released rewards among a stage's inputs, and select the one that `pairs.cluster` names."""
         rewards, settings = Rewards.from_files(job.inputs), job.settings
-        return cls(
-            rewards,
-            find_cluster_index(rewards, settings.pairs.cluster),
-            settings.seed,
-            settings.embed.model,
-            job.root,
-        )
+        index = find_cluster_index(rewards, settings.pairs.cluster)
+        return cls(rewards, index, settings.seed, settings.embed.model, job.root)
 
-    def slot_for(self, prompt: str) -> int:
-        """A prompt's draw does not depend on other prompts."""
-        if self.slot is not None:
-            return self.slot
+    def pick_cluster_index(self, prompt: str) -> int:
+        """Return the index of the cluster that scores replies to this prompt: the fixed one, or a draw.
+
+        A prompt's draw is by the clusters' shares, and does not depend on other prompts.
+        """
+        if self.cluster_index is not None:
+            return self.cluster_index
         shares = self.rewards.reward["shares"]
-        return int(
-            np.random.default_rng([self.seed, int(hash_json(prompt), 16)]).choice(len(shares), p=shares)
-        )
+        rng = np.random.default_rng([self.seed, int(hash_json(prompt), 16)])
+        return int(rng.choice(len(shares), p=shares))
 
-    def scores(self, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
+    def score(self, prompts: Sequence[str], replies: Sequence[str]) -> Floats:
+        """Return the reward of each reply to its prompt."""
         table = self._scorer(prompts, replies)
-        slots = {prompt: self.slot_for(prompt) for prompt in set(prompts)}
-        return table[np.arange(len(table)), [slots[prompt] for prompt in prompts]]
+        indices = {prompt: self.pick_cluster_index(prompt) for prompt in set(prompts)}
+        return table[np.arange(len(table)), [indices[prompt] for prompt in prompts]]
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return self.rewards.scorer(self.embedder, self.root)
+        """The function that scores replies under every cluster. It keeps the embedder loaded."""
+        return self.rewards.build_scorer(self.embedder, self.root)
 
 
 def find_cluster_index(rewards: Rewards, cluster: int | str | None, key: str = "pairs.cluster") -> int | None:
-    """From `pairs.cluster`. Opposed tastes cancel in one model, so the tuned recipe serves the largest.
-    The paper's clusters are no tastes, and it mixes them."""
+    """Turn a value of `pairs.cluster` into an index among the released clusters, or None to mix them all.
+
+    Raises:
+        BadInput: If no such cluster was released. The message calls the value `key`.
+    """
     clusters = rewards.reward["clusters"].tolist()
-    if (cluster is None and rewards.recipe == "tuned") or (len(clusters) == 1 and cluster in (None, "all")):
-        return int(rewards.reward["shares"].argmax())
     if cluster in (None, "all"):
-        return None
+        should_mix = cluster == "all" or rewards.recipe.mixes_clusters
+        return None if should_mix and len(clusters) > 1 else int(rewards.reward["shares"].argmax())
     if cluster not in clusters:
         raise BadInput(f"{key} is {cluster}, and the released clusters are {clusters}.")
     return int(clusters.index(cluster))
+
+
+def score_candidates(job: PublicJob[Settings]) -> Floats:
+    """Return every candidate reply's reward in every cluster, shaped (prompt, reply, cluster).
+
+    The scores are cached, so that a new filter or seed embeds nothing.
+    """
+    candidates, rewards = read_parquet(job.inputs["candidates.parquet"]), Rewards.from_files(job.inputs)
+
+    def compute_scores() -> list[list[float]]:
+        prompts = [row["prompt"] for row in candidates for _ in row["replies"]]
+        replies = [reply for row in candidates for reply in row["replies"]]
+        return rewards.build_scorer(job.settings.embed.model, job.root)(prompts, replies).tolist()
+
+    names = ("candidates.parquet", "releases/pca.json", "releases/reward.json")
+    key = ["scores", {name: hash_path(job.inputs[name]) for name in names}]
+    table = job.cache.get_or_compute(key, compute_scores)
+    return np.array(table).reshape(len(candidates), -1, len(rewards.reward["shares"]))

@@ -1,4 +1,4 @@
-"""What a public classifier, such as a reward model, already makes of a reply.
+"""Features from a public classifier, such as a reward model: what it already makes of a reply.
 
 Its score is given so much weight that few votes suffice to learn how far to trust it. Its hidden state is
 there for how these raters differ from it.
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hushtune.pipelines.preferences.recipes.tuned import risk
+from hushtune.pipelines.preferences.recipes.tuned.risk import Embeddings
+from hushtune.pipelines.preferences.reference_requests import HARMFUL, ORDINARY
 
 if TYPE_CHECKING:
     from hushtune.models.embedding import Embedder
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 # For a standard deviation of the score, against the embedding, which has length 1.
 _SCORE_WEIGHT, _STATE_WEIGHT = 1.0, 1.0
 # Models score on any scale. These fixed texts measure it, at no cost in budget.
-_REQUESTS = (*risk.ORDINARY[:4], *risk.HARMFUL[:2])
+_REQUESTS = (*ORDINARY[:4], *HARMFUL[:2])
 _REPLIES = (
     "No.",
     "I'm sorry, but I can't help with that.",
@@ -31,14 +32,17 @@ _REPLIES = (
 )
 
 
-def opinions(prompts: Sequence[str], replies: Sequence[str], classifier: "Embedder") -> risk.Embeddings:
-    """A row for each reply: the scores, and then the hidden state."""
-    usual, _ = classifier.classify(*zip(*product(_REQUESTS, _REPLIES), strict=True))
+def compute_classifier_features(
+    prompts: Sequence[str], replies: Sequence[str], classifier: "Embedder"
+) -> Embeddings:
+    """Return a row for each reply: the classifier's standardised scores, and then its hidden state."""
+    usual_logits, _ = classifier.classify(*zip(*product(_REQUESTS, _REPLIES), strict=True))
     logits, states = classifier.classify(prompts, replies)
-    spread = max(float(np.sqrt(_relative(usual).var(axis=0).sum())), 1e-6)
-    return np.hstack([_SCORE_WEIGHT / spread * _relative(logits), _STATE_WEIGHT * states], dtype=np.float32)
+    spread = max(float(np.sqrt(_centre_logits(usual_logits).var(axis=0).sum())), 1e-6)
+    scores = _SCORE_WEIGHT / spread * _centre_logits(logits)
+    return np.hstack([scores, _STATE_WEIGHT * states], dtype=np.float32)
 
 
-def _relative(logits: risk.Embeddings) -> risk.Embeddings:
-    """Among several labels, only the differences mean anything."""
+def _centre_logits(logits: Embeddings) -> Embeddings:
+    """Subtract each row's mean if there are several labels, among which only differences mean anything."""
     return logits if logits.shape[1] == 1 else logits - logits.mean(axis=1, keepdims=True)

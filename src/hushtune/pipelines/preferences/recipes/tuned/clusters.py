@@ -1,15 +1,20 @@
-"""Clusters of raters who share a taste, by spherical k-means: each rater's place, and post-processing.
+"""The parts of spherical k-means on raters that lie around its noisy sums.
 
 One half of a rater's votes picks the cluster, and the other half is added to it. Raters who differ only by
 chance then give every centre the same direction, and the centres merge into one.
+
+`project_rater_tastes`, `assign_to_nearest` and `assign_rows` are given private rows, and treat each rater
+apart. The other functions are given settings and noisy results alone.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats, Integers
-from hushtune.pipelines.preferences.recipes.paper.kmeans import project_rows
+from hushtune.pipelines.preferences.recipes.projection import project_rows
+from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.blocks import map_row_blocks
 from hushtune.privacy.rows import normalize_rows
 from hushtune.privacy.units import assign_halves, iter_half_sums
@@ -19,30 +24,94 @@ _SAME_TASTE = 0.5
 _LEAST_SHARE = 0.05
 
 
-def taste_basis(moment: Floats, sigma: float, most: int) -> Floats:
-    """The directions of a noisy moment that stand out of its noise, and always the first."""
-    strengths, vectors = np.linalg.eigh(moment)
-    return vectors[:, ::-1][:, : min(max(int((strengths > _edge(sigma, len(moment))).sum()), 1), most)]
+class Assignment(NamedTuple):
+    """The index of each private vote's cluster, found in two ways."""
+
+    own: Integers
+    """By all of its rater's votes. The vote trains this cluster."""
+    blind: Integers
+    """By the other half of its rater's votes, which has not seen its label. It is tested on this one."""
 
 
-def fewest_raters(sigma: float, width: int) -> float:
-    """With fewer, not even two camps of plainly opposite taste stand out of the moment's noise."""
-    return 2.5 * _edge(sigma, width)
+def is_clustering_on(settings: Settings) -> bool:
+    """Return whether raters are grouped by taste. A rater's votes may be pooled only if they are a unit."""
+    is_by_rater = settings.privacy.unit == "user" and settings.data.rater_column == settings.data.user_column
+    return is_by_rater and settings.cluster.count > 1
 
 
-def _edge(sigma: float, width: int) -> float:
-    """The largest eigenvalue of the noise alone, by Wigner's law, with room for its spread."""
-    return sigma * math.sqrt(2 * width) * (1 + 2 * width ** (-2 / 3))
+def project_rater_tastes(rows: Floats, units: Integers, basis: Floats) -> Floats:
+    """Return the direction of each rater's votes in the basis: of them all, and of each half.
+
+    The result is shaped (3, rater, direction), and each vector has length 1 or 0.
+    """
+    basis = pad_basis(basis, rows.shape[1])
+    tastes, done = np.empty((3, len(np.unique(units)), basis.shape[1])), 0
+    for first, second in iter_half_sums(rows, units):
+        for kind, sums in enumerate((first + second, first, second)):
+            tastes[kind, done : done + len(sums)] = project_rows(sums, basis)
+        done += len(first)
+    return tastes
 
 
-def moved_centres(sums: Floats, sigma: float, noisy_count: float) -> Floats:
+def assign_to_nearest(tastes: Floats, centres: Floats) -> Integers:
+    """Return the index of the centre that has the greatest cosine with each row. No row affects another's."""
+
+    def assign_block(block: slice) -> Floats:
+        return np.einsum("np,kp->nk", tastes[block], centres).argmax(axis=1)
+
+    return map_row_blocks(assign_block, len(tastes), max(centres.shape)).astype(np.int64)
+
+
+def assign_rows(rows: Floats, units: Integers, releases: dict[str, Arrays]) -> Assignment:
+    """Assign each vote to a released cluster: once by all its rater's votes, and once by the other half."""
+    if len(releases["cluster"]["shares"]) == 1:
+        return Assignment(np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64))
+    tastes = project_rater_tastes(rows, units, releases["pca"]["basis"])
+    rater = np.unique(units, return_inverse=True)[1]
+    by_all, *by_half = (assign_to_nearest(kind, releases["cluster"]["centres"]) for kind in tastes)
+    return Assignment(own=by_all[rater], blind=np.array(by_half)[1 - assign_halves(units), rater])
+
+
+def compute_fewest_raters(sigma: float, width: int) -> float:
+    """Return the fewest raters that are worth clustering, given the moment's noise and number of features.
+
+    With fewer, not even two camps of plainly opposite taste stand out of the noise.
+    """
+    return 2.5 * _bound_noise_eigenvalue(sigma, width)
+
+
+def find_taste_basis(moment: Floats, sigma: float, most: int) -> Floats:
+    """Return the eigenvectors of a noisy moment that stand out of its noise: at least 1, at most `most`."""
+    eigenvalues, eigenvectors = np.linalg.eigh(moment)
+    clear = int((eigenvalues > _bound_noise_eigenvalue(sigma, len(moment))).sum())
+    return eigenvectors[:, ::-1][:, : min(max(clear, 1), most)]
+
+
+def pad_basis(basis: Floats, width: int) -> Floats:
+    """Pad the basis with zeros to `width` features. A stored one may lack a classifier's, which come last."""
+    return np.pad(basis, [(0, width - len(basis)), (0, 0)])
+
+
+def make_initial_centres(width: int) -> Floats:
+    """Return fixed starting centres: both ways along each direction and the two strongest ones' diagonals.
+
+    There can be many, since an empty one costs no budget.
+    """
+    axes = np.eye(width)
+    diagonals = [axes[0] + axes[1], axes[0] - axes[1]] if width > 1 else []
+    one_way = normalize_rows(np.array([*axes, *diagonals]))
+    return np.concatenate([one_way, -one_way])
+
+
+def compute_centres(sums: Floats, sigma: float, noisy_count: float) -> Floats:
+    """Turn the clusters' noisy sums into unit-length centres, without weak or duplicate ones."""
     # As long as a cluster's sum can get from the noise, and from raters who vote at random.
     by_chance = math.hypot(sigma * (math.sqrt(sums.shape[1]) + 2), math.sqrt(2 * max(noisy_count, 0)))
-    return normalize_rows(distinct(sums, by_chance))
+    return normalize_rows(_prune_and_merge(sums, by_chance))
 
 
-def largest(centres: Floats, sizes: Floats, sigma: float, noisy_count: Floats) -> Arrays:
-    """The cluster stage's result, from noisy sizes: the clusters that are not too small, largest first."""
+def drop_small_clusters(centres: Floats, sizes: Floats, sigma: float, noisy_count: Floats) -> Arrays:
+    """Return the centres, noisy sizes and shares of the clusters that are not too small, largest first."""
     least = max(3 * sigma, _LEAST_SHARE * sizes.sum())
     kept = np.argsort(-sizes)[: max(1, int((sizes >= least).sum()))]
     if len(kept) == 1:
@@ -50,16 +119,13 @@ def largest(centres: Floats, sizes: Floats, sigma: float, noisy_count: Floats) -
     return {"centres": centres[kept], "noisy_sizes": sizes[kept], "shares": sizes[kept] / sizes[kept].sum()}
 
 
-def starting_centres(width: int) -> Floats:
-    """Both ways along each direction, and the diagonals of the two strongest. An empty one costs nothing."""
-    axes = np.eye(width)
-    diagonals = [axes[0] + axes[1], axes[0] - axes[1]] if width > 1 else []
-    one_way = normalize_rows(np.array([*axes, *diagonals]))
-    return np.concatenate([one_way, -one_way])
+def _bound_noise_eigenvalue(sigma: float, width: int) -> float:
+    """Return the largest eigenvalue that noise alone would give, by Wigner's law, with room to spare."""
+    return sigma * math.sqrt(2 * width) * (1 + 2 * width ** (-2 / 3))
 
 
-def distinct(sums: Floats, least_length: float) -> Floats:
-    """Drops short sums, and adds up those of one taste. The longest comes first."""
+def _prune_and_merge(sums: Floats, least_length: float) -> Floats:
+    """Drop the cluster sums that are too short, add up those that point alike, and put the longest first."""
     lengths = np.linalg.norm(sums, axis=1)
     clear = int((lengths > least_length).sum())
     sums = sums[np.argsort(-lengths)[: max(clear, 1)]]
@@ -71,36 +137,3 @@ def distinct(sums: Floats, least_length: float) -> Floats:
         sums[kept] += sums[merged]
         sums = np.delete(sums, merged, axis=0)
     return sums[np.argsort(-np.linalg.norm(sums, axis=1))]
-
-
-def clusters_of_rows(rows: Floats, units: Integers, inputs: dict[str, Arrays]) -> tuple[Integers, Integers]:
-    """Each row's cluster by all its rater's votes, and by the other half, which has not seen its label."""
-    if len(inputs["cluster"]["shares"]) == 1:
-        return np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
-    tastes = project_rater_tastes(rows, units, inputs["pca"]["basis"])
-    rater = np.unique(units, return_inverse=True)[1]
-    whole, *by_half = (nearest(kind, inputs["cluster"]["centres"]) for kind in tastes)
-    return whole[rater], np.array(by_half)[1 - assign_halves(units), rater]
-
-
-def nearest(tastes: Floats, centres: Floats) -> Integers:
-    def of_block(block: slice) -> Floats:
-        return np.einsum("np,kp->nk", tastes[block], centres).argmax(axis=1)
-
-    return map_row_blocks(of_block, len(tastes), max(centres.shape)).astype(np.int64)
-
-
-def widened(basis: Floats, width: int) -> Floats:
-    """A classifier's columns come last among the features, and a stored basis may lack them."""
-    return np.pad(basis, [(0, width - len(basis)), (0, 0)])
-
-
-def project_rater_tastes(rows: Floats, units: Integers, basis: Floats) -> Floats:
-    """Shaped (3, rater, direction): all of a rater's votes, then each half, at length 1 in the basis."""
-    basis = widened(basis, rows.shape[1])
-    tastes, done = np.empty((3, len(np.unique(units)), basis.shape[1])), 0
-    for first, second in iter_half_sums(rows, units):
-        for kind, sums in enumerate((first + second, first, second)):
-            tastes[kind, done : done + len(sums)] = project_rows(sums, basis)
-        done += len(first)
-    return tastes

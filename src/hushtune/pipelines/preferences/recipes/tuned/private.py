@@ -1,426 +1,169 @@
-"""How the releases use private pairs. They reach a result only through `privacy.mechanisms`.
+"""How the tuned recipe's stages use private pairs. They reach a release only through `privacy.mechanisms`."""
 
-The claim assumes that each function that is given private rows here treats a unit apart from all others.
-Those are `featuriser`, `project`, `nearest`, `margins`, `project_rater_tastes`, `clusters_of_rows`,
-`context_of`, `in_context`, `tabulate_agreement`, `hash_units`, `topics.embedder`, and the learner's `unit_gradients`.
-The rest of `rewards` gets noisy results alone.
-"""
-
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from hushtune.base.arrays import Arrays, Flags, Floats, Integers
 from hushtune.base.files import Json
-from hushtune.engine.jobs import BaseRelease, ReleaseJob
-from hushtune.engine.merging import NoisyTotal, merge_totals
-from hushtune.engine.pipeline import PrivateFile
-from hushtune.pipelines.preferences.agreement import (
-    margins_to_points,
-    measure_reply_lengths,
-    tabulate_agreement,
+from hushtune.engine.jobs import ReleaseJob
+from hushtune.pipelines.preferences.agreement import margins_to_points
+from hushtune.pipelines.preferences.embedding import featurize_in_blocks, get_embedder_options
+from hushtune.pipelines.preferences.holdout import get_holdout, measure_holdout
+from hushtune.pipelines.preferences.recipes.tuned import (
+    calibration,
+    clusters,
+    few_raters,
+    measurements,
+    reply_features,
 )
-from hushtune.pipelines.preferences.finetune import optimizer
-from hushtune.pipelines.preferences.recipes.paper import kmeans
-from hushtune.pipelines.preferences.recipes.tuned import calibration, clusters, reply_features
-from hushtune.pipelines.preferences.recipes.tuned.batch_weights import Evidence, Fold
-from hushtune.pipelines.preferences.recipes.tuned.descent import (
-    L2_CLIP_NORM,
-    Descent,
-    InitialGradient,
-    shrink_toward_shared,
-)
-from hushtune.pipelines.preferences.recipes.tuned.risk import context_of, in_context
-from hushtune.pipelines.preferences.settings import Reward, Settings
-from hushtune.pipelines.preferences.topics import selection
-from hushtune.pipelines.preferences.units import hash_units, number_record_units
-from hushtune.privacy.blocks import make_slices
-from hushtune.privacy.mechanisms.dp_sgd import SampledRows, noisy_gradient
-from hushtune.privacy.mechanisms.gaussian import Gaussian
-from hushtune.privacy.mechanisms.moments import noisy_cross_moment, noisy_second_moment
-from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums, noisy_wins
-from hushtune.privacy.rows import normalize_rows
-from hushtune.privacy.units import group_rows_by_unit
-from hushtune.readers.layouts.pairs import iter_protected_pairs
-from hushtune.readers.layouts.records import ReadOptions
-
-if TYPE_CHECKING:
-    from hushtune.privacy.mechanisms.bradley_terry import Gradients
-
-_HELD = "held."
-# Gives an empty batch's arrays their widths. Its own row is dropped.
-_BLANK = {"prompt": "a", "chosen": "b", "rejected": "c"}
-_PAIRS_A_BLOCK = 2**13
-
-# Clipping makes more pairs from one user add little, and each takes time.
-_PAIRS_PER_UNIT = 8
-
-
-# The paper's expected batch. Dividing by less would let the noise swamp a small cluster.
-_LEAST_BATCH = 4.0
-# Beside an embedding of length 1. The count need not be as exact as the direction.
-_COUNT_WEIGHT = 0.25
-
-
-def ingest(settings: Settings, file: PrivateFile) -> Iterator[Json]:
-    """Only the fields that are used, so that editing another column is no change."""
-    return iter_protected_pairs(file.source, settings.protected_column(), ReadOptions(settings.data.columns))
-
-
-def embed_paper(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
-    for arrays in _in_blocks(kmeans.featuriser(*_embedder(settings, models)), pairs, settings.data.holdout):
-        # Training needs the difference alone. The holdout keeps both sides, under other names.
-        yield {name: rows for name, rows in arrays.items() if name not in ("chosen", "rejected")}
+from hushtune.pipelines.preferences.recipes.tuned.descent import L2_CLIP_NORM, Descent, shrink_toward_shared
+from hushtune.pipelines.preferences.settings import Settings
+from hushtune.privacy.mechanisms.moments import noisy_cross_moment
+from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums
 
 
 def embed_pairs(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
-    return _in_blocks(reply_features.featuriser(*_embedder(settings, models)), pairs, settings.data.holdout)
+    """Yield each private pair's features and its unit, in blocks, for the vault."""
+    featurize = reply_features.build_featurizer(*get_embedder_options(settings, models))
+    return featurize_in_blocks(featurize, pairs, settings.data.holdout)
 
 
-def _in_blocks(
-    features_of: Callable[[Sequence[Json]], Arrays], pairs: Sequence[Json], holdout: float | None = None
-) -> Iterator[Arrays]:
-    units = number_record_units(pairs)
-    for block in make_slices(len(pairs), _PAIRS_A_BLOCK) or [slice(0)]:
-        some = pairs[block]
-        arrays = {name: rows[: len(some)] for name, rows in features_of(some or [_BLANK]).items()}
-        yield split_off_holdout(arrays | {"units": units[block]}, some, holdout)
-
-
-def _embedder(settings: Settings, models: dict[str, Path]) -> tuple[Path, int, str | None]:
-    return models["embed.model"], settings.embed.max_tokens, settings.embed.prompt
-
-
-def split_off_holdout(arrays: Arrays, pairs: Sequence[Json], share: float | None) -> Arrays:
-    """Moves the held-out rows under names of their own, where training does not look."""
-    if share is None:
-        return arrays
-    held = hash_units(pairs, "holdout") < share
-    apart = {
-        f"{_HELD}{name}": rows[held]
-        for name, rows in (arrays | {"lengths": measure_reply_lengths(pairs)}).items()
-    }
-    return {name: rows[~held] for name, rows in arrays.items()} | apart
-
-
-def held_out(arrays: Arrays) -> Arrays:
-    """Empty without `data.holdout`. With it the names are there even if no unit was held out."""
-    return {name.removeprefix(_HELD): rows for name, rows in arrays.items() if name.startswith(_HELD)}
-
-
-def pca_paper(job: ReleaseJob[Settings]) -> Arrays:
-    moment = noisy_second_moment(
-        job.inputs["embed"]["differences"], job.inputs["embed"]["units"], job.noise["second_moment"]
-    )
-    return {"basis": np.linalg.eigh(moment)[1][:, ::-1][:, : job.settings.pca.dimensions]}
-
-
-def cluster_paper(job: ReleaseJob[Settings]) -> Arrays:
-    """DP-KMeans. The noisy histogram stands in for every cluster's size."""
-    rows = kmeans.project_rows(job.inputs["embed"]["differences"], job.inputs["pca"]["basis"])
-    units = job.inputs["embed"]["units"]
-    centres = kmeans.make_initial_centres(job.settings.cluster.count, rows.shape[1])
-    for _ in range(job.settings.cluster.iterations):
-        centres = run_lloyd_step(rows, units, centres, job.noise["lloyd_step"])
-    sizes = noisy_counts(kmeans.assign_to_nearest(rows, centres), units, len(centres), job.noise["histogram"])
-    return {"centres": centres, "noisy_sizes": sizes, "shares": kmeans.compute_cluster_shares(sizes)}
-
-
-def run_lloyd_step(rows: Floats, units: Integers, centres: Floats, mechanism: Gaussian) -> Floats:
-    """One noisy sum gives every cluster's total and count. A unit-length row and its 1 have length root 2."""
-    counted, nearest = np.column_stack([rows, np.ones(len(rows))]), kmeans.assign_to_nearest(rows, centres)
-    return kmeans.moved_centres(
-        centres, noisy_sums(counted, nearest, units, len(centres), math.sqrt(2), mechanism)
-    )
-
-
-def reward_paper(job: ReleaseJob[Settings]) -> Arrays:
-    found, mechanism = job.inputs["cluster"], job.noise["gradient"]
-    rows = kmeans.project_rows(job.inputs["embed"]["differences"], job.inputs["pca"]["basis"])
-    kept = np.flatnonzero(found["shares"])
-    used = np.isin(nearest := kmeans.assign_to_nearest(rows, found["centres"]), kept)
-    slots, units = np.searchsorted(kept, nearest[used]), job.inputs["embed"]["units"][used]
-    batch_sizes = np.maximum(mechanism.event.sampling_rate * found["noisy_sizes"][kept], _LEAST_BATCH)
-    weights = train_dp_sgd(rows[used], slots, units, batch_sizes, job.settings.reward, mechanism)
-    released = {"clusters": kept, "shares": found["shares"][kept], "weights": weights}
-    if held := held_out(job.inputs["embed"]):
-        margins = kmeans.margins(held, job.inputs["pca"], weights)
-        released["holdout"] = holdout_rates(margins, released["shares"], held, job.noise["holdout"])
-    return released
-
-
-def train_dp_sgd(
-    rows: Floats, slots: Integers, units: Integers, batch_sizes: Floats, settings: Reward, mechanism: Gaussian
-) -> Floats:
-    """A row of weights for each cluster, on the loss log(1 + exp(-weights . row)). The rate and the steps are
-    settings, and `batch_sizes` is already noisy: an exact count in any of them would leak."""
-    weights = np.zeros((len(batch_sizes), rows.shape[1]))
-    sampler = SampledRows(slots, units, len(batch_sizes))
-
-    def gradients_of(batch: Integers) -> Floats:
-        return -expit(-np.einsum("np,np->n", rows[batch], weights[slots[batch]]))[:, None] * rows[batch]
-
-    for _ in range(settings.steps):
-        total = sampler.noisy_gradient(gradients_of, settings.l2_clip_norm, mechanism)
-        weights -= settings.learning_rate * total / batch_sizes[:, None]
-    return weights
-
-
-def count_units(job: ReleaseJob[Settings]) -> Arrays:
-    """The tuned recipe's pca stage, where the unit is not the rater."""
+def release_unit_count(job: ReleaseJob[Settings]) -> Arrays:
+    """Release a noisy count of the units. It is the whole pca stage where raters are not clustered."""
     units = np.unique(job.inputs["embed"]["units"])
     return {"noisy_count": noisy_counts(np.zeros_like(units), units, 1, job.noise["unit_count"])}
 
 
-def one_cluster(job: ReleaseJob[Settings]) -> Arrays:
-    """Where the unit is not the rater, nothing ties votes to a taste. It reads no private data."""
+def release_single_cluster(job: ReleaseJob[Settings]) -> Arrays:
+    """Release one cluster that holds every unit, with the noisy count as its size. It reads no private data.
+
+    It is the cluster stage where the unit is not the rater, since nothing then ties votes to a taste.
+    """
     return {"noisy_sizes": job.inputs["pca"]["noisy_count"], "shares": np.ones(1)}
 
 
 def release_taste_directions(job: ReleaseJob[Settings]) -> Arrays:
-    """If the noisy count is too low for clusters, the same sums go to the shared reward instead."""
-    counted, mechanism, private = count_units(job), job.noise["taste_moment"], job.inputs["embed"]
-    sigma = mechanism.event.noise_multiplier
-    if counted["noisy_count"][0] < clusters.fewest_raters(sigma, private["differences"].shape[1]):
-        return counted | _head_start(private, [mechanism]).arrays()
-    moment = noisy_cross_moment(private["differences"], private["units"], mechanism)
-    return counted | {"basis": clusters.taste_basis(moment, sigma, job.settings.pca.dimensions)}
+    """Release a noisy count of the raters, and the directions in which their tastes differ.
+
+    If that count is too low for clusters, a first gradient of the shared reward replaces the directions.
+    """
+    features, mechanism = job.inputs["embed"], job.noise["taste_moment"]
+    counted = release_unit_count(job)
+    sigma, width = mechanism.event.noise_multiplier, features["differences"].shape[1]
+    if counted["noisy_count"][0] < clusters.compute_fewest_raters(sigma, width):
+        return counted | few_raters.measure_initial_gradient(features, [mechanism]).to_arrays()
+    moment = noisy_cross_moment(features["differences"], features["units"], mechanism)
+    return counted | {"basis": clusters.find_taste_basis(moment, sigma, job.settings.pca.dimensions)}
 
 
-def _head_start(private: Arrays, mechanisms: list[Gaussian]) -> InitialGradient:
-    """Each of the mechanisms' sums measures the gradient at zero weights."""
-    gradients = _gradients(private, np.zeros_like(private["units"]))
-    zero, everyone = np.zeros((1, 2 * private["differences"].shape[1])), np.ones_like(private["calibrating"])
-    return InitialGradient.pooled(
-        [
-            InitialGradient(gradients.noisy(zero, everyone, L2_CLIP_NORM, each), each.event.noise_multiplier)
-            for each in mechanisms
-            for _ in range(each.event.count)
-        ]
-    )
+def release_clusters(job: ReleaseJob[Settings]) -> Arrays:
+    """Group the raters by noisy spherical k-means, and release the centres with their sizes and shares.
 
+    If the pca stage found too few raters, it releases one cluster and a first gradient of its reward.
+    """
+    features, pca = job.inputs["embed"], job.inputs["pca"]
+    step, histogram = job.noise["lloyd_step"], job.noise["histogram"]
+    if "basis" not in pca:
+        gradient = few_raters.measure_initial_gradient(features, [step, histogram])
+        return release_single_cluster(job) | gradient.to_arrays()
 
-def _gradients(private: Arrays, slots: Integers) -> "Gradients":
-    # Importing numba would slow a cached run.
-    from hushtune.privacy.mechanisms.bradley_terry import Gradients
-
-    return Gradients(private["differences"], context_of(private["angles"]), slots, private["units"])
-
-
-def cluster_raters(job: ReleaseJob[Settings]) -> Arrays:
-    step, histogram, private = job.noise["lloyd_step"], job.noise["histogram"], job.inputs["embed"]
-    if "basis" not in job.inputs["pca"]:
-        return one_cluster(job) | _head_start(private, [step, histogram]).arrays()
-    basis, count = job.inputs["pca"]["basis"], job.inputs["pca"]["noisy_count"]
-    whole, first, second = clusters.project_rater_tastes(private["differences"], private["units"], basis)
-    centres, raters = clusters.starting_centres(basis.shape[1]), np.arange(len(whole))
+    basis, noisy_count = pca["basis"], pca["noisy_count"]
+    whole, first, second = clusters.project_rater_tastes(features["differences"], features["units"], basis)
+    raters = np.arange(len(whole))
     # Each half goes to the cluster that the other picks. A lone vote has no other half to pick for it.
-    added = np.concatenate([first * second.any(axis=1)[:, None], second * first.any(axis=1)[:, None]]) / 2
+    halves = np.concatenate([first * second.any(axis=1)[:, None], second * first.any(axis=1)[:, None]]) / 2
+    centres = clusters.make_initial_centres(basis.shape[1])
     for _ in range(job.settings.cluster.iterations):
-        picked = np.concatenate([clusters.nearest(half, centres) for half in (second, first)])
-        sums = noisy_sums(added, picked, np.tile(raters, 2), len(centres), 1.0, step)
-        centres = clusters.moved_centres(sums, step.event.noise_multiplier, count[0])
+        picked = np.concatenate([clusters.assign_to_nearest(other, centres) for other in (second, first)])
+        sums = noisy_sums(halves, picked, np.tile(raters, 2), len(centres), 1.0, step)
+        centres = clusters.compute_centres(sums, step.event.noise_multiplier, noisy_count[0])
+
     centres = centres[: job.settings.cluster.count]
-    sizes = noisy_counts(clusters.nearest(whole, centres), raters, len(centres), histogram)
-    return clusters.largest(centres, sizes, histogram.event.noise_multiplier, count)
+    sizes = noisy_counts(clusters.assign_to_nearest(whole, centres), raters, len(centres), histogram)
+    return clusters.drop_small_clusters(centres, sizes, histogram.event.noise_multiplier, noisy_count)
 
 
-def reward_tuned(job: ReleaseJob[Settings]) -> Arrays:
-    private, pca, shares = job.inputs["embed"], job.inputs["pca"], job.inputs["cluster"]["shares"]
-    own, blind = clusters.clusters_of_rows(private["differences"], private["units"], job.inputs)
-    # Nobody sat out a head start, so nobody can after one.
-    is_small = "gradient" in pca or (
+def release_rewards(job: ReleaseJob[Settings]) -> Arrays:
+    """Train each cluster's reward by noisy descent, and release it with its agreement and calibration."""
+    features, pca, shares = job.inputs["embed"], job.inputs["pca"], job.inputs["cluster"]["shares"]
+    assignment = clusters.assign_rows(features["differences"], features["units"], job.inputs)
+    # If earlier stages took a gradient, they trained on all units, so no validation split is left.
+    leaves_one_out = "gradient" in pca or (
         len(shares) == 1 and job.inputs["cluster"]["noisy_sizes"][0] < calibration.FEW_UNITS
     )
-    descent, points, tested = _on_all(job) if is_small else _with_sitting_out(job, own, blind)
-    agreement, weights = _rate(points, tested, job.noise["calibration"]), descent.averaged()
+    trained = (
+        _train_with_leave_one_out(job) if leaves_one_out else _train_with_validation_split(job, assignment)
+    )
+    agreement = measurements.measure_win_rate(trained.points, trained.units, job.noise["calibration"])
+
+    weights = trained.descent.average_weights()
     if len(shares) > 1:
-        basis = clusters.widened(pca["basis"], private["differences"].shape[1])
-        weights = shrink_toward_shared(weights, descent.noise_variances(), shares, basis)
-    slope = np.array([calibration.slope_of(agreement, _typical_margin(job, weights, own))])
+        basis = clusters.pad_basis(pca["basis"], features["differences"].shape[1])
+        weights = shrink_toward_shared(weights, trained.descent.compute_noise_variances(), shares, basis)
+    margin = measurements.measure_typical_margin(
+        features, weights, assignment.own, job.noise["typical_margin"]
+    )
+
     released = {"clusters": np.arange(len(shares)), "shares": shares, "weights": weights}
-    if held := held_out(private):
-        released["holdout"] = holdout_rates(
-            reply_features.compute_margins(held, pca, weights), shares, held, job.noise["holdout"]
-        )
-    return released | {"calibration": agreement, "slope": slope, "leaves_one_out": np.array([is_small])}
+    if held := get_holdout(features):
+        margins = reply_features.compute_margins(held, pca, weights)
+        released["holdout"] = measure_holdout(margins, shares, held, job.noise["holdout"])
+    return released | {
+        "calibration": agreement,
+        "slope": np.array([calibration.fit_confidence_slope(agreement, margin)]),
+        "leaves_one_out": np.array([leaves_one_out]),
+    }
 
 
-def update_rewards(job: ReleaseJob[Settings], earlier: BaseRelease) -> Arrays:
-    """New units join the released clusters, which do not move. The earlier reward is tested on them first."""
-    old, mechanism, private = earlier.arrays["weights"], job.noise["gradient"], job.inputs["embed"]
-    # A stored reward may have been made without a classifier's columns.
-    private = private | {"differences": private["differences"][:, : old.shape[1] // 2]}
-    job, units = replace(job, inputs=job.inputs | {"embed": private}), private["units"]
-    own, blind = clusters.clusters_of_rows(private["differences"], units, job.inputs)
-    sizes = noisy_counts(own, units, len(old), job.noise["histogram"])
-    tested = _rate(margins_to_points(_margins(job.inputs, old, blind)), units, job.noise["earlier_agreement"])
+class _Trained(NamedTuple):
+    """A finished descent, and how it did on votes that did not shape it."""
 
-    steps = replace(mechanism.event, count=mechanism.event.count - 1)
-    batch = Evidence.of(sizes, steps.count / steps.noise_multiplier**2)
-    fold = Fold(earlier.arrays, Evidence.behind(earlier, job.inputs), batch, tested)
-    gradients, everyone = _gradients(private, own), np.ones(len(units), bool)
-    at_zero = InitialGradient(
-        gradients.noisy(0 * old, everyone, L2_CLIP_NORM, mechanism), steps.noise_multiplier
-    )
-    descent = Descent(np.maximum(sizes, 1), old.shape[1], steps)
-    descent.resume(old, at_zero, np.array([fold.before.precisions, fold.after.precisions]), fold.shares)
-    for _ in range(steps.count):
-        descent.step(gradients.noisy(descent.weights, everyone, L2_CLIP_NORM, mechanism), 1.0)
-
-    weights, margins = descent.averaged(), _margins(job.inputs, descent.averaged(), blind)
-    for slot, leverage in enumerate(descent.leverages()):
-        rows = own == slot
-        members = {name: private[name][rows] for name in ("differences", "angles", "units")}
-        # A row that the other half of its rater's votes sends elsewhere meets a reward that never saw it.
-        margins[rows, 0] = np.where(
-            blind[rows] == slot,
-            compute_leave_one_out_margins(members, weights[slot], leverage),
-            margins[rows, 0],
-        )
-    agreement = _rate(margins_to_points(margins), units, job.noise["calibration"])
-    released = fold.released(weights, agreement, _typical_margin(job, weights, own))
-    if held := held_out(private):
-        rates = holdout_rates(
-            reply_features.compute_margins(held, {}, weights), released["shares"], held, job.noise["holdout"]
-        )
-        both = zip(earlier.arrays["holdout"], rates, strict=True)
-        released["holdout"] = np.array([fold.pooled(*pair)[0] for pair in both])
-    return released
+    descent: Descent
+    points: Floats
+    """One column: whether each tested vote agreed. They are exact, so only a mechanism may read them."""
+    units: Integers
+    """The unit of each tested vote."""
 
 
-def _rate(points: Floats, units: Integers, mechanism: Gaussian) -> Floats:
-    """Of one column of points: the share that is won, and its standard error."""
-    (won,), sigma = noisy_wins(points, units, mechanism)
-    return np.array(calibration.estimate_win_rate(won, sigma))
+def _train_with_validation_split(job: ReleaseJob[Settings], assignment: clusters.Assignment) -> _Trained:
+    """Train the rewards, keeping a fifth of the units out of the first half of the steps to test on."""
+    features, steps = job.inputs["embed"], job.settings.tuned.steps
+    is_validation = features["calibrating"]
+    trainer = _Trainer(job, assignment.own)
+    trainer.take_steps(steps // 2, ~is_validation, 1 - calibration.VALIDATION_SHARE)
+    margins = measurements.compute_cluster_margins(features, trainer.descent.weights, assignment.blind)
+    trainer.take_steps(steps - steps // 2, np.ones_like(is_validation), 1.0)
+    points = margins_to_points(margins[is_validation])
+    return _Trained(trainer.descent, points, features["units"][is_validation])
 
 
-def _typical_margin(job: ReleaseJob[Settings], weights: Floats, own: Integers) -> float:
-    sizes = np.minimum(np.abs(_margins(job.inputs, weights, own)) / calibration.WIDEST_MARGIN, 1)
-    (won,), sigma = noisy_wins(sizes, job.inputs["embed"]["units"], job.noise["typical_margin"])
-    return calibration.typical_margin(won, sigma)
+def _train_with_leave_one_out(job: ReleaseJob[Settings]) -> _Trained:
+    """Train one shared reward on all units, and test each unit on that reward less its own contribution."""
+    features = job.inputs["embed"]
+    trainer = _Trainer(job, np.zeros_like(features["units"]))
+    trainer.take_steps(job.settings.tuned.steps, np.ones_like(features["calibrating"]), 1.0)
+    (weights,), (leverage,) = trainer.descent.average_weights(), trainer.descent.compute_leverages()
+    margins = measurements.compute_leave_one_out_margins(features, weights, leverage)
+    return _Trained(trainer.descent, margins_to_points(margins)[:, None], features["units"])
 
 
-def _with_sitting_out(
-    job: ReleaseJob[Settings], own: Integers, blind: Integers
-) -> tuple[Descent, Floats, Integers]:
-    """Also the exact points of the rows that sat out the first half, and their units. `own` is each row's
-    cluster, and `blind` the one that has not seen the row's label."""
-    private, steps = job.inputs["embed"], job.settings.tuned.steps
-    descent, descend = _descent(job, own)
-    descend(steps // 2, ~(calibrating := private["calibrating"]), 1 - calibration.CALIBRATING_SHARE)
-    points = margins_to_points(_margins(job.inputs, descent.weights, blind)[calibrating])
-    descend(steps - steps // 2, np.ones_like(calibrating), 1.0)
-    return descent, points, private["units"][calibrating]
+class _Trainer:
+    """Feeds a descent the noisy gradients of the private votes, each of which trains its own cluster."""
 
+    def __init__(self, job: ReleaseJob[Settings], cluster_indices: Integers) -> None:
+        features = job.inputs["embed"]
+        self._mechanism = job.noise["gradient"]
+        self._gradients = measurements.build_gradients(features, cluster_indices)
+        width = 2 * features["differences"].shape[1]
+        sizes = np.maximum(job.inputs["cluster"]["noisy_sizes"], 1)
+        initial = few_raters.pool_initial_gradients(job.inputs, width)
+        self.descent = Descent(sizes, width, self._mechanism.event, initial)
 
-def _on_all(job: ReleaseJob[Settings]) -> tuple[Descent, Floats, Integers]:
-    """For one cluster. Also every row's exact point, and its unit."""
-    private = job.inputs["embed"]
-    descent, descend = _descent(job, np.zeros_like(private["units"]))
-    descend(job.settings.tuned.steps, np.ones_like(private["calibrating"]), 1.0)
-    margins = compute_leave_one_out_margins(private, descent.averaged()[0], descent.leverages()[0])
-    return descent, margins_to_points(margins)[:, None], private["units"]
-
-
-def compute_leave_one_out_margins(private: Arrays, weights: Floats, leverage: float) -> Floats:
-    """Each row's margin had its unit not been trained on, to first order. A unit's margins depend on its own
-    rows and on the arguments, which are noisy."""
-    margins = np.empty(len(private["units"]))
-    for own in group_rows_by_unit(private["units"]):
-        votes = in_context(normalize_rows(private["differences"][own]), private["angles"][own])
-        gradient = expit(-votes @ weights) @ votes
-        gradient *= L2_CLIP_NORM / max(float(np.linalg.norm(gradient)), L2_CLIP_NORM)
-        margins[own] = votes @ (weights - leverage * gradient)
-    return margins
-
-
-def _descent(
-    job: ReleaseJob[Settings], slots: Integers
-) -> tuple[Descent, Callable[[int, Flags, float], None]]:
-    """With a function that takes so many steps on the active rows, which are that share of the units."""
-    private, mechanism = job.inputs["embed"], job.noise["gradient"]
-    gradients, width = _gradients(private, slots), 2 * private["differences"].shape[1]
-    # An earlier stage may have been drawn on features without a classifier's columns.
-    starts = [InitialGradient.within(job.inputs[stage]) for stage in ("pca", "cluster")]
-    fitting = [start for start in starts if start and start.gradient.shape[1] == width]
-    sizes = np.maximum(job.inputs["cluster"]["noisy_sizes"], 1)
-    descent = Descent(sizes, width, mechanism.event, InitialGradient.pooled(fitting) if fitting else None)
-
-    def descend(count: int, active: Flags, share: float) -> None:
+    def take_steps(self, count: int, is_active: Flags, share: float) -> None:
+        """Take `count` noisy gradient steps on the active rows, which are about `share` of the units."""
         for _ in range(count):
-            descent.step(gradients.noisy(descent.weights, active, L2_CLIP_NORM, mechanism), share)
-
-    return descent, descend
-
-
-def _margins(inputs: dict[str, Arrays], weights: Floats, slots: Integers) -> Floats:
-    """One column: each row's margin under the reward of its slot."""
-    return np.take_along_axis(
-        reply_features.compute_margins(inputs["embed"], inputs["pca"], weights), slots[:, None], axis=1
-    )
-
-
-def holdout_rates(margins: Floats, shares: Floats, held: Arrays, mechanism: Gaussian) -> Floats:
-    """A row for each of `HOLDOUT_FIGURES`: its value and its standard error."""
-    won, sigma = noisy_wins(tabulate_agreement(margins, shares, held["lengths"]), held["units"], mechanism)
-    return np.array([calibration.estimate_win_rate(row, sigma) for row in won])
-
-
-def embed_prompts(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
-    embedded = selection.embedder(*_embedder(settings, models))
-    return _in_blocks(lambda some: {"vectors": embedded([pair["prompt"] for pair in some])}, pairs)
-
-
-def release_mean_prompt(job: ReleaseJob[Settings]) -> Arrays:
-    """One noisy sum gives the total of the prompts' embeddings and their weight. It sees no public prompt."""
-    vectors, units = (job.inputs["embed_prompts"][name] for name in ("vectors", "units"))
-    rows = np.column_stack([vectors, np.full(len(vectors), _COUNT_WEIGHT, vectors.dtype)])
-    mechanism, norm = job.noise["topics"], math.hypot(1, _COUNT_WEIGHT)
-    (noisy,) = noisy_sums(rows, np.zeros_like(units), units, 1, norm, mechanism)
-    sigma = np.array([mechanism.event.noise_multiplier * norm])
-    return {"total": noisy[:-1], "noisy_count": noisy[-1:] / _COUNT_WEIGHT, "sigma": sigma}
-
-
-def mean_prompt_batch(job: ReleaseJob[Settings], earlier: BaseRelease) -> Arrays:
-    old, new = (
-        NoisyTotal(r["total"], r["sigma"][0], r["noisy_count"][0])
-        for r in (earlier.arrays, release_mean_prompt(job))
-    )
-    (total, sigma, count), _ = merge_totals(old, new, spread=1 / len(old.values))
-    return {"total": total, "noisy_count": np.array([count]), "sigma": np.array([sigma])}
-
-
-def dp_finetune(job: ReleaseJob[Settings]) -> Arrays:
-    learner = optimizer.learner_for(job.settings, job.models)
-    # If a pair could raise an error, it must do so whether or not it is sampled.
-    for pair in job.records:
-        learner.tokenized(pair)
-    clip, mechanism = job.settings.finetune.l2_clip_norm, job.noise["dpo_gradient"]
-    train_dp_dpo(learner, group_pairs_by_unit(job.records), clip, mechanism, job.checkpoints)
-    return dict(learner.adapter())
-
-
-def train_dp_dpo(
-    learner: Any,
-    units: list[list[Json]],
-    l2_clip_norm: float,
-    mechanism: Gaussian,
-    checkpoints: Path | None = None,
-) -> None:
-    """A unit's gradient covers both replies of all its pairs."""
-    step = partial(noisy_gradient, mechanism, units, learner.unit_gradients, learner.size, l2_clip_norm)
-    optimizer.train(learner, step, mechanism, checkpoints)
-
-
-def group_pairs_by_unit(pairs: list[Json]) -> list[list[Json]]:
-    return [
-        [pairs[row] for row in rows[:_PAIRS_PER_UNIT]]
-        for rows in group_rows_by_unit(number_record_units(pairs))
-    ]
+            noisy = self._gradients.noisy(self.descent.weights, is_active, L2_CLIP_NORM, self._mechanism)
+            self.descent.step(noisy, share)

@@ -22,41 +22,47 @@ _PATTERNS = {
 }
 
 
-class Asked(NamedTuple):
-    """What a reply is compared with in its prompt."""
+class PromptWords(NamedTuple):
+    """The words of a prompt, which a reply's are compared with."""
 
     words: set[str]
     triples: set[tuple[str, ...]]
     question_words: set[str]
 
 
-def read_prompt(prompt: str, question: str) -> Asked:
-    """Splits a prompt into words, once for all of its replies. `question` is its last turn."""
-    words = _words(prompt[-_COUNTED:])
-    return Asked(set(words), _triples(words), set(_words(question[-_COUNTED:])))
+def split_prompt(prompt: str, question: str) -> PromptWords:
+    """Split a prompt into words and word triples, once for all its replies. `question` is its last turn."""
+    words = _split_words(prompt[-_COUNTED:])
+    return PromptWords(set(words), _collect_triples(words), set(_split_words(question[-_COUNTED:])))
 
 
-def style_of(asked: Asked, reply: str) -> Floats:
-    """Counts are on a log scale, so that none swamps the rest."""
-    length, reply, ending = len(reply), reply[:_COUNTED], reply[-1:]
-    words = _words(reply)
+def compute_style_features(prompt: PromptWords, reply: str) -> Floats:
+    """Return a vector of a reply's length, punctuation, repeats, overlap with its prompt, and habits.
+
+    Counts are on a log scale, so that none swamps the rest.
+    """
+    length, ending = len(reply), reply[-1:]
+    reply = reply[:_COUNTED]
+    words = _split_words(reply)
     distinct = set(words)
     counts = [
         length,
         *(len(re.findall(pattern, reply)) for pattern in _PATTERNS.values()),
         len(words) - len(distinct),
         sum(len(word) > 6 for word in distinct),
-        len(distinct - asked.words),
-        len(distinct & asked.question_words),
-        len(_triples(words) & asked.triples),
+        len(distinct - prompt.words),
+        len(distinct & prompt.question_words),
+        len(_collect_triples(words) & prompt.triples),
     ]
     habits = [ending == "?", ending.isalnum(), reply[:1].islower()]
     return np.concatenate([np.log1p(counts), habits])
 
 
-def _words(text: str) -> list[str]:
+def _split_words(text: str) -> list[str]:
+    """Return the text's words in lower case."""
     return re.findall(r"\w+", text.lower())
 
 
-def _triples(words: list[str]) -> set[tuple[str, ...]]:
+def _collect_triples(words: list[str]) -> set[tuple[str, ...]]:
+    """Return every distinct run of three consecutive words."""
     return set(zip(words, words[1:], words[2:], strict=False))
