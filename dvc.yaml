@@ -11,14 +11,15 @@ stages:
     outs:
       - out/receipts/ingest.json: {persist: true}
   embed:
-    desc: 'Private: embed each pair, in the vault.'
+    desc: "Private (tuned): compute each pair's features, in the vault."
     cmd: hushtune stage embed
     deps: [out/receipts/ingest.json]
     params: [data.holdout, embed, reward.recipe]
     outs:
       - out/receipts/embed.json: {persist: true}
   pca:
-    desc: 'Release: the main directions of the differences.'
+    desc: 'Release (tuned): a count of raters, and directions in which tastes differ (with few raters, a reward
+      gradient).'
     cmd: hushtune stage pca
     deps: [out/receipts/embed.json]
     params: [data.rater_column, privacy, pca, cluster.count, reward.recipe]
@@ -27,7 +28,7 @@ stages:
       - out/releases/pca.json: {persist: true}
       - out/receipts/pca.json: {persist: true}
   cluster:
-    desc: 'Release: clusters, and their noisy sizes.'
+    desc: 'Release (tuned): clusters of raters, and their sizes (with few raters, a reward gradient).'
     cmd: hushtune stage cluster
     deps: [out/receipts/embed.json, out/releases/pca.safetensors, out/releases/pca.json]
     params: [data.rater_column, privacy, cluster, reward.recipe]
@@ -36,7 +37,7 @@ stages:
       - out/releases/cluster.json: {persist: true}
       - out/receipts/cluster.json: {persist: true}
   reward:
-    desc: 'Release: a reward for each cluster, by noisy descent.'
+    desc: 'Release (tuned): a reward for each cluster by noisy gradient descent, and its noisy agreement.'
     cmd: hushtune stage reward
     deps: [out/receipts/embed.json, out/releases/pca.safetensors, out/releases/pca.json,
           out/releases/cluster.safetensors, out/releases/cluster.json]
@@ -83,7 +84,7 @@ stages:
       - out/candidates.parquet: {persist: true}
       - out/receipts/candidates.json: {persist: true}
   pairs:
-    desc: "Public: best against worst, under the served taste's reward."
+    desc: "Public: each prompt's best candidate against its worst, by the released reward."
     cmd: hushtune stage pairs
     deps: [out/releases/pca.safetensors, out/releases/pca.json, out/releases/reward.safetensors,
           out/releases/reward.json, out/candidates.parquet]
@@ -113,7 +114,7 @@ stages:
     outs:
       - out/control: {persist: true}
   judge:
-    desc: 'Public: the aligned model against its base and the baselines.'
+    desc: "Public: each model's replies to held-out prompts, and any judge's verdicts."
     cmd: hushtune stage judge
     deps: [out/prompts, out/model, out/plots/sft.json, out/plots/dpo.json, out/control, out/finetune, '${data.prompts}']
     params: [data.prompts, data.prompt_column, align.model, judge.backend, judge.model, judge.url,

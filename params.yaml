@@ -1,5 +1,10 @@
-# A change under data.name, data.holdout, privacy, embed, pca, cluster, reward, tuned, topics or finetune can
-# ask for a new charge: `hushtune plan` shows it first. Everything from seed down is free to change.
+# A change under privacy, embed, pca, cluster, reward, tuned, topics or finetune can ask for a new charge. So can
+# one to data.name, data.private, data.encoding, data.columns, data.user_column, data.record_column,
+# data.rater_column or data.holdout. `hushtune plan` shows a charge first. Everything from seed down is free to
+# change, but for align.model while finetune is on.
+#
+# Each value is its key's default, so its line may be deleted. The exceptions are the required keys (data.name,
+# data.private, data.prompts and privacy.epsilon), and three whose comments say what they are if left out.
 pipeline: preferences
 
 data:
@@ -19,13 +24,13 @@ data:
 privacy:
   epsilon: 2.0                            # for pca, cluster, reward and topics together
   delta: 1.0e-6
-  unit: user                              # user or record, as the budget was opened
+  unit: user                              # user or record, as the budget was opened; record if left out
 
 # A model is a folder, a Hugging Face name, or name@revision.
 embed:
   model: sentence-transformers/all-MiniLM-L6-v2
   max_tokens: 256                         # the reply is kept; the prompt loses its start
-  prompt: auto                            # the model's own, or a text such as 'query: '; null is none
+  prompt: auto                            # the model's own, or a text such as 'query: '; null, as if left out, is none
 
 pca:
   dimensions: 20                          # for tuned, at most
@@ -47,7 +52,7 @@ tuned:
   steps: 60                               # each over all the units
 
 topics:
-  share: 0.1                              # of the budget, to learn what the prompts are about; null is off
+  share: 0.1                              # of the budget, to learn the prompts' topics; null, as if left out, is off
 
 # A baseline: DPO straight on the private pairs, by DP-SGD. While it is on, a new align.model is charged too.
 finetune:

@@ -16,22 +16,25 @@ from prefect import flow
 
 @flow(name="preferences", persist_result=False)
 def preferences(workspace: str = ".") -> None:
-    """Settings come from the workspace's params.yaml. No parameter can approve spending."""
+    """Run every stage of a preferences workspace, and record the results in DVC.
+
+    Settings come from the workspace's params.yaml. No parameter can approve spending.
+    """
     try:
         snapshot = tasks.ingest(workspace)
-        differences = tasks.embed(workspace, wait_for=[snapshot])
+        features = tasks.embed(workspace, wait_for=[snapshot])
 
         # The budget is spent here, once. Later runs replay what the vault stored.
-        basis = tasks.pca(workspace, wait_for=[differences])
-        clusters = tasks.cluster(workspace, wait_for=[differences, basis])
-        rewards = tasks.reward(workspace, wait_for=[differences, basis, clusters])
-        questions = tasks.embed_prompts(workspace, wait_for=[snapshot])
-        topics = tasks.topics(workspace, wait_for=[questions, basis])
+        pca = tasks.pca(workspace, wait_for=[features])
+        clusters = tasks.cluster(workspace, wait_for=[features, pca])
+        rewards = tasks.reward(workspace, wait_for=[features, pca, clusters])
+        prompt_vectors = tasks.embed_prompts(workspace, wait_for=[snapshot])
+        topics = tasks.topics(workspace, wait_for=[prompt_vectors, pca])
 
         prompts = tasks.prompts(workspace, wait_for=[topics])
         candidates = tasks.candidates(workspace, wait_for=[prompts])
-        pairs = tasks.pairs(workspace, wait_for=[basis, rewards, candidates])
-        model = tasks.align(workspace, wait_for=[basis, rewards, candidates, pairs])
+        pairs = tasks.pairs(workspace, wait_for=[pca, rewards, candidates])
+        model = tasks.align(workspace, wait_for=[pca, rewards, candidates, pairs])
 
         # Baselines, which do nothing unless params.yaml turns them on.
         finetuned = tasks.finetune(workspace, wait_for=[snapshot])
@@ -41,7 +44,7 @@ def preferences(workspace: str = ".") -> None:
         tasks.report(
             workspace,
             wait_for=[
-                basis,
+                pca,
                 clusters,
                 rewards,
                 topics,
