@@ -18,7 +18,7 @@ from hushtune.operations.audit.histories import Neighbours, build_neighbours
 from hushtune.operations.audit.replay import Replayer
 from hushtune.operations.audit.sandbox import Sandbox
 from hushtune.operations.audit.subjects import build_subjects
-from hushtune.pipelines.preferences.recipes.tuned import private
+from hushtune.pipelines.preferences.recipes.paper import private
 from hushtune.privacy import accounting
 from hushtune.privacy.audit.noise_scale import measure_noise
 from hushtune.privacy.boundary import newcomers, releases, signatures

@@ -12,7 +12,7 @@ from hushtune.engine.pipeline import load_pipeline
 from hushtune.operations.audit import suite
 from hushtune.pipelines.preferences import budget
 from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
-from hushtune.pipelines.preferences.recipes.tuned import private
+from hushtune.pipelines.preferences.recipes.tuned import measurements
 from hushtune.privacy.audit import canaries
 from hushtune.privacy.audit.curves import compute_loss, least_loss, least_pure_loss
 from hushtune.privacy.audit.experiments import DELTA, RECORD, USER, bound_rates, run_experiment
@@ -87,7 +87,7 @@ def test_a_sensitivity_that_is_understated_for_one_small_event_is_caught(monkeyp
             mechanism.add_noise = lambda total, l2_sensitivity: add_noise(total, 0.8 * l2_sensitivity)
         return sums.noisy_wins(points, units, mechanism)
 
-    monkeypatch.setattr(private, "noisy_wins", understated)
+    monkeypatch.setattr(measurements, "noisy_wins", understated)
     findings = findings_of(selected("preferences.reward-tuned", USER), trials=3000, risk=0.001)
     assert [each.step for each in findings if each.refutes_claim] == ["typical_margin"]
 

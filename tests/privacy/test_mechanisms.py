@@ -13,9 +13,8 @@ from scipy.special import expit
 
 from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.preferences import budget
-from hushtune.pipelines.preferences.recipes.paper import kmeans
-from hushtune.pipelines.preferences.recipes.paper.kmeans import project_rows
-from hushtune.pipelines.preferences.recipes.tuned import private
+from hushtune.pipelines.preferences.recipes.paper import kmeans, private, stages
+from hushtune.pipelines.preferences.recipes.projection import project_rows
 from hushtune.pipelines.preferences.settings import Reward, Settings
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.dp_sgd import SampledRows, noisy_gradient
@@ -184,9 +183,10 @@ def run_releases(differences, units):
         Noise(np.random.default_rng(1).bytes),
         {"embed": {"differences": differences, "units": units}},
     )
-    for name in ("pca", "cluster", "reward"):
+    for stage in stages.build_releases(settings):
+        name = stage.name
         mechanisms = {event.name: Gaussian(event, noise) for event in budget.plan_events(settings)[name]}
-        made[name] = getattr(private, f"{name}_paper")(ReleaseJob(settings, made, mechanisms))
+        made[name] = stage.run(ReleaseJob(settings, made, mechanisms))
         assert [m.used for m in mechanisms.values()] == [m.event.count for m in mechanisms.values()]
     return made
 
