@@ -65,7 +65,7 @@ def by_reward(study: Study, arm: str) -> list[tuple[str, ...]]:
     """Raw, with the reward's slope in length taken out, and with the longer reply cut to the shorter."""
     folder = study.arm(arm)
     rewards = rewards_in(folder)
-    score = ClusterReward(rewards, find_cluster_index(rewards, None), embedder=Embed().model).scores
+    score = ClusterReward(rewards, find_cluster_index(rewards, None), embedder=Embed().model).score
     candidates = read_parquet(folder / "candidates.parquet")
     texts = [(row["prompt"], reply) for row in candidates for reply in row["replies"]]
     slope = reward_wins.fit_length_slope(

@@ -21,10 +21,9 @@ from hushtune.engine.jobs import ReleaseJob
 from hushtune.models import hub
 from hushtune.pipelines.preferences import budget
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.recipes.tuned import private
 from hushtune.pipelines.preferences.report.reward_wins import tally_margins
 from hushtune.pipelines.preferences.settings import Embed
-from hushtune.pipelines.preferences.topics import selection
+from hushtune.pipelines.preferences.topics import private, selection
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
 from hushtune.readers.layouts.pairs import read_pairs
