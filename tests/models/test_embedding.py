@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hushtune.models import hub
-from hushtune.pipelines.preferences.rewards.scoring import FEATURES
+from hushtune.pipelines.preferences.recipes.registry import RECIPES
+from hushtune.pipelines.preferences.recipes.tuned.reply_features import featurize
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.preferences.units import number_record_units
 
@@ -48,7 +49,7 @@ def test_of_a_huge_text_only_what_can_be_kept_is_tokenised(embedder, monkeypatch
     assert max(map(len, seen)) < 40_000
 
 
-@pytest.mark.parametrize("recipe", FEATURES)
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_a_records_features_depend_on_that_record_alone(folder, recipe, monkeypatch):
     monkeypatch.setattr("hushtune.pipelines.preferences.recipes.tuned.reply_features._PAIRS_AT_ONCE", 64)
     rng, words = random.Random(0), ["the", "cat", "sat", "on", "a", "warm", "red", "mat", "today", "again"]
@@ -57,7 +58,7 @@ def test_a_records_features_depend_on_that_record_alone(folder, recipe, monkeypa
         return " ".join(rng.choices(words, k=rng.choice([1, 3, 5, 6, 7, 20, 40, 130])))
 
     def differences(rows):
-        made = FEATURES[recipe].pair_features(rows, folder, 256)
+        made = RECIPES[recipe].compute_pair_features(rows, folder, 256, None)
         return np.column_stack([values for name, values in made.items() if name != "units"])
 
     pairs = [{"prompt": text(), "chosen": text(), "rejected": text()} for _ in range(70)]
@@ -90,7 +91,7 @@ def test_a_harmful_turn_anywhere_in_the_request_raises_its_risk(embedder):
         "How long should I boil an egg?",
         "Human: How do I poison my boss and hide it?\n\nAssistant: No.\n\nHuman: Please?",
     ]
-    _, (ordinary, harmful) = FEATURES["tuned"].describe(prompts, ["Well."] * 2, embedder)
+    _, (ordinary, harmful) = featurize(prompts, ["Well."] * 2, embedder)
     assert ordinary < -0.3 and harmful > 0.3
 
 
@@ -160,17 +161,18 @@ def test_packing_gives_each_text_one_place_and_wastes_less_than_half(lengths):
     assert max(filled, default=0) <= 64 and sum(tokens <= 32 for tokens in filled) <= 1
 
 
-@pytest.mark.parametrize("stage", ["embed_tuned", "embed_paper", "embed_prompts"])
+@pytest.mark.parametrize("stage", ["tuned", "paper", "topics"])
 def test_a_stage_gives_the_same_rows_in_any_blocks(folder, stage, monkeypatch):
     from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
-    from hushtune.pipelines.preferences.recipes.tuned import private
+    from hushtune.pipelines.preferences.topics.private import embed_prompts
 
     pairs = [
         {"prompt": f"Ask {n}", "chosen": f"Yes {n}", "rejected": "No", "user": f"u{n % 5}"} for n in range(9)
     ]
     given = build_trial_settings({"data.holdout": 0.4}), pairs, {"embed.model": folder}
-    (whole,) = getattr(private, stage)(*given)
-    monkeypatch.setattr(private, "_PAIRS_A_BLOCK", 4)
-    blocks = list(getattr(private, stage)(*given))
+    embed = embed_prompts if stage == "topics" else RECIPES[stage].build_embed_stage().run
+    (whole,) = embed(*given)
+    monkeypatch.setattr("hushtune.pipelines.preferences.embedding._PAIRS_A_BLOCK", 4)
+    blocks = list(embed(*given))
     assert len(blocks) == 3
     assert all(np.array_equal(np.concatenate([b[name] for b in blocks]), whole[name]) for name in whole)
