@@ -69,7 +69,8 @@ class PrivacySettings(Section):
     """The delta that one run's releases spend together. Keep it well below one over the number of units."""
     unit: Literal["record", "user"] = "record"
     """What the guarantee covers: each `record` alone, or all the records of one `user`. It must be the unit
-    that the budget was opened with."""
+    that the budget was opened with. A new preferences workspace deliberately states `user`, since its sample
+    has many votes from each rater."""
 
 
 class Embed(Section):
@@ -81,7 +82,9 @@ class Embed(Section):
     """The most tokens of a text that the embedder reads. A longer text is cut."""
     prompt: str | None = Field(default=None, max_length=1000)
     """The text that is put before each text to embed, such as `'query: '`. `auto` and `own` take the model's
-    own, but `auto` takes none if the data set's releases were paid for with none. Null means none."""
+    own, but `auto` takes none if the data set's releases were paid for with none. Null means none. A new
+    workspace deliberately states `auto`, and a left-out key is null so that paid releases keep their
+    features."""
 
 
 class Compute(Section):
