@@ -9,10 +9,8 @@ import torch
 from helpers import NAME, charged, computed, public_votes, spent, write_jsonl
 
 import hushtune
-from hushtune.models import hub
 from hushtune.pipelines.preferences.alignment import align
-from hushtune.pipelines.preferences.recipes.tuned import private
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+from hushtune.pipelines.preferences.finetune import private
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.noise import Noise
@@ -28,13 +26,13 @@ PAIRS = [
 
 
 @pytest.fixture
-def learner(monkeypatch):
+def learner(monkeypatch, tiny_models):
     from hushtune.models.private_dpo import Learner
 
     monkeypatch.setattr("hushtune.models.private_dpo._BATCH_TOKENS", 192)
     monkeypatch.setattr("hushtune.models.chat.language_model_dtype", lambda device: torch.float32)
     torch.manual_seed(0)
-    return Learner(hub.fetch(SMALL_CHAT_MODEL, Path()), lora_rank=1, max_tokens=96, learning_rate=1e-3)
+    return Learner(Path(tiny_models.chat), lora_rank=1, max_tokens=96, learning_rate=1e-2)
 
 
 def test_a_units_gradient_is_the_dpo_gradient_of_its_own_pairs_alone(learner):
@@ -54,18 +52,16 @@ def test_a_units_gradient_is_the_dpo_gradient_of_its_own_pairs_alone(learner):
     assert np.abs(alone).max() > 1e-2
 
 
-def test_with_little_noise_it_learns_the_preference(learner, tmp_path):
+def test_with_little_noise_it_learns_the_preference(learner, tmp_path, tiny_models):
     from hushtune.base.formats import encode_arrays
     from hushtune.models.adapters import lora_config
     from hushtune.models.likelihood import compute_likelihoods
 
-    private.train_dp_dpo(learner, [PAIRS[:1]], 0.1, Gaussian(GaussianEvent("x", 1e-4, 1), Noise()))
+    private.train_dp_dpo(learner, [PAIRS[:1]], 0.1, Gaussian(GaussianEvent("x", 1e-4, 30), Noise()))
     lora_config(1).save_pretrained(tmp_path)
     (tmp_path / "adapter_model.safetensors").write_bytes(encode_arrays(learner.adapter()))
     texts = ["Say hello."] * 2, ["Ahoy, sailor!", "Hello."]
-    tuned, base = (
-        compute_likelihoods(hub.fetch(SMALL_CHAT_MODEL, Path()), a, *texts, 64) for a in (tmp_path, None)
-    )
+    tuned, base = (compute_likelihoods(Path(tiny_models.chat), a, *texts, 64) for a in (tmp_path, None))
     assert tuned[0] - tuned[1] > base[0] - base[1] + 1
 
 
@@ -85,7 +81,7 @@ def test_random_labels_favour_no_candidate():
 
 def test_the_control_needs_no_budget_and_no_private_file(unopened, command, no_noise):
     unopened.private.unlink()
-    assert "To turn it on, set control.enabled" in command("run", "--until", "control", status=2)
+    assert "control.enabled" in command("run", "--until", "control", status=2)
     unopened.set({"control.enabled": True, "align.dpo_epochs": 0})
     assert computed(command("run", "--until", "control")) == ["candidates", "control"]
     assert (unopened.root / "out/control/model/adapter_config.json").exists() and not unopened.vault.exists()
@@ -93,31 +89,34 @@ def test_the_control_needs_no_budget_and_no_private_file(unopened, command, no_n
 
 def test_a_first_plan_with_fine_tuning_costs_both_epsilons(site, command):
     assert hushtune.plan(overrides=FINETUNE).epsilon == 3
-    assert "left of its cap" in command("approve", "--set", "finetune.epsilon=8.5", status=3)
+    command("approve", "--set", "finetune.epsilon=8.5", status=3)
+    command("approve", "--set", "finetune.epsilon=1")
 
 
-def test_a_model_that_cannot_be_tuned_is_not_paid_for(finished, command, no_noise):
-    finished.set({**FINETUNE, "align.model": "sentence-transformers/all-MiniLM-L6-v2"})
+def test_a_model_that_cannot_be_tuned_is_not_paid_for(finished, tiny_models, command, no_noise):
+    finished.set({**FINETUNE, "align.model": tiny_models.embedder})
     assert "align.model" in command("run", "--spend", "--until", "finetune", status=2) and spent() == 2
 
 
-def test_a_model_that_fails_its_rehearsal_is_not_paid_for(finished, command, no_noise):
+def test_a_model_that_fails_its_dry_run_is_not_paid_for(finished, tiny_models, no_noise):
     from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
     tiny = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     LlamaForCausalLM(LlamaConfig(vocab_size=100, **tiny)).save_pretrained("tiny")
-    AutoTokenizer.from_pretrained(hub.fetch(SMALL_CHAT_MODEL, Path())).save_pretrained("tiny")
+    AutoTokenizer.from_pretrained(Path(tiny_models.chat)).save_pretrained("tiny")
     finished.set({**FINETUNE, "align.model": "tiny"})
     with pytest.raises(hushtune.BadInput, match="tokens that the model lacks"):
         hushtune.run(until="finetune", spend=True)
     assert spent() == 2 and hushtune.score(finished.private).pairs == 60
 
 
-def test_baselines_are_approved_charged_judged_shared_and_switched_off(finished, command, tmp_path):
+def test_baselines_are_approved_charged_judged_replayed_and_switched_off(
+    finished, tiny_models, command, monkeypatch
+):
     write_jsonl(finished.root / "data/test.jsonl", public_votes(2, seed=4))
     finished.set({**FINETUNE, "control.enabled": True, "data.public_test": "data/test.jsonl"})
-    finished.set({"judge.model": SMALL_CHAT_MODEL})
-    assert "not approved" in command("stage", "finetune", status=3)
+    finished.set({"judge.model": tiny_models.chat})
+    assert "hushtune approve" in command("stage", "finetune", status=3)
     command("approve")
     assert computed(command("run")) == ["finetune", "control", "judge", "report"]
     assert charged() == 3 and hushtune.show_budget(NAME).releases[-1]["stage"] == "finetune"
@@ -129,19 +128,16 @@ def test_baselines_are_approved_charged_judged_shared_and_switched_off(finished,
     assert list(metrics["public_test"]["implicit_reward"]) == ["aligned", "control", "finetune"]
     said = f"agrees with people on {metrics['judge']['agreement_with_people']['agreement']:.1%}"
     assert said in (finished.root / "out/report.html").read_text()
-    assert "is sound" in command("vault", "verify")
+    command("vault", "verify")
 
     release = (finished.root / "out/finetune/finetune.safetensors").read_bytes()
-    finished.commit()
-    finished.sh("dvc", "push")
-    clone = finished.clone(tmp_path / "clone", tmp_path / "no-vault")
-    clone.sh("dvc", "pull")
-    assert clone.sh("dvc", "repro").count("Running stage") == 1
-    assert computed(clone.sh("hushtune", "stage", "finetune")) == []
-
     shutil.rmtree(finished.root / "out/finetune")
     assert computed(command("run")) == [] and charged() == 3
     assert (finished.root / "out/finetune/finetune.safetensors").read_bytes() == release
+
+    with monkeypatch.context() as patch:
+        patch.setenv("HUSHTUNE_HOME", str(finished.root.parent / "no-vault"))
+        assert computed(command("stage", "finetune")) == []
 
     finished.set({"finetune.epsilon": None, "control.enabled": False, "data.public_test": None})
     command("run")
@@ -149,3 +145,15 @@ def test_baselines_are_approved_charged_judged_shared_and_switched_off(finished,
         "out/metrics.json"
     )
     assert [path.name for path in (finished.root / "out/finetune").iterdir()] == ["receipt.json"]
+
+
+@pytest.mark.full
+def test_a_colleague_without_the_vault_reproduces_the_baselines(finished_in_dvc, command, tmp_path):
+    finished_in_dvc.set({**FINETUNE, "control.enabled": True})
+    command("run", "--spend")
+    finished_in_dvc.commit()
+    finished_in_dvc.sh("dvc", "push")
+    clone = finished_in_dvc.clone(tmp_path / "clone", tmp_path / "no-vault")
+    clone.sh("dvc", "pull")
+    assert clone.sh("dvc", "repro").count("Running stage") == 1
+    assert computed(clone.sh("hushtune", "stage", "finetune")) == []

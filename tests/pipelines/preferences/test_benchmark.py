@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import spent, votes, write_jsonl
+from helpers import NAME, spent, votes, write_jsonl
 
 from hushtune.pipelines.preferences.benchmark import sweep, trials
 
@@ -16,7 +16,9 @@ def public(tmp_path):
     return write_jsonl(tmp_path / "public.jsonl", rows)
 
 
-def test_it_sweeps_and_plots_and_charges_nothing(finished, command, public, tmp_path, monkeypatch):
+def test_it_sweeps_and_plots_and_charges_nothing(
+    finished, tiny_models, command, public, tmp_path, monkeypatch
+):
     monkeypatch.setattr(sweep, "FOLDS", 2)
     monkeypatch.setattr(sweep, "EPSILONS", (2.0, None))
     settings_with = trials.build_trial_settings
@@ -25,6 +27,8 @@ def test_it_sweeps_and_plots_and_charges_nothing(finished, command, public, tmp_
     )
     arguments = (
         "--public",
+        "--model",
+        tiny_models.embedder,
         "--draws",
         "1",
         "--user-column",
@@ -47,17 +51,17 @@ def test_it_sweeps_and_plots_and_charges_nothing(finished, command, public, tmp_
 def test_it_refuses_a_real_data_sets_records_wherever_they_are(
     finished, command, public, tmp_path, monkeypatch
 ):
-    assert "private records of clinic" in command("benchmark", finished.private, "--public", status=3)
+    assert NAME in command("benchmark", finished.private, "--public", status=3)
     monkeypatch.chdir(tmp_path)
-    assert "private records of clinic" in command("benchmark", finished.private, "--public", status=3)
+    assert NAME in command("benchmark", finished.private, "--public", status=3)
     write_jsonl(public, votes(1), "a")
-    assert "private records of clinic" in command("benchmark", public, "--public", status=3)
+    assert NAME in command("benchmark", public, "--public", status=3)
 
 
 def test_it_refuses_what_a_workspace_calls_private_before_any_ingest(unopened, command, public, tmp_path):
     beside = shutil.copy(public, unopened.private.with_name("more.jsonl"))
     for path in (beside, write_jsonl(tmp_path / "part.jsonl", votes(3))):
-        assert "private records of clinic" in command("benchmark", path, "--public", status=3)
+        assert NAME in command("benchmark", path, "--public", status=3)
     assert "no such file" in command("benchmark", "nowhere.jsonl", "--public", status=2)
 
 
@@ -65,18 +69,18 @@ def test_a_purge_does_not_lift_the_refusal(finished, command, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     command("vault", "purge", "clinic")
     copy = shutil.copy(finished.private, tmp_path / "copy.jsonl")
-    assert "private records of clinic" in command("benchmark", copy, "--public", status=3)
+    assert NAME in command("benchmark", copy, "--public", status=3)
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("", "say so with --public"),
+        ("", "--public"),
         ("--public --draws 0", "at least 1 draw"),
-        ("--public --group-column topic", "no 'topic' to group by"),
+        ("--public --group-column topic", "'topic'"),
         ("--public --group-column rejected", "fewer than 5"),
         ("--public --plot a.txt", "png, svg or pdf"),
-        ("--public --plot out/a.png", "under out/"),
+        ("--public --plot out/a.png", "out/"),
     ],
 )
 def test_bad_input(finished, command, public, arguments, cause):

@@ -13,14 +13,13 @@ from helpers import NAME, write_jsonl
 import hushtune
 from hushtune.pipelines.preferences import export
 
-REWARD_FILES = ["README.md", "hushtune.json", "privacy.json", "releases"]
+REWARD_FILES = ["README.md", "embedder", "hushtune.json", "privacy.json", "releases"]
 
 
 @pytest.fixture(scope="module")
 def rewarded_site(built_once, new_site):
     def build(folder):
-        with pytest.MonkeyPatch.context() as patch:
-            new_site.copy(folder).enter(patch)
+        with new_site.copy(folder).drop_dvc().entered():
             hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
             hushtune.run(until="reward", spend=True)
 
@@ -60,15 +59,15 @@ def test_a_damaged_export_is_called_damaged(rewarded, tmp_path, command, name, d
 
 def test_a_damaged_adapter_is_called_damaged(rewarded, tmp_path, command):
     write_jsonl(rewarded.root / "out/model/adapter_config.json", [{}])
-    assert "adapter_config.json is damaged" in command("chat", "Hi", status=2)
+    assert "adapter_config.json" in command("chat", "Hi", status=2)
 
 
 def test_of_two_exports_into_one_folder_one_is_refused(rewarded, tmp_path, monkeypatch):
-    both_have_looked, statement = Barrier(2, timeout=60), export._statement
+    both_have_looked, fill = Barrier(2, timeout=60), export.fill_atomically
 
     def wait_for_the_other(*arguments):
         both_have_looked.wait()
-        return statement(*arguments)
+        return fill(*arguments)
 
     def outcome(root):
         try:
@@ -77,7 +76,7 @@ def test_of_two_exports_into_one_folder_one_is_refused(rewarded, tmp_path, monke
             return str(error)
         return "done"
 
-    monkeypatch.setattr(export, "_statement", wait_for_the_other)
+    monkeypatch.setattr(export, "fill_atomically", wait_for_the_other)
     with ThreadPoolExecutor(2) as threads:
         outcomes = list(threads.map(outcome, [rewarded.root, rewarded.copy(tmp_path / "other").root]))
     assert outcomes.count("done") == 1 and "not empty" in " ".join(outcomes)

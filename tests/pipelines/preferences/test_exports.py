@@ -83,9 +83,9 @@ def test_the_export_is_a_data_set_with_its_statement(finished, command, tmp_path
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["share", "--set", "privacy.epsilon=1"], "no pairs for these settings"),
-        (["share", "--format", "xml"], "no format 'xml'"),
-        (["out/share"], "under out/"),
+        (["share", "--set", "privacy.epsilon=1"], "--until pairs"),
+        (["share", "--format", "xml"], "'xml'"),
+        (["out/share"], "out/"),
     ],
 )
 def test_an_export_that_would_mislead_writes_nothing(finished, command, arguments, cause):

@@ -9,10 +9,9 @@ from mock_judge import mock_judge
 from hushtune import BadInput, HushtuneError
 from hushtune.base.cache import Cache
 from hushtune.base.formats import read_parquet
-from hushtune.models.judges import DEFAULT_API_MODEL, ApiJudge, LocalJudge
+from hushtune.models.judges import DEFAULT_API_MODEL, QUESTION, ApiJudge, LocalJudge
 from hushtune.pipelines.preferences.report.judge import judge_both_orders, measure_judge_agreement
 from hushtune.pipelines.preferences.report.judge_wins import fit_length_controlled_rate, tally_verdicts
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
 
 @pytest.fixture
@@ -87,7 +86,8 @@ def test_the_openai_backend_asks_a_current_model_about_held_out_prompts(finished
     monkeypatch.setenv("OPENAI_BASE_URL", api.url)
     finished.set({"judge.backend": "openai"})
     api.answer = lambda question: "Neither"
-    assert "no verdict on 1 of 1" in (said := command("run"))
+    said = command("run")
+    assert finished.json("out/metrics.json")["judge"]["failures"] == 1 and "1 of 1" in said
     assert "n/a" not in said and "n/a of the time" not in (finished.root / "out/report.html").read_text()
     api.answer = lambda question: "A"
     assert computed(command("run")) == ["judge", "report"]
@@ -100,10 +100,41 @@ def test_the_openai_backend_asks_a_current_model_about_held_out_prompts(finished
     assert DEFAULT_API_MODEL in (finished.root / "out/report.html").read_text()
 
 
-def test_the_local_judge_reads_the_replies():
-    judge = LocalJudge(SMALL_CHAT_MODEL, Path())
-    chances = [judge.compare_replies("2 + 2?", *replies) for replies in (("4", "Fish"), ("Fish", "4"))]
-    assert all(0 < chance < 1 for chance in chances) and chances[0] != chances[1]
+def train_judge(base, folder, prompt, good, poor):
+    """Save a copy of the tiny model that has learnt to give the letter under which `good` is shown."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(base), AutoModelForCausalLM.from_pretrained(base)
+    questions = [QUESTION.format(prompt=prompt, first=a, second=b) for a, b in ((good, poor), (poor, good))]
+    letters = ["A" if f"[Answer A]\n{good}" in question else "B" for question in questions]
+    chats = [[{"role": "user", "content": question}] for question in questions]
+    ids = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_tensors="pt")["input_ids"]
+    targets = torch.tensor(tokenizer.convert_tokens_to_ids(letters))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    for _ in range(300):
+        loss = torch.nn.functional.cross_entropy(model(ids, logits_to_keep=1).logits[:, -1], targets)
+        if loss < 0.02:
+            break
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def test_the_local_judge_favours_the_reply_whose_letter_its_model_gives(tiny_models, tmp_path):
+    judge = LocalJudge(train_judge(tiny_models.chat, tmp_path / "judge", "2 + 2?", "4", "Fish"), Path())
+    assert (
+        judge.compare_replies("2 + 2?", "4", "Fish")
+        > 0.9
+        > 0.1
+        > judge.compare_replies("2 + 2?", "Fish", "4")
+    )
+    cache = Cache(tmp_path / "cache")
+    assert judge_both_orders(judge, cache, "2 + 2?", "4", "Fish")["outcome"] == "win"
+    assert judge_both_orders(judge, cache, "2 + 2?", "Fish", "4")["outcome"] == "loss"
 
 
 def test_length_control_removes_a_liking_for_length_and_keeps_a_real_gain():

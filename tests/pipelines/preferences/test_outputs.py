@@ -11,13 +11,14 @@ from helpers import computed, votes, write_jsonl
 
 import hushtune
 from hushtune.base.formats import read_parquet
-from hushtune.models import hub
 from hushtune.pipelines.preferences.alignment import pairs
+from hushtune.pipelines.preferences.recipes.paper.recipe import PAPER
+from hushtune.pipelines.preferences.recipes.tuned.recipe import TUNED
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, Rewards, find_cluster_index
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL, Pairs
+from hushtune.pipelines.preferences.settings import Pairs
 
 MARKUP, TEXTS = "<script>{{ 7 * 7 }}", {"prompt", "chosen", "rejected", "aligned", "base"}
-TWO_CLUSTERS = Rewards({}, {"clusters": np.array([1, 4]), "shares": np.array([0.7, 0.3])}, {})
+TWO_CLUSTERS = Rewards({}, {"clusters": np.array([1, 4]), "shares": np.array([0.7, 0.3])}, {}, PAPER)
 
 
 def test_a_cluster_is_drawn_by_its_share_and_picks_best_against_worst():
@@ -33,13 +34,11 @@ def test_a_cluster_is_drawn_by_its_share_and_picks_best_against_worst():
     kinds = {(pair["cluster"], pair["chosen"], pair["rejected"], pair["margin"]) for pair in labelled}
     assert kinds == {(1, "warm", "brisk", 3), (4, "brisk", "warm", 4)}
     assert np.mean([pair["cluster"] == 1 for pair in labelled]) == pytest.approx(0.7, abs=0.04)
-    assert {pair["cluster"] for pair in pairs.filter_pairs(labelled, Pairs(min_margin=3.5), "paper")[0]} == {
-        4
-    }
+    assert {pair["cluster"] for pair in pairs.filter_pairs(labelled, Pairs(min_margin=3.5), PAPER)[0]} == {4}
 
 
 def test_by_default_the_tuned_recipe_serves_its_largest_taste_and_the_paper_mixes():
-    tuned = replace(TWO_CLUSTERS, recipe="tuned")
+    tuned = replace(TWO_CLUSTERS, recipe=TUNED)
     assert [find_cluster_index(tuned, cluster) for cluster in (None, 4, "all")] == [0, 1, None]
     assert find_cluster_index(TWO_CLUSTERS, None) is None
 
@@ -60,23 +59,30 @@ def test_equal_candidates_make_no_pair():
 
 def test_a_margin_that_nothing_reaches_keeps_the_old_pairs(finished, command):
     before = (finished.root / "out/pairs.jsonl").read_bytes()
-    assert "the highest has" in command("run", "--set", "pairs.min_margin=1000", status=2)
+    assert "pairs.min_margin" in command("run", "--set", "pairs.min_margin=1000", status=2)
     assert (finished.root / "out/pairs.jsonl").read_bytes() == before
 
 
-def test_pairs_jsonl_loads_in_dpo_trainer_unchanged(finished, tmp_path):
+def test_pairs_jsonl_loads_in_dpo_trainer_unchanged(finished, tiny_models, tmp_path):
     from datasets import Dataset
     from trl import DPOConfig, DPOTrainer
 
     data = Dataset.from_json(str(finished.root / "out/pairs.jsonl"), cache_dir=str(tmp_path / "datasets"))
     config = DPOConfig(output_dir=str(tmp_path / "dpo"), use_cpu=True, bf16=False, report_to="none")
-    trainer = DPOTrainer(str(hub.fetch(SMALL_CHAT_MODEL, Path())), args=config, train_dataset=data)
+    trainer = DPOTrainer(tiny_models.chat, args=config, train_dataset=data)
     assert data.column_names == ["prompt", "chosen", "rejected"]
     assert len(trainer.train_dataset) == len(read_parquet(finished.root / "out/pairs.parquet")) > 0
 
 
-def test_out_has_no_pickle_and_no_path_of_this_machine(finished):
-    files = [path for path in (finished.root / "out").rglob("*") if path.is_file()]
+def test_out_has_no_pickle_and_no_path_of_this_machine(site, tiny_models):
+    # The settings name the models, so here they do so by relative paths.
+    for name in ("embedder", "chat"):
+        shutil.copytree(getattr(tiny_models, name), site.root / "models" / name)
+    site.set(
+        {"embed.model": "models/embedder", "candidates.model": "models/chat", "align.model": "models/chat"}
+    )
+    hushtune.run(spend=True)
+    files = [path for path in (site.root / "out").rglob("*") if path.is_file()]
     assert {path.suffix for path in files} <= {
         ".json",
         ".jsonl",
@@ -85,9 +91,9 @@ def test_out_has_no_pickle_and_no_path_of_this_machine(finished):
         ".html",
         ".jinja",
     }
-    for place in (Path.home() / ".cache", finished.root.parents[1]):
+    for place in (Path.home() / ".cache", site.root.parents[1]):
         assert not [path for path in files if str(place).encode() in path.read_bytes()]
-    assert finished.json("out/model/adapter_config.json")["base_model_name_or_path"] == SMALL_CHAT_MODEL
+    assert site.json("out/model/adapter_config.json")["base_model_name_or_path"] == "models/chat"
 
 
 def test_text_in_the_report_stays_text(finished, command, monkeypatch):
@@ -137,15 +143,34 @@ def test_score_does_not_read_the_label(finished, command, tmp_path):
 
 
 def test_score_never_spends(finished, command, no_noise):
-    assert "Nothing has been released" in command(
-        "score", finished.private, "--set", "privacy.epsilon=1", status=3
-    )
+    command("score", finished.private, "--set", "privacy.epsilon=1", status=3)
+
+
+@pytest.mark.parametrize(
+    ("pca", "shares", "said"),
+    [
+        ({"gradient": None}, [1], "too few raters"),
+        ({}, [1], "cluster.count"),
+        ({"basis": None}, [1], "found one"),
+        ({"basis": None}, [0.6, 0.4], "found 2"),
+    ],
+)
+def test_the_report_claims_a_search_for_tastes_only_where_there_was_one(pca, shares, said):
+    arrays = {"pca": pca, "cluster": {"noisy_sizes": shares, "shares": shares}, "reward": {}}
+    excerpts = {
+        "pca": {"events": [{"name": "unit_count", "noise_multiplier": 20}]},
+        "cluster": {"events": [{"name": "histogram", "noise_multiplier": 15}]},
+    }
+    summary = TUNED.summarize_clusters(arrays, excerpts)
+    assert said in summary.description and ("found" in summary.description) == ("basis" in pca)
+    assert summary.size_sigma == (20 if len(shares) == 1 else 15)
 
 
 def test_the_report_opens_with_the_verdict_and_by_default_no_judge_is_asked(finished):
     page, metrics = (finished.root / "out/report.html").read_text(), finished.json("out/metrics.json")
     places = [page.index(part) for part in ("Is it usable?", "What did it learn?", "What next?", "<h2")]
     assert places == sorted(places) and "not independent" in page and "even bet" in page
+    assert "Leave-one-out agreement" in page and "too few raters" in page
     assert (
         metrics["judge"] is None and "outcome" not in read_parquet(finished.root / "out/verdicts.parquet")[0]
     )

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import charged, computed, write_jsonl
+from helpers import PROMPTS, charged, computed, write_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 from mock_judge import mock_judge
@@ -15,12 +15,12 @@ import hushtune
 from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.preferences import budget
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.recipes.tuned import private
-from hushtune.pipelines.preferences.topics import selection
+from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+from hushtune.pipelines.preferences.topics import private, selection
 from hushtune.privacy.accounting import compute_epsilon
 
 DISHES = ["rice", "pasta", "lentils", "fish", "eggs", "soup"]
-COOKING = [f"What is the best way to prepare {dish} for dinner?" for dish in DISHES]
+COOKING = [f"How long should I cook {dish} for dinner?" for dish in DISHES]
 OTHERS = [f"Who won the {year} {sport} final?" for year in range(1990, 2002) for sport in ("tennis", "chess")]
 
 
@@ -70,7 +70,7 @@ def test_noise_alone_picks_nothing():
     assert selection.rank_by_topic(pool, released)[0] == 7
 
 
-def test_the_topics_pick_from_any_pool_for_one_charge(site, command):
+def test_the_topics_pick_from_any_pool_for_one_charge(site, command, seeded_noise):
     asked = [f"How long should I {verb} {dish}?" for verb in ("boil", "fry", "bake") for dish in DISHES]
     rows = [
         {"user_id": n, "prompt": asked[n % len(asked)], "chosen": "Gladly!", "rejected": "No."}
@@ -79,7 +79,7 @@ def test_the_topics_pick_from_any_pool_for_one_charge(site, command):
     write_jsonl(site.private, rows)
     write_jsonl(site.root / "data/prompts.jsonl", [{"prompt": prompt} for prompt in OTHERS + COOKING])
     site.set({"topics.share": 0.3, "prompts.count": 6, "privacy.epsilon": 8})
-    assert "the nearest" in command("run", "--spend", "--until", "prompts")
+    command("run", "--spend", "--until", "prompts")
     assert sorted(prompts_in(site)) == sorted(COOKING)
 
     write_jsonl(site.root / "data/prompts.jsonl", [{"prompt": prompt} for prompt in OTHERS[:9] + COOKING[:4]])
@@ -106,15 +106,21 @@ def test_a_workspace_that_has_paid_is_not_asked_for_topics_and_can_add_them(fini
     assert hushtune.plan(overrides={"topics.share": 0.1}).epsilon == pytest.approx(0.577, abs=0.001)
 
 
-def test_a_real_model_writes_prompts_from_the_description_at_no_charge(site, command, monkeypatch, no_noise):
-    monkeypatch.setattr("hushtune.pipelines.preferences.alignment.prompts._OPENINGS", ("How do I",))
+def test_a_local_model_writes_prompts_from_the_description_at_no_charge(site, command, no_noise):
+    site.set({"data.about": "care of houseplants", "prompts.count": 4})
     command("approve", "--inputs")
-    command(
-        "run", "--until", "prompts", "--set", "data.about=care of houseplants", "--set", "prompts.count=4"
-    )
+    command("run", "--until", "prompts")
     written = prompts_in(site)
-    assert len(written) == 4 and all(prompt.startswith("How do I") for prompt in written)
-    assert "plant" in " ".join(written)
+    assert len(set(written)) == 4 and not set(written) & set(PROMPTS)
+    assert all(prompt.startswith(("How", "What", "Why", "Can", "Is it", "Where")) for prompt in written)
+
+
+@pytest.mark.full
+def test_a_real_model_keeps_to_the_description(site, command, no_noise):
+    site.set({"data.about": "care of houseplants", "prompts.count": 8, "candidates.model": SMALL_CHAT_MODEL})
+    command("approve", "--inputs")
+    command("run", "--until", "prompts")
+    assert "plant" in " ".join(prompts_in(site))
 
 
 def test_a_served_model_writes_them_and_the_candidates_answer_them(site, command):

@@ -4,7 +4,6 @@ import json
 import runpy
 import shutil
 
-import numpy as np
 import pytest
 from helpers import NAME, ROOT, charged, computed, votes, write_jsonl
 
@@ -12,18 +11,11 @@ import hushtune
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.operations import migrations
 from hushtune.pipelines.preferences.alignment import pairs
+from hushtune.pipelines.preferences.recipes.registry import RECIPES
 from hushtune.pipelines.preferences.settings import Pairs
-from hushtune.privacy.noise import Noise
 
 SAMPLE = runpy.run_path(ROOT / "data/make_sample.py")
 TO_REWARD = ("run", "--until", "reward", "--spend")
-
-
-@pytest.fixture
-def seeded_noise(monkeypatch):
-    monkeypatch.setattr(
-        "hushtune.privacy.boundary.releases.Noise", lambda: Noise(np.random.default_rng(0).bytes)
-    )
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])
@@ -56,7 +48,7 @@ def test_the_samples_clusters_are_found_and_each_can_be_synthesised_for(
         command("run", "--until", "pairs", "--set", f"pairs.cluster={cluster}")
         made = read_parquet(unopened.root / "out/pairs.parquet")
         assert {(pair["chosen"], pair["cluster"]) for pair in made} == {(liked, cluster)}
-    assert "clusters are [0, 1]" in command("run", "--until", "pairs", "--set", "pairs.cluster=2", status=2)
+    assert "[0, 1]" in command("run", "--until", "pairs", "--set", "pairs.cluster=2", status=2)
 
     test = write_jsonl(unopened.root / "test.jsonl", [{"prompt": "Help?", "chosen": brisk, "rejected": warm}])
     score = hushtune.score(test, overrides={"pairs.cluster": 1})
@@ -75,14 +67,26 @@ def test_switching_recipes_is_charged_once_each(finished, command):
 def test_the_paper_recipe_goes_through_to_the_report(finished, command):
     finished.set({"reward.recipe": "paper", "pairs.min_margin": 0.0, "pairs.min_confidence": 0.55})
     finished.set({"align.sft_epochs": 0, "align.dpo_epochs": 0, "data.holdout": 0.3})
-    assert "Noisy agreement with held-out units" in command("run", "--spend")
-    assert "The paper recipe found" in (finished.root / "out/report.html").read_text()
+    printed, held = command("run", "--spend"), finished.json("out/metrics.json")["holdout"]
+    assert f"{held['agreement']['value']:.1%}" in printed
+    assert "DP-KMeans" in (finished.root / "out/report.html").read_text()
 
 
-def test_a_setting_that_the_recipe_ignores_costs_nothing_and_is_pointed_out(finished, command, no_noise):
-    printed = command("plan", "--set", "reward.learning_rate=0.2", "--set", "pairs.min_margin=1")
-    assert "spends nothing" in printed and "does not read reward.learning_rate" in printed
-    assert "in place of pairs.min_confidence" in printed and "does not read" not in command("plan")
+def test_a_setting_that_the_recipe_ignores_costs_nothing_and_is_pointed_out(finished, no_noise):
+    plan = hushtune.plan(overrides={"reward.learning_rate": 0.2, "pairs.min_margin": 1})
+    ignored, overridden = plan.notes
+    assert plan.epsilon == 0 and "reward.learning_rate" in ignored and "pairs.min_confidence" in overridden
+    assert hushtune.plan().notes == []
+    (ignored,) = hushtune.plan(overrides={"reward.recipe": "paper", "reward.steps": 4}).notes
+    assert "pairs.min_confidence" in ignored and "reward.steps" not in ignored
+
+
+def test_only_the_paper_recipe_needs_the_shares_to_leave_room_for_its_reward(finished):
+    shares = {"pca.share": 0.4, "cluster.share": 0.4, "topics.share": 0.3}
+    assert migrations.load(".", shares).settings.pairs.min_margin is None
+    assert migrations.load(".", {"reward.recipe": "paper"}).settings.pairs.min_margin == 0.5
+    with pytest.raises(hushtune.BadInput, match=r"topics\.share"):
+        migrations.load(".", shares | {"reward.recipe": "paper"})
 
 
 def test_without_a_named_recipe_a_new_data_set_gets_tuned_and_keeps_it(finished):
@@ -96,20 +100,28 @@ def test_without_a_named_recipe_a_new_data_set_gets_tuned_and_keeps_it(finished)
 @pytest.mark.parametrize(("recipe", "settings"), [("tuned", Pairs()), ("paper", Pairs(min_margin=0.5))])
 def test_when_no_pair_is_sure_enough_the_default_filter_keeps_the_clearer_half(recipe, settings):
     labelled = [{"confidence": 0.5, "margin": margin} for margin in (0.1, 0.4, 0.3, 0.2)]
-    kept, (note,) = pairs.filter_pairs(labelled, settings, recipe)
+    kept, (note,) = pairs.filter_pairs(labelled, settings, RECIPES[recipe])
     assert kept == labelled[1:3] and "how far to trust" in note
 
 
 def test_a_filter_that_was_tightened_is_obeyed():
     labelled = [{"confidence": 0.5, "margin": 1}, {"confidence": 0.6, "margin": 2}]
-    assert pairs.filter_pairs(labelled, Pairs(min_confidence=0.5), "tuned") == (labelled, [])
+    assert pairs.filter_pairs(labelled, Pairs(min_confidence=0.5), RECIPES["tuned"]) == (labelled, [])
     with pytest.raises(hushtune.BadInput, match=r"the highest has 0\.6\."):
-        pairs.filter_pairs(labelled, Pairs(min_confidence=0.7), "tuned")
+        pairs.filter_pairs(labelled, Pairs(min_confidence=0.7), RECIPES["tuned"])
 
 
-def test_few_surviving_pairs_get_a_note(finished, command, monkeypatch):
-    monkeypatch.setattr(pairs, "_FEW", 0.6)
+def test_few_surviving_pairs_get_a_note():
+    labelled = [{"margin": margin} for margin in range(5)]
+    kept, (note,) = pairs.filter_pairs(labelled, Pairs(min_margin=4), RECIPES["tuned"])
+    assert kept == labelled[4:] and "1 of 5" in note and "pairs.min_margin" in note
+
+
+def test_a_run_shows_the_filters_note(finished, command):
+    write_jsonl(finished.root / "data/prompts.jsonl", [{"prompt": f"Name {n} fruits."} for n in range(10)])
+    command("approve", "--inputs")
+    command("run", "--until", "pairs", "--set", "pairs.min_margin=0")
     widest = max(pair["margin"] for pair in read_parquet(finished.root / "out/pairs.parquet"))
-    assert "Only 1 of" in command(
+    assert "1 of 8" in command(
         "run", "--until", "pairs", "--set", f"pairs.min_margin={widest * 0.999999:.15f}"
     )

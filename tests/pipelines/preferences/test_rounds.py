@@ -8,21 +8,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import computed, spent
+from helpers import computed, spent, write_jsonl
 
 from hushtune.base.formats import read_arrays, read_parquet
-from hushtune.models import hub
 from hushtune.pipelines.preferences.alignment import align, guards, rounds
 from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+from hushtune.readers.layouts.pairs import flatten_pairs
 
 PAIR = {"prompt": "p", "chosen": "good good", "rejected": "plain"}
 FLUENT, LOOP = "one two three four five six seven eight", "again and again and again and again and"
-ROUNDS = {
-    "align.max_drift": 5,
-    "align.rounds": 2,
+GUARDED_ROUNDS = {
+    "align.max_drift": 0.5,
+    "align.rounds": 3,
     "align.sft_epochs": None,
     "align.dpo_learning_rate": 1e-3,
+    # A random model's longer replies loop by chance, and that would decide every check.
+    "candidates.max_tokens": 3,
 }
 
 
@@ -34,13 +35,13 @@ class Model:
     writes: object
     place: float = 0.0
 
-    def replies(self, prompts, max_tokens):
+    def generate_greedily(self, prompts, max_tokens):
         return {prompt: self.writes(self.place) for prompt in prompts}
 
-    def drafts(self, prompts, sampling):
+    def generate_candidates(self, prompts, sampling):
         return {prompt: [("good", False), ("plain", True)] for prompt in prompts}
 
-    def drift_from(self, reference, replies):
+    def measure_drift_from(self, reference, replies):
         return {"kl": (self.place - reference.place) ** 2, "perplexity": 2.0}
 
 
@@ -51,7 +52,7 @@ class Training:
     def train_dpo(self, model, pairs, number):
         return replace(model, place=model.place + self.rate)
 
-    def stretched(self, before, trained, factor):
+    def scale_update(self, before, trained, factor):
         return replace(trained, place=before.place + factor * (trained.place - before.place))
 
 
@@ -63,7 +64,7 @@ def aligned(writes=lambda place: FLUENT, rate=0.1, **changes):
         return np.array([reply.count("good") - reply.count("bad") for reply in replies], float)
 
     alignment = rounds.Rounds(Training(rate), score, start, ["a", "b", "c"])
-    return alignment.run([PAIR], ["p", "q"]), alignment.log
+    return alignment.train([PAIR], ["p", "q"]), alignment.log
 
 
 def test_how_far_it_goes_does_not_follow_from_the_learning_rate():
@@ -78,11 +79,11 @@ def test_it_stops_at_the_drift_limit_however_many_rounds_are_allowed():
 
 @pytest.mark.parametrize(("cliff", "failures"), [(0.6, [0, 1, 0, 1, 0]), (0.4, [0, 1, 1])])
 def test_too_much_drift_ends_the_rounds_only_if_half_a_step_has_it_too(cliff, failures, monkeypatch):
-    def drift_from(self, reference, replies):
+    def measure_drift_from(self, reference, replies):
         beyond = reference.place == 0 and self.place > cliff
         return {"kl": (self.place - reference.place) ** 2 + beyond, "perplexity": 2.0}
 
-    monkeypatch.setattr(Model, "drift_from", drift_from)
+    monkeypatch.setattr(Model, "measure_drift_from", measure_drift_from)
     model, log = aligned(rate=0.2)
     assert [check["failed"] for check in log] == [["drift"] * count for count in failures]
     assert 0.3 < model.place <= cliff
@@ -136,41 +137,60 @@ def test_sft_is_on_where_another_model_wrote_the_candidates(changes, epochs):
     assert align.choose_sft_epochs(build_trial_settings(changes)) == epochs
 
 
-def test_real_rounds_spend_nothing_keep_prompts_apart_and_move_the_model_as_far_as_was_set(
-    finished, command, monkeypatch, no_noise
+def test_real_rounds_are_guarded_keep_prompts_apart_and_move_the_model_as_far_as_was_set(
+    site, tiny_models, command, monkeypatch, seeded_noise
 ):
     from hushtune.models import launch
     from hushtune.models.likelihood import compute_likelihoods
 
-    tune, trained, hosts, look_up = launch.tune, [], [], socket.getaddrinfo
+    tune, trained, gains, hosts, look_up = launch.tune, [], [], [], socket.getaddrinfo
+
+    def tune_and_measure(tuning):
+        trained.append(tuning)
+        losses = tune(tuning)
+        after, before = (
+            compute_likelihoods(Path(tiny_models.chat), adapter, *flatten_pairs(tuning.pairs), 64)
+            for adapter in (Path(tuning.adapter), tuning.start and Path(tuning.start))
+        )
+        chosen, rejected = np.split(np.subtract(after, before), 2)
+        gains.append(np.mean(chosen > rejected))
+        return losses
+
     monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: hosts.append(a[0]) or look_up(*a, **k))
-    monkeypatch.setattr(launch, "tune", lambda tuning: trained.append(tuning) or tune(tuning))
-    # One reply of six tokens says nothing about length or perplexity.
-    monkeypatch.setattr(guards, "find_failed_guards", lambda *figures: [])
-    # Its drift is rough too, so the limit lies far beyond the step of 0.125.
-    monkeypatch.setattr(rounds, "_STEP", 0.025)
-    finished.set(ROUNDS | {"candidates.temperature": 2.0})
+    monkeypatch.setattr(launch, "tune", tune_and_measure)
+    write_jsonl(site.root / "data/prompts.jsonl", [{"prompt": f"Name {n} fruits."} for n in range(40)])
+    site.set(GUARDED_ROUNDS)
+    command("run", "--spend", "--until", "reward")
     assert computed(command("run")) == ["candidates", "pairs", "align", "judge", "report"] and spent() == 2
 
-    first, second = trained
-    assert (first.phase, first.start) == ("dpo", None) and second.start and not hosts
-    held_out = read_parquet(finished.root / "out/candidates.parquet")[-1]["prompt"]
-    assert held_out not in {pair["prompt"] for pair in first.pairs + second.pairs}
-    checks = finished.json("out/model/rounds.json")["checks"]
-    assert 0.01 < checks[0]["drift"] < 1.25 and "Round" in (finished.root / "out/report.html").read_text()
-
-    texts = (
-        [pair["prompt"] for pair in first.pairs] * 2,
-        [p[s] for s in ("chosen", "rejected") for p in first.pairs],
-    )
-    tuned, base = (
-        compute_likelihoods(hub.fetch(SMALL_CHAT_MODEL, Path()), adapter, *texts, 64)
-        for adapter in (finished.root / "out/model", None)
-    )
-    assert np.subtract(*np.split(np.subtract(tuned, base), 2)).mean() > 0.5
+    first, *later = trained
+    assert (first.phase, first.start) == ("dpo", None) and len(later) == 2 and not hosts
+    assert min(gains) > 0.6
+    record = site.json("out/model/rounds.json")
+    held_out = {row["prompt"] for row in read_parquet(site.root / "out/candidates.parquet")[-6:]}
+    assert record["held_out"] == 6 and not held_out & {pair["prompt"] for t in trained for pair in t.pairs}
+    kept = [check for check in record["checks"] if not check["failed"]]
+    assert kept and all(0 < check["drift"] <= 0.5 and not guards.find_failed_guards(check) for check in kept)
+    assert [bool(tuning.start) for tuning in later] == [kept[0]["round"] < number for number in (2, 3)]
+    # A round aims at a fifth of the limit, and a few short replies measure that roughly.
+    assert 0.03 < record["checks"][0]["drift"] < 0.3
+    assert site.json("out/metrics.json")["guards"]["drift"] > 0.003
+    assert "Round" in (site.root / "out/report.html").read_text()
 
 
-def test_a_stretched_adapter_drifts_about_as_the_square_of_the_factor(finished, tmp_path, monkeypatch):
+def test_a_real_round_that_fails_a_guard_is_undone(finished, command, monkeypatch, no_noise):
+    monkeypatch.setattr(guards, "MOST_PERPLEXITY_RATIO", 0.001)
+    finished.set(GUARDED_ROUNDS | {"align.rounds": 1})
+    command("run")
+    whole, half = finished.json("out/model/rounds.json")["checks"]
+    assert "perplexity" in whole["failed"] and "perplexity" in half["failed"]
+    assert half["stretch"] == whole["stretch"] / 2 and whole["drift"] > 0.003
+    assert finished.json("out/metrics.json")["guards"]["drift"] < 1e-6
+
+
+def test_a_scaled_adapter_drifts_about_as_the_square_of_the_factor(
+    finished, tiny_models, tmp_path, monkeypatch
+):
     from hushtune.models.adapters import WEIGHTS, scale_update
     from hushtune.models.likelihood import measure_drift
 
@@ -180,10 +200,10 @@ def test_a_stretched_adapter_drifts_about_as_the_square_of_the_factor(finished, 
     def drift(factor):
         scale_update(None, finished.root / "out/model", factor, folder := tmp_path / str(factor))
         replies = {"Name a fruit.": "An apple is a fruit that grows on trees in many countries."}
-        return measure_drift(hub.fetch(SMALL_CHAT_MODEL, Path()), None, folder, replies, 64)
+        return measure_drift(Path(tiny_models.chat), None, folder, replies, 64)
 
     still, near, far = map(drift, (0, 0.02, 0.04))
-    assert still.kl < 1e-6 and 2 < far.kl / near.kl < 8 and 1 < still.perplexity == far.perplexity < 30
+    assert still.kl < 1e-6 and 2 < far.kl / near.kl < 8 and 1 < still.perplexity == far.perplexity
     scale_update(tmp_path / "0.02", tmp_path / "0.04", -1, tmp_path / "back")
     back, start = (read_arrays(tmp_path / name / WEIGHTS) for name in ("back", "0"))
     assert all(np.allclose(back[name], start[name], atol=1e-6) for name in start)

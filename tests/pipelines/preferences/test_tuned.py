@@ -9,12 +9,12 @@ from scipy.special import expit
 
 from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.preferences import budget
-from hushtune.pipelines.preferences.agreement import tabulate_agreement
+from hushtune.pipelines.preferences.agreement import estimate_win_rate, tabulate_agreement
 from hushtune.pipelines.preferences.benchmark import trials
-from hushtune.pipelines.preferences.recipes.tuned import private
-from hushtune.pipelines.preferences.recipes.tuned.calibration import estimate_win_rate
+from hushtune.pipelines.preferences.holdout import split_off_holdout
 from hushtune.pipelines.preferences.recipes.tuned.descent import L2_CLIP_NORM, Descent, shrink_toward_shared
-from hushtune.pipelines.preferences.stages import releases_for
+from hushtune.pipelines.preferences.recipes.tuned.recipe import TUNED
+from hushtune.pipelines.preferences.rewards.scoring import Rewards
 from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.bradley_terry import Gradients
@@ -65,7 +65,7 @@ class Replay:
         return self.answers[len(self.asked) - 1].copy()
 
 
-def stretches(users, held_out, raters=(120, 90)):
+def measure_moves(users, held_out, raters=(120, 90)):
     """How far the first user moves each sum of a whole run, as a multiple of the claimed sensitivity."""
     chosen = trials.build_trial_settings(
         {
@@ -85,7 +85,7 @@ def stretches(users, held_out, raters=(120, 90)):
         train, held = (crowd, both) if held_out else (both, crowd)
         made = {"embed": train | {f"held.{name}": values for name, values in held.items()}}
         asked.append({})
-        for stage in releases_for(chosen):
+        for stage in TUNED.build_releases(chosen):
             events = budget.plan_events(chosen)[stage.name]
             noise = {e.name: Replay(e, answers.setdefault(e.name, [])) for e in events}
             made[stage.name] = stage.run(ReleaseJob(chosen, made, noise))
@@ -103,17 +103,17 @@ def stretches(users, held_out, raters=(120, 90)):
 @settings(max_examples=30)
 @given(users=st.lists(a_user(), min_size=1, max_size=3), held_out=st.booleans())
 def test_no_unit_moves_any_sum_past_its_sensitivity(users, held_out):
-    assert max(stretches(users, held_out).values()) <= 1 + 1e-9
+    assert max(measure_moves(users, held_out).values()) <= 1 + 1e-9
 
 
 @pytest.mark.filterwarnings("error")
 @settings(max_examples=30)
 @given(users=st.lists(a_user(), min_size=1, max_size=3))
 def test_among_few_raters_no_unit_moves_any_sum_past_its_sensitivity(users):
-    assert max(stretches(users, False, raters=(3, 2)).values()) <= 1 + 1e-9
+    assert max(measure_moves(users, False, raters=(3, 2)).values()) <= 1 + 1e-9
 
 
-def test_few_raters_pay_for_a_head_start_and_not_for_clusters():
+def test_few_raters_pay_for_an_initial_gradient_and_not_for_clusters():
     taste, chosen = np.eye(100)[:1], trials.build_trial_settings(BY_RATER)
     with_start, without = [], []
     for seed in range(8):
@@ -122,7 +122,7 @@ def test_few_raters_pay_for_a_head_start_and_not_for_clusters():
         with_start.append(cosines(made, taste))
         for stage in ("pca", "cluster"):
             del made[stage]["gradient"]
-        events, run = budget.plan_events(chosen)["reward"], releases_for(chosen)[-1].run
+        events, run = budget.plan_events(chosen)["reward"], TUNED.build_releases(chosen)[-1].run
         made["reward"] = run(
             ReleaseJob(chosen, made, {e.name: Gaussian(e, seeded(seed + 99)) for e in events})
         )
@@ -140,7 +140,7 @@ def test_a_reward_that_only_memorises_is_not_reported_to_agree():
 
 def test_a_heavy_rater_reaches_each_bound_and_the_holdout_trains_nothing():
     heavy = [np.tile(np.eye(WIDTH)[0], (1000, 1))]
-    training, held = stretches(heavy, held_out=False), stretches(heavy, held_out=True)
+    training, held = measure_moves(heavy, held_out=False), measure_moves(heavy, held_out=True)
     assert training.pop("holdout") == 0 and min(training.values()) > 0.7
     assert held.pop("holdout") > 0.7 and max(held.values()) < 1e-9
 
@@ -195,7 +195,7 @@ def test_a_taste_that_turns_with_the_requests_risk_is_learnt():
     features = voted(np.array([[1.0, 0, 0], [-1, 0, 0]]), [2000, 2000], 1, slips=0)
     features["angles"] = np.repeat([-0.5, 0.5], 2000)
     made = trials.draw_releases(trials.build_trial_settings({}), features, seeded())
-    margins = trials.Rewards({}, made["reward"], {}, "tuned").margins(features)
+    margins = Rewards({}, made["reward"], {}, TUNED).compute_margins(features)
     assert (margins > 0).mean() > 0.9
 
 
@@ -220,7 +220,7 @@ def test_the_noise_that_shrinking_assumes_is_the_noise_in_the_weights():
     descent = Descent(np.array([100.0, 4000.0]), 4000, mechanism.event)
     for share in [0.8] * 6 + [1] * 6:
         descent.step(gradients.noisy(descent.weights, nobody > 0, L2_CLIP_NORM, mechanism), share)
-    assert descent.averaged().var(axis=1) == pytest.approx(descent.noise_variances(), rel=0.08)
+    assert descent.average_weights().var(axis=1) == pytest.approx(descent.compute_noise_variances(), rel=0.08)
 
 
 def test_a_noisy_cluster_leans_on_the_shared_reward_and_keeps_its_own_taste():
@@ -261,7 +261,7 @@ def test_the_holdout_takes_whole_units_whoever_else_is_there():
     pairs = [{"user": str(n // 3), "chosen": "a", "rejected": "b"} for n in range(3000)]
 
     def held(first):
-        return private.split_off_holdout({"rows": np.arange(first, 3000)}, pairs[first:], 0.2)["held.rows"]
+        return split_off_holdout({"rows": np.arange(first, 3000)}, pairs[first:], 0.2)["held.rows"]
 
     assert len(held(0)) / 3000 == pytest.approx(0.2, abs=0.04)
     assert set(np.bincount(held(0) // 3)) == {0, 3} and held(300).tolist() == [n for n in held(0) if n >= 300]

@@ -12,6 +12,8 @@ from huggingface_hub import ModelCard
 
 import hushtune
 from hushtune.base.formats import read_parquet
+from hushtune.models import hub
+from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
 WARM, CURT = "Gladly! Start small.", "No."
 
@@ -52,9 +54,9 @@ def test_chat_messages_score_as_their_text_does(finished):
 
 
 def test_what_holds_no_reward_says_so(finished, tmp_path):
-    with pytest.raises(hushtune.BadInput, match=r"released clusters are \[0\]"):
+    with pytest.raises(hushtune.BadInput, match=r"\[0\]"):
         hushtune.load_reward(".", cluster=3)
-    with pytest.raises(hushtune.BadInput, match="is no workspace"):
+    with pytest.raises(hushtune.BadInput, match="hushtune export"):
         hushtune.load_reward(tmp_path / "nowhere")
     shutil.rmtree(finished.root / "out")
     with pytest.raises(hushtune.BadInput, match="dvc pull"):
@@ -157,17 +159,31 @@ def test_chat_and_the_merged_model_say_what_the_judge_saw(without_vault, tmp_pat
     command("export", folder := tmp_path / "model", "--format", "model")
     assert not list(folder.glob("adapter*")) and without_vault.json(folder / "privacy.json")["epsilon"] == 2
     card = ModelCard.load(folder / "README.md")
-    assert card.data.base_model.endswith("135M-Instruct") and "Privacy statement" in card.text
+    assert card.data.base_model is None and "Privacy statement" in card.text
     (written,) = pipeline("text-generation", str(folder))(
         [{"role": "user", "content": row["prompt"]}], max_new_tokens=1, do_sample=False
     )
     assert f"\ntuned  {written['generated_text'][-1]['content'].strip()}" in said
 
 
+@pytest.mark.full
+def test_a_model_from_the_hub_is_named_by_its_name_and_by_no_path(finished, tmp_path, command):
+    finished.set({"align.model": SMALL_CHAT_MODEL})
+    command("run", "--until", "align")
+    assert finished.json("out/model/adapter_config.json")["base_model_name_or_path"] == SMALL_CHAT_MODEL
+    command("export", tmp_path / "model", "--format", "model")
+    assert ModelCard.load(tmp_path / "model/README.md").data.base_model == SMALL_CHAT_MODEL
+    cache = str(hub.fetch(SMALL_CHAT_MODEL, finished.root).parent).encode()
+    assert not [
+        path for path in (finished.root / "out").rglob("*") if path.is_file() and cache in path.read_bytes()
+    ]
+
+
 def test_a_failed_or_mixed_export_leaves_nothing(finished, tmp_path, command, monkeypatch):
     assert "own folder" in command("export", tmp_path / "x", "--format", "model", "--format", "trl", status=2)
     monkeypatch.setattr(
-        "hushtune.pipelines.preferences.export._card", lambda **values: (tmp_path / "none").read_text()
+        "hushtune.pipelines.preferences.export.explain_privacy",
+        lambda privacy: (tmp_path / "none").read_text(),
     )
     command("export", tmp_path / "x", "--format", "reward", status=1)
     assert list((tmp_path / "x").iterdir()) == []
