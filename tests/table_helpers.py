@@ -11,7 +11,7 @@ from hushtune.base.formats import read_arrays
 from hushtune.base.settings import set_value, validate
 from hushtune.engine.jobs import SiteJob
 from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
-from hushtune.pipelines.tables.recipes.aim import private
+from hushtune.pipelines.tables.recipes.choice import choose_recipe
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.events import AllowanceEvent
 from hushtune.privacy.mechanisms.allowance import Allowance
@@ -86,12 +86,17 @@ def settings_with(changes):
     return validate(Settings, params)
 
 
+def find_stage(settings, name):
+    """Return the stage of that name, as the recipe that the settings select defines it."""
+    return next(stage for stage in choose_recipe(settings).stages(settings) if stage.name == name)
+
+
 class Sitting:
     """Sites in this process, on a link that can be made to fail."""
 
     def __init__(self, parts, changes=None):
         settings = settings_with(ACROSS_SITES | (changes or {}))
-        self.settings, self.parts = settings.with_sorted(settings.data.schema), parts
+        self.settings, self.parts = settings.with_sorted_schema(settings.data.schema), parts
         self.stores = {name: {"secret": name.encode() * 32} for name in parts}
         self.is_lost = lambda name, request: False
         self.heard, self._starts = [], 0
@@ -101,7 +106,7 @@ class Sitting:
         self._starts += 1
 
         def worker(records):
-            return private.SiteWorker(SiteJob(self.settings, records))
+            return find_stage(self.settings, "marginals").at_sites.worker(SiteJob(self.settings, records))
 
         self.sites = {
             name: LocalSite(rows.copy, worker, self.stores[name], noise=seeded([self._starts, number]))

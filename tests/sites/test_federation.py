@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from table_helpers import ACROSS_SITES, SCHEMA, Sitting, allowance, settings_with, stays
+from table_helpers import SCHEMA, Sitting, allowance, find_stage, settings_with, stays
 
 from hushtune.base.errors import HushtuneError, Refused
 from hushtune.engine.jobs import SiteJob, draw_without_storing
@@ -15,14 +15,15 @@ from hushtune.pipelines.tables import splitting
 from hushtune.pipelines.tables.cells.schema import parse_schema
 from hushtune.pipelines.tables.marginals.descent import refit_model
 from hushtune.pipelines.tables.marginals.model import Model
-from hushtune.pipelines.tables.recipes.aim.private import SiteWorker, count_marginals
-from hushtune.pipelines.tables.recipes.flaim import coordinator, queries, scaling
+from hushtune.pipelines.tables.recipes.aim.private import count_marginals
+from hushtune.pipelines.tables.recipes.flaim import coordinator, queries
 from hushtune.privacy.mechanisms.marginals import ModelMarginals, compute_errors
 from hushtune.sites import messages
 from hushtune.sites.masking import Masker, sum_masked
 from hushtune.sites.store import FolderStore
 
 WIDE = {"data.schema": {**SCHEMA, "age": {"type": "integer", "min": 1, "max": 5000, "bins": 5000}}}
+CORRECTIONS = {"flaim": coordinator.ALL_CORRECTIONS, "naive-flaim": coordinator.NO_CORRECTIONS}
 AGES = queries.encode_cliques([(0,)])
 
 
@@ -164,12 +165,10 @@ def test_the_run_stops_when_nobody_answers_or_the_first_sum_fails():
     )
 
 
-@given(
-    st.integers(1, 12), st.integers(1, 12), st.floats(0.01, 1), st.sampled_from(list(coordinator.VARIANTS))
-)
+@given(st.integers(1, 12), st.integers(1, 12), st.floats(0.01, 1), st.sampled_from(list(CORRECTIONS)))
 def test_no_schedule_asks_a_site_for_more_than_it_has(sites, rounds, rate, method):
     cohorts = sitting(sites, rows=1).begin().schedule_cohorts(rounds, rate)
-    turns = coordinator.plan_turns(cohorts, coordinator.VARIANTS[method])
+    turns = coordinator.plan_turns(cohorts, CORRECTIONS[method])
     assert all(len(set(cohort)) == max(1, round(rate * sites)) for cohort in cohorts)
     asked = [
         sum(t.share * (name in t.cohort) + coordinator.ONE_WAY_SHARE * (name in t.newcomers) for t in turns)
@@ -183,7 +182,7 @@ def test_no_schedule_asks_a_site_for_more_than_it_has(sites, rounds, rate, metho
 def test_flaim_finds_the_relation_and_charges_every_step(method, steps, measured_by):
     changes = {"federation.local_steps": steps, "federation.measured_by": measured_by, "federation.rate": 0.5}
     group = sitting(4, {**changes, "marginals.method": method, "federation.rounds": 4}, rows=800)
-    rounds = coordinator.run_flaim(group.settings, group.begin(1), draw_without_storing)
+    rounds = coordinator.run_flaim(group.settings, group.begin(1), draw_without_storing, CORRECTIONS[method])
     assert not any(found.facts["dropped"] for found in rounds)
     assert max(map(spent_by, group.stores.values())) == pytest.approx(1)
     picks = [
@@ -193,9 +192,7 @@ def test_flaim_finds_the_relation_and_charges_every_step(method, steps, measured
     ]
     assert {len(set(picked)) for picked in picks} == {steps}
     assert sum(f.facts["bytes_from_sites"] for f in rounds) == sum(len(reply) for _, reply in group.heard)
-    estimates, total = scaling.scale_to_whole_table(
-        [m for f in rounds for m in f.measurements], 4, method == "flaim"
-    )
+    estimates, total = CORRECTIONS[method].scale([m for f in rounds for m in f.measurements], 4)
     old_and_ill = refit_model(Model((3, 2, 2, 3)), estimates, total, 300).marginal((0, 2))[2, 1]
     assert total == pytest.approx(3200, rel=0.02) and old_and_ill == pytest.approx(0.3, abs=0.05)
 
@@ -221,7 +218,9 @@ def test_a_split_deals_every_row_once_and_keeps_users_whole(by, skewed):
     assert (np.std([np.mean([row["ill"] == "yes" for row in part]) for part in parts]) > 0.25) == skewed
 
 
-def test_a_site_makes_no_pick_under_a_method_that_has_none():
-    settings = settings_with(ACROSS_SITES | {"marginals.method": "distaim"})
-    with pytest.raises(Refused, match="nothing but its part"):
-        SiteWorker(SiteJob(settings, stays(10))).answer({}, allowance(), 1)
+@pytest.mark.parametrize("method", ["distaim", "independent"])
+def test_a_site_makes_no_pick_under_a_method_that_has_none(method):
+    settings = settings_with({"marginals.method": method, "federation.sites": {"a": {"file": "a.csv"}}})
+    worker = find_stage(settings, "marginals").at_sites.worker(SiteJob(settings, stays(10)))
+    with pytest.raises(Refused):
+        worker.answer({}, allowance(), 1)

@@ -11,7 +11,7 @@ from table_helpers import SCHEMA, allowance, stays
 from hushtune.base.settings import validate
 from hushtune.engine.jobs import draw_without_storing
 from hushtune.pipelines.tables.cells.schema import parse_schema
-from hushtune.pipelines.tables.generation.synthesis import fit_model
+from hushtune.pipelines.tables.generation.fitting import fit_model
 from hushtune.pipelines.tables.marginals import pgm
 from hushtune.pipelines.tables.marginals.descent import refit_model
 from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet, estimate_row_count
@@ -51,7 +51,9 @@ def test_every_marginal_is_that_of_the_whole_joint(cliques, scale):
 def test_the_steering_fit_agrees_with_mbis():
     truth, rng = random_model([(0, 1), (1, 3), (0, 3)], scale=0.7), np.random.default_rng(0)
     measured = [
-        Measurement(c, 5000 * truth.marginal(c).ravel() + rng.normal(0, sigma, truth.cells(c)), sigma, ("a",))
+        Measurement(
+            c, 5000 * truth.marginal(c).ravel() + rng.normal(0, sigma, truth.count_cells(c)), sigma, ("a",)
+        )
         for c, sigma in [
             ((0,), 9),
             ((1,), 9),
@@ -64,9 +66,12 @@ def test_the_steering_fit_agrees_with_mbis():
     ]
     schema = {str(n): {"type": "category", "values": list(range(size))} for n, size in enumerate(SIZES)}
     release = MeasurementSet(measured, {"schema": schema, "sites": ["a", "b"], "method": "flaim"})
-    estimates, total = scaling.estimate_whole_table(release)
+    estimates, total = scaling.estimate_with_corrections(release)
     assert any(estimate.trust is not None for estimate in estimates)
-    ours, theirs = refit_model(Model(SIZES), estimates, total, 2000), fit_model(release, 20000)
+    ours, theirs = (
+        refit_model(Model(SIZES), estimates, total, 2000),
+        fit_model(release, 20000, scaling.estimate_with_corrections),
+    )
     theirs = Model(
         SIZES, {c: theirs[str(n)] for n, c in enumerate([(0, 1), (0, 3), (1, 3), (2,), (4,), (5,)])}
     )
@@ -161,8 +166,8 @@ def test_reweighting_takes_a_groups_skew_out_and_keeps_its_odds():
     group = table * np.array([[0.9], [0.1]])
     measured = [Measurement((0, 1), group.ravel(), 1, ("a",))]
     measured += [Measurement((axis,), table.sum(axis=1 - axis), 1, ("a", "b")) for axis in (0, 1)]
-    for corrected in (True, False):
-        estimates, total = scaling.scale_to_whole_table(measured, 2, corrected)
+    for scale, corrected in ((scaling.scale_to_whole_table, True), (scaling.scale_naively, False)):
+        estimates, total = scale(measured, 2)
         error = np.abs(next(m for m in estimates if m.clique == (0, 1)).counts - table.ravel()).sum()
         assert total == 10000 and (error < 10 if corrected else error > 5000)
 
@@ -170,6 +175,5 @@ def test_reweighting_takes_a_groups_skew_out_and_keeps_its_odds():
 def test_a_group_whose_count_is_lost_in_the_noise_is_left_out():
     measured = [Measurement((0,), np.array([60.0, 40]), 1, ("a", "b"))]
     measured.append(Measurement((0, 1), np.array([9.0, -12, 1, -3]), 10, ("a",)))
-    assert all(
-        [m.clique for m in scaling.scale_to_whole_table(measured, 2, c)[0]] == [(0,)] for c in (True, False)
-    )
+    for scale in (scaling.scale_to_whole_table, scaling.scale_naively):
+        assert [m.clique for m in scale(measured, 2)[0]] == [(0,)]

@@ -4,13 +4,12 @@ import datetime
 import random
 
 import pytest
-from table_helpers import settings_with, stays, write_csv
+from table_helpers import find_stage, settings_with, stays, write_csv
 
 import hushtune
 from hushtune.engine.checks import RecordsCheck
 from hushtune.engine.findings import PrivateData
 from hushtune.pipelines.tables.cells.reading import USER
-from hushtune.pipelines.tables.checks import preflight
 from hushtune.pipelines.tables.checks.people import find_people
 from hushtune.privacy.boundary.checks import NOTICE, PEOPLE_COLUMN
 
@@ -98,8 +97,11 @@ def test_people_are_refused_until_they_are_the_unit_or_left_out(table, command):
 
 def findings(rows, changes):
     settings = settings_with({"privacy.epsilon": 2} | changes)
-    (check,) = (each for each in preflight.CHECKS if isinstance(each, RecordsCheck))
-    found = check.run(settings, [PrivateData("", None, rows)], set(rows[0]))
+    checks, private = (
+        find_stage(settings, "ingest").select_checks(RecordsCheck),
+        [PrivateData("", None, rows)],
+    )
+    found = [finding for check in checks for finding in check.run(settings, private, set(rows[0]))]
     return [finding for finding in found if finding.check in (NOTICE, PEOPLE_COLUMN)]
 
 

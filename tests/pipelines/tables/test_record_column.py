@@ -5,14 +5,14 @@ from table_helpers import settings_with, stays, write_csv
 
 from hushtune.engine.pipeline import PrivateFile
 from hushtune.pipelines.tables.cells.reading import USER, get_column_names
-from hushtune.pipelines.tables.recipes.aim import private
+from hushtune.pipelines.tables.ingest import read_private_table
 
 
 @pytest.mark.parametrize(("unit", "ids"), [("record", ["s0", "s1"]), ("user", ["u", "u"])])
 def test_ids_are_read_as_the_units_and_left_out_of_the_table(tmp_path, unit, ids):
     rows = [row | {"Stay No": f"s{number}", "user_id": "u"} for number, row in enumerate(stays(2))]
     settings = settings_with({"data.schema": None, "data.record_column": "stay_no", "privacy.unit": unit})
-    read = private.read_private_table(settings, PrivateFile(write_csv(tmp_path / "rows.csv", rows)))
+    read = read_private_table(settings, PrivateFile(write_csv(tmp_path / "rows.csv", rows)))
     assert get_column_names(read) == ["age", "ward", "coin", "ill"]
     assert [row[USER] for row in read] == ids
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import spent, write_jsonl
 from ruamel.yaml import YAML
-from table_helpers import SCHEMA, allowance, released, seeded, settings_with, stays, write_csv
+from table_helpers import SCHEMA, allowance, find_stage, released, seeded, settings_with, stays, write_csv
 
 import hushtune
 from hushtune.base.formats import json_to_array
@@ -18,13 +18,16 @@ from hushtune.engine.checks import BatchCheck
 from hushtune.engine.findings import PrivateData
 from hushtune.engine.jobs import BaseRelease, ReleaseJob, draw_without_storing
 from hushtune.pipelines.tables.cells.coding import list_bin_names
+from hushtune.pipelines.tables.cells.reading import read_header
 from hushtune.pipelines.tables.cells.schema import list_bin_counts, parse_schema
-from hushtune.pipelines.tables.checks import preflight
 from hushtune.pipelines.tables.estimate import outside, widening
+from hushtune.pipelines.tables.estimate.private import estimate_schema
 from hushtune.pipelines.tables.marginals import pgm, tails
 from hushtune.pipelines.tables.marginals.carrying import carry_over
 from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet, estimate_row_count
-from hushtune.pipelines.tables.recipes.aim import algorithm, batches, private
+from hushtune.pipelines.tables.marginals.releases import renumber_by_name
+from hushtune.pipelines.tables.marginals.steps import measure_marginal
+from hushtune.pipelines.tables.recipes.aim import batches, private
 from hushtune.privacy.events import AllowanceEvent
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.mechanisms.histograms import noisy_sparse_histograms
@@ -58,10 +61,11 @@ class Series:
 
     def __init__(self, changes=ESTIMATED, schema=FIRST_SCHEMA):
         self.settings, self._draws = settings_with({"marginals.method": "independent"} | changes), 0
+        self._stage = find_stage(self.settings, "marginals")
         self._inputs = {"schema": {"schema": json_to_array(schema)}}
         self.arrays = self._draw(
             private.calibrate_release_events(self.settings)["marginals"],
-            private.release_marginals,
+            self._stage.run,
             patients(5000),
         )
 
@@ -70,7 +74,7 @@ class Series:
             BaseRelease(self.arrays, []),
             events or private.calibrate_batch_events(self.settings)["marginals"],
         )
-        self.arrays = self._draw(events, lambda job: private.release_batch(job, earlier), rows, rounds)
+        self.arrays = self._draw(events, lambda job: self._stage.merge_batch(job, earlier), rows, rounds)
         return self
 
     def _draw(self, events, run, rows, rounds=draw_without_storing):
@@ -95,8 +99,8 @@ class Series:
     def rows_between(self, name, least, greatest):
         """Counts the rows as they would be drawn, evenly within each bin."""
         column = self.schema[name]
-        below = np.cumsum([0, *list(self.counts(name).values())[: column.filled]])
-        ends = [column.tick_of(least), column.tick_of(greatest) + 1]
+        below = np.cumsum([0, *list(self.counts(name).values())[: column.value_bins]])
+        ends = [column.to_tick(least), column.to_tick(greatest) + 1]
         return np.diff(np.interp(ends, column.cuts, below)).item()
 
 
@@ -153,7 +157,7 @@ def test_the_first_estimate_has_a_bin_for_values_too_rare_to_list():
     rows = patients(5000, wards=[f"ward {number}" for number in range(20)])
     for number, row in enumerate(rows[:150]):
         row["ward"] = f"rare {number}"
-    found = private.estimate_schema(rows, list(rows[0]), 8, allowance(5, threshold_delta=1e-6))
+    found = estimate_schema(rows, list(rows[0]), 8, allowance(5, threshold_delta=1e-6))
     assert found["ward"].other == "(other)" and not found["ward"].missing
 
 
@@ -195,7 +199,7 @@ def test_a_year_of_small_weekly_batches_comes_out_in_few_bins():
     series = Series()
     for week in range(52):
         series.add(patients(100, str(datetime.date(2026, 1, 1) + datetime.timedelta(weeks=week)), days=7))
-    assert series.schema["admitted"].filled == 12 + widening.MORE_BINS
+    assert series.schema["admitted"].value_bins == 12 + widening.MORE_BINS
     assert series.rows_between("admitted", "2026-01-01", "2026-06-30") == pytest.approx(2600, abs=400)
     assert series.rows_between("admitted", "2026-07-01", "2027-01-15") == pytest.approx(2600, abs=400)
 
@@ -246,8 +250,8 @@ def test_a_first_round_that_an_earlier_version_stored_is_replayed():
     series, rows = Series(ESTIMATED | {"marginals.method": "aim"}), patients(5000, seed=1)
     counts = private.count_marginals(rows, parse_schema(dict(sorted(FIRST_SCHEMA.items()))))
     table, event = NoisyMarginals(counts, allowance(2.3)), AllowanceEvent("marginals", 2.3)
-    cliques = {m.clique for m in private._renumber_by_name(series.release)}
-    measured = [algorithm.measure(table, clique, 0.84 / len(cliques)) for clique in sorted(cliques)]
+    cliques = {m.clique for m in renumber_by_name(series.release)}
+    measured = [measure_marginal(table, clique, 0.84 / len(cliques)) for clique in sorted(cliques)]
     stored = [MeasurementSet(measured, {"share": 0.84}).to_arrays()]
     series.add(rows, [event], rounds=lambda draw: stored.pop() if stored else draw())
     assert series.release.facts["schema"] == FIRST_SCHEMA
@@ -316,7 +320,7 @@ def test_a_unit_moves_the_counts_of_cells_outside_by_one():
 def test_only_a_header_can_stop_an_unattended_batch_for_a_lost_column(tmp_path):
     def refusals(file, records=()):
         earlier = {"schema": {"schema": json_to_array(FIRST_SCHEMA)}}
-        (check,) = (each for each in preflight.CHECKS if isinstance(each, BatchCheck))
+        (check,) = find_stage(settings_with(ESTIMATED), "ingest").select_checks(BatchCheck)
         return [f.text for f in check.run(earlier, PrivateData("", file, records))]
 
     lacking = {"admitted": "2026-01-01", "nights": "1", "ill": "0"}
@@ -329,3 +333,11 @@ def test_only_a_header_can_stop_an_unattended_batch_for_a_lost_column(tmp_path):
         == refusals(write_csv(tmp_path / "rows.csv", [lacking]))
         == refusals(lines, [lacking])
     )
+
+
+def test_an_unattended_batch_reads_no_further_than_the_header(tmp_path):
+    first = write_csv(tmp_path / "parts/a.csv", patients(3))
+    (tmp_path / "parts/b.csv").write_bytes(b"PAR1 and nothing that can be read")
+    assert read_header(first.parent) == tuple(FIRST_SCHEMA)
+    first.write_text(f"{','.join(FIRST_SCHEMA)}\n")
+    assert read_header(first.parent) == tuple(FIRST_SCHEMA)

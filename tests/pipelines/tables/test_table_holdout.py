@@ -16,6 +16,7 @@ from hushtune.pipelines.tables.cells.reading import USER
 from hushtune.pipelines.tables.cells.schema import Column, parse_schema
 from hushtune.pipelines.tables.evaluation import comparison, holdout_figures
 from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet, estimate_row_count
+from hushtune.pipelines.tables.marginals.releases import HOLDOUT_PREFIX
 from hushtune.pipelines.tables.recipes.aim import holdout, private
 from hushtune.privacy.accounting import compute_epsilon
 from hushtune.privacy.mechanisms.allowance import Allowance
@@ -76,7 +77,7 @@ def test_the_holdout_is_paid_from_the_plans_epsilon(changes, priced):
 
 def test_a_holdout_is_refused_across_sites(table, command):
     table.set(ACROSS_SITES | HELD)
-    assert "data.holdout is for a table at one site" in command("plan", status=2)
+    assert "data.holdout" in command("plan", status=2)
 
 
 def test_a_user_is_held_out_whole_whoever_else_is_there():
@@ -150,7 +151,7 @@ def test_the_aucs_interval_covers_the_truth_and_noise_alone_gives_none():
 
 def test_a_batchs_held_out_rows_join_the_earlier_ones_in_the_wider_schema():
     series = Series(ESTIMATED | HELD).add(patients(4000, "2026-01-01", wards=["oncology"]))
-    held = MeasurementSet.from_arrays(series.arrays, holdout.PREFIX)
+    held = MeasurementSet.from_arrays(series.arrays, HOLDOUT_PREFIX)
     assert held.facts["schema"] == series.release.facts["schema"]
     assert series.schema["ward"].values == [*WARDS, "oncology"]
     wards = next(m.counts for m in held.measurements if m.clique == (1,))

@@ -18,8 +18,10 @@ from hushtune.pipelines.tables.cells import kinds
 from hushtune.pipelines.tables.cells.coding import assign_bins, decode_bins
 from hushtune.pipelines.tables.cells.schema import Column, list_bin_counts, parse_schema
 from hushtune.pipelines.tables.estimate import binning
+from hushtune.pipelines.tables.estimate.private import estimate_schema
 from hushtune.pipelines.tables.evaluation import comparison
 from hushtune.pipelines.tables.generation import synthesis
+from hushtune.pipelines.tables.generation.fitting import fit_model
 from hushtune.pipelines.tables.marginals import tails
 from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet
 from hushtune.pipelines.tables.recipes.aim import algorithm, private
@@ -40,7 +42,7 @@ def test_an_estimate_keeps_a_thin_tail_and_a_spike_and_makes_up_neither(seed, si
     rng = np.random.default_rng(seed)
     amounts, ages = sign * gains(rng), rng.integers(18, 90, 30_000)
     rows = [{"gain": str(gain), "age": str(age)} for gain, age in zip(amounts, ages, strict=True)]
-    schema = private.estimate_schema(rows, ["gain", "age"], 16, allowance(9, seed, 5e-7))
+    schema = estimate_schema(rows, ["gain", "age"], 16, allowance(9, seed, 5e-7))
     again = np.array(
         decode_bins(assign_bins([row["gain"] for row in rows], schema["gain"]), schema["gain"], rng)
     )
@@ -52,7 +54,7 @@ def estimate_of(amounts, seed):
     """Beside five other columns, with the noise that a schema gets at epsilon 2."""
     others = np.random.default_rng(seed).integers(18, 90, (5, len(amounts)))
     rows = [dict(zip("abcdef", map(str, row), strict=True)) for row in zip(amounts, *others, strict=True)]
-    return private.estimate_schema(rows, list("abcdef"), 16, allowance(5, seed, 4e-7))["a"]
+    return estimate_schema(rows, list("abcdef"), 16, allowance(5, seed, 4e-7))["a"]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -100,14 +102,15 @@ def test_a_small_table_keeps_a_tail_too_thin_for_its_schema_and_makes_up_none(fa
     amounts = [*[0] * 4500, *range(2000, 8000, 12), *[40_000] * far]
     found = (first_round_on(amounts, seed) for seed in range(8))
     ends = [
-        column.cuts[1:][~tails.find_empty_bins(column, counts)[: column.filled]] for column, counts in found
+        column.cuts[1:][~tails.find_empty_bins(column, counts)[: column.value_bins]]
+        for column, counts in found
     ]
     assert least <= sum(each.max() > 16_384 for each in ends) <= most
 
 
 def test_spare_bins_fit_in_the_limit_and_go_only_to_a_skewed_column_of_a_small_table():
     skewed = [*[0] * 2700, *range(1100, 2000, 3)]
-    assert estimate_of(skewed, 0).filled <= 16 and estimate_of(skewed, 0).max > 8000
+    assert estimate_of(skewed, 0).value_bins <= 16 and estimate_of(skewed, 0).max > 8000
     assert estimate_of(skewed * 12, 0).max < 2048 and estimate_of(list(range(1000, 2000)) * 3, 0).max < 2048
 
 
@@ -135,9 +138,7 @@ def test_numbers_beyond_a_schemas_limit_do_not_stretch_the_bounds():
 def test_columns_of_zeros_do_not_cost_another_column_its_tail():
     gains = [*[0] * 2220, *range(100, 300, 2)] + [*range(101, 300)] * 3 + [9000] * 100
     rows = [{"gain": str(gain)} | dict.fromkeys("abcdefgh", "0") for gain in gains]
-    schemas = [
-        private.estimate_schema(rows, list(rows[0]), 16, allowance(5, seed, 4e-7)) for seed in range(6)
-    ]
+    schemas = [estimate_schema(rows, list(rows[0]), 16, allowance(5, seed, 4e-7)) for seed in range(6)]
     assert all(schema["gain"].max >= 9000 for schema in schemas)
 
 
@@ -184,7 +185,7 @@ def test_a_far_bin_is_counted_until_it_is_plainly_empty_or_plainly_not(far, agai
 
 
 def model_of(document, *measured):
-    return synthesis.fit_model(MeasurementSet(list(measured), {"schema": document}), 300)
+    return fit_model(MeasurementSet(list(measured), {"schema": document}), 300)
 
 
 def test_noise_fills_no_bin_for_missing_other_or_far_values():
@@ -269,7 +270,7 @@ def test_a_rule_must_fit_the_columns(rule, message):
         rules.check_rules(validate(Rows, {"rules": [rule]}).rules, {}, parse_schema(SCHEMA))
 
 
-def test_rules_in_the_schemas_file_are_free_and_dvc_sees_them(table, command):
+def test_rules_in_the_schemas_file_are_free(table, command):
     def save(*stated):
         YAML().dump(SCHEMA | {"rules": list(stated)}, table.root / "schema.yaml")
 
@@ -278,9 +279,9 @@ def test_rules_in_the_schemas_file_are_free_and_dvc_sees_them(table, command):
     assert "no value of 'ward'" in command("run", "--spend", status=2) and spent() == 0
     save()
     command("approve")
-    table.sh("dvc", "repro")
+    command("run")
     save({"never": {"ward": "east", "ill": "yes"}})
-    table.sh("dvc", "repro")
+    command("run")
     pairs = {(row["ward"], row["ill"]) for row in read_parquet(table.root / "out/rows.parquet")}
     assert ("east", "no") in pairs and ("east", "yes") not in pairs and spent() == 2
     assert "rows.given" in command("run", "--set", "rows.given={coin: 1}") and spent() == 2

@@ -18,7 +18,7 @@ from hushtune.pipelines.tables.cells.coding import decode_bins, encode_rows, lis
 from hushtune.pipelines.tables.cells.reading import read_table
 from hushtune.pipelines.tables.cells.schema import dump_schema, parse_schema
 from hushtune.pipelines.tables.cells.values import cell_to_text
-from hushtune.pipelines.tables.recipes.aim.private import estimate_schema
+from hushtune.pipelines.tables.estimate.private import estimate_schema
 
 KINDS = {
     "integer": {"type": "integer", "min": -5, "max": 14, "bins": 4, "missing": True},

@@ -20,7 +20,7 @@ from hushtune.pipelines.tables.cells.coding import parse_ticks
 from hushtune.pipelines.tables.cells.reading import get_column_names, get_typed_cells, read_table
 from hushtune.pipelines.tables.cells.schema import dump_schema, parse_schema
 from hushtune.pipelines.tables.checks import schema_violations
-from hushtune.pipelines.tables.recipes.aim.private import estimate_schema
+from hushtune.pipelines.tables.estimate.private import estimate_schema
 
 MONEY = {"type": "decimal", "min": -(10**7), "max": 10**7}
 WHOLE = {"type": "integer", "min": 0, "max": 3000}
@@ -35,7 +35,7 @@ def column_of(spec):
 
 def value_of(text, spec):
     (tick,) = parse_ticks([text], column := column_of(spec))
-    return None if tick != tick else column.value_at(tick)
+    return None if tick != tick else column.from_tick(tick)
 
 
 @pytest.mark.parametrize(
@@ -308,7 +308,7 @@ def test_sites_read_in_the_named_encoding_and_only_once(table, command, monkeypa
     table.set(ACROSS_SITES | {"data.encoding": "utf-16"})
     command("run", "--spend", "--until", "marginals")
     monkeypatch.setattr(
-        "hushtune.pipelines.tables.recipes.aim.private.read_table",
+        "hushtune.pipelines.tables.ingest.read_table",
         lambda *given, **more: pytest.fail("it was parsed"),
     )
     assert hushtune.plan().epsilon == 0

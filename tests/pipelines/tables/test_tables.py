@@ -13,7 +13,6 @@ from table_helpers import ACROSS_SITES, SCHEMA, released, stays, write_csv
 
 import hushtune
 from hushtune.base.settings import list_keys
-from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.tables.cells.schema import parse_schema
 from hushtune.pipelines.tables.recipes.aim.private import count_marginals
 from hushtune.pipelines.tables.settings import Settings
@@ -33,11 +32,10 @@ METHODS = {
 def sample_site(built_once):
     def build(folder):
         site = Site(hushtune.init(folder / "workspace", pipeline="tables"), folder / "vault")
-        site.sh("hushtune", "budget", "open", "sample-tables", "--epsilon", "8", "--delta", "1e-5")
-        site.sh("dvc", "remote", "add", "--default", "shared", folder / "remote")
-        site.sh("dvc", "repro")
-        site.commit()
-        site.sh("dvc", "push")
+        with site.entered():
+            hushtune.open_budget("sample-tables", epsilon=8, delta=1e-5)
+            hushtune.run()
+        site.publish(folder / "remote")
 
     return built_once("sample-table", build)
 
@@ -68,16 +66,18 @@ def test_the_docs_recompute_its_epsilon(sample, capsys):
 
 
 def test_more_rows_and_a_new_fit_are_free(sample, command, no_noise):
+    sample.drop_dvc()
     printed = command("run", "--set", "rows.count=12345", "--set", "fit.steps=100", "--set", "seed=1")
     assert computed(printed) == ["fit", "rows", "report"] and "12,345 synthetic rows" in printed
     assert hushtune.show_budget("sample-tables").epsilon_spent == 2
 
 
-def test_a_colleague_without_the_vault_gets_the_same_rows(sample, tmp_path):
+def test_a_colleague_without_the_vault_gets_the_same_rows(sample, command, tmp_path, monkeypatch):
     colleague = sample.clone(tmp_path / "clone", tmp_path / "no-vault")
     colleague.sh("dvc", "pull")
     (colleague.root / "out/rows.csv").unlink()
-    assert computed(colleague.sh("hushtune", "run")) == ["rows"]
+    colleague.drop_dvc().enter(monkeypatch)
+    assert computed(command("run")) == ["rows"]
     assert (colleague.root / "out/rows.csv").read_bytes() == (sample.root / "out/rows.csv").read_bytes()
 
 
@@ -86,9 +86,23 @@ def test_a_key_follows_the_schemas_content_and_not_its_path(sample):
     (sample.root / "moved.yaml").write_text(f"{text}# A comment\n")
     assert hushtune.plan(overrides={"data.schema": "moved.yaml", "federation.rounds": 3}).epsilon == 0
     (sample.root / "data/sample_table_schema.yaml").write_text(text.replace("max: 97", "max: 99"))
-    assert "Charged epsilon 2" in sample.sh("dvc", "repro", "marginals")
+    assert hushtune.plan().epsilon == 2
 
 
+@pytest.mark.full
+def test_dvc_repro_sees_a_change_to_the_schemas_file(sample):
+    schema = sample.root / "data/sample_table_schema.yaml"
+    schema.write_text(f"{schema.read_text()}rules: [{{never: {{ward: surgery, sex: male}}}}]\n")
+    sample.sh("dvc", "repro")
+    pairs = {(row["ward"], row["sex"]) for row in pq.read_table(sample.root / "out/rows.parquet").to_pylist()}
+    assert ("surgery", "female") in pairs and ("surgery", "male") not in pairs
+    assert len(hushtune.show_budget("sample-tables").charges) == 1
+    schema.write_text(schema.read_text().replace("max: 97", "max: 99"))
+    sample.sh("dvc", "repro", "marginals")
+    assert [charge["epsilon"] for charge in hushtune.show_budget("sample-tables").charges] == [2, 2]
+
+
+@pytest.mark.full
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
     sample.sh("python", "flows/tables.py")
@@ -98,32 +112,56 @@ def test_the_flow_is_all_cached_and_has_the_pipelines_graph(sample, prefect):
     assert sample.sh("git", "status", "--porcelain") == ""
 
 
-def test_dvc_and_params_restate_the_pipeline(table):
-    stated, keys = YAML(typ="safe").load(table.root / "dvc.yaml")["stages"], list_keys(Settings)
-    variants = [Workspace.load(".", changes).stages for changes in METHODS.values()]
-    assert list(stated) == [stage.name for stage in stages_of().values()]
-    for stage in stages_of().values():
-        entry, folder = stated[stage.name], [f"out/{stage.name}"] if stage.switch else None
-        reads = {key for v in variants for s in v if s.name == stage.name for key in s.reads}
-        assert {
-            key for key in keys for name in entry["params"] if name in (key, key.partition(".")[0])
-        } == reads | ({"marginals.method"} if stage.name == "ingest" else set())
-        deps = {
-            name
-            for p in map(stages_of().get, stage.after)
-            for name in (["out/schema"] if p.switch else p.products)
-        }
-        assert set(entry.get("deps", [])) == deps | ({"hushtune.lock"} if stage.name == "report" else set())
-        outs = folder or [*stage.outputs, stage.receipt]
-        assert entry["outs"] == [{name: {"persist": True}} for name in outs]
-    params = YAML(typ="safe").load(ROOT / "src/hushtune/pipelines/tables/workspace/params.yml")
-    shown = {
-        f"{a}.{b}" if b else a
-        for a, inner in params.items()
-        for b in (inner if isinstance(inner, dict) else [""])
+def test_dvc_knows_what_each_stage_needs_and_writes(table):
+    stages = YAML(typ="safe").load(table.root / "dvc.yaml")["stages"]
+    assert list(stages) == ["ingest", "schema", "marginals", "fit", "rows", "report"]
+    release = ["out/releases/marginals.safetensors", "out/releases/marginals.json"]
+    model, rows = ["out/model.safetensors", "out/schema.yaml"], ["out/rows.csv", "out/rows.parquet"]
+    report = ["out/metrics.json", "out/summary.json", "out/privacy.json", "out/report.html"]
+    assert {name: entry.get("deps", []) for name, entry in stages.items()} == {
+        "ingest": [],
+        "schema": ["out/receipts/ingest.json"],
+        "marginals": ["out/receipts/ingest.json", "out/schema"],
+        "fit": release,
+        "rows": model,
+        "report": ["out/schema", *release, *rows, "hushtune.lock"],
     }
-    assert set(keys) - shown == {"compute.devices", "compute.requests", "compute.ray_private"}
-    required = {"pipeline": "tables", "data": params["data"], "privacy": {"epsilon": 2}}
+    outs = {
+        "ingest": ["out/receipts/ingest.json"],
+        "schema": ["out/schema"],
+        "marginals": [*release, "out/receipts/marginals.json"],
+        "fit": [*model, "out/receipts/fit.json"],
+        "rows": [*rows, "out/receipts/rows.json"],
+        "report": [*report, "out/receipts/report.json"],
+    }
+    for name, paths in outs.items():
+        assert stages[name]["outs"] == [{path: {"persist": True}} for path in paths]
+    params = {
+        "ingest": "data.name data.private data.user_column data.schema data.target data.record_column "
+        "privacy.unit federation.sites marginals.method marginals.workload",
+        "schema": "data.schema data.holdout privacy estimate",
+        "marginals": "data.schema data.target data.holdout privacy marginals federation.colluders "
+        "federation.rounds federation.rate federation.local_steps federation.measured_by",
+        "fit": "fit",
+        "rows": "seed rows",
+        "report": "seed data.public_test data.target marginals.workload rows.given",
+    }
+    for name, keys in params.items():
+        assert set(stages[name]["params"]) == set(keys.split())
+    # DVC does not watch the private table, or the schema's file with its rules.
+    assert [name for name, entry in stages.items() if entry.get("always_changed")] == ["ingest", "rows"]
+
+
+def test_a_new_workspace_states_the_defaults_but_for_the_samples_files():
+    params = YAML(typ="safe").load(ROOT / "src/hushtune/pipelines/tables/workspace/params.yml")
+    stated = {
+        f"{section}.{key}" if key else section
+        for section, inner in params.items()
+        for key in (inner if isinstance(inner, dict) else [""])
+    }
+    assert set(list_keys(Settings)) - stated == {"compute.devices", "compute.requests", "compute.ray_private"}
+    sample = {key: params["data"][key] for key in ("name", "private", "schema", "target", "public_test")}
+    required = {"pipeline": "tables", "data": sample, "privacy": {"epsilon": 2}}
     assert Settings.model_validate(required) == Settings.model_validate(params)
 
 
@@ -186,6 +224,9 @@ def test_a_killed_run_keeps_its_rounds_and_pays_once(table, command, monkeypatch
     assert "unfinished, 2 rounds" in command("budget", "show", NAME)
     command("vault", "purge", NAME)
     assert not list(table.vault.rglob("*.snapshot"))
+    # Only an operator may copy a purged snapshot again.
+    command("run", "--until", "marginals", status=3)
+    command("approve")
     command("run", "--until", "marginals")
     assert spent() == 2 and stored_rounds()[:2] == before and len(stored_rounds()) > 2
     assert {path: path.read_bytes() for path in table.vault.rglob("*.sent")} == sent

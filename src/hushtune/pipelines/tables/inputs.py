@@ -1,4 +1,4 @@
-"""What is checked and read before anything is spent: the schema's file, the private table, the test table."""
+"""Reading and checking the public inputs before anything is spent: the schema's file and the test table."""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -19,7 +19,11 @@ _MOST_BYTES = 2**22
 
 
 def resolve_schema(settings: Settings, root: Path) -> Settings:
-    """With the schema's content in place of its path, so that a release's key follows the content alone."""
+    """Return the settings with the schema's content in place of its path, and with that file's rules.
+
+    A release's key so follows the content alone. Raise `BadInput` if the schema is not valid, lists the ids
+    of users or records, or lacks a column that a setting names.
+    """
     if (given := settings.data.schema) is None:
         _check_record_column(settings, ())
         return settings
@@ -40,7 +44,7 @@ def resolve_schema(settings: Settings, root: Path) -> Settings:
 
 
 def _check_record_column(settings: Settings, listed: Collection[str]) -> None:
-    """Refuses a setting that would publish the records' ids, in any spelling that the reader takes."""
+    """Raise `BadInput` if a setting would publish the records' ids, in any spelling that the reader takes."""
     column = settings.data.record_column
     if column is None:
         return
@@ -55,17 +59,19 @@ def read_schema_and_rules(settings: Settings, root: Path) -> tuple[Any, list[Any
     given = settings.data.schema
     document = _read_schema(settings, root, given) if isinstance(given, str) else given
     # A column named rules is a mapping, and no list.
-    if isinstance(document, dict) and isinstance(stated := document.get("rules"), list):
-        return {name: column for name, column in document.items() if name != "rules"}, stated
+    if isinstance(document, dict) and isinstance(document.get("rules"), list):
+        return {name: column for name, column in document.items() if name != "rules"}, document["rules"]
     return document, []
 
 
 def _add_rules(settings: Settings, stated: list[Any]) -> Settings:
+    """Return the settings with the schema file's rules put before those of `rows.rules`."""
     every = [*(validate(Rows, {"rules": stated}).rules or ()), *(settings.rows.rules or ())]
     return settings.model_copy(update={"rows": settings.rows.model_copy(update={"rules": every or None})})
 
 
 def _read_schema(settings: Settings, root: Path, name: str) -> Any:
+    """Read and parse the schema's YAML file. Raise `BadInput` if it is private, under out/ or unreadable."""
     path = root / Path(name).expanduser()
     if any(sources.sources_overlap(path, private) for private in settings.private_sources(root)):
         raise BadInput("data.schema is the private file, or lies among its parts, and a schema is published.")
@@ -82,12 +88,13 @@ def _read_schema(settings: Settings, root: Path, name: str) -> Any:
 
 
 def check_named_columns(settings: Settings, names: Collection[str], are_public: bool = True) -> None:
+    """Raise `BadInput` unless the target and the workload's columns are all among `names`."""
     for key, name in _list_named_columns(settings):
         check_column(key, name, names, are_public)
 
 
 def _list_named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
-    """Yields each column that the target or the workload names, after the name of its setting."""
+    """Yield each column that the target or the workload names, after the name of its setting."""
     if settings.data.target is not None:
         yield "data.target", settings.data.target
     for marginal in settings.marginals.workload or ():
@@ -96,15 +103,17 @@ def _list_named_columns(settings: Settings) -> Iterator[tuple[str, str]]:
 
 
 def list_id_columns(settings: Settings) -> list[str]:
-    """Lists the columns that hold the ids of users or of records. They are no part of the table."""
+    """List the columns that hold the ids of users or of records. They are no part of the table."""
     return [column for column in (settings.data.user_column, settings.data.record_column) if column]
 
 
 def check_extra(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` unless the libraries of `hushtune[tables]` are installed."""
     extras.require("tables", "The tables pipeline")
 
 
 def check_test_table(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if `data.public_test` is set and cannot be read, or lacks a column that is needed."""
     data = settings.data
     if data.public_test is None:
         return
@@ -115,7 +124,7 @@ def check_test_table(settings: Settings, root: Path) -> None:
 
 
 def read_test_rows(settings: Settings, root: Path) -> list[Json]:
-    """With all the columns that the private rows have."""
+    """Read `data.public_test` with the same columns as the private rows have."""
     data = settings.data
     return read_table(
         sources.resolve_source(data.public_test, root),

@@ -3,33 +3,22 @@
 import datetime
 from typing import Annotated, Any, Literal, Self
 
-from babel import Locale, UnknownLocaleError
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from hushtune.base.settings import Section, redacted_repr
 from hushtune.engine import site_settings as federated
 from hushtune.engine.settings import DataSettings
+from hushtune.pipelines.tables.cells.schema import LocaleName
 from hushtune.pipelines.tables.cells.values import cell_to_text
 
-TRUSTED = (
-    "distaim assumes a trusted aggregator: the coordinator sees each cohort's counts without noise. "
-    "The privacy claim covers what it publishes, and not what it sees."
-)
 _UNSEEN = "A site on a node is not asked whether its cells fit the schema. Run hushtune check FILE there."
 
 
-def _normalize_locale(name: str | None) -> str | None:
-    try:
-        return name and str(Locale.parse(name.replace("-", "_")))
-    except (UnknownLocaleError, ValueError):
-        raise ValueError(f"{redacted_repr(name)} is no locale, such as en_US, en_GB or de.") from None
-
-
-LocaleName = Annotated[str | None, AfterValidator(_normalize_locale)]
-
-
 class _Absent:
+    """A descriptor that makes its attribute look undefined."""
+
     def __get__(self, instance: object, owner: type) -> None:
+        """Raise `AttributeError`, as if there were no such attribute."""
         raise AttributeError("schema")
 
 
@@ -41,45 +30,89 @@ _Base.schema = _Absent()  # type: ignore[assignment]
 
 
 class Data(_Base):
+    """The private table, its schema, and the rows by which the result is judged."""
+
     schema: Any = None
-    """A file's name, or the schema itself. Once a workspace is loaded, it is the schema itself."""
+    """The name of a YAML file with each column's public type, bounds and categories, or that mapping itself.
+    Null estimates a schema from the private table, with a part of the budget. A new workspace names the
+    sample's schema.
+    """
     target: str | None = Field(default=None, min_length=1)
+    """The column that users of the synthetic rows will predict. It joins every marginal of the default
+    workload, and the report gives an AUC for it. Null favours no column. A new workspace names the sample's
+    column `readmitted`.
+    """
     record_column: str | None = Field(default=None, min_length=1)
-    """The column of the records' ids, by which a batch tells new records from old ones."""
+    """The column of each record's own id, by which a batch tells new records from old ones under the record
+    unit. It is left out of the synthetic table. With null, records have no ids.
+    """
     holdout: float | None = Field(default=None, gt=0, le=0.5)
-    """The share of the units that is kept apart, to judge the synthetic rows by."""
+    """The share of the units, such as 0.2, that is kept out of the schema and the marginals and counted with
+    noise, to judge the synthetic rows by. Null holds none out. It is for a table at one site.
+    """
 
 
 class Estimate(Section):
+    """How a schema is estimated. These settings count only while `data.schema` is null."""
+
     share: float = Field(default=0.2, ge=0.01, le=0.9)
+    """The share of the plan's precision (1/σ²) that pays for estimating the schema. The rest pays for the
+    marginals.
+    """
     bins: int = Field(default=16, ge=2, le=256)
+    """The most bins that an estimated column of numbers or dates gets."""
     locale: LocaleName = None
+    """The locale, such as de or en_US, that settles the decimal mark in 1.986 and the order of day and month
+    in 03/04/2024. Null infers both from noisy counts.
+    """
 
 
 class Marginals(Section):
+    """Which marginals are measured, and by which method."""
+
     method: Literal["aim", "independent", "flaim", "naive-flaim", "distaim"] = "aim"
+    """The recipe: `aim` for a table at one site, or `flaim` across sites. The baselines are `independent`,
+    which measures each column alone, and across sites `naive-flaim` and `distaim`.
+    """
     workload: list[list[str]] | None = Field(default=None, min_length=1, max_length=5000)
+    """The marginals that should come out well, each a list of 1 to 5 columns, such as `[[age, sex, smoker]]`.
+    Null is up to 1,000 pairs of columns, each together with `data.target`.
+    """
     model_mb: float = Field(default=8, gt=0, le=1000)
+    """The cap on the graphical model's size, in megabytes. A marginal that would take the model over it is
+    not measured.
+    """
 
     @model_validator(mode="after")
     def _check_workload(self) -> Self:
+        """Raise `ValueError` unless each marginal of the workload has 1 to 5 columns."""
         if not all(1 <= len(set(marginal)) <= 5 for marginal in self.workload or ()):
             raise ValueError("Each marginal of marginals.workload must have 1 to 5 columns.")
         return self
 
 
 class Federation(federated.Federation):
+    """The sites, and how they take part in the rounds. These settings count only across sites."""
+
     rounds: int = Field(default=10, ge=1, le=1000)
+    """The number of rounds in which sites pick marginals and count them."""
     rate: float = Field(default=1.0, gt=0, le=1)
+    """The share of the sites that takes part in each round. Sites take turns, in a public order."""
     local_steps: int = Field(default=1, ge=1, le=20)
+    """The number of marginals that a site picks in each of its rounds."""
     measured_by: Literal["pickers", "everyone"] = "everyone"
+    """Who counts a picked marginal: `everyone` in the round, or only its `pickers`, as in the FLAIM paper."""
 
 
 class Fit(Section):
+    """How the graphical model is fitted to the noisy marginals."""
+
     steps: int = Field(default=5000, ge=50, le=10**6)
+    """The number of steps of mirror descent. More fit the marginals more closely, and take longer."""
 
 
 def _normalize_value(value: Any) -> Any:
+    """Return one value of a rule as JSON holds it, with a date as text. Raise `ValueError` for several."""
     if isinstance(value, datetime.date):
         return value.isoformat()
     if not isinstance(value, str | int | float | None):
@@ -88,6 +121,7 @@ def _normalize_value(value: Any) -> Any:
 
 
 def _normalize_condition(wanted: Any) -> Any:
+    """Validate what a condition asks of one column, a value, a list or a range, and return it as JSON."""
     if isinstance(wanted, list) and wanted:
         return list(map(_normalize_value, wanted))
     if not isinstance(wanted, dict):
@@ -102,26 +136,40 @@ Condition = dict[str, Annotated[Any, AfterValidator(_normalize_condition)]]
 
 
 class Rule(Section):
+    """One rule that every synthetic row keeps: a condition that is forbidden, or a column that is derived."""
+
     never: Condition | None = Field(default=None, min_length=1)
+    """A condition that no row may meet in full. For each column it gives a value, a list, a range with `min`
+    or `max`, or null for a missing value.
+    """
     column: str | None = None
+    """The column that `follows` or `sum_of` fills in."""
     follows: list[str] | None = Field(default=None, min_length=1)
+    """The columns that determine `column`. Rows that agree in them get one value: the one that `by` states,
+    or else the model's commonest.
+    """
     by: dict[Any, Any] | None = None
+    """The value of `column` for each value of the one column in `follows`."""
     sum_of: list[str] | None = Field(default=None, min_length=1)
+    """The columns whose sum `column` is. It is missing if one of them is."""
 
     @field_validator("follows", mode="before")
     @classmethod
-    def _take_one(cls, names: Any) -> Any:
+    def _wrap_single_name(cls, names: Any) -> Any:
+        """Accept one column's name for `follows`, in place of a list."""
         return [names] if isinstance(names, str) else names
 
     @field_validator("by")
     @classmethod
-    def _as_json(cls, by: dict[Any, Any] | None) -> dict[Any, Any] | None:
+    def _normalize_by(cls, by: dict[Any, Any] | None) -> dict[Any, Any] | None:
+        """Return the mapping `by` as JSON holds it, with texts for keys."""
         return by and {
             cell_to_text(_normalize_value(key)): _normalize_value(value) for key, value in by.items()
         }
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Raise `ValueError` unless the keys make one of the three forms of a rule."""
         keys = {key for key, value in self if value is not None}
         if keys not in ({"never"}, {"column", "follows"}, {"column", "follows", "by"}, {"column", "sum_of"}):
             raise ValueError(
@@ -133,17 +181,32 @@ class Rule(Section):
 
     @property
     def columns(self) -> list[str]:
+        """Every column that the rule names. One that it fills in comes first."""
         return list(self.never or (str(self.column), *(self.follows or self.sum_of or ())))
 
 
 class Rows(Section):
+    """Which synthetic rows are drawn from the model."""
+
     count: int | None = Field(default=None, ge=1, le=10**7)
+    """The number of rows to draw. Null is as many as the noisy counts show."""
     given: Condition | None = None
+    """A condition that every row meets, such as `{ward: surgery, age: {min: 65}}`. The other columns are
+    drawn from the model given it. Null draws from the whole table.
+    """
     rules: list[Rule] | None = Field(default=None, max_length=1000)
-    """Once a workspace is loaded, those of the schema's file are among them."""
+    """Rules that every row keeps, such as `[{never: {sex: male, pregnant: true}}]`. They add to those under
+    `rules` in the schema's file. Null adds none.
+    """
 
 
 class Settings(federated.SiteSettings):
+    """All the settings of a tables workspace.
+
+    Once a workspace is loaded, `data.schema` holds the schema itself, and `rows.rules` has that file's rules
+    too.
+    """
+
     data: Data
     estimate: Estimate = Estimate()
     marginals: Marginals = Marginals()
@@ -153,28 +216,32 @@ class Settings(federated.SiteSettings):
 
     @property
     def has_sites(self) -> bool:
+        """Whether the table is split among sites, which keep their own rows."""
         return self.marginals.method not in ("aim", "independent") or self.federation.sites is not None
 
     def protected_column(self) -> str | None:
-        """Returns the column whose ids stand for the units, or None if each row stands for itself."""
+        """Return the column whose ids stand for the units, or None if each row stands for itself."""
         if self.privacy.unit == "record":
             return self.data.record_column
         return super().protected_column()
 
     def list_remarks(self) -> list[str]:
-        return (
-            [TRUSTED] * (self.marginals.method == "distaim")
-            + [_UNSEEN] * self.has_nodes
-            + super().list_remarks()
-        )
+        """Return what a plan and a run say of these settings: that sites on nodes are not fully checked."""
+        remarks = super().list_remarks()
+        return [_UNSEEN, *remarks] if self.has_nodes else remarks
 
-    def with_sorted(self, schema: dict[str, Any]) -> Self:
-        """Rounds number the columns by name. A key ignores their order, so it may change before a resume."""
+    def with_sorted_schema(self, schema: dict[str, Any]) -> Self:
+        """Return a copy whose `data.schema` is `schema`, with the columns in the order of their names.
+
+        Rounds number the columns so, because a release's key ignores their order, and it may change before a
+        resume.
+        """
         data = self.data.model_copy(update={"schema": dict(sorted(schema.items()))})
         return self.model_copy(update={"data": data})
 
     @model_validator(mode="after")
     def _check_method(self) -> Self:
+        """Raise `ValueError` unless the method, the sites, the schema and the holdout go together."""
         if self.marginals.method == "aim" and self.federation.sites:
             raise ValueError("aim is for one site. With federation.sites, set marginals.method to flaim.")
         if self.has_sites and self.data.schema is None:

@@ -31,6 +31,24 @@ def split_table(
     user_column: str | None = None,
     seed: int = 0,
 ) -> list[Path]:
+    """Deal a table's rows out to made-up sites, and write each site's as a JSONL file that only you can read.
+
+    Args:
+        source: The table.
+        folder: A new or empty folder for the files.
+        sites: The number of sites.
+        by: `iid` deals at random, `clustered` puts like rows together, and `label` skews each site's labels.
+        label: The column of the labels, for `by="label"`.
+        concentration: The Dirichlet parameter of that skew. The smaller it is, the more the sites differ.
+        user_column: The column of users, whose rows stay together.
+        seed: Settles the deal.
+
+    Returns:
+        The files that were written.
+
+    Raises:
+        BadInput: The table cannot be read, an option is out of range, or the folder is in use or published.
+    """
     _check_folder(folder)
     if seed < 0 or not 0 < concentration < math.inf:
         raise BadInput("--seed must not be negative, and --concentration must be a number above 0.")
@@ -52,7 +70,7 @@ def deal_rows(
     concentration: float,
     rng: np.random.Generator,
 ) -> list[list[Json]]:
-    """A user's rows all go where their last one does."""
+    """Deal the rows out to `sites` parts, as `split_table` describes. A user's rows go with their last."""
     units = {row.get(USER, number): row for number, row in enumerate(rows)}
     if not 1 <= sites <= len(units):
         raise BadInput("--sites must be at least 1, and no more than there are rows or users.")
@@ -68,6 +86,7 @@ def deal_rows(
 def _assign_sites(
     rows: list[Json], sites: int, by: str, label: str | None, concentration: float, rng: np.random.Generator
 ) -> Integers:
+    """Return the number of each row's site: at random, by cluster, or skewed by its label."""
     if by == "iid":
         return splits.split_iid(len(rows), sites, rng)
     if by == "clustered":
@@ -81,19 +100,20 @@ def _assign_sites(
 
 
 def _build_features(texts: list[str]) -> Floats:
-    """A rank from 0 to 1 for numbers and dates, and else an indicator for each common value."""
-    amounts = {
-        text: day.toordinal() if (day := parse_iso_date(text)) else parse_finite(text) for text in set(texts)
-    }
+    """Encode a column for clustering: a rank from 0 to 1 for numbers and dates, and else one-hot values."""
+    amounts: dict[str, float | None] = {}
+    for text in set(texts):
+        day = parse_iso_date(text)
+        amounts[text] = day.toordinal() if day else parse_finite(text)
     if all(amount is not None or is_missing_marker(text) for text, amount in amounts.items()):
-        return rankdata([-math.inf if amounts[t] is None else amounts[t] for t in texts])[:, None] / len(
-            texts
-        )
+        ranks = rankdata([-math.inf if amounts[text] is None else amounts[text] for text in texts])
+        return ranks[:, None] / len(texts)
     common = [text for text, _ in Counter(texts).most_common(_MOST_INDICATORS)]
     return (np.array(texts, object)[:, None] == np.array(common, object)) / math.sqrt(2)
 
 
 def _check_folder(folder: Path) -> None:
+    """Raise `BadInput` if the folder holds anything, or lies under a workspace's published `out/`."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} is not an empty folder, and nothing is overwritten.")
     around = (folder.resolve(), *folder.resolve().parents)

@@ -1,4 +1,4 @@
-"""Numbers as people write them: grouped, with a decimal comma, a currency or a unit."""
+"""Parsing numbers as people write them: grouped, with a decimal comma, a currency or a unit."""
 
 import math
 import re
@@ -30,32 +30,37 @@ _MONEY = re.compile(r"(?i)|%|kr\.?|z\u0142|k\u010d|ft|lei|s?fr\.?|rs\.?|rp|euros
 
 
 class Amount(NamedTuple):
+    """A parsed number with its unit. Its value may depend on which mark is the decimal one."""
+
     by_mark: dict[str, float]
     """Its value for each decimal mark that it could have."""
     unit: str = ""
 
     @property
     def is_ambiguous(self) -> bool:
-        """As 1.986 and 1,986 are."""
+        """Whether the value depends on the decimal mark, as that of 1.986 or 1,986 does."""
         return len(set(self.by_mark.values())) > 1
 
     @property
-    def proof(self) -> str | None:
-        """The decimal mark, if the spelling leaves only one."""
+    def certain_mark(self) -> str | None:
+        """The decimal mark, if the spelling allows only one, and else None."""
         return next(iter(self.by_mark)) if len(self.by_mark) == 1 else None
 
     @property
     def written_mark(self) -> str:
-        """The one mark in an ambiguous amount."""
+        """The point or comma that is written in an ambiguous amount."""
         return min(self.by_mark, key=lambda mark: abs(self.by_mark[mark]))
 
     def value(self, mark: str) -> float:
-        """`mark` counts only where the spelling is ambiguous."""
-        return self.by_mark[self.proof or mark]
+        """Return the number, with `mark` as the decimal mark if the spelling leaves that open."""
+        return self.by_mark[self.certain_mark or mark]
 
 
 def parse_amount(text: str) -> Amount | None:
-    """A percentage is the number before its sign, and a limit such as <0.5 is that limit."""
+    """Parse a cell as a number with an optional unit or currency, or return None if it is none.
+
+    A percentage is the number before its sign, and a limit such as <0.5 is that limit.
+    """
     if _PLAIN.fullmatch(text):
         with suppress(ValueError):
             marks = (POINT,) if POINT in text else (POINT, COMMA)
@@ -65,23 +70,25 @@ def parse_amount(text: str) -> Amount | None:
 
 @cache
 def find_decimal_mark(locale: str) -> str:
+    """Return the locale's decimal mark: a point or a comma."""
     return COMMA if get_decimal_symbol(locale) == COMMA else POINT
 
 
 def _parse_formatted(text: str) -> Amount | None:
+    """Parse a number that has digit groups, brackets, a unit or a currency, or return None."""
     text = _GROUPING.sub("", re.sub("[\u2212\u2013\u2014]", "-", unicodedata.normalize("NFKC", text)))
     # Accountants put a loss in brackets.
     text, is_loss = re.subn(r"^([^\d(]*)\((.*)\)$", r"\1\2", text)
-    if not (match := _WRITTEN.fullmatch(text)) or (match["before"] and match["after"]):
+    match = _WRITTEN.fullmatch(text)
+    if not match or (match["before"] and match["after"]):
         return None
-    signs = match["sign"] + match["inner_sign"] + match["last_sign"] + "-" * is_loss
+    signs = match["sign"] + match["inner_sign"] + match["last_sign"]
+    if is_loss:
+        signs += "-"
     # A hyphen after letters is part of a code, as in ALL-12.
     is_code = match["before"].isalpha() and match["inner_sign"] and " " not in text
-    if (
-        len(signs) > 1
-        or is_code
-        or not _is_unit(unit := match["before"] or match["after"], bool(match["before"]))
-    ):
+    unit = match["before"] or match["after"]
+    if len(signs) > 1 or is_code or not _is_unit(unit, bool(match["before"])):
         return None
     values = {mark: _normalize_digits(match["digits"], locales) for mark, locales in _LOCALES.items()}
     found = {
@@ -91,6 +98,7 @@ def _parse_formatted(text: str) -> Amount | None:
 
 
 def _normalize_digits(digits: str, locales: tuple[str, ...]) -> str | None:
+    """Rewrite grouped digits as a plain decimal, by the first locale that accepts them, or return None."""
     for locale in locales:
         with suppress(ValueError, ArithmeticError):
             return f"{parse_decimal(digits, _locale(locale), strict=True):f}"
@@ -98,6 +106,7 @@ def _normalize_digits(digits: str, locales: tuple[str, ...]) -> str | None:
 
 
 def _is_unit(word: str, is_before: bool) -> bool:
+    """Tell whether the word beside a number is a currency or a known unit. Only money may come before it."""
     is_money = word in _currencies() or (len(word) < 4 and any(unicodedata.category(c) == "Sc" for c in word))
     return is_money or bool(_MONEY.fullmatch(word) or (_UNITS.fullmatch(word) and not is_before))
 

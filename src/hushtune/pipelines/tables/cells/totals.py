@@ -20,11 +20,12 @@ _FEW, _MANY = 3, 12
 
 
 def has_totals_label(cell: str) -> bool:
+    """Tell whether a short cell holds a word such as Total, Sum or Average, in any common language."""
     return len(cell) < _LONGEST_LABEL and _LABEL.search(cell) is not None
 
 
 def is_totals_by_itself(cells: Iterable[object], unit_id: str | None) -> bool:
-    """Tells a row of totals with no look at any other row: it starts with a label, and goes on with amounts.
+    """Tell from one row alone whether it holds totals: it starts with a label, and goes on with amounts.
 
     Where rows have ids, a row with an id of its own is a record whatever else it says.
     """
@@ -42,9 +43,10 @@ def is_totals_by_itself(cells: Iterable[object], unit_id: str | None) -> bool:
 
 
 def find_totals_row(rows: Sequence[Json], labels: Mapping[int, str], names: Sequence[str]) -> int | None:
-    """The number of one such row. `labels` has, by row, a cell with a word such as Total, read or not.
+    """Return the index of a row that holds totals of other rows, or None.
 
-    That word may be an answer, as for a knee replacement, so the row's place or its numbers must show it too.
+    `labels` has, by row, a cell with a word such as Total, whether or not its column is read. That word may
+    be an answer, as for a knee replacement, so the row's place or its numbers must show it too.
     """
     ends = sorted({0, *range(max(0, len(rows) - _LAST_ROWS), len(rows))})
     bare = [number for number, label in labels.items() if _LABEL.fullmatch(label.strip(" :*"))]
@@ -58,8 +60,12 @@ def find_totals_row(rows: Sequence[Json], labels: Mapping[int, str], names: Sequ
 
 
 def _is_sum(row: Json, others: Sequence[Json], names: Sequence[str], fewest: int) -> bool:
+    """Tell whether a cell of `row` is the sum of its column in `others`, with `fewest` terms or more."""
+    if len(others) < fewest:
+        return False
     for name in names:
-        if len(others) < fewest or not (total := parse_amount(row[name])) or not total.value(POINT):
+        total = parse_amount(row[name])
+        if not total or not total.value(POINT):
             continue
         for mark in (POINT, COMMA):
             # Nearly any record fails on the first rows, which spares adding up the rest.
@@ -73,13 +79,15 @@ def _is_sum(row: Json, others: Sequence[Json], names: Sequence[str], fewest: int
 
 
 def _count_terms(cells: Iterable[str], mark: str) -> Counter[float]:
-    """Zeros aside."""
+    """Count how often each number but zero occurs in the cells, with `mark` as the decimal mark."""
     terms = Counter[float]()
     for cell, count in Counter(cells).items():
-        if (amount := parse_amount(cell)) and amount.value(mark):
+        amount = parse_amount(cell)
+        if amount and amount.value(mark):
             terms[amount.value(mark)] += count
     return terms
 
 
 def _add_terms(terms: Counter[float]) -> float:
+    """Add up numbers, each as often as it is counted."""
     return sum(term * count for term, count in terms.items())

@@ -1,4 +1,4 @@
-"""A cell as text, and what that text stands for. Each answer depends on its own cell alone."""
+"""Converting a cell to text, and interpreting that text. Each answer depends on its own cell alone."""
 
 import datetime
 import math
@@ -19,13 +19,17 @@ _ERROR = re.compile(r"#(N/?[ADVB]|[^\W\d][\w/]{1,9}[!?])")
 
 
 def cell_to_text(value: Any) -> str:
-    """Empty for a missing value."""
+    """Convert a cell of any file format to normalised text, which is empty for a missing value.
+
+    Raises:
+        BadRow: The cell holds a list, an object, bytes or something else that has no text.
+    """
     if isinstance(value, str):
         text = value.strip()
+        if text.isascii():
+            return text
         # A lone surrogate could be neither stored nor hashed.
-        return (
-            text if text.isascii() else unicodedata.normalize("NFC", text.encode(errors="replace").decode())
-        )
+        return unicodedata.normalize("NFC", text.encode(errors="replace").decode())
     if isinstance(value, UnreadableValue):
         if value.is_missing:
             return ""
@@ -44,23 +48,30 @@ def cell_to_text(value: Any) -> str:
 
 
 def is_missing_marker(text: str) -> bool:
-    """Whether it is a usual way to write that a value is missing."""
+    """Tell whether the text is a usual way to write a missing value, such as NA, ? or nothing."""
     return text.casefold() in _MARKERS or _ERROR.fullmatch(text) is not None
 
 
 def disambiguate_decimal(number: str) -> str:
-    """For one that is known to have a decimal point, which in 1.986 could be taken to group digits."""
+    """Append a zero to a decimal such as 1.986, so that its point cannot be taken to group digits."""
     return f"{number}0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", number) else number
 
 
 def parse_finite(text: str) -> float | None:
+    """Parse the text as a plain finite number, or return None if it is none."""
+    if "_" in text:
+        return None
     with suppress(BadRow):
-        if "_" not in text and (number := parse_number(text, "number")) is not None and math.isfinite(number):
+        number = parse_number(text, "number")
+        if number is not None and math.isfinite(number):
             return number
     return None
 
 
 def build_loose_key(text: str) -> str | float:
-    """The same for 'Male' and 'male.', and for '1' and '1.0'."""
+    """Return a key for comparing cells that ignores case, a final full stop and number format.
+
+    It is the same for 'Male' and 'male.', and for '1' and '1.0'.
+    """
     number = parse_finite(text)
     return unicodedata.normalize("NFKC", text).casefold().removesuffix(".") if number is None else number

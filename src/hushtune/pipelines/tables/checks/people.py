@@ -36,18 +36,20 @@ _MOST_VALUES, _PAIRS_A_VALUE = 400, 5
 
 
 class Suspect(NamedTuple):
+    """A column that seems to identify people, and why."""
+
     column: str
     evidence: str
     """What the cells show, with none of their values."""
 
 
 def find_people(rows: Sequence[Json], names: Sequence[str]) -> Suspect | None:
-    """Returns the column that looks most like people who have several rows, if any does."""
+    """Return the column that looks most like people who have several rows each, or None if none does."""
     table = _CodedTable(rows, names)
     for number, name in enumerate(names):
         if evidence := _find_regulars(table.counts[number]):
             return Suspect(name, evidence)
-    found = [each for number in range(len(names)) if (each := _judge_column(table, number))]
+    found = list(filter(None, (_judge_column(table, number) for number in range(len(names)))))
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
@@ -55,6 +57,7 @@ class _CodedTable:
     """The cells as numbers. A column's values are numbered in their sorted order."""
 
     def __init__(self, rows: Sequence[Json], names: Sequence[str]) -> None:
+        """Number each named column's values, and count them. Missing ones are left out."""
         self.names, self.counts, self.values = names, list[Counter[str]](), list[list[str]]()
         self.codes = np.zeros((len(names), len(rows)), np.int32)
         for number, name in enumerate(names):
@@ -69,7 +72,7 @@ class _CodedTable:
             self.values.append(values)
 
     def group_rows(self, column: int) -> list[Integers]:
-        """Returns the rows of each value that recurs, in the values' order."""
+        """Return the row numbers of each value that recurs in a column, in the values' order."""
         codes = self.codes[column]
         order = np.argsort(codes, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
@@ -77,12 +80,12 @@ class _CodedTable:
 
 
 def _build_natural_sort_key(text: str) -> list[str]:
-    """Returns a key under which 9 comes before 10."""
+    """Return a sort key under which 9 comes before 10, within any text."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
 
 
 def _find_regulars(counts: Counter[str]) -> str | None:
-    """Looks for a few people who recur, among others who do not."""
+    """Describe the signs that a column has a few people who recur among many who do not, or return None."""
     recurring = {text: count for text, count in counts.items() if count > 1}
     if any(_EMAIL_ADDRESS.fullmatch(text) for text in recurring):
         return "an e-mail address recurs in it"
@@ -95,16 +98,21 @@ def _find_regulars(counts: Counter[str]) -> str | None:
 
 
 def _is_word(text: str) -> bool:
+    """Tell whether a cell is text, and not a number, a date, a code or a missing value."""
     return kinds.classify_text(text) == kinds.TEXT
 
 
 def _is_among_serials(text: str, counts: Counter[str]) -> bool:
+    """Tell whether the column holds serial numbers, of which most are as long as this one."""
     is_usual = sum(len(other) == len(text) for other in counts) > len(counts) / 2
     return is_usual and _are_whole(list(counts)) and _are_serials(list(counts))
 
 
 def _judge_column(table: _CodedTable, column: int) -> tuple[int, Suspect] | None:
-    """Judges a column in which most rows share their value, and returns the evidence after its strength."""
+    """Weigh the signs that a column's recurring values are people. Return their strength and a suspect.
+
+    The result is None if there are none, or unless most rows share their value with another.
+    """
     counts, name = table.counts[column], table.names[column]
     recurring = [text for text in table.values[column] if counts[text] > 1]
     if len(recurring) < _FEWEST_PEOPLE or sum(map(counts.__getitem__, recurring)) < counts.total() / 2:
@@ -132,13 +140,13 @@ def _judge_column(table: _CodedTable, column: int) -> tuple[int, Suspect] | None
 
 
 def _could_be_names(values: list[str]) -> bool:
-    """Tells whether the values are words or whole numbers, and not dates or measurements."""
+    """Tell whether nearly all the values are words or whole numbers, and not dates or measurements."""
     naming = (kinds.TEXT, kinds.CODE, kinds.WHOLE, kinds.HUNDREDS)
     return sum(kinds.classify_text(text) in naming for text in values) >= _NEARLY_ALL * len(values)
 
 
 def _find_counter(table: _CodedTable, groups: list[Integers]) -> str | None:
-    """Finds a column that counts the rows of nearly every group from 0 or 1, as a visit's number does."""
+    """Find a column that numbers the rows of nearly every group from 0 or 1, as a visit's number does."""
     for other, values in enumerate(table.values):
         if values[:1] not in (["0"], ["1"]) or not _are_whole(values):
             continue
@@ -155,7 +163,7 @@ def _find_counter(table: _CodedTable, groups: list[Integers]) -> str | None:
 
 
 def _find_determined_columns(table: _CodedTable, column: int, groups: list[Integers]) -> dict[str, Integers]:
-    """Finds the columns that have one value in each group, and returns those values by column.
+    """Find the other columns that have one value within each group of rows, and return those values.
 
     It passes over what a lookup table would give: another name for the same thing, as a country's code is,
     and what follows the values' order, as a postcode's town does.
@@ -181,24 +189,25 @@ def _find_determined_columns(table: _CodedTable, column: int, groups: list[Integ
 
 
 def _find_first_filled(codes: Integers) -> int:
-    """Returns the first code that is not empty, if there is one."""
+    """Return the first code that is not empty, or the empty one if all are."""
     return int(codes[np.argmax(codes != _EMPTY)])
 
 
 def _pair_rows(groups: list[Integers]) -> Iterator[tuple[int, int]]:
+    """Yield a few pairs of successive row numbers from each group, as a sample to compare."""
     for group in groups:
         yield from pairwise(group[: _PAIRS_A_VALUE + 1].tolist())
 
 
 def _vary_independently(one: Integers, other: Integers) -> bool:
-    """Tells whether two columns vary freely, as sex and diagnosis do. A town and its county are nested."""
+    """Tell whether two columns vary freely, as sex and diagnosis do, and are not nested as towns are."""
     combined = len(set(zip(one.tolist(), other.tolist(), strict=True)))
     finest = max(len(set(one.tolist())), len(set(other.tolist())))
     return combined >= min(1.5 * finest, (finest + len(one)) / 2)
 
 
 def _look_like_ids(values: list[str]) -> bool:
-    """Tells whether the values are full names, long ids or serial numbers."""
+    """Tell whether the values are full names, long ids or serial numbers."""
     for pattern in (_FULL_NAME, _LONG_ID):
         if sum(pattern.fullmatch(text[:100]) is not None for text in values) >= _NEARLY_ALL * len(values):
             return True
@@ -206,10 +215,11 @@ def _look_like_ids(values: list[str]) -> bool:
 
 
 def _are_whole(values: list[str]) -> bool:
+    """Tell whether every value is made of digits alone."""
     return all(text.isdecimal() for text in values)
 
 
 def _are_serials(values: list[str]) -> bool:
-    """Tells whether the values differ by a number that skips little, as P017, P018 and P020 do."""
-    numbers = {int(match[1]) for text in values if (match := _SERIAL.fullmatch(text))}
+    """Tell whether the values differ by a number that skips little, as P017, P018 and P020 do."""
+    numbers = {int(match[1]) for match in map(_SERIAL.fullmatch, values) if match}
     return len(numbers) >= _NEARLY_ALL * len(values) and max(numbers) - min(numbers) < 3 * len(numbers)

@@ -1,4 +1,6 @@
-"""How a column's cells meet its schema, or would meet an estimate. It is exact, and for the operator."""
+"""PreflightFinding cells that violate a schema, or that an estimate could misread. It is exact, and for the
+operator.
+"""
 
 import datetime
 from collections import Counter
@@ -28,13 +30,20 @@ _UNITS = "has amounts in several units or currencies. Convert them to one"
 
 @dataclass(frozen=True)
 class Violations:
+    """Exact counts of a column's cells that are not among its schema's values."""
+
     cells: int
+    """The number of all its cells."""
     empty: int
+    """Those that are empty, or mark a missing value."""
     unknown: Counter[str]
+    """By text, those that are not a listed category, or not of the column's type."""
     beyond: int
+    """Those that lie outside `min` and `max`."""
 
 
 def count_violations(texts: Sequence[str], column: Column) -> Violations:
+    """Count a column's cells that are empty, unknown to its schema, or beyond its bounds."""
     strict = column.model_copy(update={"other": None})
     unfit = Counter(
         text for text, code in zip(texts, assign_bins(texts, strict), strict=True) if code == NO_BIN
@@ -49,7 +58,7 @@ def count_violations(texts: Sequence[str], column: Column) -> Violations:
 
 
 def find_column_fault(texts: Sequence[str], column: Column, fit: Violations) -> str | None:
-    """What would make much of the column wrong, and the way out."""
+    """Describe a mismatch with the schema that would spoil much of a column, and its cure, or return None."""
     filled, unknown = fit.cells - fit.empty, fit.unknown.total()
     if column.type == "category" and column.other:
         if column.values and unknown == filled > 0:
@@ -73,7 +82,7 @@ def find_column_fault(texts: Sequence[str], column: Column, fit: Violations) -> 
 
 
 def has_stray_cells(column: Column, fit: Violations) -> bool:
-    """Too few for a fault, but they do not keep their values."""
+    """Tell whether some cells would lose their values to the schema, though too few for a refusal."""
     return bool(
         (fit.unknown and not column.other)
         or (fit.empty and not column.missing)
@@ -84,7 +93,10 @@ def has_stray_cells(column: Column, fit: Violations) -> bool:
 def find_ambiguity_without_schema(
     cells: Sequence[tuple[str, bool]], locale: str | None, sigma: float
 ) -> str | None:
-    """What a noisy estimate could take for something else. `sigma` is the noise on its counts."""
+    """Describe how an estimated schema could misread a column's numbers or dates, or return None.
+
+    `sigma` is the noise on the estimate's counts.
+    """
     counts, texts = kinds.count_kinds(cells, locale), [text for text, _ in cells]
     filled = counts[kinds.TEXT :].sum()
     if counts[kinds.DATES].sum() > filled / 2:
@@ -108,28 +120,31 @@ def find_ambiguity_without_schema(
 def _find_date_ambiguity(
     texts: Sequence[str], counts: Floats, locale: str | None, sigma: float
 ) -> str | None:
+    """Describe what leaves a column's order of day and month, or its century, open. Return None if not."""
     many, either = _MANY * counts[kinds.DATES].sum(), counts[kinds.EITHER_FIRST]
     if not locale and either > many and not kinds.infer_date_order(counts, min(6 * sigma, either)):
         return "has dates such as 03/04/2024. To tell the day, set estimate.locale: en_GB or en_US"
     order = dates.find_date_order(locale) if locale else kinds.infer_date_order(counts, 0) or dates.DAY_FIRST
-    written = [
-        (each, count) for text, count in Counter(texts).items() if (each := dates.parse_date(text, locale))
-    ]
-    if sum(count for each, count in written if order not in each.by_order) > many:
+    parsed = []
+    for text, count in Counter(texts).items():
+        if date := dates.parse_date(text, locale):
+            parsed.append((date, count))
+    if sum(count for date, count in parsed if order not in date.by_order) > many:
         other = "estimate.locale. The day comes first in en_GB, and the month in en_US"
         return f"has dates in another order than {other if locale else 'the rest. Spell them in one way'}"
     # A year such as 52 may be that of a birth, or of the end of a loan.
     unclear = range((datetime.date.today().year + 2) % 100, 69)
-    short = ((each.by_order.get(order), count) for each, count in written if each.lacks_century)
+    short = ((date.by_order.get(order), count) for date, count in parsed if date.lacks_century)
     if sum(count for day, count in short if day and day.year % 100 in unclear) > many:
         return "has years of two digits. Give data.schema, whose bounds settle the century"
     return None
 
 
 def _find_amount_ambiguity(found: list[Amount], column: Column) -> str | None:
+    """Describe mixed units, or a decimal mark that the schema gets wrong or leaves open, or return None."""
     if _has_several_units(found):
         return _UNITS
-    proven = {amount.proof for amount in found} - {None}
+    proven = {amount.certain_mark for amount in found} - {None}
     chosen = {choose_decimal_mark(amount, column) for amount in found if amount.is_ambiguous}
     marks = {mark for mark, _ in chosen}
     if column.locale:
@@ -141,8 +156,10 @@ def _find_amount_ambiguity(found: list[Amount], column: Column) -> str | None:
 
 
 def _parse_amounts(texts: Iterable[str]) -> list[Amount]:
+    """Parse each distinct cell as a number, and leave out those that are none."""
     return list(filter(None, map(amounts.parse_amount, set(texts))))
 
 
 def _has_several_units(found: list[Amount]) -> bool:
+    """Tell whether the numbers have more than one unit or currency among them, plurals aside."""
     return len({amount.unit.rstrip("s.") or amount.unit for amount in found} - {""}) > 1

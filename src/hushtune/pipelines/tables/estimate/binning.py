@@ -1,4 +1,8 @@
-"""Bounds and bins for numbers and dates: find the ranges that hold many values, then zoom in on them."""
+"""Choosing bounds and bins for numbers and dates from noisy counts.
+
+The coarse ranges that hold many values are found first. Each *zoom* then splits the ranges and counts them
+again, and at the end neighbours are merged into few bins. Values are in ticks, as in `Column`.
+"""
 
 import datetime
 import math
@@ -9,13 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hushtune.base.arrays import Floats
+from hushtune.pipelines.tables.marginals.tails import FAR
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.histograms import histogram_sigma
 
 _ZOOMS, _TAIL_ZOOMS, _PARTS = 3, 2, 8
 _TAIL_SHARE = 0.3
-FAR = 5
-"""A value is far if it is so many times the size of a usual one."""
 # 2^59 is within a schema's limit, at any number of places.
 _POWERS = 59
 # In standard deviations: what a tail needs beside the rows found so far, and far off, where many are tried.
@@ -27,23 +30,28 @@ _DAYS, LAST_DAY = 2**13, datetime.date.max.toordinal()
 
 
 class Range(NamedTuple):
+    """The ticks from `low` up to `end`, less one, with a noisy count of the rows among them."""
+
     low: float
     end: float
     rows: float
-    """Noisy."""
+    """The noisy count."""
     variance: float = math.inf
-    """Of the noise, once a zoom has counted it."""
+    """That of the noise on `rows`. It is infinite until a zoom has counted the range."""
 
 
 def assign_coarse_ranges(ticks: Floats, kind: str) -> list[str]:
-    """Each value's key of a range that needs no bounds: 22 years, or a sign and a power of two."""
+    """Return for each value the key of a fixed wide range: 22 years, or a sign and a power of two.
+
+    These ranges need no bounds, and a value's key depends on that value alone.
+    """
     ticks = ticks[np.isfinite(ticks)]
     keys = ticks // _DAYS if kind == "date" else np.sign(ticks) * np.frexp(ticks)[1]
     return list(map(str, keys.astype(np.int64).tolist()))
 
 
 class InitialRanges(NamedTuple):
-    """What is known of a column before zooming."""
+    """What the thresholded counts tell of a column, before any zoom."""
 
     body: list[Range]
     """The ranges that passed the threshold, and the gaps between them."""
@@ -54,6 +62,7 @@ class InitialRanges(NamedTuple):
 
 
 def build_initial_ranges(found: Mapping[str, float], kind: str, spikes: Sequence[float]) -> InitialRanges:
+    """Lay out the ranges to zoom in on, from the ranges and single values that passed the threshold."""
     # Numbers beyond a schema's limit lie in no range.
     fitting = {key: count for key, count in found.items() if kind == "date" or abs(int(key)) <= _POWERS}
     ranges = sorted(
@@ -73,6 +82,7 @@ def build_initial_ranges(found: Mapping[str, float], kind: str, spikes: Sequence
 
 
 def _compute_range_ends(key: int, kind: str) -> tuple[float, float]:
+    """Return the first tick of the coarse range with this key, and the tick after its last."""
     if kind == "date":
         return max(1, key * _DAYS), min((key + 1) * _DAYS, LAST_DAY + 1)
     power = min(abs(key), _POWERS)
@@ -86,9 +96,16 @@ def refine_bins(
     bins: int,
     allowance: Allowance,
 ) -> dict[str, list[float]]:
-    """The cuts of each column in `starts`. It spends what is left of the allowance.
+    """Choose each column's bin edges by counting finer and finer ranges, with all of the allowance left.
 
-    `noisy_counts` takes each column's cuts and a share, and gives the counts between the cuts.
+    Args:
+        noisy_counts: Takes each column's cuts and a share, and gives the noisy counts between the cuts.
+        starts: The ranges to begin with, by column.
+        bins: The most bins that a column may get.
+        allowance: The one that `noisy_counts` spends from.
+
+    Returns:
+        The cuts of each column in `starts`, in ticks.
     """
     if not starts:
         return {}
@@ -96,6 +113,7 @@ def refine_bins(
     latest = {name: sorted(start.body + start.beyond) for name, start in starts.items()}
 
     def zoom(names: list[str], share: float) -> None:
+        """Split these columns' ranges, and count the parts with noise for `share` of the allowance."""
         sigma = histogram_sigma(len(names), allowance, share)
         cuts = {name: _split_ranges(latest[name], starts[name].spikes, sigma) for name in names}
         for name, counts in zip(names, noisy_counts(cuts, share), strict=True):
@@ -116,6 +134,7 @@ def refine_bins(
 def _choose_cuts(
     start: InitialRanges, zooms: list[list[Range]], ranges: list[Range], bins: int
 ) -> list[float]:
+    """Return a column's final cuts: its occupied ranges merged into few bins, and any spare bins beyond."""
     held = _find_occupied_ranges(start, zooms, ranges)
     spare = _choose_spare_cuts(start, held) if _may_have_missed_tail(held, ranges) else []
     if len(spare) > bins / 2:
@@ -124,14 +143,16 @@ def _choose_cuts(
 
 
 def _may_have_missed_tail(held: list[Range], ranges: list[Range]) -> bool:
-    """Whether a tail that the zooms cannot see could still hold a fair share of the rows."""
+    """Tell whether a tail that is too thin for the zooms could still hold a fair share of the rows."""
     least_sigma = math.sqrt(min(part.variance for part in ranges))
     return _NEAR * least_sigma > _MISSABLE * sum(part.rows for part in held)
 
 
 def _choose_spare_cuts(start: InitialRanges, held: list[Range]) -> list[float]:
-    """A few doublings beyond a skewed column's last rows. The marginals have more of the budget than the
-    zooms, and can find a thinner tail there."""
+    """Return cuts for a few spare bins, each twice as far out, beyond a skewed column's last rows.
+
+    The marginals have more of the budget than the zooms, and can find a thinner tail there.
+    """
     if not start.beyond:
         return []
     # In a very small table no zoomed range is clear, but those that passed the threshold are sure.
@@ -146,7 +167,7 @@ def _choose_spare_cuts(start: InitialRanges, held: list[Range]) -> list[float]:
 
 
 def _average_recounts(earlier: list[Range], later: list[Range]) -> list[Range]:
-    """A range that was counted before takes the weighted mean."""
+    """Return the `later` ranges, where one that was counted before takes the precision-weighted mean."""
     known, pooled = {part[:2]: part for part in earlier}, []
     for new in later:
         old = known.get(new[:2], new._replace(variance=math.inf))
@@ -158,22 +179,26 @@ def _average_recounts(earlier: list[Range], later: list[Range]) -> list[Range]:
 
 
 def _stands_out(part: Range, deviations: float) -> bool:
+    """Tell whether a range's count is more than so many standard deviations of its noise."""
     return part.rows > deviations * math.sqrt(part.variance)
 
 
 def _estimate_usual_size(ranges: list[Range]) -> float:
-    """The mean size of a value, without the ranges that noise could have filled."""
+    """Estimate the mean absolute value, leaving out the ranges that noise could have filled."""
     return _compute_mean_size([part for part in ranges if _stands_out(part, _CLEAR)])
 
 
 def _compute_mean_size(ranges: list[Range]) -> float:
-    return 1 + sum(abs(_compute_midpoint(part)) * part.rows for part in ranges) / (
-        1 + sum(part.rows for part in ranges)
-    )
+    """Return about the mean absolute value of the rows in these ranges, plus 1 so that it is never zero."""
+    total = sum(abs(_compute_midpoint(part)) * part.rows for part in ranges)
+    return 1 + total / (1 + sum(part.rows for part in ranges))
 
 
 def _may_have_tail(start: InitialRanges, ranges: list[Range]) -> bool:
-    """If only zeros were found, a tail is all that the column could tell."""
+    """Tell whether a column shows values far beyond its usual size, or nothing but zeros.
+
+    If only zeros were found, a tail is all that the column could tell.
+    """
     size = _estimate_usual_size(ranges)
     likely = [part for part in ranges if _stands_out(part, 3) and abs(_compute_midpoint(part)) < 1000 * size]
     sure = [part for part in start.body if part.rows]
@@ -182,18 +207,21 @@ def _may_have_tail(start: InitialRanges, ranges: list[Range]) -> bool:
 
 
 def _split_ranges(ranges: list[Range], spikes: Sequence[float], sigma: float) -> list[float]:
-    """A part keeps a count that stands out of the noise, unless the range is a heavy tail."""
+    """Return finer cuts, which give each frequent single value a range of its own.
+
+    A part keeps a count that stands out of the noise `sigma`, unless the range is a heavy tail.
+    """
     cuts = {ranges[-1].end, *(tick + more for tick in spikes if abs(tick) < 2**52 for more in (0, 1))}
     size = _estimate_usual_size(ranges)
     for part in ranges:
         is_heavy = _stands_out(part, 3.5) and abs(_compute_midpoint(part)) > FAR * size
-        parts = min(_PARTS, 2 ** int(math.log2(max(1 + is_heavy, part.rows / (2.5 * sigma)))))
+        parts = min(_PARTS, 2 ** int(math.log2(max(2 if is_heavy else 1, part.rows / (2.5 * sigma)))))
         cuts |= set(np.ceil(np.linspace(part.low, part.end, parts + 1)).tolist())
     return sorted(cuts)
 
 
 def _find_occupied_ranges(start: InitialRanges, zooms: list[list[Range]], ranges: list[Range]) -> list[Range]:
-    """From the lowest range that clearly holds rows to the highest."""
+    """Return the ranges from the lowest that clearly holds rows to the highest."""
     # No empty range passes the threshold, so each end of the body keeps a part.
     held = [start.body[0], start.body[-1]]
     for tail in sorted(
@@ -209,7 +237,10 @@ def _find_occupied_ranges(start: InitialRanges, zooms: list[list[Range]], ranges
 
 
 def _compute_required_evidence(tail: Range, low: float, end: float) -> float:
-    """It grows with the distance from the rows found so far, which lie from `low` to `end`."""
+    """Return how many standard deviations a tail's count needs, to be believed.
+
+    It grows with the distance from the rows found so far, which lie from `low` to `end`.
+    """
     near, edge = (tail.low, end - 1) if tail.low >= end else (tail.end - 1, low)
     doublings = abs(math.log2((abs(near) + 1) / (abs(edge) + 1)))
     is_new_sign = near * edge <= 0 and (low, end) != (0, 1)
@@ -217,24 +248,27 @@ def _compute_required_evidence(tail: Range, low: float, end: float) -> float:
 
 
 def _compute_evidence(whole: Range, zooms: list[list[Range]]) -> float:
-    """What all the zooms counted in the range, in standard deviations."""
+    """Return what all the zooms together counted in a range, in standard deviations of the noise."""
     each = [_select_overlapping(whole, ranges) for ranges in zooms]
     precisions = np.array([1 / sum(part.variance for part in parts) for parts in each])
     return float(precisions @ [sum(part.rows for part in parts) for parts in each] / precisions.sum() ** 0.5)
 
 
 def _select_overlapping(whole: Range, ranges: list[Range]) -> list[Range]:
+    """Return those of `ranges` that overlap the range `whole`."""
     return [part for part in ranges if part.end > whole.low and part.low < whole.end]
 
 
 def _compute_midpoint(part: Range) -> float:
+    """Return the middle of a range's ticks."""
     return (part.low + part.end - 1) / 2
 
 
 def _trim_empty_ends(ranges: list[Range]) -> list[Range]:
-    """Without the ranges at either end that, taken together, may well be empty."""
+    """Drop the ranges at either end that, taken together, may well be empty."""
 
     def first_held(parts: list[Range]) -> int:
+        """Return the index of the first range whose count, or the sum up to it, stands out of the noise."""
         rows, variances = np.cumsum([part[2:] for part in parts], axis=0).T
         is_clear = [_stands_out(part, 3.5) for part in parts]
         return int(np.argmax((rows > 2.5 * np.sqrt(variances)) | is_clear))
@@ -243,12 +277,13 @@ def _trim_empty_ends(ranges: list[Range]) -> list[Range]:
 
 
 def merge_ranges(ranges: list[Range], bins: int) -> list[float]:
-    """Joins the two neighbours that lose least by it, until at most `bins` are left."""
+    """Join the two neighbours that lose least by it until at most `bins` are left, and return the cuts."""
     size, sigma = _estimate_usual_size(ranges), math.sqrt(max(part.variance for part in ranges))
     ranges = [part._replace(rows=max(part.rows, 0.0)) for part in ranges]
     losses = np.array([_compute_merge_loss(*pair, sigma, size) for pair in pairwise(ranges)])
     while len(ranges) > bins:
-        first, second = ranges[(number := int(losses.argmin())) : number + 2]
+        number = int(losses.argmin())
+        first, second = ranges[number : number + 2]
         ranges[number : number + 2] = [Range(first.low, second.end, first.rows + second.rows)]
         losses = np.delete(losses, number)
         for near in range(max(number - 1, 0), min(number + 1, len(losses))):
@@ -257,9 +292,11 @@ def merge_ranges(ranges: list[Range], bins: int) -> list[float]:
 
 
 def _compute_merge_loss(first: Range, second: Range, sigma: float, size: float) -> float:
-    """The rows that an even spread would misplace, and a little for those that the bin cannot tell apart.
+    """Score how much is lost by merging two neighbouring ranges into one bin.
 
-    A row counts for more the further it moves, beside the `size` of a usual value. Noise may hide some.
+    It counts the rows that an even spread would misplace, and a little for those that the bin cannot tell
+    apart. A row counts for more the further it moves, beside the `size` of a usual value. Noise may hide
+    some.
     """
     count, width = first.rows + second.rows, second.end - first.low
     misplaced = abs(first.rows - count * (first.end - first.low) / width)

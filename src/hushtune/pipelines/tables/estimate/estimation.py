@@ -1,4 +1,7 @@
-"""A schema from noisy counts: each column's type, then its values, then its bins. It is post-processing."""
+"""Building a schema's columns from noisy counts of their kinds, values and ranges. It is post-processing.
+
+A *draft* is a column's keys as JSON, while some are still to be found.
+"""
 
 import datetime
 import json
@@ -25,7 +28,7 @@ _MOST_KEPT = 100
 
 
 class NoisyColumnCounts(NamedTuple):
-    """The noisy results of the first two steps, by column."""
+    """By column, the noisy counts of cells' kinds, and the values and ranges that passed the threshold."""
 
     kinds: dict[str, Floats]
     values: dict[str, dict[str, float]]
@@ -38,7 +41,7 @@ class NoisyColumnCounts(NamedTuple):
 def add_categories(
     drafts: Json, found: NoisyColumnCounts, bins: int
 ) -> tuple[Json, dict[str, binning.InitialRanges]]:
-    """The drafts with their categories, and the ranges of the columns that are left to be binned."""
+    """Give the drafts their categories, and return them with the ranges of the columns left to be binned."""
     drafts, counts, sigma = dict(drafts), np.array(list(found.kinds.values())), found.sigma_on_kinds
     total = float(np.median(np.where(counts > 3.5 * sigma, counts, 0).sum(axis=1)))
     noise = _NoiseLevels(total, sigma, found.sigma_on_values)
@@ -63,17 +66,21 @@ def add_categories(
 
 
 def _find_spikes(common: dict[str, float], draft: Json) -> list[float]:
+    """Return the ticks of a column's most frequent single values, in rising order."""
     ticks = parse_ticks(sorted(common, key=common.__getitem__)[-_MOST_KEPT:], build_unbounded_column(draft))
     return sorted(ticks[np.isfinite(ticks)].tolist())
 
 
 def finish_schema(drafts: Json, cuts: dict[str, list[float]]) -> Schema:
+    """Turn the drafts into a schema, giving each column in `cuts` its bounds and bins."""
     return {
         name: _build_column(add_bounds(d, cuts[name]) if name in cuts else d) for name, d in drafts.items()
     }
 
 
 class _NoiseLevels(NamedTuple):
+    """The noisy number of rows, and the standard deviations of the noise on each kind of count."""
+
     total: float
     """The noisy number of rows."""
     on_kinds: float
@@ -81,7 +88,10 @@ class _NoiseLevels(NamedTuple):
 
 
 def _build_column(draft: Json) -> Column:
-    """It must not fail: the next run would draw new noise under the same charge."""
+    """Validate a draft as a column, or fall back on a category that holds only (other).
+
+    It must not fail: the next run would draw new noise under the same charge.
+    """
     try:
         return parse_schema({"": draft})[""]
     except BadInput:
@@ -89,12 +99,14 @@ def _build_column(draft: Json) -> Column:
 
 
 def _draft_category(found: dict[str, float], empty: float, noise: _NoiseLevels) -> tuple[Json, float]:
-    """The column, and about how many rows have none of its values."""
+    """Draft a category from the frequent values, and return it with about how many rows have none of them."""
     values = sorted(
         sorted((value for value in found if value not in ("", OTHER)), key=found.__getitem__)[-MOST_BINS:]
     )
     missing = "" in found or bool(empty > 3.5 * noise.on_kinds)
-    rest = noise.total - sum(found[value] for value in values) - missing * found.get("", empty)
+    rest = noise.total - sum(found[value] for value in values)
+    if missing:
+        rest -= found.get("", empty)
     # The noise on that difference, near enough.
     has_rest = rest > 3 * math.sqrt(2 * noise.on_kinds**2 + len(values) * noise.on_values**2)
     other = {"other": OTHER} if has_rest or not (values or missing) else {}
@@ -104,7 +116,10 @@ def _draft_category(found: dict[str, float], empty: float, noise: _NoiseLevels) 
 def _draft_few_values(
     found: dict[str, float], counts: Floats, draft: Json, bins: int, noise: _NoiseLevels
 ) -> Json | None:
-    """The column as a category, if nearly all of its values are among a few. Bins would invent more."""
+    """Draft a column of numbers or dates as a category if nearly all its values are among a few.
+
+    Bins would invent more values. Return None if the column is better binned.
+    """
     # Beside 1, 2 and 3, None is an answer.
     marks = {
         text: count for text, count in found.items() if is_missing_marker(text) and text.casefold() != "none"
@@ -114,7 +129,8 @@ def _draft_few_values(
         kept | ({"": sum(marks.values())} if marks else {}), counts[kinds.EMPTY], noise
     )
     ticks = parse_ticks(category["values"], build_unbounded_column(draft))
-    if not len(ticks := ticks[~np.isnan(ticks)]) or len(ticks) > _MOST_KEPT or rest > 0.15 * noise.total:
+    ticks = ticks[~np.isnan(ticks)]
+    if not len(ticks) or len(ticks) > _MOST_KEPT or rest > 0.15 * noise.total:
         return None
     if len(category["values"]) == 1 and not ticks[0] and rest > noise.on_kinds:
         # Only the zooms can find the rest. They are shared, so a column with no hint of any stays out.
@@ -132,7 +148,7 @@ def _draft_few_values(
 
 
 def convert_to_numbers(texts: list[str]) -> list[Any]:
-    """If that changes the spelling of none."""
+    """Convert the texts to sorted numbers if that changes the spelling of none, and else return them."""
     with suppress(ValueError, RecursionError):
         numbers = [json.loads(text) for text in texts]
         is_same = (
@@ -145,18 +161,23 @@ def convert_to_numbers(texts: list[str]) -> list[Any]:
 
 
 def _convert_booleans(category: Json) -> Json:
+    """Return a category's draft with real booleans, if its only values are 'true' and 'false'."""
     is_boolean = set(category["values"]) <= {"true", "false"}
     return category | {"values": [text == "true" for text in category["values"]]} if is_boolean else category
 
 
 def build_unbounded_column(draft: Json) -> Column:
+    """Return a column with placeholder bounds, which can parse cells before the real ones are known."""
     bound = "2000-01-01" if draft["type"] == "date" else 0
     return Column(**draft, min=bound, max=bound)
 
 
 def add_bounds(draft: Json, cuts: Sequence[float]) -> Json:
+    """Return the draft with the `min`, `max` and `edges` that these cuts give."""
+
     def bound(tick: float) -> Any:
-        value = build_unbounded_column(draft).value_at(tick)
+        """Convert a tick to the number or ISO date that a schema states."""
+        value = build_unbounded_column(draft).from_tick(tick)
         return value.isoformat() if isinstance(value, datetime.date) else value
 
     # Far from zero, neighbouring ticks are one float.

@@ -29,33 +29,42 @@ _SHARE = 0.03
 
 @dataclass(frozen=True)
 class OutsideCounts:
-    """Noisy counts by column and case. They err low, as a row that is outside in k columns adds 1/√k."""
+    """Noisy counts of the cells outside a schema, by column and case.
+
+    They err low, as a row that is outside in k columns adds 1/√k to each.
+    """
 
     counts: dict[str, Floats]
     sigma: float
 
     def to_json(self) -> Json:
+        """Convert the counts to JSON, for a release's facts."""
         return {"counts": {name: row.tolist() for name, row in self.counts.items()}, "sigma": self.sigma}
 
     @classmethod
     def from_json(cls, document: Json) -> Self:
+        """Rebuild the counts from what `to_json` gave."""
         return cls({name: np.array(row) for name, row in document["counts"].items()}, document["sigma"])
 
-    def added_to(self, earlier: "OutsideCounts | None") -> "OutsideCounts":
+    def add_earlier(self, earlier: "OutsideCounts | None") -> "OutsideCounts":
+        """Return the sum of these counts and those of earlier batches, if there are any."""
         if earlier is None:
             return self
         counts = {name: row + earlier.counts[name] for name, row in self.counts.items()}
         return OutsideCounts(counts, float(np.hypot(self.sigma, earlier.sigma)))
 
     def find_clear(self, name: str, deviations: float) -> Flags:
-        """Tells for each case whether the column's count is more than so many standard deviations."""
+        """Flag each case whose count in this column is more than so many standard deviations of the noise."""
         return self.counts[name] > deviations * self.sigma
 
 
 def count_outside(
     units: Sequence[Json], schema: Schema, allowance: Allowance, with_other: bool
 ) -> OutsideCounts:
-    """Counts, with noise, the cells outside the schema. Each row of `units` must be a unit of its own."""
+    """Count with noise the cells outside the schema, at L2 sensitivity 1.
+
+    Each row of `units` must be a unit of its own. `with_other` also counts the cells that fall under `other`.
+    """
     cases = np.array(
         [classify_outside_cells(get_column_texts(units, name), column) for name, column in schema.items()]
     )
@@ -66,7 +75,7 @@ def count_outside(
 
 
 def classify_outside_cells(texts: Sequence[str], column: Column) -> Integers:
-    """Returns the way in which each cell is outside the column, or -1 where it fits."""
+    """Return for each cell the index in `CASES` of how it is outside the column, or -1 if it fits."""
     codes, cases = assign_bins(texts, column), np.full(len(texts), _FITS)
     for row in np.flatnonzero(codes == NO_BIN).tolist():
         if not is_missing(texts[row], column):
@@ -78,12 +87,12 @@ def classify_outside_cells(texts: Sequence[str], column: Column) -> Integers:
         cases[ticks < column.cuts[0]] = BELOW
         cases[ticks >= column.cuts[-1]] = ABOVE
     elif column.other:
-        cases[codes == column.filled - 1] = OTHER
+        cases[codes == column.value_bins - 1] = OTHER
     return cases
 
 
 def list_clear_counts(facts: Json) -> dict[str, dict[str, int]]:
-    """Lists, from a release's facts, the counts that are clearly above zero, by column and case."""
+    """Return, from a release's facts, the outside counts that are clearly above zero, by column and case."""
     # The sum finds a trickle, and the last batch alone finds a change that the sum's noise would hide.
     tallies = [OutsideCounts.from_json(facts[key]) for key in ("outside_last", "outside") if key in facts]
     found: dict[str, dict[str, int]] = {}

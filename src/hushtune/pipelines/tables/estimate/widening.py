@@ -35,7 +35,7 @@ _FALSE_RANGE = 0.003
 
 
 class EarlierReleases(NamedTuple):
-    """What the earlier releases tell."""
+    """What the earlier releases tell: the first schema, each column's noisy counts, and the cells outside."""
 
     first_schema: Schema
     one_ways: dict[str, Measurement]
@@ -57,15 +57,23 @@ class _RangeCounts(NamedTuple):
     sigma: float
 
     def keep_nearest(self, ranges: int) -> "_RangeCounts":
+        """Return only so many ranges, those nearest the bound."""
         return _RangeCounts(self.cuts[: ranges + 1], self.counts[:ranges], self.sigma)
 
 
 def widen_schema(
     units: Sequence[Json], schema: Schema, earlier: EarlierReleases, allowance: Allowance
 ) -> tuple[Schema, OutsideCounts]:
-    """Returns the wider schema, and noisy counts of the cells that are still outside it.
+    """Widen an estimated schema to a batch's new categories, further bounds and missing values.
 
-    Each row of `units` must be a unit of its own.
+    Args:
+        units: The batch's private rows. Each must be a unit of its own.
+        schema: The schema so far.
+        earlier: What the earlier releases tell.
+        allowance: The batch's. At most 27% of it is spent here.
+
+    Returns:
+        The wider schema, and noisy counts of the cells that are still outside it.
     """
     schema, one_ways = dict(schema), {}
     for name, column in schema.items():
@@ -88,7 +96,7 @@ def widen_schema(
     for name, texts in _find_values(units, schema, unlisted, allowance).items():
         wider[name] = _add_values(schema[name], texts)
     for name, ranges in _find_ranges(units, schema, sides, allowance).items():
-        most_bins = earlier.first_schema[name].filled + MORE_BINS
+        most_bins = earlier.first_schema[name].value_bins + MORE_BINS
         wider[name] = _add_ranges(schema[name], one_ways[name], ranges, most_bins)
     if dump_schema(wider) != dump_schema(schema):
         counted = count_outside(units, wider, allowance, with_other=False)
@@ -96,13 +104,13 @@ def widen_schema(
 
 
 def _drop_idle_ends(column: Column, counted: Measurement) -> tuple[Column, Measurement]:
-    """Drops a date's end bins that are wide and hold only noise, and returns the other bins' counts too.
+    """Drop a date column's end bins that are wide and hold only noise, and return the other counts too.
 
     Noise can stretch an estimate by years. Later dates would fit such a bin, and be spread all over it.
     """
     if column.type != "date":
         return column, counted
-    counts, widths = counted.counts[: column.filled], np.diff(column.cuts)
+    counts, widths = counted.counts[: column.value_bins], np.diff(column.cuts)
     noise, usual_density = _CLEAR * counted.sigma, np.median(counts / widths)
     is_idle = (counts < noise) & (usual_density * widths > 4 * noise)
     if is_idle.all() or not (is_idle[0] or is_idle[-1]):
@@ -112,8 +120,11 @@ def _drop_idle_ends(column: Column, counted: Measurement) -> tuple[Column, Measu
 
 
 def _find_clear(counted: OutsideCounts, earlier: OutsideCounts | None) -> dict[str, Flags]:
-    """Finds the cases that this batch clearly has, or all batches together: a trickle shows only there."""
-    summed = counted.added_to(earlier)
+    """Flag by column the ways of being outside the schema that stand out from the noise.
+
+    They may do so in this batch, or in all batches together: a trickle shows only there.
+    """
+    summed = counted.add_earlier(earlier)
     return {
         name: counted.find_clear(name, _CLEAR) | summed.find_clear(name, _CLEAR) for name in counted.counts
     }
@@ -122,7 +133,7 @@ def _find_clear(counted: OutsideCounts, earlier: OutsideCounts | None) -> dict[s
 def _find_values(
     units: Sequence[Json], schema: Schema, names: list[str], allowance: Allowance
 ) -> dict[str, Collection[str]]:
-    """Finds the unlisted values of these columns whose noisy count passes the threshold."""
+    """Find the unlisted values of these columns whose noisy count passes the threshold."""
     # An unfinished batch may have been charged by a version that paid for no threshold.
     if not names or not allowance.event.threshold_delta:
         return {}
@@ -135,7 +146,7 @@ def _find_values(
 
 
 def _add_values(column: Column, found: Collection[str]) -> Column:
-    """Lists the values after the earlier ones, and in their type where they can have it."""
+    """Return the category with new values after its earlier ones, in their type where they can have it."""
     texts = [text for text in found if text != estimation.OTHER][: MOST_BINS - len(column.values)]
     types = set(map(type, column.values))
     values: list[Any] = texts
@@ -149,7 +160,7 @@ def _add_values(column: Column, found: Collection[str]) -> Column:
 def _find_ranges(
     units: Sequence[Json], schema: Schema, sides: list[_Side], allowance: Allowance
 ) -> dict[str, list[Range]]:
-    """Finds the ranges beyond the bounds that hold rows.
+    """Find by noisy counts the ranges beyond the columns' bounds that hold rows.
 
     One count tells about how far the rows reach, and a finer one tells where they lie. A third places their
     far end, if enough rows lie there.
@@ -159,6 +170,7 @@ def _find_ranges(
     coarse = _count_between(distances, doubling, allowance)
 
     def refine(found: dict[_Side, _RangeCounts]) -> dict[_Side, _RangeCounts]:
+        """Split the ranges, count the parts with noise, and drop the far ones that seem empty."""
         finer = _count_between(
             distances, {side: _split_ranges(each) for side, each in found.items()}, allowance
         )
@@ -177,13 +189,13 @@ def _find_ranges(
 
 
 def _compute_distances_beyond(units: Sequence[Json], column: Column, side: _Side) -> Floats:
-    """Returns how many ticks lie between each cell and the bound. It is negative within the bound."""
+    """Return how many ticks lie between each cell and the column's bound. It is negative within the bound."""
     ticks = parse_ticks(get_column_texts(units, side.name), column)
     return ticks - column.cuts[-1] if side.is_above else column.cuts[0] - 1 - ticks
 
 
 def _build_doubling_cuts(column: Column, side: _Side) -> Floats:
-    """Returns distances from the bound that cut ranges of doubling width, as far as a schema can reach."""
+    """Return distances from the bound that cut ranges of doubling width, as far as a schema can reach."""
     # Beyond 2^52, sums of whole ticks would be rounded.
     least, greatest = (1, binning.LAST_DAY + 1) if column.type == "date" else (-(2.0**52), 2.0**52)
     low, end = column.cuts[[0, -1]]
@@ -195,7 +207,7 @@ def _build_doubling_cuts(column: Column, side: _Side) -> Floats:
 def _count_between(
     distances: dict[_Side, Floats], cuts: dict[_Side, Floats], allowance: Allowance
 ) -> dict[_Side, _RangeCounts]:
-    """Counts, with noise, the rows between the cuts of each side that has a range."""
+    """Count with noise the rows between the cuts of each side that has a range."""
     sides = [side for side in cuts if len(cuts[side]) > 1]
     if not sides:
         return {}
@@ -207,14 +219,14 @@ def _count_between(
 
 
 def _cut_to_reach(counted: _RangeCounts) -> _RangeCounts:
-    """Drops the ranges beyond the last that holds rows."""
+    """Drop the ranges beyond the last one that clearly holds rows."""
     # A far range needs more evidence, since a false one would stretch the column.
     least = -ndtri(_FALSE_RANGE / np.arange(1, len(counted.counts) + 1) ** 2) * counted.sigma
     return counted.keep_nearest(np.flatnonzero(counted.counts > least).max(initial=-1) + 1)
 
 
 def _split_ranges(counted: _RangeCounts) -> Floats:
-    """Returns finer cuts, between which the counts should still stand out from the noise."""
+    """Return finer cuts, between which the counts should still stand out from the noise."""
     finer = [0.0]
     for (near, far), rows in zip(pairwise(counted.cuts), counted.counts, strict=True):
         parts = int(np.clip(rows / (_SPLITTABLE * counted.sigma), 1, _MOST_PARTS))
@@ -223,18 +235,19 @@ def _split_ranges(counted: _RangeCounts) -> Floats:
 
 
 def _trim_far_ranges(counted: _RangeCounts) -> _RangeCounts:
-    """Drops the farthest ranges, for as long as noise could explain each of their counts and the sum."""
+    """Drop the farthest ranges, for as long as noise could explain each of their counts and the sum."""
     inward, noise = counted.counts[::-1], _CLEAR * counted.sigma
     is_held = (inward > noise) | (np.cumsum(inward) > noise * np.sqrt(np.arange(1, len(inward) + 1)))
     return counted.keep_nearest(len(inward) - int(is_held.argmax()) if is_held.any() else 0)
 
 
 def _has_full_end(counted: _RangeCounts) -> bool:
+    """Tell whether the farthest range holds enough rows to be split and counted again."""
     return len(counted.counts) > 0 and counted.counts[-1] > 2 * _SPLITTABLE * counted.sigma
 
 
 def _join_gaps(counted: _RangeCounts) -> Iterator[tuple[float, float, float]]:
-    """Yields each range's ends and count. Neighbours that may be empty become one, to take less noise."""
+    """Yield each range's ends and count. Neighbours that may be empty become one, to take less noise."""
     is_held = counted.counts > _CLEAR * counted.sigma
     inner = [number for number in range(1, len(is_held)) if is_held[number - 1] or is_held[number]]
     for start, stop in pairwise(sorted({0, *inner, len(is_held)})):
@@ -242,7 +255,7 @@ def _join_gaps(counted: _RangeCounts) -> Iterator[tuple[float, float, float]]:
 
 
 def _add_ranges(column: Column, counted: Measurement, ranges: list[Range], most_bins: int) -> Column:
-    """Gives the column bins for the ranges. An earlier bin may merge with a neighbour, and is never split."""
+    """Return the column with bins for new ranges. Earlier bins may merge, and are never split."""
     own = [
         Range(low, end, rows, counted.sigma**2)
         for (low, end), rows in zip(pairwise(column.cuts), counted.counts, strict=False)
@@ -251,6 +264,7 @@ def _add_ranges(column: Column, counted: Measurement, ranges: list[Range], most_
 
 
 def _recut(column: Column, cuts: list[float]) -> Column:
+    """Return the column with the bounds and bin edges that these cuts give."""
     draft = column.model_dump(exclude_defaults=True, exclude={"min", "max", "edges"})
     return _update_column(column, **estimation.add_bounds(draft, cuts))
 
@@ -258,7 +272,10 @@ def _recut(column: Column, cuts: list[float]) -> Column:
 def add_fallbacks(
     schema: Schema, counted: OutsideCounts, earlier: OutsideCounts | None
 ) -> tuple[Schema, OutsideCounts]:
-    """Adds a bin for missing or other values where cells clearly need it. Those are then outside no more."""
+    """Add a bin for missing or other values to each column whose cells clearly need it.
+
+    Return the wider schema, and the counts without those cells, which are outside it no more.
+    """
     wider, counts = dict(schema), {name: row.copy() for name, row in counted.counts.items()}
     for name, clear in _find_clear(counted, earlier).items():
         column = schema[name]
@@ -275,8 +292,10 @@ def add_fallbacks(
 
 
 def _update_column(column: Column, **keys: Any) -> Column:
-    """Returns the column with these keys, or as it was if no schema allows them. It must not fail: the next
-    run would draw new noise under the same charge."""
+    """Return the column with these keys changed, or as it was if no schema allows them.
+
+    It must not fail: the next run would draw new noise under the same charge.
+    """
     try:
         return parse_schema({"": column.model_dump(exclude_defaults=True) | keys})[""]
     except BadInput:

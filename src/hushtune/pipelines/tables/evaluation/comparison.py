@@ -1,4 +1,4 @@
-"""Synthetic rows beside the test rows, as both are written.
+"""Comparing the synthetic rows with the test rows column by column, as both are written.
 
 A test file may hold people too, so no label or figure here gives a value of it that the release lacks. What
 the release has lost shows as a share: of cells beyond its bounds, or of values that it does not list.
@@ -30,19 +30,22 @@ _FEWEST_VALUES = 10
 
 
 class Binned(NamedTuple):
+    """One column's synthetic and real cells as bin numbers, with the bins' labels."""
+
     labels: list[str]
     synthetic: Integers
     real: Integers
 
 
 def bin_both_sides(synthetic: Sequence[str], real: Sequence[str], column: Column) -> Binned:
-    """Puts both sides in the release's bins, with further ones for what lies outside those."""
-    names, is_ordered = list_bin_names(column)[: column.filled], column.type != "category"
+    """Put synthetic and real cells in the release's bins, with further bins for what lies outside those."""
+    names, is_ordered = list_bin_names(column)[: column.value_bins], column.type != "category"
     if is_ordered:
-        least, greatest = column.value_at(column.cuts[0]), column.value_at(column.cuts[-1] - 1)
+        least, greatest = column.from_tick(column.cuts[0]), column.from_tick(column.cuts[-1] - 1)
         names = [f"under {least}", *names, f"over {greatest}"]
 
     def place(texts: Sequence[str]) -> Integers:
+        """Return each cell's index among the labels."""
         if is_ordered:
             ticks = parse_ticks(texts, column)
             return np.where(
@@ -59,9 +62,10 @@ def bin_both_sides(synthetic: Sequence[str], real: Sequence[str], column: Column
 def encode_in_real_bins(
     synthetic: Sequence[str], real: Sequence[str], column: Column
 ) -> tuple[Integers, Integers]:
-    """Codes both sides in bins that the real values settle, where an estimate's own could hide its faults.
+    """Put synthetic and real cells in bins that the real values settle, and return both sides' numbers.
 
-    The bins' edges are real values, so they serve for a distance and are never shown.
+    An estimated schema's own bins could hide its faults. These bins' edges are real values, so they serve for
+    a distance and are never shown.
     """
     if column.type == "category":
         # For a distance, a value that the release lacks is a loss even where `other` stands for it.
@@ -75,10 +79,12 @@ def encode_in_real_bins(
 
 
 def _parse_clipped_ticks(texts: Sequence[str], column: Column) -> Floats:
+    """Parse the cells as ticks, clipped to the range in which floats hold whole numbers exactly."""
     return np.clip(parse_ticks(texts, column), -(2.0**52), 2.0**52)
 
 
 def _choose_quantile_cuts(real: Floats) -> Floats:
+    """Return bin edges at the real values' quantiles and ends, and around each very frequent value."""
     values, counts = np.unique(real, return_counts=True)
     spikes = values[counts > _SPIKE * len(real)]
     inner = [*np.quantile(real, _QUANTILES, method="lower"), real.min(), real.max() + 1] if len(real) else []
@@ -86,7 +92,11 @@ def _choose_quantile_cuts(real: Floats) -> Floats:
 
 
 def compare_statistics(synthetic: Sequence[str], real: Sequence[str], column: Column) -> Json | None:
-    """Describes a column of numbers on each side. Quantiles are single values, so the real side has none."""
+    """Return the mean, SD and missing share of a column of numbers on each side, or None if it has none.
+
+    Quantiles are single values, so only the synthetic side gets those. With too few distinct real values to
+    hide among, the result is None too.
+    """
     is_numeric = column.type != "category" or all(type(v) in (int, float) for v in column.values or [""])
     if column.type == "date" or not is_numeric:
         return None
@@ -108,13 +118,14 @@ def compare_statistics(synthetic: Sequence[str], real: Sequence[str], column: Co
 
 
 def _compute_moments(values: Floats) -> Json:
+    """Return the mean, standard deviation and count of the values, and the share that is NaN."""
     filled = values[~np.isnan(values)]
     moments = {"mean": float(filled.mean()), "sd": float(filled.std()), "count": len(filled)}
     return moments | {"missing": 1 - len(filled) / len(values)}
 
 
 def has_drifted(found: Json) -> bool:
-    """Whether the means differ by a fifth, and by more than the two samples' own error."""
+    """Tell whether the synthetic mean is off the real one by a fifth, and by more than sampling error."""
     gap = abs(found["synthetic"]["mean"] - found["real"]["mean"])
     error = sum(side["sd"] ** 2 / side["count"] for side in found.values()) ** 0.5
     return bool(gap > max(_FAR_OFF * abs(found["real"]["mean"]), 3 * error))

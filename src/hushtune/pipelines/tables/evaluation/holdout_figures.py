@@ -14,7 +14,10 @@ _REDRAWS = 1000
 
 
 def compare_with_holdout(held: MeasurementSet, synthetic: ExactMarginals, learnt_rows: float) -> Json:
-    """Returns the holdout's part of `metrics.json`. `learnt_rows` is the noisy number of the other rows."""
+    """Compare the synthetic rows with the holdout's noisy counts, and return that part of `metrics.json`.
+
+    `learnt_rows` is the noisy number of the rows that were not held out.
+    """
     names, held_rows = list(held.facts["schema"]), estimate_row_count(held.measurements)
     columns = [
         tails.estimate_one_way(held.measurements, number, synthetic.sizes) for number in range(len(names))
@@ -36,7 +39,7 @@ def compare_with_holdout(held: MeasurementSet, synthetic: ExactMarginals, learnt
 
 
 def _measure_error(held: Measurement, synthetic: Floats, held_rows: float, learnt_rows: float) -> Json:
-    """Returns the L1 error of a marginal, and the error that a true copy of the other rows would show."""
+    """Return the L1 error of one marginal, and the error that a true copy of the other rows would show."""
     shares = synthetic / synthetic.sum()
     variances = (held.sigma / held_rows) ** 2 + shares * (1 - shares) * (1 / held_rows + 1 / learnt_rows)
     return {
@@ -46,9 +49,9 @@ def _measure_error(held: Measurement, synthetic: Floats, held_rows: float, learn
 
 
 def estimate_auc(counts: Floats, sigma: float) -> Json | None:
-    """Estimates the mean AUC, with a 95% interval, from noisy counts shaped (class, score, has the class).
+    """Estimate the mean AUC, with a 95% interval, from noisy counts shaped (class, score, has the class).
 
-    A class is left out if the noise could hide either of its sides. Returns None if all are.
+    A class is left out if the noise could hide either of its sides. Return None if all are.
     """
     noise_on_sums = sigma * math.sqrt(counts.shape[1])
     counts = counts[counts.sum(axis=1).min(axis=1) > 4 * noise_on_sums]
@@ -65,7 +68,10 @@ def estimate_auc(counts: Floats, sigma: float) -> Json | None:
 
 
 def _compute_mean_auc(counts: Floats) -> Floats:
-    """Negative counts stay as they are, since raising them to zero would pull the AUC toward a half."""
+    """Return the mean AUC over the classes, from counts shaped (..., class, score, has the class).
+
+    Negative counts stay as they are, since raising them to zero would pull the AUC toward a half.
+    """
     without, within = counts[..., 0], counts[..., 1]
     outranked = np.cumsum(without, axis=-1) - without / 2
     return np.mean((within * outranked).sum(axis=-1) / (within.sum(axis=-1) * without.sum(axis=-1)), axis=-1)

@@ -1,4 +1,4 @@
-"""How like the real rows the synthetic ones are. The real ones here are public."""
+"""Scoring synthetic rows against public real ones: the workload error, and a classifier's AUC."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,14 +14,17 @@ _MOST_TRAINING_ROWS, _MOST_FOLDED_ROWS, _FOLDS = 200_000, 50_000, 5
 
 
 def compute_workload_error(one: Integers, other: Integers, workload: Iterable[Clique]) -> float:
-    """The mean L1 distance, from 0 to 2, between the marginals of two coded tables."""
+    """Return the mean L1 distance, from 0 to 2, between two tables of bin numbers on these marginals."""
     return float(
         np.mean([_compute_l1_distance(one[list(clique)], other[list(clique)]) for clique in workload])
     )
 
 
 def _compute_l1_distance(one: Integers, other: Integers) -> float:
-    """Over the cells that occur, since a marginal may have more than memory holds."""
+    """Return the L1 distance between the joint distributions of two tables' columns of bin numbers.
+
+    It goes over the cells that occur, since a marginal may have more than memory holds.
+    """
     cells = np.zeros(one.shape[1] + other.shape[1], np.int64)
     for column in np.concatenate([one, other], axis=1):
         cells = cells * (column.max() + 1) + column
@@ -34,9 +37,10 @@ def _compute_l1_distance(one: Integers, other: Integers) -> float:
 def compute_auc(
     train: Sequence[Json], test: Sequence[Json], schema: Schema, target: str, seed: int
 ) -> float | None:
-    """Of 100 boosted trees of depth 4. The target's bins are its classes, each taken against the rest.
+    """Train boosted trees on `train` to predict the target, and return their AUC on `test`.
 
-    None without another column, or with one class alone among the test rows.
+    There are 100 trees of depth 4. The target's bins are its classes, each taken against the rest. The result
+    is None without another column, or with one class alone among the test rows.
     """
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.metrics import roc_auc_score
@@ -44,11 +48,12 @@ def compute_auc(
     (inputs, labels), (test_inputs, truth) = (
         _build_examples(r, schema, target) for r in (train[:_MOST_TRAINING_ROWS], test)
     )
-    if len(classes := np.unique(truth)) < 2 or len(schema) < 2:
+    classes = np.unique(truth)
+    if len(classes) < 2 or len(schema) < 2:
         return None
     if len(np.unique(labels)) < 2:
         return 0.5
-    kinds = [c.type == "category" and c.filled < 255 for name, c in schema.items() if name != target]
+    kinds = [c.type == "category" and c.value_bins < 255 for name, c in schema.items() if name != target]
     trees = HistGradientBoostingClassifier(
         max_iter=100, max_depth=4, early_stopping=False, categorical_features=kinds, random_state=seed
     )
@@ -59,7 +64,7 @@ def compute_auc(
 
 
 def cross_validate_auc(real: Sequence[Json], schema: Schema, target: str, seed: int) -> float | None:
-    """What real rows reach in place of the synthetic ones: each fifth is tested on after the other four."""
+    """Return the AUC that real rows reach in place of synthetic ones, by five-fold cross-validation."""
     order = np.random.default_rng(seed).permutation(len(real))[:_MOST_FOLDED_ROWS]
     folds = [[real[row] for row in order[number::_FOLDS]] for number in range(_FOLDS)]
     found = [
@@ -72,13 +77,14 @@ def cross_validate_auc(real: Sequence[Json], schema: Schema, target: str, seed: 
 
 
 def _build_examples(rows: Sequence[Json], schema: Schema, target: str) -> tuple[Floats, Integers]:
-    """Those that have a target."""
+    """Return the feature matrix and the class numbers of the rows that have a target."""
     labels = assign_bins([row[target] for row in rows], schema[target])
     features = np.zeros((len(rows), len(schema) - 1))
     for number, name in enumerate(name for name in schema if name != target):
         texts, column = [row[name] for row in rows], schema[name]
         if column.type == "category":
-            features[:, number] = np.where((bins := assign_bins(texts, column)) == NO_BIN, np.nan, bins)
+            bins = assign_bins(texts, column)
+            features[:, number] = np.where(bins == NO_BIN, np.nan, bins)
         else:
             features[:, number] = np.clip(parse_ticks(texts, column), -1e18, 1e18)
     return features[labels != NO_BIN], labels[labels != NO_BIN]

@@ -1,11 +1,12 @@
 """The report stage: `metrics.json`, `privacy.json` and `report.html`, from releases and public rows alone."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hushtune.base.arrays import Integers
+from hushtune.base.arrays import Arrays, Integers
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import array_to_json, read_arrays, read_parquet
 from hushtune.base.settings import dump_settings
@@ -18,22 +19,21 @@ from hushtune.pipelines.tables.cells.schema import Column, Schema, list_bin_coun
 from hushtune.pipelines.tables.cells.values import cell_to_text, disambiguate_decimal
 from hushtune.pipelines.tables.estimate import outside
 from hushtune.pipelines.tables.evaluation import comparison, holdout_figures, quality
-from hushtune.pipelines.tables.evaluation.comparison import Binned
 from hushtune.pipelines.tables.evaluation.summary import (
     describe_lost_columns,
     describe_outside_cells,
     list_cautions,
 )
 from hushtune.pipelines.tables.marginals.measurements import (
+    Estimator,
     Measurement,
     MeasurementSet,
     compute_expected_noise,
 )
+from hushtune.pipelines.tables.marginals.releases import HOLDOUT_PREFIX
 from hushtune.pipelines.tables.marginals.workload import build_workload
-from hushtune.pipelines.tables.recipes.aim import holdout
-from hushtune.pipelines.tables.recipes.flaim.scaling import estimate_whole_table
-from hushtune.pipelines.tables.settings import TRUSTED, Settings
-from hushtune.privacy.boundary.statement import AMONG_SITES, build_statement
+from hushtune.pipelines.tables.settings import Settings
+from hushtune.privacy.boundary.statement import build_statement
 from hushtune.privacy.mechanisms.marginals import ExactMarginals
 from hushtune.readers.sources import resolve_source
 
@@ -44,82 +44,104 @@ _SCHEMA = (
     "The schema, which was given as public. If it was estimated in an earlier run, that run's cost adds."
 )
 
+_Sides = dict[str, tuple[list[str], list[str], Column]]
+"""By name, each column's synthetic cells, its test cells, and its schema."""
 
-def run_report_stage(job: PublicJob[Settings]) -> None:
-    release = MeasurementSet.from_arrays(arrays := read_arrays(job.inputs["releases/marginals.safetensors"]))
-    schema, test_name = parse_schema(release.facts["schema"]), job.settings.data.public_test
+
+def run_report_stage(
+    job: PublicJob[Settings], estimator: Estimator, not_covered: Sequence[str], caution: str | None
+) -> None:
+    """Compare the synthetic rows with the noisy counts, any holdout and any test rows, and write the report.
+
+    The other arguments are the recipe's, as `stages.build_public_stages` describes them.
+    """
+    arrays = read_arrays(job.inputs["releases/marginals.safetensors"])
+    release = MeasurementSet.from_arrays(arrays)
+    schema = parse_schema(release.facts["schema"])
+    is_estimated = "schema/schema.json" in job.inputs
     typed = read_parquet(job.inputs["rows.parquet"])
     rows = [{name: _format_as_cell(value, schema[name]) for name, value in row.items()} for row in typed]
-    # Rows that were drawn for a condition are not meant to be like the whole table.
-    given = job.settings.rows.given
-    test = read_table(resolve_source(test_name, job.root), list(schema)) if test_name and not given else None
-    codes, is_estimated = encode_rows(rows, schema), "schema/schema.json" in job.inputs
-    raw = (
-        {n: ([row[n] for row in rows], [row[n] for row in test], c) for n, c in schema.items()}
-        if test
-        else {}
-    )
-    bins = {name: comparison.bin_both_sides(*sides) for name, sides in raw.items()}
-    estimates, total = estimate_whole_table(release)
+    codes = encode_rows(rows, schema)
     counts = ExactMarginals(codes, list_bin_counts(schema))
-    measured = [
-        _compare_with_measurement(measurement, total, counts, list(schema)) for measurement in estimates
-    ]
-    metrics = _summarize_release(release, len(rows), total, measured) | {
-        "lost_columns": _find_lost_columns(schema, rows, given or {})
-    }
-    is_batch = merging.HISTORY in arrays
-    if is_batch:
+
+    estimates, total = estimator(release)
+    measured = [_compare_with_measurement(each, total, counts, list(schema)) for each in estimates]
+    given = job.settings.rows.given
+    metrics = _summarize_release(release, len(rows), total, measured)
+    metrics["lost_columns"] = _find_lost_columns(schema, rows, given or {})
+    if merging.HISTORY in arrays:
         metrics["outside"] = _describe_outside(release, schema)
-    if is_batch and is_estimated:
-        first = array_to_json(read_arrays(job.inputs["schema/schema.safetensors"])["schema"])
-        metrics["widened"] = [name for name in first if first[name] != release.facts["schema"][name]]
+        if is_estimated:
+            metrics["widened"] = _list_widened_columns(
+                read_arrays(job.inputs["schema/schema.safetensors"]), release
+            )
     job.notes += describe_lost_columns(metrics) + describe_outside_cells(metrics)
-    if f"{holdout.PREFIX}about" in arrays and not given:
-        held = MeasurementSet.from_arrays(arrays, holdout.PREFIX)
+
+    # Rows that were drawn for a condition are not meant to be like the holdout or the test rows.
+    if f"{HOLDOUT_PREFIX}about" in arrays and not given:
+        held = MeasurementSet.from_arrays(arrays, HOLDOUT_PREFIX)
         metrics["holdout"] = holdout_figures.compare_with_holdout(held, counts, total)
     if batches := merging.describe_batch_history(
         arrays, read_document(job.inputs["releases/marginals.json"])
     ):
         metrics["history"] = batches
-    if test:
-        coded = _encode_in_real_bins(raw) if is_estimated else (codes, encode_rows(test, schema))
-        metrics |= _compare_with_test(job.settings, schema, rows, test, *coded) | _compare_numeric_columns(
-            raw
-        )
-    metrics |= {"given": given} if given else {}
-    privacy = _build_statement(job, release)
+    test_name = job.settings.data.public_test
+    if test_name and not given:
+        test = read_table(resolve_source(test_name, job.root), list(schema))
+        sides = {
+            name: ([row[name] for row in rows], [row[name] for row in test], column)
+            for name, column in schema.items()
+        }
+        coded = _encode_in_real_bins(sides) if is_estimated else (codes, encode_rows(test, schema))
+        metrics |= _compare_with_test(job.settings, schema, rows, test, *coded)
+        metrics |= _compare_numeric_columns(sides)
+        charts = _chart_against_test(sides)
+    else:
+        charts = _chart_against_noisy(schema, counts, estimates)
+    if given:
+        metrics["given"] = given
+
+    privacy = _build_statement(job, not_covered)
     page = html.render_report(
-        "hushtune.pipelines.tables",
+        "hushtune.pipelines.tables.evaluation",
         metrics=metrics,
         privacy=privacy,
         target=job.settings.data.target,
-        trusted=TRUSTED if metrics["method"] == "distaim" else None,
+        recipe_caution=caution,
         is_estimated=is_estimated,
-        columns=_chart_against_test(schema, bins)
-        if test
-        else _chart_against_noisy(schema, counts, estimates),
+        columns=charts,
         measured=[row for row in measured if len(row["columns"]) > 1],
         rounds=release.facts.get("rounds", []),
         examples=[{name: cell_to_text(value) for name, value in row.items()} for row in typed[:_EXAMPLES]],
         lost=describe_lost_columns(metrics),
         cautions=list_cautions(metrics) + describe_outside_cells(metrics),
     )
+    html.write_report(job.output, metrics, privacy, page, _select_figures(metrics))
+
+
+def _select_figures(metrics: Json) -> Json:
+    """Return the few figures that tell runs apart, for `summary.json`."""
     figures = dump_settings(metrics, _FIGURES) | {"lost_columns": len(metrics["lost_columns"])}
     if "holdout" in metrics:
         judged: Json = metrics["holdout"]
         figures["holdout_error"] = judged["error"]
         figures["holdout_auc"] = judged["auc"]["value"] if judged["auc"] else None
-    html.write_report(job.output, metrics, privacy, page, figures)
+    return figures
+
+
+def _list_widened_columns(schema_release: Arrays, release: MeasurementSet) -> list[str]:
+    """List the columns that batches have changed since the schema was first estimated."""
+    first = array_to_json(schema_release["schema"])
+    return [name for name in first if first[name] != release.facts["schema"][name]]
 
 
 def _format_as_cell(value: Any, column: Column) -> str:
-    """Whatever the column's locale."""
+    """Convert a synthetic value to text that is read back as that value, whatever the column's locale."""
     return disambiguate_decimal(cell_to_text(value)) if column.type == "decimal" else cell_to_text(value)
 
 
 def _find_lost_columns(schema: Schema, rows: list[Json], given: Json) -> dict[str, str]:
-    """The columns whose synthetic values say next to nothing, and why."""
+    """Find the columns whose synthetic values are mostly (other), empty or constant, each with which."""
     lost = {}
     for name, column in ((name, column) for name, column in schema.items() if name not in given):
         counts = Counter(row[name] for row in rows)
@@ -134,7 +156,7 @@ def _find_lost_columns(schema: Schema, rows: list[Json], given: Json) -> dict[st
 
 
 def _describe_outside(release: MeasurementSet, schema: Schema) -> list[Json]:
-    """Lists the cases in which batches clearly had cells outside the schema, with what became of them."""
+    """List the cases in which batches clearly had cells outside the schema, with what became of them."""
     described = []
     for name, counts in outside.list_clear_counts(release.facts).items():
         for case, cells in counts.items():
@@ -148,13 +170,13 @@ def _describe_outside(release: MeasurementSet, schema: Schema) -> list[Json]:
 
 
 def _summarize_release(release: MeasurementSet, rows: int, total: float, measured: list[Json]) -> Json:
+    """Return the metrics that need no real rows: the sizes, the error against noisy counts, and traffic."""
     rounds = release.facts.get("rounds", [])
     sent = {
         key: sum(facts[key] for facts in rounds)
         for key in ("bytes_from_sites", "bytes_to_sites", "lost_sums")
     }
-    dropped = sorted({name for facts in rounds for name in facts["dropped"]})
-    return {
+    metrics = {
         "method": release.facts["method"],
         "rows": rows,
         "noisy_rows": round(total),
@@ -162,12 +184,11 @@ def _summarize_release(release: MeasurementSet, rows: int, total: float, measure
         "measurement_error": float(np.mean([row["error"] for row in measured])) if measured else None,
         "expected_noise": float(np.mean([row["noise"] for row in measured])) if measured else None,
         "bytes_sent": sent["bytes_from_sites"] + sent["bytes_to_sites"],
-        **(
-            {"federation": {"sites": len(release.facts["sites"]), **sent, "dropped": dropped}}
-            if rounds
-            else {}
-        ),
     }
+    if rounds:
+        dropped = sorted({name for facts in rounds for name in facts["dropped"]})
+        metrics["federation"] = {"sites": len(release.facts["sites"]), **sent, "dropped": dropped}
+    return metrics
 
 
 def _compare_with_test(
@@ -178,6 +199,7 @@ def _compare_with_test(
     codes: Integers,
     test_codes: Integers,
 ) -> Json:
+    """Return the workload error against the test rows, and the AUCs on them if there is a target."""
     target = settings.data.target
     workload = build_workload(list(schema), settings.marginals.workload, target)
     return {
@@ -188,19 +210,25 @@ def _compare_with_test(
     }
 
 
-def _encode_in_real_bins(raw: dict[str, tuple[list[str], list[str], Column]]) -> tuple[Integers, Integers]:
-    synthetic, real = zip(*(comparison.encode_in_real_bins(*sides) for sides in raw.values()), strict=True)
+def _encode_in_real_bins(sides: _Sides) -> tuple[Integers, Integers]:
+    """Return the synthetic and the test table as bin numbers, in bins that the test rows settle."""
+    synthetic, real = zip(*(comparison.encode_in_real_bins(*each) for each in sides.values()), strict=True)
     return np.array(synthetic), np.array(real)
 
 
-def _compare_numeric_columns(raw: dict[str, tuple[list[str], list[str], Column]]) -> Json:
-    found = {name: both for name, sides in raw.items() if (both := comparison.compare_statistics(*sides))}
+def _compare_numeric_columns(sides: _Sides) -> Json:
+    """Return both sides' statistics for each column of numbers, and the columns whose means are far apart."""
+    found = {}
+    for name, each in sides.items():
+        if statistics := comparison.compare_statistics(*each):
+            found[name] = statistics
     return {"numbers": found, "drifted": [name for name in found if comparison.has_drifted(found[name])]}
 
 
 def _compare_with_measurement(
     measurement: Measurement, total: float, counts: ExactMarginals, names: list[str]
 ) -> Json:
+    """Return the synthetic rows' L1 error on one noisy marginal, beside what its noise alone would give."""
     synthetic = counts[measurement.clique]
     return {
         "columns": [names[column] for column in measurement.clique],
@@ -211,28 +239,28 @@ def _compare_with_measurement(
     }
 
 
-def _build_statement(job: PublicJob[Settings], release: MeasurementSet) -> Json:
+def _build_statement(job: PublicJob[Settings], not_covered: Sequence[str]) -> Json:
+    """Build the privacy statement from the releases' records, with the recipe's limits and the schema's."""
     excerpts = [
-        read_document(job.inputs[n])
-        for n in ("schema/schema.json", "releases/marginals.json")
-        if n in job.inputs
+        read_document(job.inputs[name])
+        for name in ("schema/schema.json", "releases/marginals.json")
+        if name in job.inputs
     ]
-    limits = [TRUSTED] * (release.facts["method"] == "distaim") + [_NAMES if len(excerpts) > 1 else _SCHEMA]
-    return build_statement(
-        excerpts, job.budget, [*(AMONG_SITES if "sites" in release.facts else ()), *limits]
-    )
+    return build_statement(excerpts, job.budget, [*not_covered, _NAMES if len(excerpts) > 1 else _SCHEMA])
 
 
-def _chart_against_test(schema: Schema, bins: dict[str, Binned]) -> list[Json]:
-    return [
-        _build_bar_chart(
-            name, schema[name], labels, *(np.bincount(codes, minlength=len(labels)) for codes in sides)
-        )
-        for name, (labels, *sides) in bins.items()
-    ]
+def _chart_against_test(sides: _Sides) -> list[Json]:
+    """Return a bar chart for each column, of the synthetic rows beside the test rows."""
+    charts = []
+    for name, (synthetic, real, column) in sides.items():
+        labels, *both_codes = comparison.bin_both_sides(synthetic, real, column)
+        ours, theirs = (np.bincount(codes, minlength=len(labels)) for codes in both_codes)
+        charts.append(_build_bar_chart(name, column, labels, ours, theirs))
+    return charts
 
 
 def _chart_against_noisy(schema: Schema, counts: ExactMarginals, estimates: list[Measurement]) -> list[Json]:
+    """Return a bar chart for each column, of the synthetic rows beside its noisy counts."""
     references = {m.clique: np.maximum(m.counts, 0) for m in estimates}
     return [
         _build_bar_chart(
@@ -247,7 +275,10 @@ def _chart_against_noisy(schema: Schema, counts: ExactMarginals, estimates: list
 
 
 def _build_bar_chart(name: str, column: Column, labels: list[str], synthetic: Any, reference: Any) -> Json:
-    """Categories by size, and numbers in their order. A long list loses its smallest bins."""
+    """Return the data of one column's bar chart: each bin's share of the synthetic and reference counts.
+
+    Categories go by size, and numbers in their order. A long list loses its smallest bins.
+    """
     shares = np.array([synthetic / synthetic.sum(), reference / max(reference.sum(), 1)]).T
     largest = np.argsort(-shares.max(axis=1), kind="stable")[: shares.any(axis=1).sum()]
     shown = largest[:_MOST_BARS] if column.type == "category" else np.sort(largest[: 2 * _MOST_BARS])

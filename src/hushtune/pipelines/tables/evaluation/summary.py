@@ -20,6 +20,7 @@ _FATES = {
 
 
 def summarize_run(out: Path) -> list[str]:
+    """Return the lines that end a run: its results, and where the rows and the report are."""
     return [
         *_describe_results(read_document(out / "metrics.json")),
         f"Rows: {out / 'rows.csv'}",
@@ -28,6 +29,7 @@ def summarize_run(out: Path) -> list[str]:
 
 
 def build_highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
+    """Return the Markdown pages that Prefect's UI shows for a finished stage. Only `report` has one."""
     if stage == "report":
         found = _describe_results(read_document(root / "out/metrics.json"))
         return {"rows": format_verdict_page("Synthetic rows", found, root / "out/report.html")}
@@ -35,12 +37,13 @@ def build_highlights(stage: str, settings: Settings, root: Path) -> dict[str, st
 
 
 def describe_lost_columns(metrics: Json) -> list[str]:
+    """Return a line that names the synthetic columns which are empty, constant or mostly (other), if any."""
     lost = ", ".join(f"{name!r} is {how}" for name, how in metrics.get("lost_columns", {}).items())
     return [f"These synthetic columns say next to nothing: {lost}."] if lost else []
 
 
 def describe_outside_cells(metrics: Json) -> list[str]:
-    """Says which cells of the batches did not fit the schema, going by the noisy counts."""
+    """Return a line for each kind of cell in the batches that did not fit the schema, by the noisy counts."""
     return [
         f"In the batches, about {found['noisy_cells']:,} or more cells of {found['column']!r} "
         f"{_CASES[found['case']]}. {_FATES[found['counted_as']]}."
@@ -49,6 +52,7 @@ def describe_outside_cells(metrics: Json) -> list[str]:
 
 
 def _describe_holdout(held: Json) -> str:
+    """Return a line with the error against the held-out rows, and the AUC on them if there is one."""
     line = (
         f"Against about {held['noisy_rows']:,} held-out rows: error {held['error']:.3f}, where noise and "
         f"sampling alone would give {held['expected']:.3f}."
@@ -60,6 +64,7 @@ def _describe_holdout(held: Json) -> str:
 
 
 def list_cautions(metrics: Json) -> list[str]:
+    """Return a warning if the rows were drawn for a condition, or their means are far from the test rows'."""
     if metrics.get("given"):
         return ["These rows were drawn for rows.given, so they are unlike the whole table, and not tested."]
     means = (
@@ -71,6 +76,7 @@ def list_cautions(metrics: Json) -> list[str]:
 
 
 def _describe_results(metrics: Json) -> list[str]:
+    """Turn `metrics.json` into sentences: the size, any warnings, the errors and the traffic."""
     found = [f"{metrics['rows']:,} synthetic rows, from {metrics['marginals']} noisy marginals."]
     if metrics["expected_noise"] is None or metrics["expected_noise"] > 0.5:
         found.append("The noise is large beside the counts, so these rows say little.")
@@ -81,7 +87,8 @@ def _describe_results(metrics: Json) -> list[str]:
         found.append(_describe_holdout(metrics["holdout"]))
     if "workload_error" in metrics:
         auc = "" if metrics["auc"] is None else f", AUC {metrics['auc']:.3f}"
-        auc += f" (real rows: {real:.3f})" if auc and (real := metrics.get("real_auc")) else ""
+        if auc and metrics.get("real_auc"):
+            auc += f" (real rows: {metrics['real_auc']:.3f})"
         found.append(f"Against the public test rows: workload error {metrics['workload_error']:.3f}{auc}.")
     if sites := metrics.get("federation"):
         dropped = f" Dropped out: {', '.join(sites['dropped'])}." if sites["dropped"] else ""

@@ -12,7 +12,7 @@ _COLUMN = {"type": "category", "values": ["yes", "no"]}
 
 
 def try_synthesis(settings: Settings) -> None:
-    """Raises BadInput unless the installed libraries can fit a model and draw rows from it."""
+    """Raise `BadInput` unless the installed libraries can fit a model and draw rows from it."""
     libraries.check_versions([*libraries.NUMERICS, "jax", "mbi"])
     with libraries.reporting_library_failure("Fitting a table"):
         _fit_and_draw()
@@ -20,9 +20,10 @@ def try_synthesis(settings: Settings) -> None:
 
 @cache
 def _fit_and_draw() -> None:
-    """Runs once in a process, since JAX takes seconds to compile it."""
-    from hushtune.pipelines.tables.generation import synthesis
+    """Fit a model of two made-up columns and draw rows, once in a process: JAX takes seconds to compile."""
+    from hushtune.pipelines.tables.generation.fitting import fit_model
+    from hushtune.pipelines.tables.generation.synthesis import sample_rows
 
     both_columns = Measurement(clique=(0, 1), counts=np.array([40.0, 10.0, 10.0, 40.0]), sigma=1.0)
-    release = MeasurementSet([both_columns], {"schema": {"first": _COLUMN, "second": _COLUMN}})
-    synthesis.sample_rows(synthesis.fit_model(release, steps=2), count=10, seed=0)
+    facts = {"schema": {"first": _COLUMN, "second": _COLUMN}}
+    sample_rows(fit_model(MeasurementSet([both_columns], facts), steps=2), count=10, seed=0)

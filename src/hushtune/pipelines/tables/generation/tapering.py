@@ -1,6 +1,6 @@
-"""Where values lie within a wide end bin. Spread evenly over 64 to 127, half of the old would be over 95.
+"""Sampling from an exponential tail within a wide first or last bin. It reads the fitted model alone.
 
-It reads the fitted model alone.
+If ages were drawn uniformly from a last bin of 64 to 127, half of the old would be over 95.
 """
 
 from typing import NamedTuple
@@ -9,8 +9,7 @@ import numpy as np
 
 from hushtune.base.arrays import Floats, Integers
 from hushtune.pipelines.tables.cells.schema import Column
-from hushtune.pipelines.tables.estimate.binning import FAR
-from hushtune.pipelines.tables.marginals.tails import compute_bin_magnitudes, is_amount
+from hushtune.pipelines.tables.marginals.tails import FAR, compute_bin_magnitudes, is_amount
 
 # An end bin is wide if it is so many times its neighbour.
 _WIDE = 4
@@ -28,8 +27,8 @@ class SubBins(NamedTuple):
     shares: Floats
     """Each part's share of that bin."""
 
-    def drawn(self, codes: Integers, rng: np.random.Generator) -> Integers:
-        """A part of each bin in `codes`."""
+    def draw(self, codes: Integers, rng: np.random.Generator) -> Integers:
+        """Draw one of the parts of each bin in `codes`, by the parts' shares, and return their numbers."""
         parts = np.searchsorted(self.bins, codes)
         for code in np.flatnonzero(np.bincount(self.bins) > 1):
             own, rows = np.flatnonzero(self.bins == code), codes == code
@@ -39,38 +38,45 @@ class SubBins(NamedTuple):
         return parts
 
 
-def split_end_bins(column: Column, law: Floats) -> SubBins:
-    """`law` has the probability of each bin."""
+def split_end_bins(column: Column, distribution: Floats) -> SubBins:
+    """Cut a column's wide, thinly filled end bins into parts whose shares fall off exponentially.
+
+    `distribution` has the probability of each bin. Every other bin is one part.
+    """
     whole = SubBins(column, np.arange(column.size), np.ones(column.size))
-    if not is_amount(column) or column.filled < 3 or np.abs(column.cuts).max() > 2**48:
+    if not is_amount(column) or column.value_bins < 3 or np.abs(column.cuts).max() > 2**48:
         return whole
-    cuts, law = column.cuts, law[: column.filled]
-    (below, low_shares), (above, high_shares) = (
-        _taper_last_bin(1 - cuts[::-1], law[::-1]),
-        _taper_last_bin(cuts, law),
-    )
+    cuts, distribution = column.cuts, distribution[: column.value_bins]
+    below, low_shares = _taper_last_bin(1 - cuts[::-1], distribution[::-1])
+    above, high_shares = _taper_last_bin(cuts, distribution)
     if not len(below) + len(above):
         return whole
     ticks = np.concatenate([1 - below[::-1], cuts[1:-1], above])
-    keys = column.model_dump(exclude_unset=True) | {"edges": list(map(column.value_at, ticks))}
-    counts = [len(low_shares), *[1] * (column.filled - 2), len(high_shares), *[1] * bool(column.missing)]
-    shares = [*low_shares[::-1], *[1] * (column.filled - 2), *high_shares, *[1] * bool(column.missing)]
+    keys = column.model_dump(exclude_unset=True) | {"edges": list(map(column.from_tick, ticks))}
+    inner = [1] * (column.value_bins - 2)
+    counts, shares = [len(low_shares), *inner, len(high_shares)], [*low_shares[::-1], *inner, *high_shares]
+    if column.missing:
+        counts.append(1)
+        shares.append(1)
     return SubBins(Column.model_construct(None, **keys), np.repeat(whole.bins, counts), np.array(shares))
 
 
-def _taper_last_bin(cuts: Floats, law: Floats) -> tuple[Floats, Floats]:
-    """Cuts within the last bin, and its parts' shares. The density falls exponentially from that of the
-    nearest bin which is not a single value. A far bin stays even, as a spike there can carry the mean."""
+def _taper_last_bin(cuts: Floats, distribution: Floats) -> tuple[Floats, Floats]:
+    """Return cuts within the last bin, and its parts' shares. A bin that stays uniform has no cuts.
+
+    The density falls exponentially from that of the nearest bin which is not a single value. A far bin stays
+    uniform, as a spike there can carry the mean.
+    """
     even, widths = (np.zeros(0), np.ones(1)), np.diff(cuts)
     near = -2 if widths[-2] > 1 else -3
-    is_far = abs(cuts[-2]) * law.sum() > FAR * (compute_bin_magnitudes(cuts) @ law)
+    is_far = abs(cuts[-2]) * distribution.sum() > FAR * (compute_bin_magnitudes(cuts) @ distribution)
     if (
         is_far
         or widths[-1] < _WIDE * widths[near]
-        or not 0 < law[-1] * widths[near] < law[near] * widths[-1] / 2
+        or not 0 < distribution[-1] * widths[near] < distribution[near] * widths[-1] / 2
     ):
         return even
-    scale = max(law[-1] * widths[near] / law[near], 1)
+    scale = max(distribution[-1] * widths[near] / distribution[near], 1)
     steps = np.unique(np.ceil(_STEPS * scale))
     steps = steps[steps < widths[-1]]
     shares = -np.diff(np.exp(-np.array([0, *steps, widths[-1]]) / scale))

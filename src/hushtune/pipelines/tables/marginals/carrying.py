@@ -10,7 +10,7 @@ from hushtune.pipelines.tables.marginals.measurements import Measurement
 
 
 def carry_over(measurements: list[Measurement], narrow: Schema, wide: Schema) -> list[Measurement]:
-    """Returns the measurements in the bins of `wide`. New bins hold no rows, and merged bins add up."""
+    """Move measurements into the bins of a wider schema. New bins hold no rows, and merged bins add up."""
     places = [_place_bins(narrow[name], wide[name]) for name in narrow]
     sizes, carried = list_bin_counts(wide), []
     for measurement in measurements:
@@ -23,7 +23,7 @@ def carry_over(measurements: list[Measurement], narrow: Schema, wide: Schema) ->
 
 
 def _place_bins(narrow: Column, wide: Column) -> Integers:
-    """Returns the number that each bin of `narrow` has in `wide`."""
+    """Return the number that each bin of the column `narrow` has in the column `wide`."""
     if narrow.type == "category":
         # New values are listed after the earlier ones.
         places = list(range(len(narrow.values)))
@@ -32,5 +32,5 @@ def _place_bins(narrow: Column, wide: Column) -> Integers:
     else:
         places = np.searchsorted(wide.cuts[1:-1], narrow.cuts[:-1], side="right").tolist()
     if narrow.missing:
-        places.append(wide.filled)
+        places.append(wide.value_bins)
     return np.array(places, np.int64)

@@ -14,7 +14,7 @@ Potentials = dict[Clique, Floats]
 
 
 def refit_model(start: Model, measurements: Sequence[Measurement], total: float, steps: int) -> Model:
-    """The model whose marginals, times `total`, are nearest the measurements."""
+    """Fit a model whose marginals, times `total` rows, are nearest the measurements. Begin at `start`."""
     if not measurements:
         return start
     loss = _Loss(start, average_repeats(measurements), total)
@@ -35,12 +35,16 @@ def refit_model(start: Model, measurements: Sequence[Measurement], total: float,
 
 
 class _Loss:
+    """The weighted squared distance between a model's counts and the measurements."""
+
     def __init__(self, start: Model, measurements: list[Measurement], total: float) -> None:
+        """Assign each measurement, and each of the start's potentials, to a maximal clique."""
         self._total = total
         cliques = pgm.find_maximal_cliques({*start.potentials, *(m.clique for m in measurements)})
 
         def host(clique: Clique) -> Clique:
-            return min((other for other in cliques if set(clique) <= set(other)), key=start.cells)
+            """Return the smallest maximal clique that contains this one."""
+            return min((other for other in cliques if set(clique) <= set(other)), key=start.count_cells)
 
         self._hosted = [(host(m.clique), m) for m in measurements]
         self.start = {clique: np.zeros([start.sizes[column] for column in clique]) for clique in cliques}
@@ -48,7 +52,7 @@ class _Loss:
             self.start[host(clique)] += expand_axes(potential, clique, host(clique))
 
     def __call__(self, model: Model) -> tuple[float, Potentials]:
-        """Its value, and its gradient with respect to the marginals."""
+        """Return the model's loss, and its gradient with respect to the marginals."""
         marginals = {clique: model.marginal(clique) for clique in self.start}
         value, gradient = 0.0, {clique: np.zeros_like(table) for clique, table in marginals.items()}
         for host, measurement in self._hosted:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,6 +15,8 @@ from hushtune.privacy.mechanisms.marginals import Clique
 
 @dataclass(frozen=True)
 class Measurement:
+    """One marginal's noisy counts, with the standard deviation of the noise on each."""
+
     clique: Clique
     counts: Floats
     """Flat, with the last column running fastest."""
@@ -27,18 +29,20 @@ class Measurement:
 
 @dataclass(frozen=True)
 class MeasurementSet:
-    """What a round, or a whole release, found."""
+    """The measurements of a round or a whole release, with facts about them such as the schema."""
 
     measurements: list[Measurement]
     facts: Json = field(default_factory=dict)
 
     def to_arrays(self, prefix: str = "") -> Arrays:
+        """Convert it to named arrays for storing. `prefix` starts each name."""
         about = [[m.clique, m.sigma, m.sites] for m in self.measurements]
         counts = {f"{prefix}counts.{number}": m.counts for number, m in enumerate(self.measurements)}
         return {f"{prefix}about": json_to_array({"measurements": about, "facts": self.facts}), **counts}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, prefix: str = "") -> "MeasurementSet":
+        """Rebuild it from the arrays that `to_arrays` made with this `prefix`."""
         about = array_to_json(arrays[f"{prefix}about"])
         measurements = [
             Measurement(tuple(clique), arrays[f"{prefix}counts.{number}"], sigma, tuple(sites))
@@ -47,8 +51,19 @@ class MeasurementSet:
         return cls(measurements, about["facts"])
 
 
+Estimates = tuple[list[Measurement], float]
+"""One estimate of each measured marginal of the whole table, and its noisy number of rows."""
+Estimator = Callable[[MeasurementSet], Estimates]
+"""How a recipe's release becomes estimates for the whole table. It is post-processing."""
+
+
+def estimate_at_one_site(release: MeasurementSet) -> Estimates:
+    """Return each marginal's mean measurement and the noisy row count, where all are of the whole table."""
+    return average_repeats(release.measurements), estimate_row_count(release.measurements)
+
+
 def renumber_columns(measurement: Measurement, sizes: Sequence[int], numbers: Sequence[int]) -> Measurement:
-    """Column n, of size `sizes[n]`, becomes column `numbers[n]`."""
+    """Return the measurement with column n, which has `sizes[n]` bins, renumbered to `numbers[n]`."""
     moved = [numbers[column] for column in measurement.clique]
     table = measurement.counts.reshape([sizes[column] for column in measurement.clique])
     return replace(
@@ -57,7 +72,10 @@ def renumber_columns(measurement: Measurement, sizes: Sequence[int], numbers: Se
 
 
 def estimate_row_count(measurements: Iterable[Measurement]) -> float:
-    """The least noisy estimate of the number of rows, from measurements of the same rows."""
+    """Estimate the number of rows, at least 1, by a precision-weighted mean of the measurements' sums.
+
+    They must all be of the same rows.
+    """
     sums, weights = [], []
     for measurement in measurements:
         sums.append(measurement.counts.sum())
@@ -66,7 +84,10 @@ def estimate_row_count(measurements: Iterable[Measurement]) -> float:
 
 
 def average_repeats(measurements: Sequence[Measurement]) -> list[Measurement]:
-    """One for each clique. A least-squares fit comes out the same."""
+    """Merge the measurements of each marginal into their precision-weighted mean.
+
+    A least-squares fit comes out the same.
+    """
     by_clique = defaultdict(list)
     for measurement in measurements:
         by_clique[measurement.clique].append(measurement)
@@ -82,10 +103,10 @@ def average_repeats(measurements: Sequence[Measurement]) -> list[Measurement]:
 
 
 def add_measurements(one: Measurement, other: Measurement) -> Measurement:
-    """Adds up one marginal of two sets of rows that share none."""
+    """Add up two measurements of one marginal, from sets of rows that share none."""
     return Measurement(one.clique, one.counts + other.counts, math.hypot(one.sigma, other.sigma))
 
 
 def compute_expected_noise(sigma: float, cells: int) -> float:
-    """The mean L1 size of the noise on a marginal."""
+    """Return the expected L1 size of Gaussian noise on a marginal of so many cells."""
     return math.sqrt(2 / math.pi) * sigma * cells

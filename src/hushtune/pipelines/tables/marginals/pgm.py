@@ -14,10 +14,12 @@ import mbi as mbi  # noqa: E402 (it reads those two settings as it loads)
 
 
 def build_domain(sizes: Sequence[int]) -> mbi.Domain:
+    """Return mbi's domain for numbered columns with these numbers of bins."""
     return mbi.Domain(tuple(range(len(sizes))), tuple(sizes))
 
 
 def find_maximal_cliques(cliques: Collection[Clique]) -> tuple[Clique, ...]:
+    """Return the cliques that no other one contains, in sorted order."""
     return tuple(sorted({a for a in cliques if not any(set(a) < set(b) for b in cliques)}))
 
 
@@ -25,12 +27,16 @@ def find_maximal_cliques(cliques: Collection[Clique]) -> tuple[Clique, ...]:
 def build_junction_tree(
     sizes: tuple[int, ...], cliques: tuple[Clique, ...]
 ) -> tuple[tuple[Clique, int], ...]:
-    """Each node with its parent's number, parents first. The first node is empty, and joins the parts."""
+    """Build the junction tree of the cliques, as each node with its parent's index, parents first.
+
+    The first node is empty, and joins the unconnected parts.
+    """
     forest, _ = mbi.junction_tree.make_junction_tree(build_domain(sizes), cliques)
     nodes: list[tuple[Clique, int]] = [((), -1)]
     waiting = set(forest)
 
     def add(node: Clique, parent: int) -> None:
+        """Append a node, and then the subtrees of its neighbours."""
         waiting.remove(node)
         nodes.append((node, parent))
         number = len(nodes) - 1
@@ -44,4 +50,5 @@ def build_junction_tree(
 
 @lru_cache(maxsize=65536)
 def compute_megabytes(sizes: tuple[int, ...], cliques: tuple[Clique, ...]) -> float:
+    """Return the size in megabytes that a graphical model with these cliques would have."""
     return float(mbi.junction_tree.hypothetical_model_size(build_domain(sizes), cliques))

@@ -1,4 +1,5 @@
-"""Where noise would do most harm: in bins that may be empty, and in the far bins that sway a column's mean.
+"""PreflightFinding where noise would do most harm: in bins that may be empty, and in far bins that move a
+mean.
 
 It is all post-processing of noisy counts.
 """
@@ -11,9 +12,10 @@ import numpy as np
 
 from hushtune.base.arrays import Flags, Floats
 from hushtune.pipelines.tables.cells.schema import Column
-from hushtune.pipelines.tables.estimate.binning import FAR
 from hushtune.pipelines.tables.marginals.measurements import Measurement
 
+FAR = 5
+"""A value is far if it is so many times the size of a usual one."""
 # In standard deviations of the noise.
 _POSSIBLE, _LIKELY, _SURE, _SETTLED = 1.0, 2.0, 3.0, 4.5
 # Shares of a mean.
@@ -24,7 +26,7 @@ _MOST_REMEASURED = 3
 def estimate_one_way(
     measurements: Sequence[Measurement], number: int, sizes: Sequence[int]
 ) -> Measurement | None:
-    """A column's counts, from every marginal that has it."""
+    """Estimate one column's counts from every measured marginal that has it, or return None if none does."""
     counts, precisions = [], []
     for each in (m for m in measurements if number in m.clique and m.trust is None):
         table = np.moveaxis(
@@ -38,24 +40,31 @@ def estimate_one_way(
 
 
 def find_empty_bins(column: Column, measured: Measurement) -> Flags:
-    """Those for missing and other values, and the far ones, whose counts the noise could explain."""
+    """Flag the bins for missing, other and far values whose counts the noise could explain."""
     deviations, least = measured.counts / measured.sigma, np.full(column.size, -np.inf)
-    least[column.filled - bool(column.other) :] = _SURE
+    least[column.value_bins - bool(column.other) :] = _SURE
     if is_amount(column):
         sway = _compute_mean_sensitivity(column, measured)
-        least[: column.filled] = np.select([sway > _HARMFUL, sway > 0], [_SURE, _LIKELY], -np.inf)
+        least[: column.value_bins] = np.select([sway > _HARMFUL, sway > 0], [_SURE, _LIKELY], -np.inf)
     # The largest stays, however noisy.
     return (deviations < least) & (deviations < deviations.max())
 
 
 def choose_column_to_recount(columns: Sequence[Column], measured: Sequence[Measurement]) -> int | None:
-    """A column whose mean one more count could steady: first the few that the noise moves most, once each,
-    and then any that has a bin in doubt."""
+    """Choose a column of numbers whose mean one more noisy count would steady, or return None.
+
+    First come the few whose means the noise moves most, once each, and then any that has a bin in doubt.
+    """
     sizes, times = [column.size for column in columns], Counter(m.clique for m in measured)
-    amounts = [number for number, column in enumerate(columns) if is_amount(column)]
-    counts = {number: each for number in amounts if (each := estimate_one_way(measured, number, sizes))}
+    counts = {}
+    for number, column in enumerate(columns):
+        one_way = estimate_one_way(measured, number, sizes) if is_amount(column) else None
+        if one_way:
+            counts[number] = one_way
     errors = {
-        n: math.hypot(*_compute_mean_sensitivity(columns[n], counts[n])) for n in counts if times[n,] == 1
+        number: math.hypot(*_compute_mean_sensitivity(columns[number], one_way))
+        for number, one_way in counts.items()
+        if times[number,] == 1
     }
     if len(counts) - len(errors) < _MOST_REMEASURED and max(errors.values(), default=0) > _TOLERATED_ERROR:
         return max(errors, key=errors.__getitem__)
@@ -64,9 +73,9 @@ def choose_column_to_recount(columns: Sequence[Column], measured: Sequence[Measu
 
 
 def _compute_mean_uncertainty(column: Column, measured: Measurement) -> float:
-    """How far the mean hangs on a bin that may or may not hold rows."""
+    """Return the largest share of a column's mean that hangs on a far bin which may or may not hold rows."""
     deviations, sway = (
-        measured.counts[: column.filled] / measured.sigma,
+        measured.counts[: column.value_bins] / measured.sigma,
         _compute_mean_sensitivity(column, measured),
     )
     is_open = (sway > _HARMFUL) & (deviations > _POSSIBLE) & (deviations < _SETTLED)
@@ -74,17 +83,18 @@ def _compute_mean_uncertainty(column: Column, measured: Measurement) -> float:
 
 
 def is_amount(column: Column) -> bool:
+    """Tell whether the column holds numbers, and not categories or dates."""
     return column.type in ("integer", "decimal")
 
 
 def compute_bin_magnitudes(cuts: Floats) -> Floats:
-    """How far each bin's middle lies from zero."""
+    """Return how far each bin's middle lies from zero, in ticks."""
     return np.abs(cuts[:-1] + cuts[1:] - 1) / 2
 
 
 def _estimate_usual_size(column: Column, measured: Measurement) -> float:
-    """The mean size of the values in the bins that surely hold some. Infinite if none does."""
-    counts = measured.counts[: column.filled]
+    """Estimate the mean absolute value from the bins that surely hold rows. It is infinite if none does."""
+    counts = measured.counts[: column.value_bins]
     sure = np.where(counts > _SURE * measured.sigma, counts, 0)
     return (
         max(float(compute_bin_magnitudes(column.cuts) @ sure / sure.sum()), 1.0) if sure.any() else math.inf
@@ -92,7 +102,7 @@ def _estimate_usual_size(column: Column, measured: Measurement) -> float:
 
 
 def _compute_mean_sensitivity(column: Column, measured: Measurement) -> Floats:
-    """For each far bin, the share of the mean that one standard deviation of its count stands for."""
+    """Return for each far bin the share by which one standard deviation of noise on it moves the mean."""
     size, middles = _estimate_usual_size(column, measured), compute_bin_magnitudes(column.cuts)
     rows = max(float(measured.counts.sum()), 1.0)
     return np.where(middles > FAR * size, middles, 0) * measured.sigma / (size * rows)

@@ -17,7 +17,10 @@ _MOST = 1000
 def build_workload(
     names: Sequence[str], listed: Sequence[Sequence[str]] | None, target: str | None
 ) -> list[Clique]:
-    """By default every pair of columns, each together with the target if there is one."""
+    """Return the marginals that should come out well, as cliques of column numbers.
+
+    They are the `listed` ones, or else pairs of columns, each together with the target if there is one.
+    """
     if listed is not None:
         return sorted({tuple(sorted({names.index(name) for name in marginal})) for marginal in listed})
     always = (names.index(target),) if target is not None else ()
@@ -29,26 +32,32 @@ def build_workload(
 
 
 def weigh_candidates(workload: Sequence[Clique]) -> dict[Clique, float]:
-    """Every part of the workload's marginals, weighed by the columns that it shares with them."""
+    """Return every subset of the workload's marginals, weighted by how often its columns occur in them."""
     mentions = Counter(column for clique in workload for column in clique)
     parts = {p for clique in workload for n in range(len(clique)) for p in combinations(clique, n + 1)}
     return {part: float(sum(mentions[column] for column in part)) for part in sorted(parts)}
 
 
 def build_candidates(settings: Settings, names: Sequence[str]) -> dict[Clique, float]:
+    """Return the marginals that a round may select under these settings, each with its weight."""
     return weigh_candidates(
         build_workload(names, settings.marginals.workload, _get_steering_target(settings))
     )
 
 
 def _get_steering_target(settings: Settings) -> str | None:
-    """Beside a listed workload the target is free to change, so it must steer no release."""
+    """Return `data.target` if it shapes the workload, and None if a workload is listed.
+
+    Beside a listed workload the target is free to change, so it must steer no release.
+    """
     return settings.data.target if settings.marginals.workload is None else None
 
 
 def list_target_pairs(settings: Settings, names: Sequence[str]) -> list[Clique]:
-    """Each column beside the default workload's target. The picks favour errors that cover many rows, and
-    would pass over a column that tells much of few."""
+    """Pair each column with the target, or return nothing if there is none or a workload is listed.
+
+    Selection favours errors that cover many rows, and would pass over a column that tells much of few.
+    """
     if (name := _get_steering_target(settings)) is None:
         return []
     target = names.index(name)
@@ -58,6 +67,9 @@ def list_target_pairs(settings: Settings, names: Sequence[str]) -> list[Clique]:
 def select_measurable(
     candidates: dict[Clique, float], sizes: tuple[int, ...], sigma: float, rows: float, megabytes: float
 ) -> dict[Clique, float]:
-    """Without those that fit no model, or whose noise would be more than any error. Single columns stay."""
+    """Drop the candidates that are too large for the model, or whose noise would exceed any error.
+
+    Single columns always stay.
+    """
     most = min(2 * rows / compute_expected_noise(sigma, 1), megabytes * 2**17)
     return {c: w for c, w in candidates.items() if len(c) == 1 or math.prod(sizes[j] for j in c) <= most}

@@ -1,12 +1,13 @@
-"""AIM (McKenna, Mullins, Sheldon and Miklau, 2022): choose a marginal that the model gets wrong, measure it,
-and refit. It sees the table only through `NoisyMarginals`."""
+"""AIM's rounds: select a marginal that the model gets wrong, measure it, and refit the model.
 
-from collections.abc import Callable, Mapping, Sequence
+They see the table only through `NoisyMarginals`. A *share* is a part of the allowance's precision.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from hushtune.base.arrays import Arrays, Floats
 from hushtune.engine.jobs import Rounds
 from hushtune.pipelines.tables.marginals.descent import refit_model
 from hushtune.pipelines.tables.marginals.measurements import (
@@ -16,15 +17,21 @@ from hushtune.pipelines.tables.marginals.measurements import (
     estimate_row_count,
 )
 from hushtune.pipelines.tables.marginals.model import Model
+from hushtune.pipelines.tables.marginals.steps import (
+    FIT_STEPS,
+    SELECTION_SHARE,
+    draw_or_replay_round,
+    measure_marginal,
+    measure_one_ways,
+    select_marginal,
+)
 from hushtune.pipelines.tables.marginals.workload import select_measurable
-from hushtune.privacy.mechanisms.allowance import Allowance
-from hushtune.privacy.mechanisms.marginals import Clique, ModelMarginals, NoisyMarginals
+from hushtune.privacy.mechanisms.marginals import Clique, NoisyMarginals
 
-SELECTION_SHARE = 0.1
-"""The part of a round's share that pays for its choice."""
-FIT_STEPS = 60
-_ROUNDS_PER_COLUMN, _RECOUNT_SHARE, _OPENING_SHARE = 16, 0.04, 1 / 6
-_MOST_RECOUNTS = 7
+# Until it anneals, a round costs 1 / (16 x columns), as does each column's first count.
+_ROUNDS_PER_COLUMN = 16
+_OPENING_SHARE = 1 / 6
+_RECOUNT_SHARE, _MOST_RECOUNTS = 0.04, 7
 
 
 def run_aim(
@@ -33,35 +40,47 @@ def run_aim(
     candidates: dict[Clique, float],
     megabytes: float,
     rounds: Rounds,
-    to_count_again: Callable[[list[Measurement]], int | None] = lambda measured: None,
+    choose_recount: Callable[[list[Measurement]], int | None] = lambda measured: None,
     opening: Sequence[Clique] = (),
 ) -> list[Measurement]:
-    """`choose_column_to_recount` names the next column to count with less noise, if any. `opening` needs no pick,
-    and may have one marginal for each column."""
+    """Measure each column, and then select and measure marginals until the table's allowance is spent.
+
+    Args:
+        table: The private table, with its allowance.
+        sizes: Each column's number of bins.
+        candidates: The marginals that a round may select, each with its weight.
+        megabytes: The cap on the model's size. The model may grow to it in step with what is spent.
+        rounds: Stores each round, and replays those that a killed run stored.
+        choose_recount: From the first round's measurements so far, names a column to count again, or None.
+        opening: Marginals that the first round measures with no selection, at most one for each column.
+
+    Returns:
+        Every noisy measurement, in the order in which they were taken.
+    """
     columns, allowance = len(sizes), table.allowance
     share = 1 / (_ROUNDS_PER_COLUMN * columns)
 
-    def first_round() -> MeasurementSet:
-        counts = one_ways(table, columns, 1 / _ROUNDS_PER_COLUMN)
+    def draw_first_round() -> MeasurementSet:
+        """Measure each column, the opening marginals that the noise would not drown, and the recounts."""
+        counts = measure_one_ways(table, columns, 1 / _ROUNDS_PER_COLUMN)
         each, wanted = _OPENING_SHARE / columns, dict.fromkeys(opening, 1.0)
-        fitting = select_measurable(
-            wanted, sizes, allowance.sigma(each), estimate_row_count(counts), megabytes * each
-        )
-        found = counts + [measure(table, clique, each) for clique in fitting]
+        rows = estimate_row_count(counts)
+        measurable = select_measurable(wanted, sizes, allowance.sigma(each), rows, megabytes * each)
+        found = counts + [measure_marginal(table, clique, each) for clique in measurable]
         for _ in range(_MOST_RECOUNTS):
-            if (column := to_count_again(found)) is None:
+            if (column := choose_recount(found)) is None:
                 break
-            found.append(measure(table, (column,), _RECOUNT_SHARE))
+            found.append(measure_marginal(table, (column,), _RECOUNT_SHARE))
         return MeasurementSet(found)
 
-    measured = draw_or_replay_round(rounds, allowance, first_round).measurements
+    measured = draw_or_replay_round(rounds, allowance, draw_first_round).measurements
     model = refit_model(Model(sizes), measured, estimate_row_count(measured), 3 * FIT_STEPS)
     while allowance.left > 1e-6:
         if allowance.left < 2 * share:
             share = allowance.left
         room, total = megabytes * (allowance.spent + share), estimate_row_count(measured)
-        step = partial(pick_and_measure, table, model, total, candidates, room, share)
-        measured += draw_or_replay_round(rounds, allowance, step).measurements
+        draw = partial(select_and_measure, table, model, total, candidates, room, share)
+        measured += draw_or_replay_round(rounds, allowance, draw).measurements
         before, model = model, refit_model(model, measured, estimate_row_count(measured), FIT_STEPS)
         # Annealing: half the noise, once a measurement no longer moves the model.
         if _barely_moved_model(before, model, measured[-1], total):
@@ -69,29 +88,7 @@ def run_aim(
     return measured
 
 
-def draw_or_replay_round(
-    rounds: Rounds, allowance: Allowance, draw: Callable[[], MeasurementSet]
-) -> MeasurementSet:
-    """A round that is replayed takes from the allowance what it took when it was drawn."""
-    before = allowance.spent
-
-    def drawn() -> Arrays:
-        found = draw()
-        return MeasurementSet(
-            found.measurements, {**found.facts, "share": allowance.spent - before}
-        ).to_arrays()
-
-    found = MeasurementSet.from_arrays(rounds(drawn))
-    if allowance.spent == before:
-        allowance.debit(found.facts["share"])
-    return found
-
-
-def one_ways(table: NoisyMarginals, columns: int, share: float) -> list[Measurement]:
-    return [measure(table, (column,), share / columns) for column in range(columns)]
-
-
-def pick_and_measure(
+def select_and_measure(
     table: NoisyMarginals,
     model: Model,
     total: float,
@@ -99,33 +96,18 @@ def pick_and_measure(
     megabytes: float,
     share: float,
 ) -> MeasurementSet:
-    sigma = table.allowance.sigma((1 - SELECTION_SHARE) * share)
+    """Draw one round: select a marginal with a tenth of `share`, and measure it with the rest.
+
+    `total` is the noisy number of rows. The result is empty if the model has room for no candidate.
+    """
+    measuring = (1 - SELECTION_SHARE) * share
+    sigma = table.allowance.sigma(measuring)
     weights = select_measurable(candidates, model.sizes, sigma, total, megabytes)
-    chosen = select(table, model, weights, sigma, megabytes, SELECTION_SHARE * share, total=total)
-    return MeasurementSet([measure(table, chosen, (1 - SELECTION_SHARE) * share)] if chosen else [])
-
-
-def select(
-    table: NoisyMarginals,
-    model: Model,
-    weights: Mapping[Clique, float],
-    sigma: float,
-    megabytes: float,
-    share: float,
-    *,
-    total: float | None = None,
-    one_ways: Sequence[Floats] = (),
-) -> Clique | None:
-    """Favours what a measurement would improve most. `total` and `one_ways` are as in `ModelMarginals`."""
-    noise = {clique: compute_expected_noise(sigma, model.cells(clique)) for clique in weights}
-    belief = ModelMarginals(model.marginal, total, one_ways)
-    return table.select(belief, weights, noise, lambda clique: model.has_room(clique, megabytes), share)
-
-
-def measure(table: NoisyMarginals, clique: Clique, share: float) -> Measurement:
-    return Measurement(clique, *table.measure(clique, share))
+    chosen = select_marginal(table, model, weights, sigma, megabytes, SELECTION_SHARE * share, total=total)
+    return MeasurementSet([measure_marginal(table, chosen, measuring)] if chosen else [])
 
 
 def _barely_moved_model(before: Model, after: Model, last: Measurement, total: float) -> bool:
+    """Tell whether the last measurement changed the model's counts by no more than its noise would."""
     moved = total * np.abs(before.marginal(last.clique) - after.marginal(last.clique)).sum()
     return bool(moved <= compute_expected_noise(last.sigma, last.counts.size))

@@ -31,8 +31,6 @@ from hushtune.privacy.mechanisms.sums import noisy_total
 
 SHARE = 0.15
 """The holdout's part of a plan's precision."""
-PREFIX = "holdout."
-"""What the names of its arrays start with, in the marginals release."""
 _SCORES_SHARE = 0.3
 # Where scores are cut, in log odds above those of a class as a whole.
 _SCORE_CUTS = np.array([-3, -2, -1.2, -0.6, -0.2, 0.2, 0.6, 1.2, 2, 3])
@@ -42,7 +40,10 @@ _FIT_STEPS = 300
 
 
 def split_rows(rows: Sequence[Json], share: float | None) -> tuple[Sequence[Json], list[Json]]:
-    """Returns the rows to learn from, and those that are held out."""
+    """Split the rows into those to learn from and those held out, by a hash of each unit.
+
+    `share` is the chance that a unit is held out. With None, none is.
+    """
     if share is None:
         return rows, []
     kept, held, seen = list[Json](), list[Json](), Counter[str]()
@@ -68,14 +69,15 @@ class Holdout:
     """
 
     def __init__(self, codes: Integers, units: Integers, schema: Schema, allowance: Allowance) -> None:
-        """`codes` has a row of bin numbers for each column, and `units` the unit of each record."""
+        """Hold the rows: `codes` has a row of bin numbers for each column, and `units` each record's unit."""
         self._codes, self._units, self._allowance = codes, units, allowance
         self._schema, self._sizes = schema, list_bin_counts(schema)
 
     def count_first(self, settings: Settings, measured: list[Measurement]) -> MeasurementSet:
-        """Chooses what to count, and counts it."""
+        """Choose which marginals of a first release's holdout to count, and count them with noise."""
         target, scores = settings.data.target, None
-        if target and (classes := self._list_classes(target)):
+        classes = self._list_classes(target) if target else []
+        if target and classes:
             scores = self._count_scores(measured, target, classes)
         share = settings.data.holdout or 0.0
         cliques = self._choose_marginals(settings, rows=estimate_row_count(measured) * share / (1 - share))
@@ -84,7 +86,7 @@ class Holdout:
     def count_batch(
         self, settings: Settings, measured: list[Measurement], earlier: MeasurementSet
     ) -> MeasurementSet:
-        """Counts what `earlier` counted, and adds the two up."""
+        """Count with noise, in a batch's holdout, the same marginals as `earlier`, and add the two up."""
         narrow = parse_schema(dict(sorted(earlier.facts["schema"].items())))
         target, old_scores, scores = settings.data.target, earlier.facts["scores"], None
         if target and old_scores and _has_same_classes(narrow[target], self._schema[target]):
@@ -96,7 +98,7 @@ class Holdout:
         return MeasurementSet(list(map(add_measurements, old, new)), {"scores": scores})
 
     def _choose_marginals(self, settings: Settings, rows: float) -> list[Clique]:
-        """Chooses every column, and up to as many marginals of the workload that the noise would not drown.
+        """Choose every column, and up to as many marginals of the workload that the noise would not drown.
 
         With the default workload and a target, those are each column with the target. `rows` is about how
         many are held out.
@@ -113,7 +115,7 @@ class Holdout:
         return [(column,) for column in range(len(names))] + sorted(chosen)
 
     def _count_marginals(self, cliques: list[Clique]) -> list[Measurement]:
-        """Counts the marginals with all that is left of the allowance."""
+        """Count these marginals with noise, for all that is left of the allowance."""
         exact = stack_marginals(ExactMarginals(self._codes, self._sizes, self._units), cliques)
         noisy, sigma = noisy_total(exact, self._allowance, self._allowance.left)
         ends = np.cumsum([math.prod(self._sizes[column] for column in clique) for clique in cliques])
@@ -121,22 +123,23 @@ class Holdout:
         return [Measurement(clique, counts, sigma) for clique, counts in zip(cliques, parts, strict=True)]
 
     def _list_classes(self, target: str) -> list[int]:
-        """Lists the target's bins that are each scored against the rest. Of two, one says it all."""
+        """List the target's bins that are each scored against the rest. Of two, one says it all."""
         column = self._schema[target]
-        if len(self._schema) < 2 or not 2 <= column.filled <= _MOST_CLASSES:
+        if len(self._schema) < 2 or not 2 <= column.value_bins <= _MOST_CLASSES:
             return []
-        if column.filled == 2:
+        if column.value_bins == 2:
             return [0]
         # Which rows count as `other` may change from batch to batch.
-        return list(range(column.filled - bool(column.other)))
+        return list(range(column.value_bins - bool(column.other)))
 
     def _count_scores(self, measured: list[Measurement], target: str, classes: list[int]) -> Json:
-        """Counts the rows by how likely the model finds each class, and by whether they have it.
+        """Count with noise the rows by how likely the model finds each class, and by whether they have it.
 
-        The counts are shaped (class, score, 2). A row without a target counts nowhere.
+        The counts are shaped (class, score, 2). A row's score depends on that row and the noisy marginals
+        alone. A row without a target counts nowhere.
         """
         place = list(self._schema).index(target)
-        has_target = self._codes[place] < self._schema[target].filled
+        has_target = self._codes[place] < self._schema[target].value_bins
         codes, units = self._codes[:, has_target], self._units[has_target]
         chances, overall = _predict_classes(codes, measured, list(self._schema.values()), place)
         columns = []
@@ -150,18 +153,18 @@ class Holdout:
 
 
 def _has_same_classes(narrow: Column, wide: Column) -> bool:
-    """Tells whether the target's bins have kept their numbers. Listed categories always keep them."""
+    """Tell whether the target's bins kept their numbers when it was widened. Listed categories always do."""
     return narrow.type == "category" or np.array_equal(narrow.cuts, wide.cuts)
 
 
 def _predict_classes(
     codes: Integers, measured: list[Measurement], columns: list[Column], target: int
 ) -> tuple[Floats, Floats]:
-    """Returns the model's chance of each class given each row's other cells, and given nothing."""
+    """Fit a model to `measured`, and return its chance of each class for each row, and overall."""
     from hushtune.pipelines.tables.marginals.descent import refit_model
     from hushtune.pipelines.tables.marginals.model import Model
 
-    sizes, classes = tuple(column.size for column in columns), columns[target].filled
+    sizes, classes = tuple(column.size for column in columns), columns[target].value_bins
     model = refit_model(Model(sizes), measured, estimate_row_count(measured), _FIT_STEPS)
     logits = np.zeros((codes.shape[1], sizes[target]))
     for clique, potential in model.potentials.items():
@@ -173,4 +176,5 @@ def _predict_classes(
 
 
 def _compute_log_odds(chances: Floats) -> Floats:
+    """Convert probabilities to log odds, which are kept finite."""
     return logit(np.clip(chances, 1e-9, 1 - 1e-9))
