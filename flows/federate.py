@@ -16,12 +16,15 @@ from prefect import flow
 
 @flow(name="federate", persist_result=False)
 def federate(workspace: str = ".") -> None:
-    """Settings come from the workspace's params.yaml. Without privacy.epsilon there is no formal privacy."""
+    """Run every stage of the federate pipeline in a workspace, and record the results in DVC.
+
+    Settings come from the workspace's params.yaml. Without privacy.epsilon there is no formal privacy.
+    """
     try:
         snapshots = tasks.ingest(workspace)
-        warmed = tasks.assign(workspace, wait_for=[snapshots])
-        trained = tasks.contrast(workspace, wait_for=[snapshots, warmed])
-        tasks.report(workspace, wait_for=[warmed, trained])
+        assigned = tasks.assign(workspace, wait_for=[snapshots])
+        trained = tasks.contrast(workspace, wait_for=[snapshots, assigned])
+        tasks.report(workspace, wait_for=[assigned, trained])
     finally:
         record_in_dvc(workspace)
 

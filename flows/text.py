@@ -16,7 +16,10 @@ from prefect import flow
 
 @flow(name="text", persist_result=False)
 def text(workspace: str = ".") -> None:
-    """Settings come from the workspace's params.yaml. No parameter can approve spending."""
+    """Run every stage of the text pipeline in a workspace, and record the results in DVC.
+
+    Settings come from the workspace's params.yaml. No parameter can approve spending.
+    """
     try:
         snapshot = tasks.ingest(workspace)
         embeddings = tasks.embed(workspace, wait_for=[snapshot])

@@ -7,10 +7,14 @@ from pathlib import Path
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import read_document
+from hushtune.pipelines.federate.recipes import find_model_recipe
+from hushtune.pipelines.federate.saved_model import FACTS_FILE
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """What a site's model made of some texts."""
+
     outputs: list[str]
     """A label, an answer or a summary for each text."""
     notice: str
@@ -20,20 +24,29 @@ class Predictions:
 def predict(
     model: str | os.PathLike[str], texts: Sequence[str], *, question: str | None = None
 ) -> Predictions:
-    """`model` is a site's folder. One that answers needs `question`, which is asked of each text."""
+    """Run a site's model from the federate pipeline on some texts.
+
+    Args:
+        model: The model's folder, such as `out/report/models/SITE`.
+        texts: The texts to classify, to answer from or to summarise.
+        question: What to ask of each text. A model that answers needs it, and the others take none.
+
+    Returns:
+        An output for each text, and a notice of what privacy the model has.
+
+    Raises:
+        BadInput: If a text is empty, the folder holds no sound model, or `question` does not suit its task.
+    """
     texts = [texts] if isinstance(texts, str) else list(texts)
     if not all(text.strip() for text in texts):
         raise BadInput("A text is empty.")
-    from hushtune.pipelines.federate.recipes.full.models import FACTS, SiteModel
-    from hushtune.pipelines.federate.recipes.heads.model import HeadModel
-
-    if not ((folder := Path(model)) / FACTS).is_file():
-        raise BadInput(f"{folder} is not a site's model: it has no {FACTS}.")
-    facts = read_document(folder / FACTS)
-    loaded = (HeadModel if facts.get("recipe") == "heads" else SiteModel).load(folder, facts)
+    folder = Path(model)
+    if not (folder / FACTS_FILE).is_file():
+        raise BadInput(f"{folder} is not a site's model: it has no {FACTS_FILE}.")
+    facts = read_document(folder / FACTS_FILE)
+    loaded = find_model_recipe(facts).load_model(folder, facts)
     if (loaded.task == "answer") != bool(question and question.strip()):
         needs = "needs a question" if loaded.task == "answer" else "takes no question"
         raise BadInput(f"This model's task is to {loaded.task}, so it {needs}.")
-    return Predictions(
-        loaded.predict([{"text": text, "question": question} for text in texts]), loaded.notice
-    )
+    outputs = loaded.predict([{"text": text, "question": question} for text in texts])
+    return Predictions(outputs, loaded.notice)

@@ -1,8 +1,8 @@
 """The report stage under a budget: models, scores and the statement, from the releases and public tests."""
 
+from collections.abc import Callable
 from pathlib import Path
-
-from transformers import AutoTokenizer
+from typing import NamedTuple
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import read_document
@@ -12,71 +12,68 @@ from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.models import hub
 from hushtune.pipelines.federate import report
-from hushtune.pipelines.federate.inputs import public_tests
-from hushtune.pipelines.federate.recipes.full.models import SiteModel
-from hushtune.pipelines.federate.recipes.full.network import Network
-from hushtune.pipelines.federate.recipes.full.rounds import GlobalState
-from hushtune.pipelines.federate.recipes.heads.model import HeadModel
-from hushtune.pipelines.federate.recipes.heads.tasks import task_of
-from hushtune.pipelines.federate.scores import scored
-from hushtune.pipelines.federate.settings import Settings, labels_of
+from hushtune.pipelines.federate.global_state import GlobalState
+from hushtune.pipelines.federate.inputs import read_public_tests
+from hushtune.pipelines.federate.saved_model import SiteModel
+from hushtune.pipelines.federate.settings import Settings
 from hushtune.privacy.boundary.statement import build_statement
 
-_LIMITS = (
+_NOT_PROTECTED = (
     "Whoever controls the Ray cluster, or the coordinator's code: they can run code at every site.",
     "One person at two sites that are on different machines, who is two units.",
     "The sites' names, tasks and labels, and the probes, which are settings.",
     "Which sites failed or were too slow, and that a site's file changed, is empty or faulty.",
     "What the pretrained model learnt in its own training.",
 )
-_STAGES = ("assign", "contrast")
 
 
-def run(job: PublicJob[Settings]) -> None:
+class ReportedModels(NamedTuple):
+    """The models of one site that the report scores."""
+
+    trained: SiteModel
+    untrained: SiteModel | None = None
+    """Where the training started, if that can already do the task."""
+
+
+ModelBuilder = Callable[[PublicJob[Settings], str, Path, Arrays, str], ReportedModels]
+"""Gets the job, a site's name, the pretrained model's folder, the site's released arrays and the notice."""
+
+
+def write_public_report(job: PublicJob[Settings], model_key: str, build_models: ModelBuilder) -> None:
+    """Build, save and score each site's model from the releases, and write the report's files.
+
+    Args:
+        job: The `report` stage's job.
+        model_key: The key of the setting that names the recipe's pretrained model.
+        build_models: The recipe's way from a site's released arrays to its models.
+    """
+    from hushtune.pipelines.federate.scores import score_model
+
     settings = job.settings
     out = job.output / "report"
-    tests = public_tests(job.settings, job.root)
-    sites = {}
-    warmed, done = (GlobalState.of(read_arrays(job.inputs[f"{n}/{n}.safetensors"])) for n in _STAGES)
-    excerpts = [read_document(job.inputs[f"{name}/{name}.json"]) for name in _STAGES]
-    privacy = build_statement(excerpts, job.budget, _LIMITS)
-    if excerpts[-1]["settings"].get("privacy.by_passage"):
+    tests = read_public_tests(settings, job.root)
+    assigned = GlobalState.from_arrays(read_arrays(job.inputs["assign/assign.safetensors"]))
+    trained = GlobalState.from_arrays(read_arrays(job.inputs["contrast/contrast.safetensors"]))
+    excerpts = [read_document(job.inputs[name]) for name in ("assign/assign.json", "contrast/contrast.json")]
+    paid_settings = excerpts[-1]["settings"]
+
+    privacy = build_statement(excerpts, job.budget, _NOT_PROTECTED)
+    if paid_settings.get("privacy.by_passage"):
         privacy["neighbours"] += " A passage, with all the questions on it, is one record."
     notice = (
         f"Differentially private for each {privacy['unit']}, with epsilon {privacy['epsilon']:g} and delta "
         f"{privacy['delta']:g}."
     )
-    of_site = _with_head if (is_heads := "heads.encoder" in excerpts[-1]["settings"]) else _in_full
-    key = "heads.encoder" if is_heads else "model.name"
-    folder = hub.fetch(get_setting(settings, key), job.root, excerpts[-1]["settings"][key])
+
+    # At the revision that the releases were trained on.
+    folder = hub.fetch(get_setting(settings, model_key), job.root, paid_settings[model_key])
+    scores = {}
     for name in settings.sites:
-        trained, *untrained = of_site(job, name, folder, done.models[name], notice)
-        trained.save(out / "models" / name)
-        sites[name] = scored(trained, tests.get(name, [])) | {"model": f"models/{name}"}
-        for model in untrained:
-            sites[name]["start"] = scored(model, tests.get(name, []))["value"]
-    metrics = report.metrics(settings, sites, warmed, done, notice)
-    html.write_report(
-        out, metrics, privacy, report.page(settings, metrics, privacy), {"mean": metrics["mean"]}
-    )
-
-
-def _in_full(
-    job: PublicJob[Settings], name: str, folder: Path, arrays: Arrays, notice: str
-) -> list[SiteModel]:
-    settings = job.settings
-    task, labels = settings.sites[name]["task"], labels_of(settings.sites[name])
-    network = Network(folder, settings.public_seed, task, len(labels))
-    network.load(arrays)
-    return [
-        SiteModel.of(network, AutoTokenizer.from_pretrained(folder), task, labels, settings.model, notice)
-    ]
-
-
-def _with_head(
-    job: PublicJob[Settings], name: str, folder: Path, arrays: Arrays, notice: str
-) -> list[HeadModel]:
-    """The trained model, and its start."""
-    chooser = task_of(job.settings, name, folder, job.cache)
-    start = arrays | {"head": chooser.start(arrays["centre"])}
-    return [HeadModel(job.settings.sites[name]["task"], chooser, each, notice) for each in (arrays, start)]
+        models = build_models(job, name, folder, trained.models[name], notice)
+        models.trained.save(out / "models" / name)
+        scores[name] = score_model(models.trained, tests.get(name, [])) | {"model": f"models/{name}"}
+        if models.untrained is not None:
+            scores[name]["start"] = score_model(models.untrained, tests.get(name, []))["value"]
+    metrics = report.build_metrics(settings, scores, assigned, trained, notice)
+    page = report.render_page(settings, metrics, privacy)
+    html.write_report(out, metrics, privacy, page, {"mean": metrics["mean"]})

@@ -1,52 +1,42 @@
-"""Made-up neighbouring voters for the curve audit. They meet both recipes."""
+"""Made-up neighbouring data sets for the curve audit, on which both recipes are measured."""
 
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 
 from hushtune.base.arrays import Floats
 from hushtune.pipelines.text.points import Points, quantize_embeddings
-from hushtune.pipelines.text.recipes.wasp.private import CentralVoters, release_label_sums
-from hushtune.pipelines.text.settings import Votes
 from hushtune.privacy.audit.curves import TELLING_MU
 from hushtune.privacy.audit.experiments import RECORD, USER, Experiment
 from hushtune.privacy.events import AllowanceEvent
-from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
-_RULE = Votes(rounds=2, top=2)
+Statistic = Callable[[Points, Gaussian], Floats]
+"""Runs a release on private points, and returns the figure of it that best reveals the canary."""
 
 
-def experiments() -> list[Experiment]:
+def build_canary_experiments(name: str, statistic: Statistic) -> list[Experiment]:
+    """Return two audit experiments on a release: one adds a single text, and one a user with 50 texts."""
     events = [AllowanceEvent("votes", 1 / TELLING_MU)]
     return [
-        Experiment(f"text.{name}", canary, events, partial(observe, texts))
-        for name, observe in (("votes", _votes), ("centroids", _centroids))
-        for canary, texts in ((RECORD, 1), (USER, 50))
+        Experiment(name, canary, events, partial(_observe, statistic, canary_texts))
+        for canary, canary_texts in ((RECORD, 1), (USER, 50))
     ]
 
 
-def _points(angles: list[float], units: list[int]) -> Points:
+def place_on_circle(angles: list[float], units: list[int]) -> Points:
+    """Return two-dimensional points of one label, at these angles in radians."""
     vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     return Points(quantize_embeddings(vectors), np.zeros(len(angles), np.int64), np.array(units))
 
 
-_POOL = _points([0, 1, 2, 3], [0, 1, 2, 3])
+def _observe(statistic: Statistic, canary_texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
+    """Run the release once, with or without the canary, and return its statistic."""
+    return statistic(_build_private_points(canary_texts if present else 0), noise["votes"])
 
 
 @cache
-def _voters(texts: int) -> Points:
-    """The canary lies at one end of the pool, and the only other voter at the other."""
-    return _points([3.0] + [0.0] * texts, [0] + [1] * texts)
-
-
-def _centroids(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
-    """The best test weighs the sum and the count by their noise."""
-    noisy = release_label_sums(_voters(texts * present), 1, Allowance.of(noise["votes"]))
-    return noisy.sums[:, 0] / noisy.sigma**2 + noisy.counts / noisy.count_sigma**2
-
-
-def _votes(texts: int, present: bool, noise: dict[str, Gaussian]) -> Floats:
-    voting = CentralVoters(_voters(texts * present), _RULE, Allowance.of(noise["votes"]))
-    summed = sum(voting.vote(number, _POOL)[0].votes for number in range(_RULE.rounds))
-    return np.array([np.sum(summed * np.array([[1, 0.5, 0, 0], [0, 0, 0.5, 1]]))])
+def _build_private_points(canary_texts: int) -> Points:
+    """Return one text at angle 3, and so many texts of one other unit, the canary, at angle 0."""
+    return place_on_circle([3.0] + [0.0] * canary_texts, [0] + [1] * canary_texts)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from hushtune.engine.paid_values import History, PaidValue, find_paid_colluders, find_paid_embed_prompt
+from hushtune.pipelines.text.recipes import choose_recipe
 from hushtune.pipelines.text.settings import Settings
 
 
@@ -11,6 +12,7 @@ def find_paid_values(history: History[Settings]) -> Iterator[PaidValue]:
     yield from find_paid_embed_prompt(history)
     yield from find_paid_colluders(history)
     if history.settings.recipe == "auto" and history.releases:
-        paid_for_wasp = "votes.rounds" in history.paid_settings[0]
-        if paid_for_wasp != history.settings.is_wasp:
-            yield PaidValue("recipe", "wasp" if paid_for_wasp else "centroids")
+        # Only WASP's release reads the number of rounds.
+        paid_recipe = "wasp" if "votes.rounds" in history.paid_settings[0] else "centroids"
+        if paid_recipe != choose_recipe(history.settings).name:
+            yield PaidValue("recipe", paid_recipe)

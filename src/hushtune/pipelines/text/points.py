@@ -1,4 +1,4 @@
-"""Texts as points on a sphere, for private and synthetic texts alike."""
+"""Texts as unit-length embeddings in whole numbers, for private and synthetic texts alike."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,47 +9,57 @@ from numpy.typing import NDArray
 
 from hushtune.base.arrays import Floats, Integers
 from hushtune.base.files import Json
-from hushtune.pipelines.text.records import joined
+from hushtune.pipelines.text.records import join_fields
 from hushtune.pipelines.text.settings import Settings
 from hushtune.privacy.units import number_units
 
 RADIUS = 2048
-"""Every part of a dot product stays below 2^24, so float32 gives it exactly, in any order of adding.
+"""The length of a quantized embedding.
+
+Every part of a dot product stays below 2^24, so float32 gives it exactly, in any order of adding.
 If it did not, a record's place in the file could break another record's tie."""
 
 
 class Points(NamedTuple):
-    """Texts on a sphere, in whole numbers."""
+    """Quantized embeddings of texts, with each one's label and privacy unit."""
 
     vectors: NDArray[np.int16]
+    """A row of length `RADIUS` for each text."""
     labels: Integers
     """A label's number among the sorted names, or -1 for one that is not listed."""
     units: Integers
+    """The number of the record or user that each text belongs to."""
 
     @property
     def embeddings(self) -> Floats:
+        """The vectors as floats, scaled back to length 1."""
         return self.vectors / RADIUS
 
 
 class QuantizedEmbedder:
-    def __init__(self, settings: Settings, embedder: Path) -> None:
+    """Turns records into `Points`, with the embedding model in a folder."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
         from hushtune.models.embedding import Embedder
 
-        self.folder = embedder
-        self._fields, self._numbers = settings.data.fields, {n: i for i, n in enumerate(settings.labels)}
-        self._embedder = Embedder(embedder, settings.embed.max_tokens, prompt=settings.embed.prompt)
+        self.folder = folder
+        self._fields = settings.data.fields
+        self._label_numbers = {name: number for number, name in enumerate(settings.labels)}
+        self._embedder = Embedder(folder, settings.embed.max_tokens, prompt=settings.embed.prompt)
 
-    def embedded(self, texts: Sequence[str]) -> NDArray[np.float32]:
+    def embed_texts(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        """Return a unit-length embedding of each text, without quantizing it."""
         return self._embedder.embed([""] * len(texts), texts)
 
     def embed_records(self, records: Sequence[Json]) -> Points:
-        vectors = self.embedded([joined(record, self._fields) for record in records])
+        """Return the records' quantized embeddings, with the numbers of their labels and units."""
+        vectors = self.embed_texts([join_fields(record, self._fields) for record in records])
         units = number_units(record.get("user") for record in records)
-        labels = [self._numbers.get(record["label"], -1) for record in records]
+        labels = [self._label_numbers.get(record["label"], -1) for record in records]
         return Points(quantize_embeddings(vectors), np.array(labels, np.int64), units)
 
 
 def quantize_embeddings(vectors: NDArray[np.float32]) -> NDArray[np.int16]:
-    """For rows of length 1. Any other becomes zero."""
-    is_sound = np.einsum("nd,nd->n", vectors, vectors) < 1.1
-    return np.rint(np.where(is_sound[:, None], vectors, 0) * RADIUS).astype(np.int16)
+    """Scale unit-length rows by `RADIUS` and round them. A longer or non-finite row becomes zero."""
+    is_valid = np.einsum("nd,nd->n", vectors, vectors) < 1.1
+    return np.rint(np.where(is_valid[:, None], vectors, 0) * RADIUS).astype(np.int16)

@@ -13,72 +13,90 @@ _STYLES = ("casual", "formal", "brief", "detailed", "plain", "polite")
 
 @dataclass(frozen=True)
 class Prompt:
+    """One request to a generator, in a form for either kind of model."""
+
     instruction: str
-    """For a model that follows one."""
+    """For a model that follows instructions."""
     beginning: str
     """For a model that only continues a text. It ends inside a quotation."""
 
 
 @dataclass(frozen=True)
 class Subject:
+    """What the texts of one label are about, according to the public settings."""
+
     about: str
     topic: str
     fields: Sequence[str]
 
     @property
-    def wanted(self) -> str:
+    def description(self) -> str:
+        """The phrase that completes "Write ...", for a record's first field."""
         whole = f"{self.about} about {self.topic}" if self.topic else self.about
         return whole if len(self.fields) == 1 else f"the {self.fields[0]} of {whole}"
 
 
-def opening(subject: Subject, examples: Examples, rule: Prompts, rng: random.Random) -> Prompt:
-    """For a record's first field."""
+def draw_first_field_prompt(
+    subject: Subject, examples: Examples, rule: Prompts, rng: random.Random
+) -> Prompt:
+    """Return a random prompt for a record's first field, from a label's guiding words or example texts."""
     if examples.words is not None:
-        return _with_words(subject, _drawn(examples.words, rule.words, rng))
-    good, bad = (
-        [_quoted(text[subject.fields[0]]) for text in rng.sample(texts, min(rule.shown, len(texts)))]
-        for texts in (examples.good, examples.bad)
-    )
+        return _build_word_prompt(subject, _draw_words(examples.words, rule.words, rng))
+    good = _draw_quotations(examples.good, subject.fields[0], rule.shown, rng)
+    bad = _draw_quotations(examples.bad, subject.fields[0], rule.shown, rng)
     if not good:
-        return _with_words(subject, [])
+        return _build_word_prompt(subject, [])
     if rule.kind == "rephrase":
-        task = f"Rephrase {subject.wanted}, in a {rng.choice(_STYLES)} way"
+        task = f"Rephrase {subject.description}, in a {rng.choice(_STYLES)} way"
         return Prompt(f"{task}:\n{good[0]}", f'{task}.\nBefore: {good[0]}\nAfter: "')
-    lists = "".join(_listed(name, texts) for name, texts in (("Unrealistic", bad), ("Realistic", good)))
+    lists = _format_example_list("Unrealistic", bad) + _format_example_list("Realistic", good)
     unlike = ", and unlike the unrealistic ones" if bad else ""
-    task = f"Write {subject.wanted}. Make it like the realistic examples, in new words{unlike}."
-    return Prompt(f"{lists}\n\n{task}".strip(), f'Each line is {subject.wanted}.{lists}\n"')
+    task = f"Write {subject.description}. Make it like the realistic examples, in new words{unlike}."
+    return Prompt(f"{lists}\n\n{task}".strip(), f'Each line is {subject.description}.{lists}\n"')
 
 
-def _drawn(chances: dict[str, float], count: int, rng: random.Random) -> list[str]:
-    return list(dict.fromkeys(rng.choices(list(chances), list(chances.values()), k=count))) if chances else []
+def build_next_field_prompt(subject: Subject, record: Json, examples: Examples, shown: int) -> Prompt:
+    """Return the prompt for the first field that `record` lacks, such as a question's answer."""
+    given = [name for name in subject.fields if name in record]
+    wanted = subject.fields[len(given)]
+    earlier = "".join(f"{_format_fields(text, [*given, wanted])}\n" for text in examples.good[:shown])
+    own = _format_fields(record, given)
+    return Prompt(f"{own}\nWrite the {wanted} that goes with this.", f'{earlier}{own}{wanted}: "')
 
 
-def _with_words(subject: Subject, words: list[str]) -> Prompt:
-    if not (listed := ", ".join(words)):
-        return Prompt(f"Write {subject.wanted}.", f'Here is {subject.wanted}:\n"')
+def _draw_words(chances: dict[str, float], count: int, rng: random.Random) -> list[str]:
+    """Draw `count` words by their chances, and return the distinct ones."""
+    if not chances:
+        return []
+    return list(dict.fromkeys(rng.choices(list(chances), list(chances.values()), k=count)))
+
+
+def _draw_quotations(texts: list[Json], field: str, count: int, rng: random.Random) -> list[str]:
+    """Draw up to `count` of the texts, and return one field of each in quotation marks."""
+    return [_quote(text[field]) for text in rng.sample(texts, min(count, len(texts)))]
+
+
+def _build_word_prompt(subject: Subject, words: list[str]) -> Prompt:
+    """Return a prompt that asks for a text on the subject, which uses the words if there are any."""
+    if not words:
+        return Prompt(f"Write {subject.description}.", f'Here is {subject.description}:\n"')
+    listed = ", ".join(words)
     return Prompt(
-        f"Write {subject.wanted}. Use the words: {listed}.",
-        f'Here is {subject.wanted}, with the words {listed}:\n"',
+        f"Write {subject.description}. Use the words: {listed}.",
+        f'Here is {subject.description}, with the words {listed}:\n"',
     )
 
 
-def following(subject: Subject, record: Json, examples: Examples, shown: int) -> Prompt:
-    """For the first field that `record` lacks, such as a question's answer."""
-    given = [name for name in subject.fields if name in record]
-    name = subject.fields[len(given)]
-
-    def lines(text: Json, names: list[str]) -> str:
-        return "".join(f"{field}: {_quoted(text[field])}\n" for field in names)
-
-    earlier = "".join(f"{lines(text, [*given, name])}\n" for text in examples.good[:shown])
-    own = lines(record, given)
-    return Prompt(f"{own}\nWrite the {name} that goes with this.", f'{earlier}{own}{name}: "')
+def _format_fields(record: Json, fields: list[str]) -> str:
+    """Return a line with the name and the quoted text of each of these fields."""
+    return "".join(f"{field}: {_quote(record[field])}\n" for field in fields)
 
 
-def _listed(name: str, texts: list[str]) -> str:
-    return f"\n\n{name} examples:\n" + "\n".join(texts) if texts else ""
+def _format_example_list(kind: str, texts: list[str]) -> str:
+    """Return the texts one to a line under a heading, or nothing if there are none."""
+    return f"\n\n{kind} examples:\n" + "\n".join(texts) if texts else ""
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
+    """Put a text in double quotation marks, and turn those inside it into single ones."""
     return '"{}"'.format(text.replace('"', "'"))

@@ -1,5 +1,6 @@
 """Texts as a snapshot holds them: the fields, a label and a user, each as text."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,12 +20,26 @@ def read_texts(
     user_column: str | None = None,
     on_file: OnFile = lambda file, kind: None,
 ) -> list[Json]:
-    """Rows of every label, listed or not: a refusal here would tell a stage whether a label occurs."""
-    wanted = match_header(data.fields[0])
+    """Read a source's rows as records.
+
+    Rows of every label are kept, listed or not: a refusal here would tell a stage whether a label occurs.
+
+    Args:
+        source: The file, folder or data set to read.
+        data: The settings that name the columns.
+        user_column: The column of the users, if each record is to have its `user`.
+        on_file: Is called with each file and the name of its format.
+
+    Returns:
+        A record for each row, with `data.fields` and `label`.
+
+    Raises:
+        BadInput: If the source cannot be read, lacks a column or holds no texts.
+    """
     return read_flat_records(
         source,
-        wanted,
-        lambda row: _record(row, data),
+        match_header(data.fields[0]),
+        lambda row: _parse_row(row, data),
         user_column,
         on_file,
         require_columns=lambda header: _require_columns(header, data),
@@ -32,45 +47,49 @@ def read_texts(
     )
 
 
-def joined(record: Json, fields: Sequence[str]) -> str:
-    """What is embedded and classified."""
+def join_fields(record: Json, fields: Sequence[str]) -> str:
+    """Join a record's fields, one to a line, into the text that is embedded and classified."""
     return "\n".join(record[field] for field in fields)
 
 
 def _require_columns(header: Header, data: Data) -> None:
+    """Raise an error if a file's header lacks one of `data.fields`, or the label's column."""
     for field in data.fields:
         require_column(header, [field], "data.fields")
     if data.labels:
         require_column(header, [data.label_column], "data.label_column")
 
 
-def _record(row: Json, data: Data) -> Json:
-    if absent := [f for f in data.fields if get_value(row, f) is None and not _has(row, f)]:
-        raise BadRow(f"a row has no column {absent[0]!r}. Name your columns in data.fields")
+def _parse_row(row: Json, data: Data) -> Json:
+    """Turn a row into a record. Raise `BadRow` if it lacks a column, the first field's text or its label."""
+    for field in data.fields:
+        if get_value(row, field) is None and find_column(row, field) is None:
+            raise BadRow(f"a row has no column {field!r}. Name your columns in data.fields")
     first, *others = data.fields
-    record = {first: _text(get_value(row, first), first)}
+    record = {first: _parse_text(get_value(row, first), first)}
     if not record[first]:
         raise BadRow(f"a row has no text in {first!r}")
-    record |= {field: _text(_first_of(get_value(row, field)), field) for field in others}
-    lacking = f"a row has no label, as text or a whole number, in {data.label_column!r} (data.label_column)"
-    return record | {
-        "label": parse_label(get_value(row, data.label_column), lacking) if data.labels else UNLABELLED
-    }
+    for field in others:
+        record[field] = _parse_text(_take_first_answer(get_value(row, field)), field)
+    if not data.labels:
+        return record | {"label": UNLABELLED}
+    fault = f"a row has no label, as text or a whole number, in {data.label_column!r} (data.label_column)"
+    return record | {"label": parse_label(get_value(row, data.label_column), fault)}
 
 
-def _has(row: Json, field: str) -> bool:
-    return find_column(row, field) is not None
-
-
-def _first_of(value: Any) -> Any:
-    """SQuAD and its like list the answers that are accepted."""
+def _take_first_answer(value: Any) -> Any:
+    """Return the first of the answers that a cell lists, as SQuAD's do, or else the cell as it is."""
     held = parse_if_cell(value)
     while isinstance(held, list) or (isinstance(held, dict) and "text" in held):
-        held = value = held["text"] if isinstance(held, dict) else next(iter(held), None)
+        held = held["text"] if isinstance(held, dict) else next(iter(held), None)
+        value = held
     return value
 
 
-def _text(value: Any, field: str) -> str:
+def _parse_text(value: Any, field: str) -> str:
+    """Return a cell as trimmed text. A number is spelt out, and a blank or NaN gives an empty text."""
+    if isinstance(value, float) and math.isnan(value):
+        return ""
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return "" if value != value else str(value)
+        return str(value)
     return "" if is_blank(value) else require_text(value, repr(field)).strip()

@@ -1,7 +1,5 @@
-"""From noisy votes to the next batch's quotas and examples. It is all post-processing."""
+"""From scores on the texts so far to the next batch's quotas. It is all post-processing."""
 
-import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,108 +7,91 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from hushtune.base.arrays import Flags, Floats, Integers
+from hushtune.base.arrays import Floats, Integers
 from hushtune.base.files import Json
-from hushtune.pipelines.text.points import Points
-from hushtune.pipelines.text.recipes.wasp.history import Tally
 from hushtune.pipelines.text.settings import Settings
 
 
 @dataclass(frozen=True)
+class Tally:
+    """Votes for the texts that had been written when they were cast."""
+
+    votes: Floats
+    """Shaped (side, text): the near votes, and then any far votes."""
+    sigma: float
+    """The standard deviation of the noise in each count."""
+
+
+@dataclass(frozen=True)
 class Examples:
+    """What guides the prompts of one label."""
+
     good: list[Json] = field(default_factory=list)
+    """Synthetic texts that are like the private ones."""
     bad: list[Json] = field(default_factory=list)
+    """Synthetic texts that are unlike them."""
     words: dict[str, float] | None = None
     """With their chances. Where they are given, a record's first field is asked for by them alone."""
 
 
 class Guidance(NamedTuple):
+    """What guides the writing of one batch."""
+
     weights: Floats
-    """The generators' shares of a batch."""
+    """The generators' shares of the batch."""
     examples: dict[str, Examples]
     """By label."""
 
 
-def unguided(settings: Settings) -> Guidance:
-    return Guidance(weights_of(settings, [], None), dict.fromkeys(settings.labels, Examples()))
+def build_initial_guidance(settings: Settings) -> Guidance:
+    """Return the guidance for a first batch: equal shares for the generators, and no examples."""
+    return Guidance(compute_generator_weights(settings, [], None), dict.fromkeys(settings.labels, Examples()))
 
 
-def by_votes(settings: Settings, pool: Sequence[Json], tally: Tally | None) -> Guidance:
-    examples = {name: examples_of(name, pool, tally, settings.prompts.best) for name in settings.labels}
-    return Guidance(weights_of(settings, pool, tally), examples)
+def score_generators(tally: Tally, authors: Integers, generators: int) -> Floats:
+    """Return each generator's mean near vote over that of all texts, shrunk toward 1 to allow for noise.
 
-
-def scores_of(tally: Tally, authors: Integers, generators: int) -> Floats:
-    """Each generator's mean near vote over the pool's, shrunk toward 1 as far as the noise could explain it.
-
-    The divisor is at least the noise's known variance, so a noisy mean near zero flips and inflates nothing.
+    `authors` has the number of each text's generator. The divisor is at least the noise's known variance, so
+    a noisy mean near zero flips and inflates nothing.
     """
-    near, counts = tally.votes[0], np.bincount(authors, minlength=generators)
-    lead = np.bincount(authors, near - near.mean(), generators) / np.maximum(counts, 1)
-    typical = max(float(near.mean()), 0.0)
-    return 1 + lead * typical / (typical**2 + tally.sigma**2 / np.maximum(counts, 1))
+    near_votes = tally.votes[0]
+    counts = np.maximum(np.bincount(authors, minlength=generators), 1)
+    lead = np.bincount(authors, near_votes - near_votes.mean(), generators) / counts
+    typical = max(float(near_votes.mean()), 0.0)
+    return 1 + lead * typical / (typical**2 + tally.sigma**2 / counts)
 
 
-def weights_of(settings: Settings, pool: Sequence[Json], tally: Tally | None) -> Floats:
-    """Equal until there are votes, so that every generator is heard."""
+def compute_generator_weights(settings: Settings, pool: Sequence[Json], tally: Tally | None) -> Floats:
+    """Return each generator's share of the next batch, from the votes for its texts and from its cost.
+
+    The shares are equal until there are votes, so that every generator is tried.
+    """
     logits = np.zeros(len(settings.generators))
     if tally is not None:
         logits -= settings.weights.thrift * np.log([generator.cost for generator in settings.generators])
         if settings.weights.temperature is not None:
             authors = np.array([text["generator"] for text in pool[: tally.votes.shape[1]]])
-            logits += scores_of(tally, authors, len(logits)) / settings.weights.temperature
+            logits += score_generators(tally, authors, len(logits)) / settings.weights.temperature
     return softmax(logits)
 
 
-def examples_of(label: str, pool: Sequence[Json], tally: Tally | None, best: int) -> Examples:
-    """Ranked by the raw noisy votes. Where a label has few texts, good and bad get half each."""
-    if tally is None:
-        return Examples()
-    own = [number for number, text in enumerate(pool[: tally.votes.shape[1]]) if text["label"] == label]
-    near, *far = ([own[n] for n in np.argsort(-votes[own], kind="stable")] for votes in tally.votes)
-    good = near[: min(best, (len(own) + 1) // 2)]
-    bad = [number for ranking in far for number in ranking if number not in good][:best]
-    return Examples([pool[number] for number in good], [pool[number] for number in bad])
-
-
-def best_voted(pool: Sequence[Json], tally: Tally | None, share: float) -> list[Json]:
-    """That share of each label's texts, by near less far votes. Texts that had no vote stay."""
-    if tally is None:
-        return list(pool)
-    net_votes, by_label = tally.votes[0] - tally.votes[1:].sum(axis=0), defaultdict(list)
-    for number in np.argsort(-net_votes, kind="stable").tolist():
-        by_label[pool[number]["label"]].append(number)
-    dropped = {number for own in by_label.values() for number in own[math.ceil(share * len(own)) :]}
-    return [text for number, text in enumerate(pool) if number not in dropped]
-
-
-def find_strays(points: Points, tally: Tally | None) -> Flags:
-    """The texts that lie nearer to another label's centre than to their own. The pool's come first.
-
-    A centre weighs its label's texts by the near votes that stand out of the noise, and equally if none do.
-    So it estimates where the private texts lie, and some text of each label always stays.
-    """
-    weights, labels = np.full(len(points.labels), 1e-9), np.unique(points.labels)
-    if tally is not None:
-        weights[: tally.votes.shape[1]] += np.maximum(tally.votes[0] - tally.sigma, 0)
-    centres = ((points.labels == labels[:, None]) * weights) @ points.vectors
-    likeness = points.vectors @ centres.T / np.maximum(np.linalg.norm(centres, axis=1), 1e-300)
-    return likeness[np.arange(len(weights)), np.searchsorted(labels, points.labels)] < likeness.max(axis=1)
-
-
-def apportioned(total: int, shares: Floats) -> Integers:
-    """By largest remainder."""
+def apportion(total: int, shares: Floats) -> Integers:
+    """Split `total` into whole numbers in proportion to `shares`, by the largest remainder method."""
     exact = total * shares / shares.sum()
     counts = exact.astype(np.int64)
     counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
     return counts
 
 
-def quotas_of(size: int, label_shares: Floats, weights: Floats) -> Integers:
-    """Shaped (label, generator). What rounding owes a generator on one label, it gets on the next."""
-    quotas, owed = [], np.zeros(len(weights))
-    for count in apportioned(size, label_shares):
+def compute_quotas(size: int, label_shares: Floats, weights: Floats) -> Integers:
+    """Return how many of a batch's texts each generator writes for each label, shaped (label, generator).
+
+    What rounding owes a generator on one label, it gets on the next.
+    """
+    quotas = []
+    owed = np.zeros(len(weights))
+    for count in apportion(size, label_shares):
         owed += count * weights
-        quotas.append(apportioned(count, np.maximum(owed, 1e-12)))
+        quotas.append(apportion(count, np.maximum(owed, 1e-12)))
         owed -= quotas[-1]
     return np.array(quotas)

@@ -7,27 +7,31 @@ from hushtune.engine.reports.text import format_verdict_page
 from hushtune.pipelines.text.settings import Settings
 
 
-def lines(out: Path) -> list[str]:
-    found = _findings(read_document(out / "metrics.json"))
-    return [*found, f"Texts: {out / 'texts.jsonl'}", f"Report: {out / 'report.html'}"]
+def summarize_run(out: Path) -> list[str]:
+    """Return the lines that end a run on the terminal: the main figures, and where the results are."""
+    lines = _describe_metrics(read_document(out / "metrics.json"))
+    return [*lines, f"Texts: {out / 'texts.jsonl'}", f"Report: {out / 'report.html'}"]
 
 
-def highlights(stage: str, settings: Settings, root: Path) -> dict[str, str]:
-    if stage == "report":
-        found = _findings(read_document(root / "out/metrics.json"))
-        return {"texts": format_verdict_page("Synthetic texts", found, root / "out/report.html")}
-    return {}
+def build_prefect_pages(stage: str, settings: Settings, root: Path) -> dict[str, str]:
+    """Return the Markdown pages that Prefect shows after a stage, by name. Only `report` has one."""
+    if stage != "report":
+        return {}
+    lines = _describe_metrics(read_document(root / "out/metrics.json"))
+    return {"texts": format_verdict_page("Synthetic texts", lines, root / "out/report.html")}
 
 
-def _findings(metrics: Json) -> list[str]:
+def _describe_metrics(metrics: Json) -> list[str]:
+    """Put the main figures of `metrics.json` into a few sentences."""
     weights = ", ".join(f"{name} {entry['weight']:.0%}" for name, entry in metrics["generators"].items())
-    found = [f"{metrics['texts']:,} synthetic texts. The generators' last weights: {weights}."]
+    lines = [f"{metrics['texts']:,} synthetic texts. The generators' shares of the last batch: {weights}."]
     if not metrics["votes_are_clear"]:
-        found.append("The release cannot be told from its noise, so the private texts steered little.")
+        lines.append("The release cannot be told from its noise, so the private texts steered little.")
     if "distance" in metrics:
         accuracy = "" if metrics["accuracy"] is None else f"accuracy {metrics['accuracy']:.1%}, "
-        found.append(f"Against the public test texts: {accuracy}distance {metrics['distance']:.3f}.")
-    if sites := metrics.get("federation"):
+        lines.append(f"Against the public test texts: {accuracy}distance {metrics['distance']:.3f}.")
+    if "federation" in metrics:
+        sites = metrics["federation"]
         dropped = f" Dropped out: {', '.join(sites['dropped'])}." if sites["dropped"] else ""
-        found.append(f"Sites: {sites['sites']}. Sums lost: {sites['lost_sums']}.{dropped}")
-    return found
+        lines.append(f"Sites: {sites['sites']}. Sums lost: {sites['lost_sums']}.{dropped}")
+    return lines

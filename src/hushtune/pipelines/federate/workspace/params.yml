@@ -1,4 +1,4 @@
-# Sizes are small here, so that the sample is quick. Delete a key to get its default, for real data.
+# Some sizes are small here, so that the sample is quick. Their comments give the defaults, which suit real data.
 pipeline: federate
 
 data:
@@ -12,8 +12,9 @@ privacy:
   epsilon: null                             # a number turns DP-SGD on; real data needs one, or none: NO FORMAL PRIVACY
   delta: 1.0e-6
   unit: record                              # or user; on real data, record needs budget open --unit record
-  sampling_rate: 0.1                        # of a site's units in each step, with recipe full
+  sampling_rate: 0.1                        # of a site's units in each step, with recipe full; default 0.02
   clip: 1.0                                 # on the length of a unit's gradient, with recipe full
+  by_passage: null                          # whether the questions on one passage are one record; null is true
 
 # Ray actors if compute.ray is set, and else in this process. A site may also have test, columns, node and budget.
 federation:
@@ -72,13 +73,13 @@ assign:                                     # the warm-up, without labels
   rounds: 4                                 # default 20
   steps: 5                                  # in a round; default 50
   group: null                               # clusters, alone, all or tasks
-  clusters: 2                               # null is the root of the number of sites
+  clusters: 2                               # the default, null, is the root of the number of sites
 
 contrast:                                   # each site's own task
   rounds: 6                                 # default 20
   steps: 12                                 # default 100
   group: null                               # nearest, alone, all or tasks
-  neighbours: 2                             # with the site itself; null is sites / clusters, and at least 2
+  neighbours: 2                             # with the site itself; the default, null, is sites / clusters, at least 2
   weight: null                              # of the contrastive loss
   temperature: 1.0
   probes: 256                               # at most

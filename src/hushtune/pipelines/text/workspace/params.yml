@@ -22,7 +22,7 @@ privacy:
 embed:
   model: sentence-transformers/all-MiniLM-L6-v2
   max_tokens: 256
-  prompt: auto                              # the model's own, or a text such as 'query: '; null is none
+  prompt: auto                              # the model's own, or a text such as 'query: '; the default, null, is none
 
 # Each is a local model, or {model: NAME, backend: openai | compatible, url: URL, cost: 1}.
 generators:
@@ -30,8 +30,8 @@ generators:
   - google/flan-t5-small
 
 generate:
-  batch: 40                                 # texts written at a time; small here, so that the sample is quick
-  max_tokens: 24                            # of a text
+  batch: 40                                 # texts written at a time; default 200, but the sample is to be quick
+  max_tokens: 24                            # of a text; default 40
   temperature: 0.8
 
 votes:
@@ -48,8 +48,8 @@ prompts:
   vocabulary: 30000                         # centroids: the embedder's commonest words, to draw from
   kind: examples                            # wasp: or rephrase one good text, as Aug-PE does
   best: 8                                   # wasp: good and bad texts of each label, to draw examples from
-  shown: 2                                  # examples of each kind, in a prompt that has any
-  per_label: 2                              # prompts for each generator; centroids adds more for a large batch
+  shown: 2                                  # examples of each kind, in a prompt that has any; default 4
+  per_label: 2                              # prompts for each generator, or more under centroids; default 6
 
 # Only for texts at several sites. They are Ray actors if compute.ray is set, and else run in this process.
 federation:

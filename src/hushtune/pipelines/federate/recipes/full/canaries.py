@@ -1,4 +1,4 @@
-"""Made-up neighbouring sites for the curve audit."""
+"""A made-up site of the `full` recipe for the curve audit, with and without one unit."""
 
 import numpy as np
 
@@ -11,15 +11,12 @@ from hushtune.privacy.mechanisms.gaussian import Gaussian
 _STEPS = GaussianEvent("steps", noise_multiplier=0.6, count=2, sampling_rate=0.75)
 
 
-def experiments() -> list[Experiment]:
-    # It imports torch, which would slow every command on a federate workspace.
-    from hushtune.pipelines.federate.recipes.heads import canaries as of_heads
-
-    full = Experiment("federate.steps", "one unit with a huge gradient", [_STEPS], _observe)
-    return [*of_heads.experiments(), full]
+def build_experiments() -> list[Experiment]:
+    """Return the audit's experiment on the recipe's sampled DP-SGD steps."""
+    return [Experiment("federate.steps", "one unit with a huge gradient", [_STEPS], _sum_noisy_steps)]
 
 
-def _observe(present: bool, noise: dict[str, Gaussian]) -> Floats:
-    """The steps of the `full` recipe, where a unit is its own gradient."""
+def _sum_noisy_steps(present: bool, noise: dict[str, Gaussian]) -> Floats:
+    """Add up the noisy gradients of a site with only the canary, or no unit. A unit is its own gradient."""
     units = [np.array([1000.0])] if present else []
     return np.sum([noisy_gradient(noise["steps"], units, iter, 1, 1.0) for _ in range(_STEPS.count)], axis=0)

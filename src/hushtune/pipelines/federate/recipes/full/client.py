@@ -9,68 +9,98 @@ from numpy.typing import NDArray
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import remove, replace_path
 from hushtune.base.formats import array_to_json, json_to_array
-from hushtune.pipelines.federate.examples import TRAINED, Example
-from hushtune.pipelines.federate.recipes.full import learner
-from hushtune.pipelines.federate.recipes.full.models import SiteModel
-from hushtune.pipelines.federate.recipes.full.private import Client, Member
-from hushtune.pipelines.federate.recipes.full.unprotected import lost
-from hushtune.pipelines.federate.scores import scored
+from hushtune.pipelines.federate.recipes.full.examples import TRAINED_PARTS
+from hushtune.pipelines.federate.recipes.full.learner import compute_contrastive_loss, compute_proximal_loss
+from hushtune.pipelines.federate.recipes.full.models import FullModel
+from hushtune.pipelines.federate.recipes.full.private import Client, SiteWorker
+from hushtune.pipelines.federate.recipes.full.unprotected import build_lost_model_error
+from hushtune.pipelines.federate.scores import score_model
 from hushtune.pipelines.federate.settings import NOTICE
+from hushtune.pipelines.federate.tokens import Example
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
-_PROBES_A_STEP, _PROBE_TOKENS, _PROBES_AT_ONCE = 8, 32, 256
+_PROBES_PER_STEP = 8
+_PROBE_TOKENS = 32
+_PROBES_AT_ONCE = 256
 
 
-class Contrasting(Client):
-    def supervised(self) -> str:
+class TaskClient(Client):
+    """A site's trainer in the `contrast` stage, where it learns its own task."""
+
+    @property
+    def supervised_task(self) -> str:
+        """The task whose targets the site trains on."""
         return self.task
 
-    def own(self) -> tuple[str, ...]:
-        return TRAINED[self.task][1], "projection"
+    @property
+    def own_parts(self) -> tuple[str, ...]:
+        """The parts that are not averaged with other sites': the head or decoder, and the projection."""
+        return TRAINED_PARTS[self.task][1], "projection"
 
-    def public_loss(self, query: Arrays, step: int) -> torch.Tensor | None:
-        rule, device, losses = self.settings.contrast, self.network.device, []
+    def compute_public_loss(self, query: Arrays, step: int) -> torch.Tensor | None:
+        """Return the contrastive loss on a few probes plus the proximal loss, or None without either."""
+        rule, device = self.settings.contrast, self.network.device
+        losses = []
         if rule.weight and "positive" in query:
-            rows = [(step * _PROBES_A_STEP + n) % len(self._probes) for n in range(_PROBES_A_STEP)]
-            near, far = (
-                torch.tensor(query[name][..., rows, :], device=device) for name in ("positive", "negatives")
+            rows = [(step * _PROBES_PER_STEP + n) % len(self._probes) for n in range(_PROBES_PER_STEP)]
+            positive = torch.tensor(query["positive"][..., rows, :], device=device)
+            negatives = torch.tensor(query["negatives"][..., rows, :], device=device)
+            views = self.network.compute_views([self._probes[row] for row in rows])
+            losses.append(
+                rule.weight * compute_contrastive_loss(views, positive, negatives, rule.temperature)
             )
-            views = self.network.views([self._probes[row] for row in rows])
-            losses.append(rule.weight * learner.contrastive_loss(views, near, far, rule.temperature))
         if rule.proximal:
             start = torch.tensor(query["encoder"], device=device)
-            losses.append(rule.proximal * learner.proximal_loss(self.network.parts["encoder"], start))
+            losses.append(rule.proximal * compute_proximal_loss(self.network.parts["encoder"], start))
         return torch.stack(losses).sum() if losses else None
 
-    def extras(self) -> Arrays:
-        """Its head or decoder goes out only under a budget, where it is part of the release."""
-        own = self.network.vectors(TRAINED[self.task][1:]) if self.settings.is_private else {}
-        return own | ({"views": self._views()} if self.settings.contrast.weight else {})
+    def build_extra_arrays(self) -> Arrays:
+        """Return the site's views of the probes, and under a budget its head or decoder.
 
-    def _views(self) -> NDArray[np.float32]:
+        That part goes out only under a budget, where it belongs to the release.
+        """
+        extras: Arrays = {}
+        if self.settings.is_private:
+            extras |= self.network.flatten_parts(TRAINED_PARTS[self.task][1:])
+        if self.settings.contrast.weight:
+            extras["views"] = self._compute_all_views()
+        return extras
+
+    def _compute_all_views(self) -> NDArray[np.float32]:
+        """Return the site's present embedding of every probe, without gradients."""
         with torch.no_grad():
-            starts = range(0, len(self._probes), _PROBES_AT_ONCE)
-            views = [self.network.views(self._probes[n : n + _PROBES_AT_ONCE]) for n in starts]
+            views = [
+                self.network.compute_views(self._probes[start : start + _PROBES_AT_ONCE])
+                for start in range(0, len(self._probes), _PROBES_AT_ONCE)
+            ]
         return torch.cat(views).cpu().numpy()
 
     @cached_property
     def _probes(self) -> list[Example]:
-        texts = self.settings.data.probes or ()
-        return [Example(self.framer.framed(self.framer.tokens(text), _PROBE_TOKENS), []) for text in texts]
+        """The public probe texts, tokenised and cut short."""
+        return [
+            Example(self.builder.add_special_tokens(self.builder.tokenize(text), _PROBE_TOKENS), [])
+            for text in self.settings.data.probes or ()
+        ]
 
 
-class Evaluator(Member):
-    """Runs on the site's machine. The model and the test rows stay there, and the score leaves."""
+class Evaluator(SiteWorker):
+    """Saves and scores a site's model without a budget. The model and the test rows stay at the site."""
 
     def train(self, query: Arrays, steps: int, mechanism: Gaussian | None) -> Arrays:
-        order, folder = array_to_json(query["order"]), self.home.parent / "model"
-        if (state := self.states(order["run"]).load(order["after"])) is None:
-            raise lost(self.home.parents[2])
-        self.network.load(query | state)
-        model = SiteModel.of(
+        """Save the finished model in the site's vault, and return its score and folder, with no training."""
+        order = array_to_json(query["order"])
+        state = self.open_states(order["run"]).load(order["after"])
+        if state is None:
+            raise build_lost_model_error(self.checkpoints.parents[2])
+        self.network.load_parts(query | state)
+        model = FullModel.from_network(
             self.network, self.tokenizer, self.task, self.labels, self.settings.model, NOTICE
         )
-        remove(new := folder.with_name("new-model"))
-        model.save(new)
-        replace_path(new, folder)
-        return {"facts": json_to_array(scored(model, self.tests or order["tests"]) | {"model": str(folder)})}
+        folder = self.checkpoints.parent / "model"
+        staging = folder.with_name("new-model")
+        remove(staging)
+        model.save(staging)
+        replace_path(staging, folder)
+        score = score_model(model, self.tests or order["tests"])
+        return {"facts": json_to_array(score | {"model": str(folder)})}

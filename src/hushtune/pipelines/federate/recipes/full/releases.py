@@ -1,75 +1,45 @@
-"""The stages under a budget, and their price. The coordinator only ever sees what DP-SGD gave."""
-
-import math
-from functools import partial
-from pathlib import Path
+"""The two releases of the `full` recipe, and their price. The coordinator only ever sees what DP-SGD gave."""
 
 from hushtune.base.arrays import Arrays
 from hushtune.engine.jobs import ReleaseJob
+from hushtune.pipelines.federate.global_state import GlobalState
 from hushtune.pipelines.federate.recipes.full import rounds
-from hushtune.pipelines.federate.recipes.full.rounds import GlobalState
-from hushtune.pipelines.federate.settings import Assign, Contrast, Settings
+from hushtune.pipelines.federate.settings import Settings
 from hushtune.privacy.accounting import calibrate_events
 from hushtune.privacy.events import GaussianEvent
-from hushtune.sites.trainers import Trainers
-
-_ASSIGN_SHARE = 0.05
 
 
-def events(settings: Settings) -> dict[str, list[GaussianEvent]]:
-    """One site's steps. No unit is at two sites, so all of them together cost no more."""
+def calibrate_release_events(settings: Settings) -> dict[str, list[GaussianEvent]]:
+    """Return each stage's event for one site's DP-SGD, with the least noise that meets epsilon and delta.
+
+    No unit is at two sites, so all of them together cost no more. A stage with no rounds has no event.
+    """
     privacy = settings.privacy
     assert privacy.epsilon is not None
-    if settings.trains_heads:
-        return {
-            e.name: [e]
-            for e in calibrate_events(partial(_of_heads, settings), privacy.epsilon, privacy.delta)
-        }
-    stages: dict[str, Assign | Contrast] = {"assign": settings.assign, "contrast": settings.contrast}
-    steps = {name: rule.rounds * rule.steps for name, rule in stages.items() if rule.rounds}
+    steps = rounds.count_steps(settings)
 
-    def at(multiplier: float) -> list[GaussianEvent]:
+    def build_events(multiplier: float) -> list[GaussianEvent]:
+        """Return the stages' events at one noise multiplier."""
         return [
-            GaussianEvent(name, multiplier, count, privacy.sampling_rate) for name, count in steps.items()
+            GaussianEvent(stage, multiplier, count, privacy.sampling_rate)
+            for stage, count in steps.items()
+            if count
         ]
 
-    priced = calibrate_events(at, privacy.epsilon, privacy.delta)
-    return {name: [event for event in priced if event.name == name] for name in stages}
+    events = calibrate_events(build_events, privacy.epsilon, privacy.delta)
+    return {stage: [event for event in events if event.name == stage] for stage in steps}
 
 
-def _of_heads(settings: Settings, multiplier: float) -> list[GaussianEvent]:
-    """Every step takes all the units."""
-    rounds = settings.heads.rounds
-    return [
-        GaussianEvent("assign", multiplier / math.sqrt(_ASSIGN_SHARE)),
-        GaussianEvent("contrast", multiplier * math.sqrt(rounds / (1 - _ASSIGN_SHARE)), rounds),
-    ]
-
-
-def assign_heads(job: ReleaseJob[Settings]) -> Arrays:
-    from hushtune.pipelines.federate.recipes.heads import rounds
-
-    return rounds.assign(*_begun(job, "assign")).arrays()
-
-
-def contrast_heads(job: ReleaseJob[Settings]) -> Arrays:
-    from hushtune.pipelines.federate.recipes.heads import rounds
-
-    return rounds.contrast(*_begun(job, "contrast"), GlobalState.of(job.inputs["assign"])).arrays()
-
-
-def _begun(job: ReleaseJob[Settings], stage: str) -> tuple[Settings, Path, Trainers, float]:
-    trainers = job.sites.begin_training(job.records, mechanism := job.noise[stage])
-    return job.settings, job.models["heads.encoder"], trainers, mechanism.event.noise_multiplier
-
-
-def assign(job: ReleaseJob[Settings]) -> Arrays:
+def release_warm_up(job: ReleaseJob[Settings]) -> Arrays:
+    """Run the `assign` stage by DP-SGD, and return each site's warmed-up encoder and decoder as arrays."""
     # With no rounds there is no mechanism, and no site is asked for anything.
     trainers = job.sites.begin_training(job.records, job.noise.get("assign"))
-    return rounds.assign(job.settings, job.models["model.name"], trainers, job.checkpoints).arrays()
+    return rounds.run_warm_up(job.settings, job.models["model.name"], trainers, job.checkpoints).to_arrays()
 
 
-def contrast(job: ReleaseJob[Settings]) -> Arrays:
+def release_task_models(job: ReleaseJob[Settings]) -> Arrays:
+    """Run the `contrast` stage by DP-SGD, and return each site's encoder and head or decoder as arrays."""
     trainers = job.sites.begin_training(job.records, job.noise["contrast"])
-    warmed = GlobalState.of(job.inputs["assign"])
-    return rounds.contrast(job.settings, job.models["model.name"], trainers, job.checkpoints, warmed).arrays()
+    warmed = GlobalState.from_arrays(job.inputs["assign"])
+    folder = job.models["model.name"]
+    return rounds.run_task_training(job.settings, folder, trainers, job.checkpoints, warmed).to_arrays()

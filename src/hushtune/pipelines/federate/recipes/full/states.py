@@ -12,25 +12,32 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import random_id, remove, write_durably
 from hushtune.base.formats import encode_arrays, read_arrays
 
-NAME = re.compile(r"\d{5}-[0-9a-f]{32}")
+STATE_NAME = re.compile(r"\d{5}-[0-9a-f]{32}")
+"""The round's number, and a random id."""
 
 
-class States:
+class StateStore:
+    """A folder with a site's states after its latest rounds."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def load(self, name: str | None) -> Arrays | None:
-        """None if it is lost."""
+        """Return the state with this name, or None if it is lost. No name gives the empty first state."""
         if name is None:
             return {}
         try:
-            return read_arrays(self._folder / name) if NAME.fullmatch(name) else None
+            return read_arrays(self._folder / name) if STATE_NAME.fullmatch(name) else None
         except (BadInput, OSError):
             return None
 
     def save(self, number: int, state: Arrays, after: str | None) -> str:
-        """The coordinator has stored the round that gave `after`, so no older state is asked for again."""
-        write_durably(self._folder / (name := f"{number:05}-{random_id()}"), encode_arrays(state), mode=0o600)
+        """Store round `number`'s state and return its name, deleting those older than the state `after`.
+
+        The coordinator has stored the round that gave `after`, so no older state is asked for again.
+        """
+        name = f"{number:05}-{random_id()}"
+        write_durably(self._folder / name, encode_arrays(state), mode=0o600)
         for path in self._folder.iterdir():
             if after and path.name[:5] < after[:5]:
                 remove(path)

@@ -10,62 +10,78 @@ import torch
 from opacus import GradSampleModule
 
 from hushtune.base.arrays import Floats
-from hushtune.pipelines.federate.examples import TRAINED, Example
+from hushtune.pipelines.federate.recipes.full.examples import TRAINED_PARTS
 from hushtune.pipelines.federate.recipes.full.network import Network
+from hushtune.pipelines.federate.tokens import Example
 
-_ROWS, _LENGTH_STEP = 4, 16
+_ROWS_PER_PASS = 4
+_LENGTH_STEP = 16
 
 
 class UnitGradients:
+    """Computes a network's gradient for each unit, so that no other unit affects even its rounding."""
+
     def __init__(self, network: Network) -> None:
         self._network = network
         self._hooks = GradSampleModule(network, loss_reduction="sum", strict=False)
         # They are off but for the rows, so that the probes take the plain way.
         self._hooks.disable_hooks()
-        if not all(hasattr(w, "_forward_counter") for w in network.parameters() if w.requires_grad):
-            raise RuntimeError("this Opacus does not count forward passes as `_forget` expects")
+        trained = [weight for weight in network.parameters() if weight.requires_grad]
+        if not all(hasattr(weight, "_forward_counter") for weight in trained):
+            raise RuntimeError("this Opacus does not count forward passes as `_reset_opacus` expects")
 
-    def of(self, objective: str, units: Sequence[Sequence[Example]]) -> Iterator[Floats]:
-        """The mean over each unit's examples, in no set order.
+    def compute(self, objective: str, units: Sequence[Sequence[Example]]) -> Iterator[Floats]:
+        """Yield each unit's mean gradient over its examples as a flat vector, in no set order."""
+        by_shape = defaultdict(list)
+        for examples in units:
+            by_shape[self._choose_padding(examples)].append(examples)
+        for shape, group in by_shape.items():
+            all_examples = [example for examples in group for example in examples]
+            gradients = self._compute_example_gradients(objective, all_examples, shape)
+            for examples in group:
+                own = list(itertools.islice(gradients, len(examples)))
+                yield torch.stack(own).mean(dim=0).cpu().numpy()
+
+    def _choose_padding(self, examples: Sequence[Example]) -> tuple[int, int]:
+        """Return the lengths to which one unit's inputs and targets are padded.
 
         Rounding differs between batch shapes, so a unit's shape follows from its own longest example.
         """
-        by_shape, most = defaultdict(list), self._network.bert.config.max_position_embeddings
-        for own in units:
-            lengths = (max(len(e.tokens) for e in own), max(len(e.targets) for e in own))
-            by_shape[tuple(min(most, math.ceil(n / _LENGTH_STEP) * _LENGTH_STEP) for n in lengths)].append(
-                own
-            )
-        for (length, output), group in by_shape.items():
-            gradients = self._each(objective, [example for own in group for example in own], (length, output))
-            for own in group:
-                yield torch.stack(list(itertools.islice(gradients, len(own)))).mean(dim=0).cpu().numpy()
+        most = self._network.bert.config.max_position_embeddings
+        input_steps = math.ceil(max(len(example.tokens) for example in examples) / _LENGTH_STEP)
+        target_steps = math.ceil(max(len(example.targets) for example in examples) / _LENGTH_STEP)
+        return min(most, input_steps * _LENGTH_STEP), min(most, target_steps * _LENGTH_STEP)
 
-    def _each(
+    def _compute_example_gradients(
         self, objective: str, examples: list[Example], shape: tuple[int, int]
     ) -> Iterator[torch.Tensor]:
-        weights = self._network.weights(TRAINED[objective])
-        for start in range(0, len(examples), _ROWS):
-            some = examples[start : start + _ROWS]
+        """Yield each example's flat gradient, from passes that all have the same number of rows."""
+        weights = self._network.get_weights(TRAINED_PARTS[objective])
+        for start in range(0, len(examples), _ROWS_PER_PASS):
+            batch = examples[start : start + _ROWS_PER_PASS]
+            filled = [batch[row % len(batch)] for row in range(_ROWS_PER_PASS)]
             self._hooks.enable_hooks()
             try:
-                filled = [some[row % len(some)] for row in range(_ROWS)]
                 # torch remarks on hooks in a first layer whose input is frozen.
                 with warnings.catch_warnings(action="ignore", category=UserWarning):
-                    self._network.losses(objective, filled, shape).sum().backward()
-                gradients = torch.cat([weight.grad_sample.reshape(_ROWS, -1) for weight in weights], dim=1)
+                    self._network.compute_losses(objective, filled, shape).sum().backward()
+                parts = [weight.grad_sample.reshape(_ROWS_PER_PASS, -1) for weight in weights]
+                gradients = torch.cat(parts, dim=1)
             finally:
                 # The plain gradient has no noise, and must never reach the optimiser.
                 self._hooks.disable_hooks()
-                self._forget()
-            yield from gradients[: len(some)]
+                self._reset_opacus()
+            yield from gradients[: len(batch)]
 
-    def _forget(self) -> None:
-        """Opacus keeps what a layer saw until its backward pass, which an unused layer or an error skips."""
+    def _reset_opacus(self) -> None:
+        """Clear every gradient, and all that Opacus has kept of the last pass.
+
+        Opacus keeps what a layer saw until its backward pass, which an unused layer or an error skips.
+        """
         self._hooks.zero_grad(set_to_none=True)
         for module in self._network.modules():
             vars(module).pop("activations", None)
             vars(module).pop("max_batch_len", None)
-        for weight in self._network.weights(self._network.parts):
+        for weight in self._network.get_weights(self._network.parts):
             vars(weight).pop("_current_grad_sample", None)
             weight._forward_counter = 0

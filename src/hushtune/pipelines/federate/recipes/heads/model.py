@@ -5,54 +5,66 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from sentence_transformers import SentenceTransformer
-
 from hushtune.base.arrays import Arrays
-from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, write_document
+from hushtune.base.files import Json
 from hushtune.base.formats import encode_arrays, read_arrays
-from hushtune.pipelines.federate.recipes.full.models import FACTS
 from hushtune.pipelines.federate.recipes.heads.tasks import TASKS, Task
+from hushtune.pipelines.federate.saved_model import report_damage, write_model_description
 
-_HEAD, _ENCODER = "head.safetensors", "encoder"
+_HEAD_FILE = "head.safetensors"
+_ENCODER_FOLDER = "encoder"
 _ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class HeadModel:
+    """A linear head with the frozen encoder whose features it scores."""
+
     task: str
     chooser: Task
+    """Lists a record's options, and turns their scores into an output."""
     arrays: Arrays
+    """The `head`, and the `centre` of its domain's embeddings."""
     notice: str
 
     @classmethod
     def load(cls, folder: Path, facts: Json) -> Self:
-        try:
-            chooser = TASKS[facts["task"]](folder / _ENCODER, facts["max_tokens"], facts["labels"])
-            chooser.try_out()
-            return cls(facts["task"], chooser, read_arrays(folder / _HEAD), facts["notice"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise BadInput(f"The model in {folder} is damaged: {str(error).splitlines()[0]}") from None
+        """Load the model that `save` wrote, given its `hushtune.json`. Raise `BadInput` if it is damaged."""
+        with report_damage(folder):
+            chooser = TASKS[facts["task"]](folder / _ENCODER_FOLDER, facts["max_tokens"], facts["labels"])
+            chooser.check_encoder()
+            return cls(facts["task"], chooser, read_arrays(folder / _HEAD_FILE), facts["notice"])
 
     def save(self, folder: Path) -> None:
+        """Write the head, a copy of the encoder and a description to a folder."""
+        from sentence_transformers import SentenceTransformer
+
         chooser = self.chooser
         encoder = SentenceTransformer(
             str(chooser.folder), device="cpu", model_kwargs={"use_safetensors": True}
         )
-        encoder.save(str(folder / _ENCODER), create_model_card=False)
-        (folder / _HEAD).write_bytes(encode_arrays(self.arrays))
-        about = {"recipe": "heads", "task": self.task, "labels": chooser.labels, "notice": self.notice}
-        write_document(folder / FACTS, about | {"max_tokens": chooser.max_tokens})
-        (folder / "README.md").write_text(
-            f"# A site's model from hushtune\n\n**{self.notice}**\n\nIts task is to {self.task}, with a "
-            "linear head on a frozen encoder. Run it with `hushtune predict` or `hushtune.predict`.\n"
+        encoder.save(str(folder / _ENCODER_FOLDER), create_model_card=False)
+        (folder / _HEAD_FILE).write_bytes(encode_arrays(self.arrays))
+        facts = {
+            "recipe": "heads",
+            "task": self.task,
+            "labels": chooser.labels,
+            "notice": self.notice,
+            "max_tokens": chooser.max_tokens,
+        }
+        usage = (
+            f"Its task is to {self.task}, with a linear head on a frozen encoder. Run it with "
+            "`hushtune predict` or `hushtune.predict`."
         )
+        write_model_description(folder, facts, usage)
 
     def predict(self, records: Sequence[Json]) -> list[str]:
-        chooser, head, centre = self.chooser, self.arrays["head"], self.arrays["centre"]
-        parts = (records[start : start + _ROWS_AT_ONCE] for start in range(0, len(records), _ROWS_AT_ONCE))
-        return [
-            chooser.output(record, options, chooser.centred(options.features, centre) @ head.T)
-            for some in parts
-            for record, options in zip(some, chooser.options(some), strict=True)
-        ]
+        """Return a label, an answer or a summary for each record."""
+        chooser = self.chooser
+        outputs = []
+        for start in range(0, len(records), _ROWS_AT_ONCE):
+            batch = records[start : start + _ROWS_AT_ONCE]
+            for record, options in zip(batch, chooser.list_options(batch), strict=True):
+                features = chooser.centre_features(options.features, self.arrays["centre"])
+                outputs.append(chooser.choose_output(record, options, features @ self.arrays["head"].T))
+        return outputs

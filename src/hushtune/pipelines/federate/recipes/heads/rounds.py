@@ -5,7 +5,6 @@ It keeps no checkpoint: a run that resumes asks for every round again, and the s
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,139 +12,197 @@ import numpy as np
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
-from hushtune.pipelines.federate.recipes.full.groups import Groups
-from hushtune.pipelines.federate.recipes.full.rounds import GlobalState, facts_of, stopped, unfit_arrays
-from hushtune.pipelines.federate.recipes.heads.likeness import Noisy, alike
-from hushtune.pipelines.federate.recipes.heads.private import COUNT_WEIGHT, SUBJECT_NORM
-from hushtune.pipelines.federate.recipes.heads.tasks import Steps, task_of
-from hushtune.pipelines.federate.settings import Settings, labels_of
+from hushtune.pipelines.federate.global_state import GlobalState, Groups
+from hushtune.pipelines.federate.recipes.heads.likeness import NoisySum, cluster_noisy_sums
+from hushtune.pipelines.federate.recipes.heads.private import (
+    COUNT_WEIGHT,
+    DOMAIN_CLIP_NORM,
+    GRADIENT_CLIP_NORM,
+)
+from hushtune.pipelines.federate.recipes.heads.tasks import StepLimits, build_task
+from hushtune.pipelines.federate.replies import (
+    Shapes,
+    build_missing_sites_error,
+    find_array_fault,
+    summarize_round,
+)
+from hushtune.pipelines.federate.settings import Settings, list_labels
 from hushtune.sites.trainers import Trainers
 
 _MOMENTUM = 0.8
 # Of the rounds. Later, a group's members undo each other's noise, and their gradients no longer agree.
-_ALONE = 0.25
+_SHARE_ALONE = 0.25
 # Cosines, once the noise is taken out.
-_SAME_DOMAIN, _SAME_LESSON = 0.8, 0.3
+_SAME_DOMAIN_COSINE = 0.8
+_SAME_GRADIENT_COSINE = 0.3
 # A sum over units, each of length 1 or so.
 _LARGEST = 1e9
 
 
-def assign(settings: Settings, folder: Path, trainers: Trainers, multiplier: float) -> GlobalState:
-    """Each site's noisy number of units, and the centre of its domain's embeddings."""
-    names, width = trainers.names, task_of(settings, trainers.names[0], folder).try_out()
-    sums, facts = _asked(trainers, 0, {name: {} for name in names}, dict.fromkeys(names, (width + 1,)), True)
-    sigma = multiplier * SUBJECT_NORM
-    counts = {name: max(sums[name][-1], sigma) / COUNT_WEIGHT for name in names}
-    subjects = {name: Noisy(sums[name][:-1], sigma) for name in names}
+def find_domains(settings: Settings, folder: Path, trainers: Trainers, multiplier: float) -> GlobalState:
+    """Ask each site for its noisy sum of embeddings, and group the sites into domains by those sums.
 
-    kinds = {name: settings.assign.group == "tasks" and settings.sites[name]["task"] for name in names}
-    groups = _grouped(settings.assign.group, kinds, subjects, _SAME_DOMAIN)
+    Args:
+        settings: The workspace's settings.
+        folder: The encoder's folder.
+        trainers: The sites, all of which must answer.
+        multiplier: The noise multiplier of their sums.
+
+    Returns:
+        For each site, its noisy `count` of units and the `centre` of its domain's embeddings.
+    """
+    names = trainers.names
+    width = build_task(settings, names[0], folder).check_encoder()
+    shapes: Shapes = dict.fromkeys(names, (width + 1,))
+    sums, facts = _request_sums(trainers, 0, {name: {} for name in names}, shapes, needs_all=True)
+    sigma = multiplier * DOMAIN_CLIP_NORM
+
+    rule = settings.assign.group
+    kinds = {name: settings.sites[name]["task"] if rule == "tasks" else None for name in names}
+    embeddings = {name: NoisySum(sums[name][:-1], sigma) for name in names}
+    groups = _group_sites(rule, kinds, embeddings, _SAME_DOMAIN_COSINE)
     models = {
-        name: {"count": np.array([counts[name]]), "centre": _centre([sums[n] for n in group], sigma)}
+        name: {
+            "count": np.array([max(sums[name][-1], sigma) / COUNT_WEIGHT]),
+            "centre": _estimate_centre([sums[member] for member in group], sigma),
+        }
         for name, group in groups.items()
     }
     return GlobalState(models, {}, [facts | {"objective": "domain", "groups": groups}])
 
 
-def _centre(sums: list[Floats], sigma: float) -> Floats:
-    """Shrunk toward zero as far as the noise could explain it."""
+def _estimate_centre(sums: list[Floats], sigma: float) -> Floats:
+    """Return a group's mean embedding from its noisy sums, shrunk toward zero to allow for the noise."""
     total = np.sum(sums, axis=0)
-    vector, noise_power = total[:-1], len(sums) * sigma**2 * (len(total) - 1)
+    vector, count = total[:-1], total[-1] / COUNT_WEIGHT
+    noise_power = len(sums) * sigma**2 * len(vector)
     trusted = max(0.0, 1 - noise_power / max(vector @ vector, 1e-9))
-    centre = trusted * vector / max(total[-1] / COUNT_WEIGHT, 1)
+    centre = trusted * vector / max(count, 1)
     return centre / max(float(np.linalg.norm(centre)), 1)
 
 
-@dataclass
-class Descent:
-    """The sum of one site's steps, with momentum. A group's head follows from the total of its members'."""
+class _Descent:
+    """One site's steps so far, with momentum. A group's head follows from the total of its members' steps."""
 
-    velocity: Floats
-    total: Floats
-    gradients: Floats
-    rounds: int = 0
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.total_steps: Floats = np.zeros(shape)
+        self._velocity: Floats = np.zeros(shape)
+        self._total_gradients: Floats = np.zeros(shape)
+        self._rounds = 0
 
-    def add(self, gradient: Floats) -> None:
-        self.velocity = _MOMENTUM * self.velocity + (1 - _MOMENTUM) * gradient
-        self.total, self.gradients = self.total + self.velocity, self.gradients + gradient
-        self.rounds += 1
+    def add_gradient(self, gradient: Floats) -> None:
+        """Take one step with momentum along a noisy gradient."""
+        self._velocity = _MOMENTUM * self._velocity + (1 - _MOMENTUM) * gradient
+        self.total_steps = self.total_steps + self._velocity
+        self._total_gradients = self._total_gradients + gradient
+        self._rounds += 1
+
+    def sum_gradients(self, multiplier: float) -> NoisySum:
+        """Return the plain sum of the gradients so far, with the noise that it has at this multiplier."""
+        sigma = multiplier * GRADIENT_CLIP_NORM * math.sqrt(self._rounds)
+        return NoisySum(self._total_gradients.ravel(), sigma)
 
 
-def head_of(
-    start: Floats, total: Floats, units: float, steps: Steps, rounds: int, multiplier: float
+def _move_head(
+    start: Floats, total_steps: Floats, units: float, limits: StepLimits, rounds: int, multiplier: float
 ) -> Floats:
-    """Among few units the steps are shorter, so that the noise in a weight stays within a bound."""
-    reach = min(steps.reach, steps.most_noise * units * math.sqrt(rounds) / multiplier)
-    return start - reach * total / (units * rounds * steps.l2_clip_norm)
+    """Return the head that a group's summed steps lead to from `start`, given its noisy number of units.
+
+    Among few units the steps are shorter, so that the noise in a weight stays within a bound.
+    """
+    reach = min(limits.reach, limits.most_noise * units * math.sqrt(rounds) / multiplier)
+    return start - reach * total_steps / (units * rounds * GRADIENT_CLIP_NORM)
 
 
-def contrast(
-    settings: Settings, folder: Path, trainers: Trainers, multiplier: float, warmed: GlobalState
+def train_heads(
+    settings: Settings, folder: Path, trainers: Trainers, multiplier: float, domains: GlobalState
 ) -> GlobalState:
-    """The sites start alone. Then they train one head together, unless their gradients differ."""
-    names, rounds, known = trainers.names, settings.heads.rounds, warmed.models
-    tasks = {name: task_of(settings, name, folder) for name in names}
-    starts = {name: tasks[name].start(known[name]["centre"]) for name in names}
-    descents = {name: Descent(*np.zeros((3, *starts[name].shape))) for name in names}
+    """Train each site's head on its noisy gradients: first alone, and then with sites whose gradients agree.
 
-    def model(name: str) -> Arrays:
-        total = np.sum([descents[other].total for other in groups[name]], axis=0)
-        units = sum(known[other]["count"][0] for other in groups[name])
-        noise = multiplier * math.sqrt(len(groups[name]))
-        head = head_of(starts[name], total, units, tasks[name].steps, rounds, noise)
-        return {"head": head.astype(np.float32), "centre": known[name]["centre"]}
+    Args:
+        settings: The workspace's settings.
+        folder: The encoder's folder.
+        trainers: The sites.
+        multiplier: The noise multiplier of each gradient.
+        domains: What `find_domains` returned.
 
-    def noisy(name: str) -> Noisy:
-        sigma = multiplier * tasks[name].steps.l2_clip_norm * math.sqrt(descents[name].rounds)
-        return Noisy(descents[name].gradients.ravel(), sigma)
+    Returns:
+        For each site, its `head` and its domain's `centre`.
+    """
+    names, rounds = trainers.names, settings.heads.rounds
+    tasks = {name: build_task(settings, name, folder) for name in names}
+    centres = {name: domains.models[name]["centre"] for name in names}
+    starts = {name: tasks[name].build_initial_head(centres[name]) for name in names}
+    shapes = {name: starts[name].shape for name in names}
+    descents = {name: _Descent(shapes[name]) for name in names}
 
-    rule, kinds = settings.contrast.group, {name: _head_kind(settings, name) for name in names}
-    groups = _grouped("alone" if rule == "nearest" else rule, kinds, {}, _SAME_LESSON)
-    played, shapes = [], {name: starts[name].shape for name in names}
+    def compute_models(groups: Groups) -> dict[str, Arrays]:
+        """Return each site's head after the steps that its group has taken so far, with its centre."""
+        models = {}
+        for name in names:
+            group = groups[name]
+            total_steps = np.sum([descents[member].total_steps for member in group], axis=0)
+            units = sum(domains.models[member]["count"][0] for member in group)
+            noise = multiplier * math.sqrt(len(group))
+            head = _move_head(starts[name], total_steps, units, tasks[name].step_limits, rounds, noise)
+            models[name] = {"head": head.astype(np.float32), "centre": centres[name]}
+        return models
+
+    rule = settings.contrast.group
+    # Only sites with the same task and labels can share a head.
+    kinds = {
+        name: (settings.sites[name]["task"], sorted(list_labels(settings.sites[name]))) for name in names
+    }
+    groups = _group_sites("alone" if rule == "nearest" else rule, kinds, {}, _SAME_GRADIENT_COSINE)
+    history = []
     with progress_bar("Contrast", rounds) as advance:
         for number in range(rounds):
-            sums, facts = _asked(trainers, number, {name: model(name) for name in names}, shapes)
-            for name, gradient in sums.items():
-                descents[name].add(gradient)
-            if number + 1 == math.ceil(_ALONE * rounds):
-                groups = _grouped(rule, kinds, {name: noisy(name) for name in names}, _SAME_LESSON)
-            played.append(facts | {"objective": "task", "groups": groups})
+            gradients, facts = _request_sums(trainers, number, compute_models(groups), shapes)
+            for name, gradient in gradients.items():
+                descents[name].add_gradient(gradient)
+            if number + 1 == math.ceil(_SHARE_ALONE * rounds):
+                sums = {name: descents[name].sum_gradients(multiplier) for name in names}
+                groups = _group_sites(rule, kinds, sums, _SAME_GRADIENT_COSINE)
+            history.append(facts | {"objective": "task", "groups": groups})
             advance(1)
-    return GlobalState({name: model(name) for name in names}, {}, played)
+    return GlobalState(compute_models(groups), {}, history)
 
 
-def _grouped(
-    rule: str | None, kinds: Mapping[str, object], sums: Mapping[str, Noisy], least: float
+def _group_sites(
+    rule: str | None, kinds: Mapping[str, object], sums: Mapping[str, NoisySum], least_cosine: float
 ) -> Groups:
-    """Only sites of one kind can be together."""
+    """Group the sites of each kind: by their noisy sums, all together, or each alone, as `rule` says."""
     groups: Groups = {}
     for name, kind in kinds.items():
-        if name not in groups:
-            same = [other for other in kinds if kinds[other] == kind]
-            if rule in ("clusters", "nearest"):
-                parts = alike({other: sums[other] for other in same}, least)
-            else:
-                parts = [[other] for other in same] if rule == "alone" else [same]
-            groups |= {member: part for part in parts for member in part}
+        if name in groups:
+            continue
+        same_kind = [other for other in kinds if kinds[other] == kind]
+        if rule in ("clusters", "nearest"):
+            clusters = cluster_noisy_sums({other: sums[other] for other in same_kind}, least_cosine)
+        elif rule == "alone":
+            clusters = [[other] for other in same_kind]
+        else:
+            clusters = [same_kind]
+        groups |= {member: cluster for cluster in clusters for member in cluster}
     return groups
 
 
-def _head_kind(settings: Settings, name: str) -> tuple[str, list[str]]:
-    return settings.sites[name]["task"], sorted(labels_of(settings.sites[name]))
-
-
-def _asked(
-    trainers: Trainers,
-    number: int,
-    queries: Mapping[str, Arrays],
-    shapes: Mapping[str, tuple[int, ...]],
-    needs_all: bool = False,
+def _request_sums(
+    trainers: Trainers, number: int, queries: Mapping[str, Arrays], shapes: Shapes, needs_all: bool = False
 ) -> tuple[Arrays, Json]:
-    """The sums of the sites that sent a sound one, and the facts of the round."""
+    """Send each site its query for a round, and return the sound noisy sums by site, and the round's facts.
+
+    Raises:
+        HushtuneError: If no site sent a sound sum or, with `needs_all`, if any did not.
+    """
     replies = trainers.train(f"round {number}", 1, queries)
-    whys = {name: unfit_arrays(a, {"sum": shapes[name]}, _LARGEST) for name, a in replies.answers.items()}
-    unfit = {name: why for name, why in whys.items() if why}
-    sums = {name: a["sum"].astype(np.float64) for name, a in replies.answers.items() if name not in unfit}
+    sums, rejected = {}, {}
+    for name, answer in replies.answers.items():
+        fault = find_array_fault(answer, {"sum": shapes[name]}, _LARGEST)
+        if fault:
+            rejected[name] = fault
+        else:
+            sums[name] = answer["sum"].astype(np.float64)
     if not sums or (needs_all and len(sums) < len(queries)):
-        raise stopped(replies.faults | unfit)
-    return sums, facts_of(replies, unfit) | {"restarted": []}
+        raise build_missing_sites_error(replies.faults | rejected)
+    return sums, summarize_round(replies, rejected) | {"restarted": []}

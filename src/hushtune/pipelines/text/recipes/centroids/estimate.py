@@ -12,9 +12,9 @@ from hushtune.pipelines.text.points import Points
 from hushtune.privacy.rows import sum_by_group
 
 # A centroid's variance about its public guess, as a share of that of the public texts.
-_DOUBT = 0.25
+_PRIOR_VARIANCE_SHARE = 0.25
 # The share of that variance which is spread evenly, so that enough texts can move it in any direction.
-_EVEN = 0.3
+_ISOTROPIC_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -22,38 +22,50 @@ class NoisySums:
     """All that the centroids recipe releases."""
 
     sums: Floats
-    """Shaped (label, dimension)."""
+    """Of the embeddings, shaped (label, dimension)."""
     counts: Floats
+    """Of each label's texts."""
     sigma: float
-    """Of each cell of `sums`."""
+    """The standard deviation of the noise in each cell of `sums`."""
     count_sigma: float
+    """The same for `counts`."""
     facts: Json
+    """The sites' number and traffic, if there are sites."""
 
     def to_arrays(self) -> Arrays:
+        """Return the arrays under which the release is stored."""
         about = json_to_array([self.sigma, self.count_sigma, self.facts])
         return {"sums": self.sums, "counts": self.counts, "about": about}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
+        """Rebuild the release from its stored arrays."""
         return cls(arrays["sums"], arrays["counts"], *array_to_json(arrays["about"]))
 
 
 def estimate_centroids(noisy: NoisySums, topics: Floats, public: Points) -> Floats:
-    """The posterior mean under a Gaussian prior, which the embeddings of the topics and of public texts give.
+    """Estimate each label's mean private embedding from its noisy sum, shaped (label, dimension).
 
-    Noise is the same in every direction, and texts vary in few. So the estimate follows the noisy sum along
-    the public texts' principal axes, and stays near the public guess elsewhere, or where a label is small.
+    The estimate is the posterior mean under a Gaussian prior, which the embeddings of the labels' `topics`
+    and of `public` texts give. Noise is the same in every direction, and texts vary in few. So the estimate
+    follows the noisy sum along the public texts' principal axes, and stays near the public guess elsewhere,
+    or where a label is small.
     """
-    guess, rows = _guess(topics, public), np.vstack([public.embeddings, topics])
-    variances, axes = np.linalg.eigh(np.cov(rows.T))
-    prior = _DOUBT * ((1 - _EVEN) * variances + _EVEN * variances.mean())
+    prior_means = _guess_centroids(topics, public)
+    variances, axes = np.linalg.eigh(np.cov(np.vstack([public.embeddings, topics]).T))
+    prior_variances = _PRIOR_VARIANCE_SHARE * (
+        (1 - _ISOTROPIC_SHARE) * variances + _ISOTROPIC_SHARE * variances.mean()
+    )
     counts = np.maximum(noisy.counts, 0)[:, None]
-    gain = prior * counts / (prior * counts**2 + noisy.sigma**2)
-    return guess + ((noisy.sums - counts * guess) @ axes * gain) @ axes.T
+    gain = prior_variances * counts / (prior_variances * counts**2 + noisy.sigma**2)
+    return prior_means + ((noisy.sums - counts * prior_means) @ axes * gain) @ axes.T
 
 
-def _guess(topics: Floats, public: Points) -> Floats:
-    """Halfway between a label's topic and its texts' mean. The topic is one of them, in case of none."""
+def _guess_centroids(topics: Floats, public: Points) -> Floats:
+    """Guess each label's centroid without private data, halfway between its topic and its public texts' mean.
+
+    The topic counts as one of those texts, in case there are none.
+    """
     counts = np.bincount(public.labels, minlength=len(topics))[:, None]
     means = (sum_by_group(public.labels, public.embeddings, len(topics)) + topics) / (counts + 1)
     return (means + topics * np.linalg.norm(means, axis=1, keepdims=True)) / 2

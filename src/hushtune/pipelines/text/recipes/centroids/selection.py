@@ -10,44 +10,59 @@ from hushtune.privacy.rows import normalize_rows
 
 DROPPED = -1
 # Herding is quadratic, so it takes this many candidates at a time.
-_CHUNK = 1000
+_CHUNK_SIZE = 1000
 
 
-def labels_by_centroid(points: Points, centroids: Floats) -> Integers:
-    """A stray, which is nearest to another label's centroid, takes that label if it is nearer to it than most
-    texts are to their own. If not, it is dropped. Each label keeps at least its least stray text."""
-    likeness = points.embeddings @ normalize_rows(centroids).T
-    own, best = likeness[np.arange(len(likeness)), points.labels], likeness.max(axis=1)
-    labels = np.where((own == best) | (best > np.median(own)), likeness.argmax(axis=1), DROPPED)
+def relabel_strays(points: Points, centroids: Floats) -> Integers:
+    """Return each text's label, after moving or dropping those that are nearest to another label's centroid.
+
+    Such a stray takes the other label if it is nearer to that centroid than most texts are to their own. If
+    not, it gets `DROPPED`. Each label keeps at least its least stray text.
+    """
+    similarity = points.embeddings @ normalize_rows(centroids).T
+    own = similarity[np.arange(len(similarity)), points.labels]
+    best = similarity.max(axis=1)
+    labels = np.where((own == best) | (best > np.median(own)), similarity.argmax(axis=1), DROPPED)
     for label in np.unique(points.labels):
         rows = np.flatnonzero(points.labels == label)
         labels[rows[np.argmax((own - best)[rows])]] = label
     return labels
 
 
-def selected(points: Points, labels: Integers, centroids: Floats, share: float) -> list[Integers]:
-    """For each label, the rows that it keeps of those that `labels` gives it: at most `share` of as many as
-    were written for it."""
-    embeddings, written = points.embeddings, np.bincount(points.labels, minlength=len(centroids))
-    candidates = (np.flatnonzero(labels == label) for label in range(len(centroids)))
-    return [
-        rows[herded(embeddings[rows], centroid, math.ceil(share * count))]
-        for rows, centroid, count in zip(candidates, centroids, written, strict=True)
-    ]
+def select_by_label(points: Points, labels: Integers, centroids: Floats, share: float) -> list[Integers]:
+    """Return the rows that each label keeps, chosen by herding among those that `labels` gives it.
 
-
-def herded(embeddings: Floats, centroid: Floats, count: int) -> Integers:
-    """Each row in turn is the one that brings their mean nearest to the centroid (Welling, ICML 2009).
-
-    The rows that are nearest to the centroid would all say the same thing.
+    A label keeps at most `share` of as many texts as were written for it.
     """
-    count, chunks = min(count, len(embeddings)), math.ceil(len(embeddings) / _CHUNK)
-    chosen, lacking, is_taken = [], np.zeros_like(centroid), np.zeros(len(embeddings), bool)
-    for turn in range(count):
-        some = slice(turn % chunks, None, chunks)
+    embeddings = points.embeddings
+    written = np.bincount(points.labels, minlength=len(centroids))
+    selected = []
+    for label, centroid in enumerate(centroids):
+        rows = np.flatnonzero(labels == label)
+        selected.append(
+            rows[select_by_herding(embeddings[rows], centroid, math.ceil(share * written[label]))]
+        )
+    return selected
+
+
+def select_by_herding(
+    embeddings: Floats, centroid: Floats, count: int, chunk_size: int = _CHUNK_SIZE
+) -> Integers:
+    """Choose `count` rows one by one, each the one that brings their mean nearest to the centroid.
+
+    This is herding (Welling, ICML 2009). The rows that are nearest to the centroid would all say the same
+    thing. Each turn looks at up to `chunk_size` rows.
+    """
+    chunks = math.ceil(len(embeddings) / chunk_size)
+    chosen = []
+    is_taken = np.zeros(len(embeddings), bool)
+    lacking = np.zeros_like(centroid)
+    for turn in range(min(count, len(embeddings))):
+        chunk = slice(turn % chunks, None, chunks)
         lacking += centroid
-        scores = np.where(is_taken[some], -np.inf, embeddings[some] @ lacking)
-        chosen.append(row := some.start + chunks * int(scores.argmax()))
+        scores = np.where(is_taken[chunk], -np.inf, embeddings[chunk] @ lacking)
+        row = chunk.start + chunks * int(scores.argmax())
+        chosen.append(row)
         is_taken[row] = True
         lacking -= embeddings[row]
     return np.array(chosen, np.int64)

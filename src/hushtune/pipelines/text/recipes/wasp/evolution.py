@@ -12,76 +12,78 @@ from hushtune.pipelines.text.generators import Generator
 from hushtune.pipelines.text.points import Points
 from hushtune.pipelines.text.recipes.wasp.history import (
     Round,
-    Tally,
-    arrays_of,
     collect_pool,
     decode_rounds,
+    encode_rounds,
     find_latest_tally,
 )
-from hushtune.pipelines.text.settings import Settings, Votes
-from hushtune.pipelines.text.steering import by_votes
-from hushtune.pipelines.text.writing import written_batch
-from hushtune.sites.coordinator import Federation
+from hushtune.pipelines.text.recipes.wasp.selection import select_examples
+from hushtune.pipelines.text.settings import Settings
+from hushtune.pipelines.text.steering import Guidance, Tally, compute_generator_weights
+from hushtune.pipelines.text.writing import write_batch
 
 
 class Voters(Protocol):
     """The loop's only way to the private data."""
 
     def vote(self, number: int, pool: Points) -> tuple[Tally | None, Json]:
-        """The noisy votes, and facts about the round."""
+        """Return round `number`'s noisy votes on the pool, or None if they are lost, and its facts."""
 
-    def replayed(self) -> None:
-        """A stored round takes from the budget what it took when it was drawn."""
+    def debit_stored_round(self) -> None:
+        """Take from the budget, for a round that is replayed, what it took when it was drawn."""
 
 
 def write_next_batch(
     settings: Settings, generators: Sequence[Generator], rounds: list[Round], size: int, seed: int
 ) -> tuple[list[Json], Floats]:
-    """Its texts, and the generators' weights."""
+    """Write a batch that the latest noisy votes guide, and return its texts and the generators' shares."""
     pool = collect_pool(rounds)
-    guidance = by_votes(settings, pool, find_latest_tally(rounds))
-    return written_batch(settings, generators, pool, guidance, len(rounds), size, seed), guidance.weights
+    tally = find_latest_tally(rounds)
+    weights = compute_generator_weights(settings, pool, tally)
+    examples = {name: select_examples(name, pool, tally, settings.prompts.best) for name in settings.labels}
+    texts = write_batch(settings, generators, pool, Guidance(weights, examples), len(rounds), size, seed)
+    return texts, weights
 
 
 def run_voting_rounds(
     settings: Settings,
     generators: Sequence[Generator],
-    place: Callable[[list[Json]], Points],
-    voting: Voters,
-    stored: Rounds,
+    embed: Callable[[list[Json]], Points],
+    voters: Voters,
+    get_or_draw: Rounds,
     seed: int = 0,
 ) -> list[Round]:
-    """The seed settles the prompts and the sampling, and none of the noise."""
+    """Run `votes.rounds` rounds, each of which writes a batch and gets noisy votes on all texts so far.
+
+    Args:
+        settings: The workspace's settings.
+        generators: The models that write.
+        embed: Turns synthetic texts into points.
+        voters: The private texts.
+        get_or_draw: Gives the next round as an earlier run stored it, or else draws and stores it.
+        seed: Settles the prompts and the sampling, and none of the noise.
+
+    Returns:
+        The rounds, in order.
+
+    Raises:
+        HushtuneError: If a generator fails. The finished rounds are stored, so a rerun goes on from there.
+    """
     rounds: list[Round] = []
     drawn = set()
 
-    def play(number: int) -> Arrays:
+    def draw_round(number: int) -> Arrays:
+        """Write a batch, have the pool voted on, and return the round's arrays."""
         try:
             texts, weights = write_next_batch(settings, generators, rounds, settings.generate.batch, seed)
         except HushtuneError as error:
             raise type(error)(f"{error} Run again to go on from round {number}, at no new charge.") from None
-        tally, facts = voting.vote(number, place(collect_pool(rounds) + texts))
+        tally, facts = voters.vote(number, embed(collect_pool(rounds) + texts))
         drawn.add(number)
-        return arrays_of([Round(texts, weights.tolist(), tally, facts)])
+        return encode_rounds([Round(texts, weights.tolist(), tally, facts)])
 
     for number in range(1, settings.votes.rounds + 1):
-        rounds += decode_rounds(stored(partial(play, number)))
+        rounds += decode_rounds(get_or_draw(partial(draw_round, number)))
         if number not in drawn:
-            voting.replayed()
+            voters.debit_stored_round()
     return rounds
-
-
-class AcrossSites:
-    def __init__(self, federation: Federation, rule: Votes) -> None:
-        self._federation, self._rule = federation, rule
-
-    def vote(self, number: int, pool: Points) -> tuple[Tally | None, Json]:
-        federation, is_first = self._federation, number == 1
-        names = federation.roll_call(federation.names, essential=is_first)
-        share, query = 1 / self._rule.rounds, pool._asdict()
-        summed = federation.secure_sum(f"{number}/votes", names, share, query, essential=is_first)
-        tally = Tally(summed.total.reshape(-1, len(pool.labels)), summed.sigma) if summed else None
-        return tally, {"sites": len(federation.names), **federation.end_round()}
-
-    def replayed(self) -> None:
-        """Each site keeps its own count."""
