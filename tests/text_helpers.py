@@ -11,42 +11,37 @@ from hushtune.pipelines.text.points import Points, quantize_embeddings
 from hushtune.pipelines.text.settings import Settings
 
 UNTIL = ("run", "--spend", "--until", "votes")
-WORDS = {"pets": ["dog", "cat", "puppy", "kitten"], "money": ["loan", "bank", "debt", "salary"]}
-RELATED = {
-    "pets": {*WORDS["pets"], "dogs", "cats", "animal", "animals", "species", "horse", "bird"},
-    "money": {
-        *WORDS["money"],
-        "banks",
-        "money",
-        "pay",
-        "paid",
-        "financial",
-        "cash",
-        "fund",
-        "income",
-        "credit",
-    },
-}
-OTHERS = ["volcano", "guitar", "planet", "bicycle", "soup", "winter"]
+# The tiny embedder knows each of these as one word.
+WORDS = {"pets": ["puppy", "kitten", "seals", "wren"], "money": ["bill", "invoice", "refund", "savings"]}
+OTHERS = ["guitar", "bicycle", "bread", "window", "chess", "coffee"]
 SITES = {"data.private": "private", "federation.sites": {name: {"file": f"{name}.jsonl"} for name in "ab"}}
 
 
+def about(word):
+    """Return a text whose embedding is near that of the word, even under a model that knows no meaning."""
+    return f"My {' '.join([word] * 5)}"
+
+
 def notes(count, seed=0):
+    """Return labelled private texts, each with the marker Zxqv, which must never get out."""
     rng = random.Random(seed)
     labels = rng.choices(list(WORDS), k=count)
-    return [{"text": f"My {rng.choice(WORDS[label])}, says Zxqv.", "label": label} for label in labels]
+    return [{"text": f"{about(rng.choice(WORDS[label]))}, says Zxqv.", "label": label} for label in labels]
 
 
 def writer():
-    """A quarter of its guesses are on the topic. It follows the last good example, or a related word."""
-    rng, known = random.Random(0), RELATED["pets"] | RELATED["money"]
+    """Return a mock generator that follows the last good example or a known word, and else guesses.
+
+    A quarter of its guesses are on the topic.
+    """
+    rng, known = random.Random(0), WORDS["pets"] + WORDS["money"]
 
     def answer(prompt):
         asked = re.findall(r"\w+", prompt.partition("Use the words:")[2])
         shown = re.findall(r'"My (\w+) ', prompt) or [word for word in asked if word in known]
         topic = WORDS["pets" if "pets" in prompt else "money"]
         word = shown[-1] if shown else rng.choice(topic + OTHERS * 2)
-        return f'Here is one:\n"My {word} {rng.randrange(10**4)}"'
+        return f'Here is one:\n"{about(word)} {rng.randrange(10**4)}"'
 
     return answer
 
@@ -64,7 +59,7 @@ def prompts_of(server):
 
 
 def on_topic(some):
-    return sum(text["text"].split()[1] in RELATED[text["label"]] for text in some) / len(some)
+    return sum(text["text"].split()[1] in WORDS[text["label"]] for text in some) / len(some)
 
 
 def settings_with(**changes):

@@ -1,5 +1,7 @@
 """The noisy sums of the centroids recipe, and what is made of them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import ROOT
@@ -9,10 +11,9 @@ from text_helpers import only, points, settings_with
 
 from hushtune.models import hub
 from hushtune.pipelines.text.points import Points, QuantizedEmbedder, quantize_embeddings
-from hushtune.pipelines.text.recipes.centroids import selection
+from hushtune.pipelines.text.recipes.centroids import private, selection
 from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums, estimate_centroids
-from hushtune.pipelines.text.recipes.centroids.words import Vocabulary, whole_words
-from hushtune.pipelines.text.recipes.wasp import private
+from hushtune.pipelines.text.recipes.centroids.words import Vocabulary, list_whole_words
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
 from hushtune.privacy.rows import normalize_rows
@@ -25,7 +26,7 @@ def allowance(seed=0):
     )
 
 
-def placed(vectors, labels):
+def labelled_points(vectors, labels):
     vectors = normalize_rows(np.array(vectors, float)).astype(np.float32)
     return Points(quantize_embeddings(vectors), np.array(labels), np.arange(len(vectors)))
 
@@ -64,7 +65,7 @@ def test_a_centroid_is_nearer_the_truth_than_the_noisy_mean(count, most):
 
     def around(middles, each):
         labels = np.repeat(np.arange(8), each)
-        return placed(middles[labels] + rng.standard_normal((len(labels), 200)) * spread, labels)
+        return labelled_points(middles[labels] + rng.standard_normal((len(labels), 200)) * spread, labels)
 
     voters, guessed = around(centres, count), centres + rng.standard_normal((8, 200)) * spread
     truth, noisy = (
@@ -77,34 +78,34 @@ def test_a_centroid_is_nearer_the_truth_than_the_noisy_mean(count, most):
 
 def test_a_label_with_no_private_or_written_text_follows_its_topic():
     noisy = NoisySums(np.array([[0, 0, 900.0], [3, -3, 3]]), np.array([900.0, -4]), 1, 4, {})
-    found = estimate_centroids(noisy, np.eye(3)[:2], placed([[1, 0, 0]], [0]))
+    found = estimate_centroids(noisy, np.eye(3)[:2], labelled_points([[1, 0, 0]], [0]))
     assert np.allclose(found, [[0, 0, 1], [0, 1, 0]], atol=0.01)
 
 
 def test_a_clear_stray_moves_a_vague_one_is_dropped_and_no_label_is_emptied():
-    written = placed(
+    written = labelled_points(
         [[1, 0, 0, 1], [1, 0, 0, 1], [1, 0, 0, 1], [0, 1, 0, 0], [0, 1, 0, 9], [1, 0, 0.9, 0], [1, 0, 0, 0]],
         [0, 0, 0, 0, 0, 2, 2],
     )
-    labels = selection.labels_by_centroid(written, np.eye(4)[:3])
+    labels = selection.relabel_strays(written, np.eye(4)[:3])
     assert labels.tolist() == [0, 0, 0, 1, selection.DROPPED, 2, 0]
 
 
 @pytest.mark.parametrize("chunk", [1000, 7])
-def test_herding_keeps_both_kinds_of_text_in_their_shares(monkeypatch, chunk):
-    monkeypatch.setattr(selection, "_CHUNK", chunk)
+def test_herding_keeps_both_kinds_of_text_in_their_shares(chunk):
     kinds, centroid = np.random.default_rng(0).permutation(200) % 3, np.array([0.75, 0.25, 0])
-    chosen = selection.herded(np.eye(3)[kinds], centroid, 40)
+    chosen = selection.select_by_herding(np.eye(3)[kinds], centroid, 40, chunk)
     assert np.bincount(kinds[chosen], minlength=3) == pytest.approx([30, 10, 0], abs=1)
-    assert sorted(selection.herded(np.eye(3)[kinds], centroid, 999)) == list(range(200))
-    assert not len(selection.herded(np.zeros((0, 3)), centroid, 5))
+    assert sorted(selection.select_by_herding(np.eye(3)[kinds], centroid, 999, chunk)) == list(range(200))
+    assert not len(selection.select_by_herding(np.zeros((0, 3)), centroid, 5, chunk))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name", ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2", "google/flan-t5-small"]
 )
 def test_each_kind_of_tokenizer_gives_words_and_no_endings(name):
-    words = whole_words(hub.fetch(name, ROOT), 2000)
+    words = list_whole_words(hub.fetch(name, ROOT), 2000)
     assert (
         len(words) == 2000 and {"people", "money"} <= set(words) and not {"ness", "tion", "ized"} & set(words)
     )
@@ -115,12 +116,33 @@ def test_a_tokenizer_of_characters_gives_no_words(tmp_path):
 
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "##a", "##b"]
     BertTokenizer(vocab={token: number for number, token in enumerate(tokens)}).save_pretrained(tmp_path)
-    assert whole_words(tmp_path, 100) == []
+    assert list_whole_words(tmp_path, 100) == []
 
 
+@pytest.mark.parametrize("model", ["embedder", "chat"])
+def test_word_pieces_and_byte_pairs_give_whole_words_alone(tiny_models, model):
+    from transformers import AutoTokenizer
+
+    folder = getattr(tiny_models, model)
+    words, tokenizer = list_whole_words(folder, 100), AutoTokenizer.from_pretrained(folder)
+    assert len(set(words)) == 100 and "the" in words and "ing" not in words
+    assert all(len(word) > 2 and len(tokenizer.tokenize(f" {word}")) == 1 for word in words)
+
+
+def test_the_nearest_words_are_those_of_the_texts(tiny_models):
+    embedder = QuantizedEmbedder(settings_with(), Path(tiny_models.embedder))
+    texts = embedder.embed_texts(["puppy sleep puppy", "train puppy"])
+    vocabulary = Vocabulary(embedder, list_whole_words(embedder.folder, 3000))
+    words = vocabulary.find_nearest_words(texts.mean(axis=0).astype(float))
+    assert next(iter(words)) == "puppy" and sum(words.values()) == pytest.approx(1)
+
+
+@pytest.mark.full
 def test_the_words_name_what_the_texts_are_about():
     settings = settings_with()
-    placer = QuantizedEmbedder(settings, hub.fetch(settings.embed.model, ROOT))
-    texts = placer.embedded(["Our puppy barks all night.", "Which leash suits a terrier?"])
-    words = Vocabulary(placer, whole_words(placer.folder, 3000)).toward(texts.mean(axis=0).astype(float))
+    embedder = QuantizedEmbedder(settings, hub.fetch(settings.embed.model, ROOT))
+    texts = embedder.embed_texts(["Our puppy barks all night.", "Which leash suits a terrier?"])
+    words = Vocabulary(embedder, list_whole_words(embedder.folder, 3000)).find_nearest_words(
+        texts.mean(axis=0).astype(float)
+    )
     assert next(iter(words)) in ("dog", "dogs") and sum(words.values()) == pytest.approx(1)

@@ -7,14 +7,12 @@ import shutil
 import pytest
 from helpers import NAME, computed, spent, write_jsonl
 from mock_judge import mock_judge
-from text_helpers import RELATED, SITES, UNTIL, notes, on_topic, prompts_of, served, written
+from text_helpers import SITES, UNTIL, WORDS, notes, on_topic, prompts_of, served, written
 
 import hushtune
 from hushtune.base.formats import read_arrays
-from hushtune.engine.settings import Embed
-from hushtune.models import hub
+from hushtune.pipelines.text.recipes.centroids import private
 from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums
-from hushtune.pipelines.text.recipes.wasp import private
 
 
 def released(site):
@@ -33,8 +31,10 @@ def test_centroids_steer_the_texts_and_no_private_text_gets_out(texts, server, c
     )
     assert metrics["noise_sigma"] == pytest.approx(1.74 if changes else 1.23, abs=0.01)
     assert released(texts).counts.sum() == pytest.approx(600 if changes else 300, abs=50)
-    for name, words in RELATED.items():
-        assert words.isdisjoint(metrics["labels"]["pets" if name == "money" else "money"]["words"])
+    for name, other in (("pets", "money"), ("money", "pets")):
+        words = set(metrics["labels"][name]["words"])
+        assert words & set(WORDS[name]) and words.isdisjoint(WORDS[other])
+    assert "steered by noisy centroids" in (texts.root / "out/report.html").read_text()
     files = [path for path in texts.root.rglob("*") if path.is_file() and "private" not in path.parts]
     assert not any(b"Zxqv" in path.read_bytes() for path in files)
     assert "Zxqv" not in json.dumps(server.requests) + printed and ("Sites: 2" in printed) == bool(changes)
@@ -69,8 +69,9 @@ def test_all_the_writing_is_free_to_change_and_other_labels_are_not(texts, serve
     assert hushtune.plan(overrides={"prompts.kind": "rephrase"}).epsilon == 0
 
 
-def test_a_release_is_not_read_with_another_embedder(texts, command):
-    shutil.copytree(hub.fetch(Embed().model, texts.root), folder := texts.root / "embedder")
+def test_a_release_is_not_read_with_another_embedder(texts, command, tiny_models):
+    folder = texts.root / "embedder"
+    shutil.copytree(tiny_models.embedder, folder)
     texts.set({"embed.model": "embedder"})
     command(*UNTIL)
     shutil.rmtree(texts.vault)
@@ -117,7 +118,7 @@ def test_a_generator_that_only_repeats_itself_leaves_batches_empty(texts, server
 
 
 def test_a_large_batch_draws_more_words(texts, server, command):
-    texts.set({"generate.batch": 120, "votes.rounds": 1, "prompts.per_label": 1, "prompts.vocabulary": 500})
+    texts.set({"generate.batch": 120, "votes.rounds": 1, "prompts.per_label": 1, "prompts.vocabulary": 1000})
     command("run", "--spend", "--until", "texts")
     assert len({prompt for prompt in prompts_of(server) if "Use the words" in prompt}) >= 8
 
@@ -127,12 +128,12 @@ def test_sites_resend_their_parts_after_a_kill(texts, command, monkeypatch):
     seen = []
 
     def killed(noisy, sigma, facts):
-        seen.append(unweighted(noisy, sigma, facts))
+        seen.append(split(noisy, sigma, facts))
         raise KeyboardInterrupt
 
-    unweighted = private._unweighted
+    split = private.split_sums_and_counts
     with monkeypatch.context() as patch:
-        patch.setattr(private, "_unweighted", killed)
+        patch.setattr(private, "split_sums_and_counts", killed)
         command(*UNTIL, status=130)
     command("run", "--until", "votes")
     assert (released(texts).sums == seen[0].sums).all() and spent() == 4

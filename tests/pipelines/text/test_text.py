@@ -12,6 +12,7 @@ from text_helpers import SITES, UNTIL, WORDS, notes, on_topic, prompts_of, serve
 import hushtune
 from hushtune import cli
 from hushtune.base.formats import read_arrays
+from hushtune.engine import findings
 from hushtune.pipelines.text import quality
 from hushtune.pipelines.text.recipes.wasp.history import decode_rounds
 from hushtune.privacy.ledger.accounts import Account
@@ -47,6 +48,7 @@ def test_votes_steer_the_texts_and_no_private_text_gets_out(texts, server, comma
     )
     # Each text gives just under 2 near votes.
     assert rounds[0].tally.votes[0].sum() == pytest.approx(1200 if changes else 600, abs=120)
+    assert "after 4 rounds of votes" in (texts.root / "out/report.html").read_text()
     assert "Unrealistic" in prompts_of(server)[-1] and "examples" not in prompts_of(server)[0]
     files = [path for path in texts.root.rglob("*") if path.is_file() and "private" not in path.parts]
     assert not any(b"Zxqv" in path.read_bytes() for path in files)
@@ -227,6 +229,14 @@ def test_the_operator_is_warned_of_one_person_or_passage_in_many_records(texts, 
     with pytest.warns(UserWarning, match="'user_id' has several records"):
         hushtune.plan()
     assert cli.main(UNTIL) == 0 and "user_id" not in "".join(capsys.readouterr())
+
+
+def test_too_few_texts_for_the_recipe_are_refused(texts, command, monkeypatch):
+    monkeypatch.setattr(findings, "REFUSED_OUTLOOK", "hopeless")
+    # So large a pool spreads WASP's votes too thin, and does not matter to the centroids.
+    texts.set({"generate.batch": 5000})
+    assert "[too-few-units]" in command("approve", status=3)
+    command("approve", "--set", "recipe=centroids")
 
 
 def test_the_private_texts_are_no_public_test(texts, command):

@@ -9,10 +9,10 @@ from text_helpers import only, points, settings_with
 
 from hushtune.pipelines.text import quality, steering
 from hushtune.pipelines.text.points import Points, quantize_embeddings
-from hushtune.pipelines.text.recipes.wasp import private
-from hushtune.pipelines.text.recipes.wasp.history import Tally
+from hushtune.pipelines.text.recipes.wasp import private, ranking, selection
 from hushtune.pipelines.text.recipes.wasp.private import CentralVoters
 from hushtune.pipelines.text.settings import Votes
+from hushtune.pipelines.text.steering import Tally
 from hushtune.privacy.mechanisms.allowance import Allowance
 
 
@@ -21,8 +21,8 @@ def tally_of(voters, pool, rule):
 
 
 def test_the_tally_is_that_of_sorting_each_records_own_label(monkeypatch):
-    monkeypatch.setattr(private, "_PRODUCT_CELLS", 700)
-    monkeypatch.setattr(private, "_SCANNED_CELLS", 90)
+    monkeypatch.setattr(ranking, "PRODUCT_CELLS", 700)
+    monkeypatch.setattr(ranking, "SCANNED_CELLS", 90)
     voters, pool, expected = points(200, labels=4), points(60, 1, labels=3), np.zeros((2, 60))
     for vector, label in zip(voters.vectors.astype(int), voters.labels, strict=True):
         own = np.flatnonzero(pool.labels == label)
@@ -64,7 +64,7 @@ def test_the_noise_is_the_exact_gaussians_and_a_fifth_round_is_refused(rule, sig
     voting = CentralVoters(
         points(0), settings.votes, Allowance(private.calibrate_release_events(settings)["votes"][0], seeded())
     )
-    voting.replayed()
+    voting.debit_stored_round()
     for number in (2, 3, 4):
         tally, _ = voting.vote(number, pool)
         assert tally.sigma == pytest.approx(sigma, abs=0.002) and tally.votes.std() == pytest.approx(
@@ -79,23 +79,25 @@ POOL = [{"label": "", "generator": number % 2, "text": str(number)} for number i
 
 def test_a_negative_sum_reverses_no_ranking():
     noisy = np.array([np.arange(100.0) - 500, -np.arange(100.0) - 500])
-    examples = steering.examples_of("", POOL, Tally(noisy, 3), 2)
+    examples = selection.select_examples("", POOL, Tally(noisy, 3), 2)
     assert [[text["text"] for text in some] for some in (examples.good, examples.bad)] == [
         ["99", "98"],
         ["0", "1"],
     ]
-    assert steering.best_voted(POOL, Tally(noisy, 3), 0.03) == POOL[97:]
+    assert selection.select_best_voted(POOL, Tally(noisy, 3), 0.03) == POOL[97:]
 
 
 @pytest.mark.parametrize("mean", [-1, -1e-9, 0, 1e-9])
 def test_a_sum_near_zero_leaves_the_weights_equal(mean):
     tally = Tally(np.array([np.tile([1.0, -1.0], 50) + mean]), 3.5)
-    assert steering.weights_of(settings_with(), POOL, tally) == pytest.approx([0.5, 0.5], abs=1e-6)
+    assert steering.compute_generator_weights(settings_with(), POOL, tally) == pytest.approx(
+        [0.5, 0.5], abs=1e-6
+    )
 
 
 def test_weights_follow_the_votes_as_far_as_the_noise_and_the_costs_allow():
     def second(sigma, **weights):
-        return steering.weights_of(
+        return steering.compute_generator_weights(
             settings_with(weights=weights), POOL, Tally(np.array([[0.0, 4.0] * 50]), sigma)
         )[1]
 
@@ -106,7 +108,7 @@ def test_weights_follow_the_votes_as_far_as_the_noise_and_the_costs_allow():
 @given(st.integers(0, 500), *[st.lists(st.floats(0.001, 1), min_size=1, max_size=6)] * 2)
 def test_quotas_add_up_by_label_and_by_generator(size, labels, weights):
     labels, weights = (np.array(shares) / sum(shares) for shares in (labels, weights))
-    quotas = steering.quotas_of(size, labels, weights)
+    quotas = steering.compute_quotas(size, labels, weights)
     assert quotas.sum() == size and quotas.min() >= 0
     assert (
         abs(quotas.sum(axis=1) - size * labels).max() < 1
@@ -141,4 +143,4 @@ def test_the_votes_decide_which_texts_are_strays():
     for voted, expected in ((3, [2]), (4, [3])):
         votes = np.zeros((1, 5))
         votes[0, [0, voted]] = 50
-        assert np.flatnonzero(steering.find_strays(points, Tally(votes, 1.0))).tolist() == expected
+        assert np.flatnonzero(selection.find_strays(points, Tally(votes, 1.0))).tolist() == expected
