@@ -107,19 +107,6 @@ def finished_site(built_once, new_site):
     return built_once("finished", build)
 
 
-@pytest.fixture(scope="session")
-def reproduced_site(built_once, new_site):
-    def build(folder):
-        site = new_site.copy(folder)
-        with site.entered():
-            hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
-            hushtune.approve()
-        (folder / "repro.log").write_text(site.sh("dvc", "repro"))
-        site.publish(folder / "remote")
-
-    return built_once("reproduced", build)
-
-
 @pytest.fixture
 def unopened(new_site, tmp_path, monkeypatch):
     """A preferences workspace on the tiny models, with 60 votes by 30 users, and no budget.
@@ -140,12 +127,6 @@ def site(unopened, any_size):
 def finished(finished_site, any_size, tmp_path, monkeypatch):
     """The same after a whole run in process at epsilon 2: recorded in dvc.lock, committed and pushed."""
     return finished_site.copy(tmp_path).enter(monkeypatch)
-
-
-@pytest.fixture
-def reproduced(reproduced_site, tmp_path, monkeypatch):
-    """As `finished`, but made by a real `dvc repro`, which starts a process for each stage."""
-    return reproduced_site.copy(tmp_path).enter(monkeypatch)
 
 
 @pytest.fixture(scope="session")

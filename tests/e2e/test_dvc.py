@@ -1,13 +1,12 @@
-"""The real DVC, from a finished `dvc repro`."""
+"""The real DVC: one whole `dvc repro` of the main job, and the ways of using DVC on the toy pipeline."""
 
 import json
 import re
 import shutil
 
 import pytest
-from helpers import RELEASES, STAGES, SWITCHED_OFF, computed, public_votes, votes, write_jsonl
-
-from hushtune.base.formats import read_parquet
+from helpers import STAGES, SWITCHED_OFF, computed, public_votes, spent, votes, write_jsonl
+from toy_helpers import PUBLIC_STAGES, RELEASES
 
 
 def started(log):
@@ -19,37 +18,41 @@ def stale(site):
 
 
 @pytest.fixture
-def unchanged(finished):
+def unchanged(toy_in_dvc):
     """The test must end with the same bytes in out/releases, and the same ledger but for its log."""
 
     def state():
-        return finished.releases(), finished.budget() | {"log": None}
+        return toy_in_dvc.releases(), toy_in_dvc.budget() | {"log": None}
 
     before = state()
-    yield finished
+    yield toy_in_dvc
     assert state() == before
 
 
-def test_repro_goes_from_the_file_to_the_verdict(reproduced_site, reproduced):
-    finished = reproduced
-    assert sorted(started((reproduced_site.root.parent / "repro.log").read_text())) == sorted(
-        STAGES + SWITCHED_OFF
-    )
-    assert finished.budget()["epsilon_spent"] == 2
-    (shown,) = json.loads(finished.sh("dvc", "metrics", "show", "--json"))[""]["data"].values()
+def test_repro_goes_from_the_file_to_the_verdict(site, command):
+    command("approve")
+    assert sorted(started(site.sh("dvc", "repro"))) == sorted(STAGES + SWITCHED_OFF)
+    site.commit()
+    assert spent() == 2
+    (shown,) = json.loads(site.sh("dvc", "metrics", "show", "--json"))[""]["data"].values()
     assert len(figures := shown["data"]) == 10 and figures["epsilon_total"] == 2
     assert figures["win_rate_low"] <= figures["win_rate"] <= figures["win_rate_high"]
-    plots = json.loads(finished.sh("dvc", "plots", "show", "--json"))["data"]
+    plots = json.loads(site.sh("dvc", "plots", "show", "--json"))["data"]
     assert set(plots) == {"out/plots/sft.json", "out/plots/dpo.json"}
-    assert started(finished.sh("dvc", "repro")) == ["ingest"]
-    assert finished.sh("git", "status", "--porcelain") == ""
+    assert started(site.sh("dvc", "repro")) == ["ingest"]
+    assert site.sh("git", "status", "--porcelain") == ""
 
 
+@pytest.mark.full
 def test_forced(unchanged):
     log = unchanged.sh("dvc", "repro", "--force")
-    assert sorted(started(log)) == sorted(STAGES + SWITCHED_OFF) and computed(log) == []
+    assert (
+        set(started(log)) == {"ingest", "measure", *RELEASES, "longest", *PUBLIC_STAGES}
+        and computed(log) == []
+    )
 
 
+@pytest.mark.full
 def test_after_gc(unchanged):
     lock = unchanged.root / "dvc.lock"
     shutil.rmtree(unchanged.root / "out")
@@ -60,23 +63,26 @@ def test_after_gc(unchanged):
     assert unchanged.sh("git", "status", "--porcelain") == ""
 
 
+@pytest.mark.full
 def test_after_deleting_out(unchanged):
     shutil.rmtree(unchanged.root / "out")
     assert computed(unchanged.sh("dvc", "repro")) == []
 
 
+@pytest.mark.full
 def test_a_fresh_clone_beside_the_vault(unchanged, tmp_path):
     clone = unchanged.clone(tmp_path / "clone", unchanged.vault)
-    assert set(RELEASES) <= set(started(clone.sh("dvc", "repro", "reward")))
+    assert set(RELEASES) <= set(started(clone.sh("dvc", "repro", "mean")))
     assert clone.releases() == unchanged.releases()
 
 
+@pytest.mark.full
 def test_a_colleague_with_no_vault_changes_public_stages(unchanged, tmp_path):
     clone = unchanged.clone(tmp_path / "clone", tmp_path / "no-vault")
     clone.sh("dvc", "pull")
     assert started(clone.sh("dvc", "repro")) == ["ingest"]
-    clone.set({"candidates.max_prompts": 2, "align.dpo_epochs": 0, "judge.max_tokens": 3})
-    assert computed(clone.sh("dvc", "repro", "--force")) == STAGES[5:]
+    clone.set({"seed": 1})
+    assert computed(clone.sh("dvc", "repro", "--force")) == PUBLIC_STAGES
     assert clone.releases() == unchanged.releases() and not clone.vault.exists()
     assert clone.json("out/privacy.json") == unchanged.json("out/privacy.json")
     clone.set({"privacy.epsilon": 1})
@@ -84,37 +90,39 @@ def test_a_colleague_with_no_vault_changes_public_stages(unchanged, tmp_path):
     assert clone.releases() == unchanged.releases()
 
 
-def test_a_new_margin_reruns_pairs_and_what_follows(unchanged):
-    margins = sorted(pair["margin"] for pair in read_parquet(unchanged.root / "out/pairs.parquet"))
-    log = unchanged.sh("dvc", "exp", "run", "-S", f"pairs.min_margin={sum(margins[-2:]) / 2:.12f}")
-    assert started(log) == ["ingest", "pairs", "align", "judge", "report"]
-    assert computed(log) == ["pairs", "align", "judge", "report"]
-    assert unchanged.json("out/metrics.json")["pairs"]["kept"] == 1
+@pytest.mark.full
+def test_an_experiment_reruns_only_what_follows_from_its_setting(unchanged):
+    log = unchanged.sh("dvc", "exp", "run", "-S", "seed=1")
+    assert started(log) == ["ingest", *PUBLIC_STAGES] and computed(log) == PUBLIC_STAGES
+    assert "Say hello. (1)" in unchanged.json("out/scores.json")
 
 
+@pytest.mark.full
 def test_an_experiment_in_a_temporary_copy_replays_the_releases(unchanged):
-    log = unchanged.sh("dvc", "exp", "run", "--temp", "--force", "reward")
+    log = unchanged.sh("dvc", "exp", "run", "--temp", "--force", "mean")
     assert set(RELEASES) <= set(started(log)) and computed(log) == []
 
 
-def test_a_grown_file_waits_for_an_approved_refresh(finished):
-    before = finished.releases()
-    write_jsonl(finished.private, votes(10, seed=1), "a")
-    log = finished.sh("dvc", "repro")
+@pytest.mark.full
+def test_a_grown_file_waits_for_an_approved_refresh(toy_in_dvc):
+    before = toy_in_dvc.releases()
+    write_jsonl(toy_in_dvc.private, votes(10, seed=1), "a")
+    log = toy_in_dvc.sh("dvc", "repro")
     assert started(log) == ["ingest"] and "refresh" not in log
-    assert finished.releases() == before and finished.budget()["epsilon_spent"] == 2
-    finished.sh("hushtune", "approve", "--refresh")
-    assert computed(finished.sh("dvc", "repro", "reward")) == ["embed", *RELEASES]
-    assert finished.budget()["epsilon_spent"] == pytest.approx(2.83, abs=0.01)
-    assert all(content != before[name] for name, content in finished.releases().items())
+    assert toy_in_dvc.releases() == before and toy_in_dvc.budget()["epsilon_spent"] == 2
+    toy_in_dvc.sh("hushtune", "approve", "--refresh")
+    assert computed(toy_in_dvc.sh("dvc", "repro", "mean")) == ["measure", *RELEASES]
+    assert toy_in_dvc.budget()["epsilon_spent"] == pytest.approx(2.83, abs=0.01)
+    assert all(content != before[name] for name, content in toy_in_dvc.releases().items())
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"privacy.epsilon": 1}, "not approved"),
-        ({"privacy.epsilon": 8.5}, "left of its cap"),
-        ({"data.name": "other"}, "No budget is open"),
+        ({"privacy.epsilon": 1}, "hushtune approve"),
+        ({"privacy.epsilon": 8.5}, "hushtune budget raise"),
+        ({"data.name": "other"}, "hushtune budget open"),
     ],
 )
 def test_refusals_reach_dvc(unchanged, change, cause):
@@ -123,6 +131,7 @@ def test_refusals_reach_dvc(unchanged, change, cause):
     assert cause in log and "exited with 3" in log
 
 
+@pytest.mark.full
 def test_hushtune_run_updates_the_lock_except_for_what_it_overrode(unchanged, command):
     unchanged.set({"data.public_test": "data/test.jsonl"})
     write_jsonl(unchanged.root / "data/test.jsonl", public_votes(4, seed=2))
@@ -136,5 +145,5 @@ def test_hushtune_run_updates_the_lock_except_for_what_it_overrode(unchanged, co
     command("stage", "ingest")
     assert stale(unchanged) == {"report"}
 
-    command("run", "--until", "pairs", "--set", "seed=1", "--set", "candidates.max_prompts=1")
-    assert {"candidates", "pairs"} <= stale(unchanged)
+    command("run", "--until", "scores", "--set", "seed=1")
+    assert {"drafts", "scores"} <= stale(unchanged)

@@ -8,7 +8,19 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import NAME, ROOT, SMALL, Site, charged, computed, spent, votes, write_jsonl
+from helpers import (
+    NAME,
+    ROOT,
+    SMALL,
+    Site,
+    charged,
+    computed,
+    new_charges,
+    pays_for_a_batch,
+    spent,
+    votes,
+    write_jsonl,
+)
 
 import hushtune
 from hushtune.base.formats import read_arrays
@@ -92,7 +104,8 @@ def test_the_vault_replays_at_no_charge(stored, name, command, no_noise):
     changed = {path.name for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
     assert changed == ({"marginals.json"} if total_of(name) != 2 else set())
     assert len(before) == 2 * len(KEYS[name]) and hushtune.show_budget(NAME).charges == charges
-    assert spent() == total_of(name) and "is sound" in command("vault", "verify")
+    assert spent() == total_of(name)
+    command("vault", "verify")
 
 
 @of(*UNFINISHED)
@@ -108,17 +121,18 @@ def test_an_unfinished_release_is_finished_under_its_charge(stored, name, comman
 @of(*FINISHED)
 def test_a_lost_lock_file_asks_for_no_charge(stored, name, command, no_noise):
     (stored.root / "hushtune.lock").unlink()
-    assert "spent epsilon 0." in command(*to_the_last_release(name), "--spend")
+    assert not new_charges(command, *to_the_last_release(name), "--spend")
 
 
 @of("1", "1-tuned", "1-text")
 def test_a_new_workspaces_prompt_for_the_embedder_asks_for_no_charge(stored, name, command, no_noise):
     stored.set({"embed.prompt": "auto"})
-    assert "spent epsilon 0." in command(*to_the_last_release(name))
+    assert not new_charges(command, *to_the_last_release(name))
     account = find_spendable_account(own := migrations.load(".", {"embed.prompt": "own"}))
     assert RunPlan(own, account, find_current(own, account)).bill.epsilon == 2
 
 
+@pytest.mark.full
 @of("1", "1-tuned")
 def test_todays_features_are_those_that_the_rewards_were_trained_on(stored):
     (path,) = stored.vault.rglob("intermediates/*")
@@ -134,7 +148,8 @@ def test_todays_features_are_those_that_the_rewards_were_trained_on(stored):
 
 @of(*KEYS)
 def test_the_file_still_equals_its_snapshot(stored):
-    assert set(hushtune.run_stage("ingest").notes) <= {UNPROVED_BATCHES}
+    notes = [note for note in hushtune.run_stage("ingest").notes if not note.endswith("hushtune upgrade")]
+    assert set(notes) <= {UNPROVED_BATCHES}
     assert not list(stored.vault.rglob("private.log"))
 
 
@@ -162,12 +177,15 @@ def last_units():
 
 
 @of("2-batches-by-user")
-def test_a_stored_standing_approval_goes_on_and_the_forgotten_user_stays_out(stored, command, monkeypatch):
+def test_a_stored_standing_approval_goes_on_and_the_forgotten_user_stays_out(
+    stored, tiny_models, command, monkeypatch
+):
+    stored.set({"candidates.model": tiny_models.chat, "align.model": tiny_models.chat})
     write_jsonl(stored.root / "votes.jsonl", votes(10, seed=3), "a")
     monkeypatch.setattr(accounts, "now", lambda: "2999-01-01")
     assert "approve --standing" in command("run", "--until", "reward", status=3) and spent() == 2
     command("approve", "--standing", "--every", "7")
-    assert "on new users only" in command("run", "--until", "reward")
+    assert pays_for_a_batch(command, "run", "--until", "reward")
     assert last_units() == {row["user_id"] for row in votes(10, seed=3)} and 2 < spent() < 2.1
     assert len(stored.json("out/releases/reward.json")["earlier_charges"]) == 3
     assert stored.json("hushtune.lock")["data_sets"][NAME]["budget"]["waivers"][0]["check"] == "too-few-units"
@@ -177,7 +195,8 @@ def test_a_stored_standing_approval_goes_on_and_the_forgotten_user_stays_out(sto
 
 
 @of("2-batches-by-user")
-def test_batches_go_on_from_a_stored_backup(stored, name, command):
+def test_batches_go_on_from_a_stored_backup(stored, name, tiny_models, command):
+    stored.set({"candidates.model": tiny_models.chat, "align.model": tiny_models.chat})
     shutil.rmtree(stored.vault)
     command("vault", "restore", FORMATS / name / "backup.zip")
     write_jsonl(stored.root / "votes.jsonl", votes(10, seed=3), "a")
@@ -276,12 +295,13 @@ def test_a_federation_without_a_budget_is_not_trained_again(stored, command):
     assert computed(command("run", "--set", "model.beams=2")) == ["report"]
 
 
-def test_a_workspace_with_the_first_dvc_yaml_runs_on_and_can_change_recipe(finished, command):
+@pytest.mark.full
+def test_a_workspace_with_the_first_dvc_yaml_runs_on_and_can_change_recipe(finished, tiny_models, command):
     """`template` holds the files that `hushtune init` wrote when format 1 was released."""
     for name in ("dvc.yaml", "params.yaml"):
         shutil.copy(FORMATS / "1/template" / name, finished.root)
     finished.set({key: value for key, value in SMALL.items() if key != "pairs.min_confidence"})
-    finished.set({"reward.steps": 40, "embed.prompt": "auto"})
+    finished.set(tiny_models.preferences | {"reward.steps": 40, "embed.prompt": "auto"})
     assert hushtune.run(until="reward", spend=True)[2].epsilon_charged == 2
     (note,) = hushtune.run_stage("ingest").notes
     assert hushtune.record_in_dvc() == () and "hushtune upgrade" in note

@@ -46,10 +46,11 @@ def installed(folder, monkeypatch, by_git):
     return Site(folder / "tuning", folder / "vault")
 
 
+@pytest.mark.full
 @pytest.mark.xdist_group("prefect")
-def test_from_a_wheel_all_three_runners_work(tmp_path, monkeypatch, prefect):
+def test_from_a_wheel_all_three_runners_work(tmp_path, monkeypatch, prefect, tiny_models):
     site = installed(tmp_path, monkeypatch, by_git=False)
-    site.set(SMALL | {"data.private": "private/votes.xlsx"})
+    site.set(SMALL | tiny_models.preferences | {"data.private": "private/votes.xlsx"})
     saved(site.root, CONTAINERS["xlsx"](votes(60)), "private/votes.xlsx")
     write_jsonl(site.root / "data/prompts.jsonl", [{"prompt": prompt} for prompt in PROMPTS])
     site.sh("hushtune", "budget", "open", NAME, "--epsilon", "8", "--delta", "1e-5")
@@ -59,6 +60,7 @@ def test_from_a_wheel_all_three_runners_work(tmp_path, monkeypatch, prefect):
     assert site.json("out/privacy.json")["epsilon"] == site.budget()["epsilon_spent"] == 2
 
 
+@pytest.mark.full
 def test_from_a_git_url(tmp_path, monkeypatch):
     site = installed(tmp_path, monkeypatch, by_git=True)
     site.sh("hushtune", "budget", "open", "sample-preferences", "--epsilon", "8", "--delta", "1e-5")

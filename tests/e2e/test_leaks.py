@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import sqlite3
 import subprocess
@@ -77,8 +78,8 @@ def test_the_search_finds_a_count_however_it_is_dressed(text):
     assert holds_number(text.format(ROWS), str(ROWS))
 
 
-def test_nothing_else_leaves(site, prefect, tmp_path, monkeypatch, finished_site):
-    """`finished_site` has put the models in the cache."""
+@pytest.mark.full
+def test_nothing_else_leaves(site, prefect, tmp_path, monkeypatch):
     rows = [
         {
             "user_id": f"{SECRET}-{n // 3}",
@@ -93,7 +94,7 @@ def test_nothing_else_leaves(site, prefect, tmp_path, monkeypatch, finished_site
     bad_row = good + f'{{"{SECRET}": 1}}\n'.encode()
     hosts, outside = tmp_path / "hosts.log", {}
     monkeypatch.setenv("HOSTS_LOG", str(hosts))
-    monkeypatch.setenv("PYTHONPATH", str(HOOKS))
+    monkeypatch.setenv("PYTHONPATH", str(HOOKS), prepend=os.pathsep)
     # The product has to turn these off by itself.
     for switch in telemetry.SWITCHES:
         monkeypatch.delenv(switch)

@@ -3,20 +3,21 @@
 import json
 
 import pytest
-from helpers import RELEASES, STAGES, SWITCHED_OFF, stages_of, votes, write_jsonl
+from helpers import STAGES, SWITCHED_OFF, stages_of, votes, write_jsonl
+from toy_helpers import RELEASES
 
 from hushtune.base.formats import read_arrays
 
 pytestmark = pytest.mark.xdist_group("prefect")
 
-FLOW = ("python", "-m", "flows.preferences")
+FLOW = ("python", "-m", "flows.toy")
 
 
 def states(task_runs):
-    return {name: run["state_name"] for name, run in task_runs.items() if name in STAGES + SWITCHED_OFF}
+    return {name: run["state_name"] for name, run in task_runs.items() if name != "record_in_dvc"}
 
 
-def test_the_flow_after_dvc_is_all_cached_and_has_the_pipelines_graph(finished, prefect):
+def test_the_flow_after_a_run_is_all_cached_and_has_the_pipelines_graph(finished, prefect):
     before = finished.releases(), finished.budget()
     finished.sh("python", "flows/preferences.py")
     runs = prefect.task_runs(prefect.last_flow_run(), len(stages_of()) + 1)
@@ -27,7 +28,7 @@ def test_the_flow_after_dvc_is_all_cached_and_has_the_pipelines_graph(finished, 
     name_of = {run["id"]: name for name, run in runs.items()}
     pages = prefect.query("artifacts", flow_runs={"id": {"any_": [prefect.last_flow_run()["id"]]}})
     pages = {page["key"]: page["data"] for page in pages}
-    assert "| ε | 2 | 6 | 8 |" in pages["budget"] and "Is it usable" in pages["verdict"]
+    assert "| ε | 2 | 6 | 8 |" in pages["budget"] and "report.html" in pages["verdict"]
     assert "Chosen" in pages["example-pairs"] and "```" not in pages["example-pairs"] + pages["verdict"]
 
     edges = {
@@ -37,56 +38,59 @@ def test_the_flow_after_dvc_is_all_cached_and_has_the_pipelines_graph(finished, 
     assert edges == {stage.name: set(stage.after) for stage in stages_of().values()}
 
 
-def test_the_flow_honours_an_approval_and_leaves_dvc_nothing_to_do(finished, prefect):
-    finished.set({"privacy.epsilon": 1})
-    assert "hushtune approve" in finished.sh(*FLOW, status=None)
+@pytest.mark.full
+def test_the_flow_honours_an_approval_and_leaves_dvc_nothing_to_do(toy_in_dvc, prefect):
+    toy_in_dvc.set({"privacy.epsilon": 1})
+    assert "hushtune approve" in toy_in_dvc.sh(*FLOW, status=None)
     assert prefect.last_flow_run()["state_type"] == "FAILED"
-    assert finished.budget()["epsilon_spent"] == 2
+    assert toy_in_dvc.budget()["epsilon_spent"] == 2
 
-    finished.sh("hushtune", "approve", "--allow", "too-few-units", "--reason", "a test")
-    finished.sh(*FLOW)
+    toy_in_dvc.sh("hushtune", "approve")
+    toy_in_dvc.sh(*FLOW)
     ran = states(prefect.task_runs(prefect.last_flow_run(), len(stages_of()) + 1))
-    assert [ran[stage] for stage in ("embed", *RELEASES, "candidates")] == [
+    assert [ran[stage] for stage in ("measure", *RELEASES, "drafts")] == [
         "Cached",
         *["Completed"] * 3,
         "Cached",
     ]
-    assert finished.budget()["epsilon_spent"] == pytest.approx(2.22, abs=0.02)
+    assert toy_in_dvc.budget()["epsilon_spent"] == pytest.approx(2.22, abs=0.02)
     pages = prefect.query("artifacts", flow_runs={"id": {"any_": [prefect.last_flow_run()["id"]]}})
     assert {page["type"] for page in pages} == {"markdown"}
-    assert set(json.loads(finished.sh("dvc", "status", "--json"))) == {"ingest"}
-    assert finished.sh("dvc", "repro").count("Running stage") == 1
+    assert set(json.loads(toy_in_dvc.sh("dvc", "status", "--json"))) == {"ingest"}
+    assert toy_in_dvc.sh("dvc", "repro").count("Running stage") == 1
 
 
-def test_a_deployed_run_on_a_grown_file_spends_nothing(finished, prefect, monkeypatch):
-    before = finished.releases(), finished.budget()
-    write_jsonl(finished.private, votes(10, seed=1), "a")
+@pytest.mark.full
+def test_a_deployed_run_on_a_grown_file_spends_nothing(toy_in_dvc, prefect, monkeypatch):
+    before = toy_in_dvc.releases(), toy_in_dvc.budget()
+    write_jsonl(toy_in_dvc.private, votes(10, seed=1), "a")
     worker = ["prefect", "worker", "start", "--pool", "hushtune", "--type", "process"]
     worker += ["--install-policy", "never", "--run-once"]
-    finished.sh(*worker)
-    finished.sh("prefect", "--no-prompt", "deploy", "--all")
-    finished.sh("prefect", "deployment", "run", "preferences/weekly")
-    log = finished.sh(*worker)
+    toy_in_dvc.sh(*worker)
+    toy_in_dvc.sh("prefect", "--no-prompt", "deploy", "--all")
+    toy_in_dvc.sh("prefect", "deployment", "run", "toy/weekly")
+    log = toy_in_dvc.sh(*worker)
     flow_run = prefect.last_flow_run()
     assert flow_run["state_type"] == "COMPLETED" and flow_run["parameters"] == {"workspace": "."}, log
     assert "refresh" not in log
-    assert (finished.releases(), finished.budget()) == before
+    assert (toy_in_dvc.releases(), toy_in_dvc.budget()) == before
 
 
-def test_a_schedule_learns_from_new_people_and_the_total_stays(finished, prefect):
-    finished.sh("hushtune", "approve", "--standing", "--every", "0")
+@pytest.mark.full
+def test_a_schedule_learns_from_new_people_and_the_total_stays(toy_in_dvc, prefect):
+    toy_in_dvc.sh("hushtune", "approve", "--standing", "--every", "0")
     worker = ["prefect", "worker", "start", "--pool", "hushtune", "--type", "process"]
     worker += ["--install-policy", "never", "--run-once"]
-    finished.sh(*worker)
-    finished.sh("prefect", "--no-prompt", "deploy", "--all")
-    rewards = [read_arrays(finished.root / "out/releases/reward.safetensors")["weights"].tobytes()]
+    toy_in_dvc.sh(*worker)
+    toy_in_dvc.sh("prefect", "--no-prompt", "deploy", "--all")
+    rewards = [read_arrays(toy_in_dvc.root / "out/releases/mean.safetensors")["sums"].tobytes()]
     for seed in (1, 2, 3):
-        write_jsonl(finished.private, votes(400, seed), "a")
-        finished.sh("prefect", "deployment", "run", "preferences/weekly")
-        log = finished.sh(*worker)
+        write_jsonl(toy_in_dvc.private, votes(400, seed), "a")
+        toy_in_dvc.sh("prefect", "deployment", "run", "toy/weekly")
+        log = toy_in_dvc.sh(*worker)
         assert prefect.last_flow_run()["state_type"] == "COMPLETED", log
-        rewards.append(read_arrays(finished.root / "out/releases/reward.safetensors")["weights"].tobytes())
-    budget = finished.budget()
+        rewards.append(read_arrays(toy_in_dvc.root / "out/releases/mean.safetensors")["sums"].tobytes())
+    budget = toy_in_dvc.budget()
     # One of the charges is for the noisy check of the ids.
     assert (len(set(rewards)), len(budget["charges"])) == (4, 5)
     assert budget["epsilon_spent"] == pytest.approx(2.084, abs=0.001)

@@ -13,7 +13,7 @@ import hushtune
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.readers.layouts.prompts import read_prompts
 
-pytestmark = pytest.mark.xdist_group("prefect")
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("prefect")]
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +70,3 @@ def test_private_text_goes_there_only_by_its_own_setting(site, cluster, command)
     assert "No Ray cluster answers" in command("stage", "embed", status=1)
     site.set({"compute.ray": cluster[0]})
     np.testing.assert_allclose(embedded(), here, atol=0.01)
-
-
-def test_where_work_is_done_is_in_no_key(finished):
-    plan = hushtune.plan(
-        overrides={"compute": {"ray": "auto", "ray_private": True, "devices": 2, "requests": 1}}
-    )
-    assert {stage.action for stage in plan.stages} == {"cached"}

@@ -6,7 +6,7 @@ import subprocess
 import httpx
 import psutil
 import pytest
-from helpers import STAGES, SWITCHED_OFF, votes, write_jsonl
+from helpers import stages_of, votes, write_jsonl
 from markdown_it import MarkdownIt
 from prefect_server import Server, free_port, wait_for
 
@@ -15,11 +15,12 @@ from hushtune.base.processes import is_listening, start_child
 from hushtune.engine.reports.text import escape_markdown
 
 
-def test_a_scheduled_run_fires_and_spends_nothing(finished, tmp_path):
-    before, port = (finished.releases(), finished.budget()), free_port()
-    write_jsonl(finished.private, votes(10, seed=1), "a")
-    password = finished.vault / "prefect-password"
-    env = finished.env | {
+@pytest.mark.full
+def test_a_scheduled_run_fires_and_spends_nothing(toy_in_dvc, tmp_path):
+    before, port = (toy_in_dvc.releases(), toy_in_dvc.budget()), free_port()
+    write_jsonl(toy_in_dvc.private, votes(10, seed=1), "a")
+    password = toy_in_dvc.vault / "prefect-password"
+    env = toy_in_dvc.env | {
         "PREFECT_HOME": str(tmp_path / "prefect"),
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
     }
@@ -42,14 +43,14 @@ def test_a_scheduled_run_fires_and_spends_nothing(finished, tmp_path):
 
         run = wait_for(ended, 400)[0]
         assert run["auto_scheduled"] and run["state_type"] == "COMPLETED", (tmp_path / "log").read_text()
-        tasks = server.task_runs(run, len(STAGES + SWITCHED_OFF) + 1)
-        assert {tasks[stage]["state_name"] for stage in STAGES} == {"Cached"}
+        tasks = server.task_runs(run, len(stages_of()) + 1)
+        assert {tasks[stage]["state_name"] for stage in stages_of() if stage != "longest"} == {"Cached"}
         assert httpx.post(f"{server.url}/deployments/filter", trust_env=False).status_code == 401
         (verdict,) = [page["data"] for page in server.query("artifacts") if page["key"] == "verdict"][:1]
         link = re.search(r"\((http://127\.0\.0\.1:\d+)(/.*?)\)", verdict)
         assert (
             httpx.get(link[1] + link[2], trust_env=False).content
-            == (finished.root / "out/report.html").read_bytes()
+            == (toy_in_dvc.root / "out/report.html").read_bytes()
         )
         assert httpx.get(f"{link[1]}/report.html", trust_env=False).status_code == 404
         assert password.stat().st_mode & 0o777 == 0o600
@@ -62,7 +63,7 @@ def test_a_scheduled_run_fires_and_spends_nothing(finished, tmp_path):
         )
         assert "access-control-allow-origin" not in foreign.headers
     assert serve.returncode == 0 and not psutil.wait_procs(children, timeout=30)[1]
-    assert (finished.releases(), finished.budget()) == before
+    assert (toy_in_dvc.releases(), toy_in_dvc.budget()) == before
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,6 @@ from hushtune.engine.stage import PrivateStage, PublicStage
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.preferences.settings import Settings
 
-DVC_STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 KEYS = list_keys(Settings)
 ALL_ON = {"control.enabled": True, "finetune.epsilon": 1, "data.holdout": 0.1, "pairs.cluster": 0}
 ALL_ON |= {"data.columns.prompt": "ask", "data.prompt_column": "ask", "data.about": "ferns"}
@@ -29,9 +28,6 @@ VARIANTS = [
     Workspace.load(ROOT, ALL_ON | changes)
     for changes in ({}, {"privacy.unit": "record"}, {"reward.recipe": "paper"})
 ]
-# Settings that choose a stage's function.
-BY_RATERS = {"reward.recipe", "data.rater_column", "cluster.count"}
-SELECTORS = {"ingest": {"reward.recipe"}, "embed": {"reward.recipe"}, "pca": BY_RATERS, "cluster": BY_RATERS}
 STAGES = VARIANTS[0].stages
 each_stage = pytest.mark.parametrize("name", [stage.name for stage in STAGES])
 
@@ -55,30 +51,6 @@ def test_loading_a_pipeline_imports_no_heavy_library(name):
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
     assert not {"torch", "numba", "jax", "sklearn", "faiss", "scipy.stats"} & set(loaded.split())
-
-
-def test_dvc_has_the_same_stages():
-    assert list(DVC_STAGES) == [stage.name for stage in STAGES]
-
-
-def in_dvc(stage, names):
-    """DVC has the whole folder of a stage that can be off."""
-    return [f"out/{stage.name}"] if stage.switch else list(names)
-
-
-@each_stage
-def test_dvc_restates_the_stage(name):
-    stage, stated = STAGES[name], DVC_STAGES[name]
-    assert stated["cmd"] == f"hushtune stage {stage.name}"
-    assert stated.get("always_changed", False) == (stage.name == "ingest")
-    params = {key for key in KEYS for name in stated["params"] if name in (key, key.partition(".")[0])}
-    switches = set(stage.switch.keys if stage.switch else ())
-    assert params == switches.union(SELECTORS.get(name, ()), *(w.stages[name].reads for w in VARIANTS))
-    deps = {name for parent in STAGES.parents(stage) for name in in_dvc(parent, parent.products)}
-    deps |= {f"${{{key}}}" for key in stage.files if key != "data.public_test"}
-    assert set(stated.get("deps", [])) == deps | ({"hushtune.lock"} if stage.name == "report" else set())
-    names = in_dvc(stage, [*stage.outputs, stage.receipt])
-    assert stated["outs"] == [{name: {"persist": True}} for name in names]
 
 
 def with_value(section, key, value):

@@ -1,14 +1,19 @@
 """A stage that is killed goes on from its last shard or checkpoint, and new rows are all that is computed."""
 
+import itertools
+import multiprocessing
+import os
 import shutil
-import sys
+import signal
 
 import numpy as np
 import pytest
+import torch
 from helpers import PROMPTS, charged, votes, write_jsonl
 from mock_judge import mock_judge
 
 import hushtune
+from hushtune.base import progress
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.models.encoder import Encoder
 from hushtune.models.generation import Writer
@@ -16,19 +21,28 @@ from hushtune.models.private_dpo import Learner
 from hushtune.models.shared_prompt import SharedPromptTrainer
 
 
-def killed(site, stage, owner, method, at_call, setup=""):
-    """Runs the stage in a process that gets SIGKILL as it enters the method for that time."""
-    program = f"""
-import itertools, os, hushtune, hushtune.base.progress, {owner.__module__} as module
-hushtune.base.progress.CHECKPOINT_SECONDS = 0
-{setup}
-real, calls = module.{owner.__name__}.{method}, itertools.count(1)
-def fatal(*arguments, **options):
-    return os.kill(os.getpid(), 9) if next(calls) == {at_call} else real(*arguments, **options)
-module.{owner.__name__}.{method} = fatal
-hushtune.run_stage({stage!r})
-"""
-    site.sh(sys.executable, "-c", program, status=-9)
+def killed(stage, owner, method, at_call, prepare=lambda: None):
+    """Run the stage in a forked process, which gets SIGKILL as it enters the method for that time."""
+
+    def run_until_killed():
+        # The parent's pool of threads does not survive a fork.
+        torch.set_num_threads(1)
+        progress.CHECKPOINT_SECONDS = 0
+        prepare()
+        real, calls = getattr(owner, method), itertools.count(1)
+
+        def fatal(*arguments, **options):
+            if next(calls) == at_call:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return real(*arguments, **options)
+
+        setattr(owner, method, fatal)
+        hushtune.run_stage(stage)
+
+    process = multiprocessing.get_context("fork").Process(target=run_until_killed)
+    process.start()
+    process.join(300)
+    assert process.exitcode == -signal.SIGKILL
 
 
 def watched(monkeypatch, owner, method):
@@ -43,10 +57,13 @@ def watched(monkeypatch, owner, method):
 def test_embedding(site, monkeypatch, command):
     rows = [row | {"chosen": "word " * 10 * number} for number, row in enumerate(votes(8))]
     write_jsonl(site.private, rows)
-    site.set({"reward.recipe": "paper"})
+    site.drop_dvc().set({"reward.recipe": "paper"})
     hushtune.approve()
-    one_by_one = "module.Encoder.shards = lambda self, texts: [[number] for number in range(len(texts))]"
-    killed(site, "embed", Encoder, "vectors", at_call=3, setup=one_by_one)
+
+    def one_by_one():
+        Encoder.shards = lambda self, texts: [[number] for number in range(len(texts))]
+
+    killed("embed", Encoder, "vectors", at_call=3, prepare=one_by_one)
     shards = watched(monkeypatch, Encoder, "vectors")
     hushtune.run_stage("embed")
     (path,), resumed = site.vault.rglob("intermediates/*"), sum(map(len, shards))
@@ -68,9 +85,18 @@ def test_embedding(site, monkeypatch, command):
 
 
 def test_generation(unopened, monkeypatch):
+    def write_two_prompts_and_die():
+        token_batches = Writer.token_batches
+
+        def two_then_killed(writer, prompts, sampling):
+            yield from token_batches(writer, prompts[:2], sampling)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        Writer.token_batches = two_then_killed
+
     unopened.private.unlink()
-    killed(unopened, "candidates", Writer, "_decode", at_call=3, setup="module._MOST_ROWS['cpu'] = 3")
-    batches = watched(monkeypatch, Writer, "_decode")
+    killed("candidates", Writer, "token_batches", at_call=None, prepare=write_two_prompts_and_die)
+    batches = watched(monkeypatch, Writer, "token_batches")
     hushtune.run_stage("candidates")
     before = read_parquet(unopened.root / "out/candidates.parquet")
     assert len(before) == 4 and sum(map(len, batches)) == 2
@@ -87,7 +113,7 @@ def test_tuning(finished, monkeypatch):
         return read_arrays(finished.root / "out/model/adapter_model.safetensors")
 
     finished.set({"align.dpo_epochs": 3, "align.dpo_learning_rate": 1e-3})
-    killed(finished, "align", SharedPromptTrainer, "compute_loss", at_call=3)
+    killed("align", SharedPromptTrainer, "compute_loss", at_call=3)
     steps = watched(monkeypatch, SharedPromptTrainer, "compute_loss")
     hushtune.run_stage("align")
     resumed, losses = adapter(), finished.json("out/plots/dpo.json")
@@ -104,7 +130,7 @@ def test_rounds(finished, monkeypatch):
     finished.set({"align.max_drift": 0.5, "align.rounds": 2, "align.sft_epochs": 0})
     finished.set({"candidates.temperature": 2.0})
     hushtune.run(until="pairs")
-    killed(finished, "align", SharedPromptTrainer, "compute_loss", at_call=2)
+    killed("align", SharedPromptTrainer, "compute_loss", at_call=2)
     steps, drafts = watched(monkeypatch, SharedPromptTrainer, "compute_loss"), []
     real = Writer.drafts
     monkeypatch.setattr(Writer, "drafts", lambda *given: drafts.append(given[2].per_prompt) or real(*given))
@@ -117,7 +143,7 @@ def test_judging(finished):
 
     with mock_judge() as api:
         finished.set({"judge.backend": "compatible", "judge.url": api.url, "judge.model": "m"})
-        killed(finished, "judge", ApiJudge, "compare_replies", at_call=2)
+        killed("judge", ApiJudge, "compare_replies", at_call=2)
         assert len(api.requests) == 1
         assert "in 1 requests" in hushtune.run_stage("judge").notes[0] and len(api.requests) == 2
 
@@ -127,7 +153,7 @@ def test_dp_fine_tuning_goes_on_under_its_charge(finished, monkeypatch):
         {"finetune.epsilon": 1, "finetune.steps": 3, "finetune.epochs": 0.03, "finetune.lora_rank": 1}
     )
     hushtune.approve()
-    killed(finished, "finetune", Learner, "step", at_call=3)
+    killed("finetune", Learner, "step", at_call=3)
     (checkpoint,) = finished.vault.rglob("checkpoints/*/*")
     saved, steps = read_arrays(checkpoint), watched(monkeypatch, Learner, "step")
     hushtune.run_stage("finetune")
@@ -138,6 +164,7 @@ def test_dp_fine_tuning_goes_on_under_its_charge(finished, monkeypatch):
     assert 0 < np.abs(first - saved["0.weight"]).max() < 1e-3
 
 
+@pytest.mark.full
 def test_two_processes_tune_as_one_does(finished, command):
     finished.set({"align.dpo_epochs": 2, "align.sft_epochs": 0, "align.dpo_learning_rate": 5e-3})
     assert len(read_parquet(finished.root / "out/pairs.parquet")) == 4

@@ -237,9 +237,16 @@ def test_the_vault_is_closed_to_others_and_outside_git(toy, command, monkeypatch
 
 
 def test_a_run_derives_its_plan_once(toy, monkeypatch):
-    asked, identity = [], RunPlan.identity
+    asked, describe = [], RunPlan.describe_stage
     monkeypatch.setattr(
-        RunPlan, "identity", lambda plan, stage: asked.append(stage.name) or identity(plan, stage)
+        RunPlan, "describe_stage", lambda plan, stage: asked.append(stage.name) or describe(plan, stage)
     )
     hushtune.run(until="mean", spend=True)
     assert [name for name in asked if name in RELEASES] == RELEASES and spent() == 2
+
+
+def test_where_work_is_done_is_in_no_key(finished):
+    plan = hushtune.plan(
+        overrides={"compute": {"ray": "auto", "ray_private": True, "devices": 2, "requests": 1}}
+    )
+    assert {stage.action for stage in plan.stages} == {"cached"}

@@ -29,7 +29,7 @@ if os.environ.get("BREAK_TOKENIZER"):
     import logging
     import warnings
 
-    from hushtune.pipelines.preferences.recipes.tuned import private
+    from hushtune.engine.stage import PrivateStage
 
     def embed(settings, pairs, models):
         telling = f"{len(pairs)} rows, such as {pairs[0]}"
@@ -37,4 +37,9 @@ if os.environ.get("BREAK_TOKENIZER"):
         logging.getLogger("transformers.tokenization_utils").warning(telling)
         raise ValueError("cannot tokenize") from KeyError(telling)
 
-    private.embed_pairs = embed
+    def define_with_broken_embed(stage, *arguments, define=PrivateStage.__init__, **options):
+        define(stage, *arguments, **options)
+        if stage.name == "embed":
+            object.__setattr__(stage, "run", embed)
+
+    PrivateStage.__init__ = define_with_broken_embed

@@ -1,13 +1,16 @@
 import json
 
+import pytest
 from helpers import votes, write_jsonl
 from savers import delimited, saved
 
 from hushtune import cli
 
 
-def test_it_says_how_the_file_is_read_and_counts(tmp_path, monkeypatch, command):
-    monkeypatch.chdir(tmp_path)
+# Outside a workspace it counts tokens as the default embedder does.
+@pytest.mark.parametrize("in_workspace", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_it_says_how_the_file_is_read_and_counts(new_site, tmp_path, monkeypatch, command, in_workspace):
+    monkeypatch.chdir(new_site.root if in_workspace else tmp_path)
     long = "word " * 300
     rows = [["é", "x", "y", "A"], ["q", "x", "y", "tie"], ["q", "x", "y", ""], ["q", "x", "x", "B"]]
     rows += [

@@ -4,17 +4,18 @@ import json
 
 import pytest
 from federate_helpers import PRIVATE, small_site
-from helpers import NAME, spent, votes, write_jsonl
+from helpers import NAME, Site, spent, votes, write_jsonl
 
 import hushtune
-from hushtune.engine import findings
 
 ORDER = ["hopeless", "weak", "useful", "good", "untested"]
 
 
 @pytest.fixture
-def strict(monkeypatch):
-    monkeypatch.setattr(findings, "REFUSED_OUTLOOK", "hopeless")
+def opened(unopened):
+    """A preferences workspace with a budget. Unlike `site`, it leaves the refusal of too few units on."""
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5)
+    return unopened.drop_dvc()
 
 
 def test_it_needs_no_workspace_and_no_vault(tmp_path, monkeypatch, command):
@@ -56,30 +57,32 @@ def test_the_plan_shows_the_forecast_and_times_that_ignore_the_private_file(site
     ]
 
 
-def test_five_pairs_are_refused_unless_that_is_waived(site, command, strict):
-    write_jsonl(site.private, votes(5))
+def test_five_pairs_are_refused_unless_that_is_waived(opened, command):
+    write_jsonl(opened.private, votes(5))
     assert "[too-few-units]" in command("run", "--spend", status=3) and spent() == 0
     command("approve", "--allow", "too-few-units", "--reason", "a trial")
     command("run", "--until", "pca")
     assert spent() == 2
 
 
-def test_it_is_users_that_count_and_not_their_votes(site, command, strict):
-    assert "Approved" in command("approve")
-    write_jsonl(site.private, [row | {"user_id": number % 9} for number, row in enumerate(votes(2000))])
-    assert "too few users" in command("approve", status=3)
+def test_it_is_users_that_count_and_not_their_votes(opened, command):
+    command("approve")
+    write_jsonl(opened.private, [row | {"user_id": number % 9} for number, row in enumerate(votes(2000))])
+    assert "[too-few-units]" in command("approve", status=3)
 
 
-def test_a_table_is_refused_where_its_values_would_be_lost(table, command, strict):
-    assert "Approved" in command("approve")
+def test_a_table_is_refused_where_its_values_would_be_lost(new_table, tmp_path, monkeypatch, command):
+    new_table.copy(tmp_path).enter(monkeypatch)
+    hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="record")
+    command("approve")
     assert "[too-few-units]" in command(
         "approve", "--set", "data.schema=null", "--set", "privacy.epsilon=0.1", status=3
     )
 
 
-def test_few_texts_are_refused(tmp_path, monkeypatch, command, strict):
-    monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "vault"))
-    monkeypatch.chdir(hushtune.init(tmp_path / "workspace", pipeline="text"))
+def test_few_texts_are_refused(tiny_models, tmp_path, monkeypatch, command):
+    site = Site(hushtune.init(tmp_path / "workspace", pipeline="text"), tmp_path / "vault").enter(monkeypatch)
+    site.set({"embed.model": tiny_models.embedder, "generators": [tiny_models.chat]})
     labels = ["appointments", "billing", "prescriptions", "test_results"] * 3
     write_jsonl(tmp_path / "texts.jsonl", [{"text": f"Note {n}", "label": x} for n, x in enumerate(labels)])
     hushtune.open_budget(NAME, epsilon=8, delta=1e-5, unit="record")
@@ -88,7 +91,7 @@ def test_few_texts_are_refused(tmp_path, monkeypatch, command, strict):
     )
 
 
-def test_small_sites_are_refused(built_once, tmp_path, monkeypatch, command, strict):
+def test_small_sites_are_refused(built_once, tmp_path, monkeypatch, command):
     small_site(built_once).copy(tmp_path).enter(monkeypatch).set(PRIVATE)
     hushtune.open_budget(hushtune.plan().data_set, epsilon=8, delta=1e-5)
     assert "[too-few-units]" in command("approve", status=3)

@@ -31,6 +31,7 @@ def without(site, section, key):
     YAML().dump(params, site.root / "params.yaml")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "last"), [("1", "reward"), ("1-tables-sites", "marginals"), ("1-text-sites", "votes")]
 )
@@ -67,6 +68,7 @@ def test_an_upgrade_that_sees_no_payment_leaves_it_paid(stored, command, monkeyp
     assert hushtune.plan().epsilon == 0
 
 
+@pytest.mark.full
 def test_an_override_never_changes_a_stated_recipe(stored):
     stored("1").set({"reward.recipe": "tuned"})
     hushtune.plan(overrides={"reward": {"epochs": 2}})
@@ -74,7 +76,11 @@ def test_an_override_never_changes_a_stated_recipe(stored):
 
 
 @pytest.mark.parametrize(
-    ("name", "key", "former"), [("1", "reward.recipe", "paper"), ("1-text-sites", "federation.colluders", 0)]
+    ("name", "key", "former"),
+    [
+        pytest.param("1", "reward.recipe", "paper", marks=pytest.mark.full),
+        ("1-text-sites", "federation.colluders", 0),
+    ],
 )
 def test_only_an_upgrade_writes_in_a_former_default_that_was_paid_for(stored, name, key, former):
     site, (section, leaf) = stored(name), key.split(".")
