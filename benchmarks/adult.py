@@ -20,16 +20,19 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json, random_id
 from hushtune.base.settings import parse_yaml, set_value, validate
 from hushtune.engine.jobs import ReleaseJob, SiteJob
+from hushtune.engine.stage import Stage
 from hushtune.pipelines.tables import splitting
 from hushtune.pipelines.tables.cells.coding import encode_rows
 from hushtune.pipelines.tables.cells.reading import read_table
 from hushtune.pipelines.tables.cells.schema import parse_schema
 from hushtune.pipelines.tables.cells.values import cell_to_text
 from hushtune.pipelines.tables.evaluation import holdout_figures, quality
-from hushtune.pipelines.tables.generation import synthesis
-from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
-from hushtune.pipelines.tables.recipes.aim import holdout, private
-from hushtune.pipelines.tables.recipes.flaim import coordinator
+from hushtune.pipelines.tables.generation import fitting, synthesis
+from hushtune.pipelines.tables.marginals.measurements import MeasurementSet, estimate_at_one_site
+from hushtune.pipelines.tables.marginals.releases import HOLDOUT_PREFIX
+from hushtune.pipelines.tables.recipes.aim import private
+from hushtune.pipelines.tables.recipes.choice import choose_recipe
+from hushtune.pipelines.tables.recipes.flaim import coordinator, scaling
 from hushtune.pipelines.tables.settings import Fit, Settings
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
@@ -82,34 +85,42 @@ def settings_with(changes: Json, seed: int) -> Settings:
     return validate(Settings, params)
 
 
+def find_marginals_stage(settings: Settings) -> Stage:
+    return next(stage for stage in choose_recipe(settings).stages(settings) if stage.name == "marginals")
+
+
 def central(settings: Settings, rows: list[Json]) -> Arrays:
     job = ReleaseJob(settings, {}, {}, rows)
     if settings.data.schema is None:
         job.inputs["schema"] = released("schema", private.release_schema, job)
-    return released("marginals", private.release_marginals, job)
+    return released("marginals", find_marginals_stage(settings).run, job)
 
 
 def federated(settings: Settings, parts: list[list[Json]]) -> Arrays:
-    def worker(records: list[Json]) -> private.SiteWorker:
-        return private.SiteWorker(SiteJob(settings, records))
+    stage = find_marginals_stage(settings)
+
+    def worker(records: list[Json]) -> object:
+        return stage.at_sites.worker(SiteJob(settings, records))
 
     each = {f"site-{number}": Site(part.copy, worker, {}) for number, part in enumerate(parts)}
     sites = Sites(list(each), InProcessLink(each), random_id())
-    return released(
-        "marginals", private.release_across_sites, ReleaseJob(settings, {}, {}, sites.identify(), sites=sites)
-    )
+    return released("marginals", stage.run, ReleaseJob(settings, {}, {}, sites.identify(), sites=sites))
 
 
 def released(stage: str, run: Callable[[ReleaseJob], Arrays], job: ReleaseJob) -> Arrays:
     return spending(
-        private.calibrate_release_events(job.settings)[stage],
+        choose_recipe(job.settings).events(job.settings)[stage],
         Noise(),
         lambda noise: run(replace(job, noise=noise)),
     )
 
 
 def synthetic(release: MeasurementSet, seed: int, count: int | None = None) -> list[Json]:
-    columns = synthesis.sample_rows(synthesis.fit_model(release, Fit().steps), count, seed)
+    estimator = estimate_at_one_site
+    if "sites" in release.facts:
+        is_naive = release.facts["method"] == "naive-flaim"
+        estimator = scaling.estimate_naively if is_naive else scaling.estimate_with_corrections
+    columns = synthesis.sample_rows(fitting.fit_model(release, Fit().steps, estimator), count, seed)
     return [
         dict(zip(columns, map(cell_to_text, row), strict=True)) for row in zip(*columns.values(), strict=True)
     ]
@@ -145,9 +156,8 @@ def federated_rows(train: list[Json], test: list[Json]) -> Iterator[tuple[str, l
         ]
         for name in names:
             changes = FEDERATED[name]
-            with patch.dict(
-                coordinator.VARIANTS, flaim=coordinator.Variant("not subtracted" not in name, True, True)
-            ):
+            corrections = replace(coordinator.ALL_CORRECTIONS, subtracts_skew="not subtracted" not in name)
+            with patch.object(coordinator, "ALL_CORRECTIONS", corrections):
                 released = [federated(settings_with(changes, seed), dealt[seed]) for seed in SEEDS]
             yield f"{by}: {name}", [scores(released[seed], train, test, seed) for seed in SEEDS]
 
@@ -158,7 +168,7 @@ def compare_holdout(train: list[Json], test: list[Json]) -> None:
         arrays = central(settings_with({"marginals.workload": None, "data.holdout": 0.2}, seed), train)
         rows, held = (
             synthetic(MeasurementSet.from_arrays(arrays), seed),
-            MeasurementSet.from_arrays(arrays, holdout.PREFIX),
+            MeasurementSet.from_arrays(arrays, HOLDOUT_PREFIX),
         )
         found = holdout_figures.compare_with_holdout(held, private.count_marginals(rows, SCHEMA), len(rows))
         tested = quality.compute_auc(rows, test, SCHEMA, TARGET, seed)

@@ -14,7 +14,7 @@ from hushtune.base.files import Json
 from hushtune.pipelines.tables.cells.reading import read_table
 from hushtune.pipelines.tables.cells.values import cell_to_text
 from hushtune.pipelines.tables.evaluation import quality
-from hushtune.pipelines.tables.generation import synthesis
+from hushtune.pipelines.tables.generation import fitting, synthesis
 from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
 from hushtune.pipelines.tables.settings import Fit, Rule
 
@@ -53,7 +53,7 @@ def main() -> None:
     changes = {"marginals.workload": None, "data.schema": None, "privacy.epsilon": 2}
     for seed in range(arguments.draws):
         release = MeasurementSet.from_arrays(central(settings_with(changes, seed), private))
-        columns = synthesis.sample_rows(synthesis.fit_model(release, Fit().steps), None, seed, RULES)
+        columns = synthesis.sample_rows(fitting.fit_model(release, Fit().steps), None, seed, RULES)
         rows = [
             dict(zip(columns, map(cell_to_text, r), strict=True)) for r in zip(*columns.values(), strict=True)
         ]

@@ -24,6 +24,7 @@ from hushtune.pipelines.tables.cells.schema import list_bin_counts
 from hushtune.pipelines.tables.evaluation import quality
 from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
 from hushtune.pipelines.tables.marginals.workload import weigh_candidates
+from hushtune.pipelines.tables.recipes.aim import algorithm  # noqa: F401 (so that its import is not timed)
 from hushtune.pipelines.tables.recipes.aim.private import count_marginals
 
 # Its defaults, 1000 steps and 80 MB, are slower than either. It gets our cap on the model's size.

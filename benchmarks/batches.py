@@ -183,7 +183,8 @@ def drift(draws: int) -> None:
             dates = parse_schema(release.facts["schema"])["admitted"]
             print(
                 f"{count} batches: {len(made)} rows, {len(later)} of 2026, {december} of December 2025, "
-                f"{new_ward[0]} in the new ward and {new_ward[1]} of those in 2026; {dates.filled} bins of "
+                f"{new_ward[0]} in the new ward and {new_ward[1]} of those in 2026; "
+                f"{dates.value_bins} bins of "
                 f"dates up to {dates.max}, {len(release.measurements)} marginals",
                 flush=True,
             )

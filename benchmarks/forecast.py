@@ -24,10 +24,10 @@ from hushtune.pipelines.preferences import forecast as for_preferences
 from hushtune.pipelines.preferences.benchmark import trials
 from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
 from hushtune.pipelines.preferences.settings import Embed
-from hushtune.pipelines.tables import forecast as for_tables
 from hushtune.pipelines.tables.cells.reading import read_table
 from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
 from hushtune.pipelines.tables.recipes.aim import private as table_releases
+from hushtune.pipelines.tables.recipes.aim.recipe import AIM
 from hushtune.pipelines.text.generators import LocalGenerator
 from hushtune.pipelines.text.points import QuantizedEmbedder
 from hushtune.pipelines.text.recipes.wasp import forecast as for_text
@@ -180,10 +180,10 @@ def plot(found: dict, path: Path) -> None:
         **grey,
     )
     votes.plot(sizes, curve(for_text.forecast, text_settings(["any"]), "signal_to_noise"), **grey)
-    error.plot(sizes, 100 * curve(for_tables.forecast, table_settings(True), "share_error"), **grey)
+    error.plot(sizes, 100 * curve(AIM.forecast, table_settings(True), "share_error"), **grey)
     lost.plot(
         sizes,
-        np.minimum(100 * curve(for_tables.forecast, table_settings(False), "fewest_rows") / sizes, 100),
+        np.minimum(100 * curve(AIM.forecast, table_settings(False), "fewest_rows") / sizes, 100),
         **grey,
     )
     panels = (

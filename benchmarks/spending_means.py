@@ -13,7 +13,7 @@ from adult import central
 
 from hushtune.base.settings import validate
 from hushtune.pipelines.tables.cells.reading import read_table
-from hushtune.pipelines.tables.generation import synthesis
+from hushtune.pipelines.tables.generation import fitting, synthesis
 from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
 from hushtune.pipelines.tables.settings import Settings
 
@@ -32,7 +32,7 @@ def main() -> None:
     settings = validate(Settings, {"data": {"name": "rand", "private": "none"}, "privacy": {"epsilon": 2}})
     real = {name: np.mean([float(row[name]) for row in rows]) for name in NUMBERS}
     for seed in range(arguments.draws):
-        model = synthesis.fit_model(MeasurementSet.from_arrays(central(settings, rows)), settings.fit.steps)
+        model = fitting.fit_model(MeasurementSet.from_arrays(central(settings, rows)), settings.fit.steps)
         columns = synthesis.sample_rows(model, None, seed)
         means = {n: np.mean([float(v) for v in columns[n] if v not in (None, "(other)")]) for n in NUMBERS}
         nulls = sum(values.count(None) for values in columns.values())

@@ -132,7 +132,7 @@ def test_the_wheel_carries_the_workspace(tmp_path, monkeypatch):
         str(path.relative_to(ROOT)) for path in sources if "src" not in path.relative_to(ROOT).parts
     }
     assert (package / "engine/reports/base.html.jinja").exists() and (
-        package / "pipelines/tables/report.html.jinja"
+        package / "pipelines/tables/evaluation/report.html.jinja"
     ).exists()
     beside = ("report/report.html.jinja", "card.md.jinja", "server.yaml", "../../py.typed")
     assert all((package / "pipelines/preferences" / name).exists() for name in beside)
