@@ -72,7 +72,7 @@ def popri(settings: Settings, folder: Path, placer: QuantizedEmbedder, noisy: No
         points = placer.embed_records([{"text": line, "label": n} for n, p in labelled for line in lines[p]])
         if centroids is None:
             centroids = normalize_rows(
-                estimate_centroids(noisy, placer.embedded(topics).astype(np.float64), points)
+                estimate_centroids(noisy, placer.embed_texts(topics).astype(np.float64), points)
             )
         scores = (points.embeddings * centroids[points.labels]).sum(axis=1)
         pairs = [p for n, q in enumerate(prompts) for p in pairs_of(q, lines[q], scores[points.labels == n])]

@@ -30,11 +30,12 @@ from hushtune.pipelines.text.points import Points, QuantizedEmbedder
 from hushtune.pipelines.text.quality import compute_frechet_distance, measure_accuracy
 from hushtune.pipelines.text.recipes.centroids import guided
 from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums
+from hushtune.pipelines.text.recipes.centroids.private import release_label_sums
 from hushtune.pipelines.text.recipes.wasp import private
 from hushtune.pipelines.text.recipes.wasp.evolution import run_voting_rounds, write_next_batch
 from hushtune.pipelines.text.recipes.wasp.history import Round, collect_pool, find_latest_tally
+from hushtune.pipelines.text.recipes.wasp.selection import find_strays
 from hushtune.pipelines.text.settings import UNLABELLED, Settings
-from hushtune.pipelines.text.steering import find_strays
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
 from hushtune.privacy.rows import normalize_rows
@@ -123,7 +124,7 @@ class Study:
         return Allowance(private.calibrate_release_events(self.settings)["votes"][0], Noise())
 
     def sums(self, voters: Points) -> NoisySums:
-        return private.release_label_sums(voters, len(self.settings.labels), self.allowance())
+        return release_label_sums(voters, len(self.settings.labels), self.allowance())
 
     def topics(self, settings: Settings, _: Points) -> list[Json]:
         rounds: list[Round] = []
@@ -158,7 +159,7 @@ class Study:
         self, settings: Settings, noisy: NoisySums, tuned: list[Generator] | None = None
     ) -> list[Json]:
         writer = guided.write_all_batches(settings, tuned or self.generators, self.placer, noisy)
-        return writer.kept(settings.texts.keep, settings.texts.drop_strays)
+        return writer.select_texts(settings.texts.keep, settings.texts.drop_strays)
 
     def wasp(self, settings: Settings, voters: Points) -> list[Json]:
         voting, place = (

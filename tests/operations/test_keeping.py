@@ -76,7 +76,7 @@ def federation(built_once, tmp_path, monkeypatch):
     return site
 
 
-@pytest.mark.parametrize("step", ["rounds.contrast", "report.page"])
+@pytest.mark.parametrize("step", ["recipes.full.rounds.run_task_training", "report.render_page"])
 def test_a_federations_models_outlive_a_run_that_fails(federation, command, monkeypatch, step):
     before = digests(federation, "restricted")
     with monkeypatch.context() as patch:
