@@ -32,6 +32,7 @@ def _build_holdout_experiments() -> Iterator[Experiment]:
     inputs = make_neighbours(np.full((20, 1), -1.0), np.ones((CANARY_ROWS, 1)))
 
     def release(has_canary: bool, noise: dict[str, Gaussian]) -> Floats:
+        """Measure the holdout's noisy agreement, with or without the canary."""
         margins = inputs[has_canary]["differences"]
         held = inputs[has_canary] | {"lengths": np.where(margins > 0, [10, 9], [9, 10])}
         return measure_holdout(margins, np.ones(1), held, noise["holdout"])

@@ -59,6 +59,7 @@ def build_stage_experiments(
     """
 
     def run_stage(has_canary: bool, noise: dict[str, Gaussian]) -> Arrays:
+        """Run the release on the input with or without the canary."""
         return stage.run(ReleaseJob(settings, parents | {"embed": inputs[has_canary]}, noise))
 
     mechanism = f"preferences.{stage.mechanism.partition('/')[0]}"

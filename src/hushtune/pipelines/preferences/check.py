@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from hushtune.base.files import Json
+from hushtune.engine.same_text import hash_text
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.preferences.truncation import TruncationCounter
 from hushtune.readers.cells import find_column
@@ -17,7 +18,7 @@ from hushtune.readers.layouts.roles import RATED
 from hushtune.readers.layouts.votes import Vote, expand_to_pairs, normalize_line_ends
 from hushtune.readers.sources import Source
 
-_LISTED, _COMPARED = 5, 200_000
+_LISTED = 5
 _RATED = (
     "All the ratings for one prompt are one record. With privacy.unit user, a user's ratings are paired only "
     "with their own."
@@ -38,11 +39,8 @@ class CheckOptions:
 def describe_pairs(source: Source, reading: ReadOptions, options: CheckOptions) -> list[str]:
     """Return the lines that `hushtune check` prints on a file of pairs: layout, counts and the first pair."""
     files: list[str] = []
-    tally, users, truncations = (
-        _PairCounts(),
-        _UserCounts(options.user_column),
-        TruncationCounter(options.embed),
-    )
+    tally, users = _PairCounts(), _UserCounts(options.user_column)
+    truncations = TruncationCounter(options.embed)
     shared = _SharedPrompts(options.prompts, options.prompt_column)
     reading = replace(reading, on_file=lambda file, kind: files.append(f"{file}: {kind}"))
     for record in read_records(source, reading):
@@ -74,7 +72,7 @@ def describe_prompts(source: Source, column: str | None, private: Iterable[Json]
     prompts = list(iter_prompts(source, column, lambda file, kind: files.append(f"{file}: {kind}")))
     if not prompts:
         raise UnreadableFile(source, "it holds no prompts")
-    shared = _SharedPrompts(None, None, {_normalize_prompt(prompt): prompt for prompt in prompts})
+    shared = _SharedPrompts(None, None, {hash_text(prompt): prompt for prompt in prompts})
     for pair in private:
         shared.add(pair)
     counts = f"{len(prompts)} prompts; {len(set(prompts))} different ones."
@@ -154,15 +152,14 @@ class _SharedPrompts:
     """Finds the public prompts that are also private ones, or a turn of one."""
 
     def __init__(
-        self, source: Source | None, column: str | None, public: dict[str, str] | None = None
+        self, source: Source | None, column: str | None, public: dict[int, str] | None = None
     ) -> None:
-        """Read the public prompts from `source`, or take them from `public`, keyed by normalised text."""
+        """Read the public prompts from `source`, or take them from `public`, keyed by `hash_text`."""
         self._public, self._problem = public or {}, ""
-        self._found: set[str] = set()
+        self._found: set[int] = set()
         try:
             self._public |= {
-                _normalize_prompt(prompt): prompt
-                for prompt in (iter_prompts(source, column) if source else ())
+                hash_text(prompt): prompt for prompt in (iter_prompts(source, column) if source else ())
             }
         except UnreadableFile as error:
             self._problem = f"The public prompts were not compared: {error}"
@@ -171,23 +168,19 @@ class _SharedPrompts:
         """Note any public prompt that equals this private pair's prompt, or one of its user turns."""
         if self._public:
             texts = [pair["prompt"], *extract_user_turns(pair["prompt"])]
-            self._found |= self._public.keys() & map(_normalize_prompt, texts)
+            self._found |= self._public.keys() & map(hash_text, texts)
 
     def describe(self) -> list[str]:
         """Return a warning that lists the public prompts found in the private file, if there are any."""
         if not self._found:
             return [self._problem] if self._problem else []
+        prompts = sorted((self._public[key] for key in self._found), key=str.casefold)
         return [
             f"Warning: {len(self._found)} of {len(self._public)} public prompts also occur in the private "
             "file. Public prompts are published. If their file came from private data, replace all of it. "
             "Do not drop single ones, since the list would then tell of the private data:",
-            *_abridge([f"  {_shorten(self._public[text])}" for text in sorted(self._found)], "prompts"),
+            *_abridge([f"  {_shorten(prompt)}" for prompt in prompts], "prompts"),
         ]
-
-
-def _normalize_prompt(prompt: str) -> str:
-    """Return the start of a prompt without differences of case and spacing, for comparison."""
-    return " ".join(prompt[:_COMPARED].casefold().split())
 
 
 def _shorten(text: str) -> str:

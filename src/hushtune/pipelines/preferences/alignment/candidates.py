@@ -41,6 +41,7 @@ def _generate_locally(job: PublicJob[Settings], prompts: list[str], sampling: Sa
     model = job.settings.candidates.model
 
     def generate(lacking: list[str]) -> Iterator[Drafts]:
+        """Load the generator, and yield its replies to the prompts that the cache lacks."""
         from hushtune.models.generation import generate_replies
 
         return generate_replies(hub.fetch(model, job.root), None, lacking, sampling)

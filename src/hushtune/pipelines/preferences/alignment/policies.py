@@ -51,6 +51,7 @@ class Policy:
         """
 
         def compute() -> T:
+            """Call `answer` with the folders of the base model and the adapter."""
             with self._open_adapter_folder() as adapter:
                 return answer(self._fetch_base_model(), adapter)
 
@@ -64,6 +65,7 @@ class Policy:
         """
 
         def generate(lacking: list[str]) -> Iterator[Drafts]:
+            """Load this model, and yield its replies to the prompts that the cache lacks."""
             from hushtune.models.generation import generate_replies
 
             with self._open_adapter_folder() as adapter:
@@ -88,6 +90,7 @@ class Policy:
         max_tokens = self.job.settings.align.max_tokens
 
         def measure(folder: Path, adapter: Path | None) -> Json:
+            """Load the model from these folders, and return its drift from the reference."""
             from hushtune.models.likelihood import measure_drift
 
             return asdict(measure_drift(folder, reference.adapter, adapter, replies, max_tokens))

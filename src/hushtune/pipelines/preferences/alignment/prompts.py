@@ -60,6 +60,7 @@ def _rank_pool(job: PublicJob[Settings], pool: list[str]) -> list[int]:
     release = job.inputs["topics/topics.safetensors"]
 
     def rank() -> list[int]:
+        """Embed the pool as the private prompts were, and rank it by the released mean."""
         embedding = read_document(job.inputs["topics/topics.json"])["inputs"]["embed_prompts"]["settings"]
         folder = hub.fetch(job.settings.embed.model, job.root, embedding["embed.model"])
         order = selection.rank_by_topic(
@@ -88,6 +89,7 @@ def _generate_locally(job: PublicJob[Settings], asked: str, sampling: Sampling) 
     model = job.settings.candidates.model
 
     def generate(openings: list[str]) -> Iterator[Replies]:
+        """Load the generator, and yield the lines that it writes from each opening."""
         from hushtune.models.lines import LineWriter
 
         writer = LineWriter(hub.fetch(model, job.root))

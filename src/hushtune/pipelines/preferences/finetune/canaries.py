@@ -37,6 +37,7 @@ def build_experiments() -> list[Experiment]:
     canary = private.group_pairs_by_unit([{"user": "canary", "gradient": 1.0}] * CANARY_ROWS)
 
     def observe_weights(has_canary: bool, noise: dict[str, Gaussian]) -> Floats:
+        """Train the stub with or without the canary, and return its noisy weights."""
         learner = _StubLearner()
         private.train_dp_dpo(learner, canary if has_canary else [], 0.1, noise["dpo_gradient"])
         return learner.weights

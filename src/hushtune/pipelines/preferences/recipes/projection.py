@@ -12,6 +12,7 @@ def project_rows(rows: Floats, basis: Floats) -> Floats:
     axes = np.ascontiguousarray(basis.T)
 
     def project_block(block: slice) -> Floats:
+        """Project one block of the rows, and scale each to length 1."""
         # Not `@`: BLAS rounds a row differently according to how many rows come with it.
         projected = np.einsum("nd,pd->np", zero_invalid_rows(rows[block]), axes)
         return projected / np.maximum(np.linalg.norm(projected, axis=1, keepdims=True), 1e-12)

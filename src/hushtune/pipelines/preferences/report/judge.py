@@ -60,6 +60,7 @@ def _add_verdicts(job: PublicJob[Settings], rows: list[Json]) -> list[Json]:
     judge = build_judge(job)
 
     def decide(number: int) -> Json:
+        """Return the row at this index with the judge's verdict added."""
         row = rows[number]
         return row | judge_both_orders(judge, job.cache, row["prompt"], row["aligned"], row["base"])
 

@@ -49,6 +49,7 @@ def _compute_implicit_margins(model: Policy, pairs: list[Json]) -> Floats:
     """Return how much more tuning raised each chosen reply's log-likelihood than the rejected one's."""
 
     def compute(folder: Path, adapter: Path | None) -> list[float]:
+        """Return the log-likelihood of every chosen and rejected reply under one model."""
         from hushtune.models.likelihood import compute_likelihoods
 
         return compute_likelihoods(folder, adapter, *flatten_pairs(pairs), _MAX_TOKENS)
@@ -62,6 +63,7 @@ def _test_rewards(job: PublicJob[Settings], pairs: list[Json]) -> Json:
     """Return the released rewards' and the synthetic pairs' agreement with the test pairs. It is cached."""
 
     def compute() -> Json:
+        """Evaluate the rewards on the test pairs, and return the figures as JSON values."""
         rewards, synthetic = Rewards.from_files(job.inputs), read_parquet(job.inputs["pairs.parquet"])
         score = evaluate_rewards(rewards, pairs, synthetic, job.settings.embed.model, job.root)
         # As it will come back from the cache.

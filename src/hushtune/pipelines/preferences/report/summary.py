@@ -134,6 +134,7 @@ def _append_examples(head: str, rows: list[Json], **fields: str) -> str:
     """Return the Markdown `head` followed by the first few rows. `fields` maps labels to reply fields."""
 
     def format_example(row: Json) -> str:
+        """Return one row's prompt and labelled replies as Markdown."""
         replies = (f"- **{label}:** {escape_markdown(row[field])}" for label, field in fields.items())
         return "\n".join([f"**Prompt:** {escape_markdown(row['prompt'])}\n", *replies])
 

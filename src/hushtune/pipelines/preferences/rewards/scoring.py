@@ -150,6 +150,7 @@ def score_candidates(job: PublicJob[Settings]) -> Floats:
     candidates, rewards = read_parquet(job.inputs["candidates.parquet"]), Rewards.from_files(job.inputs)
 
     def compute_scores() -> list[list[float]]:
+        """Embed every candidate reply, and return its reward in each cluster."""
         prompts = [row["prompt"] for row in candidates for _ in row["replies"]]
         replies = [reply for row in candidates for reply in row["replies"]]
         return rewards.build_scorer(job.settings.embed.model, job.root)(prompts, replies).tolist()

@@ -19,6 +19,7 @@ def build_experiments() -> Iterator[Experiment]:
     settings = Settings(data=NO_DATA, privacy=BY_RECORD, topics=Topics(share=0.1))
 
     def release(has_canary: bool, noise: dict[str, Gaussian]) -> Arrays:
+        """Release the mean prompt, with or without the canary."""
         rows = 1 + CANARY_ROWS if has_canary else 1
         embedded = {"vectors": np.ones((rows, 1)), "units": np.minimum(np.arange(rows), 1)}
         return private.release_mean_prompt(ReleaseJob(settings, {"embed_prompts": embedded}, noise))

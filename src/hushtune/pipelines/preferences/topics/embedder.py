@@ -28,6 +28,7 @@ def build_prompt_embedder(
     common = model.embed_at_two_depths(ORDINARY + HARMFUL)[1].mean(axis=0)
 
     def embed(prompts: Sequence[str]) -> NDArray[np.float32]:
+        """Return the unit-length embedding of each prompt's first user turn."""
         vectors = np.empty((len(prompts), len(common)), np.float32)
         for block in make_slices(len(prompts), _PROMPTS_AT_ONCE):
             first_turns = [extract_user_turns(each)[0] for each in prompts[block]]

@@ -38,15 +38,19 @@ def _calibrate_events(
     """
 
     def make_pca_events(noise: float) -> list[GaussianEvent]:
+        """Return DP-PCA's event at this noise multiplier."""
         return [GaussianEvent("second_moment", noise)]
 
     def make_cluster_events(noise: float) -> list[GaussianEvent]:
+        """Return DP-KMeans' events at this noise multiplier."""
         return [GaussianEvent("lloyd_step", noise, cluster.iterations), GaussianEvent("histogram", noise)]
 
     def make_holdout_events(noise: float) -> list[GaussianEvent]:
+        """Return the holdout's event at this noise multiplier."""
         return [GaussianEvent("holdout", noise)]
 
     def make_reward_events(noise: float) -> list[GaussianEvent]:
+        """Return DP-SGD's sampled event at this noise multiplier."""
         return [GaussianEvent("gradient", noise, reward.steps, reward.epochs / reward.steps)]
 
     epsilon, delta = privacy.epsilon, privacy.delta

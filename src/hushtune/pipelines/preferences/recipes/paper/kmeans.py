@@ -16,6 +16,7 @@ def assign_to_nearest(rows: Floats, centres: Floats) -> Integers:
     """Return the index of each row's nearest centre, by Euclidean distance. No row affects another's."""
 
     def assign_block(block: slice) -> Floats:
+        """Return the nearest centre's index for each row of one block."""
         distances = np.square(centres).sum(axis=1) - 2 * np.einsum("np,kp->nk", rows[block], centres)
         return distances.argmin(axis=1)
 

@@ -98,6 +98,7 @@ def train_dp_sgd(
     sampler = SampledRows(cluster_indices, units, len(batch_sizes))
 
     def compute_gradients(batch: Integers) -> Floats:
+        """Return the loss's gradient for each sampled row, under its own cluster's weights."""
         margins = np.einsum("np,np->n", rows[batch], weights[cluster_indices[batch]])
         return -expit(-margins)[:, None] * rows[batch]
 

@@ -27,6 +27,7 @@ def build_featurizer(folder: Path, max_tokens: int, prompt: str | None) -> Featu
     embed = _load_embedder(folder, max_tokens, prompt)
 
     def featurize_pairs(pairs: Sequence[Json]) -> Arrays:
+        """Return the embeddings of each pair's chosen and rejected reply, and their difference."""
         chosen, rejected = np.split(embed(*flatten_pairs(pairs)), 2)
         return {"chosen": chosen, "rejected": rejected, "differences": chosen - rejected}
 

@@ -66,6 +66,7 @@ def _audit_batch(inputs: Neighbours) -> Iterator[Experiment]:
     earlier = BaseRelease(reward | {"calibration": np.full(2, 0.5), "evidence": np.ones((3, 1))}, [])
 
     def release(has_canary: bool, noise: dict[str, Gaussian]) -> Arrays:
+        """Update the earlier reward by the batch, with or without the canary."""
         job = ReleaseJob(_SETTINGS, parents | {"embed": inputs[has_canary]}, noise)
         return batches.update_rewards(job, earlier)
 

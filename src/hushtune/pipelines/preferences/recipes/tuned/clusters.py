@@ -57,6 +57,7 @@ def assign_to_nearest(tastes: Floats, centres: Floats) -> Integers:
     """Return the index of the centre that has the greatest cosine with each row. No row affects another's."""
 
     def assign_block(block: slice) -> Floats:
+        """Return the nearest centre's index for each row of one block."""
         return np.einsum("np,kp->nk", tastes[block], centres).argmax(axis=1)
 
     return map_row_blocks(assign_block, len(tastes), max(centres.shape)).astype(np.int64)

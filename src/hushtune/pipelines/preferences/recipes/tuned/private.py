@@ -154,6 +154,7 @@ class _Trainer:
     """Feeds a descent the noisy gradients of the private votes, each of which trains its own cluster."""
 
     def __init__(self, job: ReleaseJob[Settings], cluster_indices: Integers) -> None:
+        """Prepare the private gradients, and a descent that starts from any initial gradient."""
         features = job.inputs["embed"]
         self._mechanism = job.noise["gradient"]
         self._gradients = measurements.build_gradients(features, cluster_indices)

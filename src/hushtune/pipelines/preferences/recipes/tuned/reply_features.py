@@ -55,6 +55,7 @@ def compute_margins(features: Arrays, pca: Arrays, weights: Floats) -> Floats:
     parts = weights.reshape(len(weights), 2, -1)
 
     def compute_block(block: slice) -> Floats:
+        """Return the margins of one block of the pairs, with a column a cluster."""
         # Not `@`: a sign must not turn on how BLAS rounds a row among others.
         return (np.einsum("nd,kcd->nkc", zero_invalid_rows(rows[block]), parts) * scales[block, None]).sum(
             axis=2
@@ -70,6 +71,7 @@ def build_scorer(
     models = load_embedders(folder, max_tokens, prompt)
 
     def score(prompts: Sequence[str], replies: Sequence[str]) -> Floats:
+        """Return the reward of each reply to its prompt, with a column a cluster."""
         rows, angles = featurize(prompts, replies, *models)
         return risk.expand_by_risk(trim_to_weights(rows, weights), angles) @ weights.T
 
