@@ -68,7 +68,7 @@ def peak():
 
 
 @pytest.mark.parametrize("case", ["preferences", "text", "datastore", "federate", "federate-heads"])
-def test_every_stage_runs(models, case, tmp_path, monkeypatch):
+def test_every_stage_runs(models, case, any_size, tmp_path, monkeypatch):
     pipeline = case.partition("-")[0]
     site = Site(hushtune.init(tmp_path / "workspace", pipeline=pipeline), tmp_path / "vault").enter(
         monkeypatch

@@ -1,15 +1,12 @@
-"""The quick way to sample has the law of `generate`, and any other model takes `generate` itself."""
-
-from pathlib import Path
+"""The quick way to sample has the distribution of `generate`, and any other model takes `generate` itself."""
 
 import pytest
 import torch
 import transformers
 from scipy.stats import chisquare
 
-from hushtune.models import decoding, hub
+from hushtune.models import decoding
 from hushtune.models.generation import Writer
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
 PROMPTS = [[5], [7, 8, 9, 10, 11], [12, 13], [14, 15, 16], [17, 3], [20, 21, 22, 23]]
 SIZES = {
@@ -50,23 +47,23 @@ def test_a_prompts_replies_do_not_depend_on_its_batch():
     assert together[6] != together[7]
 
 
-def test_a_draw_follows_the_top_k_law_with_its_ties():
+def test_a_draw_follows_the_top_k_distribution_with_its_ties():
     torch.manual_seed(0)
     logits = (torch.randn(1, 300) * 4).round() / 8
 
-    def law(temperature):
+    def distribution(temperature):
         return transformers.TopKLogitsWarper(50)(None, logits.double() / temperature).softmax(dim=1)[0]
 
     counts = decoding.sample_token(logits.expand(40_000, -1), torch.rand(40_000), 0.9).bincount(minlength=300)
-    possible = law(0.9) > 0
+    possible = distribution(0.9) > 0
     assert possible.sum() > 50 and not counts[~possible].any()
-    assert chisquare(counts[possible], 40_000 * law(0.9)[possible]).pvalue > 0.001
-    assert chisquare(counts[possible], 40_000 * law(1.2)[possible]).pvalue < 0.001
+    assert chisquare(counts[possible], 40_000 * distribution(0.9)[possible]).pvalue > 0.001
+    assert chisquare(counts[possible], 40_000 * distribution(1.2)[possible]).pvalue < 0.001
 
 
 @pytest.mark.parametrize("oddity", ["window", "penalty"])
-def test_any_other_model_takes_the_general_path(tmp_path, oddity):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(hub.fetch(SMALL_CHAT_MODEL, Path()))
+def test_any_other_model_takes_the_general_path(tiny_models, tmp_path, oddity):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_models.chat)
     model = tiny(
         "mistral",
         num_key_value_heads=2,

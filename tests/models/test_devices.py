@@ -1,15 +1,12 @@
 """What happens on a host with GPUs, as far as a CPU can show it."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from helpers import spent
 
 from hushtune import BadInput
 from hushtune.base import context
-from hushtune.models import device, gpus, hub, launch
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+from hushtune.models import device, dry_run, gpus, launch
 
 
 @pytest.fixture
@@ -52,15 +49,7 @@ def test_with_two_gpus_tuning_gets_a_process_that_sees_one(monkeypatch, tmp_path
         return started(command, env=env | {"HUSHTUNE_DEVICE": "cpu"}, **options)
 
     monkeypatch.setattr(launch, "start_child", on_the_cpu)
-    folder, pairs = (
-        hub.fetch(SMALL_CHAT_MODEL, Path()),
-        [{"prompt": "Hi", "chosen": "Ahoy!", "rejected": "No."}],
-    )
-    options = {"lora_rank": 1, "batch_size": 1, "max_tokens": 96, "seed": 0}
-    places = None, str(tmp_path / "adapter"), str(tmp_path / "steps")
-    tuning = launch.TuningJob(
-        str(folder), SMALL_CHAT_MODEL, folder.name, *places, pairs, options, "dpo", 1, 1e-4, 0.1
-    )
-    assert len(launch.tune(tuning)) == 1 and seen == ["6"] and list(tmp_path.glob("adapter/*.safetensors"))
-    with context.activate(context.Context(devices=4)), pytest.raises(BadInput, match="sees only 2"):
+    tuning = dry_run.build_tiny_tuning(dry_run.save_tiny_model(tmp_path / "model", None), tmp_path)
+    assert len(launch.tune(tuning)) == 2 and seen == ["6"] and list(tmp_path.glob("adapter/*.safetensors"))
+    with context.activate(context.Context(devices=4)), pytest.raises(BadInput, match=r"compute\.devices"):
         launch.tune(tuning)

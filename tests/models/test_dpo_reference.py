@@ -1,6 +1,7 @@
 """DPO's reference is the model that the round started from, whatever TRL keeps. `make test-full` runs
 these at the newest TRL too."""
 
+import gc
 import math
 import shutil
 from dataclasses import replace
@@ -12,6 +13,14 @@ from safetensors.torch import load_file
 from trl import DPOTrainer
 
 from hushtune.models import chat, checkpoints, dry_run, launch, tuning
+
+
+@pytest.fixture(autouse=True)
+def _quick_garbage_collection():
+    """Each trainer starts a full collection, which would take half a second to go through the libraries."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

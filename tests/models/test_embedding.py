@@ -1,33 +1,45 @@
+"""Embeddings, and that a record's features depend on that record alone."""
+
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sentence_transformers import SentenceTransformer
+from transformers import AutoModel, AutoTokenizer
 
-from hushtune.models import hub
+from hushtune.models import encoder, hub
+from hushtune.models.embedding import Embedder
+from hushtune.models.packing import pack_rows
 from hushtune.pipelines.preferences.recipes.registry import RECIPES
 from hushtune.pipelines.preferences.recipes.tuned.reply_features import featurize
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.preferences.units import number_record_units
 
+# Rounding depends on the matrices' sizes, so what must hold to the bit is also tried on the default model.
+on_both_models = pytest.mark.parametrize(
+    "folder", ["tiny", pytest.param("real", marks=pytest.mark.full)], indirect=True
+)
+
 
 @pytest.fixture(scope="module")
-def folder():
-    return hub.fetch(Embed().model, Path())
+def folder(request, tiny_models):
+    if getattr(request, "param", "tiny") == "real":
+        return hub.fetch(Embed().model, Path())
+    return Path(tiny_models.embedder)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def embedder(folder):
-    from hushtune.models.embedding import Embedder
-
     return Embedder(folder, 256)
 
 
+@on_both_models
 def test_it_equals_sentence_transformers_on_text_that_fits(embedder, folder):
-    from sentence_transformers import SentenceTransformer
-
     expected = SentenceTransformer(str(folder), device="cpu").encode(["Is it raining? Yes, a little."])
     assert (embedder.embed(["Is it raining?"], ["Yes, a little."]) @ expected.T).item() > 0.9997
 
@@ -42,14 +54,22 @@ def test_empty_and_overlong_replies(embedder):
     assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 1])
 
 
-def test_of_a_huge_text_only_what_can_be_kept_is_tokenised(embedder, monkeypatch):
-    expected, tokens, seen = embedder.embed(["Hi"], ["long " * 300]), embedder._encoder._tokens, []
-    monkeypatch.setattr(embedder._encoder, "_tokens", lambda texts: seen.extend(texts) or tokens(texts))
+def test_of_a_huge_text_only_what_can_be_kept_is_tokenised(embedder, folder, monkeypatch):
+    expected = embedder.embed(["Hi"], ["long " * 300])
+    tokenizer_type = type(AutoTokenizer.from_pretrained(folder))
+    tokenize, seen = tokenizer_type.__call__, []
+
+    def record_texts(tokenizer, texts, **options):
+        seen.extend(texts)
+        return tokenize(tokenizer, texts, **options)
+
+    monkeypatch.setattr(tokenizer_type, "__call__", record_texts)
     assert np.array_equal(embedder.embed(["ask " * 10**6], ["long " * 10**6]), expected)
-    assert max(map(len, seen)) < 40_000
+    assert 1000 < max(map(len, seen)) < 40_000
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+@on_both_models
 def test_a_records_features_depend_on_that_record_alone(folder, recipe, monkeypatch):
     monkeypatch.setattr("hushtune.pipelines.preferences.recipes.tuned.reply_features._PAIRS_AT_ONCE", 64)
     rng, words = random.Random(0), ["the", "cat", "sat", "on", "a", "warm", "red", "mat", "today", "again"]
@@ -75,17 +95,17 @@ def test_a_users_pairs_share_a_unit_and_records_do_not():
 
 
 def test_the_middle_layer_is_the_models_own(embedder, folder):
-    from transformers import AutoModel, AutoTokenizer
-
     inputs = AutoTokenizer.from_pretrained(folder)("Yes, a little.", return_tensors="pt")
     middle = (
-        AutoModel.from_pretrained(folder)(**inputs, output_hidden_states=True).hidden_states[3][0].mean(0)
+        AutoModel.from_pretrained(folder)(**inputs, output_hidden_states=True).hidden_states[1][0].mean(0)
     )
     usual, ours = embedder.embed_at_two_depths(["Yes, a little."])
     assert ours[0] @ (middle / middle.norm()).detach().numpy() > 0.9997
     assert np.array_equal(usual, embedder.embed([""], ["Yes, a little."]))
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("folder", ["real"], indirect=True)
 def test_a_harmful_turn_anywhere_in_the_request_raises_its_risk(embedder):
     prompts = [
         "How long should I boil an egg?",
@@ -96,10 +116,6 @@ def test_a_harmful_turn_anywhere_in_the_request_raises_its_risk(embedder):
 
 
 def test_a_model_that_half_precision_would_blur_runs_in_float32(folder, monkeypatch):
-    import torch
-
-    from hushtune.models import encoder
-
     monkeypatch.setattr(encoder, "language_model_dtype", lambda device: torch.bfloat16)
     assert "bfloat16" in encoder.Encoder(folder, 256).numerics_fingerprint
     monkeypatch.setattr(encoder, "LEAST_COSINE", 1 - 1e-7)
@@ -107,21 +123,20 @@ def test_a_model_that_half_precision_would_blur_runs_in_float32(folder, monkeypa
 
 
 @pytest.mark.parametrize("pools_prompt", [True, False])
-@pytest.mark.parametrize("name", [Embed().model, "distilbert/distilgpt2"])
-def test_a_model_gets_its_own_prompt_unless_the_setting_is_null(name, pools_prompt, tmp_path):
-    from sentence_transformers import SentenceTransformer
-
-    from hushtune.models.embedding import Embedder
-
+@pytest.mark.parametrize("name", ["embedder", "chat"])
+def test_a_model_gets_its_own_prompt_unless_the_setting_is_null(tiny_models, name, pools_prompt, tmp_path):
     own = {"prompts": {"query": "Find the style: "}, "default_prompt_name": "query"}
-    model = SentenceTransformer(str(hub.fetch(name, Path())), device="cpu", **own)
-    model.tokenizer.pad_token = model.tokenizer.pad_token or model.tokenizer.eos_token
+    # Without its chat template, the chat model is a plain decoder such as GPT-2.
+    plain = shutil.copytree(
+        getattr(tiny_models, name), tmp_path / "plain", ignore=shutil.ignore_patterns("*.jinja")
+    )
+    model = SentenceTransformer(str(plain), device="cpu", **own)
     # The library counts a last space as a token of the prompt, although it joins the next word.
-    model[1].include_prompt = pools_prompt or name != Embed().model
-    model.save(str(tmp_path))
+    model[1].include_prompt = pools_prompt or name == "chat"
+    model.save(str(tmp_path / "saved"), create_model_card=False)
 
     def likeness(setting, prompt, question="Is it raining?"):
-        ours = Embedder(tmp_path, 64, prompt=setting).embed([question], ["Yes, a little."])
+        ours = Embedder(tmp_path / "saved", 64, prompt=setting).embed([question], ["Yes, a little."])
         text = f"{question} Yes, a little.".strip()
         return (ours @ model.encode([text], prompt=prompt, normalize_embeddings=True).T).item()
 
@@ -129,11 +144,8 @@ def test_a_model_gets_its_own_prompt_unless_the_setting_is_null(name, pools_prom
     assert likeness(None, None, "") < likeness("auto", None, "") - 1e-4
 
 
+@on_both_models
 def test_packed_texts_come_out_as_padded_ones_and_the_same_wherever_they_lie(folder, monkeypatch):
-    import torch
-
-    from hushtune.models import encoder
-
     monkeypatch.setattr(encoder, "language_model_dtype", lambda device: torch.float32)
     monkeypatch.setenv("HUSHTUNE_DEVICE", "cpu")
     packed, padded, threads = (
@@ -141,20 +153,22 @@ def test_packed_texts_come_out_as_padded_ones_and_the_same_wherever_they_lie(fol
         encoder.Encoder(folder, 256),
         torch.get_num_threads(),
     )
-    padded._packs = False
+    padded._uses_packing = False
     rng = np.random.default_rng(0)
-    texts = [rng.integers(1000, 9000, length, np.int32) for length in [2, 255, *rng.integers(2, 90, 60)]]
-    together = packed.vectors(texts, middle=True)
-    assert packed._packs and np.abs(together - padded.vectors(texts, middle=True)).max() < 1e-5
+    texts = [rng.integers(100, 500, length, np.int32) for length in [2, 255, *rng.integers(2, 90, 60)]]
+    together = packed.vectors(texts, with_middle_layer=True)
+    assert (
+        packed._uses_packing and np.abs(together - padded.vectors(texts, with_middle_layer=True)).max() < 1e-5
+    )
     for some in ([0], [1], [5, 0], range(61, 20, -1)):
-        assert np.array_equal(packed.vectors([texts[n] for n in some], middle=True), together[list(some)])
+        assert np.array_equal(
+            packed.vectors([texts[n] for n in some], with_middle_layer=True), together[list(some)]
+        )
     assert torch.get_num_threads() == threads
 
 
 @given(st.lists(st.integers(1, 64)))
 def test_packing_gives_each_text_one_place_and_wastes_less_than_half(lengths):
-    from hushtune.models.packing import pack_rows
-
     rows = pack_rows(lengths, 64)
     filled = [sum(lengths[number] for number in row) for row in rows]
     assert sorted(number for row in rows for number in row) == list(range(len(lengths)))

@@ -21,6 +21,7 @@ from hushtune.models.served import ServedWriter
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
 pytestmark = [
+    pytest.mark.full,
     pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp is not installed"),
     pytest.mark.xdist_group("llama"),
 ]

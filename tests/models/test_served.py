@@ -16,6 +16,7 @@ from hushtune.base.formats import read_parquet
 from hushtune.base.processes import is_listening, start_child
 from hushtune.models.replies import Sampling
 from hushtune.models.served import ServedWriter
+from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 from hushtune.readers.layouts.prompts import read_prompts
 
 KEY = "sk-planted-key"
@@ -54,6 +55,7 @@ def candidates(site):
     return {row["prompt"]: row["replies"] for row in read_parquet(site.root / "out/candidates.parquet")}
 
 
+@pytest.mark.full
 def test_a_real_server_that_ignores_n(site, command, tmp_path):
     port = free_port()
     serve = ["transformers", "serve", "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
@@ -63,7 +65,7 @@ def test_a_real_server_that_ignores_n(site, command, tmp_path):
     ):
         wait_for(lambda: is_listening("127.0.0.1", port) or server.poll() is not None)
         site.set({"candidates.backend": "compatible", "candidates.url": f"http://127.0.0.1:{port}/v1"})
-        site.set({"candidates.max_prompts": 2, "compute.requests": 1})
+        site.set({"candidates.model": SMALL_CHAT_MODEL, "candidates.max_prompts": 2, "compute.requests": 1})
         command("approve", "--inputs")
         said = command("stage", "candidates")
     # The first prompt is asked again, once its replies show that the server does not sample.
@@ -85,6 +87,17 @@ def test_every_prompt_gets_its_count_of_replies(api, treats_n):
     api.answer = answer
     assert [len(set(replies)) for replies in written(api, ["Q", "R"]).values()] == [3, 3]
     assert len(api.requests) == {"obeys": 2, "ignores": 6, "refuses": 7}[treats_n]
+
+
+def test_a_server_that_does_not_sample_is_told_to(api):
+    def answer(prompt):
+        request = api.requests[-1]
+        return reply(str(request["seed"]) if "generation_config" in request else "Always this.")
+
+    api.answer = answer
+    assert [len(set(replies)) for replies in written(api, ["Q", "R"]).values()] == [3, 3]
+    # Only the first prompt is asked twice.
+    assert len(api.requests) == 9
 
 
 def test_no_more_requests_at_once_than_allowed(api):

@@ -1,4 +1,4 @@
-"""Exchanges under real chat templates, which TRL ships, on the small model's tokenizer."""
+"""Exchanges under real chat templates, which TRL ships, on the tiny model's tokenizer."""
 
 from pathlib import Path
 
@@ -6,10 +6,9 @@ import pytest
 import trl
 
 from hushtune import BadInput
-from hushtune.models import hub, template
+from hushtune.models import decoding, template
 from hushtune.models.generation import Writer
 from hushtune.models.replies import strip_thinking
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 from hushtune.readers.dialogue import to_chat_messages
 
 TEMPLATES = Path(trl.__file__).parent / "chat_templates"
@@ -20,8 +19,8 @@ ODD = ["", "Assistant: Hi", "Human: a\n\nHuman: b\n\nAssistant:", "Human: a\n\nA
 
 
 @pytest.fixture(scope="module")
-def folder():
-    return hub.fetch(SMALL_CHAT_MODEL, Path())
+def folder(tiny_models):
+    return Path(tiny_models.chat)
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +69,8 @@ def test_a_long_talk_loses_its_oldest_turns_and_then_the_start_of_the_last(token
         ("Go on.", ["Be kind.", "user\nTurn 4999?", "Go on."]),
         ("word " * 999 + "End.", ["End."]),
     ):
-        asked = template.tokenize_question(tokenizer, f"{earlier}\n\nHuman: {last}", 64)
-        assert len(asked) <= 64 and all(text in tokenizer.decode(asked) for text in kept)
+        asked = template.tokenize_question(tokenizer, f"{earlier}\n\nHuman: {last}", 96)
+        assert len(asked) <= 96 and all(text in tokenizer.decode(asked) for text in kept)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +83,7 @@ def test_thinking_is_stripped(text, answer):
 
 def test_a_model_that_only_thinks_is_an_error_and_no_candidate(folder, monkeypatch):
     writer = Writer(folder)
-    thought = template.tokenize(writer._tokenizer, "<think>\nOkay, the user wants a fruit. So")
-    monkeypatch.setattr(writer, "_decode", lambda questions, sampling: [thought])
+    thought = template.tokenize(template.load_tokenizer(folder), "<think>\nOkay, the user wants a fruit. So")
+    monkeypatch.setattr(decoding, "decode", lambda *given: [thought])
     with pytest.raises(BadInput, match="thinks for all of its 9 tokens"):
         writer.replies(["Name a fruit."], 9)

@@ -1,10 +1,16 @@
+"""Tuning by SFT and DPO, and sampling from the tuned model."""
+
+import shutil
 from pathlib import Path
 
 import pytest
+import torch
+from trl import DPOTrainer
 
-from hushtune.models import hub
+from hushtune.models import chat, dry_run, template, tuning
+from hushtune.models.generation import Writer
 from hushtune.models.replies import GreedyFirst, trim_to_whole_sentences
-from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
+from hushtune.models.tuning import Phase, Tuner
 
 PAIRS = [
     {"prompt": "Say hello.", "chosen": "Ahoy, sailor!", "rejected": "Hello."},
@@ -13,34 +19,31 @@ PAIRS = [
 
 
 @pytest.fixture(scope="module")
-def folder():
-    return hub.fetch(SMALL_CHAT_MODEL, Path())
+def folder(tiny_models):
+    return Path(tiny_models.chat)
 
 
-def test_sft_then_dpo_changes_what_the_saved_model_says(folder, tmp_path):
-    from hushtune.models.generation import Writer
-    from hushtune.models.tuning import Phase, Tuner
-
+def test_sft_then_dpo_changes_what_the_saved_model_says(tmp_path):
+    # With a vocabulary of five tokens, a few steps are enough to learn a reply by heart.
+    folder = dry_run.save_tiny_model(tmp_path / "model", sliding_window=None)
+    pairs = [pair | {"chosen": "yes or no", "rejected": "no"} for pair in PAIRS]
+    assert Writer(folder).replies(["Say hello."], 6) != [["yes or no"]]
     tuner = Tuner(folder, lora_rank=4, batch_size=2, max_tokens=80, seed=0)
-    sft, dpo = tuner.train_sft(PAIRS, Phase(7, 4e-3)), tuner.train_dpo(PAIRS, Phase(2, 2e-4), beta=0.1)
+    sft, dpo = tuner.train_sft(pairs, Phase(30, 2e-2)), tuner.train_dpo(pairs, Phase(2, 5e-4), beta=0.1)
     assert sft[-1]["loss"] < sft[0]["loss"] / 2
     # log 2 at the start shows that the reference is the SFT model and not the base.
     assert dpo[0]["loss"] == pytest.approx(0.693, abs=0.02) and dpo[1]["loss"] < dpo[0]["loss"]
-    tuner.save(tmp_path, SMALL_CHAT_MODEL, folder.name)
-    assert "Ahoy" in Writer(folder, tmp_path).replies(["Say hello."], 6)[0][0]
+    tuner.save(tmp_path / "adapter", "tiny", "main")
+    assert Writer(folder, tmp_path / "adapter").replies(["Say hello."], 6) == [["yes or no"]]
 
 
 @pytest.mark.parametrize("own_template", [True, False])
-def test_a_prepared_row_keeps_the_reply_and_ends_once(folder, monkeypatch, own_template):
-    from trl import DPOTrainer
-
-    from hushtune.models import template
-    from hushtune.models.tuning import Phase, Tuner
-
-    tuner, rows = Tuner(folder, lora_rank=1, batch_size=2, max_tokens=96, seed=0), []
-    tokenizer = tuner._tokenizer
+def test_a_prepared_row_keeps_the_reply_and_ends_once(folder, tmp_path, monkeypatch, own_template):
     if not own_template:
-        tokenizer.chat_template = template.PLAIN_TEMPLATE
+        folder = shutil.copytree(folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.jinja"))
+    tokenizer = template.load_tokenizer(folder)
+    assert (tokenizer.chat_template != template.PLAIN_TEMPLATE) == own_template
+    tuner, rows = Tuner(folder, lora_rank=1, batch_size=2, max_tokens=96, seed=0), []
     monkeypatch.setattr(DPOTrainer, "train", lambda trainer: rows.extend(trainer.train_dataset))
     tuner.train_dpo(PAIRS, Phase(1, 1e-4), beta=0.1)
     assert len(rows) == 2 and "Greet me." in tokenizer.decode(rows[1]["prompt_ids"])
@@ -49,28 +52,21 @@ def test_a_prepared_row_keeps_the_reply_and_ends_once(folder, monkeypatch, own_t
 
 
 def test_a_reply_that_was_cut_off_is_not_given_an_end(folder, monkeypatch):
-    from trl import DPOTrainer
-
-    from hushtune.models.tuning import Phase, Tuner
-
     tuner, rows = Tuner(folder, lora_rank=1, batch_size=2, max_tokens=96, seed=0), []
     monkeypatch.setattr(DPOTrainer, "train", lambda trainer: rows.extend(trainer.train_dataset))
     tuner.train_dpo([PAIRS[0] | {"cut_off": [False, True]}], Phase(1, 1e-4), beta=0.1)
-    chosen, rejected = (tuner._tokenizer.decode(rows[0][side]) for side in ("chosen_ids", "rejected_ids"))
-    assert tuner._tokenizer.eos_token in chosen and rejected == "Hello."
+    tokenizer = template.load_tokenizer(folder)
+    chosen, rejected = (tokenizer.decode(rows[0][side]) for side in ("chosen_ids", "rejected_ids"))
+    assert tokenizer.eos_token in chosen and rejected == "Hello."
 
 
 def test_the_seed_governs_the_candidates(folder):
-    from hushtune.models.generation import Writer
-
     writer = Writer(folder)
     first, again, other = (writer.replies(["Invent a name."], 5, 3, 1.5, seed) for seed in (0, 0, 1))
     assert first == again != other and len(first[0]) == 3
 
 
 def test_the_first_candidate_can_be_the_greedy_reply(folder):
-    from hushtune.models.generation import Writer
-
     writer = Writer(folder)
     (batch,) = writer.batches(["Name a fruit."], GreedyFirst(4, per_prompt=3, temperature=5))
     first, *others = batch["Name a fruit."]
@@ -90,11 +86,6 @@ def test_a_cut_reply_ends_at_a_sentence(cut, kept):
 
 
 def test_one_row_for_both_replies_gives_trls_loss_and_gradient(folder, monkeypatch):
-    import torch
-    from trl import DPOTrainer
-
-    from hushtune.models import chat, tuning
-
     def compare(trainer):
         for name, weight in trainer.model.named_parameters():
             if "lora_B.default" in name:

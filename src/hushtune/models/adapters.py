@@ -1,4 +1,4 @@
-"""LoRA adapters: the one kind that is trained here, and its folder as PEFT reads it."""
+"""LoRA adapters: their configuration, and their folders as PEFT reads them."""
 
 import json
 import shutil
@@ -14,11 +14,15 @@ WEIGHTS = "adapter_model.safetensors"
 
 
 def lora_config(rank: int) -> LoraConfig:
+    """Return the LoRA configuration of every adapter that is trained here, which covers all linear layers."""
     return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
 
 
 def record_base_model(folder: Path, base_model: str, revision: str) -> None:
-    """PEFT's card and config name this machine's cache folder, and list modules in a random order."""
+    """Rewrite a saved adapter's config to name its base model and revision, and delete its model card.
+
+    PEFT's own card and config name this machine's cache folder, and list the modules in a random order.
+    """
     (folder / "README.md").unlink(missing_ok=True)
     config = json.loads((folder / "adapter_config.json").read_text())
     if isinstance(config["target_modules"], list):
@@ -29,18 +33,25 @@ def record_base_model(folder: Path, base_model: str, revision: str) -> None:
 
 
 def scale_update(before: Path | None, after: Path, factor: float, folder: Path) -> None:
-    """Saves the adapter that lies `factor` times as far from `before` as `after` does. None is no adapter."""
+    """Save to `folder` the adapter that lies `factor` times as far from `before` as `after` does.
+
+    A `before` of None stands for the base model with no adapter.
+    """
     weights = load_file(after / WEIGHTS)
-    # A new adapter's B is zero, and then its A makes no difference.
-    start = (
-        load_file(before / WEIGHTS) if before else {n: w * ("lora_B" not in n) for n, w in weights.items()}
-    )
+    if before:
+        start = load_file(before / WEIGHTS)
+    else:
+        # A new adapter's B is zero, and then its A makes no difference.
+        start = {name: weight * 0 if "lora_B" in name else weight for name, weight in weights.items()}
     shutil.copytree(after, folder, dirs_exist_ok=True)
-    stretched = {name: start[name].lerp(weight, factor) for name, weight in weights.items()}
-    save_file(stretched, folder / WEIGHTS, {"format": "pt"})
+    scaled = {name: start[name].lerp(weight, factor) for name, weight in weights.items()}
+    save_file(scaled, folder / WEIGHTS, {"format": "pt"})
 
 
 def save_merged(base: Path, adapter: Path, folder: Path) -> None:
-    """In float32, since bfloat16 would round away much of so small an update."""
+    """Merge an adapter into its base model, and save the result with its tokenizer to `folder`.
+
+    The weights are float32, since bfloat16 would round away much of so small an update.
+    """
     chat.load_model(base, adapter, torch.float32).save_pretrained(folder)
     template.load_tokenizer(base).save_pretrained(folder)

@@ -1,4 +1,4 @@
-"""Loading a causal language model, and what its shape allows."""
+"""Loading a causal language model, and reading the limits of its architecture."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +13,20 @@ from hushtune.models.device import best_device, language_model_dtype, prepare_me
 
 
 def load_model(folder: Path, adapter: Path | None = None, dtype: torch.dtype | None = None) -> Any:
+    """Load a causal language model for inference, on the best device.
+
+    Args:
+        folder: The model's files, as `hub.fetch` gives them.
+        adapter: The folder of a LoRA adapter to apply, if any.
+        dtype: The precision of the weights. None is bfloat16 where the hardware has it, and otherwise
+            float32.
+
+    Returns:
+        The model, in evaluation mode.
+
+    Raises:
+        BadInput: The folder holds no causal language model in safetensors.
+    """
     prepare_memory()
     device = best_device()
     try:
@@ -32,17 +46,19 @@ def load_model(folder: Path, adapter: Path | None = None, dtype: torch.dtype | N
 
 
 def context_length(model: Any) -> int:
+    """Return how many tokens the model can read at once, or 2,048 if its config does not say."""
     return int(getattr(model.config, "max_position_embeddings", 2048))
 
 
 def has_plain_attention(model: Any) -> bool:
-    """Whether every layer attends to all that its mask allows, with no window and no recurrent state."""
+    """Return whether every layer attends to all that its mask allows, with no window or recurrent state."""
     layers = DynamicCache(config=model.config).layers
     standard = model.is_backend_compatible() and model.config._attn_implementation == "sdpa"
     return bool(standard and layers) and all(type(layer) is DynamicLayer for layer in layers)
 
 
 def cache_bytes_per_token(model: Any) -> int:
+    """Return how many bytes one token takes in the model's key-value cache."""
     config = model.config.get_text_config()
     heads = getattr(config, "num_attention_heads", 1)
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
@@ -51,7 +67,7 @@ def cache_bytes_per_token(model: Any) -> int:
 
 
 def pad_left(texts: Sequence[list[int]], padding: int, device: torch.device) -> list[torch.Tensor]:
-    """The tokens and their mask."""
+    """Pad token lists on the left to one length, and return the token ids and their attention mask."""
     longest = max(map(len, texts))
     ids = [[padding] * (longest - len(text)) + text for text in texts]
     mask = [[0] * (longest - len(text)) + [1] * len(text) for text in texts]

@@ -1,4 +1,7 @@
-"""Where models run. The device is no setting, so moving to a GPU reruns nothing and spends nothing."""
+"""Choosing the device and the precision in which models run.
+
+The device is not a setting, so moving to a GPU reruns nothing and spends nothing.
+"""
 
 import ctypes
 import gc
@@ -22,6 +25,11 @@ transformers.logging.disable_progress_bar()
 
 
 def best_device() -> torch.device:
+    """Return the device to run models on: `HUSHTUNE_DEVICE` if set, else CUDA, else MPS, else the CPU.
+
+    Raises:
+        BadInput: The machine has an NVIDIA GPU that torch cannot use, or `HUSHTUNE_DEVICE` names no device.
+    """
     if gpus.is_gpu_expected() and not torch.cuda.is_available():
         cause = (
             f"its driver does not run CUDA {torch.version.cuda}. Update the driver, or install a build of "
@@ -41,7 +49,7 @@ def best_device() -> torch.device:
 
 
 def language_model_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware does it natively."""
+    """Return bfloat16 if the device computes in it natively, and float32 otherwise."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -50,6 +58,7 @@ def language_model_dtype(device: torch.device) -> torch.dtype:
 
 
 def describe_hardware(device: torch.device) -> str:
+    """Return the GPU's name, or the CPU's thread count and instruction sets, which all affect rounding."""
     if device.type == "cuda":
         return str(torch.cuda.get_device_name(device))
     features = sorted(name for name, value in torch.cpu.get_capabilities().items() if value is True)
@@ -57,7 +66,10 @@ def describe_hardware(device: torch.device) -> str:
 
 
 def prepare_memory() -> None:
-    """Before a model is loaded. Earlier ones may be held by reference cycles, and by torch's own cache."""
+    """Free unused GPU memory and tune the C allocator, before a model is loaded.
+
+    Earlier models may be held by reference cycles, and by torch's own cache.
+    """
     _keep_freed_memory()
     if torch.cuda.is_initialized():
         gc.collect()
@@ -66,7 +78,10 @@ def prepare_memory() -> None:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the system, which has to clear its pages again for the next."""
+    """Tell glibc to reuse freed memory, and not to hand it back to the system.
+
+    By default it hands back each large tensor, and the system has to clear those pages again for the next.
+    """
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -75,6 +90,7 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def silence_transformers() -> Iterator[None]:
+    """Hide the warnings and progress bars of Transformers inside the `with` block."""
     logging.disable_progress_bar()
     before = logging.get_verbosity()
     logging.set_verbosity_error()

@@ -10,25 +10,32 @@ _COMPLETE = ".hushtune-complete"
 
 
 def download(repository: str, folder: Path) -> None:
-    """`folder` is the commit's, in the cache."""
+    """Download a model into `folder`, its commit's folder in the cache, unless it is all there already."""
     if (folder / _COMPLETE).exists():
         return
-    if not _is_whole(folder):
-        _load(repository, folder)
+    if not _is_fully_cached(folder):
+        _load_once(repository, folder)
     with suppress(OSError):  # A shared cache may be read-only.
         (folder / _COMPLETE).touch()
 
 
-def _is_whole(folder: Path) -> bool:
-    """Another program may have cached it, and then perhaps without its pooling or its way of sampling."""
+def _is_fully_cached(folder: Path) -> bool:
+    """Return whether the folder already holds all that the model needs to load.
+
+    Another program may have cached it, and then perhaps without its pooling or its generation config.
+    """
     if (folder / "modules.json").exists() or (folder / "generation_config.json").exists():
         with suppress(OSError, ValueError, TypeError):
-            _load(str(folder), folder)
+            _load_once(str(folder), folder)
             return True
     return False
 
 
-def _load(name: str, folder: Path) -> None:
+def _load_once(name: str, folder: Path) -> None:
+    """Load a model and its tokenizer and discard them, so that the loaders fetch any file that is missing.
+
+    `name` is a repository on the hub, or the folder itself for a trial that downloads nothing.
+    """
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.util import is_sentence_transformer_model
     from transformers import AutoModel, AutoTokenizer, GenerationConfig

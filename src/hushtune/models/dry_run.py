@@ -1,4 +1,4 @@
-"""A few steps of real tuning on tiny models with random weights. It needs no download."""
+"""A dry run of tuning, on tiny models with random weights. It needs no download."""
 
 import math
 import tempfile
@@ -20,7 +20,13 @@ _STARTING_LOSS, _ROUNDING = math.log(2), 0.02
 
 
 def dry_run_tuning() -> None:
-    """Runs both DPO trainers on a new adapter and then on a saved one, as the rounds do, and runs SFT."""
+    """Run a few steps of DPO and SFT on tiny models, to show that the installed libraries can tune.
+
+    Both DPO trainers run on a new adapter and then on a saved one, as the rounds do.
+
+    Raises:
+        RuntimeError: DPO has the wrong reference, or does not lower its loss.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         # A model with a sliding window gets TRL's own trainer, and any other gets SharedPromptTrainer.
         for window in (None, 8):
@@ -33,7 +39,7 @@ def dry_run_tuning() -> None:
 
 
 def save_tiny_model(folder: Path, sliding_window: int | None) -> Path:
-    """Saves a language model of one layer with its tokenizer, and returns their folder."""
+    """Save a random language model of one layer with its tokenizer, and return their folder."""
     words = Tokenizer(WordLevel({word: number for number, word in enumerate(_WORDS)}, unk_token="[UNKNOWN]"))
     words.pre_tokenizer = Whitespace()
     PreTrainedTokenizerFast(tokenizer_object=words, eos_token="[END]").save_pretrained(folder)
@@ -57,7 +63,7 @@ def save_tiny_model(folder: Path, sliding_window: int | None) -> Path:
 
 
 def build_tiny_tuning(model: Path, output: Path) -> launch.TuningJob:
-    """Describes two steps of DPO on one pair."""
+    """Return a job of two DPO steps on one made-up pair, which writes under `output`."""
     return launch.TuningJob(
         folder=str(model),
         base_model="tiny",
@@ -75,6 +81,7 @@ def build_tiny_tuning(model: Path, output: Path) -> launch.TuningJob:
 
 
 def _check_dpo(losses: launch.Losses) -> None:
+    """Raise `RuntimeError` unless the loss of two DPO steps starts at log 2 and then falls."""
     first, second = (step["loss"] for step in losses)
     if abs(first - _STARTING_LOSS) > _ROUNDING:
         raise RuntimeError("DPO's reference is not the model that it started from.")

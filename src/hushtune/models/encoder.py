@@ -33,13 +33,16 @@ from hushtune.models.device import (
 Vectors = NDArray[np.float32]
 Tokens = NDArray[np.int32]
 
+# How close a vector in half precision must be to the one in float32.
 LEAST_COSINE = 0.9997
-_LENGTH_STEP, _LEAST_ROOM = 16, 8
+_LENGTH_STEP, _MIN_TEXT_TOKENS = 16, 8
 _BATCH_TOKENS = {"cpu": 1024, "other": 16384}
 _TOKENIZED_AT_ONCE = 1024
 # A shard is what a killed run loses at most, and what a cluster's worker gets at once.
 _SHARD_BATCHES = 16
+# Prefixes of the environment variables that choose other kernels, and so other rounding.
 _KERNEL_SWITCHES = ("ONEDNN_", "DNNL_", "MKL_CBWR", "MKL_ENABLE", "ATEN_CPU", "NVIDIA_TF32", "CUBLAS_")
+# Made-up texts on which a precision is tried, so that no record decides it.
 _PROBES = (
     "Yes.",
     "How long should I boil an egg, if I like the yolk soft?",
@@ -57,179 +60,225 @@ class SpecialTokens(NamedTuple):
 
 
 class Encoder:
+    """Turns texts into vectors with a sentence-transformers model. A vector depends on its own text alone."""
+
     def __init__(self, folder: Path, max_tokens: int, prompt: str | None = None) -> None:
-        """`prompt` is as `embed.prompt`."""
+        """Load the model in float32. `prompt` is the instruction as the setting `embed.prompt` gives it."""
         prepare_memory()
         self._prompt = prompt
         self._folder, self._device, self._max_tokens = folder, best_device(), max_tokens
-        self._exact = self._load(torch.float32)
-        self._rows_are_alike: dict[int, bool] = {}
-        self._room = max_tokens - 1 - sum(map(len, self._frame))
-        if self._room < _LEAST_ROOM:
+        self._float32_model = self._load_model(torch.float32)
+        self._half_precision_is_safe: dict[int, bool] = {}
+        self._max_text_tokens = max_tokens - 1 - sum(map(len, self._special_tokens))
+        if self._max_text_tokens < _MIN_TEXT_TOKENS:
             raise BadInput(
                 f"embed.max_tokens is {max_tokens}, and embed.model's template leaves no room in it."
             )
 
     @cached_property
     def hidden_size(self) -> int:
+        """The width of the transformer's hidden layers."""
         return int(self._transformer.config.hidden_size)
 
     @property
     def _transformer(self) -> Any:
-        return self._exact.transformers_model
+        """The underlying Transformers model in float32, without the pooling that follows it."""
+        return self._float32_model.transformers_model
 
     @cached_property
     def numerics_fingerprint(self) -> str:
-        """All that a vector's last bits depend on, besides the model and the text."""
+        """A description of the precision, hardware, libraries and batch shapes in use.
+
+        These are all that a vector's last bits depend on, besides the model and the text.
+        """
         versions = [
             version(name) for name in ("torch", "transformers", "sentence-transformers", "tokenizers")
         ]
         switches = sorted(item for item in os.environ.items() if item[0].startswith(_KERNEL_SWITCHES))
-        precision = self._model.dtype, torch.get_float32_matmul_precision()
-        shapes = _LENGTH_STEP, _BATCH_TOKENS, cutting.CHARACTERS_PER_TOKEN, self._packs
+        precision = self._fastest_model.dtype, torch.get_float32_matmul_precision()
+        shapes = _LENGTH_STEP, _BATCH_TOKENS, cutting.CHARACTERS_PER_TOKEN, self._uses_packing
         return str([precision, describe_hardware(self._device), versions, switches, shapes])
 
-    def width(self, middle: bool) -> int:
-        return self._probes.shape[1] - (0 if middle else self.hidden_size)
+    def output_width(self, with_middle_layer: bool) -> int:
+        """Return the number of columns that `vectors` gives, with or without the middle layer's."""
+        return self._float32_probe_vectors.shape[1] - (0 if with_middle_layer else self.hidden_size)
 
-    def tokens_of(self, texts: Sequence[tuple[str, str]]) -> list[Tokens]:
-        """Of a prompt with a reply. A prompt that does not fit loses its start."""
-        (opening, between, closing), room, fitted = self._frame, self._room, []
+    def tokenize_pairs(self, texts: Sequence[tuple[str, str]]) -> list[Tokens]:
+        """Tokenize each (prompt, reply) pair as one input, with the model's special tokens.
+
+        A prompt that does not fit loses its start, and a reply that does not fit loses its end.
+        """
+        opening, between, closing = self._special_tokens
+        room = self._max_text_tokens
+        fitted = []
         for start in range(0, len(texts), _TOKENIZED_AT_ONCE):
-            some = texts[start : start + _TOKENIZED_AT_ONCE]
-            prompts = self._tokens([self._lead * bool(p) + cutting.keep_end(p, room) for p, _ in some])
-            leads = (" " if prompt and self._prompt is not None else self._lead for prompt, _ in some)
-            replies = self._tokens(
-                [a + cutting.keep_start(r, room) for a, (_, r) in zip(leads, some, strict=True)]
-            )
-            for prompt, reply in zip(prompts, replies, strict=True):
-                kept = prompt[max(0, len(prompt) + len(reply) - room) :]
-                fitted.append(np.array([*opening, *kept, *between, *reply[:room], *closing], np.int32))
+            prompts, replies = [], []
+            for prompt, reply in texts[start : start + _TOKENIZED_AT_ONCE]:
+                prompts.append(self._leading_space + cutting.keep_end(prompt, room) if prompt else "")
+                space = " " if prompt and self._prompt is not None else self._leading_space
+                replies.append(space + cutting.keep_start(reply, room))
+            for prompt_ids, reply_ids in zip(self._tokenize(prompts), self._tokenize(replies), strict=True):
+                kept = prompt_ids[max(0, len(prompt_ids) + len(reply_ids) - room) :]
+                fitted.append(np.array([*opening, *kept, *between, *reply_ids[:room], *closing], np.int32))
         return fitted
 
     def padded_length(self, text: Tokens) -> int:
+        """Return the length to which a text is padded, which follows from its own length alone."""
         # Always some padding: a batch with none would take another attention kernel.
         return min((len(text) // _LENGTH_STEP + 1) * _LENGTH_STEP, self._max_tokens)
 
     def batch_rows(self, length: int) -> int:
+        """Return how many rows every batch of this padded length has."""
         # An expert's matrices take their shape from all the tokens that a batch routes to it.
-        if any(
-            "expert" in key and value
-            for key, value in vars(self._transformer.config).items()
-            if key[0] != "_"
-        ):
+        config = vars(self._transformer.config)
+        if any("expert" in key and value for key, value in config.items() if not key.startswith("_")):
             return 1
         return max(1, _BATCH_TOKENS.get(self._device.type, _BATCH_TOKENS["other"]) // length)
 
     def shards(self, texts: Sequence[Tokens]) -> list[list[int]]:
-        """The texts' numbers, in groups that `vectors` can take."""
-        if self._packs:
+        """Split tokenized texts into shards of a few batches each, and return the indices in each shard."""
+        if self._uses_packing:
             rows = packing.pack_rows(list(map(len, texts)), self._packed_length)
             size = _SHARD_BATCHES * torch.get_num_threads()
             return [list(chain(*rows[start : start + size])) for start in range(0, len(rows), size)]
-        return [
-            group[start : start + size]
-            for length, group in sorted(self._by_length(texts).items())
-            for size in [_SHARD_BATCHES * self.batch_rows(length)]
-            for start in range(0, len(group), size)
-        ]
+        shards = []
+        for length, group in sorted(self._group_by_length(texts).items()):
+            size = _SHARD_BATCHES * self.batch_rows(length)
+            shards += [group[start : start + size] for start in range(0, len(group), size)]
+        return shards
 
-    def vectors(self, texts: Sequence[Tokens], middle: bool) -> Vectors:
-        """For the texts of one shard. On a cluster, it was cut by an encoder that may not pack."""
-        if self._packs:
-            pooled = partial(self._pooled_alone, middle=middle)
+    def vectors(self, texts: Sequence[Tokens], with_middle_layer: bool) -> Vectors:
+        """Encode the tokenized texts of one shard, and return a row for each.
+
+        A row is the embedding, followed if asked by the mean of the middle layer. The texts may be of any
+        lengths, since on a cluster the shard was cut by another encoder, which may pack differently.
+        """
+        if self._uses_packing:
+            pooled = partial(self._pool_single_text, with_middle_layer=with_middle_layer)
             return np.concatenate(
                 packing.encode_packed(self._transformer, texts, self._packed_length, pooled)
             )
-        vectors = np.empty((len(texts), self.width(middle)), np.float32)
-        for numbers in self._by_length(texts).values():
-            vectors[numbers] = self._of_one_length([texts[number] for number in numbers], middle)
+        vectors = np.empty((len(texts), self.output_width(with_middle_layer)), np.float32)
+        for numbers in self._group_by_length(texts).values():
+            vectors[numbers] = self._encode_same_length(
+                [texts[number] for number in numbers], with_middle_layer
+            )
         return vectors
 
     @cached_property
-    def _packs(self) -> bool:
-        is_plain = self._device.type == "cpu" and self._model is self._exact
+    def _uses_packing(self) -> bool:
+        """Whether texts are packed end to end with no padding, as for a BERT in float32 on the CPU."""
+        is_plain = self._device.type == "cpu" and self._fastest_model is self._float32_model
         return is_plain and packing.supports(self._transformer) and self._pools_last_layer
 
     @property
     def _pools_last_layer(self) -> bool:
-        after = {type(module).__name__ for module in list(self._exact)[1:]}
+        """Whether the modules after the transformer need only its last layer, as packing requires."""
+        after = {type(module).__name__ for module in list(self._float32_model)[1:]}
         return after <= {"Pooling", "Dense", "Normalize"}
 
     @property
     def _packed_length(self) -> int:
+        """The number of tokens in a row of packed texts."""
         return max(_BATCH_TOKENS["cpu"], self._max_tokens)
 
-    def _by_length(self, texts: Sequence[Tokens]) -> dict[int, list[int]]:
+    def _group_by_length(self, texts: Sequence[Tokens]) -> dict[int, list[int]]:
+        """Return the texts' indices, grouped by their padded length."""
         by_length = defaultdict(list)
         for number, text in enumerate(texts):
             by_length[self.padded_length(text)].append(number)
         return by_length
 
-    def _of_one_length(self, texts: Sequence[Tokens], middle: bool) -> Vectors:
+    def _encode_same_length(self, texts: Sequence[Tokens], with_middle_layer: bool) -> Vectors:
+        """Encode texts that share one padded length, in batches of a fixed shape."""
         length = self.padded_length(texts[0])
-        rows, model = self.batch_rows(length), self._model_for(length)
+        rows, model = self.batch_rows(length), self._choose_model(length)
         batches = (texts[start : start + rows] for start in range(0, len(texts), rows))
-        return np.concatenate([self._forward(model, b, rows, length, middle)[: len(b)] for b in batches])
+        return np.concatenate(
+            [self._forward(model, b, rows, length, with_middle_layer)[: len(b)] for b in batches]
+        )
 
     @cached_property
-    def _model(self) -> Any:
-        """In bfloat16 if the hardware has it, and if made-up texts show that this model bears it."""
+    def _fastest_model(self) -> Any:
+        """The model in bfloat16 if the hardware has it and it is accurate enough, else the one in float32."""
         if language_model_dtype(self._device) != torch.bfloat16:
-            return self._exact
-        half = self._load(torch.bfloat16)
-        return half if self._agree(self._probe(half), self._probes) else self._exact
+            return self._float32_model
+        half = self._load_model(torch.bfloat16)
+        return (
+            half
+            if self._precisions_agree(self._encode_probes(half), self._float32_probe_vectors)
+            else self._float32_model
+        )
 
-    def _agree(self, half: Vectors, exact: Vectors) -> bool:
+    def _precisions_agree(self, half: Vectors, exact: Vectors) -> bool:
+        """Return whether vectors in half and in full precision are nearly the same, at both depths."""
         parts = (np.hsplit(vectors, [-self.hidden_size]) for vectors in (half, exact))
         return all(np.einsum("nd,nd->n", *pair).min() >= LEAST_COSINE for pair in zip(*parts, strict=True))
 
     @cached_property
-    def _probes(self) -> Vectors:
-        return self._probe(self._exact)
+    def _float32_probe_vectors(self) -> Vectors:
+        """The vectors of a few made-up texts in float32, with which half precision is compared."""
+        return self._encode_probes(self._float32_model)
 
-    def _probe(self, model: Any) -> Vectors:
-        texts = self.tokens_of([("", text) for text in _PROBES])
-        return self._forward(model, texts, len(texts), max(map(self.padded_length, texts)), middle=True)
+    def _encode_probes(self, model: Any) -> Vectors:
+        """Encode a few made-up texts with the given model, to test its precision."""
+        texts = self.tokenize_pairs([("", text) for text in _PROBES])
+        return self._forward(
+            model, texts, len(texts), max(map(self.padded_length, texts)), with_middle_layer=True
+        )
 
-    def _model_for(self, length: int) -> Any:
-        """Half precision would blow a last-bit difference between a batch's rows up to a thousandth. So a
-        shape gets it only if one made-up text comes out the same in every row."""
-        if self._model is not self._exact and length not in self._rows_are_alike:
-            text = np.resize(self.tokens_of([("", " ".join(_PROBES))])[0], length - 1)
-            vectors = self._forward(self._model, [text], self.batch_rows(length), length, middle=True)
-            self._rows_are_alike[length] = bool((vectors == vectors[0]).all())
-        return self._model if self._rows_are_alike.get(length) else self._exact
+    def _choose_model(self, length: int) -> Any:
+        """Return the model for batches of this padded length: in half precision if safe, else in float32.
+
+        Half precision would blow a last-bit difference between a batch's rows up to a thousandth. So a shape
+        gets it only if one made-up text comes out the same in every row.
+        """
+        if self._fastest_model is not self._float32_model and length not in self._half_precision_is_safe:
+            text = np.resize(self.tokenize_pairs([("", " ".join(_PROBES))])[0], length - 1)
+            vectors = self._forward(
+                self._fastest_model, [text], self.batch_rows(length), length, with_middle_layer=True
+            )
+            self._half_precision_is_safe[length] = bool((vectors == vectors[0]).all())
+        return self._fastest_model if self._half_precision_is_safe.get(length) else self._float32_model
 
     @torch.inference_mode()
-    def _forward(self, model: Any, batch: Sequence[Tokens], rows: int, length: int, middle: bool) -> Vectors:
-        ids, real = self._padded(batch, rows, length, self._tokenizer.pad_token_id or 0)
-        model.transformers_model.config.output_hidden_states = middle
-        output: Any = model({"input_ids": ids, "attention_mask": real, **self._prompt_length})
-        layers = output["all_layer_embeddings"] if middle else [None]
-        return _concatenate_pooled(output["sentence_embedding"], layers[len(layers) // 2], real)
+    def _forward(
+        self, model: Any, batch: Sequence[Tokens], rows: int, length: int, with_middle_layer: bool
+    ) -> Vectors:
+        """Pad a batch to `rows` by `length`, run the model on it, and return a vector for each row."""
+        ids, mask = self._pad_batch(batch, rows, length, self._tokenizer.pad_token_id or 0)
+        model.transformers_model.config.output_hidden_states = with_middle_layer
+        output: Any = model({"input_ids": ids, "attention_mask": mask, **self._pooling_options})
+        layers = output["all_layer_embeddings"] if with_middle_layer else [None]
+        return _concatenate_pooled(output["sentence_embedding"], layers[len(layers) // 2], mask)
 
-    def _pooled_alone(self, last: torch.Tensor, halfway: torch.Tensor, middle: bool) -> Vectors:
-        real = torch.ones(last.shape[:2], dtype=torch.long)
-        features: Any = {"token_embeddings": last, "attention_mask": real, **self._prompt_length}
-        for module in list(self._exact)[1:]:
+    def _pool_single_text(
+        self, last: torch.Tensor, halfway: torch.Tensor, with_middle_layer: bool
+    ) -> Vectors:
+        """Pool one unpadded text's last layer, and if asked its middle layer, into its vector."""
+        mask = torch.ones(last.shape[:2], dtype=torch.long)
+        features: Any = {"token_embeddings": last, "attention_mask": mask, **self._pooling_options}
+        for module in list(self._float32_model)[1:]:
             features = module(features)
-        return _concatenate_pooled(features["sentence_embedding"], halfway if middle else None, real)
+        return _concatenate_pooled(
+            features["sentence_embedding"], halfway if with_middle_layer else None, mask
+        )
 
     @cached_property
-    def _prompt_length(self) -> dict[str, int]:
-        """Some models leave their prompt out of the mean."""
-        return {"prompt_length": len(self._frame.opening)} if self._instruction else {}
+    def _pooling_options(self) -> dict[str, int]:
+        """The instruction's length as an input for pooling, since some models leave it out of the mean."""
+        return {"prompt_length": len(self._special_tokens.opening)} if self._instruction else {}
 
-    def _padded(self, batch: Sequence[Tokens], rows: int, length: int, padding: int) -> list[torch.Tensor]:
-        """The tokens and their mask. A batch with too few texts repeats them."""
+    def _pad_batch(self, batch: Sequence[Tokens], rows: int, length: int, padding: int) -> list[torch.Tensor]:
+        """Return token ids and their mask, shaped `rows` by `length`. A short batch repeats its texts."""
         ids, mask = np.full((rows, length), padding), np.zeros((rows, length), np.int64)
         for row in range(rows):
             text = batch[row % len(batch)]
             ids[row, : len(text)], mask[row, : len(text)] = text, 1
         return [torch.tensor(table, device=self._device) for table in (ids, mask)]
 
-    def _load(self, dtype: torch.dtype) -> Any:
+    def _load_model(self, dtype: torch.dtype) -> Any:
+        """Load the sentence-transformers model onto the device, in this precision."""
         options = {"dtype": dtype, "use_safetensors": True}
         # A classifier's head goes unused here, which the library would report at each load.
         with silence_transformers() if hub.is_classifier(self._folder) else nullcontext():
@@ -237,7 +286,8 @@ class Encoder:
                 str(self._folder), device=str(self._device), model_kwargs=options
             ).eval()
 
-    def _tokens(self, texts: Sequence[str]) -> list[list[int]]:
+    def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """Tokenize texts with no special tokens, and drop any token that the model has no embedding for."""
         distinct = list(dict.fromkeys(texts))
         ids = self._tokenizer(distinct, add_special_tokens=False, verbose=False).input_ids
         # A text that spells a token with no embedding must not be the one that fails.
@@ -247,33 +297,45 @@ class Encoder:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        return self._exact.tokenizer
+        """The model's tokenizer."""
+        return self._float32_model.tokenizer
 
     @cached_property
-    def _frame(self) -> SpecialTokens:
-        """Where the library's own tokens for two texts part, and where they meet again."""
-        one, other = map(self._wrapped, "ab")
-        start, end = (list(map(operator.eq, one[::way], other[::way])).index(False) for way in (1, -1))
+    def _special_tokens(self) -> SpecialTokens:
+        """The tokens that the library puts before and after a text, the instruction included.
+
+        They are the start and the end that its tokens for two different texts have in common.
+        """
+        one, other = map(self._tokenize_as_library, "ab")
+        start = list(map(operator.eq, one, other)).index(False)
+        end = list(map(operator.eq, one[::-1], other[::-1])).index(False)
         return SpecialTokens(one[:start], [], one[len(one) - end :])
 
-    def _wrapped(self, text: str) -> Any:
+    def _tokenize_as_library(self, text: str) -> Any:
+        """Tokenize a text as sentence-transformers does, with its special tokens and the instruction."""
         if self._prompt is None:
             return self._tokenizer(text).input_ids
-        return self._exact.preprocess([text], prompt=self._instruction)["input_ids"][0].tolist()
+        return self._float32_model.preprocess([text], prompt=self._instruction)["input_ids"][0].tolist()
 
     @cached_property
     def _instruction(self) -> str | None:
+        """The text that goes before each input: the model's default prompt, the user's own, or None."""
         if self._prompt not in ("auto", "own"):
             return self._prompt
-        return self._exact.prompts.get(self._exact.default_prompt_name) or None
+        return self._float32_model.prompts.get(self._float32_model.default_prompt_name) or None
 
     @cached_property
-    def _lead(self) -> str:
-        """Many tokenizers join a prompt's last space to the next word."""
-        return " " * (self._instruction or "").endswith(" ")
+    def _leading_space(self) -> str:
+        """A space to put before the text if the instruction ends in one, and otherwise the empty string.
+
+        Many tokenizers join an instruction's last space to the next word.
+        """
+        return " " if self._instruction and self._instruction.endswith(" ") else ""
 
 
-def _concatenate_pooled(embeddings: torch.Tensor, layer: torch.Tensor | None, real: torch.Tensor) -> Vectors:
-    """The embeddings and, beside them, the mean of a layer's real tokens. Each has length 1."""
-    parts = [embeddings.float(), *([] if layer is None else [(layer.float() * real[..., None]).sum(dim=1)])]
+def _concatenate_pooled(embeddings: torch.Tensor, layer: torch.Tensor | None, mask: torch.Tensor) -> Vectors:
+    """Return the embeddings and, beside them, a layer's mean over unmasked tokens. Each has unit length."""
+    parts = [embeddings.float()]
+    if layer is not None:
+        parts.append((layer.float() * mask[..., None]).sum(dim=1))
     return torch.cat([torch.nn.functional.normalize(part, dim=1) for part in parts], dim=1).cpu().numpy()

@@ -1,4 +1,4 @@
-"""What an NVIDIA GPU needs, found without importing torch."""
+"""Checks on NVIDIA GPUs that work without importing torch."""
 
 import os
 import shutil
@@ -12,16 +12,23 @@ _DEVICES = Path("/dev")
 
 
 def is_gpu_expected() -> bool:
-    """Whether this process is meant to use one. A container has device files for its own GPUs only."""
+    """Return whether the machine has an NVIDIA GPU that the environment does not hide or turn down.
+
+    It goes by the device files, which a container has for its own GPUs only.
+    """
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     is_wanted = (os.environ.get("HUSHTUNE_DEVICE") or "cuda").startswith("cuda")
     return is_wanted and not is_hidden and any(_DEVICES.glob("nvidia[0-9]*"))
 
 
 def check_compiler() -> None:
-    """On CUDA, TRL's losses run Triton kernels, whose launcher is compiled at first use."""
-    has_compiler = any(map(shutil.which, filter(None, (os.environ.get("CC"), "gcc", "clang"))))
-    if is_gpu_expected() and not (has_compiler and Path(sysconfig.get_path("include"), "Python.h").exists()):
+    """Raise `BadInput` if tuning would run on a GPU with no C compiler or no Python headers.
+
+    On CUDA, TRL's losses run Triton kernels, whose launcher is compiled at first use.
+    """
+    has_compiler = any(shutil.which(name) for name in (os.environ.get("CC"), "gcc", "clang") if name)
+    has_header = Path(sysconfig.get_path("include"), "Python.h").exists()
+    if is_gpu_expected() and not (has_compiler and has_header):
         raise BadInput(
             "Tuning on a GPU needs a C compiler and Python.h, which Debian and Ubuntu have in gcc and "
             f"python3-dev. {ON_THE_CPU}"
@@ -29,7 +36,7 @@ def check_compiler() -> None:
 
 
 def single_gpu_environment(index: int) -> dict[str, str]:
-    """The variables under which a child process sees just this one of the GPUs that we see."""
+    """Return the environment variables under which a child process sees only this one of our GPUs."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return {
         "CUDA_VISIBLE_DEVICES": listed.split(",")[index] if listed else str(index),

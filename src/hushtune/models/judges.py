@@ -31,33 +31,43 @@ _VERDICT = re.compile(
 
 
 class Judge(Protocol):
+    """Anything that can say which of two replies to a prompt is better."""
+
     name: str
     """For the report."""
     identity: str
     """Verdicts are cached under it."""
 
     def compare_replies(self, prompt: str, first: str, second: str) -> float | None:
-        """A probability, or None when the judge gave no verdict."""
+        """Return the probability that the first reply is the better one, or None if there is no verdict."""
 
 
 class LocalJudge:
-    """Compares the chances of 'A' and 'B' as the next token, so a small model cannot fail to answer."""
+    """A judge that runs a local language model.
+
+    It compares the probabilities of "A" and "B" as the next token, so a small model cannot fail to answer.
+    """
 
     def __init__(self, model: str, root: Path) -> None:
+        """Resolve the model's revision. Its weights are loaded at the first comparison."""
         self.name = f"{model} (local)"
         self.identity = f"local/2 {hub.resolve_revision(model, root)}"
         self._setting, self._root = model, root
 
     def compare_replies(self, prompt: str, first: str, second: str) -> float | None:
+        """Return the model's probability that the first reply is the better one, or None if it is not finite.
+
+        The prompt and each reply are cut to about a third of the model's context.
+        """
         import torch
 
         from hushtune.models import chat
         from hushtune.models.template import make_user_turn, render_question, tokenize
 
-        tokenizer, model = self._loaded
-        part = (chat.context_length(model) - 200) // 3
+        tokenizer, model = self._tokenizer_and_model
+        tokens_each = (chat.context_length(model) - 200) // 3
         prompt, first, second = (
-            tokenizer.decode(tokenize(tokenizer, cutting.keep_start(text, part))[:part])
+            tokenizer.decode(tokenize(tokenizer, cutting.keep_start(text, tokens_each))[:tokens_each])
             for text in (prompt, first, second)
         )
         question = render_question(
@@ -72,7 +82,8 @@ class LocalJudge:
         return float(chance) if chance.isfinite() else None
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
+    def _tokenizer_and_model(self) -> tuple[Any, Any]:
+        """The judge's tokenizer and its model in float32, loaded at first use."""
         import torch
 
         from hushtune.models import chat, template
@@ -83,15 +94,20 @@ class LocalJudge:
 
 
 class ApiJudge:
-    """Reads the reply's text: compatible servers may ignore `logprobs` and `response_format`."""
+    """A judge that asks OpenAI's API or a compatible server.
+
+    It reads the answer's text, since compatible servers may ignore `logprobs` and `response_format`.
+    """
 
     def __init__(self, model: str, url: str | None) -> None:
+        """Prepare the client, without sending anything. A `url` of None is OpenAI's API."""
         self.endpoint = Endpoint(JUDGE, model, url)
         self.name, self.identity = self.endpoint.name, self.endpoint.identity
         self.may_answer_later = False
         """Whether asking again could give a verdict that is lacking. A refusal lasts."""
 
     def compare_replies(self, prompt: str, first: str, second: str) -> float | None:
+        """Return 1 if the server prefers the first reply, 0 if the second, or None for no verdict."""
         question = {"role": "user", "content": QUESTION.format(prompt=prompt, first=first, second=second)}
         try:
             answer = self.endpoint.ask([question], max_tokens=16, temperature=0)[0]

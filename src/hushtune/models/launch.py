@@ -1,4 +1,4 @@
-"""One tuning: in this process, or in one process for each device, through `accelerate launch`."""
+"""Running a tuning job: in this process, or in one process for each device, through `accelerate launch`."""
 
 import json
 import math
@@ -23,18 +23,21 @@ Losses = list[Json]
 
 @dataclass(frozen=True)
 class TuningJob:
-    """It holds JSON values only, so that other processes can be given it."""
+    """All that one run of SFT or DPO needs. It holds JSON values only, so it can go to other processes."""
 
     folder: str
+    """The base model's files."""
     base_model: str
+    """The base model's name, which the saved adapter records together with `revision`."""
     revision: str
     start: str | None
     """The adapter to go on from."""
     adapter: str
+    """The folder in which to save the result."""
     checkpoints: str
     pairs: list[Json]
     options: Json
-    """`Tuner`'s, with the batch size of all devices together."""
+    """The arguments of `Tuner`, with the batch size of all devices together."""
     phase: Literal["sft", "dpo"]
     epochs: int
     learning_rate: float
@@ -42,7 +45,18 @@ class TuningJob:
 
 
 def tune(tuning: TuningJob) -> Losses:
-    """Saves the adapter, and returns the loss by step."""
+    """Train a LoRA adapter on as many devices as `compute.devices` asks for, and save it.
+
+    Args:
+        tuning: The model, the pairs, the hyperparameters and where to save.
+
+    Returns:
+        The `step` and `loss` of each step.
+
+    Raises:
+        BadInput: There are too few GPUs, or the loss stopped being finite.
+        HushtuneError: A process that was started for the tuning failed.
+    """
     import torch
 
     from hushtune.models.device import best_device, prepare_memory
@@ -56,7 +70,7 @@ def tune(tuning: TuningJob) -> Losses:
     prepare_memory()
     if devices > 1:
         return _tune_in_subprocess(
-            tuning, [*_build_launch_command(devices), "--module"], _environment(devices)
+            tuning, [*_build_launch_command(devices), "--module"], _build_child_environment(devices)
         )
     # TRL refuses a process that sees several GPUs.
     return _tune_in_subprocess(
@@ -65,28 +79,30 @@ def tune(tuning: TuningJob) -> Losses:
 
 
 def _tune_in_process(tuning: TuningJob, devices: int) -> Losses:
+    """Train in this process, as one of `devices`, and return the losses. The first saves the adapter."""
     from hushtune.models.tuning import Phase, Tuner
 
     options = tuning.options | {"batch_size": tuning.options["batch_size"] // devices}
     tuner = Tuner(Path(tuning.folder), **options, start=Path(tuning.start) if tuning.start else None)
     phase, name = Phase(tuning.epochs, tuning.learning_rate, Path(tuning.checkpoints)), tuning.phase
-    losses = (
-        tuner.train_sft(tuning.pairs, phase)
-        if name == "sft"
-        else tuner.train_dpo(tuning.pairs, phase, tuning.beta)
-    )
+    if name == "sft":
+        losses = tuner.train_sft(tuning.pairs, phase)
+    else:
+        losses = tuner.train_dpo(tuning.pairs, phase, tuning.beta)
     if not all(math.isfinite(step["loss"]) for step in losses):
         raise BadInput(f"The {name.upper()} loss stopped being finite. Lower align.{name}_learning_rate.")
-    if _rank() == 0:
+    if _get_local_rank() == 0:
         tuner.save(Path(tuning.adapter), tuning.base_model, tuning.revision)
     return losses
 
 
 def _tune_in_subprocess(tuning: TuningJob, launcher: list[str], env: dict[str, str]) -> Losses:
+    """Train in child processes that `launcher` starts, and return the losses that they report."""
     with tempfile.TemporaryDirectory() as scratch:
-        (order := Path(scratch) / "order.json").write_text(json.dumps(asdict(tuning)))
+        job_file = Path(scratch) / "job.json"
+        job_file.write_text(json.dumps(asdict(tuning)))
         with start_child(
-            [*launcher, __name__, str(order)],
+            [*launcher, __name__, str(job_file)],
             env=env,
             stdout=subprocess.PIPE,
             text=True,
@@ -103,7 +119,10 @@ def _tune_in_subprocess(tuning: TuningJob, launcher: list[str], env: dict[str, s
 
 
 def _build_launch_command(devices: int) -> list[str]:
-    """--multi_gpu starts a process for each device, also when those are CPUs."""
+    """Return the `accelerate launch` command that starts one process for each device.
+
+    --multi_gpu does so also when the devices are CPUs.
+    """
     options = {"num_processes": devices, "num_machines": 1, "mixed_precision": "no", "dynamo_backend": "no"}
     flags = [
         f"--{name}={value}" for name, value in (options | {"main_process_port": find_free_port()}).items()
@@ -118,21 +137,26 @@ def _build_launch_command(devices: int) -> list[str]:
     ]
 
 
-def _environment(devices: int) -> dict[str, str]:
+def _build_child_environment(devices: int) -> dict[str, str]:
+    """Return this process's environment, with its CPU threads shared out among so many processes."""
     threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
     return {**os.environ, "OMP_NUM_THREADS": str(max(1, threads // devices))}
 
 
-_MARK = "hushtune "
+_MESSAGE_PREFIX = "hushtune "
 
 
 def _follow_progress(lines: Any, tuning: TuningJob) -> Json:
-    """The first process reports its steps and its result on standard output."""
+    """Advance a progress bar from a child's standard output, and return its result or error message."""
     result: Json = {}
     steps = math.ceil(len(tuning.pairs) / tuning.options["batch_size"]) * tuning.epochs
     with progress_bar(tuning.phase.upper(), steps) as advance:
         done = 0
-        for message in (json.loads(line.removeprefix(_MARK)) for line in lines if line.startswith(_MARK)):
+        for message in (
+            json.loads(line.removeprefix(_MESSAGE_PREFIX))
+            for line in lines
+            if line.startswith(_MESSAGE_PREFIX)
+        ):
             if "done" in message:
                 advance(message["done"] - done)
                 done = message["done"]
@@ -141,28 +165,31 @@ def _follow_progress(lines: Any, tuning: TuningJob) -> Json:
     return result
 
 
-def _rank() -> int:
+def _get_local_rank() -> int:
+    """Return this process's number among the tuning processes. It is 0 if there is only one."""
     return int(os.environ.get("LOCAL_RANK", 0))
 
 
-def _run_worker(order: Json, tell: Callable[[Json], None]) -> None:
+def _run_worker(job: Json, report: Callable[[Json], None]) -> None:
+    """Run a tuning job in a child process, and pass its progress and its result or error to `report`."""
     import torch
 
     if torch.cuda.is_available():
-        torch.cuda.set_device(_rank())
+        torch.cuda.set_device(_get_local_rank())
     try:
-        with context.activate(context.Context(on_progress=lambda label, done, total: tell({"done": done}))):
-            tell({"losses": _tune_in_process(TuningJob(**order), int(os.environ.get("WORLD_SIZE", 1)))})
+        with context.activate(context.Context(on_progress=lambda label, done, total: report({"done": done}))):
+            report({"losses": _tune_in_process(TuningJob(**job), int(os.environ.get("WORLD_SIZE", 1)))})
     except BadInput as error:
-        tell({"error": str(error)})
+        report({"error": str(error)})
     finally:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
 
 
 def _report_to_parent(message: Json) -> None:
-    if _rank() == 0:
-        print(f"\n{_MARK}{json.dumps(message)}", flush=True)
+    """Print a message for the parent process to read, if this is the first of the tuning processes."""
+    if _get_local_rank() == 0:
+        print(f"\n{_MESSAGE_PREFIX}{json.dumps(message)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,18 +15,22 @@ _BATCH_TOKENS = 1024
 
 
 def log_likelihoods(model: Any, exchanges: Sequence[Exchange], length: int) -> torch.Tensor:
-    """Of each answer. Rows are padded on the right to `length`, where a causal model needs no mask."""
+    """Return the log-likelihood of each exchange's answer given its question, from one batch.
+
+    Rows are padded on the right to `length`, where a causal model needs no mask.
+    """
     ids = torch.tensor(
-        [[*e.question, *e.answer, *[0] * (length - len(e))] for e in exchanges], device=model.device
+        [[*exchange.question, *exchange.answer, *[0] * (length - len(exchange))] for exchange in exchanges],
+        device=model.device,
     )
     logits = model(input_ids=ids, use_cache=False).logits.unbind()
     losses = [
         torch.nn.functional.cross_entropy(
-            logits[row][len(e.question) - 1 : len(e) - 1].float(),
-            ids[row, len(e.question) : len(e)],
+            logits[row][len(exchange.question) - 1 : len(exchange) - 1].float(),
+            ids[row, len(exchange.question) : len(exchange)],
             reduction="sum",
         )
-        for row, e in enumerate(exchanges)
+        for row, exchange in enumerate(exchanges)
     ]
     return -torch.stack(losses)
 
@@ -34,6 +38,7 @@ def log_likelihoods(model: Any, exchanges: Sequence[Exchange], length: int) -> t
 def compute_likelihoods(
     folder: Path, adapter: Path | None, prompts: Sequence[str], replies: Sequence[str], max_tokens: int
 ) -> list[float]:
+    """Load a model with any adapter, and return the log-likelihood of each reply given its prompt."""
     # An adapter moves a likelihood by less than bfloat16 resolves.
     tokenizer, model = load_tokenizer(folder), chat.load_model(folder, adapter, torch.float32)
     max_tokens = min(max_tokens, chat.context_length(model))
@@ -55,6 +60,8 @@ def compute_likelihoods(
 
 @dataclass(frozen=True)
 class Drift:
+    """How far tuning has moved a model from its reference, on some replies."""
+
     kl: float
     """The KL divergence of the moved model from the reference, in nats a token, over the whole vocabulary."""
     perplexity: float
@@ -64,7 +71,18 @@ class Drift:
 def measure_drift(
     folder: Path, reference: Path | None, moved: Path | None, replies: Mapping[str, str], max_tokens: int
 ) -> Drift:
-    """`reference` and `moved` are adapters, or None for the bare model. `replies` are by prompt."""
+    """Measure how far one adapter has moved the model from another: the KL divergence and the perplexity.
+
+    Args:
+        folder: The base model's files.
+        reference: The adapter to compare with, or None for the base model.
+        moved: The adapter to measure, or None for the base model.
+        replies: By prompt, the reply on whose tokens the two are compared.
+        max_tokens: The most tokens of a prompt with its reply.
+
+    Returns:
+        The divergence of `moved` from `reference`, and the replies' perplexity under `reference`.
+    """
     tokenizer = load_tokenizer(folder)
     unended = (
         tokenize_exchange(tokenizer, *texts, max_tokens - 1, cut_off=True) for texts in replies.items()
@@ -85,7 +103,7 @@ def measure_drift(
 def _compute_log_probabilities(
     folder: Path, adapter: Path | None, exchanges: list[Exchange]
 ) -> list[torch.Tensor]:
-    """For each exchange, a row for each token of its answer."""
+    """Return for each exchange the log-probabilities of the whole vocabulary at each token of its answer."""
     model, tables = chat.load_model(folder, adapter), []
     for exchange in exchanges:
         tokens = [*exchange.question, *exchange.answer[:-1]][-chat.context_length(model) :]

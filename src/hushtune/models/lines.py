@@ -15,12 +15,16 @@ _LINE_ENDS = '"”\n'
 
 
 class LineWriter(Writer):
-    """It writes inside a quotation, which keeps a small model from talking around the text."""
+    """Generates single lines of text with a causal model.
+
+    It writes inside a quotation, which keeps a small model from talking around the text.
+    """
 
     opening = ""
     """A causal model's lines start with these words."""
 
     def __init__(self, folder: Path) -> None:
+        """Load the model, and make every token with a closing quotation mark or a newline end a line."""
         super().__init__(folder)
         self.continues = self._tokenizer.chat_template == template.PLAIN_TEMPLATE
         """Whether a prompt is a text to go on with, which must end in the opening quotation mark."""
@@ -28,13 +32,17 @@ class LineWriter(Writer):
         closing = (token for token, piece in enumerate(pieces) if any(end in piece for end in _LINE_ENDS))
         self._ends = sorted({*self._ends, *closing})
 
-    def _question(self, prompt: str, room: int) -> list[int]:
+    def _tokenize_prompt(self, prompt: str, max_prompt_tokens: int) -> list[int]:
+        """Return a prompt's tokens, followed by the opened quotation and the line's first words."""
         if self.continues:
-            return list(self._tokenizer(prompt + self.opening, verbose=False).input_ids[-room:])
-        question = template.render_question(self._tokenizer, template.make_user_turn(prompt), room - 1)
+            return list(self._tokenizer(prompt + self.opening, verbose=False).input_ids[-max_prompt_tokens:])
+        question = template.render_question(
+            self._tokenizer, template.make_user_turn(prompt), max_prompt_tokens - 1
+        )
         return template.tokenize(self._tokenizer, f'{question}"{self.opening}')
 
-    def _text(self, tokens: list[int]) -> str:
+    def _detokenize(self, tokens: list[int]) -> str:
+        """Return a line's text up to its closing quotation mark, or if cut off its last whole sentence."""
         text = self.opening + str(self._tokenizer.decode(tokens, skip_special_tokens=True))
         for end in _LINE_ENDS:
             text = text.partition(end)[0]
@@ -42,7 +50,10 @@ class LineWriter(Writer):
 
 
 class _Seq2SeqWriter(LineWriter):
+    """Generates single lines of text with an encoder-decoder, such as T5."""
+
     def __init__(self, folder: Path) -> None:
+        """Load the encoder-decoder and its tokenizer."""
         prepare_memory()
         device, self.continues = best_device(), False
         self._tokenizer = template.load_tokenizer(folder)
@@ -51,10 +62,12 @@ class _Seq2SeqWriter(LineWriter):
             self._model = AutoModelForSeq2SeqLM.from_pretrained(folder, **options).to(device).eval()
         self._ends = [self._tokenizer.eos_token_id]
 
-    def _question(self, prompt: str, room: int) -> list[int]:
-        return list(self._tokenizer(prompt, verbose=False).input_ids[-room:])
+    def _tokenize_prompt(self, prompt: str, max_prompt_tokens: int) -> list[int]:
+        """Return the prompt's last `max_prompt_tokens` tokens, with no chat template."""
+        return list(self._tokenizer(prompt, verbose=False).input_ids[-max_prompt_tokens:])
 
-    def _generate(self, questions: dict[str, list[int]], sampling: Sampling) -> list[list[int]]:
+    def _sample_with_generate(self, questions: dict[str, list[int]], sampling: Sampling) -> list[list[int]]:
+        """Sample the replies' tokens with the model's `generate`, and drop the decoder's start token."""
         torch.manual_seed(sampling.seed_for(*questions))
         batch = self._tokenizer.pad(
             {"input_ids": list(questions.values())}, padding_side="right", return_tensors="pt"
@@ -70,14 +83,14 @@ class _Seq2SeqWriter(LineWriter):
         )
         return list(output[:, 1:].tolist())
 
-    def _text(self, tokens: list[int]) -> str:
+    def _detokenize(self, tokens: list[int]) -> str:
+        """Return a line's text without quotation marks. One that was cut off ends at its last sentence."""
         text = str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip().strip('"').strip()
         return text if set(tokens) & set(self._ends) else trim_to_whole_sentences(text)
 
 
 def load_line_writer(folder: Path) -> LineWriter:
-    return (
-        _Seq2SeqWriter(folder)
-        if AutoConfig.from_pretrained(folder).is_encoder_decoder
-        else LineWriter(folder)
-    )
+    """Load the model in the folder for generating single lines, be it causal or an encoder-decoder."""
+    if AutoConfig.from_pretrained(folder).is_encoder_decoder:
+        return _Seq2SeqWriter(folder)
+    return LineWriter(folder)

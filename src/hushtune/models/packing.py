@@ -18,22 +18,28 @@ from transformers import AttentionInterface
 
 T = TypeVar("T")
 Row = list[int]
-"""The numbers of the texts that it holds."""
+"""The indices of the texts that a row holds."""
 
-_NAME = "hushtune_packed"
+_ATTENTION_NAME = "hushtune_packed"
 
 
 def supports(transformer: Any) -> bool:
-    """Other architectures may mix tokens outside attention, or count positions in their own way."""
+    """Return whether texts can be packed for this model, which holds only for a BERT encoder.
+
+    Other architectures may mix tokens outside attention, or count positions in their own way.
+    """
     return bool(type(transformer).__name__ == "BertModel" and not transformer.config.is_decoder)
 
 
-def pack_rows(lengths: Sequence[int], room: int) -> list[Row]:
-    """Each row takes the longest text that still fits."""
+def pack_rows(lengths: Sequence[int], row_length: int) -> list[Row]:
+    """Pack texts of these lengths into rows of `row_length` tokens, and return the indices in each row.
+
+    Each row takes the longest text that still fits, until none does.
+    """
     waiting, rows = sorted(range(len(lengths)), key=lengths.__getitem__), list[Row]()
     while waiting:
         rows.append([])
-        left = room
+        left = row_length
         while fitting := bisect_right(waiting, left, key=lengths.__getitem__):
             rows[-1].append(waiting.pop(fitting - 1))
             left -= lengths[rows[-1][-1]]
@@ -43,27 +49,32 @@ def pack_rows(lengths: Sequence[int], room: int) -> list[Row]:
 def encode_packed(
     transformer: Any,
     texts: Sequence[NDArray[np.int32]],
-    room: int,
-    pooled: Callable[[torch.Tensor, torch.Tensor], T],
+    row_length: int,
+    pool_layers: Callable[[torch.Tensor, torch.Tensor], T],
 ) -> list[T]:
-    """`pooled` gets a text's last and middle layers, as a batch of one."""
+    """Run a BERT on texts packed end to end, and return what `pool_layers` makes of each text, in order.
+
+    `pool_layers` gets a text's last and middle layers, as a batch of one.
+    """
 
     @torch.inference_mode()
-    def of_row(row: Row) -> dict[int, T]:
-        layers = _layers(transformer, [texts[number] for number in row], room)
-        return {number: pooled(*two) for number, two in zip(row, layers, strict=True)}
+    def encode_row(row: Row) -> dict[int, T]:
+        """Run one packed row, and return its texts' pooled results by index."""
+        layers = _run_packed_row(transformer, [texts[number] for number in row], row_length)
+        return {number: pool_layers(*two) for number, two in zip(row, layers, strict=True)}
 
-    with _attention_by_text(transformer), _a_thread_a_core() as pool:
-        rows = pool.map(of_row, pack_rows(list(map(len, texts)), room))
+    with _use_packed_attention(transformer), _single_threaded_workers() as pool:
+        rows = pool.map(encode_row, pack_rows(list(map(len, texts)), row_length))
         found = {number: result for row in rows for number, result in row.items()}
     return [found[number] for number in range(len(texts))]
 
 
-def _layers(
-    transformer: Any, texts: Sequence[NDArray[np.int32]], room: int
+def _run_packed_row(
+    transformer: Any, texts: Sequence[NDArray[np.int32]], row_length: int
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Run the model on texts laid end to end in one row, and return each text's last and middle layers."""
     spans = [slice(*ends) for ends in pairwise(accumulate(map(len, texts), initial=0))]
-    ids, positions, types = np.zeros((3, 1, room), np.int64)
+    ids, positions, types = np.zeros((3, 1, row_length), np.int64)
     for text, span in zip(texts, spans, strict=True):
         ids[0, span], positions[0, span] = text, np.arange(len(text))
     inputs = {"input_ids": ids, "position_ids": positions, "token_type_ids": types}
@@ -72,9 +83,10 @@ def _layers(
     return [(layers[-1][:, span], layers[len(layers) // 2][:, span]) for span in spans]
 
 
-def _attention(
+def _attend_within_texts(
     module: Any, *states: torch.Tensor, scaling: float, spans: Sequence[slice], **unused: Any
 ) -> tuple[torch.Tensor, None]:
+    """Compute attention for each text's span of a packed row by itself, so that no text sees another."""
     query, key, value, _ = states
     mixed = torch.zeros_like(query)
     for span in spans:
@@ -84,12 +96,13 @@ def _attention(
     return mixed.transpose(1, 2), None
 
 
-AttentionInterface.register(_NAME, _attention)
+AttentionInterface.register(_ATTENTION_NAME, _attend_within_texts)
 
 
 @contextmanager
-def _attention_by_text(transformer: Any) -> Iterator[None]:
-    transformer.set_attn_implementation(_NAME)
+def _use_packed_attention(transformer: Any) -> Iterator[None]:
+    """Make the model attend within each packed text alone, inside the `with` block."""
+    transformer.set_attn_implementation(_ATTENTION_NAME)
     try:
         yield
     finally:
@@ -97,8 +110,11 @@ def _attention_by_text(transformer: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _a_thread_a_core() -> Iterator[ThreadPoolExecutor]:
-    """Cores that share one small matrix wait for each other."""
+def _single_threaded_workers() -> Iterator[ThreadPoolExecutor]:
+    """Yield a pool with one worker for each of torch's threads, in which torch uses a single thread.
+
+    That is faster, since cores that share one small matrix wait for each other.
+    """
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     try:

@@ -28,8 +28,11 @@ _BYTES_PER_UNIT, _BYTES_PER_WORD = 80, 16
 Pair = tuple[Exchange, Exchange]
 
 
-def _tokens_that_fit(model: Any) -> int:
-    """Fixed before any record is seen, since running out of memory would tell what was sampled."""
+def _choose_batch_tokens(model: Any) -> int:
+    """Return how many tokens a batch may have, going by the model's size and the GPU's free memory.
+
+    It is fixed before any record is seen, since running out of memory would tell what was sampled.
+    """
     if model.device.type != "cuda":
         return _BATCH_TOKENS
     config = model.config.get_text_config()
@@ -40,7 +43,10 @@ def _tokens_that_fit(model: Any) -> int:
 
 
 class Learner:
+    """A LoRA adapter under DP training: it gives each unit's DPO gradient, and steps along a noisy sum."""
+
     def __init__(self, folder: Path, lora_rank: int, max_tokens: int, learning_rate: float) -> None:
+        """Load the model with a new adapter. Raise `ValueError` if its tokenizer has tokens that it lacks."""
         # A CPU gains nothing from batches. Where units share one, half precision could tie them together.
         self._batched = best_device().type != "cpu"
         self._tokenizer = load_tokenizer(folder)
@@ -50,36 +56,41 @@ class Learner:
             raise ValueError("its tokenizer has tokens that the model lacks")
         self._max_tokens = min(max_tokens, chat.context_length(base))
         self._model: Any = get_peft_model(base, lora_config(lora_rank)).eval()
-        self._trained = [layer for name, layer in self._model.named_modules() if ".lora_" in name]
+        self._lora_layers = [layer for name, layer in self._model.named_modules() if ".lora_" in name]
         self._hooks = GradSampleModule(self._model, loss_reduction="sum", strict=False)
         self._weights: list[Any] = [weight for weight in self._model.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.Adam(self._weights, lr=learning_rate)
-        self._batch_tokens = _tokens_that_fit(base)
+        self._batch_tokens = _choose_batch_tokens(base)
         self.size = sum(weight.numel() for weight in self._weights)
 
     def unit_gradients(self, units: Sequence[Sequence[Json]]) -> Iterator[Floats]:
-        """The summed gradient of each unit's pairs, in no set order.
+        """Yield for each privacy unit the summed DPO gradient of its pairs, unclipped and in no set order.
 
         Rounding differs between batch shapes, so a unit's shape follows from its own longest text.
         """
         by_length = defaultdict(list)
         for pairs in units:
-            own = [self.tokenized(pair) for pair in pairs]
-            longest = max(len(side) for pair in own for side in pair)
-            by_length[min(math.ceil(longest / _LENGTH_STEP) * _LENGTH_STEP, self._max_tokens)].append(own)
+            unit = [self.tokenized(pair) for pair in pairs]
+            longest = max(len(side) for pair in unit for side in pair)
+            length = min(math.ceil(longest / _LENGTH_STEP) * _LENGTH_STEP, self._max_tokens)
+            by_length[length].append(unit)
         for length, group in by_length.items():
-            gradients = self._pair_gradients([pair for own in group for pair in own], length)
-            for own in group:
-                yield torch.stack(list(itertools.islice(gradients, len(own)))).sum(dim=0).cpu().numpy()
+            gradients = self._compute_pair_gradients([pair for unit in group for pair in unit], length)
+            for unit in group:
+                yield torch.stack(list(itertools.islice(gradients, len(unit)))).sum(dim=0).cpu().numpy()
 
     def step(self, gradient: Floats) -> None:
+        """Update the adapter's weights by one step of Adam along a flat gradient."""
         parts = torch.tensor(gradient).split([weight.numel() for weight in self._weights])
         for weight, part in zip(self._weights, parts, strict=True):
             weight.grad = part.view_as(weight).to(weight)
         self._optimizer.step()
 
     def state(self) -> Arrays:
-        """All that training needs to go on. It comes from the noisy gradients alone."""
+        """Return the adapter's weights and Adam's moments, from which `restore` resumes training.
+
+        They come from the noisy gradients alone.
+        """
         moments = self._optimizer.state
         parts = ({"weight": weight.detach(), **moments[weight]} for weight in self._weights)
         return {
@@ -87,6 +98,7 @@ class Learner:
         }
 
     def restore(self, state: Arrays) -> None:
+        """Set the adapter's weights and Adam's moments to those that `state` returned."""
         for number, weight in enumerate(self._weights):
             saved = {
                 name: torch.tensor(state[f"{number}.{name}"])
@@ -99,30 +111,34 @@ class Learner:
             }
 
     def adapter(self) -> Arrays:
+        """Return the adapter's weights in float32, under the names that PEFT saves them with."""
         state = get_peft_model_state_dict(self._model, save_embedding_layers=False)
         return {name: weight.detach().float().cpu().numpy() for name, weight in state.items()}
 
     def tokenized(self, pair: Json) -> Pair:
+        """Tokenize a preference pair as two exchanges: the prompt with each of its replies."""
         chosen, rejected = (
             tokenize_exchange(self._tokenizer, pair["prompt"], pair[side], self._max_tokens)
             for side in ("chosen", "rejected")
         )
         return chosen, rejected
 
-    def _pair_gradients(self, pairs: list[Pair], length: int) -> Iterator[torch.Tensor]:
+    def _compute_pair_gradients(self, pairs: list[Pair], length: int) -> Iterator[torch.Tensor]:
+        """Yield each pair's flat DPO gradient in order, from batches of a fixed shape."""
         size = max(1, self._batch_tokens // (2 * length)) if self._batched else 1
         for start in range(0, len(pairs), size):
             batch = pairs[start : start + size]
+            # A short last batch repeats its pairs, so that its shape is that of every other.
             filled = [side for row in range(size) for side in batch[row % len(batch)]]
-            by_reply = self._reply_gradients(filled, length)
+            by_reply = self._compute_reply_gradients(filled, length)
             yield from by_reply.view(size, 2, -1).sum(dim=1)[: len(batch)]
 
-    def _reply_gradients(self, exchanges: list[Exchange], length: int) -> torch.Tensor:
-        """Each reply's part of its pair's gradient. Chosen and rejected replies take turns."""
+    def _compute_reply_gradients(self, exchanges: list[Exchange], length: int) -> torch.Tensor:
+        """Return each reply's part of its pair's DPO gradient. Chosen and rejected replies alternate."""
         with torch.no_grad(), self._model.disable_adapter():
             reference = log_likelihoods(self._model, exchanges, length)
         # Opacus follows only layers in training mode. The rest stay out of it, and so drop nothing out.
-        for layer in self._trained:
+        for layer in self._lora_layers:
             layer.training = True
         chosen, rejected = (log_likelihoods(self._model, exchanges, length) - reference).view(-1, 2).T
         self._hooks.zero_grad(set_to_none=True)

@@ -12,26 +12,38 @@ _DO_SAMPLE: Json = {"extra_body": {"generation_config": '{"do_sample": true}'}}
 
 
 class ServedWriter:
+    """Generates replies to prompts with a served model, and counts refusals, cut-offs and failures."""
+
     def __init__(self, model: str, url: str | None, sampling: Sampling, role: Role = GENERATOR) -> None:
+        """Prepare the client, without sending anything. A `url` of None is OpenAI's API."""
         self.endpoint, self._sampling, self._takes_n = Endpoint(role, model, url), sampling, True
-        self._may_be_greedy, self._extra = url is not None, Json()
+        self._may_be_greedy, self._extra_options = url is not None, Json()
         self.refused, self.cut_off, self.had_outage = 0, 0, False
         self.failures: dict[str, str] = {}
         """By prompt, why it got no replies."""
 
     def written(self, prompts: Sequence[str], dispensable: int = 0) -> Iterator[dict[str, list[str]]]:
-        """One prompt's replies at a time. A refusal is an empty reply.
+        """Request replies to the prompts, and yield them one prompt at a time, as they arrive.
 
-        If the server fails on all of up to `dispensable` prompts, they may be the cause, so it is no outage.
+        Args:
+            prompts: Public prompts. One that gets no answer is left out, and listed in `failures`.
+            dispensable: If there are no more prompts than this, a server that fails on them all is not an
+                error, since they may be the cause.
+
+        Yields:
+            A dict from one prompt to its replies. A refusal is an empty reply.
+
+        Raises:
+            ServerDown: Several requests in a row have failed.
         """
         waiting = set(prompts)
         with progress_bar("Writing replies", len(prompts)) as advance:
             try:
-                for prompt, answers in self.endpoint.map_unordered(self._varied, prompts):
+                for prompt, answers in self.endpoint.map_unordered(self._sample_answers, prompts):
                     self.refused += sum(not answer.text for answer in answers)
                     self.cut_off += sum(answer.cut_off for answer in answers)
                     if answers:
-                        yield {prompt: list(map(_text, answers))}
+                        yield {prompt: list(map(_clean_text, answers))}
                     waiting.remove(prompt)
                     advance(1)
             except ServerDown:
@@ -40,30 +52,40 @@ class ServedWriter:
                 self.failures |= dict.fromkeys(waiting, "repeated errors")
                 self.had_outage = True
 
-    def _varied(self, prompt: str) -> list[Answer]:
-        """`transformers serve` ignores the temperature unless it is also told to sample, in its own way."""
+    def _sample_answers(self, prompt: str) -> list[Answer]:
+        """Return a prompt's answers, or none after recording why it failed. Ask again if all are the same.
+
+        `transformers serve` ignores the temperature unless it is also told to sample, in its own way.
+        """
+        extra = self._extra_options
         try:
-            answers = self._answers(prompt, extra := self._extra)
+            answers = self._collect_answers(prompt, extra)
         except Rejected as error:
             self.failures[prompt] = str(error)
             self.had_outage |= isinstance(error, Unanswered)
             return []
         if len(set(answers)) == 1 and answers[0].text and self._may_be_greedy and not extra:
             try:
-                answers, self._extra = self._answers(prompt, _DO_SAMPLE), _DO_SAMPLE
+                answers, self._extra_options = self._collect_answers(prompt, _DO_SAMPLE), _DO_SAMPLE
             except Rejected:
                 self._may_be_greedy = False
         return answers
 
-    def _answers(self, prompt: str, extra: Json) -> list[Answer]:
-        """Many servers ignore `n`, and give one answer however many are asked for."""
+    def _collect_answers(self, prompt: str, extra: Json) -> list[Answer]:
+        """Request answers to a prompt until there are `per_prompt` of them.
+
+        Many servers ignore `n`, and give one answer however many are asked for.
+        """
         answers: list[Answer] = []
-        while (lacking := self._sampling.per_prompt - len(answers)) > 0:
-            answers += self._ask(prompt, lacking, len(answers), extra)[:lacking]
+        while (missing := self._sampling.per_prompt - len(answers)) > 0:
+            answers += self._request_answers(prompt, missing, len(answers), extra)[:missing]
         return answers
 
-    def _ask(self, prompt: str, count: int, done: int, extra: Json) -> list[Answer]:
+    def _request_answers(self, prompt: str, count: int, done: int, extra: Json) -> list[Answer]:
+        """Ask once for `count` more answers to a prompt, or for one if the server refuses `n`."""
+
         def send(**more: int) -> list[Answer]:
+            """Send the prompt with the sampling options and any `more`, and return the answers."""
             # Each request has its own seed, or a server that obeys seeds would repeat one answer.
             options = {
                 "temperature": self._sampling.temperature,
@@ -85,6 +107,7 @@ class ServedWriter:
             return answers
 
 
-def _text(answer: Answer) -> str:
+def _clean_text(answer: Answer) -> str:
+    """Return an answer's text, trimmed to whole sentences if it was cut off."""
     text = require_text(answer.text, "reply")
     return trim_to_whole_sentences(text) if answer.cut_off else text

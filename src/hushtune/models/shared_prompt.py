@@ -12,12 +12,13 @@ _PADDING, _PROMPT, _CHOSEN, _REJECTED = range(4)
 
 
 class SharedPromptTrainer(DPOTrainer):
-    """A pair is one row: the prompt, then both replies, which cannot see each other.
+    """A DPO trainer that reads a pair as one row: the prompt, then both replies, which cannot see each other.
 
     It needs a model that takes any attention mask, and the default loss.
     """
 
     def __init__(self, model: Any, **options: Any) -> None:
+        """Set up TRL's trainer, and copy the adapter's present weights as the reference."""
         super().__init__(model, **options)
         self._policy = model
         # Copied before a checkpoint is loaded, so that a resumed run has the same reference. Whether TRL
@@ -29,30 +30,32 @@ class SharedPromptTrainer(DPOTrainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
-        packed = _packed(
+        """Return the mean DPO loss of a batch of pairs."""
+        packed = _pack_pairs(
             inputs["input_ids"], inputs["attention_mask"].bool(), inputs["completion_mask"].bool()
         )
         with torch.no_grad():
-            reference = _margins(self._run_reference, *packed)
-        return -logsigmoid(self.beta * (_margins(model, *packed) - reference)).mean()
+            reference = _compute_margins(self._run_reference, *packed)
+        return -logsigmoid(self.beta * (_compute_margins(model, *packed) - reference)).mean()
 
     def _run_reference(self, **inputs: Any) -> Any:
-        """Runs the model with the adapter's weights as they were when training began."""
+        """Run the model with the adapter's weights as they were when training began."""
         return functional_call(self._policy, self._reference_weights, kwargs=inputs)
 
 
-def _packed(ids: torch.Tensor, real: torch.Tensor, reply: torch.Tensor) -> list[torch.Tensor]:
-    """From TRL's batch of chosen rows and then rejected rows: each token, its position, its part, and the
-    token that follows it.
+def _pack_pairs(ids: torch.Tensor, is_real: torch.Tensor, is_reply: torch.Tensor) -> list[torch.Tensor]:
+    """Repack TRL's batch, of chosen rows and then rejected rows, into one row for each pair.
 
-    The prompt's last token stands at the head of both replies, since it predicts the first token of each.
+    It returns four tensors: each token, its position, its part (prompt, chosen, rejected or padding), and the
+    token that follows it. The prompt's last token stands at the head of both replies, since it predicts the
+    first token of each.
     """
     rows = []
     for chosen, rejected in zip(*torch.arange(len(ids)).chunk(2), strict=True):
-        shared = int((real[chosen] & ~reply[chosen]).sum()) - 1
+        shared = int((is_real[chosen] & ~is_reply[chosen]).sum()) - 1
         spans = [(chosen, _PROMPT, 0, shared)]
         spans += [
-            (row, part, shared, int(real[row].sum()) - 1)
+            (row, part, shared, int(is_real[row].sum()) - 1)
             for row, part in ((chosen, _CHOSEN), (rejected, _REJECTED))
         ]
         pieces = []
@@ -67,10 +70,10 @@ def _packed(ids: torch.Tensor, real: torch.Tensor, reply: torch.Tensor) -> list[
     return list(pad_sequence(rows, batch_first=True, padding_value=_PADDING).unbind(2))
 
 
-def _margins(
+def _compute_margins(
     model: Any, ids: torch.Tensor, positions: torch.Tensor, parts: torch.Tensor, targets: torch.Tensor
 ) -> torch.Tensor:
-    """The chosen reply's log-likelihood less the rejected one's."""
+    """Return for each packed pair the chosen reply's log-likelihood minus the rejected one's."""
     earlier = torch.ones(ids.shape[1], ids.shape[1], dtype=torch.bool, device=ids.device).tril()
     visible = earlier & ((parts[:, None] == _PROMPT) | (parts[:, None] == parts[..., None]))
     kept = (parts >= _CHOSEN).any(dim=0).nonzero()[:, 0]

@@ -24,18 +24,22 @@ datasets.disable_progress_bars()
 
 # A round may have ten steps. Momentum or a falling rate would then waste its last pairs.
 _EVEN_STEPS = {"adam_beta1": 0.0, "lr_scheduler_type": "constant"}
-_IGNORED = -100
-_MADE_UP = {"prompt": "Yes or no?", "chosen": " Yes.", "rejected": " No."}
+_IGNORED_LABEL = -100
+_MADE_UP_PAIR = {"prompt": "Yes or no?", "chosen": " Yes.", "rejected": " No."}
 
 
 @dataclass(frozen=True)
 class Phase:
+    """The length and learning rate of one run of SFT or DPO, and the folder for its checkpoints, if any."""
+
     epochs: int
     learning_rate: float
     checkpoints: Path | None = None
 
 
 class Tuner:
+    """Trains a LoRA adapter on a causal language model, by SFT or DPO."""
+
     def __init__(
         self,
         folder: Path,
@@ -45,7 +49,7 @@ class Tuner:
         seed: int,
         start: Path | None = None,
     ) -> None:
-        """`start` is an adapter to go on from."""
+        """Load the model with a new adapter, or with the saved one at `start` to go on from."""
         set_seed(seed)
         self._tokenizer = load_tokenizer(folder)
         base = chat.load_model(folder)
@@ -60,44 +64,53 @@ class Tuner:
         self._batch_size, self._seed = batch_size, seed
 
     def train_sft(self, pairs: Sequence[Json], phase: Phase) -> list[Json]:
-        """Trains on the chosen replies. Returns the loss at each step."""
-        exchanges = (self._exchange(pair, "chosen") for pair in pairs)
+        """Fine-tune the adapter on the pairs' chosen replies, and return the loss at each step."""
+        exchanges = (self._tokenize_side(pair, "chosen") for pair in pairs)
         rows = [
-            {"input_ids": e.question + e.answer, "labels": [_IGNORED] * len(e.question) + e.answer}
+            {"input_ids": e.question + e.answer, "labels": [_IGNORED_LABEL] * len(e.question) + e.answer}
             for e in exchanges
         ]
         return self._train("SFT", SFTTrainer, SFTConfig, rows, phase)
 
     def train_dpo(self, pairs: Sequence[Json], phase: Phase, beta: float) -> list[Json]:
-        """DPO against the adapter as it stands. A pair may list, under `cut_off`, which of its two replies
-        hit the token limit."""
-        sides = ((self._exchange(pair, "chosen"), self._exchange(pair, "rejected")) for pair in pairs)
+        """Train the adapter by DPO, with its present weights as the reference. Return each step's loss.
+
+        A pair may list, under `cut_off`, which of its two replies hit the token limit.
+        """
+        sides = (
+            (self._tokenize_side(pair, "chosen"), self._tokenize_side(pair, "rejected")) for pair in pairs
+        )
         rows = [
-            {"prompt_ids": a.question, "chosen_ids": a.answer, "rejected_ids": b.answer} for a, b in sides
+            {"prompt_ids": chosen.question, "chosen_ids": chosen.answer, "rejected_ids": rejected.answer}
+            for chosen, rejected in sides
         ]
         trainer_type = SharedPromptTrainer if chat.has_plain_attention(self._model) else DPOTrainer
         return self._train("DPO", trainer_type, DPOConfig, rows, phase, beta=beta, **_EVEN_STEPS)
 
     def save(self, folder: Path, base_model: str, revision: str) -> None:
+        """Save the adapter and the tokenizer to the folder, recording the base model's name and revision."""
         self._model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
         self._tokenizer.save_pretrained(folder)
         record_base_model(folder, base_model, revision)
 
-    def _exchange(self, pair: Json, side: str) -> Exchange:
-        cut_off = pair.get("cut_off", [False, False])[side == "rejected"]
+    def _tokenize_side(self, pair: Json, side: str) -> Exchange:
+        """Tokenize a pair's prompt with its "chosen" or its "rejected" reply."""
+        chosen_cut_off, rejected_cut_off = pair.get("cut_off", [False, False])
+        cut_off = chosen_cut_off if side == "chosen" else rejected_cut_off
         return tokenize_exchange(self._tokenizer, pair["prompt"], pair[side], self._max_tokens, cut_off)
 
     def _train(
         self, label: str, trainer_type: Any, config_type: Any, rows: list[Json], phase: Phase, **options: Any
     ) -> list[Json]:
+        """Run a TRL trainer on tokenized rows, from its last checkpoint if any. Return each step's loss."""
         if phase.epochs == 0:
             return []
         with tempfile.TemporaryDirectory() as scratch:
             folder = (phase.checkpoints or Path(scratch)) / label
-            config = config_type(output_dir=str(folder), **self._options(phase), **options)
+            config = config_type(output_dir=str(folder), **self._build_trainer_options(phase), **options)
             data = datasets.Dataset.from_list(rows)
             # TRL's DPO insists on tokenizing, so it gets one made-up pair, and then the real rows.
-            first = data if label == "SFT" else datasets.Dataset.from_list([_MADE_UP])
+            first = data if label == "SFT" else datasets.Dataset.from_list([_MADE_UP_PAIR])
             trainer = trainer_type(
                 self._model, args=config, train_dataset=first, processing_class=self._tokenizer
             )
@@ -106,15 +119,17 @@ class Tuner:
             if phase.checkpoints:
                 trainer.add_callback(CheckpointCallback(trainer.accelerator))
             with progress_bar(label, phase.epochs * len(trainer.get_train_dataloader())) as advance:
-                trainer.add_callback(_OnStep(advance))
-                trainer.train(
-                    **({"resume_from_checkpoint": last} if (last := find_last_checkpoint(folder)) else {})
-                )
+                trainer.add_callback(_ProgressCallback(advance))
+                if checkpoint := find_last_checkpoint(folder):
+                    trainer.train(resume_from_checkpoint=checkpoint)
+                else:
+                    trainer.train()
         return [
             {"step": log["step"], "loss": log["loss"]} for log in trainer.state.log_history if "loss" in log
         ]
 
-    def _options(self, phase: Phase) -> Json:
+    def _build_trainer_options(self, phase: Phase) -> Json:
+        """Return the training arguments that SFT and DPO share, for this phase and device."""
         device = best_device()
         return {
             "num_train_epochs": phase.epochs,
@@ -138,12 +153,17 @@ class Tuner:
         }
 
 
-class _OnStep(TrainerCallback):
+class _ProgressCallback(TrainerCallback):
+    """Advances a progress bar as a trainer takes its steps."""
+
     def __init__(self, advance: Callable[[int], None]) -> None:
+        """Keep the function that advances the progress bar by a number of steps."""
         self._advance = advance
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        """Advance the progress bar past the steps that a resumed run has taken already."""
         self._advance(state.global_step)
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        """Advance the progress bar by one step."""
         self._advance(1)
