@@ -16,14 +16,14 @@ from prefect import flow
 
 @flow(name="datastore", persist_result=False)
 def datastore(workspace: str = ".") -> None:
-    """Settings come from the workspace's params.yaml. There is no differential privacy here."""
+    """Build a workspace's store and its report, by its params.yaml. There is no differential privacy."""
     try:
         documents = tasks.ingest(workspace)
         model = tasks.train(workspace, wait_for=[documents])
         keys = tasks.encode(workspace, wait_for=[model])
         index = tasks.index(workspace, wait_for=[keys])
-        mix = tasks.tune(workspace, wait_for=[index])
-        tasks.report(workspace, wait_for=[mix])
+        knn_params = tasks.tune(workspace, wait_for=[index])
+        tasks.report(workspace, wait_for=[knn_params])
     finally:
         record_in_dvc(workspace)
 

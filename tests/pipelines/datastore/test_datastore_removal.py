@@ -11,24 +11,24 @@ from store_helpers import APPROXIMATE, FILE, QUESTION, SECRET, built_site, docum
 
 import hushtune
 from hushtune.base.files import hash_path
-from hushtune.pipelines.datastore import encoding
-from hushtune.pipelines.datastore.columns import Column
-from hushtune.pipelines.datastore.store import opened
+from hushtune.pipelines.datastore.flat_file import FlatFile
+from hushtune.pipelines.datastore.language_model import LanguageModel
+from hushtune.pipelines.datastore.store import open_store
 
 
 @pytest.fixture
 def built(built_once, tmp_path, monkeypatch):
-    return built_site(built_once).copy(tmp_path).enter(monkeypatch)
+    return built_site(built_once).copy(tmp_path).drop_dvc().enter(monkeypatch)
 
 
 def traces(site, name):
     """A document's text and tokens, and the key of its last token, which no other document has."""
-    with opened(folder_of(site)) as store:
-        entry, size = store.catalogue.entry(name), 2 * store.catalogue.fact("width")
+    with open_store(folder_of(site)) as store:
+        entry, size = store.catalogue.find_entry(name), 2 * store.catalogue.get_fact("width")
         key = store.keys.read((entry.row + entry.rows - 1) * size, size)
         wide = (np.frombuffer(key, "<u2").astype("<u4") << 16).tobytes()
         tokens = store.values.read(entry.row * 4, entry.rows * 4)
-        return [store.text_of(entry).encode(), entry.digest.encode(), tokens, key, wide]
+        return [store.read_text(entry).encode(), entry.digest.encode(), tokens, key, wide]
 
 
 def answers(site):
@@ -42,16 +42,16 @@ def answers(site):
 def test_after_a_removal_the_store_is_one_built_without_the_documents(built, changes, monkeypatch, tmp_path):
     built.set(changes)
     before = answers(built)
-    with opened(folder_of(built)) as store:
+    with open_store(folder_of(built)) as store:
         # The quantiser learns from the first, and not from the last.
-        leaving = ["secret", next(e.id for e in store.stored() if e.id != "secret")]
+        leaving = ["secret", next(e.id for e in store.list_searchable() if e.id != "secret")]
     needles = [needle for name in leaving for needle in traces(built, name)]
     (folder_of(built) / "private.log").write_text(f"An error quoted {SECRET['text']}")
     assert {"keys.bin", "values.bin", "texts.bin", "catalogue.sqlite"} <= set(holders(built, *needles))
     assert (folder_of(built) / "quantiser.faiss").exists() == bool(changes)
 
     with monkeypatch.context() as patch:
-        patch.setattr(encoding, "_encode", lambda *_: pytest.fail("a document was encoded again"))
+        patch.setattr(LanguageModel, "compute_keys", lambda *_: pytest.fail("a document was encoded again"))
         hushtune.remove_documents(leaving[1:], sources=["legal"])
         assert holders(built, *needles) == [] and not (folder_of(built) / "quantiser.faiss").exists()
         assert not (built.root / "restricted/metrics.json").exists()
@@ -81,19 +81,26 @@ def test_a_removed_document_stays_out_until_it_is_added(built, command):
 
 
 def test_add_encodes_only_the_new_and_is_all_or_nothing(built, command, monkeypatch):
-    encode, encoded = encoding._encode, []
-    monkeypatch.setattr(encoding, "_encode", lambda *given: (encoded.append(given[-1].id), encode(*given)))
-    (notes := built.root / "private/notes").mkdir()
+    compute_keys, encoded = LanguageModel.compute_keys, []
+
+    def record_text(model, tokens, new):
+        encoded.append(model.detokenize(tokens))
+        return compute_keys(model, tokens, new)
+
+    monkeypatch.setattr(LanguageModel, "compute_keys", record_text)
+    notes = built.root / "private/notes"
+    notes.mkdir()
     (notes / "copy.txt").write_text(f"As agreed: {SECRET['text']}")
-    assert hushtune.add_documents(notes).ids == encoded == ["copy.txt"]
+    assert hushtune.add_documents(notes).ids == ["copy.txt"]
+    assert "".join(encoded) == (notes / "copy.txt").read_text()
     before = hash_path(folder_of(built) / "texts.bin")
     clash = write_jsonl(
         built.root / "private/c.jsonl", [*documents(2, seed=6), SECRET | {"text": "Another."}]
     )
-    assert "remove it first" in command("datastore", "add", clash, status=2)
+    assert "'secret'" in command("datastore", "add", clash, status=2)
     assert hash_path(folder_of(built) / "texts.bin") == before and hushtune.add_documents(notes).ids == []
     moved = write_jsonl(built.root / "private/m.jsonl", [SECRET | {"source": "elsewhere"}])
-    assert "source or licence" in command("datastore", "add", moved, status=2)
+    assert "'secret'" in command("datastore", "add", moved, status=2)
     command("run", "--until", "ingest", "--set", "data.name=twin")
     printed = command("datastore", "remove", "secret")
     assert "other documents: copy.txt" in printed and "other data sets: twin" in printed
@@ -108,7 +115,7 @@ def killed_at(step, work):
             return lambda *given: function(*given) if next(left) else os.kill(os.getpid(), signal.SIGKILL)
 
         try:
-            os.fsync, Column.write = counted(os.fsync), counted(Column.write)
+            os.fsync, FlatFile.write = counted(os.fsync), counted(FlatFile.write)
             work()
             os._exit(0)
         finally:
@@ -132,7 +139,7 @@ def test_a_kill_at_any_point_of_a_removal_leaves_all_or_none(built, monkeypatch,
     assert set(outcomes) == {15, 17} and step < 99
 
 
-@pytest.mark.parametrize(("target", "call"), [("store.Store.put", 2), ("columns.Column.write", 6)])
+@pytest.mark.parametrize(("target", "call"), [("store.Store.insert", 2), ("flat_file.FlatFile.write", 6)])
 def test_a_killed_add_is_finished_by_the_next(built, target, call):
     file = write_jsonl(built.root / "private/more.jsonl", documents(2, seed=6))
     owner, _, name = f"hushtune.pipelines.datastore.{target}".rpartition(".")
@@ -146,10 +153,10 @@ hushtune.add_documents({str(file)!r})
     built.sh("python", "-c", script, status=-signal.SIGKILL)
     assert (folder_of(built) / "unswept").exists() and len(hushtune.list_documents()) in (17, 19)
     hushtune.add_documents(file)
-    with opened(folder_of(built)) as store:
-        assert store.catalogue.total(where="rows") == 19
-        assert store.values.size == 4 * store.catalogue.total("rows")
-        assert store.texts.size == store.catalogue.total("text_bytes")
+    with open_store(folder_of(built)) as store:
+        assert store.catalogue.compute_total(where="rows") == 19
+        assert store.values.size == 4 * store.catalogue.compute_total("rows")
+        assert store.texts.size == store.catalogue.compute_total("text_bytes")
 
 
 def test_a_store_of_a_later_format_is_refused(built, command):

@@ -11,29 +11,41 @@ WORDS = 8
 LEAST_SHARE = 0.3
 
 
-class Copy(NamedTuple):
-    of: str
+class NearDuplicate(NamedTuple):
+    """Two documents that share much of their text."""
+
+    original: str
+    """The id of the document that was looked for."""
     stored: str
+    """The id of the document that shares its text."""
     share: float
-    """Of the shorter one's runs of `WORDS` words."""
+    """The share of the shorter one's n-grams of `WORDS` words that the other has too."""
 
 
-def copies_of(documents: Sequence[Document], stored: Iterable[Document]) -> list[Copy]:
-    """`stored` is read once, and is not kept."""
+def find_near_duplicates(documents: Sequence[Document], stored: Iterable[Document]) -> list[NearDuplicate]:
+    """Return each pair of one of `documents` and a `stored` one that share `LEAST_SHARE` of their n-grams.
+
+    `stored` is read once, and is not kept in memory.
+    """
+    if not documents:
+        return []
     owners, sizes = defaultdict(list), []
     for number, document in enumerate(documents):
-        sizes.append(len(runs := _runs(document.text)))
-        for run in runs:
-            owners[run].append(number)
+        ngrams = _hash_ngrams(document.text)
+        sizes.append(len(ngrams))
+        for ngram in ngrams:
+            owners[ngram].append(number)
     copies = []
-    for other in stored if documents else ():
-        runs = _runs(other.text)
-        for number, shared in Counter(n for run in runs & owners.keys() for n in owners[run]).items():
-            if (share := shared / min(sizes[number], len(runs))) >= LEAST_SHARE:
-                copies.append(Copy(documents[number].id, other.id, share))
+    for other in stored:
+        ngrams = _hash_ngrams(other.text)
+        for number, shared in Counter(n for ngram in ngrams & owners.keys() for n in owners[ngram]).items():
+            share = shared / min(sizes[number], len(ngrams))
+            if share >= LEAST_SHARE:
+                copies.append(NearDuplicate(documents[number].id, other.id, share))
     return sorted(copies)
 
 
-def _runs(text: str) -> set[int]:
+def _hash_ngrams(text: str) -> set[int]:
+    """Return the hashes of a text's runs of `WORDS` words, ignoring case and punctuation."""
     words = re.findall(r"\w+", text.casefold()) or [text]
     return {hash(tuple(words[start : start + WORDS])) for start in range(max(1, len(words) - WORDS + 1))}

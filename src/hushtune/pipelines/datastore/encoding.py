@@ -17,17 +17,18 @@ from hushtune.engine.jobs import UnprotectedJob
 from hushtune.models import hub
 from hushtune.pipelines.datastore.catalogue import Entry
 from hushtune.pipelines.datastore.settings import Settings
-from hushtune.pipelines.datastore.store import KEY_BYTES, STORED, VALUE_BYTES, Store, opened
-from hushtune.pipelines.datastore.training import model_folder
+from hushtune.pipelines.datastore.store import KEY_BYTES, SEARCHABLE, VALUE_BYTES, Store, open_store
+from hushtune.pipelines.datastore.training import find_model_folder
 
 if TYPE_CHECKING:
-    from hushtune.pipelines.datastore.language import Language
+    from hushtune.pipelines.datastore.language_model import LanguageModel
 
-_LACKING = f"{STORED} AND row IS NULL"
+_NOT_ENCODED = f"{SEARCHABLE} AND row IS NULL"
 _SECONDS_BETWEEN_COMMITS = 2
 
 
-def check(settings: Settings, root: Path) -> None:
+def check_model(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if the datastore's libraries are missing, or lm.model is not causal or too short."""
     extras.require("datastore", "The datastore pipeline")
     if hub.read_config(settings.lm.model, root).get("is_encoder_decoder"):
         raise BadInput(f"lm.model must be a causal language model, and {settings.lm.model} is not one.")
@@ -35,40 +36,45 @@ def check(settings: Settings, root: Path) -> None:
         hub.check_model_limit(settings.lm.model, root, limit, "lm.window", settings.lm.window)
 
 
-def language_of(store: Store, settings: Settings, root: Path) -> "Language":
-    from hushtune.pipelines.datastore.language import Language
+def load_language_model(store: Store, settings: Settings, root: Path) -> "LanguageModel":
+    """Load the store's language model: the one that was trained on its documents, or else lm.model."""
+    from hushtune.pipelines.datastore.language_model import LanguageModel
 
-    return Language(model_folder(store, settings, root), settings.lm.window)
+    return LanguageModel(find_model_folder(store, settings, root), settings.lm.window)
 
 
 def run(job: UnprotectedJob[Settings]) -> None:
-    with opened(job.folder) as store:
-        if store.catalogue.fact("encoder") != (encoder := {"window": job.settings.lm.window}):
-            with store.changing():
+    """Encode the documents that have no keys yet, or all of them if lm.window has changed."""
+    with open_store(job.folder) as store:
+        encoder = {"window": job.settings.lm.window}
+        if store.catalogue.get_fact("encoder") != encoder:
+            with store.transaction():
                 store.drop_keys()
-                store.catalogue.note(encoder=encoder)
-        if lacking := store.catalogue.total(where=_LACKING):
-            _encode_all(store, language_of(store, job.settings, job.root), lacking)
+                store.catalogue.set_facts(encoder=encoder)
+        if count := store.catalogue.compute_total(where=_NOT_ENCODED):
+            _encode_new_documents(store, load_language_model(store, job.settings, job.root), count)
 
 
-def _encode_all(store: Store, language: "Language", count: int) -> None:
-    with store.changing(), progress_bar("Encoding", count) as advance:
-        store.catalogue.note(width=language.keys([0, 0], 1).shape[1], tuned=None)
+def _encode_new_documents(store: Store, lm: "LanguageModel", count: int) -> None:
+    """Encode the `count` documents that have no keys, and commit every few seconds."""
+    with store.transaction(), progress_bar("Encoding", count) as advance:
+        store.catalogue.set_facts(width=lm.compute_keys([0, 0], 1).shape[1], tuned=None)
         committed = time.monotonic()
-        for entry in store.catalogue.entries(_LACKING):
-            _encode(store, language, entry)
+        for entry in store.catalogue.iter_entries(_NOT_ENCODED):
+            _encode_document(store, lm, entry)
             if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:
                 store.commit()
                 committed = time.monotonic()
             advance(1)
 
 
-def _encode(store: Store, language: "Language", entry: Entry) -> None:
+def _encode_document(store: Store, lm: "LanguageModel", entry: Entry) -> None:
+    """Append a document's keys (hidden states, in bfloat16) and values (next tokens) to the store."""
     import torch
 
     first = row = store.values.size // VALUE_BYTES
-    for tokens, new in language.windows(language.tokens(store.text_of(entry))):
-        keys = language.keys(tokens, new).to(torch.bfloat16).view(torch.int16).cpu().numpy()
+    for tokens, new in lm.split_into_windows(lm.tokenize(store.read_text(entry))):
+        keys = lm.compute_keys(tokens, new).to(torch.bfloat16).view(torch.int16).cpu().numpy()
         store.keys.write(row * keys.shape[1] * KEY_BYTES, keys.astype("<i2").tobytes())
         store.values.write(row * VALUE_BYTES, np.array(tokens[-new:], "<i4").tobytes())
         row += new

@@ -20,28 +20,42 @@ _NAMES: dict[Tier, str] = {
 _FILLER = {"the", "licence", "license", "version", "http", "https", "www"}
 
 
-def tier_of(licence: str, own: Mapping[str, Tier]) -> Tier:
-    """`own` goes before the built-in names. Of several licences the strictest counts, even after an OR."""
-    if tier := _named(licence, own):
+def find_tier(licence: str, overrides: Mapping[str, Tier]) -> Tier:
+    """Return a licence's tier, which is "restricted" unless it is recognised.
+
+    The user's `overrides` go before the built-in names. Of several licences the strictest counts, even after
+    an OR.
+    """
+    if tier := _match_licence(licence, overrides):
         return tier
     parts = re.split(r"(?i)[,;|]|\s(?:and|or)\s", licence)
-    return max((_named(part, own) or "restricted" for part in parts), key=TIERS.index)
+    return max((_match_licence(part, overrides) or "restricted" for part in parts), key=TIERS.index)
 
 
-def _named(licence: str, own: Mapping[str, Tier]) -> Tier | None:
-    """A ruling on a name without a version covers all its versions."""
-    name, rulings = _plain(licence), {re.escape(_plain(other)): tier for other, tier in own.items()}
+def _match_licence(licence: str, overrides: Mapping[str, Tier]) -> Tier | None:
+    """Return the tier of a single licence's name, or None if it is unknown.
+
+    An override for a name without a version covers all its versions.
+    """
+    name, rulings = (
+        _normalize_name(licence),
+        {re.escape(_normalize_name(other)): tier for other, tier in overrides.items()},
+    )
     tiers = [tier for ruled, tier in rulings.items() if re.fullmatch(ruled, name)]
     general = [*rulings.items(), *((names, tier) for tier, names in _NAMES.items())]
     tiers += [tier for names, tier in general if re.fullmatch(f"({names}){_VERSION}", name)]
     return tiers[0] if tiers else None
 
 
-def joined(licences: Sequence[str]) -> str:
-    """All of them at once. A blank among several must not vanish, since it is the strictest."""
+def join_licences(licences: Sequence[str]) -> str:
+    """Join several licences into one string, in which a blank one is written as "unknown".
+
+    A blank among several must not vanish, since it is the strictest.
+    """
     return ", ".join(name or "unknown" for name in licences) if any(licences) else ""
 
 
-def _plain(licence: str) -> str:
+def _normalize_name(licence: str) -> str:
+    """Return a licence's name in lower case, without punctuation or filler words such as "license"."""
     words = re.findall(r"[^\W_]+|[?!]", re.sub(r"\bv(?=\d)", "", licence.casefold()))
     return " ".join(word for word in words if word not in _FILLER)

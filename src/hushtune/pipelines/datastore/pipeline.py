@@ -1,15 +1,13 @@
-"""The stages of the datastore pipeline, each defined once."""
+"""The stages of the datastore pipeline. Its one recipe is SILO (Min et al., arXiv 2308.04430)."""
 
-from hushtune.engine.checks import (
-    InputCheck,
-)
+from hushtune.engine.checks import InputCheck
 from hushtune.engine.findings import RecordLayout
 from hushtune.engine.jobs import UnprotectedJob
 from hushtune.engine.pipeline import Pipeline, Sample
 from hushtune.engine.recipe import Recipe
 from hushtune.engine.stage import UnprotectedStage
-from hushtune.pipelines.datastore import check, encoding, held_out, intake, store, summary, training
-from hushtune.pipelines.datastore.documents import texts_by_file
+from hushtune.pipelines.datastore import check, encoding, held_out, ingest, store, summary, training
+from hushtune.pipelines.datastore.documents import read_texts_by_file
 from hushtune.pipelines.datastore.settings import REPORT, Settings
 
 _COLUMNS = ("data.text_column", "data.id_column", "data.source_column", "data.licence_column")
@@ -20,19 +18,23 @@ _TRAINING = ("train.epochs", "train.from_scratch", "train.batch", "train.learnin
 _MEASURING = (*_COLUMNS, *_HELD_OUT, *_LM, *_INDEX, "index.probes")
 
 
-def _index(job: UnprotectedJob[Settings]) -> None:
+# These stages need FAISS or torch, so they are imported only when they run.
+def _run_index(job: UnprotectedJob[Settings]) -> None:
+    """Run the index stage, which quantises the keys of a large store."""
     from hushtune.pipelines.datastore import quantiser
 
     quantiser.run(job)
 
 
-def _tune(job: UnprotectedJob[Settings]) -> None:
+def _run_tune(job: UnprotectedJob[Settings]) -> None:
+    """Run the tune stage, which chooses the kNN parameters."""
     from hushtune.pipelines.datastore import tuning
 
     tuning.run(job)
 
 
-def _report(job: UnprotectedJob[Settings]) -> None:
+def _run_report(job: UnprotectedJob[Settings]) -> None:
+    """Run the report stage, which measures the store on test documents."""
     from hushtune.pipelines.datastore import report
 
     report.run(job)
@@ -41,56 +43,65 @@ def _report(job: UnprotectedJob[Settings]) -> None:
 STAGES = (
     UnprotectedStage(
         "ingest",
-        "make the vault's documents follow data.private",
-        intake.ingest,
+        "sync the store's documents with data.private",
+        ingest.run,
         reads=("data.name", "data.private", "data.encoding", *_COLUMNS),
         optional=("data.encoding",),
         restricted_files=("data.private",),
     ),
     UnprotectedStage(
         "train",
-        "route by licence, and train on the allowed tiers if asked to",
+        "train the model on the documents whose licences allow it, if train.epochs is above 0",
         training.run,
         after=("ingest",),
         reads=("seed", *_LM, "licences.allowed", "licences.tiers", *_TRAINING),
         models=("lm.model",),
-        checks=(InputCheck(encoding.check),),
+        checks=(InputCheck(encoding.check_model),),
     ),
-    UnprotectedStage("encode", "a key for each new token", encoding.run, after=("train",), reads=_LM),
-    UnprotectedStage("index", "IVF-PQ codes, for a large store", _index, after=("encode",), reads=_INDEX),
+    UnprotectedStage(
+        "encode",
+        "store the model's hidden state for each token of the new documents",
+        encoding.run,
+        after=("train",),
+        reads=_LM,
+    ),
+    UnprotectedStage(
+        "index",
+        "build an IVF-PQ index, if the store is too large for exact search",
+        _run_index,
+        after=("encode",),
+        reads=_INDEX,
+    ),
     UnprotectedStage(
         "tune",
-        "kNN's weight, k and temperature, on validation documents",
-        _tune,
+        "choose kNN's weight, k and temperature on validation documents",
+        _run_tune,
         after=("index",),
         reads=(*_MEASURING, "knn.weight", "knn.k", "knn.temperature"),
         restricted_files=_HELD_OUT,
-        checks=(InputCheck(held_out.check),),
+        checks=(InputCheck(held_out.check_files_exist),),
     ),
     UnprotectedStage(
         "report",
-        "perplexities and near-duplicates, written to restricted/",
-        _report,
+        "measure perplexities and near-duplicates, and write them to restricted/",
+        _run_report,
         writes=REPORT,
         after=("tune",),
         reads=("data.name", *_MEASURING, "licences.tiers", "context.words", "context.stride"),
     ),
 )
 
-RECIPE = Recipe[Settings](
-    name="datastore",
-    stages=lambda settings: STAGES,
-)
+SILO = Recipe[Settings](name="silo", stages=lambda settings: STAGES)
 
 PIPELINE = Pipeline(
     name="datastore",
     schema=Settings,
-    recipes=[RECIPE],
-    choose_recipe=lambda settings: RECIPE,
+    recipes=[SILO],
+    choose_recipe=lambda settings: SILO,
     sample=Sample(("sample_documents.jsonl",)),
-    layout=RecordLayout(unprotected_texts=texts_by_file),
-    inspect=check.lines,
-    summary=summary.lines,
-    highlights=summary.highlights,
+    layout=RecordLayout(unprotected_texts=read_texts_by_file),
+    inspect=check.describe_file,
+    summary=summary.summarize_run,
+    highlights=summary.build_highlights,
     purge=store.purge,
 )

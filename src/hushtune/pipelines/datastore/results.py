@@ -1,4 +1,4 @@
-"""What the datastore's commands give back."""
+"""What the datastore's commands and functions return."""
 
 from dataclasses import dataclass, field
 
@@ -7,10 +7,13 @@ from hushtune.pipelines.datastore.settings import NOTICE
 
 @dataclass(frozen=True)
 class Listed:
+    """A document as `list_documents` gives it, without its text."""
+
     id: str
     source: str
     licence: str
     tier: str
+    """The licence's tier, which decides whether the model may be trained on it."""
     is_trained: bool
     """It is in the model's weights, and not in the store."""
     notice: str = field(default=NOTICE, repr=False)
@@ -18,16 +21,20 @@ class Listed:
 
 @dataclass(frozen=True)
 class Credit:
+    """A stored document that contributed to an answer, with the passage that did."""
+
     id: str
     source: str
     licence: str
     passage: str
     share: float | None
-    """With kNN, the document's part in the probability of the output's tokens, on average."""
+    """With kNN, the document's part in the probability of the output's tokens, on average. Otherwise None."""
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What the model answered, with the documents behind it."""
+
     text: str
     """What follows the prompt, or the likeliest label."""
     credits: list[Credit]
@@ -38,7 +45,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class Change:
+    """The result of adding or removing documents."""
+
     ids: list[str]
-    """Of the documents that were added or removed."""
+    """The ids of the documents that were added or removed."""
     notes: list[str]
+    """Remarks for the user, such as where a removed text still is."""
     notice: str = NOTICE

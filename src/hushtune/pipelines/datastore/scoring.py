@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hushtune.base.arrays import Floats
-from hushtune.pipelines.datastore.knn import Mix
-from hushtune.pipelines.datastore.language import Language
+from hushtune.pipelines.datastore.knn import KnnParams
+from hushtune.pipelines.datastore.language_model import LanguageModel
 from hushtune.pipelines.datastore.passages import Passage, Passages
 from hushtune.pipelines.datastore.search import Searcher
 
@@ -16,33 +16,47 @@ _QUERY_TOKENS = 64
 _FIRST_STRIDE = 16
 
 
-def with_knn(language: Language, tokens: list[int], searchers: Sequence[Searcher], mix: Mix) -> Floats:
-    """A row for the model alone, and one for each searcher."""
+def score_with_knn(
+    lm: LanguageModel, tokens: list[int], searchers: Sequence[Searcher], knn_params: KnnParams
+) -> Floats:
+    """Return each token's log-probability: a row for the model alone, then one for kNN with each searcher."""
     parts = [np.empty((1 + len(searchers), 0))]
-    for window, new in language.windows(tokens):
-        logs, states = language.scored(window, new)
-        mixed = [mix.mixed(logs, searcher.nearest(states, mix.k), window[-new:]) for searcher in searchers]
-        parts.append(np.array([logs, *mixed]))
+    for window, new in lm.split_into_windows(tokens):
+        log_probs, states = lm.score(window, new)
+        mixed = [
+            knn_params.interpolate(log_probs, searcher.find_nearest(states, knn_params.k), window[-new:])
+            for searcher in searchers
+        ]
+        parts.append(np.array([log_probs, *mixed]))
     return np.concatenate(parts, axis=1)
 
 
-def in_context(language: Language, tokens: list[int], passages: Passages, stride: int) -> Floats:
-    """Every `stride` tokens a passage is fetched, by tokens that have been scored already."""
-    parts, stride = [np.empty(0)], min(stride, language.window // 2)
-    for window, new in language.windows(tokens, stride, min(stride, _FIRST_STRIDE)):
-        passage = passages.best(language.text(window[:-new][-_QUERY_TOKENS:]))
-        parts.append(language.scored(behind(language, passage, window, language.room), new)[0])
+def score_in_context(lm: LanguageModel, tokens: list[int], passages: Passages, stride: int) -> Floats:
+    """Return each token's log-probability, with a retrieved passage in front of the text.
+
+    A new passage is fetched every `stride` tokens. The query holds only tokens that have been scored already.
+    """
+    parts, stride = [np.empty(0)], min(stride, lm.window // 2)
+    for window, new in lm.split_into_windows(tokens, stride, min(stride, _FIRST_STRIDE)):
+        passage = passages.find_best(lm.detokenize(window[:-new][-_QUERY_TOKENS:]))
+        parts.append(lm.score(prepend_passage(lm, passage, window, lm.context_length), new)[0])
     return np.concatenate(parts)
 
 
-def behind(language: Language, passage: Passage | None, tokens: list[int], room: int) -> list[int]:
-    """The passage gets the room that the tokens leave, and at least a third."""
+def prepend_passage(
+    lm: LanguageModel, passage: Passage | None, tokens: list[int], max_tokens: int
+) -> list[int]:
+    """Return the tokens with a passage in front, cut to `max_tokens` in all.
+
+    The passage gets the room that the tokens leave, and at least a third. The tokens lose their start.
+    """
     if passage is None:
-        return tokens[-room:]
-    front = language.tokens(f"{passage.text}\n\n")[: max(room - len(tokens), room // 3)]
+        return tokens[-max_tokens:]
+    front = lm.tokenize(f"{passage.text}\n\n")[: max(max_tokens - len(tokens), max_tokens // 3)]
     own = tokens[1:] if tokens[0] == front[0] else tokens
-    return front + own[len(front) - room :]
+    return front + own[len(front) - max_tokens :]
 
 
-def perplexity(logs: Iterable[Floats]) -> float:
-    return math.exp(-np.concatenate(list(logs)).mean())
+def compute_perplexity(log_probs: Iterable[Floats]) -> float:
+    """Return the perplexity of all tokens together, from each document's log-probabilities."""
+    return math.exp(-np.concatenate(list(log_probs)).mean())
