@@ -36,8 +36,9 @@ def test_the_default_configuration_runs_whole_on_the_real_models(tmp_path, monke
     monkeypatch.chdir(hushtune.init(tmp_path / "workspace"))
     out = tmp_path / "workspace/out"
     hushtune.open_budget("sample-preferences", epsilon=8, delta=1e-5)
+    # The prompts are embedded before the charge, as part of the first release, so that stage shows as cached.
     assert computed(command("run", "--set", "prompts.count=25")) == [
-        *("ingest", "embed", "pca", "cluster", "reward", "embed_prompts", "topics"),
+        *("ingest", "embed", "pca", "cluster", "reward", "topics"),
         *("prompts", "candidates", "pairs", "align", "judge", "report"),
     ]
     privacy, metrics, record = (
