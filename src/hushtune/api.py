@@ -414,7 +414,8 @@ def highlights(stage: str, workspace: PathName = ".") -> dict[str, str]:
     pages = loaded.pipeline.highlights(stage, loaded.settings, loaded.root)
     metrics = loaded.root / "out/metrics.json"
     if stage == "report" and metrics.exists():
-        return pages | format_batches_page(read_document(metrics))
+        # A pipeline may give its own page of batches, with more columns.
+        return format_batches_page(read_document(metrics)) | pages
     return pages
 
 
@@ -492,7 +493,7 @@ def score(
     """
     loaded = migrations.load(workspace, overrides)
     require_preference_settings(loaded, "score")
-    return score_file(loaded.given(file, encoding), loaded)
+    return score_file(loaded.resolve_file(file, encoding), loaded)
 
 
 def export(

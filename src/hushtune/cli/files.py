@@ -57,10 +57,10 @@ def convert(file: str, **reading: Any) -> None:
     would the file.
     """
     from hushtune.base.formats import encode_jsonl_lines
-    from hushtune.operations.inspection import NOT_PRIVATE, InspectedFile
+    from hushtune.operations.inspection import DO_NOT_SHARE, InspectedFile
 
     records, several = InspectedFile.locate(file, Path(), **reading).read_checked_records(), False
-    warn(NOT_PRIVATE)
+    warn(DO_NOT_SHARE)
     for rows in records:
         sys.stdout.writelines(encode_jsonl_lines(rows))
         several |= len(rows) > 1
@@ -117,7 +117,7 @@ def split(file: str, folder: str, encoding: str | None, **options: Any) -> None:
 
     files = splitting.split_table(resolve_source(file, encoding=encoding), Path(folder), **options)
     say(
-        f"Wrote {len(files)} files in {folder}. They are NOT PRIVATE: they hold the real rows.",
+        f"Wrote {len(files)} files in {folder}. DO NOT SHARE them: they hold the real rows.",
         "Use them for studies. A row's site depends on the other rows, so a run on them has no guarantee for "
         "the table that they came from.",
     )
@@ -134,11 +134,11 @@ def score(file: str, as_json: bool, **options: Any) -> None:
     FILE is a file, a folder, a quoted glob or hf://OWNER/NAME. It spends nothing and stores nothing. The
     output is exact: share it only as you would the file.
     """
-    from hushtune.operations.inspection import NOT_PRIVATE
+    from hushtune.operations.inspection import DO_NOT_SHARE
     from hushtune.pipelines.preferences.report.summary import format_score
 
     scored = hushtune.score(file, **options)
-    warn(NOT_PRIVATE)
+    warn(DO_NOT_SHARE)
     print_result(scored, format_score(scored), as_json)
 
 

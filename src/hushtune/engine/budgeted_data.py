@@ -9,7 +9,7 @@ from hushtune.base.errors import Refused
 from hushtune.base.files import Json, hash_json
 from hushtune.base.settings import read_params
 from hushtune.engine import site_setup
-from hushtune.engine.same_text import hash_text as hash_text
+from hushtune.engine.same_text import hash_text
 from hushtune.engine.samples import is_sample
 from hushtune.engine.stage import INGEST
 from hushtune.engine.workspace import Workspace

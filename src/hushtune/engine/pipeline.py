@@ -19,6 +19,8 @@ from hushtune.privacy.audit.experiments import Experiment
 from hushtune.readers.sources import Source
 
 PIPELINES = ("preferences", "tables", "text", "datastore", "federate")
+DEFAULT_PIPELINE = "preferences"
+"""That of a params.yaml which names none."""
 
 
 class PrivateFile(NamedTuple):

@@ -1,29 +1,30 @@
-"""The keys of `params.yaml` that every pipeline has, and overrides from Python."""
+"""The keys of `params.yaml` that every pipeline has."""
 
-import datetime
-import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from hushtune.base.errors import BadInput
-from hushtune.base.files import Json
 from hushtune.base.settings import Section
 from hushtune.privacy.ledger.accounts import NAME_PATTERN
-from hushtune.readers.frames import Frame, copy_to_frame, is_frame
+from hushtune.readers.frames import Frame
 from hushtune.readers.sources import Source, resolve_source, validate_encoding
 
 MOST_TOKENS = 2**20
 SOURCE_KEYS = ("data.name", "data.private", "data.user_column", "privacy.unit")
 PRIVACY_KEYS = ("privacy.epsilon", "privacy.delta", "privacy.unit")
-_SOURCES = ("data.private", "data.prompts", "data.public_test", "data.validation", "data.probes")
 
 
 class DataSettings(Section):
     """The `data` section: which data set this is, and where its records lie."""
+
+    source_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that a pipeline adds to name a file of rows, which Python may give as a data frame."""
+    file_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that a pipeline adds to name any other file."""
 
     name: str = Field(pattern=NAME_PATTERN)
     """The name of the data set whose budget pays. A name that starts with `sample-` takes only the bundled
@@ -150,34 +151,3 @@ class CoreSettings(Section):
     def list_remarks(self) -> list[str]:
         """Return the warnings and notes that a plan and a run print about these settings."""
         return []
-
-
-def normalize_overrides(overrides: Mapping[str, Any] | None) -> Json:
-    """Return overrides from Python as the plain values that YAML could hold.
-
-    A data frame may name a source.
-    """
-    return {key: _normalize_override(key, value) for key, value in (overrides or {}).items()}
-
-
-def _normalize_override(key: str, value: Any) -> Any:
-    """Return one override as YAML could hold it, or raise `BadInput`.
-
-    Anything else may be the data itself, which no message may quote.
-    """
-    if key in _SOURCES and is_frame(value):
-        return copy_to_frame(value)
-    if isinstance(value, Mapping):
-        return {name: _normalize_override(f"{key}.{name}", inner) for name, inner in value.items()}
-    if type(value).__module__ == "numpy":
-        # Through text, since a float32 0.1 is not the float 0.1.
-        value = (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()
-    if isinstance(value, list | tuple):
-        return [_normalize_override(f"{key}[]", inner) for inner in value]
-    if isinstance(value, str) and key in (*_SOURCES, "data.schema") and re.search(r'\n|^\s*\[?\{"', value):
-        raise BadInput(f"{key} must name a file, and not hold its content.")
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if value is None or isinstance(value, str | int | float | datetime.date):
-        return value
-    raise BadInput(f"{'.'.join(key.split('.')[:2])} is given a {type(value).__name__}, which it cannot hold.")

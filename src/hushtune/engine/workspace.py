@@ -15,10 +15,11 @@ from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.records import Spool
 from hushtune.base.settings import get_setting, read_params, restrict_settings, to_cli_value, validate
 from hushtune.engine.checks import InputCheck
+from hushtune.engine.overrides import normalize_overrides
 from hushtune.engine.paid_values import PaidValue
-from hushtune.engine.pipeline import Pipeline, PrivateFile, load_pipeline
+from hushtune.engine.pipeline import DEFAULT_PIPELINE, Pipeline, PrivateFile, load_pipeline
 from hushtune.engine.recipe import Recipe
-from hushtune.engine.settings import CoreSettings, normalize_overrides
+from hushtune.engine.settings import CoreSettings
 from hushtune.engine.stage import INGEST, Stage, Stages
 from hushtune.privacy.boundary.vault import vault_home
 from hushtune.readers import sources
@@ -64,11 +65,12 @@ class Workspace(Generic[S_co]):
         Raises:
             BadInput: The settings are not valid, or would publish the private file.
         """
-        folder, overrides = Path(root).resolve(), normalize_overrides(overrides)
+        folder = Path(root).resolve()
+        overrides = normalize_overrides(overrides or {}, folder / "params.yaml")
         params = read_params(
             folder / "params.yaml", {**overrides, **{each.key: each.value for each in paid_values}}
         )
-        pipeline = load_pipeline(params.get("pipeline", "preferences"))
+        pipeline = load_pipeline(params.get("pipeline", DEFAULT_PIPELINE))
         settings = pipeline.resolve_settings(validate(pipeline.schema, params), folder)
         workspace = Workspace(
             folder, pipeline, settings, pipeline.build_stages(settings), params, overrides, paid_values
@@ -176,7 +178,7 @@ class Workspace(Generic[S_co]):
             words += ["--reason", "TEXT"]
         return shlex.join(words)
 
-    def given(self, file: Any, encoding: str | None) -> Source:
+    def resolve_file(self, file: Any, encoding: str | None) -> Source:
         """Return the source for a file that is named in a command.
 
         `data.encoding` holds for it if it is among the private files.

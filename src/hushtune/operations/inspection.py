@@ -18,8 +18,8 @@ from hushtune.readers.layouts.prompts import iter_prompts
 from hushtune.readers.layouts.records import ReadOptions
 from hushtune.readers.sources import Source, get_location, resolve_source, source_exists, sources_overlap
 
-NOT_PRIVATE = (
-    "NOT PRIVATE: this comes straight from the file, with no noise. Share it only as you would the file."
+DO_NOT_SHARE = (
+    "DO NOT SHARE: this comes straight from the file, with no noise, and is as sensitive as the file."
 )
 _UNUSED = "These options of check are for preferences, and were not used. Here params.yaml decides."
 
@@ -45,7 +45,7 @@ class InspectedFile:
                 warnings.warn(f"params.yaml is not used: {error}", stacklevel=2)
             workspace = None
         source = (
-            workspace.given(file, encoding)
+            workspace.resolve_file(file, encoding)
             if workspace
             else resolve_source(file, private=True, encoding=encoding)
         )
@@ -56,10 +56,10 @@ class InspectedFile:
         if self.workspace and self.workspace.pipeline.inspect:
             lines = self.workspace.pipeline.inspect(self.source, self.workspace.settings, self.workspace.root)
             has_options = self.columns or self.as_prompts or user_column or prompts is not None
-            return [NOT_PRIVATE, *lines, *(["", _UNUSED] if has_options else [])]
+            return [DO_NOT_SHARE, *lines, *(["", _UNUSED] if has_options else [])]
         if self.as_prompts or (self._prompts and sources_overlap(self.source, self._prompts)):
             return [
-                NOT_PRIVATE,
+                DO_NOT_SHARE,
                 *check.describe_prompts(self.source, self._prompt_column, self._read_private_pairs()),
             ]
         settings, reading = self._settings, self._reading
@@ -70,7 +70,7 @@ class InspectedFile:
             prompt_column=settings.data.prompt_column if settings and prompts is None else None,
         )
         reading = replace(reading, user_column=user_column or reading.user_column)
-        return [NOT_PRIVATE, *check.describe_pairs(self.source, reading, options)]
+        return [DO_NOT_SHARE, *check.describe_pairs(self.source, reading, options)]
 
     def read_checked_records(self) -> Iterable[list[Json]]:
         """Return each record's rows, once the whole file has been read without a fault.

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from hushtune.base.files import Json
@@ -32,32 +32,28 @@ def format_budget_page(name: str, budget: Json) -> str:
     )
 
 
-def format_batches_page(metrics: Json) -> dict[str, str]:
-    """Return a Markdown table of a release's batches under the key "batches", if there is more than one."""
-    if not (batches := metrics.get("history")):
+def format_batches_page(
+    metrics: Json, more_columns: Mapping[str, Sequence[str]] | None = None
+) -> dict[str, str]:
+    """Return a Markdown table of a release's batches under the key "batches", if there is more than one.
+
+    `more_columns` holds a pipeline's own columns by heading, each with a cell for every batch.
+    """
+    batches = metrics.get("history")
+    if not batches:
         return {}
-    head = ["Batch", "Day", "ε", "New units, with noise", "Weight now"]
-    head += ["Agreement beforehand"] * ("agreement" in batches[0])
-    rows = [head, ["---"] * len(head)]
-    for number, batch in enumerate(batches, 1):
-        tested = batch.get("agreement")
-        cells = [
-            str(number),
-            batch["day"],
-            f"{batch['epsilon']:g}",
-            f"{batch['units']:,}",
-            format_percent(batch["share"]),
-        ]
-        rows.append(
-            [
-                *cells,
-                f"{format_percent(tested['value'])} {format_interval(tested['interval'])}" if tested else "",
-            ]
-        )
-    lines = (f"| {' | '.join(row[: len(head)])} |" for row in rows)
-    return {
-        "batches": "\n".join(["# Batches", "", "Each is of the units that were new at the time.", "", *lines])
+    columns = {
+        "Batch": [str(number) for number in range(1, len(batches) + 1)],
+        "Day": [batch["day"] for batch in batches],
+        "ε": [f"{batch['epsilon']:g}" for batch in batches],
+        "New units, with noise": [f"{batch['units']:,}" for batch in batches],
+        "Weight now": [format_percent(batch["share"]) for batch in batches],
+        **(more_columns or {}),
     }
+    rows = [list(columns), ["---"] * len(columns), *zip(*columns.values(), strict=True)]
+    lines = ["# Batches", "", "Each is of the units that were new at the time.", ""]
+    lines += [f"| {' | '.join(row)} |" for row in rows]
+    return {"batches": "\n".join(lines)}
 
 
 def escape_markdown(text: str) -> str:
