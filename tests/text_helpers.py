@@ -18,8 +18,9 @@ SITES = {"data.private": "private", "federation.sites": {name: {"file": f"{name}
 
 
 def about(word):
-    """Return a text whose embedding is near that of the word, even under a model that knows no meaning."""
-    return f"My {' '.join([word] * 5)}"
+    """Return a text on the word. The embedder knows no meaning, so a topic's texts share a word."""
+    theme = next((words[0] for words in WORDS.values() if word in words), word)
+    return f"My {word} {word} {theme} {theme} {theme}"
 
 
 def notes(count, seed=0):
@@ -27,6 +28,13 @@ def notes(count, seed=0):
     rng = random.Random(seed)
     labels = rng.choices(list(WORDS), k=count)
     return [{"text": f"{about(rng.choice(WORDS[label]))}, says Zxqv.", "label": label} for label in labels]
+
+
+def public_notes():
+    """Return labelled test texts on the same topics, which quote no private one."""
+    return [
+        {"text": f"{words[0]} or {word}", "label": name} for name, words in WORDS.items() for word in words
+    ]
 
 
 def writer():

@@ -8,21 +8,34 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from federate_helpers import NAME, SITES, global_state, same_models, small_site
+from federate_helpers import NAME, SITES, global_state, same_models
 from helpers import ROOT, Site, computed, stages_of, write_jsonl
 from ruamel.yaml import YAML
 
 import hushtune
 from hushtune.base.files import hash_path
+from hushtune.base.settings import get_default, get_setting, is_stated, list_keys
+from hushtune.engine import templates
 from hushtune.engine.workspace import Workspace
-from hushtune.pipelines.federate.recipes.full.client import Contrasting
-from hushtune.pipelines.federate.settings import METHODS, NOTICE
+from hushtune.pipelines.federate.pipeline import PIPELINE
+from hushtune.pipelines.federate.recipes.full.client import TaskClient
+from hushtune.pipelines.federate.settings import METHODS, NOTICE, Settings
 
 BILL = "The ward has the notes. On Friday the patient was sent a bill for the scan."
 
 
+def summarise_with_transformers(folder):
+    """Return a saved model's summary of BILL, without any of hushtune's code."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    writer = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    written = writer.generate(torch.tensor([tokenizer(BILL).input_ids]))[0]
+    return tokenizer.decode(written, skip_special_tokens=True)
+
+
 @pytest.fixture
 def sample(built_once, tmp_path, monkeypatch):
+    """The sample after a real `dvc repro` with the real backbone."""
+
     def build(folder):
         site = Site(hushtune.init(folder / "workspace", pipeline="federate"), folder / "vault")
         site.sh("dvc", "repro")
@@ -31,11 +44,7 @@ def sample(built_once, tmp_path, monkeypatch):
     return built_once("federate", build).copy(tmp_path).enter(monkeypatch)
 
 
-@pytest.fixture
-def small(built_once, tmp_path, monkeypatch):
-    return small_site(built_once).copy(tmp_path).enter(monkeypatch)
-
-
+@pytest.mark.full
 def test_the_sample_learns_groups_by_domain_and_stays_out_of_dvc(sample, command):
     metrics = sample.json("restricted/metrics.json")
     assert all(site["interval"][1] >= site["value"] > 0.45 for site in metrics["sites"].values())
@@ -50,6 +59,7 @@ def test_the_sample_learns_groups_by_domain_and_stays_out_of_dvc(sample, command
     assert computed(printed := command("run")) == [] and NOTICE in printed and NOTICE in command("plan")
 
 
+@pytest.mark.full
 def test_each_model_loads_and_predicts_by_itself(sample, command, tmp_path, monkeypatch):
     models = (sample.root / "restricted/models").rename(tmp_path / "models")
     monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "none"))
@@ -59,18 +69,72 @@ def test_each_model_loads_and_predicts_by_itself(sample, command, tmp_path, monk
     assert "needs a question" in command(*asking, status=2)
     assert "not a site's model" in command("predict", models, BILL, status=2)
     (summary,) = json.loads(command("predict", models / "clinic-summaries", BILL, "--json"))["outputs"]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(models / "clinic-summaries")
-    writer = transformers.AutoModelForSeq2SeqLM.from_pretrained(models / "clinic-summaries")
-    written = writer.generate(torch.tensor([tokenizer(BILL).input_ids]))[0]
-    assert tokenizer.decode(written, skip_special_tokens=True) == summary and " on " in summary
+    assert summary == summarise_with_transformers(models / "clinic-summaries") and " on " in summary
 
 
+@pytest.mark.full
 @pytest.mark.xdist_group("prefect")
 def test_the_flow_is_all_cached_and_shows_no_figure(sample, prefect):
     sample.sh("python", "flows/federate.py")
     prefect.check_graph(stages_of())
     pages = prefect.query("artifacts", flow_runs={"id": {"any_": [prefect.last_flow_run()["id"]]}})
     assert [NOTICE in page["data"] and "%" not in page["data"] for page in pages] == [True]
+
+
+def test_without_a_budget_the_models_are_restricted_and_predict_by_themselves(
+    small, command, tmp_path, monkeypatch
+):
+    assert NOTICE in command("run") and NOTICE in command("plan")
+    for name in ("metrics.json", "report.html", "models/desk/README.md"):
+        assert NOTICE.partition("'")[0] in (small.root / "restricted" / name).read_text()
+    assert max(file.stat().st_size for file in (small.root / "out").rglob("*") if file.is_file()) < 500
+    scores = small.json("restricted/metrics.json")["sites"]
+    # The desk has a public test, and the others hold out about a tenth of their 160 rows.
+    assert scores["desk"]["test_rows"] == 40 and 4 < scores["ward"]["test_rows"] < 40
+    (page,) = PIPELINE.highlights("report", Workspace.load(".").settings, small.root).values()
+    assert NOTICE in page and "%" not in page
+
+    models = (small.root / "restricted/models").rename(tmp_path / "models")
+    monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "none"))
+    predicted = hushtune.predict(models / "desk", BILL)
+    assert predicted.outputs[0] in SITES["desk"]["labels"] and predicted.notice == NOTICE
+    (answer,) = hushtune.predict(models / "ward", BILL, question="What for?").outputs
+    assert answer and answer in BILL
+    (summary,) = json.loads(command("predict", models / "quay", BILL, "--json"))["outputs"]
+    assert summary == summarise_with_transformers(models / "quay")
+    (models / "quay/model.safetensors").unlink()
+    for folder, question in (("ward", None), ("desk", "Why?"), (".", None), ("quay", None)):
+        with pytest.raises(hushtune.BadInput):
+            hushtune.predict(models / folder, BILL, question=question)
+
+
+def test_a_site_learns_its_task(small):
+    desk = {"desk": SITES["desk"]}
+    small.set({"federation.sites": desk, "method": "isolated", "assign.rounds": 0, "train.batch": 8})
+    small.set({"contrast.rounds": 2, "contrast.steps": 40, "train.learning_rate": 0.005})
+    hushtune.run()
+    # Chance is a third.
+    assert small.json("restricted/metrics.json")["sites"]["desk"]["value"] > 0.7
+
+
+def test_a_new_workspace_states_every_setting_and_departs_from_few_defaults():
+    params = YAML(typ="safe").load(templates.list_data_templates(PIPELINE)["params.yaml"])
+    settings = Settings.model_validate(params)
+    stated = [key for key in list_keys(Settings) if is_stated(params, key)]
+    unread = {"data.public_test", "compute.devices", "compute.requests", "compute.ray_private"}
+    assert set(list_keys(Settings)) - set(stated) == unread
+    required = {"pipeline", "data.name", "data.private", "federation.sites"}
+    of_the_sample = {"data.probes", "privacy.sampling_rate", "assign.clusters", "contrast.neighbours"}
+    for_speed = {"model.max_tokens", "model.max_output", "train.learning_rate"}
+    for_speed |= {"assign.rounds", "assign.steps", "contrast.rounds", "contrast.steps"}
+    departing = {key for key in stated if get_setting(params, key) != get_default(settings, key)}
+    assert departing == required | of_the_sample | for_speed
+
+
+def test_each_recipe_describes_its_own_stages(small):
+    choices = ({}, {"privacy.epsilon": 1}, {"privacy.epsilon": 1, "recipe": "full"})
+    for name in ("assign", "contrast"):
+        assert len({stages_of(".", changes)[name].about for changes in choices}) == len(choices)
 
 
 @pytest.mark.parametrize("epsilon", [None, 1])
@@ -126,14 +190,14 @@ def test_the_methods_share_as_they_say_at_equal_steps(small, monkeypatch):
     ],
 )
 def test_a_faulty_site_is_left_out_of_that_round_by_name(small, command, monkeypatch, spoil, why):
-    train, calls = Contrasting.train, []
+    train, calls = TaskClient.train, []
 
     def faulty(self, *given):
         calls.append(self.name)
         is_due = self.name == "ward" and calls.count("ward") == 2
         return spoil(train(self, *given)) if is_due else train(self, *given)
 
-    monkeypatch.setattr(Contrasting, "train", faulty)
+    monkeypatch.setattr(TaskClient, "train", faulty)
     assert f"ward ({why})" in command("run")
     metrics = small.json("restricted/metrics.json")
     assert metrics["left_out"] == [{"stage": "contrast", "round": 2, "site": "ward", "why": why}]
@@ -141,18 +205,39 @@ def test_a_faulty_site_is_left_out_of_that_round_by_name(small, command, monkeyp
     assert all(np.isfinite(model["encoder"]).all() for model in global_state(small).models.values())
 
 
-def test_a_killed_run_resumes_to_the_same_models(small, monkeypatch, tmp_path):
+def kill_in_the_second_round(site, monkeypatch):
     script = """
 import os, hushtune
-from hushtune.pipelines.federate.client import Contrasting
-real, left = Contrasting.extras, iter(range(4, -1, -1))
-Contrasting.extras = lambda self: real(self) if next(left) else os.kill(os.getpid(), 9)
+from hushtune.pipelines.federate.recipes.full.client import TaskClient
+real, left = TaskClient.build_extra_arrays, iter(range(4, -1, -1))
+TaskClient.build_extra_arrays = lambda self: real(self) if next(left) else os.kill(os.getpid(), 9)
 hushtune.run()
 """
+    site.sh("python", "-c", script, status=-signal.SIGKILL)
+
+
+def interrupt_in_the_second_round(site, monkeypatch):
+    real, calls = TaskClient.build_extra_arrays, []
+
+    def interrupted(self):
+        calls.append(self.name)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return real(self)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TaskClient, "build_extra_arrays", interrupted)
+        hushtune.run()
+
+
+@pytest.mark.parametrize(
+    "stop", [interrupt_in_the_second_round, pytest.param(kill_in_the_second_round, marks=pytest.mark.full)]
+)
+def test_a_stopped_run_resumes_to_the_same_models(small, monkeypatch, tmp_path, stop):
     whole = small.copy(tmp_path / "whole")
-    small.sh("python", "-c", script, status=-signal.SIGKILL)
-    extras, calls = Contrasting.extras, []
-    monkeypatch.setattr(Contrasting, "extras", lambda self: calls.append(1) or extras(self))
+    stop(small, monkeypatch)
+    extras, calls = TaskClient.build_extra_arrays, []
+    monkeypatch.setattr(TaskClient, "build_extra_arrays", lambda self: calls.append(1) or extras(self))
     hushtune.run(until="contrast")
     assert len(calls) == 2 * len(SITES)
     whole.enter(monkeypatch)
@@ -178,7 +263,7 @@ def test_data_with_a_budget_is_refused_by_name_and_by_text(small, command):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ("method=fedsgd", "no method"),
+        ("method=fedsgd", "fedsgd"),
         ("federation.sites.desk.task=translate", "'classify'"),
         ("federation.sites.desk.lables=[a,b]", "lables"),
         ("federation.sites.desk.labels=[a,a]", "two labels"),
@@ -189,13 +274,16 @@ def test_data_with_a_budget_is_refused_by_name_and_by_text(small, command):
         ("federation.sites.ward.file=nowhere", "no such file"),
         ("federation.sites.ward.columns={answer: question}", "not a part of its text"),
         ("data.probes=private/clinic-topics.jsonl", "private file"),
-        ("data.probes=null", "needs data.probes"),
-        ("model.name=distilbert/distilgpt2", "must be a BERT"),
-        ("model.max_tokens=600", "allows 512"),
+        ("data.probes=null", "data.probes"),
+        ("model.max_tokens=600", "model.max_tokens"),
     ],
 )
 def test_bad_input_names_its_cause(small, command, change, cause):
     assert cause in (error := command("run", "--set", change, status=2)) and "patient" not in error
+
+
+def test_a_model_that_is_no_bert_is_refused(small, command, tiny_models):
+    assert "model.name" in command("run", "--set", f"model.name={tiny_models.chat}", status=2)
 
 
 def test_the_sample_is_what_its_script_writes():
@@ -207,7 +295,7 @@ def test_the_sample_is_what_its_script_writes():
 def test_real_data_goes_without_privacy_only_when_that_is_asked_for(small, command, privacy):
     small.set({"privacy": privacy})
     for arguments in (["run"], ["stage", "assign"]):
-        assert "a number, or to none" in command(*arguments, status=3)
+        assert "privacy.epsilon" in command(*arguments, status=3)
     small.set({"data.name": "sample-federate"})
     write_jsonl(small.root / "private/clinic-topics.jsonl", [{"text": BILL, "label": "billing"}], "a")
     assert "only the bundled sample" in command("run", status=3)
@@ -218,4 +306,4 @@ def test_real_data_goes_without_privacy_only_when_that_is_asked_for(small, comma
 def test_a_sites_texts_are_no_probes(small, command, field):
     rows = map(json.loads, (small.root / "private/ferry-summaries.jsonl").read_text().splitlines())
     write_jsonl(small.root / "probes.jsonl", [{"text": row[field]} for row in rows])
-    assert "data.probes holds private" in command("approve", "--set", "data.probes=probes.jsonl", status=3)
+    assert "[public-input] data.probes" in command("approve", "--set", "data.probes=probes.jsonl", status=3)

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from federate_helpers import NAME, SITES, small_site
+from federate_helpers import NAME, SITES
 
 import hushtune
 from hushtune.base.formats import read_arrays
 from hushtune.engine.jobs import SiteJob
 from hushtune.engine.workspace import Workspace
-from hushtune.models import hub
 from hushtune.pipelines.federate.recipes.heads import likeness, private, tasks
 from hushtune.pipelines.federate.records import read_records
 from hushtune.pipelines.federate.settings import Heads
@@ -22,21 +21,23 @@ SAME_TEMPLATES = "--allow", "duplicate-files", "--reason", "templates"
 
 
 @pytest.fixture
-def budgeted(built_once, tmp_path, monkeypatch):
-    site = small_site(built_once).copy(tmp_path).enter(monkeypatch)
-    for file in (site.root / "private").iterdir():
+def budgeted(small):
+    for file in (small.root / "private").iterdir():
         file.write_text("".join(file.read_text().splitlines(keepends=True)[:60]))
-    site.set({"privacy.epsilon": 8, "heads.rounds": 8})
+    small.set({"privacy.epsilon": 8, "heads.rounds": 8})
     hushtune.open_budget(NAME, epsilon=20, delta=1e-5, unit="record")
-    return site
+    return small
 
 
 @pytest.fixture(scope="module")
-def folder():
-    return hub.fetch(Heads().encoder, Path())
+def folder(tiny_models):
+    return Path(tiny_models.embedder)
 
 
-def test_a_budget_trains_heads_that_learn_and_replay(budgeted, command, monkeypatch):
+@pytest.mark.parametrize("encoder", ["tiny", pytest.param("real", marks=pytest.mark.full)])
+def test_a_budget_trains_heads_that_learn_and_replay(budgeted, command, monkeypatch, encoder):
+    if encoder == "real":
+        budgeted.set({"heads.encoder": Heads().encoder, "heads.max_tokens": Heads().max_tokens})
     add_noise, sums = gaussian.Gaussian.add_noise, []
     monkeypatch.setattr(
         gaussian.Gaussian,
@@ -87,13 +88,13 @@ def test_the_rows_reach_the_release_only_through_the_noisy_sums(budgeted, monkey
 
 def test_a_run_that_stops_resumes_with_the_same_sums(budgeted, command, monkeypatch):
     budgeted.set({"federation.sites": {"desk": SITES["desk"]}})
-    train, calls = private.Client.train, []
+    train, calls = private.HeadTrainer.train, []
 
     def failing_once(self, *given):
         calls.append(1)
         return 1 / 0 if len(calls) == 5 else train(self, *given)
 
-    monkeypatch.setattr(private.Client, "train", failing_once)
+    monkeypatch.setattr(private.HeadTrainer, "train", failing_once)
     assert "at no new charge" in command("run", "--spend", "--until", "contrast", status=1)
     command("run", "--until", "contrast")
     assert len(calls) == 1 + 8 + 1 and hushtune.show_budget(NAME).epsilon_spent == 8
@@ -109,13 +110,15 @@ def test_a_user_moves_a_sum_by_no_more_than_its_sensitivity(budgeted, folder, na
         rows[1] | {"user": "new", "text": "\u200b", "start": 0}
     ]
     clients = [
-        private.Client(
+        private.HeadTrainer.from_job(
             SiteJob(settings, some, {"heads.encoder": folder}, name, budgeted.vault / "checkpoints")
         )
         for some in (rows[:6], added + rows[:6])
     ]
-    centre = np.zeros(384)
-    head = np.random.default_rng(0).normal(size=clients[0]._task.start(centre).shape)
+    centre = np.zeros(64)
+    head = np.random.default_rng(0).normal(
+        size=tasks.build_task(settings, name, folder).build_initial_head(centre).shape
+    )
     for query in ({}, {"head": head, "centre": centre}):
         mechanism = gaussian.Gaussian(GaussianEvent("steps", 1.0, 2), Noise())
         without, present = (client.train(query, 1, mechanism)["sum"] for client in clients)
@@ -128,8 +131,8 @@ def test_sites_part_by_their_signal_and_not_by_their_noise(seed):
     one, other = rng.normal(size=(2, 30_000))
 
     def groups(*signals):
-        sums = {str(n): likeness.Noisy(s + rng.normal(size=len(s)), 1.0) for n, s in enumerate(signals)}
-        return sorted("".join(part) for part in likeness.alike(sums, 0.3))
+        sums = {str(n): likeness.NoisySum(s + rng.normal(size=len(s)), 1.0) for n, s in enumerate(signals)}
+        return sorted("".join(part) for part in likeness.cluster_noisy_sums(sums, 0.3))
 
     assert groups(one, other, one, other, -one) == ["02", "13", "4"]
     # Two such sums alone show their likeness by under three standard deviations.
@@ -160,11 +163,17 @@ def test_sites_join_if_they_use_their_labels_alike(budgeted):
     ],
 )
 def test_sentences(text, count):
-    assert len(tasks._sentences(text)) == count
+    assert len(tasks.find_sentences(text)) == count
+
+
+def test_a_changed_model_name_gets_a_remark_only_under_heads(budgeted):
+    for recipe, remarks in (("heads", 1), ("full", 0)):
+        found = Workspace.load(".", {"recipe": recipe}).list_remarks()
+        assert sum("model.name" in remark for remark in found) == remarks
 
 
 def test_heads_need_a_budget(budgeted, command):
-    assert "is for a budget" in command(
+    assert "privacy.epsilon" in command(
         "run", "--set", "recipe=heads", "--set", "privacy.epsilon=none", status=2
     )
 
@@ -180,7 +189,7 @@ def test_an_encoder_of_another_make_answers_and_an_added_token_stops_nothing(fol
     tokenizer.save_pretrained(tmp_path)
     transformers.DistilBertModel(config).save_pretrained(tmp_path)
     task = tasks.Answer(tmp_path, 32)
-    (options,) = task.options([{"text": "A zzqx came.", "question": "Who?"}])
-    assert options.features.shape[1] == task.start(np.zeros(task.try_out())).shape[1]
-    with pytest.raises(hushtune.BadInput, match="cannot do this task"):
-        tasks.Classify(tmp_path, 64, ["a", "b"]).try_out()
+    (options,) = task.list_options([{"text": "A zzqx came.", "question": "Who?"}])
+    assert options.features.shape[1] == task.build_initial_head(np.zeros(task.check_encoder())).shape[1]
+    with pytest.raises(hushtune.BadInput, match=r"heads\.max_tokens"):
+        tasks.Classify(tmp_path, 64, ["a", "b"]).check_encoder()

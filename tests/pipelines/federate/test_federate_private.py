@@ -4,25 +4,20 @@ import shutil
 
 import numpy as np
 import pytest
-from federate_helpers import NAME, PRIVATE, SITES, small_site
+from federate_helpers import NAME, PRIVATE, SITES
 from helpers import write_jsonl
 from ray_nodes import is_site, ray_cluster
 
 import hushtune
 from hushtune.base.formats import read_arrays
 from hushtune.pipelines.federate.recipes.full import private, rounds
-from hushtune.pipelines.federate.recipes.full.client import Contrasting
-from hushtune.pipelines.federate.recipes.full.states import States
+from hushtune.pipelines.federate.recipes.full.client import TaskClient
+from hushtune.pipelines.federate.recipes.full.states import StateStore
 from hushtune.pipelines.federate.recipes.full.unit_gradients import UnitGradients
 from hushtune.privacy.mechanisms import gaussian
 from hushtune.sites import messages
 from hushtune.sites.links import InProcessLink
 from hushtune.sites.trainers import Trainers
-
-
-@pytest.fixture
-def small(built_once, tmp_path, monkeypatch):
-    return small_site(built_once).copy(tmp_path).enter(monkeypatch)
 
 
 @pytest.fixture
@@ -119,8 +114,8 @@ def test_a_site_resends_its_round_and_takes_no_step_beyond_the_charge(budgeted, 
         InProcessLink, "exchange", lambda *given: last.update(given=given) or exchange(*given)
     )
     with monkeypatch.context() as patch:
-        played = rounds._play
-        patch.setattr(rounds, "_play", lambda *g: (played(*g), 1 / (len(sums) < 3 * len(SITES))))
+        played = rounds.run_round
+        patch.setattr(rounds, "run_round", lambda *g: (played(*g), 1 / (len(sums) < 3 * len(SITES))))
         command("run", "--spend", status=1)
     link, requests = last["given"]
     again = messages.decode(requests["desk"])
@@ -159,6 +154,7 @@ def test_a_site_that_stops_answering_does_not_block_the_paid_release(
 
     monkeypatch.setattr(InProcessLink, "exchange", without_the_desk)
     printed = command("run", "--spend", "--set", "method=fedavg")
+    assert budgeted.json("out/report/metrics.json")["untrained"] == (["desk"] if answered < 2 else [])
     assert "desk (no answer)" in printed and spent() == 2
     assert ("do not use their models: desk." in printed) == (answered < 2)
     assert (released(budgeted)["quay/decoder"] == replies[-1]["quay"].arrays["decoder"]).all()
@@ -168,25 +164,28 @@ def test_a_site_that_stops_answering_does_not_block_the_paid_release(
 
 
 def test_a_site_that_lost_its_state_goes_on_from_the_part_that_it_sent(budgeted, command, monkeypatch):
-    starts, ends, step, extras = [], [], Contrasting._noisy_gradient, Contrasting.extras
+    starts, ends, extras = [], [], TaskClient.build_extra_arrays
+    public_loss = TaskClient.compute_public_loss
 
     def noted(self, *given):
-        starts.append(self.network.vectors(["head"])["head"])
-        step(self, *given)
+        """It is called once in each step, before the weights move."""
+        starts.append(self.network.flatten_parts(["head"])["head"])
+        return public_loss(self, *given)
 
-    monkeypatch.setattr(States, "load", lambda self, name: None if name else {})
-    monkeypatch.setattr(Contrasting, "_noisy_gradient", noted)
-    monkeypatch.setattr(Contrasting, "extras", lambda self: ends.append(extras(self)) or ends[-1])
+    monkeypatch.setattr(StateStore, "load", lambda self, name: None if name else {})
+    monkeypatch.setattr(TaskClient, "compute_public_loss", noted)
+    monkeypatch.setattr(TaskClient, "build_extra_arrays", lambda self: ends.append(extras(self)) or ends[-1])
     budgeted.set({"federation.sites": {"desk": SITES["desk"]}})
-    assert "began them anew" not in command("run", "--spend")
+    command("run", "--spend")
+    assert not budgeted.json("out/report/metrics.json")["restarted"]
     assert (starts[1] == ends[0]["head"]).all() and (starts[1] != starts[0]).any()
 
 
 def test_a_head_of_the_wrong_shape_is_left_out(budgeted, command, monkeypatch):
-    extras = Contrasting.extras
+    extras = TaskClient.build_extra_arrays
     monkeypatch.setattr(
-        Contrasting,
-        "extras",
+        TaskClient,
+        "build_extra_arrays",
         lambda self: extras(self) | ({"head": np.zeros(1)} if self.name == "desk" else {}),
     )
     assert "desk (a wrong shape)" in command("run", "--spend")
@@ -198,8 +197,10 @@ def test_a_user_is_one_unit(budgeted, monkeypatch):
     file.write_text("".join(f'{{"user_id": {n % 2}, {row[1:]}' for n, row in enumerate(file.open())))
     changes = {"data.name": "users", "privacy.unit": "user", "privacy.sampling_rate": 1.0, "assign.rounds": 0}
     budgeted.set(changes | {"federation.sites": {"desk": SITES["desk"]}})
-    of, seen = UnitGradients.of, []
-    monkeypatch.setattr(UnitGradients, "of", lambda *given: seen.append(len(given[-1])) or of(*given))
+    compute, seen = UnitGradients.compute, []
+    monkeypatch.setattr(
+        UnitGradients, "compute", lambda *given: seen.append(len(given[-1])) or compute(*given)
+    )
     hushtune.run(spend=True)
     assert seen == [2, 2] and spent("users") == 2
 
@@ -218,6 +219,7 @@ def test_bad_input_spends_nothing(budgeted, command, change, cause):
     assert cause in command("run", "--spend", "--set", change, status=2) and spent() == 0
 
 
+@pytest.mark.full
 @pytest.mark.xdist_group("prefect")
 def test_a_site_on_its_own_node_outlives_a_kill_and_keeps_its_model(small, command, monkeypatch, tmp_path):
     (home := tmp_path / "far").mkdir()
@@ -272,7 +274,24 @@ def test_the_questions_on_one_passage_are_one_record(budgeted, command, monkeypa
     assert "all the questions on it" in budgeted.json("out/report/privacy.json")["neighbours"]
 
 
+@pytest.mark.parametrize("by_passage", [True, False])
+def test_the_first_charge_fixes_what_a_record_is(budgeted, command, by_passage):
+    questions(budgeted, range(9))
+    budgeted.set({"federation.sites": {"ward": SITES["ward"]}, "privacy.by_passage": by_passage})
+    waiver = {} if by_passage else {"allow": ["repeated-ids"], "reason": "made up"}
+    hushtune.run(spend=True, until="contrast", **waiver)
+    assert (
+        budgeted.json("out/contrast/contrast.json")["settings"].get("privacy.by_passage", False) == by_passage
+    )
+
+    budgeted.set({"privacy.by_passage": not by_passage})
+    assert "privacy.by_passage" in command("run", "--spend", status=3)
+    budgeted.set({"privacy.by_passage": None})
+    assert hushtune.plan().epsilon == 0 and spent() == 2
+
+
 def test_one_text_at_two_sites_is_refused(budgeted, command):
     rows = [{"document": row["context"], "summary": "A rash."} for row in questions(budgeted, range(9))]
     write_jsonl(budgeted.root / "private/ferry-summaries.jsonl", rows)
-    assert "Sites ward and quay hold the same texts" in command("approve", status=3)
+    error = command("approve", status=3)
+    assert "[duplicate-files]" in error and "ward and quay" in error

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from helpers import NAME, computed, spent, write_jsonl
 from mock_judge import mock_judge
-from text_helpers import SITES, UNTIL, WORDS, notes, on_topic, prompts_of, served, written
+from text_helpers import SITES, UNTIL, WORDS, notes, on_topic, prompts_of, public_notes, served, written
 
 import hushtune
 from hushtune.base.formats import read_arrays
@@ -21,7 +21,7 @@ def released(site):
 
 @pytest.mark.parametrize("changes", [{}, SITES])
 def test_centroids_steer_the_texts_and_no_private_text_gets_out(texts, server, command, changes):
-    write_jsonl(texts.root / "test.jsonl", [note | {"text": note["text"][:-12]} for note in notes(50, 9)])
+    write_jsonl(texts.root / "test.jsonl", public_notes())
     texts.set(changes | {"data.public_test": "test.jsonl", "prompts.per_label": 12})
     printed = command("run", "--spend")
     made, metrics = written(texts), texts.json("out/metrics.json")

@@ -7,7 +7,18 @@ import shutil
 import pytest
 from helpers import NAME, computed, spent, write_jsonl
 from mock_judge import mock_judge
-from text_helpers import SITES, UNTIL, WORDS, notes, on_topic, prompts_of, served, writer, written
+from text_helpers import (
+    SITES,
+    UNTIL,
+    WORDS,
+    notes,
+    on_topic,
+    prompts_of,
+    public_notes,
+    served,
+    writer,
+    written,
+)
 
 import hushtune
 from hushtune import cli
@@ -30,9 +41,8 @@ def released(site):
 
 @pytest.mark.parametrize("changes", [{}, SITES])
 def test_votes_steer_the_texts_and_no_private_text_gets_out(texts, server, command, changes):
-    write_jsonl(
-        texts.root / "test.jsonl", test := [note | {"text": note["text"][:-12]} for note in notes(50, 9)]
-    )
+    test = public_notes()
+    write_jsonl(texts.root / "test.jsonl", test)
     texts.set(changes | {"data.public_test": "test.jsonl"})
     printed = command("run", "--spend")
     made, metrics, rounds = written(texts), texts.json("out/metrics.json"), released(texts)
