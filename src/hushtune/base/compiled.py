@@ -9,6 +9,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def compiled(function: F) -> F:
+    """Decorate a function so that numba compiles it to machine code, which is cached on disk if possible."""
     # Sums may be reordered, for vector instructions. NaN and infinity keep their meaning.
     options: Any = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
     try:
