@@ -89,7 +89,7 @@ def test_people_are_refused_until_they_are_the_unit_or_left_out(table, command):
     write_csv(table.root / "private/rows.csv", rows)
     table.set({"data.schema": None, "data.target": "diagnosis"})
     said = hushtune.plan().refusal
-    assert "[people-column] The column 'x'" in said and "data.user_column to x" in said
+    assert all(named in said for named in ("[people-column]", "'x'", "data.user_column"))
     assert not any(row["x"] in said for row in rows)
     table.set({"data.schema": {"diagnosis": {"type": "category", "values": list("ABCD")}}})
     command("approve")

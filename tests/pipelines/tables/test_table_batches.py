@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import html
 import json
 import random
 from dataclasses import replace
@@ -22,6 +23,7 @@ from hushtune.pipelines.tables.cells.reading import read_header
 from hushtune.pipelines.tables.cells.schema import list_bin_counts, parse_schema
 from hushtune.pipelines.tables.estimate import outside, widening
 from hushtune.pipelines.tables.estimate.private import estimate_schema
+from hushtune.pipelines.tables.evaluation import summary
 from hushtune.pipelines.tables.marginals import pgm, tails
 from hushtune.pipelines.tables.marginals.carrying import carry_over
 from hushtune.pipelines.tables.marginals.measurements import Measurement, MeasurementSet, estimate_row_count
@@ -287,8 +289,10 @@ def test_a_given_schema_stays_and_the_run_tells_what_is_outside_it(table, comman
     printed, found = command("run"), table.json("out/metrics.json")["outside"]
     assert [(each["column"], each["case"]) for each in found] == [("age", "above"), ("coin", "unknown")]
     assert [each["noisy_cells"] for each in found] == pytest.approx([800, 250], abs=70)
-    for text in (printed, (table.root / "out/report.html").read_text()):
-        assert "count as that bound" in text and "rows are left out" in text
+    assert [each["counted_as"] for each in found] == ["bound", None]
+    lines = summary.describe_outside_cells({"outside": found})
+    for text in (printed, html.unescape((table.root / "out/report.html").read_text())):
+        assert len(lines) == 2 and all(line in text for line in lines)
     assert YAML(typ="safe").load(table.root / "out/schema.yaml") == SCHEMA and spent() == 2
 
 

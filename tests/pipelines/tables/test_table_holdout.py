@@ -54,7 +54,7 @@ def test_a_run_with_a_holdout_reports_its_error_and_auc_within_epsilon(table, co
     table.set(HELD)
     printed = command("run", "--spend")
     held = table.json("out/metrics.json")["holdout"]
-    assert spent() == 2 and "held-out rows" in printed
+    assert spent() == 2 and f"{held['error']:.3f}" in printed
     assert [e["name"] for e in table.json("out/releases/marginals.json")["events"]] == [
         "marginals",
         "holdout",
@@ -64,7 +64,7 @@ def test_a_run_with_a_holdout_reports_its_error_and_auc_within_epsilon(table, co
     assert held["error"] < 2 * held["expected"] < 0.3 and len(held["marginals"]) == 7
     # The rule that the rows were made by has an AUC of 0.88.
     assert held["auc"]["value"] == pytest.approx(0.88, abs=0.1)
-    assert "Held-out rows" in (table.root / "out/report.html").read_text()
+    assert f"{held['marginals'][-1]['error']:.3f}" in (table.root / "out/report.html").read_text()
     assert hushtune.plan(overrides={"data.holdout": None}).epsilon == 2
 
 

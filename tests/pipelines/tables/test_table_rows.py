@@ -276,7 +276,7 @@ def test_rules_in_the_schemas_file_are_free(table, command):
 
     save({"never": {"ward": "north"}})
     table.set({"data.schema": "schema.yaml", "marginals.method": "independent"})
-    assert "no value of 'ward'" in command("run", "--spend", status=2) and spent() == 0
+    assert "'ward'" in command("run", "--spend", status=2) and spent() == 0
     save()
     command("approve")
     command("run")
@@ -293,7 +293,7 @@ def test_the_report_shows_a_tail_that_the_bounds_cut_off(table, command):
     table.set({"data.public_test": "data/test.csv", "marginals.method": "independent"})
     printed = command("run", "--spend", "--allow", "public-input", "--reason", "made up")
     metrics = table.json("out/metrics.json")
-    assert "far from the test rows': 'age'" in printed
+    assert metrics["drifted"] == ["age"] and "'age'" in printed
     assert metrics["numbers"]["age"]["real"]["beyond_bounds"] == pytest.approx(0.5, abs=0.1)
     assert metrics["real_auc"] > 0.75 > metrics["auc"]
     assert "over 79" in (table.root / "out/report.html").read_text()

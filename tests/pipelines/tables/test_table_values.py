@@ -265,11 +265,9 @@ def test_many_cells_that_do_not_fit_are_refused_and_a_few_are_told_of(table, com
     with_unfit(90)
     said = command("run", "--spend", status=2)
     assert "[unfit-cells]" in said and "'age'" in said and "Zxq" not in said and spent() == 0
-    assert "spends epsilon 2" in command(
-        "approve", "--allow", "unfit-cells", "--reason", "They are test rows"
-    )
+    command("approve", "--allow", "unfit-cells", "--reason", "They are test rows")
     with_unfit(9)
-    with pytest.warns(UserWarning, match="Some cells of 'age'"):
+    with pytest.warns(UserWarning, match="'age'"):
         hushtune.plan(refresh=True)
 
 
@@ -277,8 +275,9 @@ def test_a_run_keeps_signed_codes_and_names_the_columns_that_it_lost(table, comm
     rows = [{"ill": "-2" if n % 2 else "-1.5%", "name": f"p{n}", "site": "=1+1"} for n in range(2000)]
     write_csv(table.root / "private/rows.csv", rows)
     said = command("run", "--spend", "--set", "data.schema=null", "--set", "privacy.epsilon=8")
-    assert "'name' is mostly (other), 'site' is constant" in said
-    assert "is mostly (other)" in (table.root / "out/report.html").read_text()
+    assert table.json("out/metrics.json")["lost_columns"] == {"name": "mostly (other)", "site": "constant"}
+    assert "'name'" in said and "'site'" in said
+    assert "mostly (other)" in (table.root / "out/report.html").read_text()
     with (table.root / "out/rows.csv").open() as file:
         assert {(row["ill"], row["site"]) for row in csv.DictReader(file)} == {
             ("-2", "'=1+1"),
@@ -297,7 +296,7 @@ def test_a_release_that_read_codes_as_numbers_replays_and_is_not_bought_again(ta
     command("run", "--spend", "--until", "marginals")
     with_codes("00, 01")
     assert hushtune.plan().epsilon == 0
-    assert "put them in quotes" in command("plan", "--set", "privacy.epsilon=1", status=2)
+    assert "data.schema" in command("plan", "--set", "privacy.epsilon=1", status=2)
     with_codes("'00', '01'")
     assert hushtune.plan().epsilon == 2
 

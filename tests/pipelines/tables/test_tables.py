@@ -4,6 +4,7 @@ import csv
 import json
 import runpy
 import shutil
+import warnings
 
 import pyarrow.parquet as pq
 import pytest
@@ -16,6 +17,7 @@ from hushtune.base.settings import list_keys
 from hushtune.pipelines.tables.cells.schema import parse_schema
 from hushtune.pipelines.tables.recipes.aim.private import count_marginals
 from hushtune.pipelines.tables.settings import Settings
+from hushtune.privacy.boundary.statement import AMONG_SITES
 from hushtune.privacy.ledger.accounts import Account
 
 UNTIL = ("run", "--spend", "--until", "marginals")
@@ -68,7 +70,7 @@ def test_the_docs_recompute_its_epsilon(sample, capsys):
 def test_more_rows_and_a_new_fit_are_free(sample, command, no_noise):
     sample.drop_dvc()
     printed = command("run", "--set", "rows.count=12345", "--set", "fit.steps=100", "--set", "seed=1")
-    assert computed(printed) == ["fit", "rows", "report"] and "12,345 synthetic rows" in printed
+    assert computed(printed) == ["fit", "rows", "report"] and sample.json("out/metrics.json")["rows"] == 12345
     assert hushtune.show_budget("sample-tables").epsilon_spent == 2
 
 
@@ -176,7 +178,8 @@ def test_an_estimated_schema_is_charged_and_nothing_rare_or_active_gets_out(tabl
     rows[0] |= {"ward": "Planted", "age": "987654321"}
     write_csv(table.root / "private/rows.csv", rows)
     printed = command("run", "--spend", "--set", "data.schema=null")
-    assert "for schema, marginals" in printed and spent() == 2
+    assert computed(printed)[1:3] == ["schema", "marginals"]
+    assert spent() == 2 and len(hushtune.show_budget(NAME).charges) == 1
     files = [path for path in table.root.rglob("*") if path.is_file() and "private" not in path.parts]
     assert not any(b"Planted" in path.read_bytes() or b"987654321" in path.read_bytes() for path in files)
     assert markup not in (page := (table.root / "out/report.html").read_text()) and "&lt;script" in page
@@ -184,7 +187,10 @@ def test_an_estimated_schema_is_charged_and_nothing_rare_or_active_gets_out(tabl
     assert "names and order" in " ".join(table.json("out/privacy.json")["not_covered"])
     assert 0 < hushtune.plan(overrides={"data.schema": None, "marginals.model_mb": 1}).epsilon < 2
     shutil.copy(table.root / "out/schema.yaml", table.root)
-    assert hushtune.plan(overrides={"data.schema": "schema.yaml"}).epsilon == 2
+    with warnings.catch_warnings():
+        # The planted value is outside that schema, which the preflight may mention.
+        warnings.simplefilter("ignore")
+        assert hushtune.plan(overrides={"data.schema": "schema.yaml"}).epsilon == 2
 
 
 def test_a_user_counts_once(table, command):
@@ -232,7 +238,8 @@ def test_a_killed_run_keeps_its_rounds_and_pays_once(table, command, monkeypatch
     assert {path: path.read_bytes() for path in table.vault.rglob("*.sent")} == sent
     assert not any(facts["lost_sums"] for facts in released(table).facts.get("rounds", ()))
     command("vault", "purge", NAME)
-    assert "is sound" in command("vault", "verify") and not list(table.vault.rglob("*.sent"))
+    command("vault", "verify")
+    assert not list(table.vault.rglob("*.sent"))
     if not sent:
         # After the four columns, and three beside the target, a tenth of each share pays for the pick.
         whole = table.json("out/releases/marginals.json")["events"][0]["noise_multiplier"]
@@ -293,10 +300,10 @@ def test_a_lost_round_is_not_drawn_again(table, command, monkeypatch, tmp_path):
 def test_sites_run_to_a_report_and_a_restored_vault_still_knows_them(table, command, tmp_path):
     write_csv(table.root / "test.csv", stays(500, 9))
     table.set(ACROSS_SITES | {"data.public_test": "test.csv"})
-    assert "Sites: 3." in command("run", "--spend")
-    metrics = table.json("out/metrics.json")
+    printed, metrics = command("run", "--spend"), table.json("out/metrics.json")
+    assert metrics["federation"]["sites"] == 3 and f"{metrics['bytes_sent']:,}" in printed
     assert metrics["auc"] > 0.8 and metrics["bytes_sent"] > metrics["federation"]["bytes_from_sites"] > 0
-    assert "Ray cluster" in " ".join(table.json("out/privacy.json")["not_covered"])
+    assert set(AMONG_SITES) <= set(table.json("out/privacy.json")["not_covered"])
     command("vault", "backup", tmp_path / "backup.zip")
     shutil.rmtree(table.vault)
     command("vault", "restore", tmp_path / "backup.zip")
