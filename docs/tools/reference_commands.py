@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import click
 from reference_text import format_docstring, format_line, format_table
 
-from hushtune.cli import commands
+from hushtune.cli.options import commands
 
 INTRODUCTION = """\
 # Commands

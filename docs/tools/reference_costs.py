@@ -48,7 +48,7 @@ CASES = {
     ],
     "text": [
         Case("under `centroids`", {"recipe": "centroids"}),
-        Case("while `recipe` is `auto`, where it selects `wasp`", {"recipe": "auto"}, "under `centroids`"),
+        Case("if it makes `recipe: auto` select `wasp`", {"recipe": "auto"}, "under `centroids`"),
         Case("across sites", {"recipe": "centroids", **_SITES}, "under `centroids`"),
         Case("under `wasp`", {"recipe": "wasp"}),
         Case("under `wasp` with `weights.thrift`", {"recipe": "wasp", "weights.thrift": 1}, "under `wasp`"),

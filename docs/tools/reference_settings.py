@@ -25,8 +25,8 @@ The last column says whether a change can cost budget, and which releases it wou
 alters the records needs [a refresh](../../how-to/spend.md#when-the-private-file-changes). Going back to
 settings that you have paid for is free. `hushtune plan --set KEY=VALUE` shows the exact cost of a change."""
 NO_COSTS = "This pipeline has no differential privacy and no budget, so no change costs any."
-# The datastore inherits this section, and refuses a params.yaml that states it.
-REFUSED_SECTIONS = {"datastore": "privacy"}
+# The datastore inherits these keys, and either refuses or ignores them.
+OMITTED = {"datastore": ("privacy.", "data.user_column")}
 
 
 class Setting(NamedTuple):
@@ -103,10 +103,11 @@ def render_settings_page(name: str) -> str:
     blocks = [INTRODUCTION.format(name=name), ON_COSTS if costs else NO_COSTS]
     # The sections come in the order of params.yaml, after the keys of the top level.
     order = list(dict.fromkeys(["", *params, *pipeline.schema.model_fields]))
-    settings = sorted(walk_settings(pipeline.schema), key=lambda each: order.index(get_section(each)))
+    settings = [
+        each for each in walk_settings(pipeline.schema) if not each.key.startswith(OMITTED.get(name, ()))
+    ]
+    settings.sort(key=lambda each: order.index(get_section(each)))
     for section, members in groupby(settings, get_section):
-        if section == REFUSED_SECTIONS.get(name):
-            continue
         rows = []
         for setting in members:
             row = [f"`{setting.key}`", format_default(setting, params), format_meaning(setting)]

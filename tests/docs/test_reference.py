@@ -47,8 +47,8 @@ def test_every_setting_command_flag_and_name_has_a_description(pages):
 def test_every_setting_and_name_is_listed(pages):
     for pipeline in PIPELINES:
         for key in list_keys(load_pipeline(pipeline).schema):
-            is_refused = pipeline == "datastore" and key.startswith("privacy.")
-            assert is_refused or find_cells(pages, pipeline, key)
+            is_unused = pipeline == "datastore" and key.startswith(("privacy.", "data.user_column"))
+            assert is_unused or find_cells(pages, pipeline, key)
     assert all(f"### hushtune.{name}\n" in pages["python.md"] for name in hushtune.__all__)
     assert "## hushtune budget open\n" in pages["commands.md"]
 
