@@ -14,6 +14,8 @@ from hushtune.pipelines.text.points import Points, QuantizedEmbedder, quantize_e
 from hushtune.pipelines.text.recipes.centroids import private, selection
 from hushtune.pipelines.text.recipes.centroids.estimate import NoisySums, estimate_centroids
 from hushtune.pipelines.text.recipes.centroids.words import Vocabulary, list_whole_words
+from hushtune.pipelines.text.steering import Examples, Guidance
+from hushtune.pipelines.text.writing import write_batch
 from hushtune.privacy.mechanisms.allowance import Allowance
 from hushtune.privacy.noise import Noise
 from hushtune.privacy.rows import normalize_rows
@@ -109,6 +111,24 @@ def test_each_kind_of_tokenizer_gives_words_and_no_endings(name):
     assert (
         len(words) == 2000 and {"people", "money"} <= set(words) and not {"ness", "tion", "ized"} & set(words)
     )
+
+
+@pytest.mark.parametrize(("size", "prompts"), [(10, 2), (120, 12)])
+def test_a_large_batch_draws_more_words(size, prompts):
+    class Echo:
+        """Writes numbered copies of each prompt."""
+
+        def __init__(self):
+            self.name, self.asked = "echo", set()
+
+        def write_lines(self, given, sampling):
+            self.asked |= set(given)
+            return [[f"{prompt.instruction} {n}" for n in range(sampling.per_prompt)] for prompt in given]
+
+    settings, echo = settings_with(generators=["echo"], prompts__per_label=2), Echo()
+    guidance = Guidance(np.ones(1), {"": Examples(words={f"word{n}": 1.0 for n in range(20)})})
+    assert len(write_batch(settings, [echo], [], guidance, 1, size, seed=0)) == size
+    assert len(echo.asked) == prompts and all("word" in prompt.instruction for prompt in echo.asked)
 
 
 def test_a_tokenizer_of_characters_gives_no_words(tmp_path):

@@ -117,12 +117,6 @@ def test_a_generator_that_only_repeats_itself_leaves_batches_empty(texts, server
     assert "lack 119 texts" in command("run", "--spend") and len(written(texts)) == 1
 
 
-def test_a_large_batch_draws_more_words(texts, server, command):
-    texts.set({"generate.batch": 120, "votes.rounds": 1, "prompts.per_label": 1, "prompts.vocabulary": 1000})
-    command("run", "--spend", "--until", "texts")
-    assert len({prompt for prompt in prompts_of(server) if "Use the words" in prompt}) >= 8
-
-
 def test_sites_resend_their_parts_after_a_kill(texts, command, monkeypatch):
     texts.set(SITES)
     seen = []
