@@ -19,7 +19,7 @@ _QUICK = {
 
 
 def people(start, end):
-    """One row for each id. The cost makes nearly every row unlike the others."""
+    """Return one row for each id in the range. The cost makes nearly every row unlike the others."""
     rows = stays(end)[start:]
     return [
         {"id": f"{number:05}", **row, "cost": str(random.Random(number).randrange(10**6))}
@@ -28,6 +28,7 @@ def people(start, end):
 
 
 def save(site, rows):
+    """Write the rows as the site's private file."""
     return write_csv(site.root / "private/rows.csv", rows)
 
 
@@ -53,7 +54,7 @@ def start(site, rows, unit="user", spend=True):
 
 
 def paid_ids():
-    """The ids in each snapshot that was paid for, oldest first."""
+    """Return the ids in each snapshot that was paid for, oldest first."""
     account = vault.require_account(NAME)
     copies = (snapshots.read_verified_records(account, snapshot) for snapshot in snapshots.list_paid(account))
     return [{row.get("") or row["user"] for row in records} for records in copies]
@@ -64,7 +65,7 @@ def ids_of(rows):
 
 
 def observe(capsys, *arguments):
-    """All that a log shows of a command: its exit status and output, and the cost of every charge."""
+    """Run a command, and return all that a log shows: its exit status, its output and each charge's cost."""
     capsys.readouterr()
     status = cli.main(arguments)
     return status, *capsys.readouterr(), [charge["epsilon"] for charge in hushtune.show_budget(NAME).charges]

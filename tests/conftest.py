@@ -1,3 +1,5 @@
+"""The fixtures that all tests share. Each workspace is built once, and each test gets a copy."""
+
 import gc
 import os
 import shutil
@@ -33,6 +35,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_developers_own_state(tmp_path_factory):
+    """Keep the vault, Prefect and DVC away from the developer's own, and unset any API keys."""
     folder = tmp_path_factory.mktemp("state")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -173,7 +176,7 @@ def toy_finished(toy_in_dvc):
 
 @pytest.fixture
 def command(capsys):
-    """Runs the CLI in this process, checks its exit status, and returns what it printed."""
+    """Return a function that runs the CLI in this process, checks its exit status and returns its output."""
 
     def run(*arguments, status=0):
         capsys.readouterr()
@@ -189,7 +192,7 @@ def command(capsys):
 
 @pytest.fixture
 def no_noise(monkeypatch):
-    """Fails the test if a release is started."""
+    """Fail the test if a release is started."""
     monkeypatch.setattr("hushtune.privacy.boundary.releases.Noise", lambda: pytest.fail("noise was drawn"))
 
 

@@ -47,6 +47,7 @@ PROMPTS = ["Name a fruit.", "Say hello.", "Describe rain.", "What is a cat?", "S
 
 
 def votes(count, seed=0):
+    """Return made-up preference pairs, two for each user. Each seed has users of its own."""
     rng = random.Random(seed)
     return [
         {
@@ -60,6 +61,7 @@ def votes(count, seed=0):
 
 
 def public_votes(count, seed):
+    """Return pairs like `votes`, with prompts that no private pair has."""
     return [
         row | {"prompt": row["prompt"].replace("How do I", "Where can one")} for row in votes(count, seed)
     ]
@@ -86,6 +88,7 @@ class Site:
 
     @classmethod
     def create(cls, folder, rows, tiny_models):
+        """Write a preferences workspace on the tiny models, with these private rows."""
         site = cls(hushtune.init(folder / "workspace"), folder / "vault")
         site.set(SMALL | tiny_models.preferences)
         write_jsonl(site.private, rows)
@@ -101,6 +104,7 @@ class Site:
         return {**os.environ, "HUSHTUNE_HOME": str(self.vault)}
 
     def copy(self, folder):
+        """Copy the workspace and its vault into the folder, and return the copy."""
         copy = type(self)(folder / "workspace", folder / "vault")
         shutil.copytree(self.root, copy.root)
         if self.vault.exists():
@@ -108,6 +112,7 @@ class Site:
         return copy
 
     def enter(self, monkeypatch):
+        """Make this the process's working folder and vault, until the test ends."""
         monkeypatch.setenv("HUSHTUNE_HOME", str(self.vault))
         monkeypatch.chdir(self.root)
         return self
@@ -120,13 +125,14 @@ class Site:
             yield monkeypatch
 
     def set(self, changes):
+        """Change keys of params.yaml, which are given by their dotted names."""
         params = YAML().load(self.root / "params.yaml")
         for key, value in changes.items():
             set_value(params, key, value)
         YAML().dump(params, self.root / "params.yaml")
 
     def sh(self, *command, status=0):
-        """Returns standard output and error together. A status of None accepts any failure."""
+        """Run a program in the workspace, and return all that it printed. A status of None is any failure."""
         done = subprocess.run(
             [str(part) for part in command],
             cwd=self.root,
@@ -154,10 +160,12 @@ class Site:
         self.sh("dvc", "push")
 
     def clone(self, folder, vault):
+        """Clone the workspace with Git, and return it as a site with the given vault."""
         self.sh("git", "clone", "--quiet", ".", folder)
         return type(self)(folder, vault)
 
     def releases(self):
+        """Return the content of each file in out/releases, by name."""
         files = {path.name: path.read_bytes() for path in (self.root / "out/releases").iterdir()}
         assert len(files) == 2 * len(RELEASES)
         return files
@@ -169,15 +177,17 @@ class Site:
         return json.loads(printed.getvalue())
 
     def json(self, name):
+        """Read a JSON file of the workspace."""
         return json.loads((self.root / name).read_text())
 
 
 def spent():
+    """Return the total epsilon that the data set has spent."""
     return hushtune.show_budget(NAME).epsilon_spent
 
 
 def charged():
-    """The plain sum of the charges, which is more than they add up to."""
+    """Return the plain sum of the charges' epsilons, which is more than they compose to."""
     return pytest.approx(sum(charge["epsilon"] for charge in hushtune.show_budget(NAME).charges))
 
 
@@ -201,11 +211,11 @@ def verify_vault(capsys):
 
 
 def computed(log):
-    """The stages that did work, going by what `hushtune stage` printed."""
+    """Return the stages that did work, going by what a run printed."""
     return re.findall(r"(?m)^(\w+) +done(?: in \d+ s)?$", log)
 
 
 def stages_of(root=".", overrides=None):
-    """All of them, on or off, as they are defined."""
+    """Return a workspace's stages by name, with those that are switched off."""
     workspace = Workspace.load(root, overrides)
     return {stage.name: stage for stage in workspace.recipe.stages(workspace.settings)}

@@ -20,6 +20,7 @@ class Server:
     auth: tuple | None = None
 
     def query(self, kind, **body):
+        """Return the server's objects of one kind that match a filter."""
         return httpx.post(
             f"{self.url}/{kind}/filter", json=body, auth=self.auth, timeout=60, trust_env=False
         ).json()
@@ -28,7 +29,7 @@ class Server:
         return self.query("flow_runs", sort="EXPECTED_START_TIME_DESC", limit=1)[0]
 
     def check_graph(self, stages, off=()):
-        """That the last flow run did no work, and that its tasks waited as the pipeline's stages do."""
+        """Assert that the last flow run did no work, and that its tasks waited as the stages do."""
         runs = self.task_runs(self.last_flow_run(), len(stages) + 1)
         name_of = {run["id"]: name for name, run in runs.items()}
         for stage in stages.values():
@@ -38,7 +39,7 @@ class Server:
             ) and waited == set(stage.after)
 
     def task_runs(self, flow_run, count):
-        """By name. The server records them a moment after the flow has ended."""
+        """Wait for so many finished tasks, which the server records with a delay, and return them by name."""
 
         def finished():
             runs = self.query("task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
@@ -49,6 +50,7 @@ class Server:
 
 
 def wait_for(result, seconds=240):
+    """Call `result` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := result()):
         assert time.monotonic() < deadline, "waited too long"
@@ -64,6 +66,7 @@ def free_port():
 
 @contextmanager
 def running_server(home):
+    """Run a Prefect server that keeps its state in `home`, and yield it once it answers."""
     port = free_port()
     url = f"http://127.0.0.1:{port}/api"
     command = ["prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]

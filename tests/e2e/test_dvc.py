@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from helpers import STAGES, SWITCHED_OFF, computed, public_votes, spent, votes, write_jsonl
+from ruamel.yaml import YAML
 from toy_helpers import PUBLIC_STAGES, RELEASES
 
 
@@ -55,12 +56,15 @@ def test_forced(unchanged):
 @pytest.mark.full
 def test_after_gc(unchanged):
     lock = unchanged.root / "dvc.lock"
+    recorded = YAML(typ="safe").load(lock)
     shutil.rmtree(unchanged.root / "out")
     lock.unlink()
     unchanged.sh("dvc", "gc", "--workspace", "--force")
     assert not [path for path in (unchanged.root / ".dvc/cache/files").rglob("*") if path.is_file()]
     assert set(RELEASES) <= set(started(unchanged.sh("dvc", "repro")))
-    assert unchanged.sh("git", "status", "--porcelain") == ""
+    # DVC lists the stages in the order in which it ran them.
+    assert YAML(typ="safe").load(lock) == recorded
+    assert set(unchanged.sh("git", "status", "--porcelain").splitlines()) <= {" M dvc.lock"}
 
 
 @pytest.mark.full

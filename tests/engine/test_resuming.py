@@ -166,7 +166,7 @@ def test_dp_fine_tuning_goes_on_under_its_charge(finished, monkeypatch):
 
 @pytest.mark.full
 def test_two_processes_tune_as_one_does(finished, command):
-    finished.set({"align.dpo_epochs": 2, "align.sft_epochs": 0, "align.dpo_learning_rate": 5e-3})
+    finished.set({"align.dpo_epochs": 2, "align.sft_epochs": 0, "align.dpo_learning_rate": 2e-2})
     assert len(read_parquet(finished.root / "out/pairs.parquet")) == 4
     losses = []
     for devices in (1, 2):

@@ -1,3 +1,5 @@
+"""`hushtune check` and `hushtune convert`: what they say of a file."""
+
 import json
 
 import pytest

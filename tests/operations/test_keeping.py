@@ -98,7 +98,7 @@ def test_a_purge_keeps_a_nodes_only_copy_until_it_is_asked_for(federation, comma
 
 @pytest.fixture
 def store(built_once, tmp_path, monkeypatch):
-    return built_site(built_once).copy(tmp_path).enter(monkeypatch)
+    return built_site(built_once).copy(tmp_path).enter(monkeypatch).drop_dvc()
 
 
 def test_a_stores_model_and_report_outlive_a_training_that_fails(store, command, monkeypatch):

@@ -39,8 +39,9 @@ def test_after_an_upgrade_dvc_replays_what_was_paid_for(stored, name, last, comm
     site = stored(name)
     plan = hushtune.plan()
     assert "dvc.yaml" in command("upgrade") and "is up to date" in command("upgrade")
-    # Each plan adds its preflight to the budget's log.
-    assert replace(hushtune.plan(), budget=None) == replace(plan, budget=None)
+    # Each plan adds its preflight to the budget's log, and only the first advises the upgrade.
+    notes = [note for note in plan.notes if not note.endswith("hushtune upgrade")]
+    assert replace(hushtune.plan(), budget=None) == replace(plan, budget=None, notes=notes)
     site.sh("dvc", "init", "--no-scm")
     assert computed(log := site.sh("dvc", "repro", last)) == [] and "upgrade" not in log and spent() == 2
 
