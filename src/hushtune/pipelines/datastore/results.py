@@ -10,13 +10,17 @@ class Listed:
     """A document as `list_documents` gives it, without its text."""
 
     id: str
+    """The document's id."""
     source: str
+    """Where the document came from."""
     licence: str
+    """The document's licence."""
     tier: str
     """The licence's tier, which decides whether the model may be trained on it."""
     is_trained: bool
     """It is in the model's weights, and not in the store."""
     notice: str = field(default=NOTICE, repr=False)
+    """The warning that a datastore has no differential privacy."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,13 @@ class Credit:
     """A stored document that contributed to an answer, with the passage that did."""
 
     id: str
+    """The document's id."""
     source: str
+    """Where the document came from."""
     licence: str
+    """The document's licence."""
     passage: str
+    """The part of the document that contributed."""
     share: float | None
     """With kNN, the document's part in the probability of the output's tokens, on average. Otherwise None."""
 
@@ -38,9 +46,11 @@ class Answer:
     text: str
     """What follows the prompt, or the likeliest label."""
     credits: list[Credit]
+    """The documents behind the answer."""
     labels: dict[str, float] = field(default_factory=dict)
     """Each label's probability."""
     notice: str = NOTICE
+    """The warning that a datastore has no differential privacy."""
 
 
 @dataclass(frozen=True)
@@ -52,3 +62,4 @@ class Change:
     notes: list[str]
     """Remarks for the user, such as where a removed text still is."""
     notice: str = NOTICE
+    """The warning that a datastore has no differential privacy."""

@@ -92,22 +92,35 @@ class Budget:
     """A data set's cap and all that it has spent. Nothing in it comes from the private data."""
 
     name: str
+    """The data set's name, as in `data.name`."""
     id: str
+    """The data set's id in the ledger."""
     unit: str
+    """What is protected: `user` or `record`."""
     user_column: str | None
     """Fixed by the first charge: epsilons for different kinds of user do not add up."""
     rule: str
+    """The name of the rule by which the charges add up under the cap."""
     state: str
+    """`open`, or the vault to which the data set has moved."""
     epsilon_cap: float
+    """The most epsilon that the data set may spend."""
     delta_cap: float
+    """The most delta that the data set may spend."""
     epsilon_spent: float
+    """The epsilon of all charges together."""
     delta_spent: float
+    """The delta at which `epsilon_spent` holds."""
     charges: list[Json]
+    """Every charge, with its cost and its events."""
     releases: list[Json]
+    """Every release that was charged."""
     log: list[Json]
+    """The ledger's log, with each entry's time, action and detail."""
     mu_spent: float | None = None
     """The total as Gaussian DP, which holds but for a chance of `mu_slack`."""
     mu_slack: float = 0.0
+    """The probability with which `mu_spent` may fail to hold."""
 
     def count_charges_before(self, action: str, detail: str = "") -> list[int]:
         """Count the charges before each entry of the log that has this action, and starts with `detail`."""
