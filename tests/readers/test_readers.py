@@ -135,7 +135,7 @@ def test_check_and_convert(tmp_path, command):
     rows = [{**votes(1)[0], "prompt": "\x1b[2J[red]"}, *votes(5)]
     path = write_jsonl(tmp_path / "f", rows)
     printed = command("check", path)
-    assert all(part in printed for part in ("NOT PRIVATE", "6 pairs", "3 users", r"\x1b[2J[red]"))
+    assert all(part in printed for part in ("DO NOT SHARE", "6 pairs", "3 users", r"\x1b[2J[red]"))
     converted = [json.loads(line) for line in command("convert", path).splitlines()]
     assert converted == [{field: row[field] for field in PAIR} for row in rows]
 

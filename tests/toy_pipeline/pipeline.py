@@ -35,6 +35,8 @@ _EXCERPTS = ("releases/histogram.json", "releases/count.json", "releases/mean.js
 
 
 class Data(DataSettings):
+    source_fields = ("prompts",)
+
     fields: list[str]
     record_column: str | None = None
     prompts: str

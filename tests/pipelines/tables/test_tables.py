@@ -388,7 +388,7 @@ def test_check_counts_what_is_outside_the_schema(table, command):
 
 def test_split_writes_private_files_and_overwrites_nothing(table, command):
     split = ("split", "private/rows.csv")
-    assert "NOT PRIVATE" in command(
+    assert "DO NOT SHARE" in command(
         *split, "private/study", "--sites", "12", "--by", "label", "--label", "ill"
     )
     files = sorted((table.root / "private/study").iterdir())

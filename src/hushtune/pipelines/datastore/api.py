@@ -45,7 +45,7 @@ def add_documents(
     """
     context = StoreContext.load(workspace, overrides)
     budgeted_data.check_no_budget(context.workspace)
-    source = context.workspace.given(file, encoding)
+    source = context.workspace.resolve_file(file, encoding)
     name = context.settings.data.name
     if name.startswith("sample-"):
         PreflightContext().raise_if_unwaived(

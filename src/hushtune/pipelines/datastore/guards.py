@@ -2,6 +2,7 @@
 
 from hushtune.base.errors import Refused
 from hushtune.engine import budgeted_data
+from hushtune.engine.same_text import hash_text
 from hushtune.engine.templates import template_folder
 from hushtune.pipelines.datastore.documents import read_documents
 from hushtune.pipelines.datastore.settings import Data
@@ -39,7 +40,7 @@ def check_no_budgeted_text(store: Store) -> None:
     owners = budgeted_data.index_budgeted_texts()
     if owners:
         for entry in store.catalogue.iter_entries():
-            if name := owners.get(budgeted_data.hash_text(store.read_text(entry))):
+            if name := owners.get(hash_text(store.read_text(entry))):
                 raise budgeted_data.unprotected_use_error(
                     f"The stored document {entry.id!r} is a text of {name}, which has"
                 )

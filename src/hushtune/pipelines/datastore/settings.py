@@ -18,6 +18,8 @@ NOTICE = (
 class Data(DataSettings):
     """The files of documents, and their columns."""
 
+    source_fields = ("validation",)
+
     text_column: str = Field(default="text", min_length=1)
     """The column that holds a document's text. A `.txt` file is one document, and has no columns."""
     id_column: str = Field(default="id", min_length=1)

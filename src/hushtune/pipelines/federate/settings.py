@@ -64,6 +64,8 @@ class Federation(Section):
 class Data(DataSettings):
     """Where the sites' files start, and the public texts that all sites share."""
 
+    source_fields = ("probes",)
+
     probes: str | list[str] | None = Field(default=None, min_length=1)
     """A file or a list of public or generated texts, which every site is sent for the `full` recipe's
     contrastive loss. Null will do where that loss is not used; a new workspace states its sample's file."""

@@ -17,6 +17,8 @@ _MOST_RANK = 1024
 class Data(DataSettings):
     """The private preference pairs, and the public prompts."""
 
+    source_fields = ("prompts",)
+
     prompts: str = Field(min_length=1)
     """The file of public prompts that the synthetic pairs answer. A fifth of them is held out for judging."""
     about: str | None = Field(default=None, min_length=1, max_length=500)

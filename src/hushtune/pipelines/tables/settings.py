@@ -32,6 +32,8 @@ _Base.schema = _Absent()  # type: ignore[assignment]
 class Data(_Base):
     """The private table, its schema, and the rows by which the result is judged."""
 
+    file_fields = ("schema",)
+
     schema: Any = None
     """The name of a YAML file with each column's public type, bounds and categories, or that mapping itself.
     Null estimates a schema from the private table, with a part of the budget. A new workspace names the

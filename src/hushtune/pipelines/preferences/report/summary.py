@@ -6,7 +6,13 @@ from pathlib import Path
 from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_parquet
 from hushtune.base.terminal import format_table
-from hushtune.engine.reports.text import escape_markdown, format_interval, format_percent, format_verdict_page
+from hushtune.engine.reports.text import (
+    escape_markdown,
+    format_batches_page,
+    format_interval,
+    format_percent,
+    format_verdict_page,
+)
 from hushtune.pipelines.preferences.agreement import Score
 from hushtune.pipelines.preferences.report import headline
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
@@ -120,14 +126,26 @@ def build_highlights(stage: str, settings: Settings, root: Path) -> dict[str, st
         head = f"# Example pairs\n\nThe first of {len(pairs)} synthetic pairs."
         return {"example-pairs": _append_examples(head, pairs, Chosen="chosen", Rejected="rejected")}
     if stage == "report":
-        page = format_verdict_page(
-            "Verdict", _format_verdict(read_document(out / "metrics.json")), root / "out/report.html"
-        )
+        metrics = read_document(out / "metrics.json")
+        page = format_verdict_page("Verdict", _format_verdict(metrics), root / "out/report.html")
         rows = group_by_contest(read_parquet(out / "verdicts.parquet"))["aligned", "base"]
         return {
-            "verdict": _append_examples(f"{page}\n\n## The first replies", rows, Tuned="aligned", Base="base")
+            "verdict": _append_examples(
+                f"{page}\n\n## The first replies", rows, Tuned="aligned", Base="base"
+            ),
+            **_build_batches_page(metrics),
         }
     return {}
+
+
+def _build_batches_page(metrics: Json) -> dict[str, str]:
+    """Return the page of batches, with the reward's agreement on each before it learnt from it."""
+    tests = [batch["agreement"] for batch in metrics.get("history", ())]
+    cells = [
+        f"{format_percent(test['value'])} {format_interval(test['interval'])}" if test else ""
+        for test in tests
+    ]
+    return format_batches_page(metrics, {"Agreement beforehand": cells})
 
 
 def _append_examples(head: str, rows: list[Json], **fields: str) -> str:
