@@ -23,12 +23,12 @@ from hushtune.models import hub
 from hushtune.models.embedding import Embedder
 from hushtune.pipelines.datastore import scoring
 from hushtune.pipelines.datastore.catalogue import Entry
-from hushtune.pipelines.datastore.encoding import language_of
+from hushtune.pipelines.datastore.encoding import load_language_model
 from hushtune.pipelines.datastore.passages import Passage, Passages
 from hushtune.pipelines.datastore.search import Searcher
 from hushtune.pipelines.datastore.settings import Context, Index
-from hushtune.pipelines.datastore.store import Store, opened
-from hushtune.pipelines.datastore.tuning import mix_of
+from hushtune.pipelines.datastore.store import Store, open_store
+from hushtune.pipelines.datastore.tuning import read_knn_params
 from hushtune.readers.rows import read_rows
 
 # How many documents are for validation, and how many for the test.
@@ -42,7 +42,7 @@ SETTINGS = {
 
 
 class NoPassages(Passages):
-    def best(self, query: str) -> None:
+    def find_best(self, query: str) -> None:
         return None
 
 
@@ -51,13 +51,13 @@ class DensePassages(Passages):
 
     def __init__(self, store: Store, entries: list[Entry], words: int) -> None:
         super().__init__(store, entries, words)
-        self._all = [Passage(entry, store.text_of(entry)[span]) for entry, span in self._places]
+        self._all = [Passage(entry, store.read_text(entry)[span]) for entry, span in self._places]
         self._embedder = Embedder(hub.fetch(Embed().model, Path()), Embed().max_tokens)
         self._vectors = self._embedder.embed([""] * len(self._all), [each.text for each in self._all])
 
-    def best(self, query: str) -> Passage | None:
+    def find_best(self, query: str) -> Passage | None:
         likeness = self._vectors @ self._embedder.embed([""], [query])[0]
-        return self._all[likeness.argmax()] if super().best(query) else None
+        return self._all[likeness.argmax()] if super().find_best(query) else None
 
 
 class Study:
@@ -83,19 +83,21 @@ class Study:
 
     @contextmanager
     def store(self) -> Iterator[Store]:
-        with opened(restricted.workspace_data_folder(self.workspace)) as store:
+        with open_store(restricted.workspace_data_folder(self.workspace)) as store:
             yield store
 
     def perplexities(self, texts: list[str], *rules: Index, tokens: int | None = None) -> str:
         with self.store() as store:
-            language = language_of(store, self.workspace.settings, self.root)
-            searchers = [Searcher(store, store.stored(), rule) for rule in rules]
+            language = load_language_model(store, self.workspace.settings, self.root)
+            searchers = [Searcher(store, store.list_searchable(), rule) for rule in rules]
             logs = [
-                scoring.with_knn(language, language.tokens(t)[:tokens], searchers, mix_of(store))
+                scoring.score_with_knn(
+                    language, language.tokenize(t)[:tokens], searchers, read_knn_params(store)
+                )
                 for t in texts
             ]
         return ", ".join(
-            f"{scoring.perplexity(own[row] for own in logs):.2f}" for row in range(1 + len(rules))
+            f"{scoring.compute_perplexity(own[row] for own in logs):.2f}" for row in range(1 + len(rules))
         )
 
     def build(self) -> None:
@@ -126,12 +128,17 @@ class Study:
 
     def speed(self) -> None:
         with self.store() as store:
-            language, mix = language_of(store, self.workspace.settings, self.root), mix_of(store)
-            searcher = Searcher(store, store.stored(), Index())
-        texts = [language.tokens(text)[:1024] for text in self.validation[:8]]
+            language, knn_params = (
+                load_language_model(store, self.workspace.settings, self.root),
+                read_knn_params(store),
+            )
+            searcher = Searcher(store, store.list_searchable(), Index())
+        texts = [language.tokenize(text)[:1024] for text in self.validation[:8]]
 
         def seconds(*searchers: Searcher) -> float:
-            return _timed(lambda: [scoring.with_knn(language, tokens, searchers, mix) for tokens in texts])
+            return _timed(
+                lambda: [scoring.score_with_knn(language, tokens, searchers, knn_params) for tokens in texts]
+            )
 
         seconds(searcher)
         bare, mixed = (
@@ -145,12 +152,12 @@ class Study:
         self.write("stored", self.stored)
         hushtune.run(self.root, overrides=SETTINGS, until="train")
         with self.store() as store:
-            language, rule = language_of(store, self.workspace.settings, self.root), Context()
-            texts = [language.tokens(text) for text in self.test]
+            language, rule = load_language_model(store, self.workspace.settings, self.root), Context()
+            texts = [language.tokenize(text) for text in self.test]
             for kind in (NoPassages, Passages, DensePassages):
-                passages = kind(store, store.stored(), rule.words)
-                logs = (scoring.in_context(language, tokens, passages, rule.stride) for tokens in texts)
-                print(f"{kind.__name__}: perplexity {scoring.perplexity(logs):.2f}", flush=True)
+                passages = kind(store, store.list_searchable(), rule.words)
+                logs = (scoring.score_in_context(language, tokens, passages, rule.stride) for tokens in texts)
+                print(f"{kind.__name__}: perplexity {scoring.compute_perplexity(logs):.2f}", flush=True)
 
     def optout(self) -> None:
         """Stored documents are scored before and after their removal. It changes the store, so it is last."""
