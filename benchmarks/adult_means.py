@@ -34,8 +34,9 @@ def described(rows: list[Json], private: list[Json], test: list[Json], seed: int
     others = sorted({name for row in rows for name in row if row[name] == "(other)"})
     husbands = sum((row["relationship"], row["sex"]) == ("Husband", "Female") for row in rows)
     grades = len({(row["education"], row["education-num"]) for row in rows})
+    auc = quality.compute_auc(rows, test, SCHEMA, TARGET, seed)
     return (
-        f"AUC {quality.compute_auc(rows, test, SCHEMA, TARGET, seed):.4f}; {errors}; {nulls} nulls; (other) in "
+        f"AUC {auc:.4f}; {errors}; {nulls} nulls; (other) in "
         f"{others}; {husbands} female husbands; {grades} pairs of education and its number"
     )
 

@@ -36,7 +36,8 @@ def replies_of(study: Study, arm: str) -> list[str]:
 
 def rate(points: np.ndarray) -> str:
     """A tie counts half."""
-    return f"{format_percent(points.mean())} {format_interval(compute_wilson_interval(points.mean(), len(points)))}"
+    interval = compute_wilson_interval(points.mean(), len(points))
+    return f"{format_percent(points.mean())} {format_interval(interval)}"
 
 
 def margins_by(judge: tastes.Taste, study: Study, arm: str, against: str) -> np.ndarray:
@@ -75,9 +76,8 @@ def by_reward(study: Study, arm: str) -> list[tuple[str, ...]]:
     for names in contests_of(arm):
         sides = [replies_of(study, name) for name in names]
         tally = reward_wins.tally_margins(margins_by(score, study, *names), *sides, slope)
-        adjusted.append(
-            f"{format_percent(tally['equal_length_win_rate'])} {format_interval(tally['equal_length_interval'])}"
-        )
+        rate, interval = tally["equal_length_win_rate"], tally["equal_length_interval"]
+        adjusted.append(f"{format_percent(rate)} {format_interval(interval)}")
         ours, theirs = map(list, zip(*map(equally_long, *sides), strict=True))
         margins = np.subtract(*np.split(score(study.test_prompts * 2, ours + theirs), 2))
         cut.append(rate(margins_to_points(np.where(np.array(ours) == np.array(theirs), 0, margins))))

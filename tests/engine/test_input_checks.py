@@ -1,9 +1,10 @@
 """A command runs each input check once."""
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, spent
 
 from hushtune.base.errors import BadInput
+from hushtune.engine import private_stage
 from hushtune.engine.checks import InputCheck
 from hushtune.engine.stage import Stage
 from hushtune.engine.workspace import Workspace
@@ -24,6 +25,18 @@ def test_a_check_that_passed_is_remembered_for_one_command_only():
     workspace.check_inputs(stages)
     workspace.check_inputs(stages)
     assert len(calls) == 4
+
+
+def test_an_input_that_breaks_during_a_private_stage_is_found_before_the_charge(toy, command, monkeypatch):
+    run = private_stage.run
+
+    def run_and_lose_the_prompts(plan, stage):
+        result = run(plan, stage)
+        (toy.root / "data/prompts.jsonl").unlink(missing_ok=True)
+        return result
+
+    monkeypatch.setattr(private_stage, "run", run_and_lose_the_prompts)
+    assert "prompts.jsonl" in command("run", "--spend", status=2) and spent() == 0
 
 
 def test_a_check_that_failed_fails_again():

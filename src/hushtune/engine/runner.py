@@ -145,10 +145,17 @@ class _Run:
             return self._pass_through(stage)
         if isinstance(stage, ReleaseStage):
             if plan.is_unpaid():
+                self.workspace.check_inputs(self.whole)
                 self._dry_run_public_stages()
             return release_stage.run(plan, stage)
         assert isinstance(stage, PrivateStage)
-        return self._run_ingest(plan) if stage.name == INGEST else private_stage.run(plan, stage)
+        if stage.name == INGEST:
+            return self._run_ingest(plan)
+        result = private_stage.run(plan, stage)
+        if not result.cached:
+            # The stage may have taken hours, in which a public input may have changed.
+            self.workspace.forget_passed_checks()
+        return result
 
     def _dry_run_public_stages(self) -> None:
         """Try the public stages' work on a small scale, so that what would fail does so before a charge."""

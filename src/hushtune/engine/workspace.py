@@ -83,6 +83,11 @@ class Workspace(Generic[S_co]):
         """Return a copy that runs each input check only once. It must not outlive the command."""
         return replace(self, passed_checks=[])
 
+    def forget_passed_checks(self) -> None:
+        """Make each input check run again when it is next asked for."""
+        if self.passed_checks is not None:
+            self.passed_checks.clear()
+
     @property
     def recipe(self) -> Recipe:
         """The recipe that the settings select."""

@@ -19,6 +19,7 @@ def ledger_path() -> Path:
 
 
 def require_ledger() -> Path:
+    """Return the ledger's path. Raise `Refused` if the vault has no ledger."""
     if not database.exists(ledger_path()):
         raise Refused(f"{vault_home()} holds no ledger. Check HUSHTUNE_HOME, or: hushtune vault restore FILE")
     return ledger_path()
