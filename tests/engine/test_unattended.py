@@ -315,11 +315,33 @@ def test_one_users_faulty_rows_do_not_fail_a_quiet_week(scheduled_json, command)
     command(*RUN, status=2)
 
 
-def test_a_row_that_was_still_being_written_waits_for_the_next_batch(toy, command):
+def test_an_export_that_loses_its_last_newline_still_gives_its_last_row(toy, command):
+    start_toy(toy, people(0, 300))
+    command(*EVERY_RUN)
+    file = save(toy, people(0, 400))
+    file.write_bytes(file.read_bytes().rstrip())
+    command(*TO_MEAN)
+    assert paid_ids()[-1] == ids_of(people(300, 400))
+
+
+@pytest.mark.parametrize(
+    ("form", "status"), [("{}@example.org", 3), ("7f3a9c1e-0b2d-4e5f-8a6b-0000000{}", 3), ("{}", 0)]
+)
+def test_one_shared_id_shows_a_second_budget_unless_it_is_a_serial_number(toy, command, form, status):
+    def with_ids(rows, first):
+        return [row | {"id": form.format(f"{number:05}")} for number, row in enumerate(rows, first)]
+
+    start_toy(toy, with_ids(people(0, 60), 0))
+    save(toy, with_ids(people(1000, 1060), 59))
+    toy.set({"data.name": "other"})
+    hushtune.open_budget("other", epsilon=8, delta=1e-5, unit="user")
+    assert ("[second-budget]" in command("approve", status=status)) == bool(status)
+
+
+def test_a_row_whose_id_was_still_being_written_waits_for_the_next_batch(toy, command):
     start_toy(toy, people(0, 300), "record")
     command(*EVERY_RUN)
-    rows = people(0, 400)
-    file = save(toy, rows)
+    file = save(toy, [dict(reversed(row.items())) for row in people(0, 400)])
     file.write_bytes(file.read_bytes()[:-4])
     command(*TO_MEAN)
     save(toy, people(0, 500))

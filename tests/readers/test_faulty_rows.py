@@ -413,6 +413,31 @@ def test_one_value_spoils_no_other_row_of_a_json_document_or_an_arrow_file(tmp_p
     assert users_in(tmp_path, sink.getvalue().replace(b"anneve", b"ann\xffve")) == ["ann"]
 
 
+@pytest.mark.parametrize("wrap", [lambda text: text, lambda text: [{"role": "assistant", "content": text}]])
+@pytest.mark.parametrize("is_dictionary", [False, True])
+def test_text_that_is_not_utf8_spoils_no_other_row_of_an_arrow_file(tmp_path, wrap, is_dictionary):
+    rows = [
+        {"prompt": f"{user}?", "chosen": wrap(f"Yes {user}"), "rejected": wrap("No"), "user": user}
+        for user in ("ann", "eve")
+    ]
+    table = pa.Table.from_pylist(rows)
+    if is_dictionary:
+        table = table.set_column(0, "prompt", table["prompt"].dictionary_encode())
+    with pa.ipc.new_stream(sink := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    spoilt = b"eve?" if is_dictionary else b"Yes eve"
+    assert users_in(tmp_path, sink.getvalue().replace(spoilt, b"\xff" + spoilt[1:])) == ["ann"]
+
+
+@pytest.mark.parametrize("depth", [300, 5000])
+def test_a_deep_value_spoils_no_other_row_of_a_json_document(tmp_path, depth):
+    rows = [
+        {"prompt": 'Q "[', "chosen": "Yes", "rejected": "No", "user": user} for user in ("ann", "eve", "bo")
+    ]
+    rows[1]["unused"] = "DEEP"
+    assert users_in(tmp_path, json.dumps(rows).replace('"DEEP"', "[" * depth + "]" * depth)) == ["ann", "bo"]
+
+
 def test_no_json_row_decides_whether_the_others_can_be_read(tmp_path):
     row = {"prompt": "Q", "chosen": "Yes", "rejected": "No", "user": "ann"}
     unjudged = {"prompt": "Q", "response_a": "x", "response_b": "y", "user": "eve"}

@@ -76,6 +76,8 @@ def _prepare_and_charge(plan: RunPlan, bill: Bill) -> None:
 def _prepare_release(plan: RunPlan, stage: ReleaseStage, bill: Bill) -> None:
     """Fetch and compute all that a release will read, so that whatever fails does so before the charge."""
     workspace = plan.workspace
+    # The charge covers every release, even if the run stops before this one.
+    workspace.check_inputs([stage])
     models = plan.fetch_models(stage)
     for dry_run in stage.select_checks(ModelDryRun):
         dry_run.run(workspace.settings_for(stage), models)

@@ -28,6 +28,13 @@ class SiteBudget:
         """Return the users whom this budget has been told to forget."""
         return Forgotten.by(find_account(vault.ledger_path(), self.name))
 
+    def record_site_folder(self) -> None:
+        """Note where the site keeps its copies, so that this budget's `forget` and `purge` reach them."""
+        account = find_account(vault.ledger_path(), self.name)
+        if account and self.site_folder:
+            make_folder(vault.account_folder(account))
+            vault.record_site_folder(account, self.site_folder)
+
     def check(self, cost: Json) -> None:
         """Raise `Refused` unless this budget's cap has room for `cost`."""
         self._open_account().check_cap(self._build_bill(cost))
@@ -52,8 +59,7 @@ class SiteBudget:
         account = vault.require_account(self.name)
         account.check_unit(self.unit, self.user_column)
         make_folder(vault.account_folder(account))
-        if self.site_folder:
-            vault.record_site_folder(account, self.site_folder)
+        self.record_site_folder()
         return account
 
     def _build_bill(self, cost: Json) -> Bill:
@@ -81,4 +87,5 @@ def reconcile_site_budgets(workspace: Workspace, account: Account) -> None:
     budget = account.budget()
     for charge in budget.charges:
         for name in workspace.read_lock_entry().get("also_paid_by", {}).get(charge["id"], ()):
-            SiteBudget(name, budget.unit, budget.user_column, account.name).pay(charge)
+            terms = workspace.settings.record_terms() if isinstance(workspace.settings, SiteSettings) else {}
+            SiteBudget(name, budget.unit, budget.user_column, account.name, record_terms=terms).pay(charge)

@@ -51,12 +51,25 @@ def read_history(workspace: Workspace) -> History:
         and "kept_by" not in each
     ]
     as_written = validate(workspace.pipeline.schema, workspace.params)
-    first_charges = {
-        payer: [release.description for release in spent.releases if release.charge == spent.charges[0]["id"]]
-        for payer, spent in spending.items()
-        if payer in payers and spent.charges
-    }
+    first_charges = {}
+    for payer in payers & spending.keys():
+        if found := _describe_first_charge(workspace, spending[payer]):
+            first_charges[payer] = found
     return History(workspace.root, workspace.params, as_written, releases, list(charges), first_charges)
+
+
+def _describe_first_charge(workspace: Workspace, spent: _Spending) -> list[Json]:
+    """Return the descriptions of the releases of a budget's first charge, or none if they are unknown.
+
+    The ledger has no releases for a charge that was reconciled after a restore, but out/ may.
+    """
+    if not spent.charges:
+        return []
+    first = spent.charges[0]["id"]
+    in_ledger = [release.description for release in spent.releases if release.charge == first]
+    return in_ledger or [
+        each for each in _read_excerpts(workspace) if each.get("charge", {}).get("id") == first
+    ]
 
 
 def _read_spending(names: set[str]) -> dict[str, _Spending]:

@@ -35,7 +35,7 @@ def read_arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | B
             unpacked += batch.nbytes
             # Repeated texts are stored once, so the ratio to the file's size says nothing here.
             limits.check_decompressed_size(unpacked, packed=unpacked)
-            for row in _convert_batch(batch, number + 1, validates=kind != "Parquet"):
+            for row in _convert_batch(batch, number + 1):
                 number += 1
                 place = f"row {number}"
                 checked = limits.screen_row(row, place)
@@ -54,15 +54,13 @@ def _list_nested_names(kind: Any) -> Iterator[str]:
         yield from _list_nested_names(kind.field(number).type)
 
 
-def _convert_batch(batch: Any, first_number: int, validates: bool) -> list[Any]:
+def _convert_batch(batch: Any, first_number: int) -> list[Any]:
     """Convert an Arrow batch to Python rows.
 
     Where faulty rows are left out, a batch that fails is converted a row at a time, and each faulty row
     becomes its `BadFile`.
     """
     try:
-        if validates:
-            batch.validate(full=True)
         # A character takes four bytes at most.
         limits.check_record_size(batch.nbytes // (4 * max(1, len(batch))), f"near row {first_number}")
         return _widen_float32(batch).to_pylist()
@@ -71,11 +69,7 @@ def _convert_batch(batch: Any, first_number: int, validates: bool) -> list[Any]:
             raise
         if len(batch) == 1:
             return [error if isinstance(error, BadFile) else BadFile(_BAD_VALUE, f"row {first_number}")]
-    return [
-        row
-        for n in range(len(batch))
-        for row in _convert_batch(batch.slice(n, 1), first_number + n, validates)
-    ]
+    return [row for n in range(len(batch)) for row in _convert_batch(batch.slice(n, 1), first_number + n)]
 
 
 def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
@@ -107,8 +101,12 @@ def _slice_batches(batches: Iterator[Any], packed: int) -> Iterator[Any]:
     for batch in batches:
         unpacked += batch.nbytes
         limits.check_decompressed_size(unpacked, packed)
-        # The values are validated with their rows, so that a bad one spoils no other row.
-        batch.validate()
+        try:
+            batch.validate(full=True)
+        except pa.ArrowInvalid as error:
+            # Text that is not UTF-8 is one row's fault, which converting that row finds.
+            if "UTF8" not in str(error):
+                raise
         yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
 
 

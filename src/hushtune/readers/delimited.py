@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from hushtune.base.files import Json
 from hushtune.readers import limits
 from hushtune.readers.cells import Cell
-from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_cut_short, is_skipping_faulty_rows
+from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_skipping_faulty_rows, may_be_cut_in_id
 from hushtune.readers.grids import (
     HEADER_SEARCH_ROWS,
     HeaderFilter,
@@ -157,7 +157,7 @@ def _read_cells_despite_faults(
             is_broken = not fits_header(row, width)
             if not is_broken and _may_join_rows(spanned, row, separator, header[0]):
                 row = BadFile(STRAY_QUOTE, place)
-            elif is_cut_short(spanned[-1]):
+            elif may_be_cut_in_id(spanned[-1], names[width - 1].strip()):
                 row = BadFile("its last row is still being written", place)
         except BadFile as fault:
             row = fault

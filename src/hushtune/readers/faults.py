@@ -86,8 +86,8 @@ def skipping_faulty_rows(
     one warning counts the rows and says where the first were. That warning is private.
 
     `lines_must_end` is for an export that is known to end each line. A last CSV row with no newline is then
-    still being written. `read_id` tells whose a row is, so that one unit's faults do not pass for a broken
-    file.
+    still being written, and is left out if it ends in its id. `read_id` tells whose a row is, also so that
+    one unit's faults do not pass for a broken file.
     """
     left_out = _LeftOut(lines_must_end, read_id)
     token = _left_out.set(left_out)
@@ -105,10 +105,18 @@ def is_skipping_faulty_rows() -> bool:
     return _left_out.get() is not None
 
 
-def is_cut_short(line: str) -> bool:
-    """Tell whether a line lacks the newline that its export is known to write."""
+def may_be_cut_in_id(line: str, last_column: str) -> bool:
+    """Tell whether a line ends in its id, and lacks the newline that its export is known to write.
+
+    A cut id would make one person two units. A cut in another cell changes only that unit's own value, and
+    to leave the row out for it would let the next row decide whether this one is read.
+    """
     left_out = _left_out.get()
-    return left_out is not None and left_out.lines_must_end and not line.endswith("\n")
+    if not (left_out and left_out.lines_must_end and left_out.read_id) or line.endswith(("\n", '"')):
+        return False
+    with suppress(BadRow):
+        return bool(left_out.read_id({last_column: "id"}))
+    return False
 
 
 def reject_row(fault: UnreadableFile, row: Json | None = None) -> None:

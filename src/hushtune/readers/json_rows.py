@@ -19,6 +19,7 @@ _DECODER = json.JSONDecoder()
 # Python refuses to parse a longer integer, and one row's would spoil a whole document.
 _MOST_DIGITS = 4300
 _LENIENT_DECODER = json.JSONDecoder(parse_int=lambda text: int(text) if len(text) <= _MOST_DIGITS else text)
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
 _DOCUMENT_START = re.compile(
     rf"""[\s\ufeff]*(
         \[                                       # a list
@@ -71,8 +72,7 @@ def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[st
     limits.check_document_size(streams.measure_size(text.buffer))
     text.seek(0)
     document = text.read()
-    decoder = _LENIENT_DECODER if is_skipping_faulty_rows() else _DECODER
-    values, has_bad_bytes = list(_decode_values(document, 1, decoder)), streams.BAD_BYTES in document
+    values, has_bad_bytes = _decode_document(document), streams.BAD_BYTES in document
     if len(values) == 1:
         values = [(place, _unwrap_rows(value, wanted)) for place, value in values]
 
@@ -88,6 +88,33 @@ def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[st
         return place, row
 
     return (screen(where, row) for place, value in values for where, row in _expand_list(place, value))
+
+
+def _decode_document(document: str) -> list[tuple[str, Any]]:
+    """Return a document's values. Where faulty rows are left out, no valid value makes the parser fail."""
+    if not is_skipping_faulty_rows():
+        return list(_decode_values(document, 1))
+    try:
+        return list(_decode_values(document, 1, _LENIENT_DECODER))
+    except BadFile as fault:
+        if fault.cause != limits.TOO_DEEP:
+            raise
+    return list(_decode_values(_cut_deep_values(document), 1, _LENIENT_DECODER))
+
+
+def _cut_deep_values(document: str) -> str:
+    """Return the text with null for each value far past the limit of nesting. Its row is still too deep."""
+    kept, start, depth, deepest = [], 0, 0, limits.NESTING + 10
+    for token in _STRING_OR_BRACKET.finditer(document):
+        if token[0] in ("[", "{"):
+            depth += 1
+            if depth == deepest:
+                kept += [document[start : token.start()], "null"]
+        elif token[0] in ("]", "}"):
+            if depth == deepest:
+                start = token.end()
+            depth -= 1
+    return "".join([*kept, document[start:] if depth < deepest else ""])
 
 
 def _is_broken_jsonl(text: TextIO, fault: BadFile) -> bool:

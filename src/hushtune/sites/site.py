@@ -59,6 +59,9 @@ class Trainer(Protocol):
 class Budget(Protocol):
     """A budget in the site's own ledger."""
 
+    def record_site_folder(self) -> None:
+        """Note in the budget's vault that the site holds copies of its records."""
+
     def check(self, cost: Json) -> None:
         """Raise `Refused` unless the site's own budget can bear this cost."""
 
@@ -164,6 +167,8 @@ class Site:
         """Check the cost against the site's own budget, and make sure that it has a copy of the snapshot."""
         if self._budget and request.cost:
             self._budget.check(request.cost)
+        elif self._budget:
+            self._budget.record_site_folder()
         if self._make_worker:
             self._load_worker(request.snapshot)
         else:

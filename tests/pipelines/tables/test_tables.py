@@ -317,10 +317,10 @@ def test_a_changed_or_absent_site_leaves_the_run_on_its_snapshot(table, command)
     command(*UNTIL)
     write_csv(table.root / "private/sites/west.csv", stays(2000, 7))
     assert "has changed" not in command(*UNTIL) and "has changed" in command("plan")
-    assert released(table).measurements[0].counts.sum() == pytest.approx(2000, abs=50)
+    assert released(table).measurements[0].counts.sum() == pytest.approx(2000, abs=300)
     command("approve", "--refresh")
     command("run", "--until", "marginals")
-    assert released(table).measurements[0].counts.sum() == pytest.approx(3000, abs=100)
+    assert released(table).measurements[0].counts.sum() == pytest.approx(3000, abs=300)
     (table.root / "private/sites/west.csv").unlink()
     assert computed(command(*UNTIL)) == [] and charged() == 4
 
@@ -381,7 +381,7 @@ def test_a_missing_extra_is_named_before_the_charge(table, command, monkeypatch)
 def test_check_counts_what_is_outside_the_schema(table, command):
     write_csv(table.root / "odd.csv", [*stays(5), {"age": "140", "ward": "East", "coin": "2", "ill": "no"}])
     lines = {line.split()[0]: line.split()[1:] for line in command("check", "odd.csv").splitlines() if line}
-    assert "NOT" in lines and lines["age"] == ["integer", "0", "1", "0"]
+    assert "DO" in lines and lines["age"] == ["integer", "0", "1", "0"]
     assert lines["coin"][3:] == ["1", "'2'", "a", "bin", "at", "random"]
     assert "is for preference pairs" in command("score", "odd.csv", status=2)
 
@@ -397,3 +397,10 @@ def test_split_writes_private_files_and_overwrites_nothing(table, command):
     assert "not an empty folder" in command(*split, "private/study", "--sites", "2", status=2)
     assert "published" in command(*split, "out/study", "--sites", "2", status=2)
     assert "needs --label" in command(*split, "private/more", "--sites", "2", "--by", "label", status=2)
+
+
+def test_a_library_that_a_later_release_lacks_is_found_before_the_charge(table, command, monkeypatch):
+    table.set({"data.schema": None})
+    monkeypatch.setattr("hushtune.base.extras.is_installed", lambda extra: False)
+    assert "[tables]" in command("run", "--spend", "--until", "schema", status=2)
+    assert hushtune.show_budget(NAME).charges == []

@@ -1,5 +1,6 @@
 """Whether records that are about to be paid for have been paid for under another name."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,8 @@ from hushtune.sites.site import parse_snapshot
 # A shorter record, such as a word of thanks, says nothing about whose it is.
 _TELLING = 35
 _FEW_IDS = 5
+# An email address, a UUID or a long digest. Unlike a serial number, none is in two data sets by chance.
+_GLOBAL_ID = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+|(?=.*[a-f])(?:[0-9a-f]-?){24,}", re.IGNORECASE)
 
 
 def compare_with_copies(
@@ -53,7 +56,7 @@ def compare_with_fingerprints(
 ) -> Iterator[PreflightFinding]:
     """Yield a finding for each other budget that has spent on the same data, and has no copy in the vault.
 
-    After a purge, a restore or a change of vault, there are only digests, or the file's name.
+    After a purge, a restore or a change of vault, there is only a fingerprint, or the file's name.
     """
     for other in list_accounts(vault.ledger_path()):
         if other.name not in ours and _has_spent(other) and not _has_copies(other):
@@ -63,12 +66,6 @@ def compare_with_fingerprints(
             }
             if any({s.fingerprint, s.file} & prints for s in snapshots.list_paid(other)):
                 yield _second_budget_finding(other.name)
-            elif workspace.unit_key and _shares_ids(private, other):
-                yield PreflightFinding(
-                    SECOND_BUDGET,
-                    f"The budget of {other.name} has spent on mostly the same ids, and its records are gone "
-                    f"from the vault. If they are the same people, set data.name to {other.name}.",
-                )
     for name, pin in workspace.read_lock_entries().items():
         known = find_account(vault.ledger_path(), name)
         if name in ours or name.startswith("sample-") or (known and _has_copies(known)):
@@ -82,12 +79,35 @@ def compare_with_fingerprints(
             yield _second_budget_finding(name)
 
 
-def _shares_ids(private: Sequence[PrivateData], other: Account) -> bool:
-    """Return whether most ids of the smaller side are in both, going by the other budget's marks."""
+def compare_ids(private: Sequence[PrivateData], ours: Collection[str]) -> Iterator[PreflightFinding]:
+    """Yield a finding for each other budget that has spent on the same units, going by their ids."""
+    others = [
+        each for each in list_accounts(vault.ledger_path()) if each.name not in ours and _has_spent(each)
+    ]
+    if not others:
+        return
+    ids = {record[newcomers.get_id_field(record)] for data in private for record in data.records}
+    for other in others:
+        if _shares_ids(ids, other):
+            yield PreflightFinding(
+                SECOND_BUDGET,
+                f"The budget of {other.name} has spent on some of the same ids, and for people in both the "
+                f"epsilons add up. If they are the same people, set data.name to {other.name}.",
+            )
+
+
+def _shares_ids(ids: Collection[str], other: Account) -> bool:
+    """Return whether another budget has read a unit with one of these ids, beyond what chance explains.
+
+    Serial numbers recur in unrelated data sets. They count only if most are shared, and the vault has no
+    records of the other budget by which to tell.
+    """
     paid = (marks.read_marks(other, each.id) or () for each in snapshots.list_paid(other) if each.key)
     theirs, key = set(chain.from_iterable(paid)), newcomers.derive_mark_key(other)
-    ours = {mark for data in private for mark in newcomers.compute_marks(key, data.records)}
-    return len(ours & theirs) > max(_FEW_IDS, min(len(ours), len(theirs)) / 2)
+    shared = [name for name in ids if newcomers.compute_mark(key, name) in theirs]
+    if any(map(_GLOBAL_ID.fullmatch, shared)):
+        return True
+    return len(shared) > max(_FEW_IDS, min(len(ids), len(theirs)) / 2) and not _has_copies(other)
 
 
 def _second_budget_finding(name: str) -> PreflightFinding:

@@ -48,8 +48,8 @@ from hushtune.privacy.boundary.checks import (
 from hushtune.privacy.boundary.guard import run_guarded_in_folder
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.vault import create_vault, vault_home
-from hushtune.privacy.ledger import amendments, standing
-from hushtune.privacy.ledger.accounts import Account, Bill, get_operator
+from hushtune.privacy.ledger import amendments, record_terms, standing
+from hushtune.privacy.ledger.accounts import Account, Bill, find_account, get_operator
 from hushtune.readers.faults import skipping_faulty_rows
 from hushtune.readers.sources import HubSource, get_location, source_exists
 
@@ -93,7 +93,11 @@ def check_before_charge(plan: RunPlan, bill: Bill, context: PreflightContext, pa
     if pays:
         account.check(bill)
     scope = bill.digest[:16]
-    findings, inputs = list(exposure.find_tracked(workspace.all_private, workspace.root)), []
+    findings = [
+        *exposure.find_tracked(workspace.all_private, workspace.root),
+        *_find_other_records(plan, bill),
+    ]
+    inputs = []
     if present:
         inputs = public_inputs.read_inputs(workspace, account.secret)
         findings += _examine_records(plan, present, inputs, bool(context.standing))
@@ -226,6 +230,19 @@ def _examine_records(
     else:
         findings.append(_unit_not_chosen_finding(account))
     return findings + _run_guarded(account, lambda: list(_find_regrouped_records(plan)))
+
+
+def _find_other_records(plan: RunPlan, bill: Bill) -> Iterator[PreflightFinding]:
+    """Yield a finding for each budget that pays here, and has paid with rows grouped into other records."""
+    terms = record_terms.select_record_terms(release.description for release in bill.releases)
+    for name in sorted(plan.workspace.settings.payers()):
+        payer = find_account(vault.ledger_path(), name)
+        if payer and record_terms.has_paid_on_other_terms(payer, terms):
+            yield PreflightFinding(
+                REPEATED_IDS,
+                f"An earlier charge of {name} grouped rows into records in another way than this plan, so "
+                "their epsilons would not add up. Go back to that charge's settings, or use another budget.",
+            )
 
 
 def _find_regrouped_records(plan: RunPlan) -> Iterator[PreflightFinding]:

@@ -45,6 +45,8 @@ def screen_local(workspace: Workspace, private: Sequence[PrivateData]) -> Iterat
         yield from site_check.run(settings, private)
     yield from budgets.compare_with_copies(private, layout.is_table, ours)
     yield from budgets.compare_with_fingerprints(workspace, private, ours)
+    if workspace.unit_key:
+        yield from budgets.compare_ids(private, ours)
 
 
 def screen_at_node(

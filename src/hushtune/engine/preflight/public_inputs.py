@@ -152,7 +152,10 @@ def require_pinned(workspace: Workspace, account: Account | None, needed: Collec
 
 
 def _compute_pin(workspace: Workspace, given: PublicInput) -> bytes:
-    """Return the line in the vault's list of pins that clears this content for these private files."""
+    """Return a hash of a public input's content together with the names of the private files.
+
+    Once the vault holds that hash, unattended runs may use the input without comparing it again.
+    """
     return hash_json([given.scope, workspace.settings.private_names()]).encode()
 
 

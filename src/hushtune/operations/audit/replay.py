@@ -193,9 +193,7 @@ def _find_differences(step: Step, recorded: _Outcome, replayed: _Outcome) -> Ite
 def _find_uncharged_terms(calls: Sequence[Call], honest_sites: int) -> Iterator[str]:
     """Yields the first call that samples more units, or counts on more sites' noise, than was charged."""
     for call in calls:
-        if isinstance(call, Comparison):
-            continue
-        if call.mechanism.event.sampling_rate != call.charged.sampling_rate:
+        if call.sampling_rate != call.charged.sampling_rate:
             yield f"a call for {call.charged.name} samples at another rate than was charged."
             return
         if call.arguments.get("parts", 1) > honest_sites:
@@ -204,13 +202,13 @@ def _find_uncharged_terms(calls: Sequence[Call], honest_sites: int) -> Iterator[
 
 
 def _has_same_noise(recorded: Sequence[Call], replayed: Sequence[Call]) -> bool:
-    """Returns whether each noisy sum got the same noise in both runs, as it would from a fixed seed."""
-    matches = [
-        np.allclose(call.noise, again.noise, rtol=0, atol=_SAME_NOISE)
+    """Returns whether a noisy sum got the same noise in both runs, as it would from a fixed seed."""
+    # Among thousands of sums, a single number could agree by chance.
+    return any(
+        call.noise.size > 1 and np.allclose(call.noise, again.noise, rtol=0, atol=_SAME_NOISE)
         for call, again in zip(recorded, replayed, strict=False)
         if isinstance(call, NoisySum) and isinstance(again, NoisySum) and call.parameters == again.parameters
-    ]
-    return bool(matches) and all(matches)
+    )
 
 
 def _differences_in_print(recorded: CommandResult, replayed: CommandResult) -> Iterator[str]:

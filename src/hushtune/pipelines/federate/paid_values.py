@@ -10,7 +10,7 @@ _BY_PASSAGE = "privacy.by_passage"
 
 
 def find_paid_values(history: History[Settings]) -> Iterator[PaidValue]:
-    """Yield the first charge's recipe and kind of record, where the settings mean others.
+    """Yield the values of `recipe: auto` and an unset `privacy.by_passage` that match the first charge.
 
     Raises:
         Refused: If the settings state another kind of record, whose epsilons would not add up.

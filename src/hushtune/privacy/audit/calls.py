@@ -37,6 +37,8 @@ class Call:
     exact: Any
     arguments: dict[str, Any]
     answer: Any
+    sampling_rate: float = 1.0
+    """The rate at which units were really sampled for it."""
 
     @property
     def mu(self) -> float:
@@ -148,6 +150,7 @@ class Recorder:
         self._script = script
         self._charged: Sequence[GaussianEvent] = ()
         self._is_in_call = False
+        self._sampling_rate = 1.0
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -156,7 +159,7 @@ class Recorder:
             for owner, name, kind in MECHANISMS:
                 stack.enter_context(patch.object(owner, name, self._noting(name, getattr(owner, name), kind)))
             stack.enter_context(patch.object(releases, "spending", self._spending))
-            stack.enter_context(patch.object(Noise, "poisson_sample", _everyone))
+            stack.enter_context(patch.object(Noise, "poisson_sample", self._take_everyone))
             yield
 
     def _spending(self, events: Sequence[GaussianEvent], *rest: Any) -> Any:
@@ -182,7 +185,16 @@ class Recorder:
             if isinstance(mechanism, AboveThreshold):
                 # The likelier answer, since a false alarm would halt the schedule that is being audited.
                 answer = exact >= sparse_vector.threshold(mechanism.epsilon)
-            call = kind(name, before, self._charged_for(mechanism), exact, dict(arguments), answer)
+            call = kind(
+                name,
+                before,
+                self._charged_for(mechanism),
+                exact,
+                dict(arguments),
+                answer,
+                self._sampling_rate,
+            )
+            self._sampling_rate = 1.0
             return deepcopy(self._answer_to(call))
 
         return noted
@@ -204,10 +216,10 @@ class Recorder:
             return self._script[number].answer
         return call.answer
 
+    def _take_everyone(self, population: int, rate: float) -> Integers:
+        """Note the rate, and return every unit in place of a Poisson sample.
 
-def _everyone(noise: Noise, population: int, rate: float) -> Integers:
-    """Return every unit, in place of a Poisson sample.
-
-    Of all the samples that could be drawn, this one has the canary, and the same others in both runs.
-    """
-    return np.arange(population)
+        Of all the samples that could be drawn, this one has the canary, and the same others in both runs.
+        """
+        self._sampling_rate = rate
+        return np.arange(population)

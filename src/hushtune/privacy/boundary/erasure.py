@@ -90,8 +90,10 @@ def _stop_plans_at_sites(account: Account, known: Sequence[Snapshot], copies: Se
         newcomers.is_site_list(snapshots.read_unverified_records(account, each) or []) for each in approved
     ):
         amendments.revoke_approvals(account)
-    if not all(release.sha256 for release in account.releases()):
-        for path in copies:
+    is_unfinished = not all(release.sha256 for release in account.releases())
+    for path in copies:
+        # A site's own budget does not know the plans of the federation in whose folder its copies lie.
+        if is_unfinished or not path.is_relative_to(vault.account_folder(account)):
             remove(path)
 
 

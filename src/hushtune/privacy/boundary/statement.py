@@ -18,7 +18,8 @@ NOT_COVERED = (
     "How long a run took, and that the private file as a whole was missing or could not be read.",
     "That a scheduled batch's file had many faulty rows and no sound one.",
     "In a scheduled batch, a row that sways others: by passing a limit, by exhausting the machine, or in a "
-    "CSV file that is unquoted, has lost its last newline, or has a row that reads as its header.",
+    "CSV file that is unquoted, ends in ids and has lost its last newline, or has a row that reads as its "
+    "header.",
     "Whether batches from before ledger format 3 had to be recounted, which the totals show.",
     "What an operator did after the preflight, which looks at exact data: approving, waiving or giving up.",
     "One person whom the data does not show to be one: under two ids, or in the text of others' records.",

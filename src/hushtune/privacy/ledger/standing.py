@@ -77,7 +77,10 @@ def halt(account: Account) -> None:
 
 
 def is_halted(account: Account) -> bool:
-    """Return whether the check of ids has raised an alarm since the last standing approval."""
+    """Return whether scheduled batches are stopped, because a noisy check found that ids have changed.
+
+    A new standing approval starts them again.
+    """
     for entry in reversed(account.budget().log):
         if entry["action"] == ALARM:
             return True

@@ -4,20 +4,23 @@ Method
 ------
 1. embed (`reply_features`): a reply becomes a row of features: the embedder's middle layer, counts of its
    `style`, its relevance and, if the embedder is a `classifier`, that model's view of it. A pair is the
-   chosen row minus the rejected one, with an angle for how much `risk` its request has. The reward has one
-   set of weights for any request, and one that applies with the risk. All this stays in the vault.
+   chosen row minus the rejected one, with an angle for how much `risk` its request has. Training takes
+   only the pair's direction. The reward has one set of weights for any request, and one that applies with
+   the risk. All this stays in the vault.
 2. pca (`private.release_taste_directions`): counts the units. Then it splits each rater's votes in two, and
    finds the directions that both halves share, which are those in which tastes differ.
 3. cluster (`private.release_clusters`, `clusters`): groups the raters along those directions by spherical
    k-means, and counts each group.
 4. reward (`private.release_rewards`, `descent`): trains all clusters' rewards together by full-batch noisy
-   gradient descent, and shrinks them toward a shared reward. It then tests them on votes that did not shape
-   them, which turns a margin into the chance that a person agrees (`calibration`).
+   gradient descent, and shrinks them toward a shared reward. A test then turns a margin into the chance that
+   a person agrees (`calibration`). It is either of the halfway weights, on a validation split that trains
+   too from then on, or of the final weights less each unit's own part, to first order (leave-one-out).
 
 The stages keep their names when they do something else:
 
 - Raters are clustered only if the rater is the protected unit and `cluster.count` is over 1. Otherwise pca
-  only counts the units, and cluster reads no private data (`private.release_unit_count`).
+  only counts the units (`private.release_unit_count`), and cluster reads no private data
+  (`private.release_single_cluster`).
 - If the noisy count is too low for clusters, about 300 raters at epsilon 2, the sums of pca and cluster
   measure the shared reward's first gradient instead (`few_raters`).
 - A later batch of new units keeps the directions and clusters, and updates the rewards (`batches`).
@@ -26,8 +29,9 @@ Privacy claim
 -------------
 The three releases, with the topics if they are on, are (`privacy.epsilon`, `privacy.delta`)-DP for adding or
 removing one unit: a record, or a user with all their rows. Private rows reach a release only through these
-Gaussian sums, which are called from `private`, `few_raters`, `batches` and `measurements`. Sensitivities are
-in L2, and the clipping is in `privacy.mechanisms`. Shares are of the precision that the budget buys.
+Gaussian sums, which are called from `private`, `few_raters`, `batches`, `measurements` and
+`preferences.holdout`. Sensitivities are in L2, and the clipping is in `privacy.mechanisms`. Shares are of the
+precision that the budget buys, and an event with several sums divides its share among them.
 
 | Event | Share | One unit adds | Sensitivity | Clipped in |
 |---|---|---|---|---|
@@ -43,14 +47,17 @@ in L2, and the clipping is in `privacy.mechanisms`. Shares are of the precision 
 With few raters, taste_moment, lloyd_step and histogram are each a gradient, at sensitivity 0.5 and the same
 noise multiplier. A batch takes histogram, gradient, calibration (2%), typical_margin and holdout as above,
 and earlier_agreement (2%), which is like calibration. No sum is sampled, so the precisions (1 / noise
-multiplier squared) add up exactly. `budget` sets them from the settings alone, and `canaries` audits each.
+multiplier squared) add up exactly. `budget` sets them from the settings alone. The engine charges those
+events, and `job.noise` holds a mechanism for each, which can draw no other noise. `canaries` has the audit's
+experiments, but for the holdout's and the topics', which are in `preferences.canaries`.
 
 The clipping bounds a unit's effect only if no unit changes another's rows. So these must treat each unit
 apart, given public settings and earlier noisy results: `reply_features.build_featurizer` and
 `compute_margins`; `risk`; `project_rater_tastes`, `assign_to_nearest` and `assign_rows` in `clusters`;
-`measurements.compute_leave_one_out_margins`; and the splits by a hash of each unit. The rest of `clusters`,
-and all of `descent`, `calibration` and `batch_weights`, see noisy results alone. Every choice between forms
-rests on settings or on a noisy count.
+`measurements.compute_leave_one_out_margins`; `batches._compute_test_margins`; `compute_cluster_margins` and
+`margins_to_points`; the halves of a unit's own rows; and the splits by a hash of each unit. The rest of
+`clusters`, and all of `descent`, `calibration` and `batch_weights`, see noisy results alone. Every choice
+between forms rests on settings or on a noisy count. Whether there is a holdout rests on `data.holdout`.
 """
 
 import math

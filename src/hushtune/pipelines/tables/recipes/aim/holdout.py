@@ -1,7 +1,7 @@
 """The holdout: units that are kept out of the schema and the marginals, and counted with noise on their own.
 
-Whether a unit is held out depends on that unit alone. Which counts are taken follows from the settings and
-from the noisy marginals.
+A hash of its id, or of its content and its number among equal records, decides whether a unit is held out. So
+one more unit moves no other. Which counts are taken follows from the settings and the noisy marginals.
 """
 
 import math

@@ -24,7 +24,7 @@ class NoisySums:
     sums: Floats
     """Of the embeddings, shaped (label, dimension)."""
     counts: Floats
-    """Of each label's texts."""
+    """Of each label's texts, where all of a user's texts weigh about 1 together."""
     sigma: float
     """The standard deviation of the noise in each cell of `sums`."""
     count_sigma: float

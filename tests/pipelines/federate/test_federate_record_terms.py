@@ -1,0 +1,70 @@
+"""Every charge of a budget protects the same records, and a site's own budget reaches its copies."""
+
+import pytest
+from federate_helpers import NAME, PRIVATE, SITES
+from helpers import write_jsonl
+
+import hushtune
+from hushtune.engine import runner
+from hushtune.engine.preflight.waivers import WaiverRequest
+from hushtune.operations import migrations
+from hushtune.privacy.boundary import vault
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+RUN = ("run", "--until", "contrast")
+
+
+def set_up_one_site(workspace, unit="record", **site):
+    """Gives the workspace a site with three questions on each passage, and opens two budgets."""
+    rows = [
+        {"context": f"Patient {n} has a rash.", "question": f"{word}?", "answer": "rash", "user_id": f"u{n}"}
+        for n in range(9)
+        for word in ("What", "Which", "Why")
+    ]
+    write_jsonl(workspace.root / "private/clinic-answers.jsonl", rows)
+    workspace.set(PRIVATE | {"method": "isolated", "federation.sites": {"ward": SITES["ward"] | site}})
+    workspace.set({"privacy.unit": unit, "data.user_column": "user_id"} if unit == "user" else {})
+    for name in (NAME, "own"):
+        hushtune.open_budget(name, epsilon=8, delta=1e-5, unit=unit)
+
+
+def test_a_restored_budget_goes_on_by_passage(small, command, tmp_path, monkeypatch):
+    set_up_one_site(small, budget="own")
+    command("vault", "backup", tmp_path / "backup.zip")
+    command(*RUN, "--spend")
+    monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "restored"))
+    command("vault", "restore", tmp_path / "backup.zip")
+    command("budget", "reconcile")
+    command(*RUN, "--spend")
+    for name in (NAME, "own"):
+        releases = [each.description for each in vault.require_account(name).releases()]
+        assert {each["settings"].get("privacy.by_passage") for each in releases if "round" not in each} == {
+            True
+        }
+
+
+def test_another_task_on_the_same_rows_is_not_charged_by_row(small, command):
+    set_up_one_site(small)
+    command(*RUN, "--spend")
+    site = {"task": "summarise", "columns": {"text": "context", "summary": "answer"}}
+    small.set({f"federation.sites.ward.{key}": value for key, value in site.items()})
+    assert "[repeated-ids]" in command(*RUN, "--spend", status=3)
+
+
+def test_a_run_that_waited_for_the_first_charge_keeps_to_its_kind_of_record(small, command):
+    set_up_one_site(small)
+    waiting = migrations.load(small.root, {"privacy.by_passage": False})
+    command(*RUN, "--spend")
+    with pytest.raises(hushtune.Refused, match="repeated-ids"):
+        runner.run(waiting, "contrast", True, WaiverRequest(), lambda result: None)
+
+
+@pytest.mark.parametrize("user", ["u3", "nobody"])
+def test_forgetting_at_a_sites_own_budget_stops_an_approved_plan_whoever_it_held(small, command, user):
+    set_up_one_site(small, "user", budget="own")
+    command("approve")
+    command("forget", "own", "--user", user)
+    assert not list(small.vault.rglob("*.snapshot"))
+    assert "hushtune approve" in command(*RUN, status=3)
+    assert hushtune.show_budget("own").epsilon_spent == 0
