@@ -19,7 +19,7 @@ from splits import conversations
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
 from hushtune.base.formats import encode_arrays, read_arrays
-from hushtune.engine.forecast import calibrate_whole_budget, with_epsilon
+from hushtune.engine.forecast import with_epsilon
 from hushtune.engine.jobs import BaseRelease, ReleaseJob
 from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import margins_to_points
@@ -28,7 +28,7 @@ from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_fea
 from hushtune.pipelines.preferences.recipes.tuned import reply_features
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.tables.settings import Settings
-from hushtune.privacy.accounting import gaussian_epsilon
+from hushtune.privacy.accounting import calibrate_whole_budget, gaussian_epsilon
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
 
@@ -70,7 +70,10 @@ def preferences(folder: Path, cache: Path, draws: int) -> None:
     every = [(data.folds != fold, data.folds == fold) for fold in range(5)]
     # Six batches add six times the noise to the same sums, so no way of folding should beat this by much.
     sixth = with_epsilon(
-        SETTINGS, gaussian_epsilon(1 / calibrate_whole_budget(SETTINGS.privacy) / 6**0.5, 1e-5)
+        SETTINGS,
+        gaussian_epsilon(
+            1 / calibrate_whole_budget(SETTINGS.privacy.epsilon, SETTINGS.privacy.delta) / 6**0.5, 1e-5
+        ),
     )
     for name, splits in (("all", every), ("chosen on", folds), ("set aside", [(known, data.aside)])):
         runs = [

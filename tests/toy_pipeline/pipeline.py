@@ -14,13 +14,13 @@ from hushtune.base.settings import Section
 from hushtune.engine import merging
 from hushtune.engine.checks import InputCheck
 from hushtune.engine.findings import RecordLayout
-from hushtune.engine.forecast import calibrate_whole_budget
 from hushtune.engine.pipeline import Pipeline, Reader, Sample
 from hushtune.engine.recipe import Recipe
 from hushtune.engine.reports import html
 from hushtune.engine.reports.text import format_verdict_page
 from hushtune.engine.settings import PRIVACY_KEYS, SOURCE_KEYS, CoreSettings, DataSettings
 from hushtune.engine.stage import PrivateStage, PublicStage, ReleaseStage, Switch
+from hushtune.privacy.accounting import calibrate_whole_budget
 from hushtune.privacy.boundary.statement import build_statement
 from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums
@@ -157,7 +157,10 @@ def merge_longest(job, base):
 
 def plan_events(settings, shares):
     """Return each release's noise. `shares` are of the budget's precision, and `mean` takes the rest."""
-    whole, steps = calibrate_whole_budget(settings.privacy), settings.mean.steps
+    whole, steps = (
+        calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta),
+        settings.mean.steps,
+    )
     if settings.longest.share:
         shares = shares | {"longest": settings.longest.share}
     events = {name: [GaussianEvent(name, whole / math.sqrt(share))] for name, share in shares.items()}

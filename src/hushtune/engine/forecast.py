@@ -2,14 +2,10 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from hushtune.base.files import Json
 from hushtune.engine.jobs import S
-from hushtune.engine.settings import PrivacySettings
-from hushtune.privacy.accounting import calibrate
-from hushtune.privacy.events import GaussianEvent
 
 Outlook = Literal["hopeless", "weak", "useful", "good", "untested"]
 
@@ -53,13 +49,3 @@ def rate_outlook(figure: float, weak: float, useful: float, good: float = math.i
 def with_epsilon(settings: S, epsilon: float) -> S:
     """Return a copy of the settings with another `privacy.epsilon`."""
     return settings.model_copy(update={"privacy": settings.privacy.model_copy(update={"epsilon": epsilon})})
-
-
-@lru_cache(maxsize=64)
-def calibrate_whole_budget(privacy: PrivacySettings) -> float:
-    """Return the noise multiplier of one Gaussian sum that takes the whole budget.
-
-    It is the noise's standard deviation, counted in units.
-    """
-    # A hair more, so that rounding in the shares of it cannot take their total over the budget.
-    return calibrate(lambda m: [GaussianEvent("whole", m)], privacy.epsilon, privacy.delta) * (1 + 1e-9)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,17 @@ def calibrate(events_at: Callable[[float], Sequence[GaussianEvent]], epsilon: fl
         middle = math.sqrt(low * high)
         low, high = (low, middle) if fits(middle) else (middle, high)
     return high
+
+
+@lru_cache(maxsize=64)
+def calibrate_whole_budget(epsilon: float, delta: float) -> float:
+    """Return the noise multiplier of one Gaussian sum that takes the whole budget.
+
+    It is the noise's standard deviation, counted in units. Sums whose multipliers are this one over the root
+    of their shares cost the same together, if the shares add up to 1.
+    """
+    # A hair more, so that rounding in the shares of it cannot take their total over the budget.
+    return calibrate(lambda m: [GaussianEvent("whole", m)], epsilon, delta) * (1 + 1e-9)
 
 
 def _bracket(fits: Callable[[float], bool]) -> tuple[float, float]:

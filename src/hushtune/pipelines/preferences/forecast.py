@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from hushtune.engine.forecast import Duration, Forecast, calibrate_whole_budget, rate_outlook
+from hushtune.engine.forecast import Duration, Forecast, rate_outlook
 from hushtune.models import hub
 from hushtune.pipelines.preferences.inputs import read_public_prompts
 from hushtune.pipelines.preferences.recipes.registry import choose_recipe
 from hushtune.pipelines.preferences.settings import Settings
+from hushtune.privacy.accounting import calibrate_whole_budget
 
 # The units, over the noise, that give half of the lead: for one vote each on a subtle taste, and for several
 # votes each on a plain one.
@@ -15,7 +16,11 @@ _HALF_SUBTLE, _HALF_PLAIN = 70, 4
 
 def forecast_quality(settings: Settings, units: int) -> Forecast:
     """Predict how good a reward this many privacy units can give, from the settings alone."""
-    signal = units * (1 - (settings.data.holdout or 0)) / calibrate_whole_budget(settings.privacy)
+    signal = (
+        units
+        * (1 - (settings.data.holdout or 0))
+        / calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta)
+    )
     low, high = signal / (signal + _HALF_SUBTLE), signal / (signal + _HALF_PLAIN)
     outlook = rate_outlook(signal, weak=10, useful=100, good=450)
     epsilon, figures = settings.privacy.epsilon, {"lead_kept": [low, high]}

@@ -3,13 +3,13 @@
 import math
 
 from hushtune.engine.checks import InputCheck
-from hushtune.engine.forecast import calibrate_whole_budget
 from hushtune.engine.settings import PRIVACY_KEYS
 from hushtune.engine.stage import PrivateStage, ReleaseStage, Stage, Switch
 from hushtune.pipelines.preferences import inputs
 from hushtune.pipelines.preferences.embedding import EMBEDDER_KEYS
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.topics import private
+from hushtune.privacy.accounting import calibrate_whole_budget
 from hushtune.privacy.events import GaussianEvent
 
 
@@ -46,4 +46,11 @@ def plan_events(settings: Settings) -> dict[str, list[GaussianEvent]]:
     share = settings.topics.share
     if not share:
         return {}
-    return {"topics": [GaussianEvent("topics", calibrate_whole_budget(settings.privacy) / math.sqrt(share))]}
+    return {
+        "topics": [
+            GaussianEvent(
+                "topics",
+                calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta) / math.sqrt(share),
+            )
+        ]
+    }

@@ -3,10 +3,11 @@
 import math
 from pathlib import Path
 
-from hushtune.engine.forecast import Duration, Forecast, calibrate_whole_budget, rate_outlook
+from hushtune.engine.forecast import Duration, Forecast, rate_outlook
 from hushtune.models import hub
 from hushtune.pipelines.federate.recipes.full.rounds import count_steps
 from hushtune.pipelines.federate.settings import Settings
+from hushtune.privacy.accounting import calibrate_whole_budget
 
 # Those that the default model trains. A larger one is worse off.
 _WEIGHTS = 400_000
@@ -18,7 +19,9 @@ def forecast(settings: Settings, units: int) -> Forecast:
     Sampled steps that spend the whole budget carry no more signal than one sum over all units would.
     """
     assert settings.privacy.epsilon is not None
-    ratio = units / (calibrate_whole_budget(settings.privacy) * math.sqrt(_WEIGHTS))
+    ratio = units / (
+        calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta) * math.sqrt(_WEIGHTS)
+    )
     outlook = rate_outlook(ratio, weak=1, useful=30)
     if outlook == "useful":
         outlook = "untested"

@@ -3,9 +3,10 @@
 import math
 from pathlib import Path
 
-from hushtune.engine.forecast import Duration, Forecast, calibrate_whole_budget, rate_outlook
+from hushtune.engine.forecast import Duration, Forecast, rate_outlook
 from hushtune.models import hub
 from hushtune.pipelines.federate.settings import Settings, list_labels
+from hushtune.privacy.accounting import calibrate_whole_budget
 
 # A site that answers or summarises needs as many units as one with so many labels.
 _EQUIVALENT_LABELS = 4
@@ -16,7 +17,9 @@ def forecast(settings: Settings, units: int) -> Forecast:
     """Predict how much the site with the smallest head gains by training alone on so many units."""
     assert settings.privacy.epsilon is not None
     labels = min(len(list_labels(site)) or _EQUIVALENT_LABELS for site in settings.sites.values())
-    ratio = units / (calibrate_whole_budget(settings.privacy) * math.sqrt(labels))
+    ratio = units / (
+        calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta) * math.sqrt(labels)
+    )
     outlook = rate_outlook(ratio, weak=5, useful=40, good=400)
     gain = _GAINS[outlook]
     text = f"Such a site's signal is {ratio:,.0f} times its noise. Alone, it gains {gain} on its start."

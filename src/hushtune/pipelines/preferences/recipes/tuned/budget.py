@@ -7,10 +7,10 @@ fraction of the precision that the whole budget buys.
 import math
 from typing import NamedTuple
 
-from hushtune.engine.forecast import calibrate_whole_budget
 from hushtune.pipelines.preferences.recipes.base import Events
 from hushtune.pipelines.preferences.recipes.tuned.clusters import is_clustering_on
 from hushtune.pipelines.preferences.settings import Settings
+from hushtune.privacy.accounting import calibrate_whole_budget
 from hushtune.privacy.events import GaussianEvent
 
 
@@ -56,7 +56,7 @@ def _share_out_budget(settings: Settings, sums: dict[str, list[_Sum]]) -> Events
     taken = sum(each.share for stage_sums in sums.values() for each in stage_sums)
     gradient = _Sum("gradient", 1 - (taken + (settings.topics.share or 0)), settings.tuned.steps)
     sums = sums | {"reward": [gradient, *sums["reward"]]}
-    whole = calibrate_whole_budget(settings.privacy)
+    whole = calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta)
     return {
         stage: [GaussianEvent(name, whole * math.sqrt(times / share), times) for name, share, times in some]
         for stage, some in sums.items()

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from hushtune.engine.forecast import Duration, Forecast, calibrate_whole_budget
+from hushtune.engine.forecast import Duration, Forecast
 from hushtune.pipelines.text.forecast import build_forecast, estimate_stage_durations
 from hushtune.pipelines.text.settings import Settings
+from hushtune.privacy.accounting import calibrate_whole_budget
 
 # A sum's length over the root of its cells, in texts: about 0.65 over the root of 384.
 _SIGNAL_PER_TEXT = 1 / 30
@@ -12,7 +13,12 @@ _SIGNAL_PER_TEXT = 1 / 30
 
 def forecast(settings: Settings, units: int) -> Forecast:
     """Predict how far a label's sum stands out of its noise, if so many units share the labels evenly."""
-    ratio = _SIGNAL_PER_TEXT * units / len(settings.labels) / calibrate_whole_budget(settings.privacy)
+    ratio = (
+        _SIGNAL_PER_TEXT
+        * units
+        / len(settings.labels)
+        / calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta)
+    )
     finding = f"A label's centroid is about {ratio:.2g} times its noise"
     return build_forecast(settings, units, ratio, useful_from=1, finding=finding)
 

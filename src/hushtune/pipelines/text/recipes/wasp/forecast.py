@@ -3,10 +3,11 @@
 import math
 from pathlib import Path
 
-from hushtune.engine.forecast import Duration, Forecast, calibrate_whole_budget
+from hushtune.engine.forecast import Duration, Forecast
 from hushtune.pipelines.text.forecast import build_forecast, estimate_stage_durations
 from hushtune.pipelines.text.recipes.wasp.private import compute_l2_clip_norm
 from hushtune.pipelines.text.settings import Settings
+from hushtune.privacy.accounting import calibrate_whole_budget
 
 # The root mean square of the candidates' votes, over their mean.
 _UNEVENNESS = 1.8
@@ -18,7 +19,9 @@ def forecast(settings: Settings, units: int) -> Forecast:
     votes_per_unit = 2 - 2 ** (1 - rule.top)
     votes = _UNEVENNESS * units * votes_per_unit / (rule.rounds * settings.generate.batch)
     ratio = votes / (
-        calibrate_whole_budget(settings.privacy) * math.sqrt(rule.rounds) * compute_l2_clip_norm(rule)
+        calibrate_whole_budget(settings.privacy.epsilon, settings.privacy.delta)
+        * math.sqrt(rule.rounds)
+        * compute_l2_clip_norm(rule)
     )
     finding = f"A candidate's votes are about {ratio:.2g} times their noise"
     return build_forecast(settings, units, ratio, useful_from=1.5, finding=finding)
