@@ -327,13 +327,18 @@ def test_an_export_that_loses_its_last_newline_still_gives_its_last_row(toy, com
 @pytest.mark.parametrize(
     ("form", "status"), [("{}@example.org", 3), ("7f3a9c1e-0b2d-4e5f-8a6b-0000000{}", 3), ("{}", 0)]
 )
-def test_one_shared_id_shows_a_second_budget_unless_it_is_a_serial_number(toy, command, form, status):
+@pytest.mark.parametrize("state", ["approved", "paid", "purged"])
+def test_one_shared_id_shows_a_second_budget_unless_it_is_a_serial_number(toy, command, form, status, state):
     def with_ids(rows, first):
         return [row | {"id": form.format(f"{number:05}")} for number, row in enumerate(rows, first)]
 
-    start_toy(toy, with_ids(people(0, 60), 0))
-    save(toy, with_ids(people(1000, 1060), 59))
-    toy.set({"data.name": "other"})
+    start_toy(toy, with_ids(people(0, 60), 0), spend=state != "approved")
+    command("vault", "purge", NAME) if state == "purged" else command("approve")
+    if state == "paid":
+        form = form.upper()
+    rows = with_ids(people(1000, 1060), 59)
+    write_jsonl(toy.root / "private/other.jsonl", rows)
+    toy.set({"data.name": "other", "data.private": "private/other.jsonl"})
     hushtune.open_budget("other", epsilon=8, delta=1e-5, unit="user")
     assert ("[second-budget]" in command("approve", status=status)) == bool(status)
 

@@ -429,6 +429,23 @@ def test_text_that_is_not_utf8_spoils_no_other_row_of_an_arrow_file(tmp_path, wr
     assert users_in(tmp_path, sink.getvalue().replace(spoilt, b"\xff" + spoilt[1:])) == ["ann"]
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([0, 86_400], pa.int32()).view(pa.time32("s")),
+        pa.array([0, 5], pa.int64()).view(pa.date64()),
+        pa.array([1, 999], pa.decimal128(3, 0)).view(pa.decimal128(1, 0)),
+    ],
+    ids=["time", "date", "decimal"],
+)
+def test_a_value_out_of_range_spoils_no_other_row_of_an_arrow_file(tmp_path, column):
+    rows = [{"prompt": "Q", "chosen": "Yes", "rejected": "No", "user": user} for user in ("ann", "eve")]
+    table = pa.Table.from_pylist(rows).append_column("unused", column)
+    with pa.ipc.new_stream(sink := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    assert "ann" in users_in(tmp_path, sink.getvalue())
+
+
 @pytest.mark.parametrize("depth", [300, 5000])
 def test_a_deep_value_spoils_no_other_row_of_a_json_document(tmp_path, depth):
     rows = [

@@ -52,6 +52,8 @@ class RecordLayout(Generic[S]):
     """The same for those rows of a site's file that are one record."""
     unprotected_texts: Callable[[S, Path], Iterable[tuple[Source, Iterable[str]]]] = lambda *given: ()
     """Each file on this machine that a run with no budget reads, with its texts, which are read on demand."""
+    read_groupings: Callable[[Json], dict[str, bool]] = lambda paid_settings: {}
+    """Tells from a release's settings, for each site, whether several of its rows were one record."""
     is_table: bool = False
     user_field: str = "user"
     """Where a snapshot's record keeps its user."""

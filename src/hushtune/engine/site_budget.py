@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hushtune.base.errors import Refused
 from hushtune.base.files import Json, hash_json, hold_lock, make_folder, random_id
+from hushtune.engine.groupings import read_groupings
 from hushtune.engine.site_settings import SiteSettings
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
@@ -36,8 +38,19 @@ class SiteBudget:
             vault.record_site_folder(account, self.site_folder)
 
     def check(self, cost: Json) -> None:
-        """Raise `Refused` unless this budget's cap has room for `cost`."""
-        self._open_account().check_cap(self._build_bill(cost))
+        """Raise `Refused` unless this budget's cap has room for `cost`, and it protects the same records."""
+        account = self._open_account()
+        account.check_cap(self._build_bill(cost))
+        releases = account.releases()
+        first = [release.description for release in releases if release.charge == releases[0].charge]
+        # The coordinator's preflight compares a federation's own charges.
+        if not first or first[0].get("kept_by") == self.federation:
+            return
+        if any(read_groupings(first).values()) != bool(self.record_terms):
+            raise Refused(
+                f"The first charge of {self.name} grouped rows into records in another way than this plan, "
+                "so their epsilons would not add up. Give the site the task that it had, or another budget."
+            )
 
     def pay(self, charge: Json) -> None:
         """Enter a charge of the federation in this budget's ledger, unless it is there already."""
@@ -84,8 +97,21 @@ def reconcile_site_budgets(workspace: Workspace, account: Account) -> None:
 
     It is for after a restore, once the federation's own charges are back.
     """
-    budget = account.budget()
+    budget, excerpts = account.budget(), list(workspace.read_excerpts())
     for charge in budget.charges:
-        for name in workspace.read_lock_entry().get("also_paid_by", {}).get(charge["id"], ()):
-            terms = workspace.settings.record_terms() if isinstance(workspace.settings, SiteSettings) else {}
+        names = workspace.read_lock_entry().get("also_paid_by", {}).get(charge["id"], ())
+        grouped = read_groupings(
+            each for each in excerpts if each.get("charge", {}).get("id") == charge["id"]
+        )
+        for name in names:
+            terms = _find_record_terms(workspace, name, grouped)
             SiteBudget(name, budget.unit, budget.user_column, account.name, record_terms=terms).pay(charge)
+
+
+def _find_record_terms(workspace: Workspace, budget: str, grouped: dict[str, bool]) -> Json:
+    """Return the record terms of the site that has this budget, unless the charge is known to lack them."""
+    assert isinstance(workspace.settings, SiteSettings)
+    for name, site in (workspace.settings.federation.sites or {}).items():
+        if dict(site).get("budget") == budget and grouped.get(name, True):
+            return workspace.settings.record_terms(site)
+    return {}

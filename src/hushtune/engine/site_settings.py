@@ -1,7 +1,8 @@
 """The keys of `params.yaml` that every federated pipeline has."""
 
 import re
-from typing import ClassVar, NotRequired, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, NotRequired, Self
 
 from pydantic import Field, model_validator
 from typing_extensions import TypedDict
@@ -80,8 +81,8 @@ class SiteSettings(CoreSettings):
         unchecked = "A user with rows at two sites counts twice, and that cannot be checked across nodes."
         return [unchecked] if self.has_nodes and self.privacy.unit == "user" else []
 
-    def record_terms(self) -> Json:
-        """Return the settings that say what a record is, which a site's own ledger keeps with its charge."""
+    def record_terms(self, site: Mapping[str, Any]) -> Json:
+        """Return the settings that say what a site's record is, which its own ledger keeps with a charge."""
         return {}
 
     def private_names(self) -> tuple[str, ...]:

@@ -222,7 +222,7 @@ def _build_site_budget(
     if (name := site.get("budget")) is None:
         return None
     unit = settings.privacy.unit, workspace.user_column
-    return SiteBudget(name, *unit, settings.data.name, record_terms=settings.record_terms())
+    return SiteBudget(name, *unit, settings.data.name, record_terms=settings.record_terms(site))
 
 
 def _locate_one_site_per_file(workspace: Workspace, settings: SiteSettings) -> list[_SiteLocation]:

@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, Self
@@ -228,6 +229,13 @@ class Workspace(Generic[S_co]):
             return remarks
         note = f"The paid releases have {', '.join(kept)}, which is kept. To write that into params.yaml:"
         return [*remarks, f"{note} hushtune upgrade"]
+
+    def read_excerpts(self) -> Iterator[Json]:
+        """Yield the ledger's excerpt of each release under out/."""
+        for stage in (*self.stages, *self.stages.off.values()):
+            for folder in ("releases", stage.name):
+                with suppress(OSError, BadInput):
+                    yield read_document(self.root / "out" / folder / f"{stage.name}.json")
 
     def read_lock_entry(self) -> Json:
         """Return what the lock file holds on this data set: its budget's id and totals, and a snapshot."""

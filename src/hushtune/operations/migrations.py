@@ -1,12 +1,10 @@
 """The one migration of settings: keeping the values under which a data set paid for its releases."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hushtune.base.errors import BadInput
-from hushtune.base.files import Json, read_document
+from hushtune.base.files import Json
 from hushtune.base.settings import validate
 from hushtune.engine.paid_values import History
 from hushtune.engine.workspace import Workspace
@@ -40,7 +38,7 @@ def read_history(workspace: Workspace) -> History:
         charges = own.charges
     else:
         descriptions = [
-            each for each in _read_excerpts(workspace) if each.get("data_set", {}).get("name") == name
+            each for each in workspace.read_excerpts() if each.get("data_set", {}).get("name") == name
         ]
         charges = (entry.get("budget") or {}).get("charges", [])
     releases = [
@@ -68,7 +66,7 @@ def _describe_first_charge(workspace: Workspace, spent: _Spending) -> list[Json]
     first = spent.charges[0]["id"]
     in_ledger = [release.description for release in spent.releases if release.charge == first]
     return in_ledger or [
-        each for each in _read_excerpts(workspace) if each.get("charge", {}).get("id") == first
+        each for each in workspace.read_excerpts() if each.get("charge", {}).get("id") == first
     ]
 
 
@@ -79,11 +77,3 @@ def _read_spending(names: set[str]) -> dict[str, _Spending]:
         if account := find_account(ledger_path(), name):
             spending[name] = _Spending(account, account.budget().charges, account.releases())
     return spending
-
-
-def _read_excerpts(workspace: Workspace) -> Iterator[Json]:
-    """Yield the ledger's excerpt of each release under out/."""
-    for stage in (*workspace.stages, *workspace.stages.off.values()):
-        for folder in ("releases", stage.name):
-            with suppress(OSError, BadInput):
-                yield read_document(workspace.root / "out" / folder / f"{stage.name}.json")

@@ -1,6 +1,7 @@
 """Reading the rows of Parquet and Arrow files, a few at a time."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -16,6 +17,9 @@ from hushtune.readers.streams import measure_size, peek_start
 _BATCH_ROWS, _BATCH_BYTES = 64, 2**28
 _DAMAGE = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
 _BAD_VALUE = "a row holds text that is not UTF-8, or a date or a number that is out of range"
+# All that Arrow's validation says of a single value. It checks a whole column even for a slice of one row, so
+# such a value is left to the conversion of its own row.
+_VALUE_FAULT = re.compile("UTF8|acceptable range|whole number of days|does not fit in precision")
 _PERIOD = UnreadableValue("a column holds pandas periods, which are stored as bare numbers. Save it as text")
 
 
@@ -104,8 +108,7 @@ def _slice_batches(batches: Iterator[Any], packed: int) -> Iterator[Any]:
         try:
             batch.validate(full=True)
         except pa.ArrowInvalid as error:
-            # Text that is not UTF-8 is one row's fault, which converting that row finds.
-            if "UTF8" not in str(error):
+            if not (is_skipping_faulty_rows() and _VALUE_FAULT.search(str(error))):
                 raise
         yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
 

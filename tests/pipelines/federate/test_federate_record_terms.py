@@ -44,12 +44,54 @@ def test_a_restored_budget_goes_on_by_passage(small, command, tmp_path, monkeypa
         }
 
 
-def test_another_task_on_the_same_rows_is_not_charged_by_row(small, command):
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_another_task_on_the_same_rows_is_not_charged_by_row(
+    small, command, tmp_path, monkeypatch, is_restored
+):
     set_up_one_site(small)
+    command("vault", "backup", tmp_path / "backup.zip")
     command(*RUN, "--spend")
+    if is_restored:
+        monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "restored"))
+        command("vault", "restore", tmp_path / "backup.zip")
+        command("budget", "reconcile")
     site = {"task": "summarise", "columns": {"text": "context", "summary": "answer"}}
     small.set({f"federation.sites.ward.{key}": value for key, value in site.items()})
     assert "[repeated-ids]" in command(*RUN, "--spend", status=3)
+
+
+def test_each_site_is_held_to_its_own_grouping(small, command):
+    set_up_one_site(small)
+    rows = [{"context": f"Boat {n} left at dawn.", "question": "When?", "answer": "dawn"} for n in range(9)]
+    write_jsonl(small.root / "private/quay.jsonl", rows)
+    quay = {"file": "quay.jsonl", "task": "summarise", "budget": "own"}
+    quay["columns"] = {"text": "context", "summary": "answer"}
+    small.set({"federation.sites.quay": quay})
+    command(*RUN, "--spend")
+    small.set({"federation.sites.quay": {"file": "quay.jsonl", "task": "answer", "budget": "own"}})
+    assert "[repeated-ids]" in command("approve", status=3)
+    small.set({"federation.sites": {"quay": quay}})
+    command(*RUN, "--spend")
+
+
+def test_a_sites_own_budget_refuses_another_federation_that_charges_by_row(small, command):
+    set_up_one_site(small, budget="own")
+    command(*RUN, "--spend")
+    site = {"task": "summarise", "columns": {"text": "context", "summary": "answer"}}
+    small.set(
+        {"data.name": "second"} | {f"federation.sites.ward.{key}": value for key, value in site.items()}
+    )
+    hushtune.open_budget("second", epsilon=8, delta=1e-5, unit="record")
+    refusal = command(*RUN, "--spend", "--allow", "second-budget", "--reason", "It is a test.", status=3)
+    assert "first charge of own" in refusal and len(hushtune.show_budget("own").charges) == 1
+
+
+def test_forgetting_does_not_hide_a_second_budget_on_the_same_file(small, command):
+    set_up_one_site(small, "user")
+    command(*RUN, "--spend")
+    command("forget", NAME, "--user", "u3")
+    small.set({"data.name": "own"})
+    assert "[second-budget]" in command("approve", status=3)
 
 
 def test_a_run_that_waited_for_the_first_charge_keeps_to_its_kind_of_record(small, command):

@@ -1,7 +1,7 @@
 """Whether records that are about to be paid for have been paid for under another name."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -28,7 +28,7 @@ from hushtune.sites.site import parse_snapshot
 _TELLING = 35
 _FEW_IDS = 5
 # An email address, a UUID or a long digest. Unlike a serial number, none is in two data sets by chance.
-_GLOBAL_ID = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+|(?=.*[a-f])(?:[0-9a-f]-?){24,}", re.IGNORECASE)
+_GLOBAL_ID = re.compile(r"[^@\s]++@[^@\s.]++\.[^@\s]++|(?=.*[a-f])(?:[0-9a-f]-?){24,}", re.IGNORECASE)
 
 
 def compare_with_copies(
@@ -39,9 +39,7 @@ def compare_with_copies(
     `ours` names the budgets that pay for this plan.
     """
     accounts = list_accounts(vault.ledger_path())
-    own_folders = {
-        site_folder for a in accounts if a.name in ours for site_folder in vault.list_site_folders(a)
-    }
+    own_folders = _list_site_folders(ours)
     parts = with_their_union([data.records for data in private])
     for other in (account for account in accounts if account.name not in ours and _has_spent(account)):
         pipelines = {release.description["mechanism"].partition(".")[0] for release in other.releases()}
@@ -87,17 +85,34 @@ def compare_ids(private: Sequence[PrivateData], ours: Collection[str]) -> Iterat
     if not others:
         return
     ids = {record[newcomers.get_id_field(record)] for data in private for record in data.records}
+    own_folders = _list_site_folders(ours)
     for other in others:
-        if _shares_ids(ids, other):
+        if _shares_marks(ids, other) or _shares_global_id(ids, read_copies(other, own_folders)):
             yield PreflightFinding(
                 SECOND_BUDGET,
-                f"The budget of {other.name} has spent on some of the same ids, and for people in both the "
-                f"epsilons add up. If they are the same people, set data.name to {other.name}.",
+                f"The budget of {other.name} has spent, or is approved to, on some of the same ids, "
+                "and for people in both the epsilons add up. If they are the same people, set "
+                f"data.name to {other.name}.",
             )
 
 
-def _shares_ids(ids: Collection[str], other: Account) -> bool:
-    """Return whether another budget has read a unit with one of these ids, beyond what chance explains.
+def _list_site_folders(names: Collection[str]) -> set[Path]:
+    """Return the folders of the sites on this machine that hold the rows of these budgets."""
+    accounts = (account for account in list_accounts(vault.ledger_path()) if account.name in names)
+    return {folder for account in accounts for folder in vault.list_site_folders(account)}
+
+
+def _shares_global_id(ids: Collection[str], copies: Iterable[Sequence[Json]]) -> bool:
+    """Return whether the copies have, in any letter case, one of these ids that cannot recur by chance."""
+    ours = {name.casefold() for name in ids if _GLOBAL_ID.fullmatch(name)}
+    if not ours:
+        return False
+    theirs = (record.get(newcomers.get_id_field(record), "") for copy in copies for record in copy)
+    return not ours.isdisjoint(map(str.casefold, theirs))
+
+
+def _shares_marks(ids: Collection[str], other: Account) -> bool:
+    """Return whether the ledger shows that another budget has read these ids, beyond what chance explains.
 
     Serial numbers recur in unrelated data sets. They count only if most are shared, and the vault has no
     records of the other budget by which to tell.
@@ -138,8 +153,12 @@ def _list_paid_or_approved(account: Account) -> list[Snapshot]:
 
 def _has_copies(account: Account) -> bool:
     """Return whether the vault still has a copy of each paid or approved snapshot, and there is one."""
-    paths = [snapshots.snapshot_path(account, snapshot) for snapshot in _list_paid_or_approved(account)]
-    return bool(paths) and all(path.exists() for path in paths)
+    known = _list_paid_or_approved(account)
+    if not (known and all(snapshots.snapshot_path(account, snapshot).exists() for snapshot in known)):
+        return False
+    # A federation's own snapshot only names the copies at its sites, which `forget` may have deleted.
+    folders = vault.list_site_folders(account)
+    return all(any(folder.glob("*.snapshot")) for folder in folders)
 
 
 def read_copies(account: Account, but: Collection[Path] = ()) -> Iterator[Sequence[Json]]:

@@ -19,6 +19,7 @@ from hushtune.engine import budgeted_data, ingest, restricted, site_setup
 from hushtune.engine.account import find_spendable_account
 from hushtune.engine.checks import NoBudgetCheck, SettingsCheck
 from hushtune.engine.findings import PreflightFinding, PrivateData
+from hushtune.engine.groupings import are_grouped_alike
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import (
     batch_checks,
@@ -48,8 +49,8 @@ from hushtune.privacy.boundary.checks import (
 from hushtune.privacy.boundary.guard import run_guarded_in_folder
 from hushtune.privacy.boundary.snapshots import Snapshot
 from hushtune.privacy.boundary.vault import create_vault, vault_home
-from hushtune.privacy.ledger import amendments, record_terms, standing
-from hushtune.privacy.ledger.accounts import Account, Bill, find_account, get_operator
+from hushtune.privacy.ledger import amendments, standing
+from hushtune.privacy.ledger.accounts import Account, Bill, get_operator
 from hushtune.readers.faults import skipping_faulty_rows
 from hushtune.readers.sources import HubSource, get_location, source_exists
 
@@ -233,16 +234,21 @@ def _examine_records(
 
 
 def _find_other_records(plan: RunPlan, bill: Bill) -> Iterator[PreflightFinding]:
-    """Yield a finding for each budget that pays here, and has paid with rows grouped into other records."""
-    terms = record_terms.select_record_terms(release.description for release in bill.releases)
-    for name in sorted(plan.workspace.settings.payers()):
-        payer = find_account(vault.ledger_path(), name)
-        if payer and record_terms.has_paid_on_other_terms(payer, terms):
-            yield PreflightFinding(
-                REPEATED_IDS,
-                f"An earlier charge of {name} grouped rows into records in another way than this plan, so "
-                "their epsilons would not add up. Go back to that charge's settings, or use another budget.",
-            )
+    """Yield a finding if the data set has paid with its rows grouped into other records than the plan's."""
+    account = plan.account
+    if account.unit != "record":
+        return
+    order = [charge["id"] for charge in account.budget().charges]
+    paid = [(release.charge, release.description) for release in account.releases()]
+    # The ledger has no releases for a charge that was reconciled after a restore, but out/ may.
+    paid += [(each.get("charge", {}).get("id"), each) for each in plan.workspace.read_excerpts()]
+    in_order = [release for charge in order for paid_by, release in paid if paid_by == charge]
+    if not are_grouped_alike(in_order, [release.description for release in bill.releases]):
+        yield PreflightFinding(
+            REPEATED_IDS,
+            f"The first charge of {account.name} grouped rows into records in another way than this plan, so "
+            "their epsilons would not add up. Give each site the task that it had then.",
+        )
 
 
 def _find_regrouped_records(plan: RunPlan) -> Iterator[PreflightFinding]:

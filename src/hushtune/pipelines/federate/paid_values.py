@@ -31,7 +31,10 @@ def find_paid_values(history: History[Settings]) -> Iterator[PaidValue]:
 
 def _has_paid_by_passage(history: History[Settings]) -> bool | None:
     """Return whether the first charge took a passage's questions as one record, or None before any."""
-    with_answers = [settings for settings in history.paid_settings if "answer" in settings.values()]
+    first = [release["settings"] for release in history.first_charges.get(history.settings.data.name, ())]
+    with_answers = [
+        settings for settings in (*first, *history.paid_settings) if "answer" in settings.values()
+    ]
     if with_answers:
         return bool(with_answers[0].get(_BY_PASSAGE))
     if not history.first_charges:

@@ -151,9 +151,26 @@ def build_checks(forecast: Forecaster) -> tuple[StageCheck[Settings], ...]:
     )
 
 
+def _read_groupings(paid_settings: Json) -> dict[str, bool]:
+    """Return whether a release took each site's questions on one passage as one record.
+
+    The entry in a site's own budget names no site, and gets the empty name.
+    """
+    by_passage = bool(paid_settings.get("privacy.by_passage"))
+    tasks = {
+        key.removeprefix("federation.sites.").removesuffix(".task"): task
+        for key, task in paid_settings.items()
+        if key.endswith(".task")
+    }
+    if by_passage and not tasks:
+        return {"": True}
+    return {site: by_passage and task == "answer" for site, task in tasks.items()}
+
+
 LAYOUT = RecordLayout[Settings](
     header=lambda settings, site: build_header_test(settings.sites[site]),
     public=_list_public_readers,
     record_of=_identify_record,
+    read_groupings=_read_groupings,
     unprotected_texts=_list_local_texts,
 )

@@ -1,6 +1,7 @@
 """The keys of `params.yaml` in the federate pipeline."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, NotRequired, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator, with_config
@@ -233,9 +234,9 @@ class Settings(shared.SiteSettings):
         """Return the caveats on the privacy claim that a plan and a run print, if there is a claim."""
         return super().list_remarks() if self.is_private else []
 
-    def record_terms(self) -> dict[str, Any]:
-        """Return the settings that say what a record is, which a site's own ledger keeps with its charge."""
-        return {"privacy.by_passage": True} if self.privacy.by_passage else {}
+    def record_terms(self, site: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the settings that say what a site's record is, which its own ledger keeps with a charge."""
+        return {"privacy.by_passage": True} if self.privacy.by_passage and site["task"] == "answer" else {}
 
     def payers(self) -> set[str]:
         """Return the names of the budgets that a plan is charged to: the data set's, and the sites' own."""
