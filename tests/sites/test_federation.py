@@ -224,3 +224,22 @@ def test_a_site_makes_no_pick_under_a_method_that_has_none(method):
     worker = find_stage(settings, "marginals").at_sites.worker(SiteJob(settings, stays(10)))
     with pytest.raises(Refused):
         worker.answer({}, allowance(), 1)
+
+
+@pytest.mark.parametrize("name", ["../beside", "a/b", "run\n", "", 7])
+def test_a_site_refuses_a_run_or_a_snapshot_that_is_no_plain_name(name):
+    group = sitting(1)
+    site = group.sites["a"]
+    snapshot = messages.decode(site.handle(messages.encode(messages.Identify()))).id
+    requests, stored = [messages.Hold(name), messages.Screen(name)], dict(group.stores["a"])
+    for terms in (messages.Terms(name, snapshot, 1.0), messages.Terms("run", name, 1.0)):
+        requests += [
+            messages.RollCall(terms),
+            messages.Ask(terms, "pick", 0.5, {}),
+            messages.Contribute(terms, "ages", 0.5, [], AGES),
+            messages.Train(terms, "round", 1, {}),
+        ]
+    for request in requests:
+        fault = messages.decode(site.handle(messages.encode(request)))
+        assert fault.kind == "refused" and "may hold only" in fault.text
+    assert group.stores["a"] == stored

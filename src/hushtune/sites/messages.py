@@ -1,14 +1,17 @@
 """The messages between a coordinator and a site. On the wire each is one safetensors document."""
 
 import hashlib
+import re
 from dataclasses import dataclass, fields
 from typing import Literal, NamedTuple, get_args
 
 from hushtune.base.arrays import Arrays
+from hushtune.base.errors import Refused
 from hushtune.base.files import Json, hash_json
 from hushtune.base.formats import array_to_json, decode_arrays, encode_arrays, json_to_array
 
 _ENVELOPE = "__message__"
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]+")
 
 
 class Terms(NamedTuple):
@@ -166,3 +169,9 @@ def decode(content: bytes) -> Request | Reply:
     if any(field.name == "arrays" for field in fields(_BY_NAME[name])):
         plain["arrays"] = arrays
     return _BY_NAME[name](**plain)
+
+
+def require_plain_name(name: object, kind: str) -> None:
+    """Raise `Refused` unless a name from a request is safe as a part of a file's name at the site."""
+    if not (isinstance(name, str) and _PLAIN_NAME.fullmatch(name)):
+        raise Refused(f"The name of a {kind} may hold only ASCII letters, digits, hyphens and underscores.")

@@ -123,6 +123,7 @@ class Site:
     def _dispatch(self, content: bytes) -> bytes:
         """Decode a request, carry it out by its kind, and return the encoded reply."""
         request = messages.decode(content)
+        _check_names(request)
         match request:
             case messages.Identify():
                 return messages.encode(self._identify(request.accepted))
@@ -306,6 +307,16 @@ def parse_snapshot(snapshot: bytes) -> list[Json]:
         return list(json.loads(snapshot)["records"])
     except (ValueError, KeyError, TypeError):
         return []
+
+
+def _check_names(request: messages.Request | Reply) -> None:
+    """Raise `Refused` unless the run and the snapshot that a request names are safe in a file's name."""
+    match request:
+        case messages.RollCall() | Ask() | Contribute() | Train():
+            messages.require_plain_name(request.terms.run, "run")
+            messages.require_plain_name(request.terms.snapshot, "snapshot")
+        case messages.Hold() | messages.Screen() if request.snapshot is not None:
+            messages.require_plain_name(request.snapshot, "snapshot")
 
 
 def _read_share(message: bytes) -> float:

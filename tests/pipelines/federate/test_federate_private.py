@@ -1,6 +1,7 @@
 """The federate pipeline under a budget: what is charged, what sites send, and a site on another node."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,12 +10,17 @@ from helpers import write_jsonl
 from ray_nodes import is_site, ray_cluster
 
 import hushtune
-from hushtune.base.formats import read_arrays
+from hushtune.base.formats import json_to_array, read_arrays
+from hushtune.engine.jobs import SiteJob
+from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.federate.recipes.full import private, rounds
 from hushtune.pipelines.federate.recipes.full.client import TaskClient
 from hushtune.pipelines.federate.recipes.full.states import StateStore
 from hushtune.pipelines.federate.recipes.full.unit_gradients import UnitGradients
+from hushtune.pipelines.federate.records import read_records
+from hushtune.privacy.events import GaussianEvent
 from hushtune.privacy.mechanisms import gaussian
+from hushtune.privacy.noise import Noise
 from hushtune.sites import messages
 from hushtune.sites.links import InProcessLink
 from hushtune.sites.trainers import Trainers
@@ -295,3 +301,42 @@ def test_one_text_at_two_sites_is_refused(budgeted, command):
     write_jsonl(budgeted.root / "private/ferry-summaries.jsonl", rows)
     error = command("approve", status=3)
     assert "[duplicate-files]" in error and "ward and quay" in error
+
+
+def start_client(site, kind, rows=2):
+    settings = Workspace.load(".").settings
+    records = read_records(site.root / "private" / SITES["desk"]["file"], SITES["desk"])[:rows]
+    models = {"model.name": Path(settings.model.name)}
+    return kind(SiteJob(settings, records, models, "desk", site.vault / "site/checkpoints"))
+
+
+def train_one_step(client, **changes):
+    order = {"run": "run", "after": None, "objective": None, "number": 0, "rounds": 1} | changes
+    query = client.network.flatten_parts(client.network.parts) | {"order": json_to_array(order)}
+    return client.train(query, 1, gaussian.Gaussian(GaussianEvent("steps", 1.0), Noise()))
+
+
+def test_an_order_names_no_file_outside_the_sites_states(budgeted):
+    client, beside = start_client(budgeted, TaskClient), budgeted.vault / "site/beside"
+    beside.mkdir(parents=True)
+    (beside / "kept").touch()
+    for changes in (
+        {"run": "../beside"},
+        {"run": str(beside)},
+        {"run": ""},
+        {"after": "zzzzz"},
+        {"after": 5},
+        {"number": -1},
+    ):
+        with pytest.raises(hushtune.Refused, match="name"):
+            train_one_step(client, **changes)
+    assert [path.name for path in beside.parent.rglob("*") if path.is_file()] == ["kept"]
+
+
+def test_only_older_states_are_deleted(tmp_path):
+    (tmp_path / "00000-notes").touch()
+    states, state = StateStore(tmp_path), {"x": np.zeros(1)}
+    first = states.save(0, state, None)
+    second = states.save(1, state, first)
+    third = states.save(2, state, second)
+    assert {path.name for path in tmp_path.iterdir()} == {"00000-notes", second, third}

@@ -27,6 +27,7 @@ from hushtune.pipelines.federate.tokens import Example
 from hushtune.privacy.mechanisms.dp_sgd import noisy_gradient
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 from hushtune.privacy.units import group_rows_by_unit, number_units
+from hushtune.sites.messages import require_plain_name
 
 _MOST_ROWS_PER_UNIT = 4
 
@@ -100,6 +101,7 @@ class SiteWorker:
 
     def open_states(self, run: str) -> StateStore:
         """Return the store of what the site keeps between the rounds of a run."""
+        require_plain_name(run, "run")
         return StateStore(self.checkpoints / run)
 
 
