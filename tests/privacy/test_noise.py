@@ -90,3 +90,12 @@ def test_a_sample_is_good_for_one_sum():
     mechanism.add_noise(np.zeros(1), 1)
     with pytest.raises(RuntimeError, match="fresh sample"):
         mechanism.add_noise(np.zeros(1), 1)
+
+
+def test_a_sum_gets_no_second_sample():
+    mechanism = Gaussian(GaussianEvent("x", 1, count=2, sampling_rate=0.5), seeded())
+    for _ in range(2):
+        mechanism.sample_units(10)
+        with pytest.raises(RuntimeError, match="only one sample"):
+            mechanism.sample_units(10)
+        mechanism.add_noise(np.zeros(1), 1)

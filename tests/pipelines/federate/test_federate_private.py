@@ -15,6 +15,7 @@ from hushtune.engine.jobs import SiteJob
 from hushtune.engine.workspace import Workspace
 from hushtune.pipelines.federate.recipes.full import private, rounds
 from hushtune.pipelines.federate.recipes.full.client import TaskClient
+from hushtune.pipelines.federate.recipes.full.examples import DENOISE, FILL
 from hushtune.pipelines.federate.recipes.full.states import StateStore
 from hushtune.pipelines.federate.recipes.full.unit_gradients import UnitGradients
 from hushtune.pipelines.federate.records import read_records
@@ -340,3 +341,16 @@ def test_only_older_states_are_deleted(tmp_path):
     second = states.save(1, state, first)
     third = states.save(2, state, second)
     assert {path.name for path in tmp_path.iterdir()} == {"00000-notes", second, third}
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+@pytest.mark.parametrize(
+    ("kind", "allowed", "others"),
+    [(private.Client, [FILL, DENOISE], [None, "classify"]), (TaskClient, [None], [FILL, "answer", "other"])],
+)
+def test_another_stages_objective_is_refused_whatever_the_rows(budgeted, kind, allowed, others, rows):
+    client = start_client(budgeted, kind, rows)
+    assert all("encoder" in train_one_step(client, objective=objective) for objective in allowed)
+    for objective in others:
+        with pytest.raises(hushtune.Refused, match="objective"):
+            train_one_step(client, objective=objective)

@@ -27,7 +27,14 @@ class Gaussian:
         self._sampled = False
 
     def sample_units(self, units: int) -> Integers:
-        """Draw the units that the next sum may cover. Who was chosen must stay secret."""
+        """Draw the units that the next sum may cover. Who was chosen must stay secret.
+
+        Raises:
+            RuntimeError: If the next sum has its sample already. A choice between two samples would take a
+                unit more often than was charged for.
+        """
+        if self._sampled and self.event.sampling_rate < 1:
+            raise RuntimeError(f"{self.event.name} was charged for only one sample before each sum")
         self._sampled = True
         return self._noise.poisson_sample(units, self.event.sampling_rate)
 

@@ -126,6 +126,11 @@ class Client(SiteWorker):
         return None
 
     @property
+    def objectives(self) -> tuple[str, ...]:
+        """The objectives that the coordinator may name: the site's task, or else those of the warm-up."""
+        return (self.supervised_task,) if self.supervised_task else (FILL, DENOISE)
+
+    @property
     def own_parts(self) -> tuple[str, ...]:
         """The parts of the network that are not averaged with other sites'. The warm-up has none."""
         return ()
@@ -152,12 +157,16 @@ class Client(SiteWorker):
             state.
 
         Raises:
-            Refused: If there is a budget and no mechanism.
+            Refused: If there is a budget and no mechanism, the objective is not this stage's, or the order's
+                run or state has a malformed name.
         """
         if self.settings.is_private and mechanism is None:
             raise Refused("It was asked to train without noise.")
         order = array_to_json(query["order"])
         objective = order["objective"] or self.task
+        # Another objective would fail only if a unit was sampled, and a failure is not charged for.
+        if objective not in self.objectives:
+            raise Refused("It was asked to train on an objective that this stage does not have.")
         states = self.open_states(order["run"])
         state = states.load(order["after"])
         # The decoder starts from the warm-up's, which the request brings, and then is the site's own.
