@@ -193,3 +193,41 @@ def test_an_encoder_of_another_make_answers_and_an_added_token_stops_nothing(fol
     assert options.features.shape[1] == task.build_initial_head(np.zeros(task.check_encoder())).shape[1]
     with pytest.raises(hushtune.BadInput, match=r"heads\.max_tokens"):
         tasks.Classify(tmp_path, 64, ["a", "b"]).check_encoder()
+
+
+def start_trainer(site, folder, name, records):
+    settings = Workspace.load(".").settings
+    job = SiteJob(settings, records, {"heads.encoder": folder}, name, site.vault / "checkpoints")
+    head = tasks.build_task(settings, name, folder).build_initial_head(np.zeros(64))
+    return private.HeadTrainer.from_job(job), {"head": head, "centre": np.zeros(64)}
+
+
+def one_sum():
+    return gaussian.Gaussian(GaussianEvent("steps", 1.0), Noise())
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_an_unsound_head_is_refused_whether_or_not_a_row_can_be_trained_on(budgeted, folder, name):
+    (row, *_) = read_records(budgeted.root / "private" / SITES[name]["file"], SITES[name])
+    for record in (row, row | {"targets": '["unlisted"]', "start": -99}):
+        trainer, sound = start_trainer(budgeted, folder, name, [record])
+        assert trainer.train(sound, 1, one_sum())["sum"].shape == sound["head"].shape
+        for query in (
+            sound | {"head": sound["head"][:, 1:]},
+            sound | {"head": np.tile(sound["head"], (2, 1))},
+            sound | {"head": sound["head"] + np.nan},
+            sound | {"centre": np.zeros(3)},
+            sound | {"centre": np.zeros(64, bool)},
+            {"head": sound["head"]},
+        ):
+            with pytest.raises(hushtune.Refused, match="a head or a centre"):
+                trainer.train(query, 1, one_sum())
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_no_single_row_makes_a_site_fail(budgeted, folder, name):
+    (row, *_) = read_records(budgeted.root / "private" / SITES[name]["file"], SITES[name])
+    changes = [{"targets": "[]"}, {"targets": '[""]'}, {"question": "\u200b"}, {"start": 10**6}]
+    changes += [{"text": text} for text in ("", "\u200b", "\n", "...", "[SEP]", "\x00", "x" * 3000)]
+    trainer, query = start_trainer(budgeted, folder, name, [row | change for change in changes])
+    assert all(np.isfinite(trainer.train(each, 1, one_sum())["sum"]).all() for each in ({}, query))

@@ -59,14 +59,31 @@ class HeadTrainer:
         return cls(task, [[job.records[row] for row in rows] for rows in units])
 
     def train(self, query: Arrays, steps: int, mechanism: Gaussian | None) -> Arrays:
-        """Return the noisy gradient at the head in `query` or, without one, the noisy sum of embeddings."""
+        """Return the noisy gradient at the head in `query` or, without one, the noisy sum of embeddings.
+
+        Raises:
+            Refused: If there is no mechanism, or `query` is neither empty nor a sound head with its centre.
+        """
         if mechanism is None:
             raise Refused("It was asked to train without noise.")
-        if "head" in query:
+        if query:
+            self._check_head_and_centre(query)
             total = self._release_gradient(query["head"].astype(np.float64), query["centre"], mechanism)
         else:
             total = self._release_domain_sum(mechanism)
         return {"sum": total.astype(np.float32)}
+
+    def _check_head_and_centre(self, query: Arrays) -> None:
+        """Raise `Refused` unless `query` holds a head and a centre of finite floats, in the task's shapes.
+
+        It reads no row. In the gradients, a wrong shape would fail only at a site with a row to train on.
+        """
+        width = self._embedding_width
+        shapes = {"head": self._task.get_head_shape(width), "centre": (width,)}
+        if {name: array.shape for name, array in query.items()} != shapes:
+            raise Refused("It was sent a head or a centre of the wrong shape.")
+        if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in query.values()):
+            raise Refused("It was sent a head or a centre whose values are not finite floats.")
 
     def _release_domain_sum(self, mechanism: Gaussian) -> Floats:
         """Return the noisy sum of each unit's mean embedding, followed by the weighted count of units."""

@@ -80,6 +80,10 @@ class Task(ABC):
         """Return the right choice as probabilities shaped like the scores, or None if there is none."""
 
     @abstractmethod
+    def get_head_shape(self, embedding_width: int) -> tuple[int, int]:
+        """Return the shape of this task's head, on an encoder whose embeddings have this width."""
+
+    @abstractmethod
     def build_initial_head(self, centre: Floats) -> Floats:
         """Return the untrained head, given the centre of the domain's embeddings."""
 
@@ -153,10 +157,14 @@ class Classify(Task):
         return np.append(normalize_rows(features - centre), self._BIAS_FEATURE)[None]
 
     def build_target(self, record: Json, options: Options) -> Floats | None:
-        """Return the record's label as a one-hot row, or None if the label is not listed."""
-        own = parse_targets(record)[0]
-        target = np.array([[label == own for label in self.labels]], np.float64)
+        """Return the record's label as a one-hot row, or None if it has no label that is listed."""
+        own = parse_targets(record)[:1]
+        target = np.array([[label in own for label in self.labels]], np.float64)
         return target if target.any() else None
+
+    def get_head_shape(self, embedding_width: int) -> tuple[int, int]:
+        """Return a row for each label, with a weight for each coordinate and one for the bias."""
+        return len(self.labels), embedding_width + 1
 
     def build_initial_head(self, centre: Floats) -> Floats:
         """Return a head that picks the label whose name is nearest to the text.
@@ -203,9 +211,13 @@ class Answer(Task):
         ends = np.column_stack([(left <= place) & (place < right) for place in (first, last)])
         return ends / ends.sum(axis=0) if ends.any(axis=0).all() else None
 
+    def get_head_shape(self, embedding_width: int) -> tuple[int, int]:
+        """Return a row for the answer's start and one for its end, with a weight for each token feature."""
+        return 2, self._featurizer.width
+
     def build_initial_head(self, centre: Floats) -> Floats:
-        """Return a head of zeros, with a row for the answer's start and one for its end."""
-        return np.zeros((2, self._featurizer.width))
+        """Return a head of zeros."""
+        return np.zeros(self.get_head_shape(len(centre)))
 
     def choose_output(self, record: Json, options: Options, scores: Floats) -> str:
         """Return the short span of the text whose two ends score highest."""
@@ -247,17 +259,27 @@ class Summarise(Task):
         return options
 
     def build_target(self, record: Json, options: Options) -> Floats | None:
-        """Return a probability for each sentence, highest for those that share the summary's words."""
-        summary = _count_words(parse_targets(record)[0][:_MOST_CHARACTERS])
+        """Return a probability for each sentence, highest for those that share the summary's words.
+
+        A record with no summary gives None.
+        """
+        targets = parse_targets(record)
+        if not targets:
+            return None
+        summary = _count_words(targets[0][:_MOST_CHARACTERS])
         overlaps = []
         for start, end in options.offsets:
             sentence = _count_words(record["text"][start:end])
             overlaps.append(2 * (sentence & summary).total() / max(sentence.total() + summary.total(), 1))
         return softmax(self._SHARPNESS * np.array(overlaps))[:, None]
 
+    def get_head_shape(self, embedding_width: int) -> tuple[int, int]:
+        """Return one row, with a weight for each of a sentence's cues and for each coordinate."""
+        return 1, 2 * _PLACES + 3 + embedding_width
+
     def build_initial_head(self, centre: Floats) -> Floats:
         """Return a head that picks the first sentence."""
-        return np.eye(1, 2 * _PLACES + 3 + len(centre)) / 2
+        return np.eye(*self.get_head_shape(len(centre))) / 2
 
     def choose_output(self, record: Json, options: Options, scores: Floats) -> str:
         """Return the sentence with the highest score."""
