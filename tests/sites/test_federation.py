@@ -12,6 +12,7 @@ from table_helpers import SCHEMA, Sitting, allowance, find_stage, settings_with,
 from hushtune.base.errors import HushtuneError, Refused
 from hushtune.engine.jobs import SiteJob, draw_without_storing
 from hushtune.pipelines.tables import splitting
+from hushtune.pipelines.tables.cells.reading import USER
 from hushtune.pipelines.tables.cells.schema import parse_schema
 from hushtune.pipelines.tables.marginals.descent import refit_model
 from hushtune.pipelines.tables.marginals.model import Model
@@ -243,3 +244,23 @@ def test_a_site_refuses_a_run_or_a_snapshot_that_is_no_plain_name(name):
         fault = messages.decode(site.handle(messages.encode(request)))
         assert fault.kind == "refused" and "may hold only" in fault.text
     assert group.stores["a"] == stored
+
+
+def count_units_at_a_site(rows, unit):
+    settings = sitting(1, {"privacy.unit": unit, "data.user_column": "patient"}).settings
+    worker = find_stage(settings, "marginals").at_sites.worker(SiteJob(settings, rows))
+    return worker.total(AGES).total.sum()
+
+
+def test_the_first_row_does_not_decide_the_unit_of_the_others():
+    first, *others = stays(11)
+    named = [row | {USER: "one"} for row in others]
+    assert count_units_at_a_site(named, "user") == pytest.approx(1)
+    for rows in ([first, *named], [*named, first]):
+        assert count_units_at_a_site(rows, "record") == pytest.approx(2)
+        assert count_marginals(rows, parse_schema(SCHEMA))[0,].sum() == pytest.approx(2)
+
+
+def test_under_the_user_unit_a_site_does_not_count_rows_as_records():
+    with pytest.raises(KeyError):
+        count_units_at_a_site(stays(5), "user")

@@ -112,6 +112,17 @@ def test_the_doubled_sensitivities_are_needed():
         assert after[0, 1] - before[0, 1] == pytest.approx(reached) and claimed >= reached
 
 
+@pytest.mark.parametrize("cells", [1, 3])
+def test_a_distribution_of_the_wrong_size_is_refused(cells):
+    counts = ExactMarginals(np.zeros((2, 5), np.int64), (2, 2))
+    for belief in (
+        ModelMarginals(lambda clique: np.ones(cells)),
+        ModelMarginals(Model((2, 2)).marginal, one_ways=[np.ones(cells)] * 2),
+    ):
+        with pytest.raises(ValueError, match=f"a distribution over {cells} cells"):
+            compute_errors(counts, belief, [(0, 1)])
+
+
 def run_aim(megabytes, opening=(), again=lambda measured: None):
     counts, budget = count_marginals(stays(3000), parse_schema(SCHEMA)), allowance(3)
     table, candidates = (

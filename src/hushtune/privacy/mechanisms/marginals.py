@@ -105,16 +105,24 @@ def compute_errors(
     """Return the L1 error of the model on each clique, and how far a unit can move one.
 
     That is 1 against a noisy total. A unit moves an exact total too, which makes 2. The skew adds as much.
+
+    Raises:
+        ValueError: If a distribution in `belief` does not have one share for each cell of its marginal.
     """
     total, sensitivity = (float(counts[0,].sum()), 2) if belief.total is None else (belief.total, 1)
-    errors = {c: float(np.abs(counts[c] - total * _limit_l1_norm(belief.shares(c))).sum()) for c in cliques}
+    errors = {c: _compute_l1_error(counts[c], total, belief.shares(c)) for c in cliques}
     if not belief.one_ways:
         return errors, sensitivity
-    skews = [
-        np.abs(counts[column,] - total * _limit_l1_norm(law)).sum()
-        for column, law in enumerate(belief.one_ways)
-    ]
+    skews = [_compute_l1_error(counts[column,], total, law) for column, law in enumerate(belief.one_ways)]
     return {c: error - sum(skews[n] for n in c) / len(c) for c, error in errors.items()}, 2 * sensitivity
+
+
+def _compute_l1_error(counts: Floats, total: float, shares: Floats) -> float:
+    """Return the L1 distance of a marginal's counts from `total` rows that are spread as `shares` says."""
+    # A single share would be broadcast over k cells, where a unit would move the expected counts by k.
+    if shares.size != counts.size:
+        raise ValueError(f"a distribution over {shares.size} cells was given for a marginal of {counts.size}")
+    return float(np.abs(counts - total * _limit_l1_norm(shares)).sum())
 
 
 def _limit_l1_norm(shares: Floats) -> Floats:

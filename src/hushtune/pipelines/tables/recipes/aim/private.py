@@ -84,7 +84,7 @@ def _divide_budget(
 
 def count_marginals(rows: Sequence[Json], schema: Schema) -> ExactMarginals:
     """Return the exact marginals of the rows, in which all the rows of one user weigh 1 together."""
-    users = number_units(row[USER] for row in rows) if rows and USER in rows[0] else None
+    users = number_units(row.get(USER) for row in rows) if any(USER in row for row in rows) else None
     return ExactMarginals(encode_rows(rows, schema), list_bin_counts(schema), users)
 
 

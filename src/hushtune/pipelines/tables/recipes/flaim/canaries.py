@@ -29,7 +29,7 @@ def list_experiments() -> list[Experiment]:
 @cache
 def _count_user_table(present: bool) -> ExactMarginals:
     """Return the exact counts of a made-up site, with or without a canary who has many rows."""
-    return count_site_rows(*build_user_table(present))
+    return count_site_rows(*build_user_table(present), by_user=True)
 
 
 def _observe_secure_sum(present: bool, allowance: Allowance) -> Floats:

@@ -42,10 +42,14 @@ def calibrate_release_events(settings: Settings) -> Events:
     return {"marginals": calibrate_events(build_events, settings.privacy.epsilon, settings.privacy.delta)}
 
 
-def count_site_rows(rows: Sequence[Json], schema: Schema) -> ExactMarginals:
-    """Return the exact marginals of a site's rows, in which all the rows of one user weigh 1 together."""
-    users = number_units(row[USER] for row in rows) if rows and USER in rows[0] else None
-    return ExactMarginals(encode_rows(rows, schema), list_bin_counts(schema), users)
+def count_site_rows(rows: Sequence[Json], schema: Schema, by_user: bool) -> ExactMarginals:
+    """Return the exact marginals of a site's rows, in which all the rows of one unit weigh 1 together.
+
+    With `by_user`, every row must name its user, as the reader has it do. Otherwise a row is its own unit,
+    unless it shares a key from `data.record_column` with another.
+    """
+    units = number_units(row[USER] if by_user else row.get(USER) for row in rows)
+    return ExactMarginals(encode_rows(rows, schema), list_bin_counts(schema), units)
 
 
 class CountingWorker:
@@ -54,7 +58,8 @@ class CountingWorker:
     def __init__(self, job: SiteJob[Settings]) -> None:
         """Put the site's rows in their bins, with the columns numbered in the order of their names."""
         self._settings = job.settings.with_sorted_schema(job.settings.data.schema)
-        self._counts = count_site_rows(job.records, parse_schema(self._settings.data.schema))
+        schema = parse_schema(self._settings.data.schema)
+        self._counts = count_site_rows(job.records, schema, by_user=job.settings.privacy.unit == "user")
 
     def total(self, query: Arrays) -> BoundedSum:
         """Return the exact counts of the marginals asked for, with their sensitivity. The site adds noise."""
