@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from table_helpers import seeded
 from text_helpers import only, points, settings_with
 
+from hushtune.base.errors import Refused
 from hushtune.pipelines.text import quality, steering
-from hushtune.pipelines.text.points import Points, quantize_embeddings
+from hushtune.pipelines.text.points import MAX_LENGTH, RADIUS, Points, quantize_embeddings
 from hushtune.pipelines.text.recipes.wasp import private, ranking, selection
 from hushtune.pipelines.text.recipes.wasp.private import CentralVoters
 from hushtune.pipelines.text.settings import Votes
@@ -56,6 +57,32 @@ def test_the_bound_is_reached_by_a_record_and_by_a_user():
 
 def test_a_vector_that_is_no_number_or_too_long_becomes_zero():
     assert not quantize_embeddings(np.array([[np.nan, 0], [np.inf, 0], [9, 9]], np.float32)).any()
+
+
+def test_rounding_makes_no_vector_too_long_for_exact_similarities():
+    # Each coordinate is rounded up to 1, which doubles the length.
+    wide = np.full((1, MAX_LENGTH**2 + 1), 0.5001 / RADIUS, np.float32)
+    assert not quantize_embeddings(wide).any() and quantize_embeddings(wide[:, 1:]).all()
+
+
+@pytest.mark.parametrize("own_label", [0, 1])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"vectors": np.full((3, 8), 1449, np.int16)},
+        {"vectors": np.full((3, 8), 0.1)},
+        {"vectors": np.zeros((3, 7), np.int16)},
+        {"vectors": np.zeros((2, 8), np.int16)},
+        {"labels": np.full(3, -1)},
+    ],
+)
+def test_a_site_refuses_an_unsound_pool_whatever_its_own_texts(change, own_label):
+    worker = object.__new__(private.VotingWorker)
+    worker.settings, worker.points = settings_with(), points(5)._replace(labels=np.full(5, own_label))
+    pool = points(3, 1)._asdict()
+    assert worker.total(pool).total.any() == (own_label == 0)
+    with pytest.raises(Refused, match="It was sent candidates"):
+        worker.total(pool | change)
 
 
 @pytest.mark.parametrize(("rule", "sigma"), [({}, 3.531), ({"top": 1, "furthest": False}, 2.162)])

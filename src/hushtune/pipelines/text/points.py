@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hushtune.base.arrays import Floats, Integers
+from hushtune.base.arrays import Flags, Floats, Integers
 from hushtune.base.files import Json
 from hushtune.pipelines.text.records import join_fields
 from hushtune.pipelines.text.settings import Settings
 from hushtune.privacy.units import number_units
 
 RADIUS = 2048
-"""The length of a quantized embedding.
+"""The length to which an embedding is scaled before it is rounded."""
+MAX_LENGTH = 4096
+"""The greatest length of a quantized embedding.
 
-Every part of a dot product stays below 2^24, so float32 gives it exactly, in any order of adding.
+No part of the dot product of two such exceeds 2^24, so float32 gives it exactly, in any order of adding.
 If it did not, a record's place in the file could break another record's tie."""
 
 
@@ -24,7 +26,7 @@ class Points(NamedTuple):
     """Quantized embeddings of texts, with each one's label and privacy unit."""
 
     vectors: NDArray[np.int16]
-    """A row of length `RADIUS` for each text."""
+    """A row of length about `RADIUS` for each text."""
     labels: Integers
     """A label's number among the sorted names, or -1 for one that is not listed."""
     units: Integers
@@ -60,6 +62,18 @@ class QuantizedEmbedder:
 
 
 def quantize_embeddings(vectors: NDArray[np.float32]) -> NDArray[np.int16]:
-    """Scale unit-length rows by `RADIUS` and round them. A longer or non-finite row becomes zero."""
+    """Scale unit-length rows by `RADIUS` and round them. A longer or non-finite row becomes zero.
+
+    No row of the result is longer than `MAX_LENGTH`.
+    """
     is_valid = np.einsum("nd,nd->n", vectors, vectors) < 1.1
-    return np.rint(np.where(is_valid[:, None], vectors, 0) * RADIUS).astype(np.int16)
+    quantized: NDArray[np.int16] = np.rint(np.where(is_valid[:, None], vectors, 0) * RADIUS).astype(np.int16)
+    # Rounding lengthens a row by up to half the root of its width.
+    quantized[is_too_long(quantized)] = 0
+    return quantized
+
+
+def is_too_long(vectors: NDArray[np.int16]) -> Flags:
+    """Return, for each quantized embedding, whether it is longer than `MAX_LENGTH`."""
+    squared_lengths: Integers = np.einsum("nd,nd->n", vectors, vectors, dtype=np.int64)
+    return squared_lengths > MAX_LENGTH**2

@@ -6,10 +6,11 @@ import numpy as np
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.cache import Cache
+from hushtune.base.errors import Refused
 from hushtune.base.files import Json
 from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.text.generators import build_generators
-from hushtune.pipelines.text.points import Points, QuantizedEmbedder
+from hushtune.pipelines.text.points import Points, QuantizedEmbedder, is_too_long
 from hushtune.pipelines.text.private import SiteWorker
 from hushtune.pipelines.text.recipes.wasp.evolution import Voters, run_voting_rounds
 from hushtune.pipelines.text.recipes.wasp.history import encode_rounds
@@ -121,7 +122,22 @@ class VotingWorker(SiteWorker):
 
     def total(self, query: Arrays) -> BoundedSum:
         """Return this site's clipped votes on the pool in `query`. `sites.site` adds the noise."""
-        return tally_votes(self.points, Points(**query), self.settings.votes)
+        pool = Points(**query)
+        _check_pool(pool, self.points.vectors.shape[1], len(self.settings.labels))
+        return tally_votes(self.points, pool, self.settings.votes)
+
+
+def _check_pool(pool: Points, width: int, labels: int) -> None:
+    """Raise `Refused` unless a pool from the coordinator is quantized embeddings with listed labels.
+
+    It reads no private text. In the tally, a wrong shape would fail only if a text had the candidate's label.
+    """
+    if pool.labels.ndim != 1 or pool.vectors.shape != (len(pool.labels), width):
+        raise Refused("It was sent candidates of the wrong shape.")
+    if pool.vectors.dtype != np.int16 or is_too_long(pool.vectors).any():
+        raise Refused("It was sent candidates that are not quantized embeddings.")
+    if not np.isin(pool.labels, np.arange(labels)).all():
+        raise Refused("It was sent candidates whose labels are not listed.")
 
 
 def release_centrally(job: ReleaseJob[Settings]) -> Arrays:

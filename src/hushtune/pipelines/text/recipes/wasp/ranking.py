@@ -16,7 +16,8 @@ def rank_candidates(
 ) -> Integers:
     """Return the numbers of each voter's `top` nearest candidates and, if `sides` is 2, of its furthest.
 
-    The result is shaped (voter, side, rank). A tie goes to the earlier candidate.
+    The result is shaped (voter, side, rank). A tie goes to the earlier candidate. No vector may be longer
+    than `points.MAX_LENGTH`, so that every similarity is exact.
     """
     ranked = np.empty((len(voters), sides, top), np.int64)
     columns = candidates.astype(np.float32).T
