@@ -1,7 +1,7 @@
 """How a site's rows are used under the `full` recipe. It runs on the site's machine.
 
-Under a budget the rows reach the weights only through `noisy_gradient`. All that is sent comes from the
-weights: see `Client.train`, and `build_extra_arrays` in `client`. `__init__.py` has the claim.
+Under a budget the rows reach the weights only through `noisy_gradient`. Every array that is sent comes from
+the weights: see `Client.train`, and `build_extra_arrays` in `client`. `__init__.py` has the claim.
 """
 
 from collections.abc import Iterator, Sequence

@@ -10,15 +10,19 @@ Method
    histogram gives the clusters' sizes, and small clusters are dropped.
 4. reward (`private.release_rewards`): DP-SGD trains a linear Bradley-Terry model for each cluster.
 
+Scoring and the holdout do not use a pair's row. They project each reply's embedding and scale it to length 1
+by itself, and a margin is the difference of the two replies' rewards (`reply_features`).
+
 It clusters signed differences, which groups pairs by their label more than raters by taste. So by default
 each public prompt is labelled by a cluster that is drawn by its size. The recipe takes no batches.
 
 Privacy claim
 -------------
 The three releases, with the topics if they are on, are (`privacy.epsilon`, `privacy.delta`)-DP for adding or
-removing one unit: a record, or a user with all their rows. Private rows reach a release only through these
-Gaussian sums, all called from `private.py`. Sensitivities are in L2, and the clipping is in
-`privacy.mechanisms.clipping`.
+removing one unit: a record, or a user with all their rows. Private rows reach the three releases only through
+these Gaussian sums. They are called from `private.py`, but for the holdout's, which is in
+`preferences.holdout`. The topics have a sum of their own, in `preferences.topics.private`. Sensitivities are
+in L2, and the clipping is in `privacy.mechanisms.clipping`.
 
 | Event | Times | One unit adds | Sensitivity | Clipped in |
 |---|---|---|---|---|
@@ -30,7 +34,8 @@ Gaussian sums, all called from `private.py`. Sensitivities are in L2, and the cl
 
 All that a unit adds, over all its rows and all clusters, is clipped as one vector. For a gradient each unit
 is sampled independently, at the rate `reward.epochs` / `reward.steps`. `budget.py` sets each sum's noise from
-the settings alone, and `canaries.py` audits each.
+the settings alone. `canaries.py` has the audit's experiments, but for the holdout's and the topics', which
+are in `preferences.canaries`.
 
 The clipping bounds a unit's effect only if no unit changes another's rows. So these must treat each pair
 apart, given public settings and earlier noisy results: `reply_features.build_featurizer` and

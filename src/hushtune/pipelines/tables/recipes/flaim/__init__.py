@@ -6,18 +6,23 @@ counts over a few columns. A coordinator keeps a graphical model of the whole ta
 1. A cohort of sites takes its turn, in a public order. New ones send the counts of their single columns.
 2. The coordinator refits the model, and sends it to the cohort.
 3. Each site picks marginals on which the model is wrong about its own rows. It first takes off how far its
-   single columns are from everybody's, so that it does not pick what only it gets wrong.
-4. The cohort counts the picked marginals.
+   single columns are from everybody's, so that it does not pick what only it gets wrong. A pick is noisy but
+   not masked, so the coordinator sees which site made it.
+4. The coordinator keeps the most picked marginals that fit in the model. Under `federation.measured_by:
+   everyone` it keeps only a few, and the whole cohort counts them, with any earlier ones that most of the
+   cohort has not counted. Under `pickers`, each is counted by the sites that picked it.
 
 Counts travel in a *secure sum*: each site adds its part of the noise and a mask, and the masks cancel only in
-the total. The noisy sums are the release. `scaling` weighs them up to the whole table for the public stages.
+the total. The release is the noisy sums, the names of the sites in each, and each round's traffic and
+dropouts. `scaling` weighs the sums up to the whole table for the public stages.
 
 **The claim** is (ε, δ)-DP for adding or removing one unit: a record, or all the rows of a user.
 `private.calibrate_release_events` charges one *allowance*: a Gaussian mechanism whose precision, 1/σ², is
 spent in shares. No unit is at two sites, so each site may spend all of it. `coordinator.plan_turns` keeps a
 site's shares within 1, and the site's own `privacy.mechanisms.allowance` refuses any more.
 
-Rows reach a result only through the steps below. The last column names modules of `privacy.mechanisms`.
+Except under `distaim`, rows reach a result only through the steps below. The last column names modules of
+`privacy.mechanisms`.
 
 | Noisy step | Called in | Sensitivity | Bounded by |
 |---|---|---|---|
@@ -35,7 +40,9 @@ take their own away. With no more sites than colluders, each adds all of it.
 
 **The baselines.** `naive-flaim` corrects nothing for sites that differ, so its picks have half the
 sensitivity. `independent` is one sum of the single columns. `distaim` runs AIM's steps on the sites' pooled
-counts, which the coordinator sees *without noise*: its claim covers only what is published.
+counts, which the coordinator sees *without noise*: its claim covers only what is published. Its sites mask
+their counts, but pick nothing and add no noise. The coordinator spends the allowance itself, so neither
+`plan_turns` nor `federation.colluders` applies.
 
 `recipe` has the stages, and `private` takes a site's rows to the mechanisms. `coordinator` and `picking` are
 the two sides of a round, `queries` has their messages, and `canaries` has the audit's experiments.

@@ -1,4 +1,7 @@
-"""The coordinator's part in FLAIM. It never sees a count without its noise."""
+"""The coordinator's part in FLAIM. It sees the sites' noisy sums, and each site's noisy picks.
+
+Only `distaim` gets counts without noise, by calling `measure_at_sites` with a share of 0.
+"""
 
 import math
 from collections import Counter, defaultdict

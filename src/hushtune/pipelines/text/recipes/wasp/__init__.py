@@ -2,11 +2,13 @@
 
 The method
 
-1. `ingest` and `embed` turn each private text into an embedding of length 1, which stays in the vault.
+1. `ingest` and `embed` turn each private text into an embedding of length 1, which is scaled by 2048 and
+   rounded to whole numbers (`text.points`). It stays in the vault, or at its site.
 2. `votes`, the only release, runs `votes.rounds` rounds (`evolution.py`). In each, the generators write a
-   batch into the pool of candidates, and every private text votes on the whole pool (`private.py`). The noisy
-   votes give the next batch its good and bad examples (`selection.py`), and each generator its share. The
-   release is the batches and their noisy votes (`history.py`). The generators see no private text.
+   batch into the pool of candidates, and every private text votes on all the candidates that have its own
+   label (`private.py`). The noisy votes give the next batch its good and bad examples (`selection.py`), and
+   each generator its share. The release is the batches and their noisy votes (`history.py`), and across sites
+   each round's traffic and dropouts. The generators see no private text.
 3. `texts` is public (`last_batch.py`). It writes one more batch from the last votes, and drops the
    worst-voted texts and those that are more like another label's.
 4. `report` compares them with public test texts (`report.py`).
@@ -23,11 +25,18 @@ user's records. There is one noisy sum in each round, and everything else is pos
   histograms, to at most that length. A text with an unlisted label casts no vote.
 - Its noise: `private.calibrate_release_events` prices one `AllowanceEvent`, and each round spends 1 /
   `votes.rounds` of it. Gaussian rounds compose exactly, though each pool depends on the earlier votes. A
-  round that an interrupted run had stored is replayed, and takes its share again without a new draw. Across
-  sites, each site computes the same clipped tally of its own texts, and `sites.site` adds that site's part of
-  the noise inside a secure sum. No unit may be at two sites.
+  round that an interrupted run had stored is replayed without a new draw. On one file it then takes its share
+  of the allowance again. Across sites it takes none, since each site keeps its own count of what it has sent.
 
 It assumes that a text's embedding depends on that text alone. Its ranking does too: the embeddings are whole
-numbers, so every similarity is exact, and a tie goes to the earlier candidate. The labels are public
-settings.
+numbers and at most 4096 long, so every similarity is exact, and a tie goes to the earlier candidate. The
+labels are public settings.
+
+Who is trusted
+
+On one file, whoever holds the vault sees the texts, and the claim covers the release. Across sites, each site
+computes the same clipped tally of its own texts, and `sites.site` adds that site's part of the noise inside a
+secure sum. Each of a sum's n sites adds 1 / (n - `federation.colluders`) of the variance, so all of it is
+left when that many take their own away. With no more sites than colluders, each adds all of it. The claim
+then assumes that no unit is at two sites, and that the coordinator follows the protocol.
 """
