@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import struct
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -444,6 +445,53 @@ def test_a_value_out_of_range_spoils_no_other_row_of_an_arrow_file(tmp_path, col
     with pa.ipc.new_stream(sink := io.BytesIO(), table.schema) as writer:
         writer.write_table(table)
     assert "ann" in users_in(tmp_path, sink.getvalue())
+
+
+def as_arrow(table):
+    with pa.ipc.new_stream(sink := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def votes_of(users):
+    return pa.Table.from_pylist(
+        [{"prompt": "Q", "chosen": "Yes", "rejected": "No", "user": u} for u in users]
+    )
+
+
+@pytest.mark.parametrize("note", [b"eve", b"\xffve"])
+def test_a_bad_value_hides_no_damage_of_an_arrow_file(tmp_path, note):
+    table = votes_of(["ann", "cy", "bo"]).add_column(0, "note", pa.array(["one", "eve", "two"]))
+    content = as_arrow(table.set_column(1, "prompt", pa.array(["Ann's", "Cyril's", "Bo's"])))
+    damaged = content.replace(struct.pack("<4i", 0, 5, 12, 16), struct.pack("<4i", 0, 16, 12, 16))
+    with pytest.raises(BadInput, match="damaged"):
+        users_in(tmp_path, damaged.replace(b"eve", note))
+
+
+def in_lists(values):
+    return pa.LargeListArray.from_arrays(
+        range(len(values) + 1), pa.StructArray.from_arrays([values], ["text"])
+    )
+
+
+SHARED_STORAGE = {
+    "dictionary": lambda texts: pa.array(texts).dictionary_encode(),
+    "views": lambda texts: pa.array(texts, pa.string_view()),
+    "dictionary-of-views": lambda texts: pa.DictionaryArray.from_arrays(
+        pa.array(range(len(texts)), pa.uint32()), pa.array(texts, pa.string_view())
+    ),
+    "nested-views": lambda texts: in_lists(pa.array(texts, pa.string_view())),
+}
+
+
+@pytest.mark.parametrize("storage", SHARED_STORAGE)
+def test_an_arrow_row_is_not_measured_by_the_texts_of_other_rows(tmp_path, monkeypatch, storage):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 500_000)
+    users = [f"u{number}" for number in range(641)]
+    notes = SHARED_STORAGE[storage]([f"{user} wrote".ljust(100) for user in users])
+    content = as_arrow(votes_of(users).append_column("note", notes))
+    assert len(pairs(saved(tmp_path, content))) == len(users)
+    assert users_in(tmp_path, content.replace(b"u70 wrote", b"u70 \xffrote")) == users[:70] + users[71:]
 
 
 @pytest.mark.parametrize("depth", [300, 5000])

@@ -1,10 +1,10 @@
 """Reading the rows of Parquet and Arrow files, a few at a time."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -17,9 +17,17 @@ from hushtune.readers.streams import measure_size, peek_start
 _BATCH_ROWS, _BATCH_BYTES = 64, 2**28
 _DAMAGE = (pa.ArrowException, OSError, ValueError, TypeError, OverflowError)
 _BAD_VALUE = "a row holds text that is not UTF-8, or a date or a number that is out of range"
-# All that Arrow's validation says of a single value. It checks a whole column even for a slice of one row, so
-# such a value is left to the conversion of its own row.
-_VALUE_FAULT = re.compile("UTF8|acceptable range|whole number of days|does not fit in precision")
+_TEXT_AS_BYTES = {
+    pa.string(): pa.binary(),
+    pa.large_string(): pa.large_binary(),
+    pa.string_view(): pa.binary_view(),
+}
+_LIST_TYPES = {
+    pa.ListType: pa.list_,
+    pa.LargeListType: pa.large_list,
+    pa.ListViewType: pa.list_view,
+    pa.LargeListViewType: pa.large_list_view,
+}
 _PERIOD = UnreadableValue("a column holds pandas periods, which are stored as bare numbers. Save it as text")
 
 
@@ -36,10 +44,10 @@ def read_arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | B
         header.inner_names = frozenset(name for field in schema for name in _list_nested_names(field.type))
         yield "the header", header
         for batch in batches:
-            unpacked += batch.nbytes
+            unpacked += (size := _measure_batch(batch))
             # Repeated texts are stored once, so the ratio to the file's size says nothing here.
             limits.check_decompressed_size(unpacked, packed=unpacked)
-            for row in _convert_batch(batch, number + 1):
+            for row in _convert_batch(batch, size, number + 1):
                 number += 1
                 place = f"row {number}"
                 checked = limits.screen_row(row, place)
@@ -58,22 +66,57 @@ def _list_nested_names(kind: Any) -> Iterator[str]:
         yield from _list_nested_names(kind.field(number).type)
 
 
-def _convert_batch(batch: Any, first_number: int) -> list[Any]:
-    """Convert an Arrow batch to Python rows.
+def _convert_batch(batch: Any, size: int, first_number: int) -> list[Any]:
+    """Convert an Arrow batch of `size` bytes to Python rows.
 
     Where faulty rows are left out, a batch that fails is converted a row at a time, and each faulty row
     becomes its `BadFile`.
     """
     try:
         # A character takes four bytes at most.
-        limits.check_record_size(batch.nbytes // (4 * max(1, len(batch))), f"near row {first_number}")
+        limits.check_record_size(size // (4 * max(1, len(batch))), f"near row {first_number}")
         return _widen_float32(batch).to_pylist()
     except (BadFile, *_DAMAGE) as error:
         if not is_skipping_faulty_rows():
             raise
         if len(batch) == 1:
             return [error if isinstance(error, BadFile) else BadFile(_BAD_VALUE, f"row {first_number}")]
-    return [row for n in range(len(batch)) for row in _convert_batch(batch.slice(n, 1), first_number + n)]
+    singles = enumerate((batch.slice(n, 1) for n in range(len(batch))), first_number)
+    return [row for number, one in singles for row in _convert_batch(one, _measure_batch(one), number)]
+
+
+def _measure_batch(batch: Any) -> int:
+    """Return about how many bytes a batch's own values take."""
+    return sum(map(_measure_array, batch.columns))
+
+
+def _measure_array(array: Any) -> int:
+    """Return about how many bytes an array's own values take.
+
+    For a slice of a dictionary or of views, `nbytes` would count the values of every other row too.
+    """
+    if isinstance(array, pa.ExtensionArray):
+        return _measure_array(array.storage)
+    if isinstance(array, pa.DictionaryArray):
+        used = array.indices.drop_null().unique()
+        if array.dictionary.type in (pa.string_view(), pa.binary_view()):
+            return int(array.indices.nbytes + _read_view_lengths(array.dictionary)[used.to_numpy()].sum())
+        return int(array.indices.nbytes + array.dictionary.take(used).nbytes)
+    if array.type in (pa.string_view(), pa.binary_view()):
+        return int(_read_view_lengths(array).sum())
+    if isinstance(array, pa.StructArray):
+        return sum(_measure_array(array.field(number)) for number in range(array.type.num_fields))
+    if type(array.type) in (*_LIST_TYPES, pa.FixedSizeListType):
+        return _measure_array(array.flatten())
+    return int(array.nbytes)
+
+
+def _read_view_lengths(array: Any) -> Any:
+    """Return the length in bytes of each value in an array of views, for which Arrow has no function."""
+    if not len(array):
+        return np.zeros(0, np.uint32)
+    # A view is four 32-bit numbers, and the first is its length.
+    return np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array), 16 * array.offset)[::4]
 
 
 def _open_parquet(stream: BinaryIO) -> tuple[Any, Iterator[Any]]:
@@ -105,12 +148,41 @@ def _slice_batches(batches: Iterator[Any], packed: int) -> Iterator[Any]:
     for batch in batches:
         unpacked += batch.nbytes
         limits.check_decompressed_size(unpacked, packed)
-        try:
-            batch.validate(full=True)
-        except pa.ArrowInvalid as error:
-            if not (is_skipping_faulty_rows() and _VALUE_FAULT.search(str(error))):
-                raise
+        _validate_batch(batch)
         yield from (batch.slice(start, _BATCH_ROWS) for start in range(0, len(batch), _BATCH_ROWS))
+
+
+def _validate_batch(batch: Any) -> None:
+    """Raise Arrow's error if a batch is damaged, or has a bad value and faulty rows are not left out."""
+    try:
+        batch.validate(full=True)
+    except pa.ArrowInvalid:
+        if not is_skipping_faulty_rows():
+            raise
+        # Validation stops at the first fault, so one row's bad value could hide damage that mixes up rows.
+        # Seen as bytes no value is bad, and converting each row finds those that are.
+        batch.validate()
+        for column in batch.columns:
+            column.view(_build_raw_type(column.type)).validate(full=True)
+
+
+def _build_raw_type(kind: Any) -> Any:
+    """Return the Arrow type with the same layout, which has plain bytes for texts, times and decimals."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _build_raw_type(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _build_raw_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _build_raw_type(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_build_raw_type(kind.key_type), _build_raw_type(kind.item_type))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_build_raw_type(kind.value_type), kind.list_size)
+    if make_list := _LIST_TYPES.get(type(kind)):
+        return make_list(_build_raw_type(kind.value_type))
+    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+        return pa.binary(kind.byte_width)
+    return kind if kind.num_fields else _TEXT_AS_BYTES.get(kind, kind)
 
 
 def _widen_float32(batch: Any) -> Any:
