@@ -334,7 +334,7 @@ def test_one_shared_id_shows_a_second_budget_unless_it_is_a_serial_number(toy, c
 
     start_toy(toy, with_ids(people(0, 60), 0), spend=state != "approved")
     command("vault", "purge", NAME) if state == "purged" else command("approve")
-    if state == "paid":
+    if state != "approved":
         form = form.upper()
     rows = with_ids(people(1000, 1060), 59)
     write_jsonl(toy.root / "private/other.jsonl", rows)

@@ -15,12 +15,26 @@ def read_groupings(releases: Iterable[Json]) -> dict[str, bool]:
     return groupings
 
 
+def select_record_terms(releases: Iterable[Json]) -> Json:
+    """Return those of the releases' settings that make several rows one record."""
+    return {
+        key: value
+        for release in releases
+        for key, value in release["settings"].items()
+        if any(read_groupings([release | {"settings": {key: value}}]).values())
+    }
+
+
 def are_grouped_alike(paid: Sequence[Json], planned: Sequence[Json]) -> bool:
     """Return whether planned releases group each site's rows as the paid ones first did.
 
-    If they have no site in common, as when another pipeline reads the data, both or neither must group rows.
+    New sites may hold the rows of those that have left, as after a renaming or when another pipeline reads
+    the data. So both or neither of these must group rows.
     """
     before, now = read_groupings(paid), read_groupings(planned)
-    if common := before.keys() & now.keys():
-        return all(before[site] == now[site] for site in common)
-    return not paid or any(before.values()) == any(now.values())
+    common = before.keys() & now.keys()
+    if any(before[site] != now[site] for site in common):
+        return False
+    gone, new = ([sites[site] for site in sites.keys() - common] for sites in (before, now))
+    may_have_moved = bool(gone and new) if common else bool(paid)
+    return not may_have_moved or any(gone) == any(new)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, hash_json, hold_lock, make_folder, random_id
-from hushtune.engine.groupings import read_groupings
+from hushtune.engine.groupings import read_groupings, select_record_terms
 from hushtune.engine.site_settings import SiteSettings
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
@@ -41,12 +41,7 @@ class SiteBudget:
         """Raise `Refused` unless this budget's cap has room for `cost`, and it protects the same records."""
         account = self._open_account()
         account.check_cap(self._build_bill(cost))
-        releases = account.releases()
-        first = [release.description for release in releases if release.charge == releases[0].charge]
-        # The coordinator's preflight compares a federation's own charges.
-        if not first or first[0].get("kept_by") == self.federation:
-            return
-        if any(read_groupings(first).values()) != bool(self.record_terms):
+        if self._was_grouped(account) not in (None, bool(self.record_terms)):
             raise Refused(
                 f"The first charge of {self.name} grouped rows into records in another way than this plan, "
                 "so their epsilons would not add up. Give the site the task that it had, or another budget."
@@ -55,7 +50,7 @@ class SiteBudget:
     def pay(self, charge: Json) -> None:
         """Enter a charge of the federation in this budget's ledger, unless it is there already."""
         account = self._open_account()
-        key = hash_json([account.id, charge["id"]])
+        key = _compute_entry_key(account, charge["id"])
         # Not the data set's own lock: a backup that holds it may be waiting for the federation's.
         with hold_lock(vault.account_folder(account) / "payments.lock", f"the budget of {self.name}"):
             if all(release.key != key for release in account.releases()):
@@ -66,6 +61,21 @@ class SiteBudget:
                     "kept_by": self.federation,
                 }
                 account.charge(replace(self._build_bill(charge), releases=[Release(random_id(), key, facts)]))
+
+    def _was_grouped(self, account: Account) -> bool | None:
+        """Return whether the budget's first charge made several rows one record.
+
+        It is None before any charge, and where only the coordinator's preflight can tell.
+        """
+        releases = account.releases()
+        if not releases:
+            return None
+        first = [release.description for release in releases if release.charge == releases[0].charge]
+        is_grouped = any(read_groupings(first).values())
+        # An older entry has the terms of its whole federation, whose own releases tell each site's.
+        if at_our_sites := _read_groupings_for_entry(account, releases[0]):
+            return is_grouped and any(at_our_sites)
+        return None if first[0].get("kept_by") == self.federation else is_grouped
 
     def _open_account(self) -> Account:
         """Return this budget's account, having checked its unit and recorded the site's folder with it."""
@@ -79,6 +89,31 @@ class SiteBudget:
         """Return a bill for the cost of a federation's charge. It needs no approval of its own."""
         priced = [Release("", "", {"events": cost["events"]})]
         return Bill("", None, self.user_column, cost["epsilon"], cost["delta"], priced, granted=True)
+
+
+def locate_site_folder(folder: Path, site: str) -> Path:
+    """Return the folder in which a site keeps its things, below its data set's `folder` in the vault."""
+    return folder / "sites" / hash_json(site)[:32]
+
+
+def _compute_entry_key(account: Account, charge: str | None) -> str:
+    """Return the key under which a site's budget enters the federation's charge with this id."""
+    return hash_json([account.id, charge])
+
+
+def _read_groupings_for_entry(account: Account, entry: Release) -> list[bool]:
+    """Return whether the federation's charge behind an entry grouped rows, for each site of this budget.
+
+    The list is empty unless this vault has the federation's releases.
+    """
+    name = entry.description.get("kept_by")
+    federation = find_account(vault.ledger_path(), name) if name else None
+    if federation is None:
+        return []
+    paid = (r for r in federation.releases() if _compute_entry_key(account, r.charge) == entry.key)
+    folder, ours = vault.account_folder(federation), vault.list_site_folders(account)
+    groupings = read_groupings(release.description for release in paid)
+    return [grouped for site, grouped in groupings.items() if locate_site_folder(folder, site) in ours]
 
 
 def record_payers(workspace: Workspace, charge: Json) -> None:
@@ -100,18 +135,23 @@ def reconcile_site_budgets(workspace: Workspace, account: Account) -> None:
     budget, excerpts = account.budget(), list(workspace.read_excerpts())
     for charge in budget.charges:
         names = workspace.read_lock_entry().get("also_paid_by", {}).get(charge["id"], ())
-        grouped = read_groupings(
-            each for each in excerpts if each.get("charge", {}).get("id") == charge["id"]
-        )
+        paid = [each for each in excerpts if each.get("charge", {}).get("id") == charge["id"]]
         for name in names:
-            terms = _find_record_terms(workspace, name, grouped)
+            terms = _find_record_terms(workspace, name, paid)
             SiteBudget(name, budget.unit, budget.user_column, account.name, record_terms=terms).pay(charge)
 
 
-def _find_record_terms(workspace: Workspace, budget: str, grouped: dict[str, bool]) -> Json:
-    """Return the record terms of the site that has this budget, unless the charge is known to lack them."""
+def _find_record_terms(workspace: Workspace, budget: str, paid: list[Json]) -> Json:
+    """Return the record terms of the site that has this budget, as the `paid` releases had them.
+
+    If they do not name the site, its present settings stand in.
+    """
     assert isinstance(workspace.settings, SiteSettings)
+    grouped = read_groupings(paid)
     for name, site in (workspace.settings.federation.sites or {}).items():
-        if dict(site).get("budget") == budget and grouped.get(name, True):
+        if dict(site).get("budget") != budget:
+            continue
+        if name not in grouped:
             return workspace.settings.record_terms(site)
+        return select_record_terms(paid) if grouped[name] else {}
     return {}

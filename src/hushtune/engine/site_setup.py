@@ -16,7 +16,7 @@ from hushtune.engine import stamps
 from hushtune.engine.jobs import SiteJob
 from hushtune.engine.pipeline import PrivateFile
 from hushtune.engine.settings import CoreSettings
-from hushtune.engine.site_budget import SiteBudget
+from hushtune.engine.site_budget import SiteBudget, locate_site_folder
 from hushtune.engine.site_settings import SiteSettings
 from hushtune.engine.stage import INGEST, AtSites, ReleaseStage, UnprotectedStage
 from hushtune.engine.workspace import Workspace
@@ -165,17 +165,11 @@ def list_remote_sites(workspace: Workspace) -> list[str]:
 
 def identify_site_records(account: Account, parts: Mapping[str, list[Json]]) -> list[Json]:
     """Return the snapshot that the data set would have if its sites on this machine held these records."""
-    secrets = {
-        name: FolderStore(_site_folder(vault.account_folder(account), name)).get("secret") for name in parts
-    }
+    folder = vault.account_folder(account)
+    secrets = {name: FolderStore(locate_site_folder(folder, name)).get("secret") for name in parts}
     return [
         {"site": name, "snapshot": compute_snapshot_id(secrets[name] or b"", parts[name])} for name in parts
     ]
-
-
-def _site_folder(folder: Path, site: str) -> Path:
-    """Return the folder in which a site keeps its things, below its data set's `folder` in the vault."""
-    return folder / "sites" / hash_json(site)[:32]
 
 
 def read_local_site_records(account: Account) -> Iterator[Json]:
@@ -261,7 +255,7 @@ def _make_site(
     if place.node:
         create_vault()
         folder = vault_home() / in_vault
-    home, source = _site_folder(folder, place.name), place.source
+    home, source = locate_site_folder(folder, place.name), place.source
 
     def read_records() -> list[Json]:
         """Read the site's file, less the users whom its own budget is to forget."""

@@ -6,8 +6,11 @@ from helpers import write_jsonl
 
 import hushtune
 from hushtune.engine import runner
+from hushtune.engine.preflight import private_data
 from hushtune.engine.preflight.waivers import WaiverRequest
 from hushtune.operations import migrations
+from hushtune.pipelines.federate.records import read_records
+from hushtune.pipelines.federate.settings import Settings
 from hushtune.privacy.boundary import vault
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -110,3 +113,86 @@ def test_forgetting_at_a_sites_own_budget_stops_an_approved_plan_whoever_it_held
     assert not list(small.vault.rglob("*.snapshot"))
     assert "hushtune approve" in command(*RUN, status=3)
     assert hushtune.show_budget("own").epsilon_spent == 0
+
+
+def add_quay(workspace, **site):
+    """Gives the workspace a second site, which summarises, and returns its settings."""
+    rows = [{"text": f"Boat {n} left at dawn.", "summary": "dawn"} for n in range(9)]
+    write_jsonl(workspace.root / "private/quay.jsonl", rows)
+    quay = {"file": "quay.jsonl", "task": "summarise"} | site
+    workspace.set({"federation.sites.quay": quay})
+    return quay
+
+
+BY_ROW = {"task": "summarise", "columns": {"text": "context", "summary": "answer"}}
+
+
+def test_a_renamed_site_is_held_to_its_grouping(small, command):
+    set_up_one_site(small)
+    quay = add_quay(small)
+    command(*RUN, "--spend")
+    small.set({"federation.sites": {"quay": quay, "clinic": SITES["ward"] | BY_ROW}})
+    assert "[repeated-ids]" in command("approve", status=3)
+    small.set({"federation.sites": {"quay": quay, "clinic": SITES["ward"]}})
+    command("approve")
+
+
+def test_a_sites_own_budget_is_held_to_its_grouping_under_another_sites_name(small, command):
+    set_up_one_site(small, budget="own")
+    add_quay(small)
+    command(*RUN, "--spend")
+    small.set({"federation.sites": {"quay": SITES["ward"] | BY_ROW | {"budget": "own"}}})
+    assert "first charge of own" in command(*RUN, "--spend", status=3)
+    assert len(hushtune.show_budget("own").charges) == len(hushtune.show_budget(NAME).charges) == 1
+
+
+@pytest.mark.parametrize("federation", [NAME, "second"])
+def test_an_entry_with_its_federations_terms_does_not_stop_a_site_that_went_by_row(
+    small, command, monkeypatch, federation
+):
+    set_up_one_site(small, budget="own")
+    add_quay(small, budget="quays")
+    for name in ("quays", "second"):
+        hushtune.open_budget(name, epsilon=8, delta=1e-5, unit="record")
+    with monkeypatch.context() as older:
+        older.setattr(Settings, "record_terms", lambda self, site: {"privacy.by_passage": True})
+        command(*RUN, "--spend")
+    small.set({"data.name": federation, "privacy.epsilon": 1})
+    command(*RUN, "--spend")
+    assert len(hushtune.show_budget("quays").charges) == 2
+
+
+def test_a_reconciled_charge_keeps_its_grouping_though_the_task_has_changed(
+    small, command, tmp_path, monkeypatch
+):
+    set_up_one_site(small, budget="own")
+    command("vault", "backup", tmp_path / "backup.zip")
+    command(*RUN, "--spend")
+    monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "restored"))
+    command("vault", "restore", tmp_path / "backup.zip")
+    small.set({f"federation.sites.ward.{key}": value for key, value in BY_ROW.items()})
+    command("budget", "reconcile")
+    (release,) = vault.require_account("own").releases()
+    assert release.description["settings"] == {"privacy.by_passage": True}
+
+
+def test_a_site_on_another_node_compares_its_ids_with_the_budgets_there(small, command):
+    set_up_one_site(small, "user")
+    rows = [
+        {
+            "context": f"Patient {n} has a rash.",
+            "question": "What?",
+            "answer": "rash",
+            "user_id": f"{n}@a.org",
+        }
+        for n in range(9)
+    ]
+    write_jsonl(small.root / "private/clinic-answers.jsonl", rows)
+    command(*RUN, "--spend")
+    settings = migrations.load(small.root, {"data.name": "second"}).settings
+    for user, expected in (("3@a.org", ["second-budget"]), ("3@b.org", [])):
+        row = {"context": "A boat left at dawn.", "question": "When?", "answer": "dawn", "user_id": user}
+        write_jsonl(file := small.root / "private/far.jsonl", [row])
+        records = list(read_records(file, settings.sites["ward"], "user_id"))
+        found = [name for name, _ in private_data.screen_at_node(settings, "ward", file, records)]
+        assert [name for name in found if name == "second-budget"] == expected

@@ -119,9 +119,13 @@ def _shares_marks(ids: Collection[str], other: Account) -> bool:
     """
     paid = (marks.read_marks(other, each.id) or () for each in snapshots.list_paid(other) if each.key)
     theirs, key = set(chain.from_iterable(paid)), newcomers.derive_mark_key(other)
-    shared = [name for name in ids if newcomers.compute_mark(key, name) in theirs]
-    if any(map(_GLOBAL_ID.fullmatch, shared)):
+    # A mark is of one spelling, so the usual ones are tried.
+    spellings = {
+        form for name in filter(_GLOBAL_ID.fullmatch, ids) for form in (name, name.lower(), name.upper())
+    }
+    if any(newcomers.compute_mark(key, name) in theirs for name in spellings):
         return True
+    shared = [name for name in ids if newcomers.compute_mark(key, name) in theirs]
     return len(shared) > max(_FEW_IDS, min(len(ids), len(theirs)) / 2) and not _has_copies(other)
 
 

@@ -247,7 +247,7 @@ def _find_other_records(plan: RunPlan, bill: Bill) -> Iterator[PreflightFinding]
         yield PreflightFinding(
             REPEATED_IDS,
             f"The first charge of {account.name} grouped rows into records in another way than this plan, so "
-            "their epsilons would not add up. Give each site the task that it had then.",
+            "their epsilons would not add up. Give each site the name and the task that it had then.",
         )
 
 

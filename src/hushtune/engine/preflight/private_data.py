@@ -63,6 +63,7 @@ def screen_at_node(
         *find_in_scan(scan_files(private, settings, layout), settings.data.name, names_files=False),
         *(finding for check in checks for finding in check.run(settings, private)),
         *budgets.compare_with_copies(private, layout.is_table, settings.payers()),
+        *(budgets.compare_ids(private, settings.payers()) if settings.protected_column() else ()),
         *exposure.find_tracked([source], Path.cwd()),
     ]
     return [[finding.check.name, f"Site {site}: {finding.text}"] for finding in findings]
