@@ -314,6 +314,53 @@ def test_one_raters_annotation_leaves_the_others_on_the_same_task(tmp_path):
     assert users_in(tmp_path, argilla, lambda path: pairs(path, "user_id")) == ["ann", "bo"]
 
 
+def shared_row(tool, remark):
+    """Returns a row with the votes of ann and eve, and the column of their ids. Eve's has the remark."""
+    fields = {"prompt": "Q", "a": "Yes", "b": "No"}
+    if tool == "label-studio":
+        annotations = [annotation("ann", "left"), annotation("eve", "left")]
+        annotations[1]["result"][0]["value"]["remark"] = remark
+        return {"data": fields, "annotations": annotations}, "annotator"
+    if tool == "argilla":
+        return fields | {"best.responses": ["a", remark], "best.responses.users": ["ann", "eve"]}, "user_id"
+    replies = [{"role": "assistant", "text": f"Reply {n}", "rank": n} for n in (0, 1)]
+    late = {"role": "prompter", "text": remark, "user": "eve", "replies": [dict(each) for each in replies]}
+    replies[0]["replies"] = [late]
+    root = {"role": "prompter", "text": "Q", "user": "ann", "replies": replies}
+    return {"message_tree_id": "t", "prompt": root}, "user"
+
+
+@pytest.mark.parametrize("container", ["jsonl", "json", "parquet", "arrow"])
+@pytest.mark.parametrize("tool", ["label-studio", "argilla", "tree"])
+def test_a_rater_who_takes_a_shared_row_over_the_size_limit_removes_no_other(tmp_path, tool, container):
+    row, column = shared_row(tool, "x" * 5 * LIMIT)
+    content = CONTAINERS[container]([row, row])
+    assert users_in(tmp_path, content, lambda path: pairs(path, column)) == ["ann", "ann"]
+    assert skipping(lambda path: pairs(path, None), saved(tmp_path, content))[0] == []
+    with pytest.raises(BadInput, match="too large"):
+        pairs(saved(tmp_path, content), column)
+
+
+@pytest.mark.parametrize("container", ["jsonl", "json"])
+@pytest.mark.parametrize(
+    "value",
+    ["[" * 300 + "]" * 300, "[" * 50_000 + "]" * 50_000, "9" * 4500],
+    ids=["deep", "deeper", "number"],
+)
+def test_a_raters_deep_value_or_long_number_removes_no_other_rater(tmp_path, container, value):
+    row, column = shared_row("label-studio", "VALUE")
+    content = CONTAINERS[container]([row, row]).replace(b'"VALUE"', value.encode())
+    assert users_in(tmp_path, content, lambda path: pairs(path, column)).count("ann") == 2
+
+
+@pytest.mark.parametrize("messages", [150, 600])
+def test_one_authors_endless_thread_removes_no_other_author(tmp_path, messages):
+    row, _ = shared_row("tree", "More")
+    row["prompt"]["replies"][0]["replies"] = ["THREAD"]
+    thread = '{"role": "prompter", "text": "More", "user": "eve", "replies": [' * messages + "]}" * messages
+    assert users_in(tmp_path, jsonl([row]).replace('"THREAD"', thread)) == ["ann"]
+
+
 def test_a_header_need_not_name_a_verdict_and_a_rater_that_lie_inside_a_column(tmp_path):
     row = {
         "prompt": "Q",

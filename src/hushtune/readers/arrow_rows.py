@@ -50,11 +50,11 @@ def read_arrow_rows(stream: BinaryIO, kind: str) -> Iterator[tuple[str, Json | B
             for row in _convert_batch(batch, size, number + 1):
                 number += 1
                 place = f"row {number}"
-                checked = limits.screen_row(row, place)
-                if isinstance(checked, dict):
-                    labels = {name: _attach_class_name(row[name], names) for name, names in classes.items()}
-                    checked = row | periods | labels
-                yield place, checked
+                if isinstance(row, BadFile):
+                    yield place, row
+                    continue
+                labels = {name: _attach_class_name(row[name], names) for name, names in classes.items()}
+                yield place, limits.screen_row(row | periods | labels, place)
     except _DAMAGE:
         raise BadFile(f"its {kind} data is damaged or cut short") from None
 
@@ -72,15 +72,18 @@ def _convert_batch(batch: Any, size: int, first_number: int) -> list[Any]:
     Where faulty rows are left out, a batch that fails is converted a row at a time, and each faulty row
     becomes its `BadFile`.
     """
+    is_last_try = len(batch) == 1 and is_skipping_faulty_rows()
     try:
-        # A character takes four bytes at most.
-        limits.check_record_size(size // (4 * max(1, len(batch))), f"near row {first_number}")
+        # A single row may have several raters, whose parts are measured once it is converted.
+        if not is_last_try:
+            # A character takes four bytes at most.
+            limits.check_record_size(size // (4 * max(1, len(batch))), f"near row {first_number}")
         return _widen_float32(batch).to_pylist()
-    except (BadFile, *_DAMAGE) as error:
+    except (BadFile, *_DAMAGE):
         if not is_skipping_faulty_rows():
             raise
-        if len(batch) == 1:
-            return [error if isinstance(error, BadFile) else BadFile(_BAD_VALUE, f"row {first_number}")]
+        if is_last_try:
+            return [BadFile(_BAD_VALUE, f"row {first_number}")]
     singles = enumerate((batch.slice(n, 1) for n in range(len(batch))), first_number)
     return [row for number, one in singles for row in _convert_batch(one, _measure_batch(one), number)]
 

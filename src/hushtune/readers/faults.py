@@ -39,6 +39,14 @@ class BadFile(Exception):
         self.cause, self.place = cause, place
 
 
+class RowOverLimit(BadFile):
+    """A row was parsed, and is too large or nested too deep. If it has several raters, not all need be."""
+
+    def __init__(self, fault: BadFile, row: Json) -> None:
+        super().__init__(fault.cause, fault.place)
+        self.row = row
+
+
 class UnreadableFile(BadInput):
     """A named file, or a row of it, cannot be read.
 

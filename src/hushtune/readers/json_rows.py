@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
 from typing import Any, TextIO
@@ -14,6 +14,7 @@ from hushtune.readers.grids import HEADER_SEARCH_ROWS, HeaderFilter
 # Files that were joined with `cat` have byte order marks in the middle, and DOS ends one with Ctrl-Z.
 _FILLED = re.compile(r"[^\s\ufeff\x1a]")
 _INVALID = "it is not valid JSONL or JSON"
+_LONG_NUMBER = "a number is too long"
 _WRAPPERS = ("data", "rows", "records", "items", "examples", "train")
 _DECODER = json.JSONDecoder()
 # Python refuses to parse a longer integer, and one row's would spoil a whole document.
@@ -53,16 +54,14 @@ def _read_json_lines(text: TextIO) -> Iterator[tuple[str, Any]]:
     skips = is_skipping_faulty_rows()
     for number, line in enumerate(streams.iter_lines(text), 1):
         try:
-            values: Iterable[tuple[str, Any]] = _decode_values(line, number)
-            if skips:
-                streams.check_text(line, f"line {number}")
-                # Nothing is taken from a line that turns out to be faulty further on.
-                values = list(values)
-            for place, value in values:
-                # Counting brackets is much quicker than walking the value.
-                if line.count("[") + line.count("{") > limits.NESTING:
-                    limits.check_size_and_depth(value, place)
-                yield from _expand_list(place, value)
+            if skips and streams.BAD_BYTES in line:
+                raise BadFile(streams.UNDECODABLE, f"line {number}")
+            # Counting brackets is much quicker than walking the value.
+            brackets = line.count("[") + line.count("{")
+            may_pass_limit = brackets > limits.NESTING or len(line) > limits.RECORD_CHARACTERS
+            for start, value in _decode_whole(line, number):
+                for place, row in _expand_list(start, value):
+                    yield place, limits.screen_row(row, place) if may_pass_limit else row
         except BadFile as fault:
             yield fault.place, fault
 
@@ -72,34 +71,38 @@ def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[st
     limits.check_document_size(streams.measure_size(text.buffer))
     text.seek(0)
     document = text.read()
-    values, has_bad_bytes = _decode_document(document), streams.BAD_BYTES in document
+    values, has_bad_bytes = _decode_whole(document, 1), streams.BAD_BYTES in document
     if len(values) == 1:
         values = [(place, _unwrap_rows(value, wanted)) for place, value in values]
 
     def screen(place: str, row: Any) -> tuple[str, Any]:
         """Return a row with its place, or its fault if it is too large, too deep or has bad bytes."""
-        row = limits.screen_row(row, place)
-        if (
-            has_bad_bytes
-            and isinstance(row, dict)
-            and streams.BAD_BYTES in json.dumps(row, ensure_ascii=False)
-        ):
+        if has_bad_bytes and _has_bad_bytes(row):
             return place, BadFile(streams.UNDECODABLE, place)
-        return place, row
+        return place, limits.screen_row(row, place)
 
     return (screen(where, row) for place, value in values for where, row in _expand_list(place, value))
 
 
-def _decode_document(document: str) -> list[tuple[str, Any]]:
-    """Return a document's values. Where faulty rows are left out, no valid value makes the parser fail."""
-    if not is_skipping_faulty_rows():
-        return list(_decode_values(document, 1))
+def _has_bad_bytes(row: Any) -> bool:
+    """Tell whether a parsed row has bytes that did not decode. One that is too deep to search may have."""
+    with suppress(RecursionError):
+        return streams.BAD_BYTES in json.dumps(row, ensure_ascii=False)
+    return True
+
+
+def _decode_whole(text: str, line: int) -> list[tuple[str, Any]]:
+    """Return the values of a document or a line, the first of which is on `line`.
+
+    Where faulty rows are left out, no valid value makes the parser fail.
+    """
     try:
-        return list(_decode_values(document, 1, _LENIENT_DECODER))
+        return list(_decode_values(text, line))
     except BadFile as fault:
-        if fault.cause != limits.TOO_DEEP:
+        is_valid_so_far = fault.cause == limits.TOO_DEEP or fault.place.endswith(_LONG_NUMBER)
+        if not (is_valid_so_far and is_skipping_faulty_rows()):
             raise
-    return list(_decode_values(_cut_deep_values(document), 1, _LENIENT_DECODER))
+    return list(_decode_values(_cut_deep_values(text), line, _LENIENT_DECODER))
 
 
 def _cut_deep_values(document: str) -> str:
@@ -165,7 +168,7 @@ def _decode_values(text: str, line: int, decoder: json.JSONDecoder = _DECODER) -
         except RecursionError:
             raise BadFile(limits.TOO_DEEP, f"line {line}") from None
         except ValueError:
-            raise BadFile(_INVALID, f"line {line}: a number is too long") from None
+            raise BadFile(_INVALID, f"line {line}: {_LONG_NUMBER}") from None
         yield f"line {line}", value
 
 

@@ -10,7 +10,7 @@ from hushtune.base.files import Json
 from hushtune.readers import streams
 from hushtune.readers.cells import Header
 from hushtune.readers.delimited import parse_header_line, read_delimited_rows
-from hushtune.readers.faults import BadFile, BadRow, is_skipping_faulty_rows, reject_row
+from hushtune.readers.faults import BadFile, BadRow, RowOverLimit, is_skipping_faulty_rows, reject_row
 from hushtune.readers.faults import UnreadableFile as UnreadableFile
 from hushtune.readers.grids import HEADER_SEARCH_ROWS, HeaderFilter
 from hushtune.readers.json_rows import read_json_rows
@@ -21,6 +21,8 @@ Rows = Iterator[tuple[str, Any]]
 OnFile = Callable[[File, str], None]
 CheckHeader = Callable[[Header], None]
 """Raises `BadRow` if no row under this header could be read."""
+HasParts = Callable[[Json], bool]
+"""Whether the caller splits this row among its raters, and holds each part to the limits."""
 
 _ARROW = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow"}
 _REFUSED = {
@@ -68,6 +70,7 @@ def read_rows(
     on_file: OnFile = lambda file, kind: None,
     lines_as: str | None = None,
     check_header: CheckHeader = lambda header: None,
+    has_parts: HasParts = lambda row: False,
 ) -> Iterator[tuple[str, Json]]:
     """Yield each row of a source, with its place in the file for error messages.
 
@@ -77,6 +80,7 @@ def read_rows(
         on_file: Is told each file and its format.
         lines_as: If given, each line of a .txt file that starts with no header is a row with this one column.
         check_header: Is called only where faulty rows are left out. Elsewhere the first row shows the fault.
+        has_parts: A row that it accepts is yielded even if, as a whole, it is too large or too deep.
 
     Raises:
         UnreadableFile: For a fault of a whole file, and for a faulty row unless those are left out.
@@ -89,7 +93,8 @@ def read_rows(
                 column = lines_as if is_txt(file) else None
                 kind, rows = _open_container(stream, get_encoding(path), wanted or any, column, file.name)
                 on_file(file, f"gzipped {kind}" if gzipped else kind)
-                for place, row in rows:
+                for place, found in rows:
+                    row = found.row if isinstance(found, RowOverLimit) and has_parts(found.row) else found
                     if isinstance(row, Header):
                         _check_header_if_skipping(row, check_header)
                     elif isinstance(row, dict):

@@ -3,9 +3,11 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from hushtune.base.files import Json
+from hushtune.readers import limits
 from hushtune.readers.cells import Header, find_column, get_value, is_blank, require_column
 from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, is_skipping_faulty_rows
 from hushtune.readers.grids import NO_HEADER, HeaderFilter
@@ -24,7 +26,7 @@ from hushtune.readers.layouts.annotations import Annotation
 from hushtune.readers.layouts.mapping import OPTIONAL_ROLES, VALUE_ROLES, Columns
 from hushtune.readers.layouts.roles import Layout, detect_layout
 from hushtune.readers.layouts.votes import Vote
-from hushtune.readers.rows import CheckHeader, HeaderCollector, OnFile, read_rows
+from hushtune.readers.rows import CheckHeader, HasParts, HeaderCollector, OnFile, read_rows
 from hushtune.readers.sources import Source
 from hushtune.readers.users import parse_user_id, require_user_column
 
@@ -111,7 +113,11 @@ def _read_row_records(source: Source, reading: ReadOptions) -> Iterator[Record]:
     doubts: Counter[tuple[frozenset[str], str]] = Counter()
     headers = HeaderCollector(reading.on_file, lambda header: _check_header(header, reading))
     for place, row in read_nonblank_rows(
-        source, build_header_filter(reading), headers.on_file, check_header=headers.check
+        source,
+        build_header_filter(reading),
+        headers.on_file,
+        check_header=headers.check,
+        has_parts=lambda row: _has_parts(row, reading),
     ):
         records: list[Record] = []
         guard = guard_row(source, place, row)
@@ -157,6 +163,23 @@ def _check_header(header: Header, reading: ReadOptions) -> None:
     require_user_column(header, reading.user_column)
 
 
+def _has_parts(row: Json, reading: ReadOptions) -> bool:
+    """Tell whether `_parse_row` reads each rater's part of a row apart, so that one cannot remove another."""
+    if not (reading.user_column and is_skipping_faulty_rows()):
+        return False
+    # The row is faulty, so it may fail in any way.
+    with suppress(Exception):
+        layout = detect_layout(tuple(row), _select_mapping(tuple(row), reading))
+        kind = layout.kind if layout else ""
+        return kind in (roles.TREE, roles.TASK) or _is_argilla(row, kind)
+    return False
+
+
+def _is_argilla(row: Json, kind: str) -> bool:
+    """Tell whether a row, whose columns show this kind of layout, is a record of Argilla's."""
+    return kind == roles.ARGILLA or (kind != roles.SIDES and argilla.has_responses(row))
+
+
 def _parse_row(place: str, row: Json, reading: ReadOptions, guard: RowGuard) -> list[Record]:
     """Return a row's records, of which there is nearly always one, or none if its layout is unknown."""
     columns = _select_mapping(tuple(row), reading)
@@ -167,13 +190,14 @@ def _parse_row(place: str, row: Json, reading: ReadOptions, guard: RowGuard) -> 
         records = []
         for author, own in trees.split_by_author(trees.get_root(row), reading.user_column):
             with guard.for_part({reading.user_column: author}):
+                limits.check_part(own)
                 records.append(Record(place, row, layout, trees.read_votes(own)))
         return records or [Record(place, row, layout, [])]
     if kind == roles.TASK:
         return _build_annotated_records(
             place, row, kind, label_studio.read_annotations(row, columns, guard), columns, guard
         )
-    if kind == roles.ARGILLA or (kind != roles.SIDES and argilla.has_responses(row)):
+    if _is_argilla(row, kind):
         return _build_annotated_records(
             place, row, roles.ARGILLA, argilla.read_annotations(row, guard), columns, guard
         )
@@ -192,6 +216,8 @@ def _build_annotated_records(
     for annotation in annotations:
         flat = annotation.as_row()
         with guard.for_part(flat):
+            if is_skipping_faulty_rows():
+                limits.check_part(annotation.fields | annotation.answers)
             if layout := annotation.find_layout(columns):
                 judged.setdefault(layout.kind == roles.RATED, []).append((flat, layout))
     # Each rater's answers are sound, and to leave the row out would let one rater remove another.
@@ -277,11 +303,12 @@ def read_nonblank_rows(
     on_file: OnFile,
     lines_as: str | None = None,
     check_header: CheckHeader = lambda header: None,
+    has_parts: HasParts = lambda row: False,
 ) -> Iterator[tuple[str, Json]]:
     """Yield each row of a source that is not all blank, with its place. It takes what `read_rows` takes."""
     return (
         (place, row)
-        for place, row in read_rows(source, wanted, on_file, lines_as, check_header)
+        for place, row in read_rows(source, wanted, on_file, lines_as, check_header, has_parts)
         if not all(map(is_blank, row.values()))
     )
 

@@ -83,12 +83,15 @@ def split_by_author(root: Json, column: str) -> Iterator[tuple[str, Json]]:
         author = try_get_author(message)
         return {author} if author != "" else set().union(*map(find_first_authors, _get_replies(message)))
 
-    def prune(message: Json, author: str) -> Json:
+    def prune(message: Json, author: str, depth: int = 0) -> Json:
         """Return a message with only the replies by this author or by nobody, at every depth."""
+        if depth > limits.NESTING:
+            # This author's part is over the limit, and to overflow the stack would lose the others' too.
+            return message
         # Malformed replies are left for `read_votes` to refuse, in this author's tree alone.
         with suppress(BadRow):
             own = (reply for reply in _get_replies(message) if try_get_author(reply) in ("", author))
-            return message | {"replies": [prune(reply, author) for reply in own]}
+            return message | {"replies": [prune(reply, author, depth + 1) for reply in own]}
         return message
 
     for author in sorted(filter(None, find_first_authors(root))) or [""]:
