@@ -4,6 +4,19 @@ from collections.abc import Iterable, Sequence
 
 from hushtune.base.files import Json
 from hushtune.engine.pipeline import load_pipeline
+from hushtune.engine.workspace import Workspace
+from hushtune.privacy.ledger.accounts import Account
+
+
+def list_paid_releases(workspace: Workspace, account: Account) -> list[tuple[str, Json]]:
+    """Return each known release of the account as (its charge's id, its description), oldest charge first.
+
+    The ledger has no releases for a charge that was reconciled after a restore, but out/ may.
+    """
+    known = [(release.charge, release.description) for release in account.releases()]
+    known += [(each.get("charge", {}).get("id"), each) for each in workspace.read_excerpts()]
+    order = [charge["id"] for charge in account.budget().charges]
+    return [(charge, release) for charge in order for paid_by, release in known if paid_by == charge]
 
 
 def read_groupings(releases: Iterable[Json]) -> dict[str, bool]:

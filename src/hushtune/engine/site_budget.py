@@ -1,16 +1,19 @@
 """A site's own budget, in the ledger of the site's machine. It pays as much as the federation's does."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from hushtune.base.errors import Refused
 from hushtune.base.files import Json, hash_json, hold_lock, make_folder, random_id
-from hushtune.engine.groupings import read_groupings, select_record_terms
+from hushtune.engine.groupings import list_paid_releases, read_groupings, select_record_terms
 from hushtune.engine.site_settings import SiteSettings
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.erasure import Forgotten
 from hushtune.privacy.ledger.accounts import Account, Bill, Release, find_account
+from hushtune.privacy.ledger.reconciliation import record_past_bill
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,14 @@ class SiteBudget:
 
     def pay(self, charge: Json) -> None:
         """Enter a charge of the federation in this budget's ledger, unless it is there already."""
+        self._enter_once(charge, Account.charge)
+
+    def reconcile(self, charge: Json) -> None:
+        """Enter a charge that this budget paid before a restore, even if that passes its cap."""
+        self._enter_once(charge, partial(record_past_bill, charged_at=charge["charged_at"]))
+
+    def _enter_once(self, charge: Json, enter: Callable[[Account, Bill], None]) -> None:
+        """Have `enter` write the bill for a federation's charge, unless this budget's ledger has it."""
         account = self._open_account()
         key = _compute_entry_key(account, charge["id"])
         # Not the data set's own lock: a backup that holds it may be waiting for the federation's.
@@ -60,7 +71,7 @@ class SiteBudget:
                     "events": charge["events"],
                     "kept_by": self.federation,
                 }
-                account.charge(replace(self._build_bill(charge), releases=[Release(random_id(), key, facts)]))
+                enter(account, replace(self._build_bill(charge), releases=[Release(random_id(), key, facts)]))
 
     def _was_grouped(self, account: Account) -> bool | None:
         """Return whether the budget's first charge made several rows one record.
@@ -131,14 +142,26 @@ def reconcile_site_budgets(workspace: Workspace, account: Account) -> None:
     """Enter in each site's budget the charges that the lock file says it has paid, and that it lacks.
 
     It is for after a restore, once the federation's own charges are back.
+
+    Raises:
+        Refused: If a site's budget cannot take its charge, as when the backup lacks it. All others do.
     """
-    budget, excerpts = account.budget(), list(workspace.read_excerpts())
+    budget, refusals = account.budget(), []
+    known = list_paid_releases(workspace, account)
     for charge in budget.charges:
         names = workspace.read_lock_entry().get("also_paid_by", {}).get(charge["id"], ())
-        paid = [each for each in excerpts if each.get("charge", {}).get("id") == charge["id"]]
+        paid = [release for paid_by, release in known if paid_by == charge["id"]]
         for name in names:
-            terms = _find_record_terms(workspace, name, paid)
-            SiteBudget(name, budget.unit, budget.user_column, account.name, record_terms=terms).pay(charge)
+            terms = _find_record_terms(workspace, name, paid or [release for _, release in known])
+            own = SiteBudget(name, budget.unit, budget.user_column, account.name, record_terms=terms)
+            try:
+                own.reconcile(charge)
+            except Refused as refusal:
+                refusals.append(refusal)
+    if refusals:
+        raise Refused(
+            f"A site's own budget still lacks a charge, so reconcile again after this: {refusals[0]}"
+        )
 
 
 def _find_record_terms(workspace: Workspace, budget: str, paid: list[Json]) -> Json:

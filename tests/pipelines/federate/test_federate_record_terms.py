@@ -1,5 +1,7 @@
 """Every charge of a budget protects the same records, and a site's own budget reaches its copies."""
 
+import shutil
+
 import pytest
 from federate_helpers import NAME, PRIVATE, SITES
 from helpers import write_jsonl
@@ -142,7 +144,8 @@ def test_a_sites_own_budget_is_held_to_its_grouping_under_another_sites_name(sma
     add_quay(small)
     command(*RUN, "--spend")
     small.set({"federation.sites": {"quay": SITES["ward"] | BY_ROW | {"budget": "own"}}})
-    assert "first charge of own" in command(*RUN, "--spend", status=3)
+    waiver = ("--allow", "repeated-ids", "--reason", "It is a test.")
+    assert "first charge of own" in command(*RUN, "--spend", *waiver, status=3)
     assert len(hushtune.show_budget("own").charges) == len(hushtune.show_budget(NAME).charges) == 1
 
 
@@ -196,3 +199,57 @@ def test_a_site_on_another_node_compares_its_ids_with_the_budgets_there(small, c
         records = list(read_records(file, settings.sites["ward"], "user_id"))
         found = [name for name, _ in private_data.screen_at_node(settings, "ward", file, records)]
         assert [name for name in found if name == "second-budget"] == expected
+
+
+def restore_backup(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HUSHTUNE_HOME", str(tmp_path / "restored"))
+    command("vault", "restore", tmp_path / "backup.zip")
+
+
+def test_a_charge_that_has_happened_is_reconciled_past_the_cap_of_a_sites_own_budget(
+    small, command, tmp_path, monkeypatch
+):
+    set_up_one_site(small, budget="tight")
+    hushtune.open_budget("tight", epsilon=1, delta=1e-5, unit="record")
+    command("vault", "backup", tmp_path / "backup.zip")
+    command("budget", "raise", "tight", "--epsilon", 8, "--reason", "It is a test.")
+    command(*RUN, "--spend")
+    restore_backup(command, tmp_path, monkeypatch)
+    for _ in range(2):
+        command("budget", "reconcile")
+    budget = hushtune.show_budget("tight")
+    assert [charge["epsilon"] for charge in budget.charges] == [2] and budget.epsilon_cap == 1
+    assert budget.log[-1]["action"] == "reconcile"
+    command(*RUN, "--spend", "--set", "privacy.epsilon=0.5", status=3)
+    assert len(hushtune.show_budget("tight").charges) == 1
+
+
+def test_a_sites_budget_that_the_backup_lacks_does_not_stop_another_from_being_reconciled(
+    small, command, tmp_path, monkeypatch
+):
+    set_up_one_site(small, budget="own")
+    add_quay(small, budget="later")
+    command("vault", "backup", tmp_path / "backup.zip")
+    hushtune.open_budget("later", epsilon=8, delta=1e-5, unit="record")
+    command(*RUN, "--spend")
+    restore_backup(command, tmp_path, monkeypatch)
+    command("budget", "reconcile", status=3)
+    assert len(hushtune.show_budget("own").charges) == 1
+    hushtune.open_budget("later", epsilon=8, delta=1e-5, unit="record")
+    command("budget", "reconcile")
+    assert [len(hushtune.show_budget(name).charges) for name in ("own", "later")] == [1, 1]
+
+
+def test_a_reconciled_charge_with_no_excerpt_takes_the_grouping_of_the_first(
+    small, command, tmp_path, monkeypatch
+):
+    set_up_one_site(small)
+    command(*RUN, "--spend", "--set", "privacy.by_passage=false")
+    command("vault", "backup", tmp_path / "backup.zip")
+    small.set({"federation.sites.ward.budget": "own", "privacy.epsilon": 1})
+    command(*RUN, "--spend")
+    restore_backup(command, tmp_path, monkeypatch)
+    shutil.rmtree(small.root / "out")
+    command("budget", "reconcile")
+    (release,) = vault.require_account("own").releases()
+    assert release.description["settings"] == {}

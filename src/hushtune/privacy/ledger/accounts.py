@@ -269,10 +269,7 @@ class Account:
             add_charge(
                 db, self.id, bill.snapshot, bill.as_charge() | {"id": charge, "charged_at": now()[:10]}
             )
-            db.executemany(
-                "INSERT INTO releases VALUES (?, ?, ?, ?, ?, NULL)",
-                [(r.id, self.id, charge, r.key, json.dumps(r.description)) for r in bill.releases],
-            )
+            add_releases(db, self.id, charge, bill.releases)
             if bill.granted and bill.snapshot:
                 log(db, self.id, "approve", _describe_approval(bill))
             whom = ", new units" if bill.batch else ""
@@ -438,6 +435,12 @@ def add_charge(db: sqlite3.Connection, data_set: str, snapshot: str | None, char
     batch = json.dumps(charge["batch"]) if "batch" in charge else None
     row = (charge["id"], data_set, snapshot, *cost, charge["charged_at"], batch)
     db.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def add_releases(db: sqlite3.Connection, data_set: str, charge: str, releases: Sequence[Release]) -> None:
+    """Insert the releases that a charge pays for, in the open transaction. None has a result yet."""
+    rows = [(r.id, data_set, charge, r.key, json.dumps(r.description)) for r in releases]
+    db.executemany("INSERT INTO releases VALUES (?, ?, ?, ?, ?, NULL)", rows)
 
 
 def _read_cap(row: sqlite3.Row) -> Cost:

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import asdict
 
 from hushtune.base.errors import BadInput, Refused
-from hushtune.base.files import Json
+from hushtune.base.files import Json, random_id
 from hushtune.privacy import composition
 from hushtune.privacy.ledger import database
-from hushtune.privacy.ledger.accounts import Account, Release, Waiver, add_charge, log
+from hushtune.privacy.ledger.accounts import Account, Bill, Release, Waiver, add_charge, add_releases, log
 from hushtune.privacy.ledger.amendments import forfeit, widen_batch
 
 
@@ -70,6 +70,18 @@ def catch_up(account: Account, seen: Json) -> None:
             query = "UPDATE data_sets SET unit = ?, user_column = coalesce(user_column, ?) WHERE id = ?"
             db.execute(query, (seen["budget"]["unit"], seen["budget"]["user_column"], account.id))
             log(db, account.id, "reconcile", f"epsilon {charge['epsilon']}, delta {charge['delta']}")
+
+
+def record_past_bill(account: Account, bill: Bill, charged_at: str) -> None:
+    """Enter a bill that was paid after the ledger's backup. It has happened, so no cap applies."""
+    charge = bill.as_charge() | {"id": random_id(), "charged_at": charged_at}
+    with database.transaction(account.path, write=True) as db:
+        account.check_open(account.row(db))
+        add_charge(db, account.id, bill.snapshot, charge)
+        add_releases(db, account.id, charge["id"], bill.releases)
+        query = "UPDATE data_sets SET user_column = coalesce(user_column, ?) WHERE id = ?"
+        db.execute(query, (bill.user_column, account.id))
+        log(db, account.id, "reconcile", f"epsilon {bill.epsilon}, delta {bill.delta}")
 
 
 def _add_overlapping_batches(charge: Json, batches: list[str]) -> Json:
