@@ -253,3 +253,71 @@ def test_a_reconciled_charge_with_no_excerpt_takes_the_grouping_of_the_first(
     command("budget", "reconcile")
     (release,) = vault.require_account("own").releases()
     assert release.description["settings"] == {}
+
+
+def test_a_charge_whose_grouping_is_lost_is_not_taken_to_be_by_passage(small, command, tmp_path, monkeypatch):
+    set_up_one_site(small)
+    command("vault", "backup", tmp_path / "backup.zip")
+    command(*RUN, "--spend", "--set", "privacy.by_passage=false")
+    restore_backup(command, tmp_path, monkeypatch)
+    shutil.rmtree(small.root / "out")
+    command("budget", "reconcile")
+    assert "[repeated-ids]" in command("approve", status=3)
+    command("approve", "--set", "privacy.by_passage=false")
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_file_that_goes_to_a_site_with_another_task_is_held_to_its_grouping(small, command, is_swapped):
+    set_up_one_site(small)
+    add_quay(small)
+    command(*RUN, "--spend")
+    rows = [{"context": f"Boat {n} left at dawn.", "question": "When?", "answer": "dawn"} for n in range(9)]
+    write_jsonl(small.root / "private/boats.jsonl", rows)
+    ward = {"ward": SITES["ward"] | {"file": "boats.jsonl"}} if is_swapped else {}
+    small.set({"federation.sites": ward | {"quay": SITES["ward"] | BY_ROW}})
+    assert "[repeated-ids]" in command("approve", "--refresh", status=3)
+    command("approve", "--refresh", "--allow", "repeated-ids", "--reason", "It is a test.")
+
+
+@pytest.fixture
+def toy_beside(new_toy, tmp_path):
+    """A workspace of the toy pipeline, to run on the federation's vault."""
+    return new_toy.copy(tmp_path / "toy").drop_dvc()
+
+
+def charge_own_budget_by_key(toy, small, column, **options):
+    """Has another pipeline pay for the site's file from the site's own budget, with a key for its records."""
+    file = small.root / "private/clinic-answers.jsonl"
+    data = {"name": "own", "private": str(file), "fields": ["context"], "record_column": column}
+    toy.set({f"data.{key}": value for key, value in data.items()} | {"privacy.unit": "record"})
+    hushtune.run(toy.root, until="mean", spend=True, **options)
+
+
+def set_up_keyed_site(small):
+    """Gives the workspace a site that goes by row, in whose file `stay` repeats and `line` does not."""
+    set_up_one_site(small, budget="own", **BY_ROW)
+    rows = [
+        {"context": f"Patient {n} has a rash.", "answer": "rash", "stay": f"s{n // 3}", "line": f"l{n}"}
+        for n in range(27)
+    ]
+    write_jsonl(small.root / "private/clinic-answers.jsonl", rows)
+
+
+@pytest.mark.parametrize("column", ["stay", "line"])
+def test_a_sites_own_budget_is_held_to_the_key_by_which_another_pipeline_grouped_rows(
+    toy_beside, small, command, column
+):
+    set_up_keyed_site(small)
+    charge_own_budget_by_key(toy_beside, small, column)
+    if column == "stay":
+        assert "[repeated-ids]" in command("approve", status=3)
+    else:
+        command("approve")
+
+
+def test_a_key_that_groups_rows_cannot_follow_a_sites_charge_on_single_rows(toy_beside, small, command):
+    set_up_keyed_site(small)
+    command(*RUN, "--spend")
+    with pytest.raises(hushtune.Refused, match=r"\[repeated-ids\]"):
+        charge_own_budget_by_key(toy_beside, small, "stay", allow=["second-budget"], reason="It is a test.")
+    charge_own_budget_by_key(toy_beside, small, "line", allow=["second-budget"], reason="It is a test.")

@@ -19,7 +19,6 @@ from hushtune.engine import budgeted_data, ingest, restricted, site_setup
 from hushtune.engine.account import find_spendable_account
 from hushtune.engine.checks import NoBudgetCheck, SettingsCheck
 from hushtune.engine.findings import PreflightFinding, PrivateData
-from hushtune.engine.groupings import are_grouped_alike
 from hushtune.engine.plan import RunPlan
 from hushtune.engine.preflight import (
     batch_checks,
@@ -27,7 +26,7 @@ from hushtune.engine.preflight import (
     exposure,
     private_data,
     public_inputs,
-    shared_ids,
+    regrouping,
     stores,
     waivers,
 )
@@ -96,7 +95,7 @@ def check_before_charge(plan: RunPlan, bill: Bill, context: PreflightContext, pa
     scope = bill.digest[:16]
     findings = [
         *exposure.find_tracked(workspace.all_private, workspace.root),
-        *_find_other_records(plan, bill),
+        *regrouping.find_in_settings(plan, bill),
     ]
     inputs = []
     if present:
@@ -230,42 +229,7 @@ def _examine_records(
         findings = [f._replace(check=WARNING) if f.check is REPEATED_IDS else f for f in findings]
     else:
         findings.append(_unit_not_chosen_finding(account))
-    return findings + _run_guarded(account, lambda: list(_find_regrouped_records(plan)))
-
-
-def _find_other_records(plan: RunPlan, bill: Bill) -> Iterator[PreflightFinding]:
-    """Yield a finding if the data set has paid with its rows grouped into other records than the plan's."""
-    account = plan.account
-    if account.unit != "record":
-        return
-    order = [charge["id"] for charge in account.budget().charges]
-    paid = [(release.charge, release.description) for release in account.releases()]
-    # The ledger has no releases for a charge that was reconciled after a restore, but out/ may.
-    paid += [(each.get("charge", {}).get("id"), each) for each in plan.workspace.read_excerpts()]
-    in_order = [release for charge in order for paid_by, release in paid if paid_by == charge]
-    if not are_grouped_alike(in_order, [release.description for release in bill.releases]):
-        yield PreflightFinding(
-            REPEATED_IDS,
-            f"The first charge of {account.name} grouped rows into records in another way than this plan, so "
-            "their epsilons would not add up. Give each site the name and the task that it had then.",
-        )
-
-
-def _find_regrouped_records(plan: RunPlan) -> Iterator[PreflightFinding]:
-    """Yield a finding if the budget's charges use different record keys, of which one groups several rows.
-
-    Charges add up only if they protect the same records, which keys that group rows differently do not.
-    """
-    keys = {snapshot.key for snapshot in (*snapshots.list_paid(plan.account), plan.snapshot)}
-    columns = sorted(key.removeprefix("record:") for key in keys if key) if len(keys) > 1 else []
-    for column in columns:
-        ids = list(shared_ids.read_ids(plan.workspace.private, column))
-        if len(set(ids)) < len(ids):
-            yield PreflightFinding(
-                REPEATED_IDS,
-                f"Several rows share a key in {column!r}, and not every charge of this budget takes them as "
-                "one record, so their epsilons would not add up. Use a key that is unique to each row.",
-            )
+    return findings + _run_guarded(account, lambda: list(regrouping.find_in_records(plan)))
 
 
 def _unit_not_chosen_finding(account: Account) -> PreflightFinding:
