@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import random
+import re
 import struct
 import warnings
 from collections.abc import Callable
@@ -330,7 +331,7 @@ def shared_row(tool, remark):
     return {"message_tree_id": "t", "prompt": root}, "user"
 
 
-@pytest.mark.parametrize("container", ["jsonl", "json", "parquet", "arrow"])
+@pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("tool", ["label-studio", "argilla", "tree"])
 def test_a_rater_who_takes_a_shared_row_over_the_size_limit_removes_no_other(tmp_path, tool, container):
     row, column = shared_row(tool, "x" * 5 * LIMIT)
@@ -341,7 +342,33 @@ def test_a_rater_who_takes_a_shared_row_over_the_size_limit_removes_no_other(tmp
         pairs(saved(tmp_path, content), column)
 
 
-@pytest.mark.parametrize("container", ["jsonl", "json"])
+def save_as_pandas_does(rows):
+    """Returns CSV in which nested values are Python's literals."""
+    return delimited([list(rows[0]), *(map(str, row.values()) for row in rows)]).encode()
+
+
+TEXT_CONTAINERS = {name: CONTAINERS[name] for name in ("jsonl", "json", "csv")} | {
+    "pandas": save_as_pandas_does
+}
+
+
+@pytest.mark.parametrize("container", TEXT_CONTAINERS)
+@pytest.mark.parametrize("spoiled", [b"Remark", b"eve"])
+@pytest.mark.parametrize("tool", ["label-studio", "argilla", "tree"])
+def test_a_raters_bytes_that_do_not_decode_remove_no_other_rater(tmp_path, tool, spoiled, container):
+    row, column = shared_row(tool, "a" if (tool, spoiled) == ("argilla", b"eve") else "Remark")
+    content = TEXT_CONTAINERS[container]([row, row]).replace(spoiled, spoiled + b"\xe9")
+    assert users_in(tmp_path, content, lambda path: pairs(path, column)) == ["ann", "ann"]
+    assert skipping(lambda path: pairs(path, None), saved(tmp_path, content))[0] == []
+
+
+@pytest.mark.parametrize("tool", ["label-studio", "argilla", "tree"])
+def test_a_remark_too_long_for_pythons_parser_removes_no_other_rater(tmp_path, tool):
+    row, column = shared_row(tool, "x" * 2_000_001)
+    assert users_in(tmp_path, save_as_pandas_does([row]), lambda path: pairs(path, column)) == ["ann"]
+
+
+@pytest.mark.parametrize("container", ["jsonl", "json", "csv"])
 @pytest.mark.parametrize(
     "value",
     ["[" * 300 + "]" * 300, "[" * 50_000 + "]" * 50_000, "9" * 4500],
@@ -349,7 +376,8 @@ def test_a_rater_who_takes_a_shared_row_over_the_size_limit_removes_no_other(tmp
 )
 def test_a_raters_deep_value_or_long_number_removes_no_other_rater(tmp_path, container, value):
     row, column = shared_row("label-studio", "VALUE")
-    content = CONTAINERS[container]([row, row]).replace(b'"VALUE"', value.encode())
+    content = CONTAINERS[container]([row, row])
+    content = re.sub(rb'"+VALUE"+', value.encode(), content)
     assert users_in(tmp_path, content, lambda path: pairs(path, column)).count("ann") == 2
 
 

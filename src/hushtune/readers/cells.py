@@ -129,7 +129,7 @@ def parse_structure(text: str) -> Any:
     """Parse text that spells a list or an object, as JSON or as pandas writes it. Else return the text."""
     if not text.lstrip().startswith(("[", "{")):
         return text
-    for parse in (json.loads, _parse_python_literal):
+    for parse in (json.loads, parse_python_literal):
         try:
             value = parse(text.strip())
             limits.check_size_and_depth(value, "")
@@ -188,13 +188,13 @@ def _group_by_normalized_name(columns: tuple[str, ...]) -> dict[str, list[str]]:
     return by_key
 
 
-def _parse_python_literal(text: str) -> Any:
+def parse_python_literal(text: str, counts_strings: bool = True) -> Any:
     """Parse a list or a dict as Python or NumPy prints it.
 
     NumPy leaves out the commas between items, and Python would join such strings into one, so they are put
-    back first.
+    back first. Without `counts_strings`, only what lies outside strings is held to the limit on its length.
     """
-    if len(text) > _LITERAL_CHARACTERS:
+    if len(text if counts_strings else re.sub(_STRING, "''", text)) > _LITERAL_CHARACTERS:
         raise ValueError
     with_commas = _NUMPY_ITEM.sub(
         lambda item: item[1] + ("," if item[2] else ""), _NUMPY_WORD.sub(_replace_numpy_word, text)

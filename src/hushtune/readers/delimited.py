@@ -10,7 +10,13 @@ from typing import Any, TextIO
 from hushtune.base.files import Json
 from hushtune.readers import limits
 from hushtune.readers.cells import Cell
-from hushtune.readers.faults import STRAY_QUOTE, BadFile, is_skipping_faulty_rows, may_be_cut_in_id
+from hushtune.readers.faults import (
+    STRAY_QUOTE,
+    BadFile,
+    SpoiledRow,
+    is_skipping_faulty_rows,
+    may_be_cut_in_id,
+)
 from hushtune.readers.grids import (
     HEADER_SEARCH_ROWS,
     HeaderFilter,
@@ -30,6 +36,8 @@ _NO_SEPARATOR = "\x1f"
 # The sniffer takes quadratic time.
 _SNIFFED = 1000
 _MOST_LINES_IN_A_CELL = 100
+# The most that `csv` allows everywhere. Rows are held to the record's limit apart from it.
+_LONGEST_CELL = 2**31 - 1
 _OPEN_QUOTE = 'a quoted cell is never closed, or has text after its closing quote. Write a quote in it as ""'
 _DOUBLED = re.compile(r'\w""')
 _INCHES = re.compile(r'[^\W\d] \d{1,2}(\.\d)?"$')
@@ -39,7 +47,7 @@ def read_delimited_rows(
     text: TextIO, wanted: HeaderFilter
 ) -> tuple[str, Iterator[tuple[str, Json | BadFile]]]:
     """Find the header and the separator of CSV or TSV text, and return the format's name and the rows."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_CHARACTERS + 1))
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     head = list(islice(iter_lines(text), HEADER_SEARCH_ROWS))
     separators = list(map(_detect_separator, head))
     grid = [_split_first_row(head[n : n + 10], separator) for n, separator in enumerate(separators)]
@@ -56,7 +64,20 @@ def read_delimited_rows(
         islice(iter_lines(text), start, None), separator if len(header) > 1 else _NO_SEPARATOR, start
     )
     title = f", with its header on line {start + 1}" if start else ""
-    return _SEPARATORS[separator] + title, map_rows_to_header(header, islice(rows, 1, None))
+    mapped = map_rows_to_header(header, islice(rows, 1, None))
+    return _SEPARATORS[separator] + title, _screen_rows(mapped) if is_skipping_faulty_rows() else mapped
+
+
+def _screen_rows(rows: Iterable[tuple[str, Json | BadFile]]) -> Iterator[tuple[str, Json | BadFile]]:
+    """Pass the rows on, with a `SpoiledRow` for each whose cells are too long or have bad bytes."""
+    for place, row in rows:
+        if isinstance(row, dict):
+            try:
+                check_text("".join(cell for cell in row.values() if isinstance(cell, str)), place)
+            except BadFile as fault:
+                yield place, SpoiledRow(fault, row)
+                continue
+        yield place, row
 
 
 def parse_header_line(line: str) -> tuple[str, ...]:
@@ -141,6 +162,7 @@ def _read_cells_despite_faults(
     rows = RowLines(lines, separator, skipped)
     header, is_closed = rows.take_row()
     place = f"line {skipped + 1}"
+    check_text("".join(header), place)
     names = _parse_row(header, is_closed, separator, place)
     yield place, names
     width, last_swallowed = count_named_columns(names), 0
@@ -169,11 +191,13 @@ def _read_cells_despite_faults(
 
 
 def _parse_row(spanned: list[str], is_closed: bool, separator: str, place: str) -> list[Cell]:
-    """Split one row's lines into cells. Raise `BadFile` for an open quote, bad bytes or too large a row."""
+    """Split one row's lines into cells. Raise `BadFile` for an open quote or too many cells."""
     if not is_closed:
         raise BadFile(_OPEN_QUOTE, place)
-    check_text("".join(spanned), place)
-    cells = next(_make_csv_reader(spanned, separator, strict=False))
+    try:
+        cells = next(_make_csv_reader(spanned, separator, strict=False))
+    except csv.Error:
+        raise BadFile("a cell is too large", place) from None
     limits.check_row_width(len(cells), place)
     return list(map(Cell, cells))
 

@@ -39,8 +39,8 @@ class BadFile(Exception):
         self.cause, self.place = cause, place
 
 
-class RowOverLimit(BadFile):
-    """A row was parsed, and is too large or nested too deep. If it has several raters, not all need be."""
+class SpoiledRow(BadFile):
+    """A row was parsed, and is over a limit or has bad bytes. If it has several raters, some may be sound."""
 
     def __init__(self, fault: BadFile, row: Json) -> None:
         super().__init__(fault.cause, fault.place)

@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 from typing import Any, TextIO
 
 from hushtune.readers import limits, streams
-from hushtune.readers.faults import BadFile, is_skipping_faulty_rows
+from hushtune.readers.faults import BadFile, SpoiledRow, is_skipping_faulty_rows
 from hushtune.readers.grids import HEADER_SEARCH_ROWS, HeaderFilter
 
 # Files that were joined with `cat` have byte order marks in the middle, and DOS ends one with Ctrl-Z.
@@ -53,17 +53,19 @@ def _read_json_lines(text: TextIO) -> Iterator[tuple[str, Any]]:
     """Yield the rows on each line of JSONL, or the line's fault, with their places."""
     skips = is_skipping_faulty_rows()
     for number, line in enumerate(streams.iter_lines(text), 1):
+        has_bad_bytes = skips and streams.BAD_BYTES in line
         try:
-            if skips and streams.BAD_BYTES in line:
-                raise BadFile(streams.UNDECODABLE, f"line {number}")
             # Counting brackets is much quicker than walking the value.
             brackets = line.count("[") + line.count("{")
             may_pass_limit = brackets > limits.NESTING or len(line) > limits.RECORD_CHARACTERS
-            for start, value in _decode_whole(line, number):
+            for start, value in decode_whole(line, number):
                 for place, row in _expand_list(start, value):
-                    yield place, limits.screen_row(row, place) if may_pass_limit else row
+                    yield (
+                        place,
+                        _screen(row, place, has_bad_bytes) if may_pass_limit or has_bad_bytes else row,
+                    )
         except BadFile as fault:
-            yield fault.place, fault
+            yield fault.place, BadFile(streams.UNDECODABLE, f"line {number}") if has_bad_bytes else fault
 
 
 def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[str, Any]]:
@@ -71,27 +73,22 @@ def _read_json_document(text: TextIO, wanted: HeaderFilter) -> Iterator[tuple[st
     limits.check_document_size(streams.measure_size(text.buffer))
     text.seek(0)
     document = text.read()
-    values, has_bad_bytes = _decode_whole(document, 1), streams.BAD_BYTES in document
+    values, has_bad_bytes = decode_whole(document, 1), streams.BAD_BYTES in document
     if len(values) == 1:
         values = [(place, _unwrap_rows(value, wanted)) for place, value in values]
-
-    def screen(place: str, row: Any) -> tuple[str, Any]:
-        """Return a row with its place, or its fault if it is too large, too deep or has bad bytes."""
-        if has_bad_bytes and _has_bad_bytes(row):
-            return place, BadFile(streams.UNDECODABLE, place)
-        return place, limits.screen_row(row, place)
-
-    return (screen(where, row) for place, value in values for where, row in _expand_list(place, value))
+    rows = (found for place, value in values for found in _expand_list(place, value))
+    return ((place, _screen(row, place, has_bad_bytes)) for place, row in rows)
 
 
-def _has_bad_bytes(row: Any) -> bool:
-    """Tell whether a parsed row has bytes that did not decode. One that is too deep to search may have."""
-    with suppress(RecursionError):
-        return streams.BAD_BYTES in json.dumps(row, ensure_ascii=False)
-    return True
+def _screen(row: Any, place: str, may_have_bad_bytes: bool) -> Any:
+    """Return a parsed row, or its fault if it is too large, too deep or has bad bytes."""
+    if may_have_bad_bytes and streams.has_bad_bytes(row):
+        fault = BadFile(streams.UNDECODABLE, place)
+        return SpoiledRow(fault, row) if isinstance(row, dict) else fault
+    return limits.screen_row(row, place)
 
 
-def _decode_whole(text: str, line: int) -> list[tuple[str, Any]]:
+def decode_whole(text: str, line: int) -> list[tuple[str, Any]]:
     """Return the values of a document or a line, the first of which is on `line`.
 
     Where faulty rows are left out, no valid value makes the parser fail.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hushtune.readers.faults import BadFile, BadRow, RowOverLimit
+from hushtune.readers.faults import BadFile, BadRow, SpoiledRow
 
 RECORD_CHARACTERS = 32_000_000
 # A ranking repeats its prompt and replies in many pairs.
@@ -63,16 +63,8 @@ def screen_row(row: Any, place: str) -> Any:
     try:
         check_size_and_depth(row, place)
     except BadFile as fault:
-        return RowOverLimit(fault, row) if isinstance(row, dict) else fault
+        return SpoiledRow(fault, row) if isinstance(row, dict) else fault
     return row
-
-
-def check_part(part: Any) -> None:
-    """Raise `BadRow` if one rater's part of a row is too large or nested too deep."""
-    try:
-        check_size_and_depth(part, "")
-    except BadFile as fault:
-        raise BadRow(fault.cause) from None
 
 
 def check_size_and_depth(value: Any, place: str) -> None:

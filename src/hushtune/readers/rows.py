@@ -10,7 +10,7 @@ from hushtune.base.files import Json
 from hushtune.readers import streams
 from hushtune.readers.cells import Header
 from hushtune.readers.delimited import parse_header_line, read_delimited_rows
-from hushtune.readers.faults import BadFile, BadRow, RowOverLimit, is_skipping_faulty_rows, reject_row
+from hushtune.readers.faults import BadFile, BadRow, SpoiledRow, is_skipping_faulty_rows, reject_row
 from hushtune.readers.faults import UnreadableFile as UnreadableFile
 from hushtune.readers.grids import HEADER_SEARCH_ROWS, HeaderFilter
 from hushtune.readers.json_rows import read_json_rows
@@ -22,7 +22,7 @@ OnFile = Callable[[File, str], None]
 CheckHeader = Callable[[Header], None]
 """Raises `BadRow` if no row under this header could be read."""
 HasParts = Callable[[Json], bool]
-"""Whether the caller splits this row among its raters, and holds each part to the limits."""
+"""Whether the caller splits this row among its raters, and checks each part by itself."""
 
 _ARROW = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow"}
 _REFUSED = {
@@ -80,7 +80,7 @@ def read_rows(
         on_file: Is told each file and its format.
         lines_as: If given, each line of a .txt file that starts with no header is a row with this one column.
         check_header: Is called only where faulty rows are left out. Elsewhere the first row shows the fault.
-        has_parts: A row that it accepts is yielded even if, as a whole, it is too large or too deep.
+        has_parts: A row that it accepts is yielded even if, as a whole, it is over a limit or has bad bytes.
 
     Raises:
         UnreadableFile: For a fault of a whole file, and for a faulty row unless those are left out.
@@ -94,7 +94,7 @@ def read_rows(
                 kind, rows = _open_container(stream, get_encoding(path), wanted or any, column, file.name)
                 on_file(file, f"gzipped {kind}" if gzipped else kind)
                 for place, found in rows:
-                    row = found.row if isinstance(found, RowOverLimit) and has_parts(found.row) else found
+                    row = found.row if isinstance(found, SpoiledRow) and has_parts(found.row) else found
                     if isinstance(row, Header):
                         _check_header_if_skipping(row, check_header)
                     elif isinstance(row, dict):

@@ -3,11 +3,12 @@
 import codecs
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import BinaryIO, TextIO, cast
+from typing import Any, BinaryIO, TextIO, cast
 
 from hushtune.readers import limits
 from hushtune.readers.faults import BadFile, is_skipping_faulty_rows
@@ -101,3 +102,10 @@ def check_text(text: str, place: str) -> None:
     limits.check_record_size(len(text), place)
     if BAD_BYTES in text:
         raise BadFile(UNDECODABLE, place)
+
+
+def has_bad_bytes(value: Any) -> bool:
+    """Tell whether a parsed value has bytes that did not decode. One that is too deep to search may have."""
+    with suppress(RecursionError):
+        return BAD_BYTES in json.dumps(value, ensure_ascii=False, skipkeys=True, default=str)
+    return True

@@ -7,6 +7,7 @@ from hushtune.base.files import Json
 from hushtune.readers.cells import Cell, Header, get_value, require_column
 from hushtune.readers.dialogue import require_text
 from hushtune.readers.faults import BadRow
+from hushtune.readers.streams import BAD_BYTES, UNDECODABLE
 
 _SETTINGS = "data.user_column or data.record_column"
 
@@ -29,6 +30,8 @@ def parse_user_id(row: Json, column: str) -> str:
         raise BadRow(
             f"a row has no user id or record key, as text or a whole number, in {column!r} ({_SETTINGS})"
         )
+    if BAD_BYTES in str(user):
+        raise BadRow(UNDECODABLE)
     return unicodedata.normalize("NFC", require_text(str(user), column).strip())
 
 

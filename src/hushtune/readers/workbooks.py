@@ -60,21 +60,21 @@ def read_workbook_rows(
     # A note beside the table cannot have shifted any cell, as it could in CSV.
     names = {column: name for column, name in enumerate(clean_column_names(heads[title][start])) if name}
     body = _read_body(book, title, start + 1, list(names))
-    return f"xlsx, sheet {title!r}", map_rows_to_header(list(names.values()), body)
+    rows = map_rows_to_header(list(names.values()), body)
+    return f"xlsx, sheet {title!r}", ((place, limits.screen_row(row, place)) for place, row in rows)
 
 
 def _read_body(
     book: "_Workbook", title: str, start: int, columns: list[int]
-) -> Iterator[tuple[str, list[Any] | BadFile]]:
-    """Yield the given columns of each row below a sheet's header, or the row's fault, with its place."""
+) -> Iterator[tuple[str, list[Any]]]:
+    """Yield the given columns of each row below a sheet's header, with its place."""
     with _reporting_damage():
         for number, cells in enumerate(
             islice(book.iter_rows(title, columns), start, _MOST_ROWS + 1), start + 1
         ):
             if number > _MOST_ROWS:
                 raise ValueError
-            place = f"sheet {title!r}, row {number}"
-            yield place, limits.screen_row(cells, place)
+            yield f"sheet {title!r}, row {number}", cells
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from hushtune.readers.cells import Cell, Header, get_value, is_blank, parse_if_c
 from hushtune.readers.faults import BadRow, RowGuard
 from hushtune.readers.layouts.annotations import Annotation, require_objects
 from hushtune.readers.layouts.roles import is_argilla_column
+from hushtune.readers.shared_rows import parse_shared_cell
 
 _RESPONSES = "an Argilla record's responses"
 _RESPONSE_FIELDS = {"user_id", "value", "status"}
@@ -82,9 +83,9 @@ def _iter_responses(row: Json) -> Iterator[tuple[str, Json]]:
             parts = {"value": value, "user_id": row.get(f"{name}.users"), "status": row.get(f"{name}.status")}
             yield from ((name.removesuffix(".responses"), response) for response in _to_response_list(parts))
         elif name == "responses" and "fields" in row:
-            yield from _iter_nested_responses(parse_if_cell(value))
+            yield from _iter_nested_responses(parse_shared_cell(value))
         elif _are_responses(value):
-            yield from ((name, response) for response in _to_response_list(parse_if_cell(value)))
+            yield from ((name, response) for response in _to_response_list(parse_shared_cell(value)))
 
 
 def _iter_nested_responses(responses: Any) -> Iterator[tuple[str, Json]]:
@@ -103,7 +104,7 @@ def _to_response_list(responses: Any) -> list[Json]:
     """Return responses as a list of objects, also where `datasets` stored them as an object of lists."""
     if not isinstance(responses, dict):
         return [] if is_blank(responses) else require_objects(responses, _RESPONSES)
-    lists = {key: parse_if_cell(values) for key, values in responses.items() if not is_blank(values)}
+    lists = {key: parse_shared_cell(values) for key, values in responses.items() if not is_blank(values)}
     if (
         not all(isinstance(values, list) for values in lists.values())
         or len(set(map(len, lists.values()))) > 1
@@ -115,7 +116,7 @@ def _to_response_list(responses: Any) -> list[Json]:
 def _are_responses(value: Any) -> bool:
     """Tell whether a value is an Argilla 1 response or a list of them, going by its keys."""
     if isinstance(value, Cell) and "user_id" in value:
-        value = parse_if_cell(value)
+        value = parse_shared_cell(value)
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, dict) and first.keys() >= _RESPONSE_FIELDS
 

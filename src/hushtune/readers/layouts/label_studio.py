@@ -10,6 +10,7 @@ from hushtune.readers.layouts.annotations import Annotation, require_objects
 from hushtune.readers.layouts.mapping import VERDICT_ROLES, Columns
 from hushtune.readers.layouts.roles import find_reply_columns
 from hushtune.readers.layouts.verdicts import unwrap_answer
+from hushtune.readers.shared_rows import parse_shared_cell
 
 _KINDS = ("pairwise", "ranker", "choices", "rating", "number")
 
@@ -19,7 +20,8 @@ def read_annotations(task: Json, columns: Columns | None, guard: RowGuard) -> li
 
     Each is read under `guard`, so that a fault in it leaves the others as they are.
     """
-    data, annotations = (parse_if_cell(get_value(task, name)) for name in ("data", "annotations"))
+    data = parse_if_cell(get_value(task, "data"))
+    annotations = parse_shared_cell(get_value(task, "annotations"))
     require_objects([data], "a Label Studio task's data")
     named = [name for role, name in (columns or {}).items() if role in VERDICT_ROLES]
     found = []

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from hushtune.base.files import Json
-from hushtune.readers import limits
 from hushtune.readers.cells import Header, find_column, get_value, is_blank, require_column
 from hushtune.readers.faults import BadRow, RowGuard, UnreadableFile, is_skipping_faulty_rows
 from hushtune.readers.grids import NO_HEADER, HeaderFilter
@@ -27,6 +26,7 @@ from hushtune.readers.layouts.mapping import OPTIONAL_ROLES, VALUE_ROLES, Column
 from hushtune.readers.layouts.roles import Layout, detect_layout
 from hushtune.readers.layouts.votes import Vote
 from hushtune.readers.rows import CheckHeader, HasParts, HeaderCollector, OnFile, read_rows
+from hushtune.readers.shared_rows import check_part
 from hushtune.readers.sources import Source
 from hushtune.readers.users import parse_user_id, require_user_column
 
@@ -190,7 +190,7 @@ def _parse_row(place: str, row: Json, reading: ReadOptions, guard: RowGuard) -> 
         records = []
         for author, own in trees.split_by_author(trees.get_root(row), reading.user_column):
             with guard.for_part({reading.user_column: author}):
-                limits.check_part(own)
+                check_part(own)
                 records.append(Record(place, row, layout, trees.read_votes(own)))
         return records or [Record(place, row, layout, [])]
     if kind == roles.TASK:
@@ -217,7 +217,7 @@ def _build_annotated_records(
         flat = annotation.as_row()
         with guard.for_part(flat):
             if is_skipping_faulty_rows():
-                limits.check_part(annotation.fields | annotation.answers)
+                check_part(annotation.fields | annotation.answers)
             if layout := annotation.find_layout(columns):
                 judged.setdefault(layout.kind == roles.RATED, []).append((flat, layout))
     # Each rater's answers are sound, and to leave the row out would let one rater remove another.

@@ -5,17 +5,18 @@ from contextlib import suppress
 
 from hushtune.base.files import Json
 from hushtune.readers import limits
-from hushtune.readers.cells import get_value, is_blank, parse_flag, parse_if_cell, parse_number
+from hushtune.readers.cells import get_value, is_blank, parse_flag, parse_number
 from hushtune.readers.dialogue import ASSISTANT, join_turns
 from hushtune.readers.faults import BadRow
 from hushtune.readers.layouts.messages import parse_turns
 from hushtune.readers.layouts.votes import Vote
+from hushtune.readers.shared_rows import parse_shared_cell
 from hushtune.readers.users import parse_user_id
 
 
 def get_root(tree: Json) -> Json:
     """Return the first message of a nested tree, which holds the others under `replies`."""
-    root = parse_if_cell(get_value(tree, "prompt"))
+    root = parse_shared_cell(get_value(tree, "prompt"))
     if not isinstance(root, dict):
         raise BadRow("a message tree's prompt is not a message")
     return root
