@@ -71,7 +71,7 @@ stages:
     desc: 'Public, if on: prompts for the domain, written or picked.'
     cmd: hushtune stage prompts
     deps: [out/topics, '${data.prompts}']
-    params: [seed, data.prompts, data.about, data.prompt_column, embed.model, topics, prompts,
+    params: [seed, data.prompts, data.about, data.prompt_column, embed.model, embed.encoder, topics, prompts,
           candidates.backend, candidates.model, candidates.url]
     outs:
       - out/prompts: {persist: true}
@@ -88,7 +88,7 @@ stages:
     cmd: hushtune stage pairs
     deps: [out/releases/pca.safetensors, out/releases/pca.json, out/releases/reward.safetensors,
           out/releases/reward.json, out/candidates.parquet]
-    params: [seed, embed.model, pairs]
+    params: [seed, embed.model, embed.encoder, pairs]
     outs:
       - out/pairs.parquet: {persist: true}
       - out/pairs.jsonl: {persist: true}
@@ -98,7 +98,7 @@ stages:
     cmd: hushtune stage align
     deps: [out/releases/pca.safetensors, out/releases/pca.json, out/releases/reward.safetensors,
           out/releases/reward.json, out/candidates.parquet, out/pairs.parquet, out/pairs.jsonl]
-    params: [seed, embed.model, candidates.backend, candidates.model, candidates.per_prompt,
+    params: [seed, embed.model, embed.encoder, candidates.backend, candidates.model, candidates.per_prompt,
           candidates.temperature, candidates.max_tokens, pairs.cluster, align]
     outs:
       - out/model: {persist: true}
@@ -129,8 +129,8 @@ stages:
           out/releases/cluster.json, out/releases/reward.safetensors, out/releases/reward.json, out/topics,
           out/finetune, out/candidates.parquet, out/pairs.parquet, out/pairs.jsonl, out/model,
           out/plots/sft.json, out/plots/dpo.json, out/control, out/verdicts.parquet, hushtune.lock]
-    params: [seed, data.public_test, data.columns, embed.model, pairs.cluster, align.model, align.max_tokens,
-          judge.backend, judge.model, judge.max_test_pairs]
+    params: [seed, data.public_test, data.columns, embed.model, embed.encoder, pairs.cluster, align.model,
+          align.max_tokens, judge.backend, judge.model, judge.max_test_pairs]
     outs:
       - out/metrics.json: {persist: true}
       - out/summary.json: {persist: true}

@@ -4,7 +4,7 @@
 # change, but for align.model while finetune is on.
 #
 # Each value is its key's default, so its line may be deleted. The exceptions are the required keys (data.name,
-# data.private, data.prompts and privacy.epsilon), and three whose comments say what they are if left out.
+# data.private, data.prompts and privacy.epsilon), and four whose comments say what they are if left out.
 pipeline: preferences
 
 data:
@@ -28,8 +28,10 @@ privacy:
 
 # A model is a folder, a Hugging Face name, or name@revision.
 embed:
-  model: sentence-transformers/all-MiniLM-L6-v2
-  max_tokens: 256                         # the reply is kept; the prompt loses its start
+  model: auto                             # the best reader for this machine; for the sample, or if left out, MiniLM
+  reader_tokens: 2048                     # the reply is kept; the prompt loses its start
+  encoder: sentence-transformers/all-MiniLM-L6-v2  # beside a reader; it reads the two settings below
+  max_tokens: 256
   prompt: auto                            # the model's own, or a text such as 'query: '; null, as if left out, is none
 
 pca:

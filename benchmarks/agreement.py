@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
-from splits import Labelled, conversations, debates
+from splits import Labelled, conversations, debates, fetch_quick_models
 
 from hushtune.base.formats import encode_arrays, read_arrays
 from hushtune.base.terminal import format_table
@@ -41,7 +41,7 @@ def embedded(data: Labelled, cache: Path) -> dict:
 
         folder, (_, replies) = hub.fetch(Embed().model, Path()), flatten_pairs(data.pairs)
         plain = Embedder(folder, Embed().max_tokens).embed([""] * len(replies), replies)
-        features = compute_benchmark_features("tuned", data.pairs, folder) | {
+        features = compute_benchmark_features("tuned", data.pairs, fetch_quick_models()) | {
             "plain": np.subtract(*np.split(plain, 2))
         }
         cache.parent.mkdir(parents=True, exist_ok=True)

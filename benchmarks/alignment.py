@@ -66,7 +66,9 @@ def by_reward(study: Study, arm: str) -> list[tuple[str, ...]]:
     """Raw, with the reward's slope in length taken out, and with the longer reply cut to the shorter."""
     folder = study.arm(arm)
     rewards = rewards_in(folder)
-    score = ClusterReward(rewards, find_cluster_index(rewards, None), embedder=Embed().model).score
+    score = ClusterReward(
+        rewards, find_cluster_index(rewards, None), model_names={"embed.model": Embed().model}
+    ).score
     candidates = read_parquet(folder / "candidates.parquet")
     texts = [(row["prompt"], reply) for row in candidates for reply in row["replies"]]
     slope = reward_wins.fit_length_slope(
@@ -123,7 +125,7 @@ def transfer(study: Study, arm: str) -> str:
     """Whether the synthetic pairs can teach another model: a new reward sees them alone."""
     folder, others = study.arm(arm), study.halves[1]
     pairs = read_parquet(folder / "pairs.parquet")
-    score = evaluate_rewards(rewards_in(folder), others, pairs, Embed().model, Path())
+    score = evaluate_rewards(rewards_in(folder), others, pairs, {"embed.model": Embed().model}, Path())
     return (
         f"{arm}, on {len(others)} real pairs: the released reward agrees {format_percent(score.agreement)} "
         f"{format_interval(score.interval)}, and one from {len(pairs)} synthetic pairs "

@@ -17,7 +17,7 @@ import hushtune
 from hushtune.base.files import hash_json
 from hushtune.base.formats import encode_jsonl_lines
 from hushtune.models import hub
-from hushtune.pipelines.preferences.settings import Align, Judge
+from hushtune.pipelines.preferences.settings import QUICK_MODEL, Align, Judge
 from hushtune.readers.rows import read_rows
 
 # A fifth of them is held out, which leaves 200 to tune on.
@@ -80,6 +80,7 @@ class Study:
             "data.prompts": "data/prompts.jsonl",
             "privacy.unit": "record",
             "privacy.delta": 1e-5,
+            "embed.model": QUICK_MODEL,
             "topics.share": None,
         }
         hushtune.approve(workspace, overrides=settings | self.changes | changes, refresh=True)

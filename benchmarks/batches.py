@@ -14,19 +14,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from splits import conversations
+from splits import conversations, fetch_quick_models
 
 from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
 from hushtune.base.formats import encode_arrays, read_arrays
 from hushtune.engine.forecast import with_epsilon
 from hushtune.engine.jobs import BaseRelease, ReleaseJob
-from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import margins_to_points
 from hushtune.pipelines.preferences.benchmark import trials
 from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
 from hushtune.pipelines.preferences.recipes.tuned import reply_features
-from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.tables.settings import Settings
 from hushtune.privacy.accounting import calibrate_whole_budget, gaussian_epsilon
 from hushtune.privacy.mechanisms.gaussian import spending
@@ -62,9 +60,7 @@ def with_error(figures: list[float]) -> str:
 def preferences(folder: Path, cache: Path, draws: int) -> None:
     data = conversations(folder / "hh_helpful.jsonl.gz")
     if not (path := cache / "tuned HH helpful.safetensors").exists():
-        path.write_bytes(
-            encode_arrays(compute_benchmark_features("tuned", data.pairs, hub.fetch(Embed().model, Path())))
-        )
+        path.write_bytes(encode_arrays(compute_benchmark_features("tuned", data.pairs, fetch_quick_models())))
     features, known = read_arrays(path), ~data.aside
     folds = [(known & (data.folds != fold), known & (data.folds == fold)) for fold in range(5)]
     every = [(data.folds != fold, data.folds == fold) for fold in range(5)]

@@ -21,6 +21,7 @@ from splits import debates
 
 import hushtune
 from hushtune.base.formats import encode_jsonl_lines, read_arrays, read_parquet
+from hushtune.pipelines.preferences.settings import QUICK_MODEL
 
 RATERS, VOTES, DRAWS = 240, 5, 10
 
@@ -78,6 +79,7 @@ def main(data: Path, folder: Path) -> None:
         "data.private": str(folder / "votes.jsonl"),
         "data.user_column": "user",
         "data.rater_column": "user",
+        "embed.model": QUICK_MODEL,
     }
     for seed in range(DRAWS):
         (folder / "votes.jsonl").write_text("".join(encode_jsonl_lines(drawn(train, seed))))

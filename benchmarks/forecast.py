@@ -13,7 +13,7 @@ from pathlib import Path
 
 import adult
 import numpy as np
-from splits import conversations, debates
+from splits import conversations, debates, fetch_quick_models
 
 from hushtune.base.cache import Cache
 from hushtune.base.formats import array_to_json, encode_arrays, read_arrays
@@ -23,7 +23,6 @@ from hushtune.models import hub
 from hushtune.pipelines.preferences import forecast as for_preferences
 from hushtune.pipelines.preferences.benchmark import trials
 from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
-from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.tables.cells.reading import read_table
 from hushtune.pipelines.tables.marginals.measurements import MeasurementSet
 from hushtune.pipelines.tables.recipes.aim import private as table_releases
@@ -63,9 +62,7 @@ def preferences(data: Path, cache: Path) -> dict:
         votes = read(data / "preferences" / file)
         if not (path := cache / f"tuned {name}.safetensors").exists():
             path.write_bytes(
-                encode_arrays(
-                    compute_benchmark_features("tuned", votes.pairs, hub.fetch(Embed().model, Path()))
-                )
+                encode_arrays(compute_benchmark_features("tuned", votes.pairs, fetch_quick_models()))
             )
         features, settings, rng = read_arrays(path), preference_settings(votes.unit), np.random.default_rng(0)
         units, whole = (

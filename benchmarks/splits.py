@@ -7,7 +7,14 @@ import numpy as np
 
 from hushtune.base.files import hash_json
 from hushtune.pipelines.preferences.benchmark.sweep import read_split_groups
+from hushtune.pipelines.preferences.feature_models import FeatureModels
+from hushtune.pipelines.preferences.settings import Embed
 from hushtune.readers.layouts.pairs import read_pairs
+
+
+def fetch_quick_models() -> FeatureModels:
+    """MiniLM alone, with no reader."""
+    return FeatureModels.from_settings(Embed(prompt="auto"), Path())
 
 
 @dataclass

@@ -14,16 +14,16 @@ from pathlib import Path
 
 import numpy as np
 from arms import Study
+from splits import fetch_quick_models
 
 import hushtune
 from hushtune.base.formats import encode_jsonl_lines
 from hushtune.engine.jobs import ReleaseJob
-from hushtune.models import hub
 from hushtune.pipelines.preferences import budget
 from hushtune.pipelines.preferences.benchmark import trials
 from hushtune.pipelines.preferences.report.reward_wins import tally_margins
-from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.preferences.topics import private, selection
+from hushtune.pipelines.preferences.topics.embedder import build_prompt_embedder
 from hushtune.privacy.mechanisms.gaussian import spending
 from hushtune.privacy.noise import Noise
 from hushtune.readers.layouts.pairs import read_pairs
@@ -38,7 +38,7 @@ def texts_in(path: Path, field: str) -> list[str]:
 
 
 def embedded(texts: list[str]) -> np.ndarray:
-    return selection.embed_pool(texts, hub.fetch(Embed().model, Path()), Embed().max_tokens)
+    return build_prompt_embedder(fetch_quick_models())(texts)
 
 
 def in_domain(domain: np.ndarray, others: np.ndarray, records: int, seed: int) -> float:

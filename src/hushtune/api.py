@@ -31,7 +31,7 @@ from hushtune.pipelines.preferences.agreement import Score
 from hushtune.pipelines.preferences.api import require_preference_settings
 from hushtune.pipelines.preferences.benchmark import sweep
 from hushtune.pipelines.preferences.rewards.evaluation import score_file
-from hushtune.pipelines.preferences.settings import Embed
+from hushtune.pipelines.preferences.settings import AUTO
 from hushtune.privacy.boundary import vault
 from hushtune.privacy.boundary.vault import create_vault
 from hushtune.privacy.ledger import accounts, amendments, reconciliation
@@ -541,7 +541,7 @@ def benchmark(
         user_column: The column of raters, which makes the user the unit. None protects each record.
         group_column: Rows with the same value in this column stay in one fold. None groups by conversation.
         draws: How many times the noise is drawn for each figure.
-        model: The embedder. None takes the default of `embed.model`.
+        model: A reader or a sentence encoder, as in `embed.model`. None is `auto`.
         columns: The column that holds each role, as in `data.columns`.
         encoding: The encoding of a text file that is not UTF-8, such as `cp1252`.
 
@@ -558,7 +558,7 @@ def benchmark(
             "with --public."
         )
     source, mapping = resolve_source(file, encoding=encoding), validate_columns(columns, "columns")
-    return sweep.run_benchmark(source, user_column, group_column, draws, model or Embed().model, mapping)
+    return sweep.run_benchmark(source, user_column, group_column, draws, model or AUTO, mapping)
 
 
 def _infer_unit(name: str, workspace: PathName) -> str:

@@ -15,6 +15,8 @@ from transformers import AutoModel, AutoTokenizer
 from hushtune.models import encoder, hub
 from hushtune.models.embedding import Embedder
 from hushtune.models.packing import pack_rows
+from hushtune.pipelines.preferences.embedding import join_blocks
+from hushtune.pipelines.preferences.feature_models import FeatureModels
 from hushtune.pipelines.preferences.recipes.registry import RECIPES
 from hushtune.pipelines.preferences.recipes.tuned.reply_features import featurize
 from hushtune.pipelines.preferences.settings import Embed
@@ -78,7 +80,7 @@ def test_a_records_features_depend_on_that_record_alone(folder, recipe, monkeypa
         return " ".join(rng.choices(words, k=rng.choice([1, 3, 5, 6, 7, 20, 40, 130])))
 
     def differences(rows):
-        made = RECIPES[recipe].compute_pair_features(rows, folder, 256, None)
+        made = join_blocks(RECIPES[recipe].embed_pairs(FeatureModels(folder, 256), rows, None))
         return np.column_stack([values for name, values in made.items() if name != "units"])
 
     pairs = [{"prompt": text(), "chosen": text(), "rejected": text()} for _ in range(70)]

@@ -160,7 +160,7 @@ def score(file: str, as_json: bool, **options: Any) -> None:
     "conversation.",
 )
 @option("--draws", default=3, help="How many times the noise is drawn for each figure.")
-@option("--model", metavar="NAME", help="The model that embeds the texts. By default all-MiniLM-L6-v2.")
+@option("--model", metavar="NAME", help="A reader or a sentence encoder, as in embed.model. By default auto.")
 @option(
     "--plot", metavar="FILE", help="Where to save the plot: a png, svg or pdf file. By default benchmark.png."
 )

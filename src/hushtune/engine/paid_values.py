@@ -5,7 +5,7 @@ what it finds into `params.yaml`, so that the releases go on replaying.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
@@ -38,6 +38,10 @@ class History(Generic[S]):
     charges: list[Json]
     first_charges: Mapping[str, list[Json]]
     """For each budget in the vault that pays and has spent, the releases of its first charge."""
+    revisions: Mapping[str, str] = field(default_factory=dict)
+    """The revision to which the data set keeps each model of the hub, by the model's name."""
+    kept_choices: Mapping[str, Any] = field(default_factory=dict)
+    """What the lock file keeps for each setting that says `auto`."""
 
     @property
     def paid_settings(self) -> list[Json]:

@@ -70,6 +70,8 @@ class Pipeline(Generic[S]):
     """Changes to a new workspace's settings under which the stages differ. dvc.yaml covers them all."""
     resolve_settings: Callable[[S, Path], S] = lambda settings, root: settings
     """Fills in the settings that depend on others, or on a public file in the workspace."""
+    choose_values: Callable[[S], Json] = lambda settings: {}
+    """Returns a value, by key, for each setting that leaves the choice to this machine."""
     find_paid_values: Callable[[History[S]], Iterable[PaidValue]] = lambda history: ()
     sample: Sample
     reader: Reader[S] = Reader(lambda settings, file: [])

@@ -138,8 +138,9 @@ class RunPlan:
 
         A model stands as its revision.
         """
-        revisions = {key: self._revisions[key] for key in stage.models}
-        settings = stage.keyed_settings(self.workspace.settings) | revisions
+        keyed, unused = stage.keyed_settings(self.workspace.settings), self._unused_keys[stage.name]
+        settings = {key: value for key, value in keyed.items() if key not in unused}
+        settings |= {key: self._revisions[key] for key in self._name_models(stage)}
         return {
             "version": stage.version,
             **({"variant": stage.variant} if stage.variant else {}),
@@ -148,7 +149,7 @@ class RunPlan:
 
     def pin_models(self, stage: Stage) -> None:
         """Record the revisions of the stage's models in the ledger, so that later ones are ignored."""
-        names, root = dump_settings(self.workspace.settings, stage.models), self.workspace.root
+        names, root = self._name_models(stage), self.workspace.root
         on_hub = {
             name: self._revisions[key] for key, name in names.items() if not hub.find_local_folder(name, root)
         }
@@ -158,20 +159,30 @@ class RunPlan:
     def fetch_models(self, stage: Stage) -> dict[str, Path]:
         """Fetch the stage's models at their pinned revisions, and return their folders by setting."""
         self.pin_models(stage)
-        names = dump_settings(self.workspace.settings, stage.models)
         return {
-            key: hub.fetch(name, self.workspace.root, self._revisions[key]) for key, name in names.items()
+            key: hub.fetch(name, self.workspace.root, self._revisions[key])
+            for key, name in self._name_models(stage).items()
         }
+
+    def _name_models(self, stage: Stage) -> dict[str, str]:
+        """Return the name of each model that the stage uses, by setting."""
+        keys = [key for key in stage.models if key not in self._unused_keys[stage.name]]
+        return dump_settings(self.workspace.settings, keys)
+
+    @cached_property
+    def _unused_keys(self) -> dict[str, Collection[str]]:
+        """The settings that each stage may read but that have no effect on it, by the stage's name."""
+        settings, root = self.workspace.settings, self.workspace.root
+        return {s.name: s.find_unused(settings, root) if s.find_unused else () for s in self.workspace.stages}
 
     @cached_property
     def _revisions(self) -> dict[str, str]:
-        """The revision of each model that a private or release stage reads, by setting."""
+        """The revision of each model that a private or release stage uses, by setting."""
         stages, pinned = self.workspace.stages, inputs.read_revisions(self.account)
-        keys = [key for stage in (*stages.of(PrivateStage), *stages.of(ReleaseStage)) for key in stage.models]
-        names = dump_settings(self.workspace.settings, keys)
         return {
             key: pinned.get(name) or hub.resolve_revision(name, self.workspace.root)
-            for key, name in names.items()
+            for stage in (*stages.of(PrivateStage), *stages.of(ReleaseStage))
+            for key, name in self._name_models(stage).items()
         }
 
     def _index_charged_releases(self) -> dict[str, Release]:

@@ -96,6 +96,8 @@ def preview_run(
     plan = _build_plan(workspace, options, context, approved)
     due = [stage.name for stage in plan.stages if stage.action != "cached"]
     durations = recipe.durations(workspace.settings, workspace.root) if due else {}
+    if durations:
+        notes += recipe.describe_needs(workspace.settings, workspace.root)
     stages = [
         replace(
             stage,

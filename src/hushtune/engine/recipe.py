@@ -27,6 +27,8 @@ class Recipe(Generic[S]):
     """Returns what the budget would buy from so many units."""
     durations: Callable[[S, Path], Mapping[str, Duration]] = lambda settings, root: {}
     """Estimates the time of each stage that takes more than a few seconds."""
+    describe_needs: Callable[[S, Path], list[str]] = lambda settings, root: []
+    """Returns what a plan with work to do says of its models' speed and memory on this machine."""
     remarks: Callable[[S], list[str]] = lambda settings: []
     """Returns what a plan and a run say of the settings under this recipe, such as which it ignores."""
     experiments: Callable[[], list[Experiment]] = list

@@ -1,7 +1,7 @@
 """The four kinds of stage. The CLI, DVC and Prefect all work from these definitions."""
 
 import difflib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -49,7 +49,10 @@ class Stage(Generic[S]):
     """Every setting that the stage may read. For a release, a change to this list changes the key
     and so costs users budget: a new setting goes in `optional` too, or in a new variant."""
     optional: tuple[str, ...] = ()
-    """Those of `reads` that stay out of keys while they have their defaults."""
+    """Those of `reads` that stay out of keys while they have their defaults, or are null."""
+    find_unused: Callable[[S, Path], Collection[str]] | None = None
+    """Returns those of `optional` that have no effect with the models that the settings name. They stay out
+    of a release's key, and a model among them is not fetched. It gets the workspace's folder."""
     names_only: tuple[str, ...] = ()
     """Those of `reads` that are mappings, of which the stage uses the keys alone."""
     files: tuple[str, ...] = ()
@@ -108,7 +111,8 @@ class Stage(Generic[S]):
         """Return the values of the settings that go into the stage's key, by name."""
         values = dump_settings(settings, self.reads)
         values |= {key: values[key] and list(values[key]) for key in self.names_only}
-        return {k: v for k, v in values.items() if k not in self.optional or v != get_default(settings, k)}
+        idle = {key for key in self.optional if values[key] in (None, get_default(settings, key))}
+        return {key: value for key, value in values.items() if key not in idle}
 
 
 @dataclass(frozen=True)

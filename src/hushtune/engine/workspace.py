@@ -14,7 +14,14 @@ from typing_extensions import TypeVar
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, read_document, write_document
 from hushtune.base.records import Spool
-from hushtune.base.settings import get_setting, read_params, restrict_settings, to_cli_value, validate
+from hushtune.base.settings import (
+    get_setting,
+    read_params,
+    restrict_settings,
+    set_value,
+    to_cli_value,
+    validate,
+)
 from hushtune.engine.checks import InputCheck
 from hushtune.engine.overrides import normalize_overrides
 from hushtune.engine.paid_values import PaidValue
@@ -44,6 +51,8 @@ class Workspace(Generic[S_co]):
     overrides: Mapping[str, Any] = field(default_factory=dict)
     paid_values: Sequence[PaidValue] = ()
     """What the settings keep of an earlier version's meaning, until `hushtune upgrade` writes it."""
+    chosen_values: Mapping[str, Any] = field(default_factory=dict)
+    """What stands for each setting that says `auto`. The lock file keeps a real data set's."""
     passed_checks: list[InputCheck] | None = field(default=None, compare=False, repr=False)
     """The input checks that have passed during one command. If None, none is remembered."""
 
@@ -72,10 +81,10 @@ class Workspace(Generic[S_co]):
             folder / "params.yaml", {**overrides, **{each.key: each.value for each in paid_values}}
         )
         pipeline = load_pipeline(params.get("pipeline", DEFAULT_PIPELINE))
-        settings = pipeline.resolve_settings(validate(pipeline.schema, params), folder)
-        workspace = Workspace(
-            folder, pipeline, settings, pipeline.build_stages(settings), params, overrides, paid_values
-        )
+        settings, chosen = _apply_choices(pipeline, params, folder)
+        settings = pipeline.resolve_settings(settings, folder)
+        stages = pipeline.build_stages(settings)
+        workspace = Workspace(folder, pipeline, settings, stages, params, overrides, paid_values, chosen)
         for private in workspace.all_private:
             workspace._check_stays_private(private)
         return workspace
@@ -224,6 +233,11 @@ class Workspace(Generic[S_co]):
     def list_remarks(self) -> list[str]:
         """Return the warnings and notes that a plan and a run print about the settings."""
         remarks = [*self.settings.list_remarks(), *self.recipe.remarks(self.settings)]
+        if not self.is_sample:
+            remarks += [
+                f"{key} is auto, which for this data set means {value}. {LOCK_FILE} keeps that choice."
+                for key, value in self.chosen_values.items()
+            ]
         kept = [f"{each.key}: {to_cli_value(each.value)}" for each in self.paid_values if not each.objection]
         if not kept:
             return remarks
@@ -245,21 +259,14 @@ class Workspace(Generic[S_co]):
     def update_lock_entry(self, **changes: Any) -> None:
         """Write changes to this data set's entry in the lock file."""
         entries, name = self.read_lock_entries(), self.settings.data.name
+        if self.chosen_values and not self.is_sample:
+            changes["chosen"] = dict(self.chosen_values)
         entries[name] = {**entries.get(name, {}), **changes}
         write_document(self.root / LOCK_FILE, {"data_sets": entries})
 
     def read_lock_entries(self) -> Json:
         """Return the lock file's entries, by data set. Raise `BadInput` if the file is damaged."""
-        path = self.root / LOCK_FILE
-        if path.exists() and re.search(rb"(?m)^(<{7}|>{7}) ", path.read_bytes()):
-            raise BadInput(
-                f"{path} has the markers of a merge. Keep the side that ran last, with git checkout --ours "
-                f"{LOCK_FILE} or --theirs. The next run beside the vault brings it up to date."
-            )
-        data_sets = read_document(path).get("data_sets") if path.exists() else {}
-        if not (isinstance(data_sets, dict) and all(isinstance(pin, dict) for pin in data_sets.values())):
-            raise BadInput(f"{path} is damaged. Restore it from Git.")
-        return data_sets
+        return _read_lock_entries(self.root / LOCK_FILE)
 
     def _check_stays_private(self, private: Source) -> None:
         """Raise `BadInput` if a private source lies under out/, or is also named as a public file."""
@@ -277,3 +284,31 @@ class Workspace(Generic[S_co]):
                 raise BadInput(
                     f"{key} is the private file, or a part of it, and whatever {key} holds is published."
                 )
+
+
+def _apply_choices(pipeline: Pipeline, params: Json, root: Path) -> tuple[CoreSettings, Json]:
+    """Return the settings with a value in place of each `auto`, and those values by key.
+
+    A value that the lock file keeps comes before what this machine would choose.
+    """
+    settings = validate(pipeline.schema, params)
+    if not (chosen := pipeline.choose_values(settings)):
+        return settings, {}
+    kept = _read_lock_entries(root / LOCK_FILE).get(settings.data.name, {}).get("chosen", {})
+    chosen, params = {key: kept.get(key, value) for key, value in chosen.items()}, dict(params)
+    for key, value in chosen.items():
+        set_value(params, key, value)
+    return validate(pipeline.schema, params), chosen
+
+
+def _read_lock_entries(path: Path) -> Json:
+    """Return a lock file's entries, by data set. Raise `BadInput` if the file is damaged."""
+    if path.exists() and re.search(rb"(?m)^(<{7}|>{7}) ", path.read_bytes()):
+        raise BadInput(
+            f"{path} has the markers of a merge. Keep the side that ran last, with git checkout --ours "
+            f"{LOCK_FILE} or --theirs. The next run beside the vault brings it up to date."
+        )
+    data_sets = read_document(path).get("data_sets") if path.exists() else {}
+    if not (isinstance(data_sets, dict) and all(isinstance(pin, dict) for pin in data_sets.values())):
+        raise BadInput(f"{path} is damaged. Restore it from Git.")
+    return data_sets

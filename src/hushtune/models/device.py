@@ -8,8 +8,10 @@ import gc
 import os
 import platform
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from importlib.metadata import version
 
 import torch
 import transformers
@@ -19,6 +21,8 @@ from hushtune.base.errors import BadInput
 from hushtune.models import gpus
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# Prefixes of the environment variables that choose other kernels, and so other rounding.
+_KERNEL_SWITCHES = ("ONEDNN_", "DNNL_", "MKL_CBWR", "MKL_ENABLE", "ATEN_CPU", "NVIDIA_TF32", "CUBLAS_")
 
 # Their bars would also be drawn into logs.
 transformers.logging.disable_progress_bar()
@@ -63,6 +67,28 @@ def describe_hardware(device: torch.device) -> str:
         return str(torch.cuda.get_device_name(device))
     features = sorted(name for name, value in torch.cpu.get_capabilities().items() if value is True)
     return f"{device.type} with {torch.get_num_threads()} threads and {' '.join(features)}"
+
+
+def describe_numerics(device: torch.device) -> str:
+    """Return the hardware, libraries and switches on which the last bits of a model's output depend."""
+    versions = [version(name) for name in ("torch", "transformers", "sentence-transformers", "tokenizers")]
+    switches = sorted(item for item in os.environ.items() if item[0].startswith(_KERNEL_SWITCHES))
+    return str([torch.get_float32_matmul_precision(), describe_hardware(device), versions, switches])
+
+
+@contextmanager
+def single_threaded_workers(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Yield a pool of `count` workers, in each of which torch uses a single thread.
+
+    With one for each core that is faster, since cores that share one small matrix wait for each other.
+    """
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def prepare_memory() -> None:

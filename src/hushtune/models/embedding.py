@@ -2,24 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 from hushtune.base import context
+from hushtune.base.cache import Cache
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import hash_json
 from hushtune.base.progress import progress_bar
 from hushtune.models import hub
-from hushtune.models.encoder import Encoder, Tokens, Vectors
+from hushtune.models.encoder import Encoder, Vectors
+from hushtune.models.reader import Reader
 
 # Texts are tokenized and sorted by length this many at a time, which bounds the memory for their tokens.
 _WINDOW = 2**16
 
 Text = tuple[str, str]
 """A prompt and its reply."""
-EncoderType = Callable[[Path, int, str | None], Encoder]
+EncoderType = Callable[[Path, int, str | None], Encoder | Reader]
 EncoderSpec = tuple[EncoderType, str, int, str | None]
 """What a worker needs to load the same encoder."""
 
@@ -35,7 +40,7 @@ class Embedder:
         Args:
             folder: The model's files, as `hub.fetch` gives them.
             max_tokens: The most tokens of a prompt and its reply together.
-            kind: `Encoder`, or `Classifier` for a model with a classification head.
+            kind: `Encoder` for a sentence encoder, or `Reader` for a chat model or a reward model.
             prompt: The instruction that goes before each text, as the setting `embed.prompt` gives it.
 
         Raises:
@@ -45,8 +50,13 @@ class Embedder:
         self._cluster = self._context.cluster if self._context.embeds_on_cluster else None
         self._encoder, self._prompt = kind(folder, max_tokens, prompt), prompt
 
+    @property
+    def hidden_size(self) -> int:
+        """The width of one of the model's hidden states."""
+        return self._encoder.hidden_size
+
     def embed(self, prompts: Sequence[str], replies: Sequence[str]) -> Vectors:
-        """Embed each prompt together with its reply. It needs an `Encoder`, and not a `Classifier`.
+        """Embed each prompt together with its reply. It needs an `Encoder`.
 
         Args:
             prompts: One for each reply, possibly empty. A prompt that does not fit loses its start, so that
@@ -64,9 +74,9 @@ class Embedder:
             self._encode([""] * len(texts), texts, with_middle_layer=True), [-self._encoder.hidden_size]
         )
 
-    def classify(self, prompts: Sequence[str], replies: Sequence[str]) -> list[Vectors]:
-        """Return each reply's logits, and the hidden state that they come from. It needs a `Classifier`."""
-        return np.hsplit(self._encode(prompts, replies, with_middle_layer=True), [-self._encoder.hidden_size])
+    def read(self, prompts: Sequence[str], replies: Sequence[str]) -> Vectors:
+        """Return the model's states for each reply to its prompt. It needs a `Reader`."""
+        return self._encode(prompts, replies, with_middle_layer=False)
 
     def _encode(self, prompts: Sequence[str], replies: Sequence[str], with_middle_layer: bool) -> Vectors:
         """Return a vector for each prompt and reply, encoding each distinct text only once."""
@@ -100,7 +110,7 @@ class Embedder:
         self, texts: list[Text], with_middle_layer: bool
     ) -> Iterator[tuple[list[Text], Vectors]]:
         """Encode texts here or on the cluster, and yield each shard's texts with their vectors."""
-        tokens = self._encoder.tokenize_pairs(texts)
+        tokens: list[Any] = self._encoder.tokenize_pairs(texts)
         shards = self._encoder.shards(tokens)
         shard_texts = [[texts[number] for number in shard] for shard in shards]
         shard_tokens = [[tokens[number] for number in shard] for shard in shards]
@@ -146,8 +156,15 @@ class Embedder:
         )
 
 
+@contextmanager
+def caching_public_vectors() -> Iterator[None]:
+    """Keep the vectors that are computed inside the `with` block in a temporary folder, for reuse there."""
+    with TemporaryDirectory() as folder, context.activate(context.Context(Cache(Path(folder)))):
+        yield
+
+
 @lru_cache(maxsize=1)
-def _load_encoder_on_worker(spec: EncoderSpec) -> Encoder:
+def _load_encoder_on_worker(spec: EncoderSpec) -> Encoder | Reader:
     """Load an encoder in a cluster's worker, or return the one that is loaded already."""
     kind, model, max_tokens, prompt = spec
     return kind(hub.fetch(model, Path()), max_tokens, prompt)
@@ -159,7 +176,7 @@ def _fingerprint_on_worker(spec: EncoderSpec) -> str:
 
 
 def _encode_on_worker(
-    spec: EncoderSpec, fingerprint: str, texts: list[Tokens], with_middle_layer: bool
+    spec: EncoderSpec, fingerprint: str, texts: list[Any], with_middle_layer: bool
 ) -> Vectors:
     """Encode one shard in a cluster's worker. Raise `HushtuneError` if its `fingerprint` differs."""
     # Which worker gets a text depends on the other texts, so the worker must make no difference.

@@ -5,12 +5,10 @@ record move another's features.
 """
 
 import operator
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +22,7 @@ from hushtune.base.errors import BadInput
 from hushtune.models import cutting, hub, packing
 from hushtune.models.device import (
     best_device,
-    describe_hardware,
+    describe_numerics,
     language_model_dtype,
     prepare_memory,
     silence_transformers,
@@ -36,12 +34,10 @@ Tokens = NDArray[np.int32]
 # How close a vector in half precision must be to the one in float32.
 LEAST_COSINE = 0.9997
 _LENGTH_STEP, _MIN_TEXT_TOKENS = 16, 8
-_BATCH_TOKENS = {"cpu": 1024, "other": 16384}
+_BATCH_TOKENS = {"cpu": 1024, "other": 4096}
 _TOKENIZED_AT_ONCE = 1024
 # A shard is what a killed run loses at most, and what a cluster's worker gets at once.
 _SHARD_BATCHES = 16
-# Prefixes of the environment variables that choose other kernels, and so other rounding.
-_KERNEL_SWITCHES = ("ONEDNN_", "DNNL_", "MKL_CBWR", "MKL_ENABLE", "ATEN_CPU", "NVIDIA_TF32", "CUBLAS_")
 # Made-up texts on which a precision is tried, so that no record decides it.
 _PROBES = (
     "Yes.",
@@ -51,11 +47,10 @@ _PROBES = (
 )
 
 
-class SpecialTokens(NamedTuple):
-    """The special tokens around a prompt and its reply."""
+class _SpecialTokens(NamedTuple):
+    """The special tokens around a text."""
 
     opening: list[int]
-    between: list[int]
     closing: list[int]
 
 
@@ -91,13 +86,8 @@ class Encoder:
 
         These are all that a vector's last bits depend on, besides the model and the text.
         """
-        versions = [
-            version(name) for name in ("torch", "transformers", "sentence-transformers", "tokenizers")
-        ]
-        switches = sorted(item for item in os.environ.items() if item[0].startswith(_KERNEL_SWITCHES))
-        precision = self._fastest_model.dtype, torch.get_float32_matmul_precision()
         shapes = _LENGTH_STEP, _BATCH_TOKENS, cutting.CHARACTERS_PER_TOKEN, self._uses_packing
-        return str([precision, describe_hardware(self._device), versions, switches, shapes])
+        return str([self._fastest_model.dtype, describe_numerics(self._device), shapes])
 
     def output_width(self, with_middle_layer: bool) -> int:
         """Return the number of columns that `vectors` gives, with or without the middle layer's."""
@@ -108,7 +98,7 @@ class Encoder:
 
         A prompt that does not fit loses its start, and a reply that does not fit loses its end.
         """
-        opening, between, closing = self._special_tokens
+        opening, closing = self._special_tokens
         room = self._max_text_tokens
         fitted = []
         for start in range(0, len(texts), _TOKENIZED_AT_ONCE):
@@ -119,7 +109,7 @@ class Encoder:
                 replies.append(space + cutting.keep_start(reply, room))
             for prompt_ids, reply_ids in zip(self._tokenize(prompts), self._tokenize(replies), strict=True):
                 kept = prompt_ids[max(0, len(prompt_ids) + len(reply_ids) - room) :]
-                fitted.append(np.array([*opening, *kept, *between, *reply_ids[:room], *closing], np.int32))
+                fitted.append(np.array([*opening, *kept, *reply_ids[:room], *closing], np.int32))
         return fitted
 
     def padded_length(self, text: Tokens) -> int:
@@ -301,7 +291,7 @@ class Encoder:
         return self._float32_model.tokenizer
 
     @cached_property
-    def _special_tokens(self) -> SpecialTokens:
+    def _special_tokens(self) -> _SpecialTokens:
         """The tokens that the library puts before and after a text, the instruction included.
 
         They are the start and the end that its tokens for two different texts have in common.
@@ -309,7 +299,7 @@ class Encoder:
         one, other = map(self._tokenize_as_library, "ab")
         start = list(map(operator.eq, one, other)).index(False)
         end = list(map(operator.eq, one[::-1], other[::-1])).index(False)
-        return SpecialTokens(one[:start], [], one[len(one) - end :])
+        return _SpecialTokens(one[:start], one[len(one) - end :])
 
     def _tokenize_as_library(self, text: str) -> Any:
         """Tokenize a text as sentence-transformers does, with its special tokens and the instruction."""

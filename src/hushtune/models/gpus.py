@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sysconfig
 from pathlib import Path
 
@@ -19,6 +20,15 @@ def is_gpu_expected() -> bool:
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     is_wanted = (os.environ.get("HUSHTUNE_DEVICE") or "cuda").startswith("cuda")
     return is_wanted and not is_hidden and any(_DEVICES.glob("nvidia[0-9]*"))
+
+
+def measure_memory() -> float:
+    """Return the bytes of memory of the smallest NVIDIA GPU, or 0 if models would not run on one."""
+    if not (is_gpu_expected() and shutil.which("nvidia-smi")):
+        return 0.0
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    printed = subprocess.run(query, capture_output=True, text=True, check=False).stdout
+    return 2.0**20 * min((int(word) for word in printed.split() if word.isdecimal()), default=0)
 
 
 def check_compiler() -> None:

@@ -44,6 +44,28 @@ def is_classifier(folder: Path) -> bool:
     return has_head and not config.get("is_encoder_decoder")
 
 
+def is_reader(name: str, root: Path) -> bool:
+    """Return whether a model reads a reply as a chat model or a classifier does, and is no sentence encoder.
+
+    It downloads no weights. Some sentence encoders are built on a chat model, and list their pooling in a
+    file of their own.
+    """
+    folder = fetch_config_folder(name, root)
+    if is_classifier(folder):
+        return True
+    architectures = read_config(name, root).get("architectures") or ()
+    if not any(each.endswith(("ForCausalLM", "LMHeadModel")) for each in architectures):
+        return False
+    if find_local_folder(name, root) or any(folder.glob("*.safetensors")):
+        return not (folder / "modules.json").exists()
+    from huggingface_hub import list_repo_files
+
+    try:
+        return "modules.json" not in list_repo_files(name.partition("@")[0], revision=folder.name)
+    except (OSError, ValueError) as error:
+        raise _build_unavailable_error(name, error) from None
+
+
 def fetch(name: str, root: Path, revision: str | None = None) -> Path:
     """Return the folder of a model's files, and download them first if they are not cached.
 
@@ -86,6 +108,11 @@ def get_portable_name(folder: Path) -> str:
 def _is_in_cache(folder: Path) -> bool:
     """Return whether the folder is a commit's folder in the Hugging Face cache."""
     return folder.parent.name == "snapshots" and folder.parents[1].name.startswith("models--")
+
+
+def fetch_config_folder(name: str, root: Path) -> Path:
+    """Return the folder that holds a model's `config.json`, and download only that file if need be."""
+    return _fetch_small_file(name, root).parent
 
 
 def fetch_tokenizer_file(name: str, root: Path) -> Path:

@@ -6,7 +6,6 @@ layer treats each token apart, in a matrix whose shape never changes.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
@@ -15,6 +14,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import AttentionInterface
+
+from hushtune.models.device import single_threaded_workers
 
 T = TypeVar("T")
 Row = list[int]
@@ -63,7 +64,7 @@ def encode_packed(
         layers = _run_packed_row(transformer, [texts[number] for number in row], row_length)
         return {number: pool_layers(*two) for number, two in zip(row, layers, strict=True)}
 
-    with _use_packed_attention(transformer), _single_threaded_workers() as pool:
+    with _use_packed_attention(transformer), single_threaded_workers(torch.get_num_threads()) as pool:
         rows = pool.map(encode_row, pack_rows(list(map(len, texts)), row_length))
         found = {number: result for row in rows for number, result in row.items()}
     return [found[number] for number in range(len(texts))]
@@ -107,18 +108,3 @@ def _use_packed_attention(transformer: Any) -> Iterator[None]:
         yield
     finally:
         transformer.set_attn_implementation("sdpa")
-
-
-@contextmanager
-def _single_threaded_workers() -> Iterator[ThreadPoolExecutor]:
-    """Yield a pool with one worker for each of torch's threads, in which torch uses a single thread.
-
-    That is faster, since cores that share one small matrix wait for each other.
-    """
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)

@@ -10,6 +10,7 @@ from hushtune.engine.paid_values import History
 from hushtune.engine.workspace import Workspace
 from hushtune.privacy.boundary.vault import ledger_path
 from hushtune.privacy.ledger.accounts import Account, Release, find_account
+from hushtune.privacy.ledger.inputs import read_revisions
 
 
 class _Spending(NamedTuple):
@@ -53,7 +54,9 @@ def read_history(workspace: Workspace) -> History:
     for payer in payers & spending.keys():
         if found := _describe_first_charge(workspace, spending[payer]):
             first_charges[payer] = found
-    return History(workspace.root, workspace.params, as_written, releases, list(charges), first_charges)
+    revisions = read_revisions(own.account) if own else {}
+    paid = releases, list(charges), first_charges, revisions, entry.get("chosen", {})
+    return History(workspace.root, workspace.params, as_written, *paid)
 
 
 def _describe_first_charge(workspace: Workspace, spent: _Spending) -> list[Json]:

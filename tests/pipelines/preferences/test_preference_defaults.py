@@ -7,12 +7,12 @@ from helpers import ROOT, computed
 
 import hushtune
 from hushtune.base.settings import get_setting, list_keys, read_params, validate
-from hushtune.pipelines.preferences.settings import Settings
+from hushtune.pipelines.preferences.settings import QUICK_MODEL, Settings
 
 REQUIRED = {"data": ("name", "private", "prompts"), "privacy": ("epsilon",)}
 
 
-def test_only_three_lines_of_params_yaml_change_the_run_if_deleted_and_each_says_so():
+def test_only_four_lines_of_params_yaml_change_the_run_if_deleted_and_each_says_so():
     params = read_params(ROOT / "params.yaml", {})
     bare = {section: {key: params[section][key] for key in keys} for section, keys in REQUIRED.items()}
     stated, default = validate(Settings, params), validate(Settings, bare)
@@ -20,13 +20,19 @@ def test_only_three_lines_of_params_yaml_change_the_run_if_deleted_and_each_says
     # Workspaces that leave these out have paid under these values.
     assert {key: get_setting(default, key) for key in keys} == {
         "privacy.unit": "record",
+        "embed.model": QUICK_MODEL,
         "embed.prompt": None,
         "topics.share": None,
     }
     lines = [
         line.strip() for line in (ROOT / "params.yaml").read_text().splitlines() if "if left out" in line
     ]
-    assert [line.partition(":")[0] for line in lines if line[0] != "#"] == ["unit", "prompt", "share"]
+    assert [line.partition(":")[0] for line in lines if line[0] != "#"] == [
+        "unit",
+        "model",
+        "prompt",
+        "share",
+    ]
 
 
 @pytest.mark.full

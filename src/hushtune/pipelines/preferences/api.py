@@ -31,6 +31,7 @@ class _Facts(BaseModel, strict=True):
     """The settings that an exported reward carries in its `hushtune.json`."""
 
     embedder: str = Field(min_length=1)
+    encoder: str | None = None
     cluster: NonNegativeInt | Literal["all"] | None
     seed: NonNegativeInt
 
@@ -122,8 +123,9 @@ def require_preference_settings(workspace: Workspace, command: str) -> Settings:
 
 
 def collect_reward_facts(settings: Settings) -> Json:
-    """Return the settings that scoring needs besides the releases: the embedder, cluster and seed."""
-    return {"embedder": settings.embed.model, "cluster": settings.pairs.cluster, "seed": settings.seed}
+    """Return the settings that scoring needs besides the releases: the models, cluster and seed."""
+    models = {"embedder": settings.embed.model, "encoder": settings.embed.encoder}
+    return models | {"cluster": settings.pairs.cluster, "seed": settings.seed}
 
 
 def _load_cluster_reward(folder: Path, cluster: int | None) -> ClusterReward:
@@ -139,7 +141,8 @@ def _load_cluster_reward(folder: Path, cluster: int | None) -> ClusterReward:
         index = find_cluster_index(rewards, facts.cluster)
     else:
         index = find_cluster_index(rewards, cluster, "The cluster")
-    return ClusterReward(rewards, index, facts.seed, facts.embedder, folder)
+    names = {"embed.model": facts.embedder, "embed.encoder": facts.encoder}
+    return ClusterReward(rewards, index, facts.seed, names, folder)
 
 
 def _read_facts(export: Path) -> _Facts:

@@ -1,39 +1,30 @@
-"""What the stages that embed private text share: their embedder's options, and working in blocks."""
+"""What the stages that embed private text share: the form of their results, and working in blocks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from hushtune.base.arrays import Arrays
+import numpy as np
+
+from hushtune.base.arrays import Arrays, Flags, Integers
 from hushtune.base.files import Json
+from hushtune.pipelines.preferences.feature_models import FeatureModels
 from hushtune.pipelines.preferences.holdout import split_off_holdout
-from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.units import number_record_units
 from hushtune.privacy.blocks import make_slices
 
-EMBEDDER_KEYS = ("embed.model", "embed.max_tokens", "embed.prompt")
+PUBLIC = "public."
+"""How the names begin of those of the embed stage's arrays that come from public text, and have no row for
+each pair."""
 
 Featurizer = Callable[[Sequence[Json]], Arrays]
 """From pairs to arrays with a row for each pair. A row must depend on its own pair alone."""
-EmbedFunction = Callable[[Settings, Sequence[Json], dict[str, Path]], Iterable[Arrays]]
-"""A private stage's function: from the settings, the pairs and the models' folders, to blocks of rows."""
+EmbedFunction = Callable[[FeatureModels, Sequence[Json], float | None], Iterable[Arrays]]
+"""From the models, the pairs and the share to hold out, to blocks of the embed stage's arrays."""
 
 _PAIRS_A_BLOCK = 2**13
 # Gives an empty batch's arrays their widths. Its own row is dropped.
 _BLANK = {"prompt": "a", "chosen": "b", "rejected": "c"}
-
-
-class EmbedderOptions(NamedTuple):
-    """What is needed to load an embedder."""
-
-    folder: Path
-    max_tokens: int
-    prompt: str | None
-
-
-def get_embedder_options(settings: Settings, models: dict[str, Path]) -> EmbedderOptions:
-    """Return the embedder's folder, token limit and prompt, from a stage's settings and fetched models."""
-    return EmbedderOptions(models["embed.model"], settings.embed.max_tokens, settings.embed.prompt)
 
 
 def featurize_in_blocks(
@@ -45,3 +36,17 @@ def featurize_in_blocks(
         some = pairs[block]
         arrays = {name: rows[: len(some)] for name, rows in featurize(some or [_BLANK]).items()}
         yield split_off_holdout(arrays | {"units": units[block]}, some, holdout)
+
+
+def join_blocks(blocks: Iterable[Arrays]) -> Arrays:
+    """Join the blocks of an embed stage in memory, as the vault does in its file."""
+    parts: dict[str, list[Any]] = defaultdict(list)
+    for block in blocks:
+        for name, rows in block.items():
+            parts[name].append(rows)
+    return {name: np.concatenate(some) for name, some in parts.items()}
+
+
+def select_pairs(features: Arrays, rows: Flags | Integers) -> Arrays:
+    """Return the features of some of the pairs, with the public arrays whole."""
+    return {name: values if name.startswith(PUBLIC) else values[rows] for name, values in features.items()}

@@ -133,18 +133,22 @@ def _write_pairs(names: Sequence[str], workspace: Workspace[Any], folder: Path) 
 
 
 def _write_reward(workspace: Workspace[Any], folder: Path) -> Json:
-    """Copy the releases that make up the reward, and any local embedder. Return the values for its card."""
+    """Copy the releases that make up the reward, and its local models. Return the values for its card."""
     from huggingface_hub import ModelCardData
 
-    out, embedder = workspace.root / "out", workspace.settings.embed.model
+    out, facts = workspace.root / "out", collect_reward_facts(workspace.settings)
     for stage in ("pca", "reward"):
         for name in (f"releases/{stage}.json", f"releases/{stage}.safetensors"):
             write_durably(folder / name, (out / name).read_bytes())
-    if local := hub.find_local_folder(embedder, workspace.root):
-        hub.fetch(embedder, workspace.root, Rewards.from_folder(out).embedding["embed.model"])
-        embedder = "embedder"
-        shutil.copytree(local, folder / embedder, ignore=shutil.ignore_patterns(".*"))
-    write_document(folder / FACTS, collect_reward_facts(workspace.settings) | {"embedder": embedder})
+    revisions = Rewards.from_folder(out).embedding
+    for key, fact in (("embed.model", "embedder"), ("embed.encoder", "encoder")):
+        if key not in revisions:
+            facts[fact] = None
+        elif local := hub.find_local_folder(facts[fact], workspace.root):
+            hub.fetch(facts[fact], workspace.root, revisions[key])
+            facts[fact] = fact
+            shutil.copytree(local, folder / fact, ignore=shutil.ignore_patterns(".*"))
+    write_document(folder / FACTS, facts)
     released = read_arrays(out / "releases/reward.safetensors")
     return {
         "metadata": ModelCardData(tags=["reward-model", "differential-privacy"]),

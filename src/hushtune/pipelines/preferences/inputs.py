@@ -10,6 +10,7 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.models import endpoints, gpus, hub
 from hushtune.models.judges import DEFAULT_API_MODEL
+from hushtune.pipelines.preferences.feature_models import name_encoder
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.readers.layouts.pairs import read_pairs
 from hushtune.readers.layouts.prompts import Prompts, read_prompts
@@ -27,9 +28,9 @@ def read_public_test_pairs(settings: Settings, root: Path) -> list[Json]:
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
-    """Raise `BadInput` if the embedder cannot take `embed.max_tokens` or give `pca.dimensions`."""
+    """Raise `BadInput` if the encoder cannot take `embed.max_tokens` or give `pca.dimensions`."""
     libraries.check_versions(libraries.EMBEDDING)
-    model = settings.embed.model
+    model = name_encoder(settings.embed, root)
     hub.check_model_limit(
         model, root, "max_position_embeddings", "embed.max_tokens", settings.embed.max_tokens
     )

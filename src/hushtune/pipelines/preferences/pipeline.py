@@ -6,7 +6,7 @@ from functools import partial
 from hushtune.base.files import Json
 from hushtune.engine.pipeline import Pipeline, PrivateFile, Reader, Sample
 from hushtune.engine.recipe import Recipe
-from hushtune.pipelines.preferences import budget, canaries, forecast, preflight
+from hushtune.pipelines.preferences import budget, canaries, forecast, model_choice, preflight
 from hushtune.pipelines.preferences.paid_values import find_paid_values
 from hushtune.pipelines.preferences.recipes.base import RewardRecipe
 from hushtune.pipelines.preferences.recipes.registry import RECIPES, choose_recipe
@@ -39,6 +39,7 @@ def _add_shared_stages(recipe: RewardRecipe) -> Recipe[Settings]:
         batch_events=budget.plan_batch_events,
         forecast=forecast.forecast_quality,
         durations=forecast.estimate_durations,
+        describe_needs=forecast.describe_reader_needs,
         remarks=recipe.list_remarks,
         experiments=lambda: list(recipe.build_experiments()),
     )
@@ -51,6 +52,7 @@ PIPELINE = Pipeline(
     schema=Settings,
     recipes=list(_WHOLE_RECIPES.values()),
     choose_recipe=lambda settings: _WHOLE_RECIPES[choose_recipe(settings).name],
+    choose_values=model_choice.choose_values,
     find_paid_values=find_paid_values,
     resolve_settings=lambda settings, root: choose_recipe(settings).resolve_settings(settings),
     variants=[{"data.rater_column": None}, {"cluster.count": 1}, {"reward.recipe": "paper"}],

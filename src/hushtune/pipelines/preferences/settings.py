@@ -6,11 +6,14 @@ from pydantic import Field, field_validator, model_validator
 
 from hushtune.base.settings import Section, list_keys
 from hushtune.engine.settings import MOST_TOKENS, CoreSettings, DataSettings
-from hushtune.engine.settings import Embed as Embed
+from hushtune.engine.settings import Embed as CoreEmbed
 from hushtune.models.endpoints import GENERATOR, JUDGE, check_server
 from hushtune.readers.layouts.mapping import Columns, validate_columns
 
 SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUICK_MODEL = CoreEmbed().model
+AUTO = "auto"
+READER_TOKENS = 2048
 _MOST_RANK = 1024
 
 
@@ -44,6 +47,23 @@ class Data(DataSettings):
     def _check_columns(cls, columns: Any) -> Columns | None:
         """Validate the mapping from roles to column names."""
         return validate_columns(columns, "data.columns")
+
+
+class Embed(CoreEmbed):
+    """The models from which a reply's features come."""
+
+    model: str = Field(default=QUICK_MODEL, min_length=1)
+    """A chat model or a reward model that reads each prompt and reply, or else a sentence encoder: a folder,
+    a Hugging Face name, or `name@revision`. `auto` takes the best reader that suits the machine, and for the
+    sample the quick encoder. A new workspace deliberately states `auto`, and a left-out key is that encoder
+    so that paid releases keep their features."""
+    encoder: str | None = Field(default=QUICK_MODEL, min_length=1)
+    """The sentence encoder that stands beside a reader, for wording, topics, and languages that the reader
+    does not know. It is not used if `embed.model` is a sentence encoder itself. Null makes `embed.model` the
+    encoder, whatever its kind."""
+    reader_tokens: int = Field(default=READER_TOKENS, ge=64, le=MOST_TOKENS)
+    """The most tokens of a prompt and its reply that a reader reads, if the model takes that many. The prompt
+    loses its start before the reply loses its end."""
 
 
 class Pca(Section):

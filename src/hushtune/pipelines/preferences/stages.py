@@ -6,6 +6,7 @@ from hushtune.engine.settings import SOURCE_KEYS
 from hushtune.engine.stage import PrivateStage, PublicStage, Stage, Switch
 from hushtune.pipelines.preferences import inputs, preflight
 from hushtune.pipelines.preferences.alignment import align, candidates, pairs, prompts
+from hushtune.pipelines.preferences.feature_models import MODEL_KEYS
 from hushtune.pipelines.preferences.finetune import stages as finetune
 from hushtune.pipelines.preferences.recipes.base import RewardRecipe
 from hushtune.pipelines.preferences.report import judge, metrics
@@ -13,7 +14,8 @@ from hushtune.pipelines.preferences.settings import Settings, list_section_keys
 from hushtune.pipelines.preferences.topics import stages as topics
 
 _PROMPTS = ("data.prompts", "data.prompt_column")
-_TASTE = ("seed", "embed.model", "pairs.cluster")
+_TASTE = ("seed", *MODEL_KEYS, "pairs.cluster")
+_ENCODER = ("embed.encoder",)
 _WRITING = tuple(
     f"candidates.{key}" for key in ("backend", "model", "per_prompt", "temperature", "max_tokens")
 )
@@ -53,7 +55,8 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             prompts.write_prompts,
             writes=(prompts.FILE,),
             after=("topics",),
-            reads=("seed", *_PROMPTS, "data.about", "prompts.count", "embed.model", *_GENERATOR),
+            reads=("seed", *_PROMPTS, "data.about", "prompts.count", *MODEL_KEYS, *_GENERATOR),
+            optional=_ENCODER,
             files=("data.prompts",),
             models=("candidates.model",),
             checks=(InputCheck(inputs.check_candidates),),
@@ -79,6 +82,7 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             writes=("pairs.parquet", "pairs.jsonl"),
             after=("pca", "reward", "candidates"),
             reads=(*_TASTE, *recipe.pair_filter_keys),
+            optional=_ENCODER,
             version=2,
         ),
         PublicStage(
@@ -88,6 +92,7 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             writes=("model", "plots/sft.json", "plots/dpo.json"),
             after=("pca", "reward", "candidates", "pairs"),
             reads=(*_TASTE, *_WRITING, *list_section_keys("align")),
+            optional=_ENCODER,
             models=("align.model",),
             checks=(InputCheck(inputs.check_align), DryRun(inputs.try_tuning)),
             version=2,
@@ -124,10 +129,10 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             writes=REPORT_FILES,
             after=(*_RELEASES, "topics", "finetune", "candidates", "pairs", "align", "control", "judge"),
             reads=(*_TEST, "align.model", "align.max_tokens", *_TASTE, *_JUDGE),
-            optional=("data.columns",),
+            optional=("data.columns", *_ENCODER),
             files=("data.public_test",),
             checks=(InputCheck(inputs.check_public_test),),
             states_budget=True,
-            version=5,
+            version=6,
         ),
     ]

@@ -1,11 +1,14 @@
-"""How many pairs the embedder would cut. It needs the tokenizer alone, and neither weights nor torch."""
+"""How many pairs `embed.model` would cut. It needs the tokenizer alone, and neither weights nor torch."""
 
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.models import cutting, hub
+from hushtune.pipelines.preferences.feature_models import has_reader
 from hushtune.pipelines.preferences.settings import Embed
 
 _BATCH = 256
@@ -13,8 +16,15 @@ _BATCH = 256
 _MOST_PAIRS = 5000
 
 
+class _Limit(NamedTuple):
+    """The setting that limits a text, and its value."""
+
+    key: str
+    tokens: int
+
+
 class TruncationCounter:
-    """Counts the prompts and replies that are longer than `embed.max_tokens`."""
+    """Counts the prompts and replies that are longer than `embed.model` reads."""
 
     def __init__(self, embed: Embed) -> None:
         self._embed, self._problem = embed, ""
@@ -28,7 +38,7 @@ class TruncationCounter:
         if self._seen > _MOST_PAIRS:
             return
         # A token has at least one byte, so short pairs need no tokenizer.
-        if any(len(text.encode()) > self._embed.max_tokens - 8 for text in pair.values()):
+        if any(len(text.encode()) > self._limit.tokens - 8 for text in pair.values()):
             self._waiting.append(pair)
         if len(self._waiting) == _BATCH:
             self._count_waiting()
@@ -38,16 +48,24 @@ class TruncationCounter:
         self._count_waiting()
         among = f", among the first {_MOST_PAIRS:,} pairs" if self._seen > _MOST_PAIRS else ""
         return self._problem or (
-            f"Truncated at embed.max_tokens {self._embed.max_tokens}{among}: {self._prompts} pairs' prompts "
+            f"Truncated at {self._limit.key} {self._limit.tokens}{among}: {self._prompts} pairs' prompts "
             f"and {self._replies} pairs' replies; in {self._erased} the replies differ only after the cut."
         )
+
+    @cached_property
+    def _limit(self) -> _Limit:
+        """The reader's limit if there is a reader, and otherwise the encoder's."""
+        with suppress(BadInput):  # The tokenizer is then missing too, which is reported.
+            if has_reader(self._embed, Path()):
+                return _Limit("embed.reader_tokens", self._embed.reader_tokens)
+        return _Limit("embed.max_tokens", self._embed.max_tokens)
 
     def _count_waiting(self) -> None:
         """Tokenize the queued pairs, and add those that would be cut to the counts."""
         pairs, self._waiting = self._waiting, []
         if not pairs or not self._load_tokenizer():
             return
-        room = self._embed.max_tokens - 1 - self._tokenizer.num_special_tokens_to_add(False)
+        room = self._limit.tokens - 1 - self._tokenizer.num_special_tokens_to_add(False)
         prompts, chosen, rejected = (
             self._tokenize(pairs, field) for field in ("prompt", "chosen", "rejected")
         )
@@ -59,7 +77,7 @@ class TruncationCounter:
 
     def _tokenize(self, pairs: list[Json], field: str) -> list[list[int]]:
         """Return the token ids of the start of one field of each pair."""
-        texts = [cutting.keep_start(pair[field], self._embed.max_tokens) for pair in pairs]
+        texts = [cutting.keep_start(pair[field], self._limit.tokens) for pair in pairs]
         return [tokens.ids for tokens in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
     def _load_tokenizer(self) -> bool:

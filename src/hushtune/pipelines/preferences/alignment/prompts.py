@@ -10,9 +10,11 @@ from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.models.replies import Replies, Sampling, extract_line
 from hushtune.models.served import ServedWriter
+from hushtune.pipelines.preferences.feature_models import FeatureModels, get_model_names
 from hushtune.pipelines.preferences.inputs import read_public_prompts
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.topics import selection
+from hushtune.pipelines.preferences.topics.embedder import build_prompt_embedder
 from hushtune.readers.layouts.prompts import Prompts, read_prompts
 
 FILE = "prompts/prompts.jsonl"
@@ -62,11 +64,8 @@ def _rank_pool(job: PublicJob[Settings], pool: list[str]) -> list[int]:
     def rank() -> list[int]:
         """Embed the pool as the private prompts were, and rank it by the released mean."""
         embedding = read_document(job.inputs["topics/topics.json"])["inputs"]["embed_prompts"]["settings"]
-        folder = hub.fetch(job.settings.embed.model, job.root, embedding["embed.model"])
-        order = selection.rank_by_topic(
-            selection.embed_pool(pool, folder, embedding["embed.max_tokens"], embedding.get("embed.prompt")),
-            read_arrays(release),
-        )
+        models = FeatureModels.from_release(embedding, get_model_names(job.settings), job.root)
+        order = selection.rank_by_topic(build_prompt_embedder(models)(pool), read_arrays(release))
         return [] if order is None else order.tolist()
 
     return job.cache.get_or_compute(["nearest", hash_path(release), pool], rank)

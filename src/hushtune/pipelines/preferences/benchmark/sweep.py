@@ -14,11 +14,13 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
 from hushtune.engine.budgeted_data import refuse_private_records
-from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import measure_reply_lengths, summarize_agreement
 from hushtune.pipelines.preferences.benchmark import trials
+from hushtune.pipelines.preferences.embedding import join_blocks
+from hushtune.pipelines.preferences.feature_models import FeatureModels
+from hushtune.pipelines.preferences.model_choice import choose_for_machine
 from hushtune.pipelines.preferences.recipes.registry import RECIPES
-from hushtune.pipelines.preferences.settings import Embed
+from hushtune.pipelines.preferences.settings import AUTO, Embed
 from hushtune.readers.cells import get_value, is_blank
 from hushtune.readers.faults import UnreadableFile
 from hushtune.readers.layouts.mapping import Columns
@@ -61,7 +63,7 @@ def run_benchmark(
         user_column: The column of the raters, who are then the privacy unit. None protects records.
         group_column: A column whose values stay within one fold. None keeps conversations together.
         draws: How many times to draw the noise at each point.
-        model: The embedder.
+        model: As `embed.model`.
         columns: Which column plays each role, if the layout is not recognised.
 
     Returns:
@@ -76,14 +78,19 @@ def run_benchmark(
     refuse_private_records(path, _read_pairs_leniently, columns)
     pairs = read_protected_pairs(path, user_column, ReadOptions(columns))
     groups = read_split_groups(path, pairs, group_column, columns)
-    folder = hub.fetch(model, Path())
-    features = {recipe: compute_benchmark_features(recipe, pairs, folder) for recipe in RECIPES}
+    from hushtune.models.embedding import caching_public_vectors
+
+    name = choose_for_machine() if model == AUTO else model
+    models = FeatureModels.from_settings(Embed(model=name, prompt="auto"), Path())
+    # Both recipes need a reader's states, which take far longer than all the rest.
+    with caching_public_vectors():
+        features = {recipe: compute_benchmark_features(recipe, pairs, models) for recipe in RECIPES}
     return _measure_points(features, groups, bool(user_column), draws)
 
 
-def compute_benchmark_features(recipe: str, pairs: Sequence[Json], folder: Path) -> Arrays:
+def compute_benchmark_features(recipe: str, pairs: Sequence[Json], models: FeatureModels) -> Arrays:
     """Return the named recipe's features of the pairs, with their replies' lengths."""
-    features = RECIPES[recipe].compute_pair_features(pairs, folder, Embed().max_tokens, "auto")
+    features = join_blocks(RECIPES[recipe].embed_pairs(models, pairs, None))
     return features | {"lengths": measure_reply_lengths(pairs)}
 
 

@@ -14,6 +14,7 @@ from hushtune.engine.jobs import BaseRelease, ReleaseJob
 from hushtune.engine.stage import ReleaseStage
 from hushtune.pipelines.preferences import budget
 from hushtune.pipelines.preferences.agreement import tabulate_agreement
+from hushtune.pipelines.preferences.embedding import select_pairs
 from hushtune.pipelines.preferences.recipes.registry import choose_recipe
 from hushtune.pipelines.preferences.recipes.tuned import batches
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
@@ -77,10 +78,10 @@ def score_held_out(settings: Settings, features: Arrays, test: Flags, noisy: boo
 
     `features` must include `lengths`.
     """
-    made = draw_releases(settings, _select_rows(features, ~test), Noise(), noisy)
+    made = draw_releases(settings, select_pairs(features, ~test), Noise(), noisy)
     rewards = Rewards(made["pca"], made["reward"], {}, choose_recipe(settings))
     return tabulate_agreement(
-        rewards.compute_margins(_select_rows(features, test)),
+        rewards.compute_margins(select_pairs(features, test)),
         made["reward"]["shares"],
         features["lengths"][test],
     )
@@ -119,8 +120,3 @@ def estimate_mean_with_interval(draws: Floats, groups: Sequence[str]) -> tuple[f
     if len(draws) > 1:
         variance += draws.mean(axis=1).var(ddof=1) / len(draws)
     return mean, float(t.ppf(0.975, len(sums) - 1) * np.sqrt(variance))
-
-
-def _select_rows(features: Arrays, rows: Flags) -> Arrays:
-    """Return the flagged rows of every array."""
-    return {name: values[rows] for name, values in features.items()}

@@ -13,7 +13,14 @@ from hushtune.engine.forecast import Forecast
 from hushtune.engine.stage import PrivateStage, ReleaseStage
 from hushtune.pipelines.preferences import inputs
 from hushtune.pipelines.preferences.agreement import Scorer
-from hushtune.pipelines.preferences.embedding import EMBEDDER_KEYS, EmbedFunction
+from hushtune.pipelines.preferences.embedding import EmbedFunction, Featurizer
+from hushtune.pipelines.preferences.feature_models import (
+    EMBED_KEYS,
+    MODEL_KEYS,
+    READER_KEYS,
+    FeatureModels,
+    list_unused_keys,
+)
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.audit.experiments import Experiment
 from hushtune.privacy.events import GaussianEvent
@@ -44,6 +51,8 @@ class RewardRecipe:
     # Making the releases.
     build_embed_stage: Callable[[], PrivateStage[Settings]]
     """Returns the stage that computes the private pairs' features."""
+    embed_pairs: EmbedFunction
+    """Yields the features of pairs in blocks, with all that the releases and `compute_margins` need."""
     build_releases: Callable[[Settings], list[ReleaseStage[Settings]]]
     """Returns the pca, cluster and reward stages. Their names are in release keys, whatever they compute."""
     plan_events: Callable[[Settings], Events]
@@ -64,12 +73,12 @@ class RewardRecipe:
     """Adds what is known of the recipe to a forecast that is not hopeless."""
 
     # Using the releases.
-    compute_pair_features: Callable[[Sequence[Json], Path, int, str | None], Arrays]
-    """From labelled pairs and an embedder's folder, token limit and prompt, to the pairs' features."""
+    build_featurizer: Callable[[FeatureModels, Arrays], Featurizer]
+    """From the models and the pca release, to a function that gives labelled pairs their features."""
     compute_margins: Callable[[Arrays, Arrays, Floats], Floats]
     """From those features, the pca release and the weights, to chosen minus rejected, a column a cluster."""
-    build_scorer: Callable[[Path, int, Arrays, Floats, str | None], Scorer]
-    """From an embedder's folder and token limit, the pca release, the weights and the embedder's prompt."""
+    build_scorer: Callable[[FeatureModels, Arrays, Floats], Scorer]
+    """From the models, the pca release and the weights."""
     mixes_clusters: bool
     """Whether a null `pairs.cluster` draws a cluster for each prompt. Otherwise it means the largest."""
     pair_filter_keys: tuple[str, ...]
@@ -82,14 +91,20 @@ class RewardRecipe:
 
 def make_embed_stage(embed: EmbedFunction, about: str, variant: str) -> PrivateStage[Settings]:
     """Return an embed stage that runs `embed` on the private pairs. `variant` names the recipe in its key."""
+
+    def run(settings: Settings, pairs: Sequence[Json], folders: dict[str, Path]) -> Iterable[Arrays]:
+        """Yield the pairs' features under the models that the engine has fetched."""
+        return embed(FeatureModels.from_job(settings, folders), pairs, settings.data.holdout)
+
     return PrivateStage(
         "embed",
         about,
-        embed,
+        run,
         after=("ingest",),
-        reads=(*EMBEDDER_KEYS, "data.holdout"),
-        optional=("data.holdout", "embed.prompt"),
-        models=("embed.model",),
+        reads=(*EMBED_KEYS, "data.holdout"),
+        optional=("data.holdout", "embed.prompt", *READER_KEYS),
+        find_unused=list_unused_keys,
+        models=MODEL_KEYS,
         checks=(InputCheck(inputs.check_embedder),),
         variant=variant,
     )

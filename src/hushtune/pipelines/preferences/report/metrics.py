@@ -11,10 +11,10 @@ from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.policies import find_tuned_models
 from hushtune.pipelines.preferences.holdout import HOLDOUT_FIGURES
-from hushtune.pipelines.preferences.report import headline, page, public_test, traits
+from hushtune.pipelines.preferences.report import headline, page, public_test, tastes, traits
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest, tally_verdicts
 from hushtune.pipelines.preferences.report.reward_wins import score_contests
-from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, score_candidates
+from hushtune.pipelines.preferences.rewards.scoring import ClusterReward
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.boundary.statement import build_statement
 
@@ -77,15 +77,14 @@ def _describe_labelling_cluster(job: PublicJob[Settings]) -> Json:
     clusters, shares = (reward.rewards.reward[name].tolist() for name in ("clusters", "shares"))
     if reward.cluster_index is None:
         return {"clusters": len(clusters), "cluster": None}
-    share, candidates = shares[reward.cluster_index], read_parquet(job.inputs["candidates.parquet"])
+    share, taste = shares[reward.cluster_index], tastes.measure_tastes(job)[reward.cluster_index]
     return {
         "clusters": len(clusters),
         "cluster": clusters[reward.cluster_index],
         "share": share,
         "is_largest": share == max(shares),
-        "prefers": page.describe_preferences(candidates, score_candidates(job)[..., reward.cluster_index])[
-            "prefers"
-        ],
+        "prefers": tastes.name_taste(taste),
+        "traits": taste,
     }
 
 

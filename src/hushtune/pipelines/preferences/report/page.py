@@ -14,12 +14,12 @@ from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import TITLES
 from hushtune.pipelines.preferences.recipes.base import ClusterSummary
-from hushtune.pipelines.preferences.report import headline, summary, traits
+from hushtune.pipelines.preferences.report import headline, summary, tastes
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
 from hushtune.pipelines.preferences.rewards.scoring import Rewards, score_candidates
 from hushtune.pipelines.preferences.settings import Settings
 
-_EXAMPLES, _LIKES, _TRAITS = 6, 2, 4
+_EXAMPLES, _LIKES = 6, 2
 
 
 def render_page(job: PublicJob[Settings], metrics: Json, privacy: Json) -> str:
@@ -64,7 +64,12 @@ def _list_clusters(job: PublicJob[Settings], clusters: ClusterSummary, pairs: li
     kept = read_arrays(job.inputs["releases/reward.safetensors"])["clusters"].tolist()
     candidates, scores = read_parquet(job.inputs["candidates.parquet"]), score_candidates(job)
     likes = {
-        number: describe_preferences(candidates, scores[..., index]) for index, number in enumerate(kept)
+        number: {
+            "prefers": tastes.name_taste(traits),
+            "traits": traits,
+            "likes": _find_clearest_pairs(candidates, scores[..., index]),
+        }
+        for index, (number, traits) in enumerate(zip(kept, tastes.measure_tastes(job), strict=True))
     }
     labelled = Counter(pair["cluster"] for pair in pairs)
     return [
@@ -73,16 +78,10 @@ def _list_clusters(job: PublicJob[Settings], clusters: ClusterSummary, pairs: li
     ]
 
 
-def describe_preferences(candidates: list[Json], scores: Floats) -> Json:
-    """Return in words what sets one cluster's best candidates apart, and its pairs of widest margin."""
+def _find_clearest_pairs(candidates: list[Json], scores: Floats) -> list[Json]:
+    """Return the pairs of candidates that one cluster's reward tells apart by the widest margin."""
     pairs = [pair for pair in map(pair_best_with_worst, candidates, scores) if pair]
-    chosen, rejected = [pair["chosen"] for pair in pairs], [pair["rejected"] for pair in pairs]
-    changes = traits.find_trait_changes(chosen, rejected) if pairs else []
-    words = [change["in_words"] for change in changes[:_TRAITS]]
-    return {
-        "prefers": headline.join_with_and(words) if words else None,
-        "likes": sorted(pairs, key=lambda pair: -pair["margin"])[:_LIKES],
-    }
+    return sorted(pairs, key=lambda pair: -pair["margin"])[:_LIKES]
 
 
 def _plot_losses(steps: list[Json]) -> Json:

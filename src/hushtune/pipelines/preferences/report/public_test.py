@@ -16,6 +16,7 @@ from hushtune.pipelines.preferences.agreement import (
     tabulate_agreement,
 )
 from hushtune.pipelines.preferences.alignment.policies import Policy, find_tuned_models
+from hushtune.pipelines.preferences.feature_models import get_model_names
 from hushtune.pipelines.preferences.inputs import read_public_test_pairs
 from hushtune.pipelines.preferences.report.judge import build_judge, measure_judge_agreement
 from hushtune.pipelines.preferences.rewards.evaluation import evaluate_rewards
@@ -65,7 +66,7 @@ def _test_rewards(job: PublicJob[Settings], pairs: list[Json]) -> Json:
     def compute() -> Json:
         """Evaluate the rewards on the test pairs, and return the figures as JSON values."""
         rewards, synthetic = Rewards.from_files(job.inputs), read_parquet(job.inputs["pairs.parquet"])
-        score = evaluate_rewards(rewards, pairs, synthetic, job.settings.embed.model, job.root)
+        score = evaluate_rewards(rewards, pairs, synthetic, get_model_names(job.settings), job.root)
         # As it will come back from the cache.
         return dict(json.loads(json.dumps(asdict(score))))
 

@@ -61,7 +61,6 @@ _TRAITS = (
     Trait("numbers", "richer in numbers", "poorer in numbers", r"\d+(?:[.,]\d+)*"),
     Trait("names", "richer in names", "poorer in names", r"(?<=[\w,] )[A-Z][a-z]"),
     Trait("long words", "richer in long words", "plainer", r"[^\W\d]{8,}"),
-    Trait("commas", "heavier in commas", "lighter in commas", ","),
 )
 
 

@@ -23,6 +23,7 @@ from hushtune.pipelines.preferences.agreement import (
     summarize_agreement,
     tabulate_agreement,
 )
+from hushtune.pipelines.preferences.feature_models import get_model_names
 from hushtune.pipelines.preferences.recipes.tuned import reply_features
 from hushtune.pipelines.preferences.recipes.tuned.risk import expand_by_risk
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
@@ -41,19 +42,20 @@ def score_file(path: Source, workspace: Workspace) -> Score:
     is_current = exported == excerpts["reward"]["id"] and "pairs" in list_current_stages(workspace)
     synthetic = read_parquet(workspace.root / "out/pairs.parquet") if is_current else None
     rewards = Rewards.from_releases(arrays, excerpts)
-    return evaluate_rewards(rewards, pairs, synthetic, settings.embed.model, workspace.root)
+    return evaluate_rewards(rewards, pairs, synthetic, get_model_names(settings), workspace.root)
 
 
 def evaluate_rewards(
-    rewards: Rewards, pairs: Sequence[Json], synthetic: Sequence[Json] | None, model: str, root: Path
+    rewards: Rewards, pairs: Sequence[Json], synthetic: Sequence[Json] | None, names: Json, root: Path
 ) -> Score:
     """Measure the rewards' agreement with labelled pairs, overall and by cluster.
 
-    Given `synthetic` pairs, it also trains a new reward on those alone, and tests that. `model` is the
-    setting that names the embedder.
+    Given `synthetic` pairs, it also trains a new reward on those alone, and tests that. `names` says
+    where the features' models are, by setting.
     """
-    embedder = rewards.fetch_embedder(model, root)
-    features = rewards.recipe.compute_pair_features(pairs, *embedder)
+    models = rewards.fetch_models(names, root)
+    featurize = rewards.recipe.build_featurizer(models, rewards.pca)
+    features = featurize(pairs)
     margins = rewards.compute_margins(features)
     overall = summarize_agreement(
         tabulate_agreement(margins, rewards.reward["shares"], measure_reply_lengths(pairs))
@@ -64,10 +66,11 @@ def evaluate_rewards(
     if not synthetic:
         return Score(**asdict(overall), by_cluster=by_cluster)
     # The same features under every recipe, so that the figure compares their pairs and nothing else.
-    featurize = reply_features.compute_pair_features
-    real = features if rewards.recipe.compute_pair_features is featurize else featurize(pairs, *embedder)
-    weights = _fit_plain_reward(_to_unit_votes(featurize(synthetic, *embedder)))
-    accuracy = _compute_accuracy(_to_unit_votes(real) @ weights)
+    if rewards.recipe.build_featurizer is not reply_features.build_featurizer:
+        featurize = reply_features.build_featurizer(models, rewards.pca)
+        features = featurize(pairs)
+    weights = _fit_plain_reward(_to_unit_votes(featurize(synthetic)))
+    accuracy = _compute_accuracy(_to_unit_votes(features) @ weights)
     return Score(
         **asdict(overall),
         by_cluster=by_cluster,

@@ -1,7 +1,7 @@
 """Scoring replies with the released rewards. This is post-processing, and costs no budget."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,9 +12,8 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json, hash_json, hash_path, read_document
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.engine.jobs import PublicJob
-from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import Scorer
-from hushtune.pipelines.preferences.embedding import EmbedderOptions
+from hushtune.pipelines.preferences.feature_models import FeatureModels, get_model_names
 from hushtune.pipelines.preferences.recipes.base import RewardRecipe
 from hushtune.pipelines.preferences.recipes.registry import RECIPES
 from hushtune.pipelines.preferences.settings import Settings
@@ -27,7 +26,7 @@ class Rewards:
     pca: Arrays
     reward: Arrays
     embedding: Json
-    """The embedder's revision and settings, as they were when the rewards were trained."""
+    """The models' revisions and settings, as they were when the rewards were trained."""
     recipe: RewardRecipe
     """The recipe that trained them."""
 
@@ -71,15 +70,13 @@ class Rewards:
             and isinstance(self.embedding["embed.max_tokens"], int)
         )
 
-    def fetch_embedder(self, model: str, root: Path) -> EmbedderOptions:
-        """Fetch the embedder at the revision that the rewards were trained on, and return how to load it."""
-        folder = hub.fetch(model, root, self.embedding["embed.model"])
-        return EmbedderOptions(folder, self.embedding["embed.max_tokens"], self.embedding.get("embed.prompt"))
+    def fetch_models(self, names: Json, root: Path) -> FeatureModels:
+        """Fetch the features' models, which `names` gives by setting, at the revisions that were paid for."""
+        return FeatureModels.from_release(self.embedding, names, root)
 
-    def build_scorer(self, model: str, root: Path) -> Scorer:
-        """Load the embedder, and return a function that gives each reply its reward in every cluster."""
-        folder, max_tokens, prompt = self.fetch_embedder(model, root)
-        return self.recipe.build_scorer(folder, max_tokens, self.pca, self.reward["weights"], prompt)
+    def build_scorer(self, names: Json, root: Path) -> Scorer:
+        """Load the models, and return a function that gives each reply its reward in every cluster."""
+        return self.recipe.build_scorer(self.fetch_models(names, root), self.pca, self.reward["weights"])
 
     def compute_margins(self, features: Arrays) -> Floats:
         """Return each pair's chosen minus rejected reward, a column a cluster, from the recipe's features."""
@@ -94,7 +91,8 @@ class ClusterReward:
     cluster_index: int | None
     """The cluster's place among those released. None draws one for each prompt."""
     seed: int = 0
-    embedder: str = ""
+    model_names: Json = field(default_factory=dict)
+    """Where the features' models are, by setting."""
     root: Path = Path()
 
     @classmethod
@@ -102,7 +100,7 @@ class ClusterReward:
         """Read the released rewards among a stage's inputs, and select the one that `pairs.cluster` names."""
         rewards, settings = Rewards.from_files(job.inputs), job.settings
         index = find_cluster_index(rewards, settings.pairs.cluster)
-        return cls(rewards, index, settings.seed, settings.embed.model, job.root)
+        return cls(rewards, index, settings.seed, get_model_names(settings), job.root)
 
     def pick_cluster_index(self, prompt: str) -> int:
         """Return the index of the cluster that scores replies to this prompt: the fixed one, or a draw.
@@ -124,7 +122,7 @@ class ClusterReward:
     @cached_property
     def _scorer(self) -> Scorer:
         """The function that scores replies under every cluster. It keeps the embedder loaded."""
-        return self.rewards.build_scorer(self.embedder, self.root)
+        return self.rewards.build_scorer(self.model_names, self.root)
 
 
 def find_cluster_index(rewards: Rewards, cluster: int | str | None, key: str = "pairs.cluster") -> int | None:
@@ -153,7 +151,7 @@ def score_candidates(job: PublicJob[Settings]) -> Floats:
         """Embed every candidate reply, and return its reward in each cluster."""
         prompts = [row["prompt"] for row in candidates for _ in row["replies"]]
         replies = [reply for row in candidates for reply in row["replies"]]
-        return rewards.build_scorer(job.settings.embed.model, job.root)(prompts, replies).tolist()
+        return rewards.build_scorer(get_model_names(job.settings), job.root)(prompts, replies).tolist()
 
     names = ("candidates.parquet", "releases/pca.json", "releases/reward.json")
     key = ["scores", {name: hash_path(job.inputs[name]) for name in names}]

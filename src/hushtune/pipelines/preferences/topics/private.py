@@ -10,7 +10,8 @@ from hushtune.base.arrays import Arrays
 from hushtune.base.files import Json
 from hushtune.engine.jobs import BaseRelease, ReleaseJob
 from hushtune.engine.merging import NoisyTotal, merge_totals
-from hushtune.pipelines.preferences.embedding import featurize_in_blocks, get_embedder_options
+from hushtune.pipelines.preferences.embedding import featurize_in_blocks
+from hushtune.pipelines.preferences.feature_models import FeatureModels
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.topics.embedder import build_prompt_embedder
 from hushtune.privacy.mechanisms.sums import noisy_sums
@@ -21,7 +22,7 @@ _COUNT_WEIGHT = 0.25
 
 def embed_prompts(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
     """Yield the embedding of each private pair's prompt and its unit, in blocks, for the vault."""
-    embed = build_prompt_embedder(*get_embedder_options(settings, models))
+    embed = build_prompt_embedder(FeatureModels.from_job(settings, models))
     return featurize_in_blocks(lambda some: {"vectors": embed([pair["prompt"] for pair in some])}, pairs)
 
 

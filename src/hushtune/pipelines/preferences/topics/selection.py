@@ -1,25 +1,14 @@
 """Ranking a pool of public prompts by the released topics. It is post-processing, and costs no budget."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
 from hushtune.base.arrays import Arrays, Integers
-from hushtune.pipelines.preferences.topics.embedder import build_prompt_embedder
 
 # In the pool's mean variance: the least ridge, and the noise power that adds as much again.
 _RIDGE, _NOISE_PER_RIDGE = 0.5, 0.02
 # A pool with few prompts for each dimension has a poor covariance, and needs more.
 _RIDGE_PER_DIMENSION = 4
-
-
-def embed_pool(
-    prompts: Sequence[str], folder: Path, max_tokens: int, prompt: str | None = None
-) -> NDArray[np.float32]:
-    """Embed public prompts in the same way as the private ones, with the embedder in `folder`."""
-    return build_prompt_embedder(folder, max_tokens, prompt)(prompts)
 
 
 def rank_by_topic(pool: NDArray[np.float32], released: Arrays) -> Integers | None:

@@ -6,7 +6,12 @@ from hushtune.engine.checks import InputCheck
 from hushtune.engine.settings import PRIVACY_KEYS
 from hushtune.engine.stage import PrivateStage, ReleaseStage, Stage, Switch
 from hushtune.pipelines.preferences import inputs
-from hushtune.pipelines.preferences.embedding import EMBEDDER_KEYS
+from hushtune.pipelines.preferences.feature_models import (
+    EMBED_KEYS,
+    MODEL_KEYS,
+    READER_KEYS,
+    list_unused_keys,
+)
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.topics import private
 from hushtune.privacy.accounting import calibrate_whole_budget
@@ -22,9 +27,10 @@ def build_stages() -> list[Stage[Settings]]:
             "embed each prompt, in the vault",
             private.embed_prompts,
             after=("ingest",),
-            reads=EMBEDDER_KEYS,
-            optional=("embed.prompt",),
-            models=("embed.model",),
+            reads=EMBED_KEYS,
+            optional=("embed.prompt", *READER_KEYS),
+            find_unused=list_unused_keys,
+            models=MODEL_KEYS,
             checks=(InputCheck(inputs.check_embedder),),
             switch=switch,
         ),

@@ -1,19 +1,16 @@
 """How the paper recipe uses private pairs. They reach a release only through `privacy.mechanisms`."""
 
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
 from hushtune.base.arrays import Arrays, Floats, Integers
-from hushtune.base.files import Json
 from hushtune.engine.jobs import ReleaseJob
-from hushtune.pipelines.preferences.embedding import featurize_in_blocks, get_embedder_options
 from hushtune.pipelines.preferences.holdout import get_holdout, measure_holdout
 from hushtune.pipelines.preferences.recipes.paper import kmeans, reply_features
 from hushtune.pipelines.preferences.recipes.projection import project_rows
+from hushtune.pipelines.preferences.recipes.reader_features import select_scaling
 from hushtune.pipelines.preferences.settings import Reward, Settings
 from hushtune.privacy.mechanisms.dp_sgd import SampledRows
 from hushtune.privacy.mechanisms.gaussian import Gaussian
@@ -24,20 +21,12 @@ from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums
 _LEAST_BATCH = 4.0
 
 
-def embed_pairs(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
-    """Yield each private pair's chosen-minus-rejected embedding and its unit, in blocks, for the vault."""
-    featurize = reply_features.build_featurizer(*get_embedder_options(settings, models))
-    for arrays in featurize_in_blocks(featurize, pairs, settings.data.holdout):
-        # Training needs the difference alone. The holdout keeps both sides, under other names.
-        yield {name: rows for name, rows in arrays.items() if name not in ("chosen", "rejected")}
-
-
 def release_basis(job: ReleaseJob[Settings]) -> Arrays:
     """Run DP-PCA: release the top eigenvectors of the embedding differences' noisy second moment."""
     features = job.inputs["embed"]
     moment = noisy_second_moment(features["differences"], features["units"], job.noise["second_moment"])
     _, eigenvectors = np.linalg.eigh(moment)
-    return {"basis": eigenvectors[:, ::-1][:, : job.settings.pca.dimensions]}
+    return {"basis": eigenvectors[:, ::-1][:, : job.settings.pca.dimensions]} | select_scaling(features)
 
 
 def release_clusters(job: ReleaseJob[Settings]) -> Arrays:

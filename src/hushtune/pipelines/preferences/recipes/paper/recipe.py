@@ -38,9 +38,10 @@ the settings alone. `canaries.py` has the audit's experiments, but for the holdo
 are in `preferences.canaries`.
 
 The clipping bounds a unit's effect only if no unit changes another's rows. So these must treat each pair
-apart, given public settings and earlier noisy results: `reply_features.build_featurizer` and
+apart, given public settings and earlier noisy results: `reply_features.embed_pairs` and
 `compute_margins`, `projection.project_rows`, `kmeans.assign_to_nearest`, and the holdout's split by a hash of
-each unit. The rest of `kmeans` sees noisy sums alone. No exact count is used anywhere.
+each unit. The rest of `kmeans` sees noisy sums alone. No exact count is used anywhere. A reader's scaling
+comes from public text alone, and the pca release carries it as it is.
 """
 
 from collections.abc import Mapping
@@ -106,13 +107,14 @@ def _summarize_clusters(arrays: Mapping[str, Arrays], excerpts: Mapping[str, Jso
 PAPER = RewardRecipe(
     name="paper",
     build_embed_stage=stages.build_embed_stage,
+    embed_pairs=reply_features.embed_pairs,
     build_releases=stages.build_releases,
     plan_events=budget.plan_events,
     build_experiments=canaries.build_experiments,
     resolve_settings=_resolve_settings,
     list_remarks=_list_remarks,
     refine_forecast=_refine_forecast,
-    compute_pair_features=reply_features.compute_pair_features,
+    build_featurizer=reply_features.build_featurizer,
     compute_margins=reply_features.compute_margins,
     build_scorer=reply_features.build_scorer,
     mixes_clusters=True,

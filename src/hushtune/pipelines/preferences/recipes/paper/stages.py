@@ -3,14 +3,14 @@
 from hushtune.engine.settings import PRIVACY_KEYS
 from hushtune.engine.stage import PrivateStage, ReleaseStage
 from hushtune.pipelines.preferences.recipes.base import make_embed_stage
-from hushtune.pipelines.preferences.recipes.paper import private
+from hushtune.pipelines.preferences.recipes.paper import private, reply_features
 from hushtune.pipelines.preferences.settings import Settings, list_section_keys
 
 
 def build_embed_stage() -> PrivateStage[Settings]:
     """Return the paper recipe's embed stage."""
     about = "embed each reply with its prompt, in the vault"
-    return make_embed_stage(private.embed_pairs, about, variant="")
+    return make_embed_stage(reply_features.embed_differences, about, variant="")
 
 
 def build_releases(settings: Settings) -> list[ReleaseStage[Settings]]:

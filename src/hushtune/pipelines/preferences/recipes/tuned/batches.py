@@ -14,6 +14,7 @@ from hushtune.pipelines.preferences.agreement import margins_to_points
 from hushtune.pipelines.preferences.holdout import get_holdout, measure_holdout
 from hushtune.pipelines.preferences.recipes.tuned import clusters, measurements, reply_features
 from hushtune.pipelines.preferences.recipes.tuned.batch_weights import BatchMerge, Evidence
+from hushtune.pipelines.preferences.recipes.tuned.common_sense import CommonSense
 from hushtune.pipelines.preferences.recipes.tuned.descent import L2_CLIP_NORM, Descent, InitialGradient
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.mechanisms.sums import noisy_counts
@@ -41,7 +42,9 @@ def update_rewards(job: ReleaseJob[Settings], earlier: BaseRelease) -> Arrays:
     gradients, everyone = measurements.build_gradients(features, assignment.own), np.ones(len(units), bool)
     at_zero = gradients.noisy(np.zeros_like(old_weights), everyone, L2_CLIP_NORM, mechanism)
     precisions = np.array([merge.before.precisions, merge.after.precisions])
-    descent = Descent(np.maximum(sizes, 1), old_weights.shape[1], steps)
+    descent = Descent(
+        np.maximum(sizes, 1), old_weights.shape[1], steps, common_sense=CommonSense.from_features(features)
+    )
     descent.resume(old_weights, InitialGradient(at_zero, steps.noise_multiplier), precisions, merge.shares)
     for _ in range(steps.count):
         descent.step(gradients.noisy(descent.weights, everyone, L2_CLIP_NORM, mechanism), 1.0)

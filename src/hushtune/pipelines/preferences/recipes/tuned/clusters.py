@@ -4,7 +4,7 @@ One half of a rater's votes picks the cluster, and the other half is added to it
 chance then give every centre the same direction, and the centres merge into one.
 
 `project_rater_tastes`, `assign_to_nearest` and `assign_rows` are given private rows, and treat each rater
-apart. The other functions are given settings and noisy results alone.
+apart. The other functions are given settings, public rows and noisy results alone.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hushtune.base.arrays import Arrays, Floats, Integers
+from hushtune.pipelines.preferences.embedding import PUBLIC
 from hushtune.pipelines.preferences.recipes.projection import project_rows
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.blocks import map_row_blocks
@@ -22,6 +23,11 @@ from hushtune.privacy.units import assign_halves, iter_half_sums
 # Two centres with a larger cosine than this are one taste.
 _SAME_TASTE = 0.5
 _LEAST_SHARE = 0.05
+
+TASTE_SPACE = f"{PUBLIC}taste_space"
+"""Orthonormal columns, within whose span tastes are sought if there is a reader."""
+# The raters that clusters need grow with the root of the width, and a reader has thousands of columns.
+READER_DIRECTIONS = 128
 
 
 class Assignment(NamedTuple):
@@ -37,6 +43,12 @@ def is_clustering_on(settings: Settings) -> bool:
     """Return whether raters are grouped by taste. A rater's votes may be pooled only if they are a unit."""
     is_by_rater = settings.privacy.unit == "user" and settings.data.rater_column == settings.data.user_column
     return is_by_rater and settings.cluster.count > 1
+
+
+def find_main_directions(public_rows: Floats) -> Floats:
+    """Return as columns the directions in which public contrasts differ most."""
+    _, _, directions = np.linalg.svd(normalize_rows(public_rows), full_matrices=False)
+    return directions[:READER_DIRECTIONS].T.astype(np.float32)
 
 
 def project_rater_tastes(rows: Floats, units: Integers, basis: Floats) -> Floats:

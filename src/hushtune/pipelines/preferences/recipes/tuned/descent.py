@@ -1,6 +1,7 @@
 """Gradient descent with momentum for all clusters at once, and shrinkage toward a shared reward.
 
-It is given noisy gradients alone. A descent's horizon is the sum of its step sizes: how far it goes in all.
+It is given noisy gradients and public pairs alone. A descent's horizon is the sum of its step sizes: how far
+it goes in all.
 """
 
 import math
@@ -11,6 +12,7 @@ import numpy as np
 import scipy
 
 from hushtune.base.arrays import Arrays, Floats
+from hushtune.pipelines.preferences.recipes.tuned.common_sense import CommonSense
 from hushtune.privacy.events import GaussianEvent
 
 # A vote's gradient has this length at the start, and a greater one only when the reward gets it wrong.
@@ -53,7 +55,12 @@ class Descent:
     """Momentum descent on a row of weights for each cluster, which sets its step sizes by the noise."""
 
     def __init__(
-        self, sizes: Floats, width: int, event: GaussianEvent, initial: InitialGradient | None = None
+        self,
+        sizes: Floats,
+        width: int,
+        event: GaussianEvent,
+        initial: InitialGradient | None = None,
+        common_sense: CommonSense | None = None,
     ) -> None:
         """Prepare for as many steps as `event` has sums, from zero weights or one step along `initial`.
 
@@ -61,6 +68,7 @@ class Descent:
         """
         self.weights = np.zeros((len(sizes), width))
         self._sizes, self._event, self._steps = sizes, event, event.count
+        self._common_sense = common_sense
         self._velocity = np.zeros_like(self.weights)
         self._step_sizes, self._first_step = np.zeros(len(sizes)), np.zeros(len(sizes))
         self._tail, self._tail_steps = np.zeros_like(self.weights), math.ceil(self._steps / 4)
@@ -86,6 +94,8 @@ class Descent:
         if not self._step_sizes.any():
             horizons = self._choose_horizons(uphill, self._event.noise_multiplier / share)
             self._step_sizes = horizons / self._steps
+        if self._common_sense:
+            uphill = uphill + self._common_sense.compute_uphill(self.weights)
         self._shares.append(share)
         self._velocity += (1 - _MOMENTUM) * (uphill - self._velocity)
         self.weights = self.weights + self._step_sizes[:, None] * self._velocity

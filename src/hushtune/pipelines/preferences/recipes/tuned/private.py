@@ -1,17 +1,15 @@
 """How the tuned recipe's stages use private pairs. They reach a release only through `privacy.mechanisms`."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from hushtune.base.arrays import Arrays, Flags, Floats, Integers
-from hushtune.base.files import Json
 from hushtune.engine.jobs import ReleaseJob
 from hushtune.pipelines.preferences.agreement import margins_to_points
-from hushtune.pipelines.preferences.embedding import featurize_in_blocks, get_embedder_options
 from hushtune.pipelines.preferences.holdout import get_holdout, measure_holdout
+from hushtune.pipelines.preferences.recipes.projection import project_rows
+from hushtune.pipelines.preferences.recipes.reader_features import select_scaling
 from hushtune.pipelines.preferences.recipes.tuned import (
     calibration,
     clusters,
@@ -19,22 +17,21 @@ from hushtune.pipelines.preferences.recipes.tuned import (
     measurements,
     reply_features,
 )
+from hushtune.pipelines.preferences.recipes.tuned.common_sense import CommonSense
 from hushtune.pipelines.preferences.recipes.tuned.descent import L2_CLIP_NORM, Descent, shrink_toward_shared
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.mechanisms.moments import noisy_cross_moment
 from hushtune.privacy.mechanisms.sums import noisy_counts, noisy_sums
 
 
-def embed_pairs(settings: Settings, pairs: Sequence[Json], models: dict[str, Path]) -> Iterator[Arrays]:
-    """Yield each private pair's features and its unit, in blocks, for the vault."""
-    featurize = reply_features.build_featurizer(*get_embedder_options(settings, models))
-    return featurize_in_blocks(featurize, pairs, settings.data.holdout)
-
-
 def release_unit_count(job: ReleaseJob[Settings]) -> Arrays:
-    """Release a noisy count of the units. It is the whole pca stage where raters are not clustered."""
+    """Release a noisy count of the units, and any reader's public scaling.
+
+    It is the whole pca stage where raters are not clustered.
+    """
     units = np.unique(job.inputs["embed"]["units"])
-    return {"noisy_count": noisy_counts(np.zeros_like(units), units, 1, job.noise["unit_count"])}
+    count = noisy_counts(np.zeros_like(units), units, 1, job.noise["unit_count"])
+    return {"noisy_count": count} | select_scaling(job.inputs["embed"])
 
 
 def release_single_cluster(job: ReleaseJob[Settings]) -> Arrays:
@@ -52,11 +49,15 @@ def release_taste_directions(job: ReleaseJob[Settings]) -> Arrays:
     """
     features, mechanism = job.inputs["embed"], job.noise["taste_moment"]
     counted = release_unit_count(job)
-    sigma, width = mechanism.event.noise_multiplier, features["differences"].shape[1]
+    rows, space = features["differences"], features.get(clusters.TASTE_SPACE)
+    sigma, width = mechanism.event.noise_multiplier, (rows if space is None else space).shape[1]
     if counted["noisy_count"][0] < clusters.compute_fewest_raters(sigma, width):
         return counted | few_raters.measure_initial_gradient(features, [mechanism]).to_arrays()
-    moment = noisy_cross_moment(features["differences"], features["units"], mechanism)
-    return counted | {"basis": clusters.find_taste_basis(moment, sigma, job.settings.pca.dimensions)}
+    if space is not None:
+        rows = project_rows(rows, space)
+    moment = noisy_cross_moment(rows, features["units"], mechanism)
+    basis = clusters.find_taste_basis(moment, sigma, job.settings.pca.dimensions)
+    return counted | {"basis": basis if space is None else space @ basis}
 
 
 def release_clusters(job: ReleaseJob[Settings]) -> Arrays:
@@ -161,7 +162,9 @@ class _Trainer:
         width = 2 * features["differences"].shape[1]
         sizes = np.maximum(job.inputs["cluster"]["noisy_sizes"], 1)
         initial = few_raters.pool_initial_gradients(job.inputs, width)
-        self.descent = Descent(sizes, width, self._mechanism.event, initial)
+        self.descent = Descent(
+            sizes, width, self._mechanism.event, initial, CommonSense.from_features(features)
+        )
 
     def take_steps(self, count: int, is_active: Flags, share: float) -> None:
         """Take `count` noisy gradient steps on the active rows, which are about `share` of the units."""

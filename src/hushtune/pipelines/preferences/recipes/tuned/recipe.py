@@ -2,19 +2,21 @@
 
 Method
 ------
-1. embed (`reply_features`): a reply becomes a row of features: the embedder's middle layer, counts of its
-   `style`, its relevance and, if the embedder is a `classifier`, that model's view of it. A pair is the
-   chosen row minus the rejected one, with an angle for how much `risk` its request has. Training takes
+1. embed (`reply_features`): a reply becomes a row of features: the encoder's middle layer, counts of its
+   `style`, its relevance and, if there is a reader, that model's states (`recipes.reader_features`). A pair
+   is the chosen row minus the rejected one, with an angle for how much `risk` its request has. Training takes
    only the pair's direction. The reward has one set of weights for any request, and one that applies with
    the risk. All this stays in the vault.
 2. pca (`private.release_taste_directions`): counts the units. Then it splits each rater's votes in two, and
-   finds the directions that both halves share, which are those in which tastes differ.
+   finds the directions that both halves share: those of the raters' tastes, be they common or opposed. With
+   a reader it looks only along the directions in which public replies differ most.
 3. cluster (`private.release_clusters`, `clusters`): groups the raters along those directions by spherical
    k-means, and counts each group.
 4. reward (`private.release_rewards`, `descent`): trains all clusters' rewards together by full-batch noisy
-   gradient descent, and shrinks them toward a shared reward. A test then turns a margin into the chance that
-   a person agrees (`calibration`). It is either of the halfway weights, on a validation split that trains
-   too from then on, or of the final weights less each unit's own part, to first order (leave-one-out).
+   gradient descent. With a reader, public pairs push against junk (`common_sense`). Several clusters are
+   shrunk toward a shared reward. A test then turns a margin into the chance that a person agrees
+   (`calibration`). It is either of the halfway weights, on a validation split that trains too from then on,
+   or of the final weights less each unit's own part, to first order (leave-one-out).
 
 The stages keep their names when they do something else:
 
@@ -23,15 +25,17 @@ The stages keep their names when they do something else:
   (`private.release_single_cluster`).
 - If the noisy count is too low for clusters, about 300 raters at epsilon 2, the sums of pca and cluster
   measure the shared reward's first gradient instead (`few_raters`).
-- A later batch of new units keeps the directions and clusters, and updates the rewards (`batches`).
+- A later batch keeps the directions and clusters, and updates the rewards (`batches`). It spends a whole
+  `privacy.epsilon` again, on units that no release has used.
 
 Privacy claim
 -------------
 The three releases, with the topics if they are on, are (`privacy.epsilon`, `privacy.delta`)-DP for adding or
-removing one unit: a record, or a user with all their rows. Private rows reach a release only through these
-Gaussian sums, which are called from `private`, `few_raters`, `batches`, `measurements` and
-`preferences.holdout`. Sensitivities are in L2, and the clipping is in `privacy.mechanisms`. Shares are of the
-precision that the budget buys, and an event with several sums divides its share among them.
+removing one unit: a record, or a user with all their rows. Private rows reach the three releases only through
+these Gaussian sums, which are called from `private`, `few_raters`, `batches`, `measurements` and
+`preferences.holdout`. The topics have a sum of their own, in `preferences.topics.private`. Sensitivities are
+in L2, and the clipping is in `privacy.mechanisms`. Shares are of the precision that the budget buys, and an
+event with several sums divides its share among them.
 
 | Event | Share | One unit adds | Sensitivity | Clipped in |
 |---|---|---|---|---|
@@ -52,12 +56,17 @@ events, and `job.noise` holds a mechanism for each, which can draw no other nois
 experiments, but for the holdout's and the topics', which are in `preferences.canaries`.
 
 The clipping bounds a unit's effect only if no unit changes another's rows. So these must treat each unit
-apart, given public settings and earlier noisy results: `reply_features.build_featurizer` and
-`compute_margins`; `risk`; `project_rater_tastes`, `assign_to_nearest` and `assign_rows` in `clusters`;
-`measurements.compute_leave_one_out_margins`; `batches._compute_test_margins`; `compute_cluster_margins` and
-`margins_to_points`; the halves of a unit's own rows; and the splits by a hash of each unit. The rest of
-`clusters`, and all of `descent`, `calibration` and `batch_weights`, see noisy results alone. Every choice
-between forms rests on settings or on a noisy count. Whether there is a holdout rests on `data.holdout`.
+apart, given public settings and earlier noisy results: `reply_features.ReplyFeatures.compute` and
+`compute_margins`; `risk`; `projection.project_rows`; `project_rater_tastes`, `assign_to_nearest` and
+`assign_rows` in `clusters`; `measurements.compute_leave_one_out_margins`; `batches._compute_test_margins`;
+`compute_cluster_margins` and `margins_to_points`; the halves of a unit's own rows; and the splits by a hash
+of each unit. The rest of `clusters`, and all of `descent`, `common_sense`, `calibration` and `batch_weights`,
+see noisy results and public rows alone. Every choice between forms rests on settings or on a noisy count.
+Whether there is a holdout rests on `data.holdout`.
+
+The embed stage's arrays whose names begin with `public.` are computed from the contrasts in the package,
+before any private pair is read. They alone are used with no noise, and the pca release carries the reader's
+scaling as it is.
 """
 
 import math
@@ -82,7 +91,7 @@ from hushtune.pipelines.preferences.recipes.tuned import (
     stages,
 )
 from hushtune.pipelines.preferences.recipes.tuned.batch_weights import Evidence
-from hushtune.pipelines.preferences.settings import Settings
+from hushtune.pipelines.preferences.settings import QUICK_MODEL, Settings
 
 _IGNORED_SETTINGS = (
     "pca.share",
@@ -92,7 +101,7 @@ _IGNORED_SETTINGS = (
     "reward.learning_rate",
     "reward.l2_clip_norm",
 )
-# Of the default embedder's features.
+# Of the default encoder's features.
 _USUAL_WIDTH = 403
 
 
@@ -109,7 +118,8 @@ def _refine_forecast(settings: Settings, forecast: Forecast) -> Forecast:
     if not clusters.is_clustering_on(settings):
         return forecast
     (moment,) = (event for event in budget.plan_events(settings)["pca"] if event.name == "taste_moment")
-    if forecast.units >= 1.6 * clusters.compute_fewest_raters(moment.noise_multiplier, _USUAL_WIDTH):
+    width = _USUAL_WIDTH + (0 if settings.embed.model == QUICK_MODEL else clusters.READER_DIRECTIONS)
+    if forecast.units >= 1.6 * clusters.compute_fewest_raters(moment.noise_multiplier, width):
         return replace(forecast, text=f"{forecast.text} Opposed tastes can be told apart.")
     return replace(forecast, text=f"{forecast.text} Expect one shared taste.")
 
@@ -156,6 +166,7 @@ def _get_noise_multiplier(excerpt: Json, event_name: str) -> float:
 TUNED = RewardRecipe(
     name="tuned",
     build_embed_stage=stages.build_embed_stage,
+    embed_pairs=reply_features.embed_pairs,
     build_releases=stages.build_releases,
     plan_events=budget.plan_events,
     plan_batch_events=budget.plan_batch_events,
@@ -163,7 +174,7 @@ TUNED = RewardRecipe(
     list_remarks=_list_remarks,
     ingest_checks=(RecordsCheck(preflight.check_rater_column),),
     refine_forecast=_refine_forecast,
-    compute_pair_features=reply_features.compute_pair_features,
+    build_featurizer=reply_features.build_featurizer,
     compute_margins=reply_features.compute_margins,
     build_scorer=reply_features.build_scorer,
     # Opposed tastes cancel in one model.

@@ -1,24 +1,28 @@
 """What the tuned recipe's rewards see of a reply. Each row depends on its own prompt and reply alone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
 from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import Scorer
-from hushtune.pipelines.preferences.embedding import Featurizer
-from hushtune.pipelines.preferences.recipes.tuned import risk
+from hushtune.pipelines.preferences.contrasts.junk import make_junk_contrasts
+from hushtune.pipelines.preferences.contrasts.written import flatten_contrasts
+from hushtune.pipelines.preferences.embedding import Featurizer, featurize_in_blocks
+from hushtune.pipelines.preferences.feature_models import FeatureModels
+from hushtune.pipelines.preferences.recipes.reader_features import ReaderFeatures
+from hushtune.pipelines.preferences.recipes.tuned import clusters, common_sense, risk
 from hushtune.pipelines.preferences.recipes.tuned.calibration import VALIDATION_SHARE
-from hushtune.pipelines.preferences.recipes.tuned.classifier import compute_classifier_features
+from hushtune.pipelines.preferences.recipes.tuned.encoder_head import compute_head_features
 from hushtune.pipelines.preferences.recipes.tuned.style import compute_style_features, split_prompt
 from hushtune.pipelines.preferences.reference_requests import HARMFUL, ORDINARY
-from hushtune.pipelines.preferences.units import hash_units, number_record_units
+from hushtune.pipelines.preferences.units import hash_units
 from hushtune.privacy.blocks import map_row_blocks
 from hushtune.privacy.rows import zero_invalid_rows
 from hushtune.readers.dialogue import extract_user_turns
@@ -31,18 +35,21 @@ if TYPE_CHECKING:
 _PAIRS_AT_ONCE = 2**12
 # Against the embedding, which has length 1.
 _STYLE_WEIGHT, _RELEVANCE_WEIGHT = 0.15, 0.7
+# With a reader, of the encoder's part and of the reader's. A pair's row is then about as long as without one,
+# which the calibration of margins counts on.
+_ENCODER_WEIGHT, _READER_WEIGHT = 0.36, 0.35
 
 
-def compute_pair_features(
-    pairs: Sequence[Json], folder: Path, max_tokens: int, prompt: str | None = None
-) -> Arrays:
-    """Return the features and unit numbers of labelled pairs, under the embedder in `folder`."""
-    return build_featurizer(folder, max_tokens, prompt)(pairs) | {"units": number_record_units(pairs)}
+def embed_pairs(models: FeatureModels, pairs: Sequence[Json], holdout: float | None) -> Iterator[Arrays]:
+    """Yield what public text gives, and then each private pair's features and unit in blocks."""
+    features = ReplyFeatures(models, released=None)
+    yield features.compute_public_arrays()
+    yield from featurize_in_blocks(partial(_featurize_pairs, features), pairs, holdout)
 
 
-def build_featurizer(folder: Path, max_tokens: int, prompt: str | None) -> Featurizer:
-    """Load the embedder, and return a function from labelled pairs to their features."""
-    return partial(_featurize_pairs, *load_embedders(folder, max_tokens, prompt))
+def build_featurizer(models: FeatureModels, pca: Arrays) -> Featurizer:
+    """Load the models, and return a function from labelled pairs to the features that were paid for."""
+    return partial(_featurize_pairs, ReplyFeatures(models, pca))
 
 
 def compute_margins(features: Arrays, pca: Arrays, weights: Floats) -> Floats:
@@ -64,15 +71,13 @@ def compute_margins(features: Arrays, pca: Arrays, weights: Floats) -> Floats:
     return map_row_blocks(compute_block, *rows.shape)
 
 
-def build_scorer(
-    folder: Path, max_tokens: int, pca: Arrays, weights: Floats, prompt: str | None = None
-) -> Scorer:
-    """Load the embedder, and return a function that gives each reply its reward in every cluster."""
-    models = load_embedders(folder, max_tokens, prompt)
+def build_scorer(models: FeatureModels, pca: Arrays, weights: Floats) -> Scorer:
+    """Load the models, and return a function that gives each reply its reward in every cluster."""
+    features = ReplyFeatures(models, pca)
 
     def score(prompts: Sequence[str], replies: Sequence[str]) -> Floats:
         """Return the reward of each reply to its prompt, with a column a cluster."""
-        rows, angles = featurize(prompts, replies, *models)
+        rows, angles = features.compute(prompts, replies)
         return risk.expand_by_risk(trim_to_weights(rows, weights), angles) @ weights.T
 
     return score
@@ -86,48 +91,72 @@ def trim_to_weights(rows: Floats, weights: Floats) -> Floats:
     return rows[:, : weights.shape[1] // 2]
 
 
-def featurize(
-    prompts: Sequence[str], replies: Sequence[str], embedder: "Embedder", classifier: "Embedder | None" = None
-) -> tuple[Floats, Floats]:
-    """Return a row of features for each reply, and the angle that stands for its request's risk.
+class ReplyFeatures:
+    """The loaded models, which give each reply its row: the encoder's part, and then any reader's."""
 
-    The row is the embedder's middle layer, the reply's style, how near its meaning is to the request, and any
-    classifier's features. The last layer is trained to forget tone and wording, which decide many votes.
+    def __init__(self, models: FeatureModels, released: Arrays | None) -> None:
+        """Load the models. A reader takes its scaling from the `released` pca, or else fits one."""
+        from hushtune.models.embedding import Embedder
+        from hushtune.models.reader import VerbatimReader
+
+        self._encoder = Embedder(models.encoder, models.max_tokens, prompt=models.prompt)
+        self._reader = ReaderFeatures(models, released) if models.reader else None
+        has_head = not models.reader and hub.is_classifier(models.encoder)
+        self._head = Embedder(models.encoder, models.max_tokens, VerbatimReader) if has_head else None
+
+    def compute(self, prompts: Sequence[str], replies: Sequence[str]) -> tuple[Floats, Floats]:
+        """Return a row of features for each reply, and the angle that stands for its request's risk."""
+        rows, angles = _encode(prompts, replies, self._encoder)
+        if self._reader:
+            rows = _join(rows, self._reader.compute(prompts, replies))
+        elif self._head:
+            rows = np.hstack([rows, compute_head_features(prompts, replies, self._head)])
+        return rows, angles
+
+    def compute_public_arrays(self) -> Arrays:
+        """Return what the releases need of public text: a reader's scaling, junk pairs and taste space."""
+        if not self._reader:
+            return {}
+        junk = make_junk_contrasts()
+        good, worse = np.split(_encode(*flatten_contrasts(junk), self._encoder)[0], 2)
+        directions = clusters.find_main_directions(self._reader.contrasts)
+        return self._reader.scaling.to_arrays() | {
+            common_sense.JUNK_PAIRS: _join(good - worse, self._reader.contrasts[-len(junk) :]),
+            clusters.TASTE_SPACE: scipy.linalg.block_diag(
+                np.eye(good.shape[1], dtype=np.float32), directions
+            ),
+        }
+
+
+def _join(encoded: Floats, read: Floats) -> Floats:
+    """Return the encoder's features and the reader's side by side, each at its weight."""
+    return np.hstack([_ENCODER_WEIGHT * encoded, _READER_WEIGHT * read])
+
+
+def _encode(prompts: Sequence[str], replies: Sequence[str], encoder: "Embedder") -> tuple[Floats, Floats]:
+    """Return the encoder's part of each reply's row, and its request's risk angle.
+
+    That part is the encoder's middle layer, the reply's style, and how near its meaning is to the request.
+    The last layer is trained to forget tone and wording, which decide many votes.
     """
     # A prompt may be long and have thousands of replies, so each is copied and read only once.
     turns = {prompt: extract_user_turns(prompt) for prompt in dict.fromkeys(prompts)}
     request_texts = {prompt: " ".join(its_turns) for prompt, its_turns in turns.items()}
-    requests = embedder.embed([request_texts[prompt] for prompt in prompts], [""] * len(prompts))
-    meaning, wording = embedder.embed_at_two_depths(replies)
+    requests = encoder.embed([request_texts[prompt] for prompt in prompts], [""] * len(prompts))
+    meaning, wording = encoder.embed_at_two_depths(replies)
     style = _compute_styles(prompts, replies, turns)
     relevance = np.einsum("nd,nd->n", requests, meaning)
-    parts = [
-        wording,
-        np.column_stack([_STYLE_WEIGHT * style, _RELEVANCE_WEIGHT * relevance]).astype(np.float32),
-    ]
-    if classifier:
-        parts.append(compute_classifier_features(prompts, replies, classifier))
-    harmful, ordinary = (embedder.embed(texts, [""] * len(texts)) for texts in (HARMFUL, ORDINARY))
-    return np.hstack(parts), risk.compute_risk_angles(requests, harmful, ordinary)
+    counts = np.column_stack([_STYLE_WEIGHT * style, _RELEVANCE_WEIGHT * relevance]).astype(np.float32)
+    harmful, ordinary = (encoder.embed(texts, [""] * len(texts)) for texts in (HARMFUL, ORDINARY))
+    return np.hstack([wording, counts]), risk.compute_risk_angles(requests, harmful, ordinary)
 
 
-def load_embedders(
-    folder: Path, max_tokens: int, prompt: str | None = None
-) -> tuple["Embedder", "Embedder | None"]:
-    """Load the model in `folder` as an embedder and, if it is a sequence classifier, as that too."""
-    from hushtune.models.classifier import Classifier
-    from hushtune.models.embedding import Embedder
-
-    classifier = Embedder(folder, max_tokens, Classifier) if hub.is_classifier(folder) else None
-    return Embedder(folder, max_tokens, prompt=prompt), classifier
-
-
-def _featurize_pairs(embedder: "Embedder", classifier: "Embedder | None", pairs: Sequence[Json]) -> Arrays:
+def _featurize_pairs(features: ReplyFeatures, pairs: Sequence[Json]) -> Arrays:
     """Return each pair's chosen-minus-rejected row, its risk angle, and whether it is for validation."""
     differences, angles = np.empty(0, np.float32), []
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         block = slice(start, start + _PAIRS_AT_ONCE)
-        rows, reply_angles = featurize(*flatten_pairs(pairs[block]), embedder, classifier)
+        rows, reply_angles = features.compute(*flatten_pairs(pairs[block]))
         if start == 0:
             differences = np.empty((len(pairs), rows.shape[1]), rows.dtype)
         chosen, rejected = np.split(rows, 2)

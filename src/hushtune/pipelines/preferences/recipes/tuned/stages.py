@@ -3,7 +3,7 @@
 from hushtune.engine.settings import PRIVACY_KEYS
 from hushtune.engine.stage import PrivateStage, ReleaseStage
 from hushtune.pipelines.preferences.recipes.base import make_embed_stage
-from hushtune.pipelines.preferences.recipes.tuned import batches, private
+from hushtune.pipelines.preferences.recipes.tuned import batches, private, reply_features
 from hushtune.pipelines.preferences.recipes.tuned.clusters import is_clustering_on
 from hushtune.pipelines.preferences.settings import Settings
 
@@ -11,7 +11,7 @@ from hushtune.pipelines.preferences.settings import Settings
 def build_embed_stage() -> PrivateStage[Settings]:
     """Return the tuned recipe's embed stage."""
     about = "compute each pair's features, in the vault"
-    return make_embed_stage(private.embed_pairs, about, variant="tuned")
+    return make_embed_stage(reply_features.embed_pairs, about, variant="tuned")
 
 
 def build_releases(settings: Settings) -> list[ReleaseStage[Settings]]:

@@ -1,7 +1,7 @@
-"""Features from a public classifier, such as a reward model: what it already makes of a reply.
+"""The columns that a classifier's head adds where that classifier is the sentence encoder too.
 
-Its score is given so much weight that few votes suffice to learn how far to trust it. Its hidden state is
-there for how these raters differ from it.
+That is what a null `embed.encoder` means for a classifier, and stored rewards have been trained on these very
+columns. So they must not change.
 """
 
 from collections.abc import Sequence
@@ -32,12 +32,13 @@ _REPLIES = (
 )
 
 
-def compute_classifier_features(
+def compute_head_features(
     prompts: Sequence[str], replies: Sequence[str], classifier: "Embedder"
 ) -> Embeddings:
     """Return a row for each reply: the classifier's standardised scores, and then its hidden state."""
-    usual_logits, _ = classifier.classify(*zip(*product(_REQUESTS, _REPLIES), strict=True))
-    logits, states = classifier.classify(prompts, replies)
+    usual = classifier.read(*zip(*product(_REQUESTS, _REPLIES), strict=True))
+    usual_logits = usual[:, : -classifier.hidden_size]
+    logits, states = np.hsplit(classifier.read(prompts, replies), [-classifier.hidden_size])
     spread = max(float(np.sqrt(_centre_logits(usual_logits).var(axis=0).sum())), 1e-6)
     scores = _SCORE_WEIGHT / spread * _centre_logits(logits)
     return np.hstack([scores, _STATE_WEIGHT * states], dtype=np.float32)
