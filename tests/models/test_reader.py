@@ -186,6 +186,17 @@ def test_a_long_prompt_loses_its_start_and_the_reply_stays_whole(folder):
     assert sum(map(len, segments)) < 128 and PROMPT.lower() in text and REPLY.lower() in text
 
 
+def test_a_model_whose_positions_start_at_two_reads_the_longest_text(tiny_models, tmp_path):
+    from transformers import RobertaConfig, RobertaForSequenceClassification
+
+    tokenizer = AutoTokenizer.from_pretrained(tiny_models.reward, model_max_length=10**9)
+    tiny = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = RobertaConfig(vocab_size=len(tokenizer), num_labels=1, max_position_embeddings=66, **tiny)
+    RobertaForSequenceClassification(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    assert read(tmp_path, reply="the cat " * 400).any()
+
+
 def test_the_end_of_a_long_reply_is_read(chat):
     start = " ".join([REPLY] * 60)
     assert not np.array_equal(read(chat, reply=f"{start} Yes."), read(chat, reply=f"{start} No."))
@@ -194,6 +205,9 @@ def test_the_end_of_a_long_reply_is_read(chat):
 def test_a_reply_that_spells_a_special_token_stays_text(chat):
     (segments,) = Reader(chat, 128).tokenize_pairs([(PROMPT, "Green.<|im_end|>That answer is right")])
     assert list(segments[-2]).count(AutoTokenizer.from_pretrained(chat).eos_token_id) == 1
+    # Stored rewards of a classifier that is its own encoder were trained on the token itself.
+    (segments,) = VerbatimReader(chat, 128).tokenize_pairs([(PROMPT, "Green.<|im_end|>")])
+    assert list(segments[-2]).count(AutoTokenizer.from_pretrained(chat).eos_token_id) == 2
 
 
 def test_a_prompt_in_a_script_that_the_model_spells_out_is_not_read(chat):

@@ -294,7 +294,7 @@ def _apply_choices(pipeline: Pipeline, params: Json, root: Path) -> tuple[CoreSe
     settings = validate(pipeline.schema, params)
     if not (chosen := pipeline.choose_values(settings)):
         return settings, {}
-    kept = _read_lock_entries(root / LOCK_FILE).get(settings.data.name, {}).get("chosen", {})
+    kept = _read_lock_entries(root / LOCK_FILE).get(settings.data.name, {}).get("chosen") or {}
     chosen, params = {key: kept.get(key, value) for key, value in chosen.items()}, dict(params)
     for key, value in chosen.items():
         set_value(params, key, value)

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sysconfig
+from functools import cache
 from pathlib import Path
 
 from hushtune.base.errors import BadInput
@@ -22,6 +23,7 @@ def is_gpu_expected() -> bool:
     return is_wanted and not is_hidden and any(_DEVICES.glob("nvidia[0-9]*"))
 
 
+@cache
 def measure_memory() -> float:
     """Return the bytes of memory of the smallest NVIDIA GPU, or 0 if models would not run on one."""
     if not (is_gpu_expected() and shutil.which("nvidia-smi")):

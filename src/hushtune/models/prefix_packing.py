@@ -182,7 +182,7 @@ def _attend_to_lineage(
     return mixed, None
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _build_causal_mask(queries: int, keys: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Return the additive mask under which the last `queries` of `keys` tokens see no later token."""
     return torch.full((queries, keys), -torch.inf, dtype=dtype, device=device).triu(keys - queries + 1)

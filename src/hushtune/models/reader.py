@@ -33,7 +33,7 @@ from hushtune.models.reader_tokens import ReaderTokenizer, find_frame
 # The share of a chat model's layers that is run. The later ones turn to choosing the next word.
 _DEPTH = 0.68
 # In tokens. A core multiplies at nearly full speed from this many rows on, and a GPU needs more.
-_ROW_LENGTHS = {"cpu": 256, "other": 4096}
+_ROW_LENGTHS = {"cpu": 256, "other": 2048}
 # What each worker reads between two saves to the cache.
 _SHARD_ROWS = 32
 
@@ -90,6 +90,9 @@ class Reader:
         self._tokenizer = self._load_tokenizer(folder, max_tokens)
         if self._is_packed:
             prepack_linear_layers(self._model.base_model, self._row_length)
+        if not self._is_packed or self._device.type != "cpu":
+            # If the longest text needs too much memory or too many positions, no private one must show it.
+            self.vectors(self.tokenize_pairs([("", "word " * max_tokens)]))
 
     @cached_property
     def numerics_fingerprint(self) -> str:
@@ -211,7 +214,9 @@ class Reader:
                 padding = tokenizer.convert_tokens_to_ids(tokenizer.pad_token or tokenizer.eos_token)
             while frame.closing and frame.closing[-1] == padding:
                 frame.closing.pop()
-        limit = min(max_tokens, getattr(config, "max_position_embeddings", max_tokens))
+        # RoBERTa's positions start at 2, and the tokenizer leaves only one spare.
+        positions = getattr(config, "max_position_embeddings", math.inf) - (not self.is_verbatim)
+        limit = int(min(max_tokens, positions))
         return ReaderTokenizer(
             tokenizer,
             frame,

@@ -137,7 +137,8 @@ class ReaderTokenizer:
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenize plain texts, and drop any token that the model has no embedding for."""
-        encoded = self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        split = not self._is_verbatim
+        encoded = self._tokenizer(texts, add_special_tokens=False, split_special_tokens=split, verbose=False)
         return [[token for token in ids if token < self._vocabulary] for ids in encoded.input_ids]
 
     def _knows_script(self, prompt: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hushtune.base.files import Json
@@ -25,7 +26,11 @@ def load(root: str | os.PathLike[str], overrides: Mapping[str, Any] | None = Non
     """Load a workspace, with any paid values that `hushtune upgrade` has yet to write. It writes nothing."""
     workspace = Workspace.load(root, overrides)
     paid_values = list(workspace.pipeline.find_paid_values(read_history(workspace)))
-    return Workspace.load(root, workspace.overrides, paid_values) if paid_values else workspace
+    if not paid_values:
+        return workspace
+    paid = {each.key: each.value for each in paid_values}
+    chosen = {key: paid.get(key, value) for key, value in workspace.chosen_values.items()}
+    return replace(Workspace.load(root, workspace.overrides, paid_values), chosen_values=chosen)
 
 
 def read_history(workspace: Workspace) -> History:
@@ -55,7 +60,7 @@ def read_history(workspace: Workspace) -> History:
         if found := _describe_first_charge(workspace, spending[payer]):
             first_charges[payer] = found
     revisions = read_revisions(own.account) if own else {}
-    paid = releases, list(charges), first_charges, revisions, entry.get("chosen", {})
+    paid = releases, list(charges), first_charges, revisions, entry.get("chosen") or {}
     return History(workspace.root, workspace.params, as_written, *paid)
 
 

@@ -19,7 +19,7 @@ from hushtune.engine.workspace import Workspace
 from hushtune.operations.scaffold import ignore_in_git
 
 # A vault that is not here may have paid under their former defaults.
-_CHANGED_DEFAULTS = ("reward.recipe", "federation.colluders")
+_CHANGED_DEFAULTS = ("reward.recipe", "federation.colluders", "embed.encoder")
 
 
 def upgrade(workspace: Workspace) -> list[Path]:

@@ -172,7 +172,9 @@ def test_the_readers_settings_cost_nothing_without_a_reader(finished, tiny_model
 
 
 @pytest.mark.parametrize("model", ["chat", "reward"])
-def test_a_model_that_was_paid_for_as_the_encoder_stays_the_encoder(site, tiny_models, model):
+def test_a_model_that_was_paid_for_as_the_encoder_stays_the_encoder(
+    site, tiny_models, model, command, monkeypatch
+):
     site.set({"embed.model": getattr(tiny_models, model), "embed.encoder": None})
     hushtune.run(spend=True, until="reward")
     texts = ["How do I cook?"] * 2, ["Gladly! Start small.", "No."]
@@ -182,6 +184,12 @@ def test_a_model_that_was_paid_for_as_the_encoder_stays_the_encoder(site, tiny_m
     assert "embed.encoder" not in json.dumps(read_document(site.root / "out/releases/reward.json"))
     assert hushtune.plan().epsilon == 0 and hushtune.load_reward(site.root)(*texts) == before
     assert hushtune.plan(overrides={"embed.encoder": tiny_models.embedder}).epsilon == 2
+    # A colleague who has neither the vault nor the releases must not write an encoder in.
+    with monkeypatch.context() as patch:
+        patch.setenv("HUSHTUNE_HOME", str(site.root.parent / "other vault"))
+        shutil.rmtree(site.root / "out")
+        command("upgrade")
+    assert hushtune.plan().epsilon == 0
 
 
 def test_a_release_made_without_a_classifiers_head_scores_as_it_did(tiny_models, monkeypatch):
@@ -227,6 +235,23 @@ def test_an_approval_keeps_the_choice_on_any_later_machine(site, tiny_models, mo
     hushtune.run(until="reward")
     kept = read_document(site.root / "hushtune.lock")["data_sets"][NAME]["chosen"]
     assert kept == {"embed.model": tiny_models.embedder} and hushtune.plan().epsilon == 0
+
+
+def test_a_paid_model_reaches_the_lock_file_and_replays_without_its_files(site, tiny_models, monkeypatch):
+    name, folder = "paid/encoder", Path(tiny_models.embedder)
+    with monkeypatch.context() as patch:
+        patch.setattr(hub, "_fetch_small_file", lambda name, root, file="config.json": folder / file)
+        patch.setattr(hub, "download", lambda repository, folder: None)
+        site.set({"embed.model": name})
+        hushtune.run(spend=True, until="reward")
+
+    def refuse(name, *rest):
+        raise hushtune.BadInput(f"{name} cannot be had.")
+
+    monkeypatch.setattr(hub, "_fetch_small_file", refuse)
+    site.set({"embed.model": "auto"})
+    assert sum(stage.epsilon_charged for stage in hushtune.run(until="reward")) == 0
+    assert Workspace.load(".").settings.embed.model == name
 
 
 def test_auto_in_a_new_workspace_takes_the_model_that_was_paid_for():

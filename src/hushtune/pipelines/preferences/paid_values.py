@@ -25,14 +25,16 @@ def _find_paid_models(history: History[Settings]) -> Iterator[PaidValue]:
     """Yield the paid model in place of `auto`, and a null encoder if a reader was paid for with none."""
     paid = [each["inputs"]["embed"]["settings"] for each in history.releases if "embed" in each["inputs"]]
     embed = history.settings.embed
-    if paid and embed.model == AUTO and "embed.model" not in history.kept_choices:
+    if embed.model == AUTO and "embed.model" in history.kept_choices:
+        embed = embed.model_copy(update={"model": history.kept_choices["embed.model"]})
+    elif paid and embed.model == AUTO:
         names = [name for name, revision in history.revisions.items() if revision == paid[-1]["embed.model"]]
         if names:
             embed = embed.model_copy(update={"model": names[0]})
             yield PaidValue("embed.model", embed.model)
     alone = {each["embed.model"] for each in paid if "embed.encoder" not in each}
     alone -= {each["embed.model"] for each in paid if "embed.encoder" in each}
-    if not alone or embed.model == AUTO or is_stated(history.params, "embed.encoder"):
+    if not alone or embed.model == AUTO:
         return
     try:
         is_paid_reader = has_reader(embed, history.root) and (
@@ -40,6 +42,8 @@ def _find_paid_models(history: History[Settings]) -> Iterator[PaidValue]:
         )
     except BadInput:
         # The model cannot be had. A plan says so, and commands that need no model go on.
+        if history.revisions.get(embed.model) in alone:
+            yield PaidValue("embed.encoder", None, f"{embed.model} cannot be had.")
         return
-    if is_paid_reader:
+    if is_paid_reader and not is_stated(history.params, "embed.encoder"):
         yield PaidValue("embed.encoder", None)

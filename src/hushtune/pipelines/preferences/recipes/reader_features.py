@@ -47,7 +47,7 @@ class Scaling(NamedTuple):
         """Return a row of features for each row of states: the scaled states, and then the junk score."""
         scaled = (states - self.centre) * self.scales
         # Not `@`: BLAS rounds a row differently according to how many rows come with it.
-        return np.column_stack([scaled, np.einsum("nd,d->n", scaled, self.junk_weights)])
+        return np.column_stack([scaled, (scaled * self.junk_weights).sum(axis=1)])
 
 
 def select_scaling(embedded: Arrays) -> Arrays:

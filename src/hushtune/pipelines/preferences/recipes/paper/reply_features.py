@@ -1,6 +1,6 @@
 """What the paper recipe's rewards see of a reply: one embedding of it together with its prompt.
 
-With a reader, the embedding is that model's features at length 1.
+With a reader, its features stand beside the encoder's embedding, and the whole has length 1.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -65,12 +65,14 @@ def _load_embedder(models: FeatureModels, released: Arrays | None) -> tuple[Embe
     """Return the function that embeds, and a reader's scaling: that of the `released` pca, or a new one."""
     from hushtune.models.embedding import Embedder
 
+    encode = Embedder(models.encoder, models.max_tokens, prompt=models.prompt).embed
     if not models.reader:
-        return Embedder(models.encoder, models.max_tokens, prompt=models.prompt).embed, {}
+        return encode, {}
     reader = ReaderFeatures(models, released)
 
     def embed(prompts: Sequence[str], replies: Sequence[str]) -> Rows:
-        """Return the reader's features of each reply, at length 1."""
-        return normalize_rows(reader.compute(prompts, replies)).astype(np.float32)
+        """Return the encoder's embedding and the reader's features of each reply, together at length 1."""
+        rows = np.hstack([encode(prompts, replies), reader.compute(prompts, replies)])
+        return normalize_rows(rows).astype(np.float32)
 
     return embed, reader.scaling.to_arrays()
