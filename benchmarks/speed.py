@@ -1,7 +1,7 @@
 """hushtune beside the plain library call, on the same work in the same run.
 
     python benchmarks/speed.py [--data DATA] [embedding generation releases growth dpo cached]
-    python benchmarks/speed.py [--data DATA] embedding-runtimes generation-runtimes
+    python benchmarks/speed.py [--data DATA] embedding-runtimes generation-runtimes reader
 
 Each side has a process of its own, since hushtune also tunes the memory allocator. Loading a model is timed
 on neither side. Without DATA, the texts are the sample's.
@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 import speed_models as models
+import speed_reader as reading
 import speed_releases as releases
 import speed_runtimes as peers
 
@@ -30,7 +31,7 @@ from hushtune.readers.layouts.pairs import flatten_pairs, read_pairs
 from hushtune.readers.layouts.prompts import read_prompts
 
 ROOT = Path(__file__).parents[1]
-PAIRS, TEXTS, PROMPTS, DPO_PAIRS = 160_800, 1000, 48, 24
+PAIRS, TEXTS, PROMPTS, DPO_PAIRS, READ_PAIRS = 160_800, 1000, 48, 24, 24
 PEER_BATCHES, TURNS = (12, 24, 48), 3
 
 
@@ -66,6 +67,22 @@ def _embedding_against(data: Path | None, others: dict[str, Callable]) -> Iterat
     for name, peer, (_, expected) in zip(others, seconds, turns[0][1:], strict=True):
         cosine = np.einsum("nd,nd->n", expected, turns[0][0][1]).min()
         yield f"embedding, {name}: {_ratio(peer, ours)}; least cosine {cosine:.5f}"
+
+
+def reader(data: Path | None) -> Iterator[str]:
+    """Each peer has the better of two ways to use the cores: on one text together, or on a text each."""
+    pairs = pairs_in(data)
+    texts = list(zip(*flatten_pairs(pairs[:: len(pairs) // READ_PAIRS][:READ_PAIRS]), strict=True))
+    with tempfile.TemporaryDirectory() as folder:
+        tokens = apart(reading.prepare, texts, Path(folder))
+        for precision, others in reading.list_peers().items():
+            ours, states, memory = apart(reading.read, texts, precision)
+            yield f"reader, {precision}: {sum(map(len, tokens)) / ours:.0f} tokens/s in {memory / 1e9:.2f} GB"
+            for name, load in others.items():
+                runs = [apart(reading.time_peer, load, Path(folder), precision, tokens, n) for n in (1, 2)]
+                peer, expected = min(runs, key=lambda run: run[0])
+                cosine = np.einsum("nd,nd->n", expected, states).min()
+                yield f"reader, {precision}, {name}: {_ratio(peer, ours)}; least cosine {cosine:.5f}"
 
 
 def generation(data: Path | None) -> Iterator[str]:
@@ -151,6 +168,7 @@ if __name__ == "__main__":
     parser.add_argument("works", nargs="*", metavar="WORK", help=", ".join(WORKS))
     arguments = parser.parse_args()
     works = WORKS | {"embedding-runtimes": embedding_runtimes, "generation-runtimes": generation_runtimes}
+    works |= {"reader": reader}
     if unknown := set(arguments.works) - works.keys():
         parser.error(f"there is no work {unknown.pop()!r}")
     for name in arguments.works or WORKS:

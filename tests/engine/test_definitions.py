@@ -106,7 +106,7 @@ def test_the_sample_is_what_its_script_writes():
 def test_the_server_profile_has_the_papers_models(tmp_path):
     folder = hushtune.init(tmp_path / "server", profile="server")
     settings = Workspace.load(folder).settings
-    assert (settings.embed.model, settings.judge.backend) == ("BAAI/bge-large-en-v1.5", "openai")
+    assert (settings.embed.encoder, settings.judge.backend) == ("BAAI/bge-large-en-v1.5", "openai")
     assert "# the data set whose budget pays" in (folder / "params.yaml").read_text()
     assert (folder / ".dvc/config").read_text() == (ROOT / ".dvc/config").read_text()
 

@@ -1,17 +1,15 @@
 """A real llama.cpp server, if `llama-server` is on the PATH. It serves the small chat model under Qwen3's
 template, which thinks unless it is told not to."""
 
-import json
 import shutil
 import subprocess
 from pathlib import Path
 
-import gguf
 import httpx
 import pytest
 import trl
+from gguf_file import write_gguf
 from prefect_server import free_port, wait_for
-from safetensors.torch import load_file
 
 from hushtune.base.processes import is_listening, start_child
 from hushtune.models import hub
@@ -25,41 +23,6 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp is not installed"),
     pytest.mark.xdist_group("llama"),
 ]
-
-
-def write_gguf(folder, path):
-    config, tokens = (json.loads((folder / name).read_text()) for name in ("config.json", "tokenizer.json"))
-    file, layers = gguf.GGUFWriter(path, "llama"), config["num_hidden_layers"]
-    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    file.add_block_count(layers)
-    file.add_context_length(config["max_position_embeddings"])
-    file.add_embedding_length(config["hidden_size"])
-    file.add_feed_forward_length(config["intermediate_size"])
-    file.add_head_count(heads["q_proj"])
-    file.add_head_count_kv(heads["k_proj"])
-    file.add_rope_freq_base(config["rope_theta"])
-    file.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    vocabulary, special = tokens["model"]["vocab"], {token["content"] for token in tokens["added_tokens"]}
-    file.add_tokenizer_model("gpt2")
-    file.add_tokenizer_pre("smollm")
-    file.add_token_list(ordered := sorted(vocabulary, key=vocabulary.get))
-    file.add_token_types([gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in ordered])
-    file.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokens["model"]["merges"]])
-    file.add_eos_token_id(config["eos_token_id"])
-    file.add_add_bos_token(False)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-    for name, weight in load_file(folder / "model.safetensors").items():
-        if count := heads.get(name.split(".")[-2]):
-            # llama.cpp rotates neighbouring pairs of a head, where transformers pairs its two halves.
-            weight = weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
-        file.add_tensor(names.get_name(name, (".weight",)), weight.float().numpy())
-    for write in (
-        file.write_header_to_file,
-        file.write_kv_data_to_file,
-        file.write_tensors_to_file,
-        file.close,
-    ):
-        write()
 
 
 @pytest.fixture(scope="module")

@@ -2,16 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from hushtune.base import context
-from hushtune.base.cache import Cache
 from hushtune.base.errors import HushtuneError
 from hushtune.base.files import hash_json
 from hushtune.base.progress import progress_bar
@@ -154,13 +151,6 @@ class Embedder:
                 self._numerics_fingerprint,
             ]
         )
-
-
-@contextmanager
-def caching_public_vectors() -> Iterator[None]:
-    """Keep the vectors that are computed inside the `with` block in a temporary folder, for reuse there."""
-    with TemporaryDirectory() as folder, context.activate(context.Context(Cache(Path(folder)))):
-        yield
 
 
 @lru_cache(maxsize=1)

@@ -152,6 +152,7 @@ def _write_reward(workspace: Workspace[Any], folder: Path) -> Json:
     released = read_arrays(out / "releases/reward.safetensors")
     return {
         "metadata": ModelCardData(tags=["reward-model", "differential-privacy"]),
+        "encoder": facts["encoder"] and workspace.settings.embed.encoder,
         "shares": dict(zip(released["clusters"].tolist(), released["shares"].tolist(), strict=True)),
         "agreement": describe_noisy_agreement(released).get("calibration"),
     }

@@ -1,5 +1,6 @@
 # What `hushtune init --profile server` changes in params.yaml: the paper's models, but for its judge, gpt-4o.
-embed.model: BAAI/bge-large-en-v1.5
+# embed.model stays `auto`, so the paper's embedder stands beside the best reader for the machine.
+embed.encoder: BAAI/bge-large-en-v1.5
 embed.max_tokens: 512
 prompts.count: 20000
 candidates.model: meta-llama/Llama-2-7b-chat-hf

@@ -63,7 +63,7 @@ def run_benchmark(
         user_column: The column of the raters, who are then the privacy unit. None protects records.
         group_column: A column whose values stay within one fold. None keeps conversations together.
         draws: How many times to draw the noise at each point.
-        model: As `embed.model`.
+        model: As `embed.model`. If it is a reader, `paper` gets the default encoder in its place.
         columns: Which column plays each role, if the layout is not recognised.
 
     Returns:
@@ -78,13 +78,11 @@ def run_benchmark(
     refuse_private_records(path, _read_pairs_leniently, columns)
     pairs = read_protected_pairs(path, user_column, ReadOptions(columns))
     groups = read_split_groups(path, pairs, group_column, columns)
-    from hushtune.models.embedding import caching_public_vectors
-
     name = choose_for_machine() if model == AUTO else model
     models = FeatureModels.from_settings(Embed(model=name, prompt="auto"), Path())
-    # Both recipes need a reader's states, which take far longer than all the rest.
-    with caching_public_vectors():
-        features = {recipe: compute_benchmark_features(recipe, pairs, models) for recipe in RECIPES}
+    # `paper` stands for the published method, which has a sentence encoder and no reader.
+    by_recipe = {"tuned": models, "paper": models._replace(reader=None)}
+    features = {recipe: compute_benchmark_features(recipe, pairs, each) for recipe, each in by_recipe.items()}
     return _measure_points(features, groups, bool(user_column), draws)
 
 
