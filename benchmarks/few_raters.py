@@ -1,6 +1,6 @@
 """A reward from 240 UKP raters with five votes each, as a user runs it, and `rank` with that reward.
 
-    python benchmarks/few_raters.py DATA FOLDER
+    python benchmarks/few_raters.py DATA FOLDER [MODEL]
 
 Each of ten draws has other raters and fresh noise, in a new workspace at its defaults. It is tested on the
 three topics that are set aside. Best-of-n picks among the arguments for one prompt, and an argument's worth
@@ -21,7 +21,6 @@ from splits import debates
 
 import hushtune
 from hushtune.base.formats import encode_jsonl_lines, read_arrays, read_parquet
-from hushtune.pipelines.preferences.settings import QUICK_MODEL
 
 RATERS, VOTES, DRAWS = 240, 5, 10
 
@@ -66,7 +65,7 @@ def figures(test: list[dict], worth: dict, scores: dict) -> list[float]:
     return [np.mean(np.sign(margins) + 1) / 2, *(best_of(count, worth, scores) for count in (1, 2, 4, 8))]
 
 
-def main(data: Path, folder: Path) -> None:
+def main(data: Path, folder: Path, model: str = "auto") -> None:
     votes, os.environ["HUSHTUNE_HOME"] = (
         debates(data / "preferences/ukp_votes.parquet"),
         str(folder / "vault"),
@@ -79,7 +78,7 @@ def main(data: Path, folder: Path) -> None:
         "data.private": str(folder / "votes.jsonl"),
         "data.user_column": "user",
         "data.rater_column": "user",
-        "embed.model": QUICK_MODEL,
+        "embed.model": model,
     }
     for seed in range(DRAWS):
         (folder / "votes.jsonl").write_text("".join(encode_jsonl_lines(drawn(train, seed))))
@@ -101,4 +100,4 @@ def main(data: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*(Path(argument).resolve() for argument in sys.argv[1:3]))
+    main(*(Path(argument).resolve() for argument in sys.argv[1:3]), *sys.argv[3:])

@@ -1,6 +1,6 @@
 """What a reader adds to the reward's agreement with people, at epsilon 2 and default settings.
 
-    python benchmarks/readers.py DATA CACHE [--model NAME] [--votes N] SET...
+    python benchmarks/readers.py DATA CACHE [--model NAME] [--votes N] [--paper] [--forecast] SET...
 
 DATA is the folder that docs/measurements.md describes, and CACHE keeps the models' states. A SET is one of
 vote_sets.py. Each figure is cross-validated in five folds, which no conversation, topic or passage crosses.
@@ -20,7 +20,9 @@ from hushtune.base.context import Context, activate
 from hushtune.pipelines.preferences.agreement import margins_to_points
 from hushtune.pipelines.preferences.benchmark import trials
 from hushtune.pipelines.preferences.benchmark.sweep import compute_benchmark_features
+from hushtune.pipelines.preferences.embedding import select_pairs
 from hushtune.pipelines.preferences.feature_models import FeatureModels
+from hushtune.pipelines.preferences.forecast import forecast_quality
 from hushtune.pipelines.preferences.recipes.tuned import common_sense, reply_features
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.privacy.noise import Noise
@@ -62,6 +64,22 @@ def measure(votes: vote_sets.Votes, sides: dict[str, dict], junked: dict[str, di
         )
 
 
+def check_forecast(votes: vote_sets.Votes, features: dict) -> None:
+    """The lead over chance from so many votes, as a share of that from all the others without noise."""
+    folds, rng = trials.assign_folds(votes.groups, 5), np.random.default_rng(0)
+    whole = trials.cross_validate(TUNED, features, folds, noisy=False)[:, 0].mean()
+    print(f"  reader, without noise: {100 * whole:.1f}")
+    for size in (100, 300, 1000):
+        points = []
+        for fold in [*range(5)] * 2:
+            kept = folds == fold
+            kept[rng.permutation(np.flatnonzero(~kept))[:size]] = True
+            points.append(trials.score_held_out(TUNED, select_pairs(features, kept), folds[kept] == fold))
+        share = (np.concatenate(points)[:, 0].mean() - 0.5) / (whole - 0.5)
+        low, high = forecast_quality(TUNED, size).figures["lead_kept"]
+        print(f"  {size} votes keep {share:.0%} of the lead; forecast {low:.0%} to {high:.0%}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -70,6 +88,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--votes", type=int, help="Take at most so many of each set's votes.")
     parser.add_argument("--paper", action="store_true", help="Also try both models under the paper recipe.")
+    parser.add_argument("--forecast", action="store_true", help="Also set fewer votes beside the forecast.")
     arguments = parser.parse_args()
     reader = FeatureModels.from_settings(Embed(model=arguments.model, prompt="auto"), Path())
     models = {"MiniLM": fetch_quick_models(), "reader": reader}
@@ -85,6 +104,8 @@ def main() -> None:
             # The control: what the public pairs teach by themselves.
             by_junk_score = margins_to_points(-sides["reader"]["differences"][:, -1])
             print(f"  the junk score alone, with no votes: {100 * by_junk_score.mean():.1f}", flush=True)
+            if arguments.forecast:
+                check_forecast(votes, sides["reader"])
             for side, each in models.items() if arguments.paper else ():
                 features = compute_benchmark_features("paper", votes.pairs, each)
                 points = trials.cross_validate(PAPER, features, trials.assign_folds(votes.groups, 5))

@@ -14,13 +14,14 @@ from hushtune.pipelines.preferences.canary_inputs import (
     build_stage_experiments,
     make_neighbours,
 )
-from hushtune.pipelines.preferences.recipes.tuned import batches, budget, stages
+from hushtune.pipelines.preferences.recipes.tuned import batches, budget, clusters, common_sense, stages
 from hushtune.pipelines.preferences.settings import Cluster, Pca, Settings, Tuned
 from hushtune.privacy.audit.experiments import USER, Experiment
 from hushtune.privacy.audit.steps import experiments_by_step
 from hushtune.privacy.mechanisms.gaussian import Gaussian
 
 AMONG_FEW = f"{USER}, among few raters"
+WITH_READER = f"{USER}, with a reader"
 _MANY_RATERS = 500
 _SETTINGS = Settings(
     data=NO_DATA, privacy=BY_USER, pca=Pca(dimensions=2), cluster=Cluster(iterations=2), tuned=Tuned(steps=2)
@@ -28,7 +29,7 @@ _SETTINGS = Settings(
 
 
 def build_experiments() -> Iterator[Experiment]:
-    """Yield an audit experiment for each noisy sum: with many raters, with few, and in a batch."""
+    """Yield an audit experiment for each noisy sum: with many raters, few or a reader, and in a batch."""
     many, count = _make_raters(_MANY_RATERS), np.array([float(_MANY_RATERS)])
     yield from _audit_stage("pca", USER, many, {})
     yield from _audit_stage("cluster", USER, many, {"pca": {"basis": np.eye(2), "noisy_count": count}})
@@ -39,6 +40,15 @@ def build_experiments() -> Iterator[Experiment]:
     few = _make_raters(1)
     yield from _audit_stage("pca", AMONG_FEW, few, {})
     yield from _audit_stage("cluster", AMONG_FEW, few, {"pca": {"noisy_count": np.ones(1)}})
+
+    # A reader's public arrays turn the space in which tastes are sought, and steer the descent.
+    public = {
+        clusters.TASTE_SPACE: np.array([[0.6, -0.8], [0.8, 0.6]]),
+        common_sense.JUNK_PAIRS: np.array([[1.0, -0.1]]),
+    }
+    with_reader = {has_canary: features | public for has_canary, features in many.items()}
+    yield from _audit_stage("pca", WITH_READER, with_reader, {})
+    yield from _audit_stage("reward", WITH_READER, with_reader, {"pca": {}, "cluster": one_cluster})
 
     yield from _audit_batch(many)
 
