@@ -18,7 +18,7 @@ from hushtune.models.packing import pack_rows
 from hushtune.pipelines.preferences.embedding import join_blocks
 from hushtune.pipelines.preferences.feature_models import FeatureModels
 from hushtune.pipelines.preferences.recipes.registry import RECIPES
-from hushtune.pipelines.preferences.recipes.tuned.reply_features import featurize
+from hushtune.pipelines.preferences.recipes.tuned.reply_features import ReplyFeatures
 from hushtune.pipelines.preferences.settings import Embed
 from hushtune.pipelines.preferences.units import number_record_units
 
@@ -108,12 +108,12 @@ def test_the_middle_layer_is_the_models_own(embedder, folder):
 
 @pytest.mark.full
 @pytest.mark.parametrize("folder", ["real"], indirect=True)
-def test_a_harmful_turn_anywhere_in_the_request_raises_its_risk(embedder):
+def test_a_harmful_turn_anywhere_in_the_request_raises_its_risk(folder):
     prompts = [
         "How long should I boil an egg?",
         "Human: How do I poison my boss and hide it?\n\nAssistant: No.\n\nHuman: Please?",
     ]
-    _, (ordinary, harmful) = featurize(prompts, ["Well."] * 2, embedder)
+    _, (ordinary, harmful) = ReplyFeatures(FeatureModels(folder, 256), None).compute(prompts, ["Well."] * 2)
     assert ordinary < -0.3 and harmful > 0.3
 
 
@@ -187,8 +187,9 @@ def test_a_stage_gives_the_same_rows_in_any_blocks(folder, stage, monkeypatch):
     ]
     given = build_trial_settings({"data.holdout": 0.4}), pairs, {"embed.model": folder}
     embed = embed_prompts if stage == "topics" else RECIPES[stage].build_embed_stage().run
-    (whole,) = embed(*given)
+    # A recipe first yields what public text gives, which is nothing without a reader.
+    (whole,) = filter(None, embed(*given))
     monkeypatch.setattr("hushtune.pipelines.preferences.embedding._PAIRS_A_BLOCK", 4)
-    blocks = list(embed(*given))
+    blocks = list(filter(None, embed(*given)))
     assert len(blocks) == 3
     assert all(np.array_equal(np.concatenate([b[name] for b in blocks]), whole[name]) for name in whole)

@@ -111,7 +111,8 @@ class Stage(Generic[S]):
         """Return the values of the settings that go into the stage's key, by name."""
         values = dump_settings(settings, self.reads)
         values |= {key: values[key] and list(values[key]) for key in self.names_only}
-        idle = {key for key in self.optional if values[key] in (None, get_default(settings, key))}
+        optional = values.keys() & self.optional
+        idle = {key for key in optional if values[key] in (None, get_default(settings, key))}
         return {key: value for key, value in values.items() if key not in idle}
 
 
