@@ -153,6 +153,7 @@ def test_repeated_ids_are_refused_until_the_unit_is_the_user(unchosen, command, 
 
 
 def test_on_real_data_the_record_must_be_asked_for_and_repeated_ids_are_then_shown(unchosen, command):
+    assert "--unit record" in command(*OPEN, NAME)
     assert "[repeated-ids]" in command("approve", status=3)
     write_csv(unchosen.root / "private/rows.csv", with_a_regular("user_id"))
     command(*OPEN, NAME, "--unit", "record")
@@ -189,6 +190,11 @@ def test_a_plans_waiver_goes_with_its_approval(unchosen, command):
     command("stage", "marginals")
     command(*TO_MARGINALS, "--set", "privacy.epsilon=1", status=3)
     assert spent() == 2
+
+
+def test_a_workspace_that_chose_the_record_is_not_told_to_choose_it(unopened, command):
+    unopened.set({"privacy.unit": "record"})
+    assert "--unit" not in command(*OPEN, NAME) and hushtune.show_budget(NAME).unit == "record"
 
 
 def test_a_budget_needs_its_unit_and_keeps_it_from_the_first_charge(toy, command):

@@ -5,6 +5,7 @@ from typing import Any
 from click import Choice, argument, option
 
 import hushtune
+from hushtune.base.errors import BadInput
 from hushtune.base.terminal import say
 from hushtune.cli.display import format_budget, format_budget_line
 from hushtune.cli.options import JSON, commands, print_result
@@ -33,8 +34,21 @@ def open_budget(name: str, **terms: Any) -> None:
     """
     opened = hushtune.open_budget(name, **terms)
     say(format_budget_line(opened))
-    if opened.unit == "record" and not (terms["unit"] or name.startswith("sample-")):
+    if opened.unit == "record" and not (
+        terms["unit"] or name.startswith("sample-") or _has_chosen_unit(name)
+    ):
         say("If no person has several records, add --unit record. Otherwise set privacy.unit to user.")
+
+
+def _has_chosen_unit(name: str) -> bool:
+    """Return whether this folder is a workspace of the named data set in which someone chose the unit."""
+    from hushtune.engine.workspace import Workspace
+
+    try:
+        workspace = Workspace.load(".")
+    except BadInput:
+        return False
+    return name in workspace.settings.payers() and workspace.asks_for_unit
 
 
 @budget.command("show")
