@@ -237,6 +237,17 @@ def test_an_approval_keeps_the_choice_on_any_later_machine(site, tiny_models, mo
     assert kept == {"embed.model": tiny_models.embedder} and hushtune.plan().epsilon == 0
 
 
+def test_a_reward_loads_with_the_model_that_was_chosen_for_its_own_data_set(site, tiny_models, monkeypatch):
+    site.set({"embed.model": "auto"})
+    monkeypatch.setattr(model_choice, "choose_for_machine", lambda: tiny_models.embedder)
+    hushtune.run(spend=True, until="reward")
+    texts = ["How do I cook?"] * 2, ["Gladly! Start small.", "No."]
+    expected = hushtune.load_reward(site.root)(*texts)
+    site.set({"data.name": "another"})
+    monkeypatch.setattr(model_choice, "choose_for_machine", lambda: "another/model")
+    assert hushtune.load_reward(site.root)(*texts) == expected
+
+
 def test_a_paid_model_reaches_the_lock_file_and_replays_without_its_files(site, tiny_models, monkeypatch):
     name, folder = "paid/encoder", Path(tiny_models.embedder)
     with monkeypatch.context() as patch:

@@ -131,9 +131,14 @@ def collect_reward_facts(settings: Settings) -> Json:
 def _load_cluster_reward(folder: Path, cluster: int | None) -> ClusterReward:
     """Load one cluster's reward from a workspace or an export. None takes that of `pairs.cluster`."""
     if (folder / "params.yaml").exists() and not (folder / FACTS).exists():
-        settings = require_preference_settings(Workspace.load(folder), "A reward")
-        facts = _Facts(**collect_reward_facts(settings))
+        workspace = Workspace.load(folder)
+        require_preference_settings(workspace, "A reward")
         rewards = Rewards.from_folder(folder / "out")
+        if workspace.chosen_values:
+            # What `auto` means depends on the data set, and a run may have named another with --set.
+            data_set = read_document(folder / "out/releases/reward.json")["data_set"]["name"]
+            workspace = Workspace.load(folder, {"data.name": data_set})
+        facts = _Facts(**collect_reward_facts(require_preference_settings(workspace, "A reward")))
     else:
         facts = _read_facts(folder)
         rewards = Rewards.from_folder(folder)
