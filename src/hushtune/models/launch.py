@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from hushtune.base import context
+from hushtune.base import context, machine
 from hushtune.base.errors import BadInput, HushtuneError
 from hushtune.base.files import Json
 from hushtune.base.processes import find_free_port, start_child
@@ -139,7 +139,7 @@ def _build_launch_command(devices: int) -> list[str]:
 
 def _build_child_environment(devices: int) -> dict[str, str]:
     """Return this process's environment, with its CPU threads shared out among so many processes."""
-    threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)
+    threads = int(os.environ.get("OMP_NUM_THREADS") or machine.count_cores())
     return {**os.environ, "OMP_NUM_THREADS": str(max(1, threads // devices))}
 
 

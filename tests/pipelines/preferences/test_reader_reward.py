@@ -3,13 +3,13 @@
 import json
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import NAME, votes, write_jsonl
 
 import hushtune
+from hushtune.base import machine
 from hushtune.base.files import hash_json, read_document
 from hushtune.base.formats import read_arrays
 from hushtune.engine.paid_values import History
@@ -220,8 +220,8 @@ def test_a_release_made_without_a_classifiers_head_scores_as_it_did(tiny_models,
 )
 def test_auto_suits_the_machine_and_the_sample_stays_quick(unopened, monkeypatch, gpu, cores, memory, model):
     monkeypatch.setattr(gpus, "measure_memory", lambda: gpu)
-    monkeypatch.setattr("psutil.cpu_count", lambda logical: cores)
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=memory))
+    monkeypatch.setattr(machine, "count_cores", lambda: cores)
+    monkeypatch.setattr(machine, "measure_memory", lambda: memory)
     unopened.set({"embed.model": "auto"})
     assert Workspace.load(".").settings.embed.model == model
     assert Workspace.load(".", {"data.name": "sample-preferences"}).settings.embed.model == QUICK_MODEL

@@ -1,7 +1,6 @@
 """What `embed.model: auto` stands for: the best reader that suits this machine."""
 
-import psutil
-
+from hushtune.base import machine
 from hushtune.base.files import Json
 from hushtune.models import gpus
 from hushtune.pipelines.preferences.settings import AUTO, QUICK_MODEL, Settings
@@ -30,8 +29,7 @@ def choose_values(settings: Settings) -> Json:
 
 def choose_for_machine() -> str:
     """Return the name of the largest reader that this machine has the memory and the cores for."""
-    gpu_memory, cores = gpus.measure_memory(), psutil.cpu_count(logical=False) or 1
-    memory = psutil.virtual_memory().total
+    gpu_memory, cores, memory = gpus.measure_memory(), machine.count_cores(), machine.measure_memory()
     suitable = [name for least, name in _ON_A_GPU if gpu_memory >= least]
     suitable += [name for fewest, least, name in _ON_A_CPU if cores >= fewest and memory >= least]
     return next(iter(suitable), QUICK_MODEL)
