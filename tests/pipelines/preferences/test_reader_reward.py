@@ -265,9 +265,13 @@ def test_a_paid_model_reaches_the_lock_file_and_replays_without_its_files(site, 
     assert Workspace.load(".").settings.embed.model == name
 
 
-def test_auto_in_a_new_workspace_takes_the_model_that_was_paid_for():
-    settings = trials.build_trial_settings({"embed.model": "auto"})
+@pytest.mark.parametrize(
+    ("name", "expected"), [("clinic", [("embed.model", QUICK_MODEL)]), ("sample-preferences", [])]
+)
+def test_the_paid_model_needs_an_upgrade_only_if_auto_would_take_another(monkeypatch, name, expected):
+    monkeypatch.setattr(model_choice, "choose_for_machine", lambda: SMALL_READER)
+    settings = trials.build_trial_settings({"embed.model": "auto", "data.name": name})
     release = {"settings": {}, "inputs": {"embed": {"settings": {"embed.model": "abc"}}}}
     revisions = {"a/generator": "def", QUICK_MODEL: "abc"}
-    (paid,) = find_paid_values(History(Path(), {}, settings, [release], [], {}, revisions))
-    assert (paid.key, paid.value) == ("embed.model", QUICK_MODEL)
+    paid = find_paid_values(History(Path(), {}, settings, [release], [], {}, revisions))
+    assert [(each.key, each.value) for each in paid] == expected

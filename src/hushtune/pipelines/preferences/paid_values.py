@@ -7,6 +7,7 @@ from hushtune.base.settings import is_stated
 from hushtune.engine.paid_values import History, PaidValue, find_paid_embed_prompt
 from hushtune.models import hub
 from hushtune.pipelines.preferences.feature_models import has_reader
+from hushtune.pipelines.preferences.model_choice import choose_values
 from hushtune.pipelines.preferences.settings import AUTO, Settings
 
 
@@ -22,7 +23,7 @@ def find_paid_values(history: History[Settings]) -> Iterator[PaidValue]:
 
 
 def _find_paid_models(history: History[Settings]) -> Iterator[PaidValue]:
-    """Yield the paid model in place of `auto`, and a null encoder if a reader was paid for with none."""
+    """Yield the paid model if `auto` would take another, and a null encoder for a reader that had none."""
     paid = [each["inputs"]["embed"]["settings"] for each in history.releases if "embed" in each["inputs"]]
     embed = history.settings.embed
     if embed.model == AUTO and "embed.model" in history.kept_choices:
@@ -31,7 +32,8 @@ def _find_paid_models(history: History[Settings]) -> Iterator[PaidValue]:
         names = [name for name, revision in history.revisions.items() if revision == paid[-1]["embed.model"]]
         if names:
             embed = embed.model_copy(update={"model": names[0]})
-            yield PaidValue("embed.model", embed.model)
+            if embed.model != choose_values(history.settings)["embed.model"]:
+                yield PaidValue("embed.model", embed.model)
     alone = {each["embed.model"] for each in paid if "embed.encoder" not in each}
     alone -= {each["embed.model"] for each in paid if "embed.encoder" in each}
     if not alone or embed.model == AUTO:
