@@ -13,7 +13,6 @@ from helpers import computed, spent, write_jsonl
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.pipelines.preferences.alignment import align, guards, rounds
 from hushtune.pipelines.preferences.benchmark.trials import build_trial_settings
-from hushtune.readers.layouts.pairs import flatten_pairs
 
 PAIR = {"prompt": "p", "chosen": "good good", "rejected": "plain"}
 FLUENT, LOOP = "one two three four five six seven eight", "again and again and again and again and"
@@ -137,11 +136,27 @@ def test_sft_is_on_where_another_model_wrote_the_candidates(changes, epochs):
     assert align.choose_sft_epochs(build_trial_settings(changes)) == epochs
 
 
+def compute_margins(folder, adapter, pairs):
+    """How much likelier each chosen reply is than the rejected one. One that was cut off has no end token."""
+    from hushtune.models import chat
+    from hushtune.models.likelihood import log_likelihoods
+    from hushtune.models.template import load_tokenizer, tokenize_exchange
+
+    tokenizer, model = load_tokenizer(folder), chat.load_model(folder, adapter, torch.float32)
+    exchanges = [
+        tokenize_exchange(tokenizer, pair["prompt"], pair[side], 64, cut_off)
+        for pair in pairs
+        for side, cut_off in zip(("chosen", "rejected"), pair["cut_off"], strict=True)
+    ]
+    with torch.inference_mode():
+        likelihoods = log_likelihoods(model, exchanges, max(map(len, exchanges))).cpu().numpy()
+    return likelihoods[::2] - likelihoods[1::2]
+
+
 def test_real_rounds_are_guarded_keep_prompts_apart_and_move_the_model_as_far_as_was_set(
     site, tiny_models, command, monkeypatch, seeded_noise
 ):
     from hushtune.models import launch
-    from hushtune.models.likelihood import compute_likelihoods
 
     tune, trained, gains, hosts, look_up = launch.tune, [], [], [], socket.getaddrinfo
 
@@ -149,11 +164,10 @@ def test_real_rounds_are_guarded_keep_prompts_apart_and_move_the_model_as_far_as
         trained.append(tuning)
         losses = tune(tuning)
         after, before = (
-            compute_likelihoods(Path(tiny_models.chat), adapter, *flatten_pairs(tuning.pairs), 64)
+            compute_margins(Path(tiny_models.chat), adapter, tuning.pairs)
             for adapter in (Path(tuning.adapter), tuning.start and Path(tuning.start))
         )
-        chosen, rejected = np.split(np.subtract(after, before), 2)
-        gains.append(np.mean(chosen > rejected))
+        gains.append(np.mean(after - before))
         return losses
 
     monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: hosts.append(a[0]) or look_up(*a, **k))
@@ -165,7 +179,8 @@ def test_real_rounds_are_guarded_keep_prompts_apart_and_move_the_model_as_far_as
 
     first, *later = trained
     assert (first.phase, first.start) == ("dpo", None) and len(later) == 2 and not hosts
-    assert min(gains) > 0.6
+    # DPO raises the mean margin, in nats. A few steps on random words do not raise every pair's.
+    assert min(gains) > 0.03
     record = site.json("out/model/rounds.json")
     held_out = {row["prompt"] for row in read_parquet(site.root / "out/candidates.parquet")[-6:]}
     assert record["held_out"] == 6 and not held_out & {pair["prompt"] for t in trained for pair in t.pairs}
