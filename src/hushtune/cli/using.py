@@ -30,13 +30,15 @@ from hushtune.cli.options import ENCODING, JSON, commands, print_result
 def rank(file: str, folder: str, cluster: int | None, encoding: str | None) -> None:
     """Score each row's replies with the released reward, and order them best first.
 
-    Each row of FILE has a prompt, and a list of replies from any model. It prints JSON Lines.
+    Each row of FILE has a prompt, and replies from any model, in a list or in columns such as response_a and
+    response_b. It prints JSON Lines.
     """
     from hushtune.pipelines.preferences.api import rank_replies
     from hushtune.readers.sources import resolve_source
 
     for row in rank_replies(resolve_source(file, private=True, encoding=encoding), Path(folder), cluster):
-        print(json.dumps(row, default=str))
+        # JSON has no NaN or infinity, so a passed-through cell that holds one becomes null.
+        print(json.dumps(json.loads(json.dumps(row, default=str), parse_constant=lambda name: None)))
 
 
 @commands.command()

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -11,7 +12,7 @@ from helpers import write_jsonl
 from huggingface_hub import ModelCard
 
 import hushtune
-from hushtune.base.formats import read_parquet
+from hushtune.base.formats import encode_parquet, read_parquet
 from hushtune.models import hub
 from hushtune.pipelines.preferences.settings import SMALL_CHAT_MODEL
 
@@ -131,6 +132,46 @@ def test_rank_orders_each_rows_replies_in_any_container(finished, tmp_path, comm
             [rows[0], *([r["id"], r["prompt"], str(r["replies"])] for r in rows)]
         )
     assert command("rank", tmp_path / "replies.csv") == printed
+
+
+def rank_rows(command, path):
+    def refuse(constant):
+        raise ValueError(f"{constant} is not JSON")
+
+    return [json.loads(line, parse_constant=refuse) for line in command("rank", path).splitlines()]
+
+
+def test_rank_keeps_parallel_columns_with_their_replies(finished, tmp_path, command):
+    talk = [{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Hi"}]
+    writers = {WARM: "warm", CURT: "curt"}
+    rows = [
+        {"messages": talk, "replies": some, "models": [writers[reply] for reply in some], "tags": ["x", "y"]}
+        for some in ([WARM, CURT], [CURT, WARM], [WARM])
+    ]
+    ranked = rank_rows(command, write_jsonl(tmp_path / "replies.jsonl", rows))
+    assert ranked[0]["replies"] == ranked[1]["replies"]
+    for before, after in zip(rows, ranked, strict=True):
+        assert after["models"] == [writers[reply] for reply in after["replies"]]
+        assert [before["replies"][index] for index in after["indices"]] == after["replies"]
+        assert (after["messages"], after["tags"]) == (talk, ["x", "y"])
+
+
+def test_rank_reads_replies_side_by_side_and_writes_strict_json(finished, tmp_path, command):
+    row = {"prompt": "Hi", "response_a": CURT, "response_b": WARM, "response_c": None, "cost": float("nan")}
+    (tmp_path / "sides.parquet").write_bytes(encode_parquet([row]))
+    (tmp_path / "sides.csv").write_text(f"prompt,response_a,response_b,response_c\nHi,{CURT},{WARM},\n")
+    (first,), (second,) = (rank_rows(command, tmp_path / f"sides.{kind}") for kind in ("parquet", "csv"))
+    assert first["replies"] == second["replies"] and sorted(first["replies"]) == [WARM, CURT]
+    assert first["scores"] == pytest.approx(hushtune.load_reward(".")(["Hi"] * 2, first["replies"]))
+    assert (first["response_a"], first["cost"]) == (CURT, None)
+
+
+def test_a_reward_that_has_been_used_pickles_without_its_models(finished):
+    reward = hushtune.load_reward(".")
+    unused, scores = pickle.dumps(reward), reward(["Hi"] * 2, [WARM, CURT])
+    assert len(pickle.dumps(reward)) == len(unused)
+    copy = pickle.loads(pickle.dumps(reward))
+    assert copy(["Hi"] * 2, [WARM, CURT]) == scores and copy.__name__ == "hushtune_reward"
 
 
 @pytest.mark.parametrize(

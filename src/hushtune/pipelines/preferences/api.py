@@ -15,7 +15,7 @@ from hushtune.models import hub
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, Rewards, find_cluster_index
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.readers.faults import BadRow
-from hushtune.readers.layouts.replies import REPLIES, build_exchanges, read_replies
+from hushtune.readers.layouts.replies import build_exchanges, read_replies
 from hushtune.readers.sources import Source
 
 if TYPE_CHECKING:
@@ -56,14 +56,23 @@ def load_reward(folder: str | os.PathLike[str], cluster: int | None = None) -> C
     Returns:
         A function `reward(prompts, completions, **kwargs)` that gives a score for each completion. Each
         prompt and completion is a text or a list of chat messages. Higher is better, and only the scores
-        for one prompt can be compared.
+        for one prompt can be compared. It can be pickled: a copy loads its models when first called.
 
     Raises:
         BadInput: If the folder holds no reward or a damaged one, or no such cluster was released.
     """
-    reward = _load_cluster_reward(Path(folder).resolve(), cluster)
+    return _RewardFunction(_load_cluster_reward(Path(folder).resolve(), cluster))
 
-    def hushtune_reward(prompts: Sequence[Any], completions: Sequence[Any], **kwargs: Any) -> list[float]:
+
+class _RewardFunction:
+    """A released reward in the shape of TRL's reward functions. Unlike a closure, it can be pickled."""
+
+    def __init__(self, reward: ClusterReward) -> None:
+        """Keep the reward, under the name by which TRL logs it."""
+        self._reward = reward
+        self.__name__ = "hushtune_reward"
+
+    def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **kwargs: Any) -> list[float]:
         """Return the reward of each completion to its prompt. Other arguments are ignored."""
         if isinstance(prompts, str) or isinstance(completions, str) or len(prompts) != len(completions):
             raise BadInput("A reward takes a list of prompts, and a list with one completion for each.")
@@ -71,9 +80,7 @@ def load_reward(folder: str | os.PathLike[str], cluster: int | None = None) -> C
             texts = build_exchanges(prompts, completions)
         except BadRow as error:
             raise BadInput(f"The reward cannot read its input: {error}.") from None
-        return reward.score(*zip(*texts, strict=True)).tolist() if texts else []
-
-    return hushtune_reward
+        return self._reward.score(*zip(*texts, strict=True)).tolist() if texts else []
 
 
 def rank_replies(source: Source, folder: Path, cluster: int | None) -> Iterator[Json]:
@@ -86,8 +93,7 @@ def rank_replies(source: Source, folder: Path, cluster: int | None) -> Iterator[
         prompts, replies = zip(*(texts for row in some for texts in row.exchanges), strict=True)
         scores = iter(reward.score(prompts, replies).tolist())
         for row in some:
-            scored = sorted(((next(scores), reply) for reply in row.replies), key=lambda pair: -pair[0])
-            yield row.others | {REPLIES: [reply for _, reply in scored], "scores": [s for s, _ in scored]}
+            yield row.sort_by(list(islice(scores, len(row.replies))))
 
 
 def start_conversation(workspace: Workspace, max_tokens: int) -> "Conversation":

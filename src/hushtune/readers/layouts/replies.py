@@ -16,8 +16,8 @@ from hushtune.readers.layouts.votes import Vote, normalize_line_ends
 from hushtune.readers.rows import read_rows
 from hushtune.readers.sources import Source
 
-REPLIES = "replies"
-_NAMES = (REPLIES, "completions", "responses", "candidates")
+_NAMES = ("replies", "completions", "responses", "candidates")
+_ADDED = ("scores", "indices")
 
 
 class Unranked(NamedTuple):
@@ -29,6 +29,18 @@ class Unranked(NamedTuple):
     """The replies as they were given."""
     exchanges: list[tuple[str, str]]
     """The prompt and each reply, as text."""
+    parallel: dict[str, list[Any]]
+    """Those of the other columns that list a value for each reply, such as the model that wrote it."""
+
+    def sort_by(self, scores: Sequence[float]) -> Json:
+        """Return the row with its replies and their parallel columns in falling order of `scores`.
+
+        `indices` gives each reply's earlier place, for columns that name a reply by its number.
+        """
+        order = sorted(range(len(scores)), key=lambda index: -scores[index])
+        lists = self.parallel | {"replies": self.replies, "scores": list(scores)}
+        ordered = {name: [values[index] for index in order] for name, values in lists.items()}
+        return self.others | ordered | {"indices": order}
 
 
 def build_exchanges(prompts: Sequence[Any], replies: Sequence[Any]) -> list[tuple[str, str]]:
@@ -44,26 +56,58 @@ def build_exchanges(prompts: Sequence[Any], replies: Sequence[Any]) -> list[tupl
 
 
 def read_replies(source: Source) -> list[Unranked]:
-    """Read the rows of a source that each have a prompt and a list of replies to score."""
+    """Read the rows of a source that each have a prompt, and replies in a list or side by side."""
     found = []
-    for place, row in read_rows(source, match_header(*_NAMES)):
+    for place, row in read_rows(source, _has_replies):
         if not all(map(is_blank, row.values())):
             with guard_row(source, place, row):
                 found.append(_parse_unranked(row))
     if not found:
         raise UnreadableFile(source, "it holds no rows")
+    # A list that has the replies' length in only some rows, as tags may, has it by chance.
+    unrelated = {
+        name
+        for row in found
+        for name, value in row.others.items()
+        if name not in row.parallel and isinstance(values := parse_if_cell(value), list) and values
+    }
+    for row in found:
+        for name in unrelated:
+            row.parallel.pop(name, None)
     return found
+
+
+def _has_replies(header: tuple[str, ...]) -> bool:
+    """Tell whether a header has a column for a list of replies, or a column for each reply."""
+    return match_header(*_NAMES)(header) or bool(roles.find_side_by_side_columns(header))
 
 
 def _parse_unranked(row: Json) -> Unranked:
     """Split a row into its replies, their texts with the prompt, and its other columns."""
     column = find_column(row, *_NAMES)
-    replies = parse_if_cell(get_value(row, column))
+    replies = parse_if_cell(get_value(row, column)) if column else _read_side_by_side(row)
     if not (isinstance(replies, list) and replies):
-        raise BadRow(f"a row has no list of replies in {column or REPLIES!r}")
-    others = {name: value for name, value in row.items() if name not in (column, "scores")}
-    prompt = _render_prompt(Vote.from_row(others, roles.find_prompt_columns(tuple(others), {}), [], []))
-    return Unranked(others, replies, [(prompt, _render_reply(reply)) for reply in replies])
+        instead = "" if column else ", and no columns such as 'response_a' and 'response_b'"
+        raise BadRow(f"a row has no list of replies in {column or _NAMES[0]!r}{instead}")
+    others = {name: value for name, value in row.items() if name not in (column, *_ADDED)}
+    prompt_columns = roles.find_prompt_columns(tuple(others), {})
+    prompt = _render_prompt(Vote.from_row(others, prompt_columns, [], []))
+    parallel = {
+        name: values
+        for name, value in others.items()
+        if name not in prompt_columns.values()
+        and isinstance(values := parse_if_cell(value), list)
+        and len(values) == len(replies)
+    }
+    return Unranked(others, replies, [(prompt, _render_reply(reply)) for reply in replies], parallel)
+
+
+def _read_side_by_side(row: Json) -> list[Any]:
+    """Return the replies that stand in columns of their own. Blank ones at the end are no replies."""
+    replies = [get_value(row, name) for name in roles.find_side_by_side_columns(tuple(row))]
+    while replies and is_blank(replies[-1]):
+        replies.pop()
+    return ["" if is_blank(reply) else reply for reply in replies]
 
 
 def _render_prompt(vote: Vote) -> str:

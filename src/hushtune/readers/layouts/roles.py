@@ -174,7 +174,13 @@ def find_reply_columns(names: tuple[str, ...]) -> list[str]:
     A chosen and a rejected column do not count, since they may only name those replies.
     """
     listed = [find_column(names, name) for name in (*_NAMES["replies"], "model_a")]
-    return [column for column, _ in _find_column_series(names)] or [column for column in listed if column]
+    return find_side_by_side_columns(names) or [column for column in listed if column]
+
+
+@lru_cache(maxsize=256)
+def find_side_by_side_columns(names: tuple[str, ...]) -> list[str]:
+    """Return the columns that each hold one of several replies, such as response_a and response_b."""
+    return [column for column, _ in _find_column_series(names)]
 
 
 @lru_cache(maxsize=256)

@@ -62,6 +62,15 @@ class Rewards:
             )
         return rewards
 
+    @classmethod
+    def _from_pickle(cls, pca: Arrays, reward: Arrays, embedding: Json, recipe: str) -> "Rewards":
+        """Rebuild the rewards from what `__reduce__` kept."""
+        return cls(pca, reward, embedding, RECIPES[recipe])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the recipe by its name, since it is made of functions."""
+        return self._from_pickle, (self.pca, self.reward, self.embedding, self.recipe.name)
+
     def _is_whole(self) -> bool:
         """Return whether the arrays and embedder settings that scoring needs are all there."""
         return (
@@ -118,6 +127,10 @@ class ClusterReward:
         table = self._scorer(prompts, replies)
         indices = {prompt: self.pick_cluster_index(prompt) for prompt in set(prompts)}
         return table[np.arange(len(table)), [indices[prompt] for prompt in prompts]]
+
+    def __getstate__(self) -> dict[str, object]:
+        """Return what is pickled: the released weights and the models' names, without the loaded models."""
+        return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
     @cached_property
     def _scorer(self) -> Scorer:
