@@ -7,7 +7,7 @@ import pytest
 import torch
 from trl import DPOTrainer
 
-from hushtune.models import chat, dry_run, template, tuning
+from hushtune.models import chat, decoding, dry_run, template, tuning
 from hushtune.models.generation import Writer
 from hushtune.models.replies import GreedyFirst, trim_to_whole_sentences
 from hushtune.models.tuning import Phase, Tuner
@@ -66,11 +66,16 @@ def test_the_seed_governs_the_candidates(folder):
     assert first == again != other and len(first[0]) == 3
 
 
-def test_the_first_candidate_can_be_the_greedy_reply(folder):
-    writer = Writer(folder)
-    (batch,) = writer.batches(["Name a fruit."], GreedyFirst(4, per_prompt=3, temperature=5))
-    first, *others = batch["Name a fruit."]
-    assert [[first]] == writer.replies(["Name a fruit."], 4) and first not in others
+@pytest.mark.parametrize("penalty", [None, 1.3])
+def test_the_first_candidate_can_be_the_greedy_reply(folder, penalty):
+    writer, prompts = Writer(folder), ["Name a fruit.", "How do I cook rice?"]
+    # A penalty sends the model to the library's own `generate`.
+    writer._model.generation_config.repetition_penalty = penalty
+    assert decoding.supports(writer._model) == (penalty is None)
+    (batch,) = writer.batches(prompts, GreedyFirst(4, per_prompt=3, temperature=5.0))
+    for prompt, (greedy,) in zip(prompts, writer.replies(prompts, 4), strict=True):
+        first, *others = batch[prompt]
+        assert first == greedy and first not in others and len(others) == 2
 
 
 @pytest.mark.parametrize(

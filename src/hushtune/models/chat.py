@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.utils.parametrize import register_parametrization
 from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.cache_utils import DynamicLayer
 
@@ -43,6 +44,26 @@ def load_model(folder: Path, adapter: Path | None = None, dtype: torch.dtype | N
         if model.dtype == torch.float32:
             model = model.merge_and_unload()
     return model.to(device).eval()
+
+
+def compute_in_float32(model: Any) -> None:
+    """Make the model compute in float32, while its weights keep their precision and take no more memory.
+
+    An adapter moves a likelihood by less than bfloat16 resolves, and with attention logits as large as
+    Pythia's the rounding alone reads as drift.
+    """
+    for module in list(model.modules()):
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if weight.dtype == torch.bfloat16:
+                register_parametrization(module, name, _ToFloat32(), unsafe=True)
+
+
+class _ToFloat32(torch.nn.Module):
+    """Gives a layer a float32 copy of its weight, for as long as the layer runs."""
+
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        """Return the weight in float32."""
+        return weight.float()
 
 
 def context_length(model: Any) -> int:

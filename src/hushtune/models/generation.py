@@ -157,6 +157,15 @@ class Writer:
 
     def _sample_with_generate(self, questions: dict[str, list[int]], sampling: Sampling) -> list[list[int]]:
         """Sample the replies' tokens with the model's own `generate`, which works for any model."""
+        replies = self._generate(questions, sampling)
+        if isinstance(sampling, GreedyFirst):
+            for number, reply in enumerate(self._generate(questions, Sampling(sampling.max_tokens))):
+                first = number * sampling.per_prompt
+                replies[first : first + sampling.greedy] = [reply] * sampling.greedy
+        return replies
+
+    def _generate(self, questions: dict[str, list[int]], sampling: Sampling) -> list[list[int]]:
+        """Call the model's `generate` once, and return the tokens of each reply, prompt by prompt."""
         torch.manual_seed(sampling.seed_for(*questions))
         ids, mask = chat.pad_left(list(questions.values()), self._tokenizer.pad_token_id, self._model.device)
         distribution: dict[str, Any] = {

@@ -39,8 +39,8 @@ def compute_likelihoods(
     folder: Path, adapter: Path | None, prompts: Sequence[str], replies: Sequence[str], max_tokens: int
 ) -> list[float]:
     """Load a model with any adapter, and return the log-likelihood of each reply given its prompt."""
-    # An adapter moves a likelihood by less than bfloat16 resolves.
-    tokenizer, model = load_tokenizer(folder), chat.load_model(folder, adapter, torch.float32)
+    tokenizer, model = load_tokenizer(folder), chat.load_model(folder, adapter)
+    chat.compute_in_float32(model)
     max_tokens = min(max_tokens, chat.context_length(model))
     exchanges = [
         tokenize_exchange(tokenizer, *texts, max_tokens) for texts in zip(prompts, replies, strict=True)
@@ -105,6 +105,7 @@ def _compute_log_probabilities(
 ) -> list[torch.Tensor]:
     """Return for each exchange the log-probabilities of the whole vocabulary at each token of its answer."""
     model, tables = chat.load_model(folder, adapter), []
+    chat.compute_in_float32(model)
     for exchange in exchanges:
         tokens = [*exchange.question, *exchange.answer[:-1]][-chat.context_length(model) :]
         logits = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=False).logits

@@ -38,8 +38,7 @@ class Sampling:
 class GreedyFirst(Sampling):
     """Sampling in which a prompt's first `greedy` replies take the likeliest tokens.
 
-    That holds only for models that `decoding.supports`. A field on `Sampling` itself would change the cache
-    keys of replies that an API was paid for.
+    A field on `Sampling` itself would change the cache keys of replies that an API was paid for.
     """
 
     greedy: int = 1

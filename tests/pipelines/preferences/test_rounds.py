@@ -203,14 +203,15 @@ def test_a_real_round_that_fails_a_guard_is_undone(finished, command, monkeypatc
     assert finished.json("out/metrics.json")["guards"]["drift"] < 1e-6
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_scaled_adapter_drifts_about_as_the_square_of_the_factor(
-    finished, tiny_models, tmp_path, monkeypatch
+    finished, tiny_models, tmp_path, monkeypatch, dtype
 ):
     from hushtune.models.adapters import WEIGHTS, scale_update
     from hushtune.models.likelihood import measure_drift
 
-    # Rounding to bfloat16 is itself a drift of this size.
-    monkeypatch.setattr("hushtune.models.chat.language_model_dtype", lambda device: torch.float32)
+    # Computing in bfloat16 would itself read as a drift of this size.
+    monkeypatch.setattr("hushtune.models.chat.language_model_dtype", lambda device: dtype)
 
     def drift(factor):
         scale_update(None, finished.root / "out/model", factor, folder := tmp_path / str(factor))
@@ -218,7 +219,7 @@ def test_a_scaled_adapter_drifts_about_as_the_square_of_the_factor(
         return measure_drift(Path(tiny_models.chat), None, folder, replies, 64)
 
     still, near, far = map(drift, (0, 0.02, 0.04))
-    assert still.kl < 1e-6 and 2 < far.kl / near.kl < 8 and 1 < still.perplexity == far.perplexity
+    assert still.kl < 1e-6 and 3 < far.kl / near.kl < 5 and 1 < still.perplexity == far.perplexity
     scale_update(tmp_path / "0.02", tmp_path / "0.04", -1, tmp_path / "back")
     back, start = (read_arrays(tmp_path / name / WEIGHTS) for name in ("back", "0"))
     assert all(np.allclose(back[name], start[name], atol=1e-6) for name in start)
