@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hushtune.base import context
+from hushtune.base.terminal import warn
 
 CHECKPOINT_SECONDS = 60.0
+LOG_SECONDS = 30.0
 
 
 @contextmanager
@@ -45,6 +47,25 @@ def _draw_on_terminal(label: str, total: int) -> Iterator[Callable[[int], None]]
     with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
         task = bars.add_task(label, total=total)
         yield lambda done: bars.update(task, completed=done)
+
+
+def log_progress(stage: str, listener: context.OnProgress | None) -> context.OnProgress:
+    """Return a listener that tells `listener`, and off a terminal writes a line every `LOG_SECONDS`.
+
+    It is for public stages alone, since logs are kept and shared.
+    """
+    last = time.monotonic()
+
+    def log(label: str, done: int, total: int) -> None:
+        """Pass the progress on, and write it to standard error if a line is due."""
+        nonlocal last
+        if listener:
+            listener(label, done, total)
+        if time.monotonic() - last >= LOG_SECONDS and not sys.stderr.isatty():
+            last = time.monotonic()
+            warn(f"{stage}: {label}, {done} of {total}")
+
+    return log
 
 
 def start_checkpoint_timer() -> Callable[[], bool]:

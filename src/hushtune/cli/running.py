@@ -201,9 +201,17 @@ def run(overrides: dict[str, Any], **options: Any) -> None:
 def stage(stage: str) -> None:
     """Run one stage, as dvc.yaml does.
 
-    STAGE is a name that `hushtune plan` lists. It spends only what was approved.
+    STAGE is a name that `hushtune plan` lists. It spends only what was approved. The report's stage ends with
+    the results, as `hushtune run` does.
     """
+    from hushtune.engine.stage import PublicStage
+    from hushtune.operations.migrations import load
+
     _build_stage_printer()(hushtune.run_stage(stage))
+    workspace = load(".")
+    *_, last = workspace.stages
+    if stage == last.name and isinstance(last, PublicStage):
+        say("", *workspace.pipeline.summary(workspace.root / workspace.results))
 
 
 @commands.command()

@@ -7,6 +7,7 @@ from hushtune.base.cache import Cache
 from hushtune.base.context import Context, OnProgress, activate
 from hushtune.base.errors import BadInput
 from hushtune.base.files import hash_path, remove, replace_path
+from hushtune.base.progress import log_progress
 from hushtune.base.ray_cluster import open_cluster
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.receipts import (
@@ -67,10 +68,10 @@ def _run_and_publish(
     workspace.check_inputs([stage])
     remove(job.output)
     job.output.mkdir()
-    compute = workspace.settings.compute
+    compute, listener = workspace.settings.compute, log_progress(stage.name, on_progress)
     with (
         open_cluster(compute.ray, public=True) as cluster,
-        activate(Context(job.cache, cluster, on_progress, compute.devices, compute.requests)),
+        activate(Context(job.cache, cluster, listener, compute.devices, compute.requests)),
     ):
         stage.run(job)
     _copy_outputs(stage, job.output, workspace.root / "out")

@@ -174,3 +174,16 @@ def test_the_report_opens_with_the_verdict_and_by_default_no_judge_is_asked(fini
     assert (
         metrics["judge"] is None and "outcome" not in read_parquet(finished.root / "out/verdicts.parquet")[0]
     )
+
+
+def test_the_last_stage_ends_with_the_verdict_and_the_path_as_under_dvc(finished, command):
+    said = command("stage", "report")
+    assert "Is it usable?" in said and said.rstrip().endswith("out/report.html")
+    assert "Is it usable?" not in command("stage", "judge")
+
+
+def test_public_stages_log_their_progress_and_private_ones_do_not(site, monkeypatch, capsys):
+    monkeypatch.setattr("hushtune.base.progress.LOG_SECONDS", 0)
+    hushtune.run(spend=True, until="pairs")
+    logged = {line.partition(":")[0] for line in capsys.readouterr().err.splitlines() if " of " in line}
+    assert {"candidates", "pairs"} <= logged <= {"prompts", "candidates", "pairs"}
