@@ -8,7 +8,7 @@ import torch
 from peft import LoraConfig
 from safetensors.torch import load_file, save_file
 
-from hushtune.models import chat, template
+from hushtune.models import chat, ollama, saving, template
 
 WEIGHTS = "adapter_model.safetensors"
 
@@ -49,9 +49,12 @@ def scale_update(before: Path | None, after: Path, factor: float, folder: Path) 
 
 
 def save_merged(base: Path, adapter: Path, folder: Path) -> None:
-    """Merge an adapter into its base model, and save the result with its tokenizer to `folder`.
+    """Merge an adapter into its base model, and save the result with its tokenizer and a Modelfile.
 
     The weights are float32, since bfloat16 would round away much of so small an update.
     """
-    chat.load_model(base, adapter, torch.float32).save_pretrained(folder)
-    template.load_tokenizer(base).save_pretrained(folder)
+    saving.save_model(chat.load_model(base, adapter, torch.float32), base, folder)
+    tokenizer = template.load_tokenizer(base)
+    saving.save_tokenizer(tokenizer, folder)
+    saving.copy_vocabulary(base, folder)
+    (folder / "Modelfile").write_text(ollama.format_modelfile(tokenizer), "utf-8")

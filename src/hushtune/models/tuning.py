@@ -17,6 +17,7 @@ from hushtune.models import chat
 from hushtune.models.adapters import lora_config, record_base_model
 from hushtune.models.checkpoints import CheckpointCallback, find_last_checkpoint
 from hushtune.models.device import best_device, language_model_dtype
+from hushtune.models.saving import save_tokenizer
 from hushtune.models.shared_prompt import SharedPromptTrainer
 from hushtune.models.template import Exchange, load_tokenizer, tokenize_exchange
 
@@ -90,7 +91,7 @@ class Tuner:
     def save(self, folder: Path, base_model: str, revision: str) -> None:
         """Save the adapter and the tokenizer to the folder, recording the base model's name and revision."""
         self._model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
-        self._tokenizer.save_pretrained(folder)
+        save_tokenizer(self._tokenizer, folder)
         record_base_model(folder, base_model, revision)
 
     def _tokenize_side(self, pair: Json, side: str) -> Exchange:

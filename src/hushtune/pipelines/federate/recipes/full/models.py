@@ -11,6 +11,7 @@ import transformers
 
 from hushtune.base.files import Json
 from hushtune.models.device import best_device
+from hushtune.models.saving import save_tokenizer
 from hushtune.pipelines.federate.recipes.full.network import Network, collate_inputs
 from hushtune.pipelines.federate.saved_model import report_damage, write_model_description
 from hushtune.pipelines.federate.settings import Model
@@ -60,7 +61,7 @@ class FullModel:
     def save(self, folder: Path) -> None:
         """Write the model, its tokenizer and a description to a folder."""
         self.model.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+        save_tokenizer(self.tokenizer, folder)
         facts = {"task": self.task, "sizes": self.sizes.model_dump(exclude={"name"}), "notice": self.notice}
         usage = (
             f"Its task is to {self.task}. Run it with `hushtune predict`, or load it with "
