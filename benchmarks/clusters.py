@@ -32,6 +32,7 @@ def recovered(pool: np.ndarray, tastes: np.ndarray, rng: np.random.Generator) ->
         "angles": np.zeros(len(rows)),
         "units": raters,
         "calibrating": raters % 5 == 0,
+        "lengths": np.ones((len(rows), 2), np.int64),
     }
     settings = trials.build_trial_settings({"privacy": {"epsilon": 2, "delta": 1e-5, "unit": "user"}})
     reward = trials.draw_releases(settings, features, Noise())["reward"]

@@ -40,6 +40,7 @@ def stages(path: Path, recipe: str, unit: str) -> tuple[float, int]:
         "units": units,
         "angles": np.random.default_rng(0).uniform(-0.5, 0.5, count),
         "calibrating": units % 7 == 0,
+        "lengths": np.ones((len(units), 2), np.int64),
     }
     # This finds the noise scales, which the peer is simply given, and loads the compiled loop.
     trials.draw_releases(

@@ -139,8 +139,9 @@ def test_todays_features_are_those_that_the_rewards_were_trained_on(stored):
     before = read_arrays(path)
     path.unlink()
     hushtune.run(until="embed", overrides={"privacy.epsilon": 1})
+    (path,) = stored.vault.rglob("intermediates/*")
     after = read_arrays(path)
-    assert list(after) == list(before)
+    assert after.keys() - {"lengths"} == before.keys()
     for name, rows in before.items():
         # These were computed in float32, and today's may be in bfloat16.
         assert np.linalg.norm(after[name] - rows.astype(float)) <= 0.03 * np.linalg.norm(rows.astype(float))

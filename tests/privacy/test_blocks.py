@@ -64,7 +64,11 @@ def test_the_releases_never_hold_all_the_rows(tmp_path, recipe, unit):
     rng, count = np.random.default_rng(0), 200_000
     units = np.arange(count) if unit == "record" else rng.integers(5000, size=count)
     features = {"differences": rng.random((count, 256), np.float32) - 0.5, "units": units}
-    features |= {"angles": np.zeros(count), "calibrating": units % 5 == 0}
+    features |= {
+        "angles": np.zeros(count),
+        "calibrating": units % 5 == 0,
+        "lengths": np.ones((count, 2), np.int64),
+    }
     (tmp_path / "f").write_bytes(encode_arrays(features))
     changes = {
         "reward.recipe": recipe,

@@ -31,7 +31,9 @@ def run(plan: RunPlan, stage: PrivateStage) -> StageResult:
 
 def result_path(plan: RunPlan, stage: PrivateStage) -> Path:
     """Return the path of a private stage's result in the vault."""
-    return vault.stored_path(plan.account, "intermediates", f"{_compute_result_id(plan, stage)}.safetensors")
+    layout = f"-{stage.layout}" if stage.layout > 1 else ""
+    name = f"{_compute_result_id(plan, stage)}{layout}.safetensors"
+    return vault.stored_path(plan.account, "intermediates", name)
 
 
 def ensure_result(plan: RunPlan, stage: PrivateStage) -> bool:

@@ -123,6 +123,9 @@ class PrivateStage(Stage[S]):
     kind: ClassVar[str] = "private"
     run: Callable[[S, Sequence[Json], dict[str, Path]], Iterable[Arrays]] | None = None
     """From the records and the models' folders, to blocks of rows. Ingest runs the reader instead."""
+    layout: int = 1
+    """Raised when the result gains an array. A stored result is then computed again, but unlike `version` it
+    is in no release's key, so nobody pays."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ def raters(*camps, votes=8, seed=0):
         "units": np.arange(len(rows)) // votes,
         "angles": 1.0 * flags,
         "calibrating": flags,
+        "lengths": np.ones((len(rows), 2), np.int64),
     }
 
 

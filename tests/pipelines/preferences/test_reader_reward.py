@@ -58,6 +58,7 @@ def make_features(rows, units=None, **public):
         "units": units,
         "angles": 0.0 * units,
         "calibrating": units % 5 == 0,
+        "lengths": np.ones((len(units), 2), np.int64),
     } | public
 
 

@@ -272,3 +272,17 @@ def test_the_holdouts_noise_is_what_was_charged():
     drawn = [noisy_wins(np.empty((0, 3)), np.empty(0, np.int64), Gaussian(event, noise)) for _ in range(400)]
     assert np.std([wins for wins, _ in drawn]) == pytest.approx(drawn[0][1], rel=0.05)
     assert drawn[0][1] == pytest.approx(5 * np.sqrt(3))
+
+
+def with_longer_picks(features, share):
+    picks_longer = features["units"] % 100 < 100 * share
+    return features | {"lengths": np.where(picks_longer[:, None], [9, 4], [4, 9])}
+
+
+def test_the_length_rule_is_released_with_noise_and_pooled_over_batches():
+    settings, features = trials.build_trial_settings(BY_RATER), voted(np.ones((1, 8)), [2000], 2)
+    made = trials.draw_releases(settings, with_longer_picks(features, 0.7), seeded())
+    first, error = made["reward"]["longer_wins"]
+    assert first == pytest.approx(0.7, abs=0.02) and first != 0.7 and 0.011 < error < 0.02
+    made = trials.draw_batch_update(settings, made, with_longer_picks(features, 0.5), seeded(1))
+    assert made["reward"]["longer_wins"][0] == pytest.approx(0.6, abs=0.025)

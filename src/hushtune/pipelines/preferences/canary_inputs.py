@@ -37,6 +37,8 @@ def make_neighbours(crowd: Floats, canary: Floats) -> Neighbours:
     rows = np.concatenate([np.repeat(crowd, 2, axis=0), canary])
     units = np.minimum(np.arange(len(rows)) // 2, len(crowd))
     whole = {"differences": rows, "units": units, "angles": np.zeros(len(rows)), "calibrating": units < 0}
+    # The crowd picks the longer reply, and the canary the shorter.
+    whole["lengths"] = np.where((units < len(crowd))[:, None], [2, 1], [1, 2])
     return {True: whole, False: {name: values[: 2 * len(crowd)] for name, values in whole.items()}}
 
 

@@ -56,6 +56,8 @@ def update_rewards(job: ReleaseJob[Settings], earlier: BaseRelease) -> Arrays:
         features, weights, assignment.own, job.noise["typical_margin"]
     )
     released = merge.build_release(weights, agreement, margin)
+    for name, rate in measurements.measure_length_rule(features, job.noise).items():
+        released[name] = merge.pool_rates(earlier.arrays[name], rate)[0] if name in earlier.arrays else rate
     if held := get_holdout(features):
         margins = reply_features.compute_margins(held, {}, weights)
         rates = measure_holdout(margins, released["shares"], held, job.noise["holdout"])

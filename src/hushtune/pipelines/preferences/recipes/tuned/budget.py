@@ -27,7 +27,7 @@ def plan_events(settings: Settings) -> Events:
     sums: dict[str, list[_Sum]] = {
         "pca": [_Sum("unit_count", 0.01)],
         "cluster": [],
-        "reward": [_Sum("calibration", 0.05), _Sum("typical_margin", 0.01)],
+        "reward": [_Sum("calibration", 0.05), _Sum("typical_margin", 0.01), _Sum("longer_wins", 0.02)],
     }
     if is_clustering_on(settings):
         sums["pca"].append(_Sum("taste_moment", 0.3))
@@ -45,6 +45,7 @@ def plan_batch_events(settings: Settings) -> Events:
         _Sum("earlier_agreement", 0.02),
         _Sum("calibration", 0.02),
         _Sum("typical_margin", 0.01),
+        _Sum("longer_wins", 0.02),
     ]
     return _share_out_budget(settings, {"reward": sums})
 

@@ -4,13 +4,14 @@
 function returns exact values, each from one unit's own rows, which only a mechanism may read.
 """
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit
 
 from hushtune.base.arrays import Arrays, Floats, Integers
-from hushtune.pipelines.preferences.agreement import estimate_win_rate
+from hushtune.pipelines.preferences.agreement import estimate_win_rate, margins_to_points
 from hushtune.pipelines.preferences.recipes.tuned import calibration, reply_features, risk
 from hushtune.pipelines.preferences.recipes.tuned.descent import L2_CLIP_NORM
 from hushtune.privacy.mechanisms.gaussian import Gaussian
@@ -35,6 +36,18 @@ def measure_win_rate(points: Floats, units: Integers, mechanism: Gaussian) -> Fl
     """Return the noisy share that is won of one column of points, and its standard error."""
     (won_and_lost,), sigma = noisy_wins(points, units, mechanism)
     return np.array(estimate_win_rate(won_and_lost, sigma))
+
+
+def measure_length_rule(features: Arrays, noise: Mapping[str, Gaussian]) -> Arrays:
+    """Return `longer_wins`: the noisy share of votes that go to the longer reply, and its standard error.
+
+    A plan that was charged without this sum, and is finished after an upgrade, gets nothing.
+    """
+    if "longer_wins" not in noise:
+        return {}
+    chosen, rejected = features["lengths"].T
+    points = margins_to_points(chosen - rejected)[:, None]
+    return {"longer_wins": measure_win_rate(points, features["units"], noise["longer_wins"])}
 
 
 def measure_typical_margin(

@@ -114,6 +114,7 @@ def release_rewards(job: ReleaseJob[Settings]) -> Arrays:
         released["holdout"] = measure_holdout(margins, shares, held, job.noise["holdout"])
     return released | {
         "calibration": agreement,
+        **measurements.measure_length_rule(features, job.noise),
         "slope": np.array([calibration.fit_confidence_slope(agreement, margin)]),
         "leaves_one_out": np.array([leaves_one_out]),
     }

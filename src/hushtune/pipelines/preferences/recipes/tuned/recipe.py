@@ -46,14 +46,15 @@ event with several sums divides its share among them.
 | gradient, each step | the rest | the sum of its votes' gradients | 0.5 | `bradley_terry` |
 | calibration | 5% | (p, 1 - p), for its mean point p | 1 | `clipped_sums` |
 | typical_margin | 1% | (m, 1 - m), for its mean capped margin m | 1 | `clipped_sums` |
+| longer_wins | 2% | (p, 1 - p), for its share p of longer picks | 1 | `clipped_sums` |
 | holdout, if on | 10% | its mean points in 3 figures | root 3 | `clipped_sums` |
 
 With few raters, taste_moment, lloyd_step and histogram are each a gradient, at sensitivity 0.5 and the same
-noise multiplier. A batch takes histogram, gradient, calibration (2%), typical_margin and holdout as above,
-and earlier_agreement (2%), which is like calibration. No sum is sampled, so the precisions (1 / noise
-multiplier squared) add up exactly. `budget` sets them from the settings alone. The engine charges those
-events, and `job.noise` holds a mechanism for each, which can draw no other noise. `canaries` has the audit's
-experiments, but for the holdout's and the topics', which are in `preferences.canaries`.
+noise multiplier. A batch takes histogram, gradient, calibration (2%), typical_margin, longer_wins and
+holdout as above, and earlier_agreement (2%), which is like calibration. No sum is sampled, so the precisions
+(1 / noise multiplier squared) add up exactly. `budget` sets them from the settings alone. The engine charges
+those events, and `job.noise` holds a mechanism for each, which can draw no other noise. `canaries` has the
+audit's experiments, but for the holdout's and the topics', which are in `preferences.canaries`.
 
 The clipping bounds a unit's effect only if no unit changes another's rows. So these must treat each unit
 apart, given public settings and earlier noisy results: `reply_features.ReplyFeatures.compute` and

@@ -11,7 +11,7 @@ import scipy
 from hushtune.base.arrays import Arrays, Floats
 from hushtune.base.files import Json
 from hushtune.models import hub
-from hushtune.pipelines.preferences.agreement import Scorer
+from hushtune.pipelines.preferences.agreement import Scorer, measure_reply_lengths
 from hushtune.pipelines.preferences.contrasts.junk import make_junk_contrasts
 from hushtune.pipelines.preferences.contrasts.written import flatten_contrasts
 from hushtune.pipelines.preferences.embedding import Featurizer, featurize_in_blocks
@@ -152,7 +152,7 @@ def _encode(prompts: Sequence[str], replies: Sequence[str], encoder: "Embedder")
 
 
 def _featurize_pairs(features: ReplyFeatures, pairs: Sequence[Json]) -> Arrays:
-    """Return each pair's chosen-minus-rejected row, its risk angle, and whether it is for validation."""
+    """Return each pair's chosen-minus-rejected row, risk angle and lengths, and whether it validates."""
     differences, angles = np.empty(0, np.float32), []
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         block = slice(start, start + _PAIRS_AT_ONCE)
@@ -166,6 +166,7 @@ def _featurize_pairs(features: ReplyFeatures, pairs: Sequence[Json]) -> Arrays:
     return {
         "differences": differences,
         "angles": np.concatenate(angles),
+        "lengths": measure_reply_lengths(pairs),
         "calibrating": hash_units(pairs, "calibration") < VALIDATION_SHARE,
     }
 

@@ -1,5 +1,7 @@
 """The tuned recipe's stages."""
 
+from dataclasses import replace
+
 from hushtune.engine.settings import PRIVACY_KEYS
 from hushtune.engine.stage import PrivateStage, ReleaseStage
 from hushtune.pipelines.preferences.recipes.base import make_embed_stage
@@ -11,7 +13,7 @@ from hushtune.pipelines.preferences.settings import Settings
 def build_embed_stage() -> PrivateStage[Settings]:
     """Return the tuned recipe's embed stage."""
     about = "compute each pair's features, in the vault"
-    return make_embed_stage(reply_features.embed_pairs, about, variant="tuned")
+    return replace(make_embed_stage(reply_features.embed_pairs, about, variant="tuned"), layout=2)
 
 
 def build_releases(settings: Settings) -> list[ReleaseStage[Settings]]:
