@@ -12,7 +12,7 @@ data:
   private: data/sample_preferences.jsonl  # keep real data in private/, or outside the workspace
   encoding: null                          # of private text files that are not UTF-8, such as cp1252
   columns: null                           # only if hushtune check asks: {prompt: ask, chosen: kept, rejected: cut}
-  prompts: data/sample_prompts.jsonl      # public; a fifth is held out for the judge
+  prompts: data/sample_prompts.jsonl      # public; 75 or more, since some are held out for the verdict
   about: null                             # public, such as 'customer support for an online bank': writes prompts
   prompt_column: null                     # only if the column of prompts is not recognised
   user_column: user_id                    # whom privacy.unit: user protects

@@ -55,6 +55,8 @@ PUBLIC_GOALS = [
     "choose a birthday present", "work well from home", "learn to dance", "apologise to a friend",
     "paint a bedroom", "make good coffee", "run a useful meeting", "look after a kitten",
     "type faster", "go camping for the first time", "waste less food", "sing in tune",
+    "learn to knit", "walk to work", "write to an old friend", "plant a tree", "try yoga",
+    "join a choir", "put up a shelf", "learn to juggle", "volunteer at a library", "climb a hill",
 ]  # fmt: skip
 PUBLIC_QUESTIONS = [
     "I have decided to {}. What should I do first?",

@@ -153,3 +153,9 @@ def test_arrays_that_are_written_in_blocks_read_back_as_the_library_reads_them(t
         )
     for read in (decode_arrays((tmp_path / "arrays").read_bytes()), map_arrays(tmp_path / "arrays")):
         assert all(np.array_equal(read[n], a) and read[n].dtype == a.dtype for n, a in arrays.items())
+
+
+@pytest.mark.parametrize(("count", "held_out"), [(2, 1), (74, 14), (75, 30), (150, 30), (250, 50)])
+def test_enough_prompts_for_a_verdict_are_held_out_where_the_file_allows(tmp_path, count, held_out):
+    prompts = read_prompts(write_jsonl(tmp_path / "a", [{"prompt": f"Why {n}?"} for n in range(count)]))
+    assert len(prompts.judging) == held_out and len({*prompts.tuning, *prompts.judging}) == count

@@ -187,3 +187,10 @@ def test_public_stages_log_their_progress_and_private_ones_do_not(site, monkeypa
     hushtune.run(spend=True, until="pairs")
     logged = {line.partition(":")[0] for line in capsys.readouterr().err.splitlines() if " of " in line}
     assert {"candidates", "pairs"} <= logged <= {"prompts", "candidates", "pairs"}
+
+
+def test_the_summary_has_the_verdict_and_the_length_rule_and_the_page_names_the_base(finished, tiny_models):
+    summary, metrics = finished.json("out/summary.json"), finished.json("out/metrics.json")
+    assert metrics["reward"]["prompts"] < 30 and summary["usable"] == 0
+    assert summary["longer_wins"] == pytest.approx(metrics["longer_wins"]["value"], abs=1e-4)
+    assert f"The base model is <b>{tiny_models.chat}</b>" in (finished.root / "out/report.html").read_text()

@@ -18,6 +18,10 @@ def judge(win_rate, served=False, agreement=None):
     return rate(win_rate) | {"name": "the-judge", "served": served, "agreement_with_people": record}
 
 
+def public_test(agreement, pairs, mixture=0.5):
+    return {"agreement": mixture, "by_cluster": {"0": agreement}, "pairs": pairs, "longer_wins": 0.51}
+
+
 def lines(**changes):
     metrics = {
         "taste": {"clusters": 2, "cluster": 0, "share": 0.6, "is_largest": True},
@@ -44,12 +48,17 @@ def test_a_sound_run_is_usable_and_says_whose_taste_it_learnt():
     ("broken", "verdict", "advice"),
     [
         ({"calibration": rate(0.55)}, "No. The reward", "privacy.epsilon"),
-        ({"calibration": rate(0.7, reach=0.25)}, "Not known.", "hushtune score"),
+        ({"calibration": rate(0.7, reach=0.25)}, "Not shown. The reward's agreement", "hushtune score"),
         ({"guards": {"failed": ["repeats"]}}, "No. The tuned model fails a guard: it repeats", "max_drift"),
         ({"judge": judge(0.3, served=True)}, "No. The judge", "max_drift"),
-        ({"reward": rate(0.55) | {"share_from_length": 1}}, "Not yet.", "data.prompts"),
-        ({"reward_baselines": {"aligned_vs_control": rate(0.52)}}, "Not yet.", "data.prompts"),
-        ({"calibration": "absent"}, "Perhaps.", "data.public_test"),
+        ({"reward": rate(0.95) | {"share_from_length": 0, "prompts": 12}}, "Not shown.", "75 prompts"),
+        ({"public_test": public_test(0.42, 100)}, "No. The reward", "data.public_test"),
+        ({"public_test": public_test(0.42, 40)}, "No. The reward", "data.public_test"),
+        ({"public_test": public_test(0.52, 400)}, "No. The reward", "data.public_test"),
+        ({"calibration": rate(0.7, reach=0.25), "guards": {"failed": ["repeats"]}}, "No.", "max_drift"),
+        ({"reward": rate(0.55) | {"share_from_length": 1}}, "Not shown.", "data.prompts"),
+        ({"reward_baselines": {"aligned_vs_control": rate(0.52)}}, "Not shown.", "data.prompts"),
+        ({"calibration": "absent"}, "Not shown.", "data.public_test"),
     ],
 )
 def test_a_broken_link_decides_the_verdict_and_the_advice(broken, verdict, advice):
@@ -58,9 +67,33 @@ def test_a_broken_link_decides_the_verdict_and_the_advice(broken, verdict, advic
 
 
 def test_a_public_test_settles_what_too_few_votes_cannot():
-    test = {"agreement": 0.66, "interval": [0.6, 0.72]}
-    assert "the public test 66.0%" in lines(calibration=rate(0.7, reach=0.25), public_test=test)["usable"]
-    assert "your raters 70.0%" in lines(public_test=test)["usable"]
+    said = lines(calibration=rate(0.7, reach=0.25), public_test=public_test(0.66, 250))["usable"]
+    assert said.startswith("Yes.") and said.index("the public test 66.0%") < said.index("your raters 70.0%")
+
+
+@pytest.mark.parametrize("test", [public_test(0.58, 100), public_test(0.5, 10)])
+def test_a_public_test_that_is_only_small_is_quoted_and_contradicts_nothing(test):
+    said = lines(public_test=test)["usable"]
+    assert said.startswith("Yes.") and "the public test" in said
+
+
+def test_the_public_test_speaks_of_the_taste_that_was_tuned_for():
+    test, mixed = public_test(0.8, 400, mixture=0.45), {"clusters": 2, "cluster": None}
+    assert lines(public_test=test)["usable"].startswith("Yes.")
+    assert lines(public_test=test, taste=mixed)["usable"].startswith("No.")
+
+
+@pytest.mark.parametrize(
+    ("longer_wins", "quoted", "only_matches"),
+    [
+        (0.55, "longer reply gets 55.0%", False),
+        (0.66, "longer reply gets 66.0%", True),
+        (0.3, "shorter", True),
+    ],
+)
+def test_the_length_rule_stands_beside_the_agreement(longer_wins, quoted, only_matches):
+    said = lines(longer_wins=rate(longer_wins))["usable"]
+    assert quoted in said and ("not shown to be better than a rule of length" in said) == only_matches
 
 
 def test_it_says_so_when_the_gain_is_mostly_length():

@@ -15,6 +15,11 @@ def format_percent(share: float | None) -> str:
     return "n/a" if share is None else f"{100 * share:.1f}%"
 
 
+def format_rate(rate: float, interval: Sequence[float]) -> str:
+    """Return a rate as a percentage, followed by its interval."""
+    return f"{format_percent(rate)} {format_interval(interval)}"
+
+
 def format_interval(interval: Sequence[float] | None) -> str:
     """Return an interval of shares as percentages in brackets, such as "(41.0 to 59.0)"."""
     return "(no interval)" if interval is None else f"({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"

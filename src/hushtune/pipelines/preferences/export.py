@@ -15,7 +15,7 @@ from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.engine.account import find_spendable_account
 from hushtune.engine.receipts import list_current_stages
 from hushtune.engine.reports.explanation import explain_privacy
-from hushtune.engine.reports.text import escape_markdown, format_interval, format_percent
+from hushtune.engine.reports.text import escape_markdown, format_percent
 from hushtune.engine.stage import ReleaseStage
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
@@ -26,7 +26,7 @@ from hushtune.pipelines.preferences.api import (
     require_preference_settings,
 )
 from hushtune.pipelines.preferences.export_folder import CARD, STATEMENT, check_empty, fill_atomically
-from hushtune.pipelines.preferences.report import headline
+from hushtune.pipelines.preferences.report import evidence, headline
 from hushtune.pipelines.preferences.report.metrics import describe_noisy_agreement
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
 from hushtune.privacy.boundary.statement import build_statement
@@ -154,7 +154,7 @@ def _write_reward(workspace: Workspace[Any], folder: Path) -> Json:
         "metadata": ModelCardData(tags=["reward-model", "differential-privacy"]),
         "encoder": facts["encoder"] and workspace.settings.embed.encoder,
         "shares": dict(zip(released["clusters"].tolist(), released["shares"].tolist(), strict=True)),
-        "agreement": describe_noisy_agreement(released).get("calibration"),
+        "agreement": evidence.read_calibration(describe_noisy_agreement(released)),
     }
 
 
@@ -194,7 +194,7 @@ def _render_card(**values: Any) -> str:
         "in_plain_words": explain_privacy,
         "number": lambda value: f"{value:g}",
     }
-    pages.filters |= {"percent": format_percent, "span": format_interval, "as_text": escape_markdown}
+    pages.filters |= {"percent": format_percent, "as_text": escape_markdown}
     return pages.get_template("card.md.jinja").render(version=version("hushtune"), **values)
 
 

@@ -11,6 +11,7 @@ from hushtune.pipelines.preferences.inputs import read_public_prompts
 from hushtune.pipelines.preferences.recipes.registry import choose_recipe
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.accounting import calibrate_whole_budget
+from hushtune.readers.layouts.prompts import count_held_out
 
 if TYPE_CHECKING:
     from hushtune.models.reader_trial import ReaderCost
@@ -50,8 +51,8 @@ def estimate_durations(settings: Settings, root: Path) -> dict[str, Duration]:
     if settings.data.about:
         pool += settings.prompts.count
     taken = min(pool, settings.prompts.count) if settings.topics.share or settings.data.about else pool
-    tuning = min(0.8 * taken, options.max_prompts or taken)
-    judging = min(taken / 5, settings.judge.max_prompts or taken)
+    tuning = min(taken - count_held_out(taken), options.max_prompts or taken)
+    judging = min(count_held_out(taken), settings.judge.max_prompts or taken)
     # Seconds for a thousand short texts, and for a token of a reply.
     embed = hub.estimate_work_per_token(name_encoder(settings.embed, root), root) / 2
     tune = hub.estimate_work_per_token(settings.align.model, root) / 25_000

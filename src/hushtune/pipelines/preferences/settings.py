@@ -23,7 +23,8 @@ class Data(DataSettings):
     source_fields = ("prompts",)
 
     prompts: str = Field(min_length=1)
-    """The file of public prompts that the synthetic pairs answer. A fifth of them is held out for judging."""
+    """The file of public prompts that the synthetic pairs answer. A fifth of them is held out for judging,
+    and at least 30 if there are 75 or more."""
     about: str | None = Field(default=None, min_length=1, max_length=500)
     """A public description of the domain, such as 'customer support for an online bank', from which the
     generator writes more prompts. Null writes none."""

@@ -73,7 +73,7 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             files=("data.prompts",),
             models=("candidates.model",),
             checks=(InputCheck(inputs.check_candidates), DryRun(inputs.try_generator)),
-            version=3,
+            version=4,
         ),
         PublicStage(
             "pairs",
@@ -120,7 +120,7 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             files=("data.prompts",),
             models=("align.model", "judge.model"),
             checks=(InputCheck(inputs.check_judge), DryRun(inputs.try_judge)),
-            version=3,
+            version=4,
         ),
         PublicStage(
             "report",
@@ -133,6 +133,6 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             files=("data.public_test",),
             checks=(InputCheck(inputs.check_public_test),),
             states_budget=True,
-            version=6,
+            version=7,
         ),
     ]

@@ -18,6 +18,10 @@ from hushtune.readers.sources import Source
 
 _UNKNOWN = "no column of prompts is recognised. In params.yaml, set data.prompt_column: COLUMN"
 _TO_SUMMARISE = ("document", "article")
+FEWEST_FOR_A_VERDICT = 30
+"""The held-out prompts that a verdict needs. On fewer, a fault in one reply of ten easily goes unseen."""
+FILE_SIZE_FOR_A_VERDICT = 75
+"""From this many prompts on, enough are held out."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Prompts:
 
 
 def read_prompts(path: Source, column: str | None = None) -> Prompts:
-    """Read the distinct prompts of a source, and hold out a fifth of them for the judge.
+    """Read the distinct prompts of a source, and hold out some of them for the judge.
 
     The split depends on neither the file's order nor the seed.
 
@@ -45,8 +49,13 @@ def read_prompts(path: Source, column: str | None = None) -> Prompts:
     )
     if len(shuffled) < 2:
         raise UnreadableFile(path, "it needs at least two different prompts, one to tune on and one to judge")
-    held_out = max(1, len(shuffled) // 5)
+    held_out = count_held_out(len(shuffled))
     return Prompts(shuffled[:-held_out], shuffled[-held_out:])
+
+
+def count_held_out(count: int) -> int:
+    """Return how many of `count` prompts the judge gets: a fifth, or if possible enough for a verdict."""
+    return max(count // 5, FEWEST_FOR_A_VERDICT if count >= FILE_SIZE_FOR_A_VERDICT else 1)
 
 
 def iter_prompts(

@@ -11,7 +11,7 @@ from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.policies import find_tuned_models
 from hushtune.pipelines.preferences.holdout import HOLDOUT_FIGURES
-from hushtune.pipelines.preferences.report import headline, page, public_test, tastes, traits
+from hushtune.pipelines.preferences.report import evidence, page, public_test, tastes, traits, verdict
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest, tally_verdicts
 from hushtune.pipelines.preferences.report.reward_wins import score_contests
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward
@@ -61,9 +61,12 @@ def write_metrics_and_report(job: PublicJob[Settings]) -> None:
 
 def _pick_summary_figures(metrics: Json) -> Json:
     """Return the few flat figures that go into `summary.json`, for DVC to show."""
-    agreed, contest, judge = headline.pick_agreement(metrics) or {}, metrics["reward"], metrics["judge"] or {}
+    agreed = next((test._asdict() for test in evidence.list_agreement_tests(metrics)), {})
+    contest, judge = metrics["reward"], metrics["judge"] or {}
     return {
+        "usable": int(verdict.decide(metrics).answer == verdict.YES),
         **html.with_interval("agreement", agreed.get("value"), agreed.get("interval")),
+        "longer_wins": agreed.get("longer_wins"),
         **html.with_interval("win_rate", contest["win_rate"], contest["interval"]),
         **html.with_interval("judge_win_rate", judge.get("win_rate"), judge.get("interval")),
         "guards_failed": len(metrics["guards"]["failed"]),
@@ -129,6 +132,8 @@ def describe_noisy_agreement(reward: Arrays) -> Json:
     if "calibration" in reward:
         figures["calibration"] = _add_interval(reward["calibration"])
         figures["calibration"]["leaves_one_out"] = bool(np.any(reward.get("leaves_one_out", False)))
+    if "longer_wins" in reward:
+        figures["longer_wins"] = _add_interval(reward["longer_wins"])
     if "holdout" in reward:
         figures["holdout"] = dict(zip(HOLDOUT_FIGURES, map(_add_interval, reward["holdout"]), strict=True))
     return figures

@@ -14,7 +14,7 @@ from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import TITLES
 from hushtune.pipelines.preferences.recipes.base import ClusterSummary
-from hushtune.pipelines.preferences.report import headline, summary, tastes
+from hushtune.pipelines.preferences.report import evidence, headline, summary, tastes
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
 from hushtune.pipelines.preferences.rewards.scoring import Rewards, score_candidates
 from hushtune.pipelines.preferences.settings import Settings
@@ -34,7 +34,8 @@ def render_page(job: PublicJob[Settings], metrics: Json, privacy: Json) -> str:
         privacy=privacy,
         titles=TITLES,
         headline={headline.TITLES[name]: line for name, line in headline.compose_headline(metrics).items()},
-        agreement=headline.pick_agreement(metrics),
+        agreement=next(iter(evidence.list_agreement_tests(metrics)), None),
+        base_model=job.settings.align.model,
         judges_record=metrics["judge"] and summary.describe_judge_record(metrics["judge"]),
         limits={
             "repeats": guards.MOST_MORE_REPEATS,
