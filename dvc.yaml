@@ -129,8 +129,8 @@ stages:
           out/releases/cluster.json, out/releases/reward.safetensors, out/releases/reward.json, out/topics,
           out/finetune, out/candidates.parquet, out/pairs.parquet, out/pairs.jsonl, out/model,
           out/plots/sft.json, out/plots/dpo.json, out/control, out/verdicts.parquet, hushtune.lock]
-    params: [seed, data.public_test, data.columns, embed.model, embed.encoder, pairs.cluster, align.model,
-          align.max_tokens, judge.backend, judge.model, judge.max_test_pairs]
+    params: [seed, data.public_test, data.columns, data.review, embed.model, embed.encoder, pairs.cluster,
+          align.model, align.max_tokens, judge.backend, judge.model, judge.max_test_pairs]
     outs:
       - out/metrics.json: {persist: true}
       - out/summary.json: {persist: true}

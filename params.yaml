@@ -20,6 +20,7 @@ data:
   rater_column: user_id                   # who voted; if that is the protected user, tuned finds their tastes
   holdout: null                           # a share of the units, such as 0.1, kept apart for a noisy agreement
   public_test: null                       # public labelled pairs; exact figures on them are published
+  review: null                            # people's verdicts, on the sheet from export --format review
 
 privacy:
   epsilon: 2.0                            # for pca, cluster, reward and topics together

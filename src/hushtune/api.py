@@ -499,15 +499,15 @@ def score(
 def export(
     folder: PathName, workspace: PathName = ".", *, formats: Sequence[str] = (), overrides: Overrides = None
 ) -> list[Path]:
-    """Write the pairs, the reward or the tuned model into a new folder.
+    """Write the pairs, the reward, the tuned model or a review sheet into a new folder.
 
     The folder also gets a card and the privacy statement. It spends nothing.
 
     Args:
         folder: The folder to create.
         workspace: The folder of a `preferences` workspace.
-        formats: `reward`, or `model`, or for the pairs any of `trl`, `trl-conversational`, `openai` and
-            `csv`. Empty means those four.
+        formats: `reward`, `model` or `review`, or for the pairs any of `trl`, `trl-conversational`, `openai`
+            and `csv`. Empty means those four.
         overrides: Values that replace those of `params.yaml` for this call, by dotted key, as `--set` does.
 
     Returns:

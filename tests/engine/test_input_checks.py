@@ -6,7 +6,9 @@ from helpers import ROOT, spent
 from hushtune.base.errors import BadInput
 from hushtune.engine import private_stage
 from hushtune.engine.checks import InputCheck
+from hushtune.engine.samples import is_as_bundled
 from hushtune.engine.stage import Stage
+from hushtune.engine.templates import template_folder
 from hushtune.engine.workspace import Workspace
 
 
@@ -47,3 +49,10 @@ def test_a_check_that_failed_fails_again():
     for stage in stages_with(refuse):
         with pytest.raises(BadInput):
             command.check_inputs([stage])
+
+
+def test_the_sample_prompts_of_an_earlier_release_still_count_as_bundled(tmp_path):
+    lines = (template_folder() / "data/sample_prompts.jsonl").read_bytes().splitlines(keepends=True)
+    for count, is_bundled in (60, True), (59, False), (len(lines), True):
+        (tmp_path / "sample_prompts.jsonl").write_bytes(b"".join(lines[:count]))
+        assert is_as_bundled(tmp_path / "sample_prompts.jsonl") == is_bundled

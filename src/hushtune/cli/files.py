@@ -75,11 +75,11 @@ def convert(file: str, **reading: Any) -> None:
     "--format",
     "formats",
     multiple=True,
-    help="What to write: reward, or model, or the pairs as trl, trl-conversational, openai or csv. "
-    "Repeatable; by default those four.",
+    help="What to write: reward, model, review (a blind sheet of replies for people to judge), or the pairs "
+    "as trl, trl-conversational, openai or csv. Repeatable; by default those four.",
 )
 def export(folder: str, **options: Any) -> None:
-    """Write the pairs, the reward or the merged model into a new folder, with a card.
+    """Write the pairs, the reward, the merged model or a review sheet into a new folder, with a card.
 
     DIR is the folder to create. It also gets the privacy statement. It spends nothing.
     """

@@ -125,8 +125,9 @@ def _build_entry(workspace: Workspace, variants: dict[str, list[StageVariant]], 
     """Return one stage's command, dependencies and outputs in dvc.yaml, which cover all its variants."""
     stages = [variant.stage for variant in variants[name]]
     first, files = stages[0], workspace.public_files(stages[-1])
-    # DVC has no optional dependency, so the lock file stands for this one.
-    files.pop("data.public_test", None)
+    # DVC has no optional dependency, so the lock file stands for these.
+    for field_name in workspace.settings.data.optional_files:
+        files.pop(f"data.{field_name}", None)
     is_unprotected = any(isinstance(stage, UnprotectedStage) for stage in stages)
     is_always_run = (
         name == INGEST

@@ -175,7 +175,7 @@ class _Run:
         without_vault.require_pulled_releases(self.workspace)
         if stage.name != INGEST:
             return StageResult(stage.name, cached=True)
-        self._record_public_test(None)
+        self._record_optional_files(None)
         return StageResult(stage.name, cached=True, notes=(without_vault.NOTE,))
 
     def _run_ingest(self, plan: RunPlan) -> StageResult:
@@ -193,7 +193,7 @@ class _Run:
             ingest.ensure_copy(workspace, account, snapshot)
         release_stage.publish_budget(plan)
         tell_operator(account, snapshot.exact_notes)
-        self._record_public_test(account)
+        self._record_optional_files(account)
         write_receipt(workspace, workspace.stages[INGEST], id=snapshot.id)
         if check:
             notes.append(
@@ -205,18 +205,20 @@ class _Run:
         notes += [finding.text for finding in exposure.find_tracked(workspace.all_private, workspace.root)]
         return StageResult(INGEST, cached, tuple(notes), check.epsilon if check else 0.0)
 
-    def _record_public_test(self, account: Account | None) -> None:
-        """Write the digest of `data.public_test` into the lock file.
+    def _record_optional_files(self, account: Account | None) -> None:
+        """Write the digest of each optional public file, such as `data.public_test`, into the lock file.
 
-        DVC has no optional dependency. It sees this file change through the lock file.
+        DVC has no optional dependency. It sees these files change through the lock file.
         """
-        workspace, name = self.workspace, self.workspace.settings.data.public_test
-        digest = hash_source(resolve_source(name, workspace.root)) if name else None
-        if digest and digest != workspace.read_lock_entry().get("public_test"):
-            # The lock file is committed, so the digest must not be one of private records.
-            workspace.check_inputs(stage for stage in workspace.stages if "data.public_test" in stage.files)
-            public_inputs.require_pinned(workspace, account, needed=["data.public_test"])
-        workspace.update_lock_entry(public_test=digest)
+        workspace, digests = self.workspace, {}
+        for field_name in workspace.settings.data.optional_files:
+            key, name = f"data.{field_name}", getattr(workspace.settings.data, field_name)
+            digest = digests[field_name] = hash_source(resolve_source(name, workspace.root)) if name else None
+            if digest and digest != workspace.read_lock_entry().get(field_name):
+                # The lock file is committed, so the digest must not be one of private records.
+                workspace.check_inputs(stage for stage in workspace.stages if key in stage.files)
+                public_inputs.require_pinned(workspace, account, needed=[key])
+        workspace.update_lock_entry(**digests)
 
     def _finish_stage(self, result: StageResult) -> StageResult:
         """Clear the stages that are switched off, and add the remarks on the settings to ingest's result."""

@@ -1,10 +1,14 @@
 """Telling the bundled samples from real data, where no budget vouches for them."""
 
+import hashlib
 from functools import cache
 from pathlib import Path
 
 from hushtune.engine.templates import template_folder
 from hushtune.readers.sources import Source, list_local_files
+
+# By SHA-256, the samples of earlier releases, which workspaces made with those still hold.
+_EARLIER = {"e40d39d9f1ab4117a281bee24806fca397abcefa75b9809c2d6579208dedd821": "sample_prompts.jsonl"}
 
 
 def is_sample(source: Source) -> bool:
@@ -25,8 +29,10 @@ def is_as_bundled(source: Source) -> bool:
 def _find_bundled_name(file: Path) -> str | None:
     """Return the name of the bundled sample that has this file's content, or None."""
     # The size comes first, so that no large file is read. A checkout may have changed the line ends.
-    is_small = file.is_file() and file.stat().st_size <= 2 * max(map(len, _read_bundled_samples()))
-    return _read_bundled_samples().get(_read_content(file)) if is_small else None
+    if not file.is_file() or file.stat().st_size > 2 * max(map(len, _read_bundled_samples())):
+        return None
+    content = _read_content(file)
+    return _read_bundled_samples().get(content) or _EARLIER.get(hashlib.sha256(content).hexdigest())
 
 
 @cache

@@ -25,6 +25,8 @@ class DataSettings(Section):
     """The fields that a pipeline adds to name a file of rows, which Python may give as a data frame."""
     file_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that a pipeline adds to name any other file."""
+    optional_files: ClassVar[tuple[str, ...]] = ("public_test",)
+    """The fields that name a public file or are null. DVC sees such a file change through the lock file."""
 
     name: str = Field(pattern=NAME_PATTERN)
     """The name of the data set whose budget pays. A name that starts with `sample-` takes only the bundled

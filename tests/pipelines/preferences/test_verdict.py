@@ -58,6 +58,8 @@ def test_a_sound_run_is_usable_and_says_whose_taste_it_learnt():
         ({"calibration": rate(0.7, reach=0.25), "guards": {"failed": ["repeats"]}}, "No.", "max_drift"),
         ({"reward": rate(0.55) | {"share_from_length": 1}}, "Not shown.", "data.prompts"),
         ({"reward_baselines": {"aligned_vs_control": rate(0.52)}}, "Not shown.", "data.prompts"),
+        ({"review": rate(0.3)}, "No. Your reviewers", "max_drift"),
+        ({"review": rate(0.55)}, "Not shown.", "review of more prompts"),
         ({"calibration": "absent"}, "Not shown.", "data.public_test"),
     ],
 )

@@ -1,4 +1,4 @@
-"""`hushtune export`: the pairs, the reward or the model, to hand on, from out/ and the ledger's totals."""
+"""`hushtune export`: the pairs, the reward, the model or a review sheet, made from out/."""
 
 import json
 import shutil
@@ -19,6 +19,7 @@ from hushtune.engine.reports.text import escape_markdown, format_percent
 from hushtune.engine.stage import ReleaseStage
 from hushtune.engine.workspace import Workspace
 from hushtune.models import hub
+from hushtune.pipelines.preferences import review_sheet
 from hushtune.pipelines.preferences.api import (
     FACTS,
     collect_reward_facts,
@@ -27,6 +28,7 @@ from hushtune.pipelines.preferences.api import (
 )
 from hushtune.pipelines.preferences.export_folder import CARD, STATEMENT, check_empty, fill_atomically
 from hushtune.pipelines.preferences.report import evidence, headline
+from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
 from hushtune.pipelines.preferences.report.metrics import describe_noisy_agreement
 from hushtune.pipelines.preferences.rewards.scoring import Rewards
 from hushtune.privacy.boundary.statement import build_statement
@@ -34,17 +36,17 @@ from hushtune.privacy.ledger.reconciliation import build_public_summary
 from hushtune.readers.layouts.exports import FORMATS
 from hushtune.readers.sources import could_include_folder
 
-REWARD, MODEL = "reward", "model"
-_MADE_BY = {"pairs": "pairs", REWARD: "reward", MODEL: "align"}
+REWARD, MODEL, REVIEW = "reward", "model", "review"
+_MADE_BY = {"pairs": "pairs", REWARD: "reward", MODEL: "align", REVIEW: "judge"}
 
 
 def export_results(workspace: Workspace, folder: Path, formats: Sequence[str]) -> list[Path]:
-    """Write the synthetic pairs, the reward or the tuned model to a folder, with a card and a statement.
+    """Write the pairs, the reward, the tuned model or a review sheet to a folder, with a card and statement.
 
     Args:
         workspace: A preferences workspace whose out/ is current as far as what is exported.
         folder: A new or empty folder outside out/.
-        formats: Formats of pairs, or `reward` or `model` alone. Empty means every format of pairs.
+        formats: Formats of pairs, or `reward`, `model` or `review` alone. Empty means all those of pairs.
 
     Returns:
         The paths that were written, with the card and the privacy statement last.
@@ -65,6 +67,8 @@ def export_results(workspace: Workspace, folder: Path, formats: Sequence[str]) -
                 facts = _write_reward(workspace, draft)
             elif kind == MODEL:
                 facts = _write_model(workspace, draft)
+            elif kind == REVIEW:
+                facts = _write_review_sheet(workspace, draft)
             else:
                 facts = _write_pairs(names, workspace, draft)
             (draft / CARD).write_text(
@@ -75,14 +79,16 @@ def export_results(workspace: Workspace, folder: Path, formats: Sequence[str]) -
 
 
 def _choose_export_kind(names: list[str]) -> str:
-    """Return whether the named formats export `pairs`, the `reward` or the `model`. Refuse a mixture."""
-    known = (*FORMATS, REWARD, MODEL)
+    """Return what the named formats export: `pairs`, `reward`, `model` or `review`. Refuse a mixture."""
+    known = (*FORMATS, REWARD, MODEL, REVIEW)
     if unknown := [name for name in names if name not in known]:
         raise BadInput(f"There is no format {unknown[0]!r}. Choose from: {', '.join(known)}.")
     if set(names) <= set(FORMATS):
         return "pairs"
     if len(names) > 1:
-        raise BadInput("The reward and the model each have their own card, so export each to its own folder.")
+        raise BadInput(
+            "The reward, the model and a review each have a card, so export each to its own folder."
+        )
     return names[0]
 
 
@@ -176,6 +182,18 @@ def _write_model(workspace: Workspace[Any], folder: Path) -> Json:
     if "report" in list_current_stages(workspace, or_incomplete=True):
         verdict = headline.compose_headline(read_document(workspace.root / "out/metrics.json"))
     return {"metadata": metadata, "clusters": _list_labelling_clusters(workspace), "verdict": verdict}
+
+
+def _write_review_sheet(workspace: Workspace[Any], folder: Path) -> Json:
+    """Write the blind sheet of the tuned model's and its base's replies. Return the values for its card."""
+    from huggingface_hub import DatasetCardData
+
+    contest = group_by_contest(read_parquet(workspace.root / "out/verdicts.parquet"))["aligned", "base"]
+    if all(row["aligned"] == row["base"] for row in contest):
+        raise BadInput("The tuned model and its base gave the same replies, so there is nothing to review.")
+    (folder / review_sheet.FILE).write_bytes(review_sheet.format_sheet(contest).encode())
+    metadata = DatasetCardData(tags=["differential-privacy"])
+    return {"metadata": metadata, "clusters": _list_labelling_clusters(workspace)}
 
 
 def _list_labelling_clusters(workspace: Workspace) -> list[int]:

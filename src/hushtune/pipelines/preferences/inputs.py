@@ -11,6 +11,7 @@ from hushtune.base.files import Json
 from hushtune.models import endpoints, gpus, hub
 from hushtune.models.judges import DEFAULT_API_MODEL
 from hushtune.pipelines.preferences.feature_models import name_encoder
+from hushtune.pipelines.preferences.review_sheet import read_reviews
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.readers.layouts.pairs import read_pairs
 from hushtune.readers.layouts.prompts import Prompts, read_prompts
@@ -25,6 +26,11 @@ def read_public_prompts(settings: Settings, root: Path) -> Prompts:
 def read_public_test_pairs(settings: Settings, root: Path) -> list[Json]:
     """Read the labelled pairs of `data.public_test`."""
     return read_pairs(resolve_source(settings.data.public_test, root), columns=settings.data.columns)
+
+
+def read_people_reviews(settings: Settings, root: Path) -> list[Json]:
+    """Read the verdicts in `data.review`, or return none if it is not set."""
+    return read_reviews(resolve_source(settings.data.review, root)) if settings.data.review else []
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
@@ -100,7 +106,8 @@ def try_judge(settings: Settings) -> None:
         endpoint.try_out(temperature=0)
 
 
-def check_public_test(settings: Settings, root: Path) -> None:
-    """Raise `BadInput` if `data.public_test` is set and cannot be read."""
+def check_report(settings: Settings, root: Path) -> None:
+    """Raise `BadInput` if `data.public_test` or `data.review` is set and cannot be read."""
+    read_people_reviews(settings, root)
     if settings.data.public_test is not None:
         read_public_test_pairs(settings, root)

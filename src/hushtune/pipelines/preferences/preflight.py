@@ -13,7 +13,11 @@ from hushtune.engine.findings import (
     find_too_few_units,
 )
 from hushtune.pipelines.preferences.forecast import forecast_quality
-from hushtune.pipelines.preferences.inputs import read_public_prompts, read_public_test_pairs
+from hushtune.pipelines.preferences.inputs import (
+    read_people_reviews,
+    read_public_prompts,
+    read_public_test_pairs,
+)
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.units import number_record_units
 from hushtune.readers.layouts.records import ReadOptions, build_header_filter
@@ -32,6 +36,8 @@ def _list_public_readers(settings: Settings, root: Path) -> PublicReaders:
     readers: PublicReaders = {"data.prompts": partial(_read_prompt_records, settings, root)}
     if settings.data.public_test:
         readers["data.public_test"] = partial(read_public_test_pairs, settings, root)
+    if settings.data.review:
+        readers["data.review"] = partial(read_people_reviews, settings, root)
     return readers
 
 

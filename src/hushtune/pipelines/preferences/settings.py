@@ -20,7 +20,8 @@ _MOST_RANK = 1024
 class Data(DataSettings):
     """The private preference pairs, and the public prompts."""
 
-    source_fields = ("prompts",)
+    source_fields = ("prompts", "review")
+    optional_files = ("public_test", "review")
 
     prompts: str = Field(min_length=1)
     """The file of public prompts that the synthetic pairs answer. A fifth of them is held out for judging,
@@ -42,6 +43,9 @@ class Data(DataSettings):
     recognises the layout, and `hushtune check` says when it cannot."""
     prompt_column: str | None = Field(default=None, min_length=1)
     """The column of `data.prompts` that holds the prompts. Null recognises it by its name."""
+    review: str | None = Field(default=None, min_length=1)
+    """The sheet from `hushtune export DIR --format review` with people's verdicts filled in, or a folder of
+    such sheets. The verdicts are public: the report gives their exact tally. Null means no review."""
 
     @field_validator("columns", mode="before")
     @classmethod

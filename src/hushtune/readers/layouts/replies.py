@@ -71,9 +71,9 @@ def read_replies(source: Source) -> list[Unranked]:
         for name, value in row.others.items()
         if name not in row.parallel and isinstance(values := parse_if_cell(value), list) and values
     }
-    for row in found:
+    for unranked in found:
         for name in unrelated:
-            row.parallel.pop(name, None)
+            unranked.parallel.pop(name, None)
     return found
 
 

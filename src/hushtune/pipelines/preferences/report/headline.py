@@ -16,7 +16,7 @@ _MOST_TRAITS = 3
 def compose_headline(metrics: Json) -> dict[str, str]:
     """Return the report's three opening answers from the metrics, under `usable`, `learnt` and `next`."""
     answer, reason, advice = verdict.decide(metrics)
-    usable = f"{answer}. {reason}{_quote_judge(metrics)}"
+    usable = f"{answer}. {reason}{_quote_judge(metrics)}{_quote_reviewers(metrics)}"
     return {"usable": usable, "learnt": _describe_learning(metrics), "next": advice}
 
 
@@ -26,6 +26,17 @@ def _quote_judge(metrics: Json) -> str:
     if not verdict.is_judge_trusted(judge):
         return ""
     return f" By {judge['name']}, it wins {format_rate(judge['win_rate'], judge['interval'])}."
+
+
+def _quote_reviewers(metrics: Json) -> str:
+    """Return sentences with the reviewers' win rate and any verdicts that were left out, or nothing."""
+    review, said = metrics.get("review", {}), ""
+    if review.get("prompts"):
+        rate = format_rate(review["win_rate"], review["interval"])
+        said += f" By your reviewers, it wins {rate} of {review['prompts']} prompts."
+    if outdated := review.get("outdated_verdicts"):
+        said += f" Of the verdicts in data.review, {outdated} are on other replies, and were left out."
+    return said
 
 
 def _describe_learning(metrics: Json) -> str:

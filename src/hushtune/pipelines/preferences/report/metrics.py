@@ -11,9 +11,11 @@ from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.policies import find_tuned_models
 from hushtune.pipelines.preferences.holdout import HOLDOUT_FIGURES
+from hushtune.pipelines.preferences.inputs import read_people_reviews
 from hushtune.pipelines.preferences.report import evidence, page, public_test, tastes, traits, verdict
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest, tally_verdicts
 from hushtune.pipelines.preferences.report.reward_wins import score_contests
+from hushtune.pipelines.preferences.review_sheet import tally_reviews
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward
 from hushtune.pipelines.preferences.settings import Settings
 from hushtune.privacy.boundary.statement import build_statement
@@ -53,6 +55,8 @@ def write_metrics_and_report(job: PublicJob[Settings]) -> None:
         metrics["history"] = [row | {"agreement": test} for row, test in zip(batches, tests, strict=True)]
     if job.settings.data.public_test is not None:
         metrics["public_test"] = public_test.measure_on_public_test(job)
+    if reviews := read_people_reviews(job.settings, job.root):
+        metrics["review"] = tally_reviews(reviews, rows)
     metrics |= _tally_judge(job, contests, metrics.get("public_test", {}).get("judge"))
     html.write_report(
         job.output, metrics, privacy, page.render_page(job, metrics, privacy), _pick_summary_figures(metrics)
@@ -62,13 +66,14 @@ def write_metrics_and_report(job: PublicJob[Settings]) -> None:
 def _pick_summary_figures(metrics: Json) -> Json:
     """Return the few flat figures that go into `summary.json`, for DVC to show."""
     agreed = next((test._asdict() for test in evidence.list_agreement_tests(metrics)), {})
-    contest, judge = metrics["reward"], metrics["judge"] or {}
+    contest, judge, review = metrics["reward"], metrics["judge"] or {}, metrics.get("review", {})
     return {
         "usable": int(verdict.decide(metrics).answer == verdict.YES),
         **html.with_interval("agreement", agreed.get("value"), agreed.get("interval")),
         "longer_wins": agreed.get("longer_wins"),
         **html.with_interval("win_rate", contest["win_rate"], contest["interval"]),
         **html.with_interval("judge_win_rate", judge.get("win_rate"), judge.get("interval")),
+        **html.with_interval("review_win_rate", review.get("win_rate"), review.get("interval")),
         "guards_failed": len(metrics["guards"]["failed"]),
         "pairs": metrics["pairs"]["kept"],
     }

@@ -69,19 +69,18 @@ def _find_fault_in_reward(tests: list[AgreementTest]) -> Verdict | None:
 
 
 def _find_fault_in_model(metrics: Json) -> Verdict | None:
-    """Return a no if the model fails a guard, or a trusted judge finds it worse than its base."""
+    """Return a no if the model fails a guard, or a trusted judge or the reviewers prefer its base."""
     if failed := metrics["guards"]["failed"]:
         return Verdict(
             NO,
             f"The tuned model fails a guard: {'; '.join(FAULTS[name] for name in failed)}.",
             "Set a lower align.max_drift, and run again. That costs no budget.",
         )
+    advice = "Read its replies. A lower align.max_drift keeps the model nearer its base, at no cost."
+    if (review := _get_current_review(metrics)) and review["interval"][1] < 0.5:
+        return Verdict(NO, "Your reviewers find the tuned model worse than its base.", advice)
     if is_judge_trusted(metrics["judge"]) and metrics["judge"]["interval"][1] < 0.5:
-        return Verdict(
-            NO,
-            "The judge finds the tuned model worse than its base.",
-            "Read its replies. A lower align.max_drift keeps the model nearer its base, at no cost.",
-        )
+        return Verdict(NO, "The judge finds the tuned model worse than its base.", advice)
     return None
 
 
@@ -109,6 +108,13 @@ def _find_missing_evidence(metrics: Json, tests: list[AgreementTest]) -> Verdict
         return Verdict(NOT_SHOWN, f"{wins}, which is no detectable gain.", more_prompts)
     if control and control["interval"][0] <= 0.5:
         return Verdict(NOT_SHOWN, f"{wins}, but it has no detectable gain over random labels.", more_prompts)
+    review = _get_current_review(metrics)
+    if review and review["prompts"] >= FEWEST_FOR_A_VERDICT and review["interval"][0] <= 0.5:
+        return Verdict(
+            NOT_SHOWN,
+            f"{wins}, but your reviewers find no detectable gain.",
+            "Read the rows on which they prefer the base. A review of more prompts can show a smaller gain.",
+        )
     if not tests:
         return Verdict(
             NOT_SHOWN,
@@ -129,9 +135,18 @@ def _describe_success(metrics: Json, tests: list[AgreementTest]) -> Verdict:
         advice.append("If length is all that your raters want, an instruction in the prompt may do as well.")
     if metrics["taste"]["clusters"] > 1:
         advice.append("For another taste, set pairs.cluster, at no cost.")
-    if not is_judge_trusted(metrics["judge"]):
-        advice.append("For an independent verdict, set judge.backend to a served model.")
+    if not (is_judge_trusted(metrics["judge"]) or _get_current_review(metrics)):
+        advice.append(
+            "For an independent verdict, have people fill in the sheet from hushtune export DIR --format "
+            "review, or set judge.backend to a served model."
+        )
     return Verdict(YES, " ".join(said), " ".join(advice))
+
+
+def _get_current_review(metrics: Json) -> Json | None:
+    """Return the reviewers' tally, if any of their verdicts is on this model's replies."""
+    review: Json | None = metrics.get("review")
+    return review if review and review["prompts"] else None
 
 
 def _describe_wins(contest: Json) -> str:
