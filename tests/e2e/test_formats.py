@@ -139,7 +139,6 @@ def test_todays_features_are_those_that_the_rewards_were_trained_on(stored):
     before = read_arrays(path)
     path.unlink()
     hushtune.run(until="embed", overrides={"privacy.epsilon": 1})
-    (path,) = stored.vault.rglob("intermediates/*")
     after = read_arrays(path)
     assert after.keys() - {"lengths"} == before.keys()
     for name, rows in before.items():

@@ -31,25 +31,33 @@ def run(plan: RunPlan, stage: PrivateStage) -> StageResult:
 
 def result_path(plan: RunPlan, stage: PrivateStage) -> Path:
     """Return the path of a private stage's result in the vault."""
-    layout = f"-{stage.layout}" if stage.layout > 1 else ""
-    name = f"{_compute_result_id(plan, stage)}{layout}.safetensors"
-    return vault.stored_path(plan.account, "intermediates", name)
+    return vault.stored_path(plan.account, "intermediates", f"{_compute_result_id(plan, stage)}.safetensors")
 
 
 def ensure_result(plan: RunPlan, stage: PrivateStage) -> bool:
     """Compute and store a private stage's result unless the vault has it. Return whether it had."""
-    path = result_path(plan, stage)
-    if path.exists():
+    if result_path(plan, stage).exists():
         return True
+    _store_result(plan, stage)
+    return False
+
+
+def ensure_result_for_new_charge(plan: RunPlan, stage: PrivateStage) -> None:
+    """Compute and store a private stage's result, unless the vault has one with all of today's arrays."""
+    if ensure_result(plan, stage) and not set(stage.later_arrays) <= load_result(plan, stage).keys():
+        _store_result(plan, stage)
+
+
+def _store_result(plan: RunPlan, stage: PrivateStage) -> None:
+    """Compute a private stage's result, and put it in place of any that is stored."""
     plan.workspace.check_inputs([stage])
-    models = plan.fetch_models(stage)
+    path, models = result_path(plan, stage), plan.fetch_models(stage)
 
     def compute_and_store() -> None:
         with _private_context(plan), open_atomically(path, mode=0o600) as file:
             write_arrays(file, _compute_blocks(plan, stage, models), path.parent)
 
     run_guarded(plan.account, stage.name, compute_and_store)
-    return False
 
 
 def load_result(plan: RunPlan, stage: PrivateStage) -> Arrays:

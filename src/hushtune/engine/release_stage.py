@@ -88,7 +88,7 @@ def _prepare_release(plan: RunPlan, stage: ReleaseStage, bill: Bill) -> None:
     for parent in workspace.stages.parents(stage):
         if isinstance(parent, PrivateStage) and parent.name != INGEST:
             plan.pin_models(parent)
-            private_stage.ensure_result(plan, parent)
+            private_stage.ensure_result_for_new_charge(plan, parent)
 
 
 def ensure_drawn(plan: RunPlan, stage: ReleaseStage) -> Release:

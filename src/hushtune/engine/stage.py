@@ -123,9 +123,9 @@ class PrivateStage(Stage[S]):
     kind: ClassVar[str] = "private"
     run: Callable[[S, Sequence[Json], dict[str, Path]], Iterable[Arrays]] | None = None
     """From the records and the models' folders, to blocks of rows. Ingest runs the reader instead."""
-    layout: int = 1
-    """Raised when the result gains an array. A stored result is then computed again, but unlike `version` it
-    is in no release's key, so nobody pays."""
+    later_arrays: tuple[str, ...] = ()
+    """The arrays that a result stored by an earlier version may lack. It is made again before a new charge,
+    for free, and stays as it is for a charge that was made without them."""
 
 
 @dataclass(frozen=True)

@@ -88,9 +88,9 @@ def test_the_public_test_speaks_of_the_taste_that_was_tuned_for():
 @pytest.mark.parametrize(
     ("longer_wins", "quoted", "only_matches"),
     [
-        (0.55, "longer reply gets 55.0%", False),
-        (0.66, "longer reply gets 66.0%", True),
-        (0.3, "shorter", True),
+        (0.55, "longer reply wins 55.0% (47", False),
+        (0.66, "longer reply wins 66.0%", True),
+        (0.3, "over all tastes", True),
     ],
 )
 def test_the_length_rule_stands_beside_the_agreement(longer_wins, quoted, only_matches):
@@ -178,3 +178,7 @@ def test_the_taste_is_named_even_when_too_few_replies_show_it():
     taste = {"clusters": 1, "cluster": 0, "prefers": "warmer"}
     said = lines(taste=taste, learnt={"changes": [], "new_words": []})["learnt"]
     assert "That taste prefers replies that are warmer." in said and "No count of style" in said
+
+
+def test_a_length_rule_that_is_all_noise_is_not_quoted():
+    assert "longer reply" not in lines(longer_wins=rate(0.5, reach=0.5))["usable"]

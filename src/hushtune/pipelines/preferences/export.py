@@ -160,7 +160,7 @@ def _write_reward(workspace: Workspace[Any], folder: Path) -> Json:
         "metadata": ModelCardData(tags=["reward-model", "differential-privacy"]),
         "encoder": facts["encoder"] and workspace.settings.embed.encoder,
         "shares": dict(zip(released["clusters"].tolist(), released["shares"].tolist(), strict=True)),
-        "agreement": evidence.read_calibration(describe_noisy_agreement(released)),
+        "agreement": evidence.read_calibration(describe_noisy_agreement(released), len(released["shares"])),
     }
 
 

@@ -10,6 +10,8 @@ from hushtune.engine.reports.text import format_percent, format_rate
 from hushtune.pipelines.preferences.agreement import compute_wilson_interval
 
 _GOOD_AGREEMENT = 0.65
+# A noisy rate whose interval is wider than this says nothing.
+_WIDEST_INTERVAL = 0.5
 
 
 class AgreementTest(NamedTuple):
@@ -20,6 +22,10 @@ class AgreementTest(NamedTuple):
     interval: tuple[float, float]
     longer_wins: float | None
     """How often those people picked the longer reply. None for a release that did not measure it."""
+    longer_wins_interval: tuple[float, float] | None = None
+    """Its interval, if it is a noisy figure."""
+    has_several_tastes: bool = False
+    """Whether each rater was tested on their own cluster's reward, while `longer_wins` pools them all."""
 
     @property
     def is_vague(self) -> bool:
@@ -49,10 +55,10 @@ class AgreementTest(NamedTuple):
         agrees = f"agrees with {self.people} {format_rate(self.value, self.interval)} of the time"
         if self.longer_wins is None:
             return agrees
-        winner, share = max(
-            ("longer", self.longer_wins), ("shorter", 1 - self.longer_wins), key=lambda w: w[1]
-        )
-        return f"{agrees}, where picking the {winner} reply gets {format_percent(share)}"
+        rate, interval = self.longer_wins, self.longer_wins_interval
+        figure = format_rate(rate, interval) if interval else format_percent(rate)
+        pooled = " over all tastes together" if self.has_several_tastes else ""
+        return f"{agrees}, where the longer reply wins {figure}{pooled}"
 
 
 def list_agreement_tests(metrics: Json) -> list[AgreementTest]:
@@ -66,12 +72,19 @@ def list_agreement_tests(metrics: Json) -> list[AgreementTest]:
     return tests
 
 
-def read_calibration(figures: Json) -> AgreementTest | None:
+def read_calibration(figures: Json, clusters: int) -> AgreementTest | None:
     """Return the agreement that the reward stage measured as it trained, if it measured one."""
     if not (found := figures.get("calibration")):
         return None
-    longer_wins = figures.get("longer_wins", {}).get("value")
-    return AgreementTest("your raters", found["value"], found["interval"], longer_wins)
+    return _pair_noisy_rates(found, figures.get("longer_wins"))._replace(has_several_tastes=clusters > 1)
+
+
+def _pair_noisy_rates(agreement: Json, longer_wins: Json | None) -> AgreementTest:
+    """Return the test on the private raters, with the length rule unless that is lacking or all noise."""
+    test = AgreementTest("your raters", agreement["value"], agreement["interval"], None)
+    if longer_wins is None or longer_wins["interval"][1] - longer_wins["interval"][0] > _WIDEST_INTERVAL:
+        return test
+    return test._replace(longer_wins=longer_wins["value"], longer_wins_interval=longer_wins["interval"])
 
 
 def _find_private_test(metrics: Json) -> AgreementTest | None:
@@ -79,11 +92,10 @@ def _find_private_test(metrics: Json) -> AgreementTest | None:
 
     The holdout measures the mixture of clusters, in which opposed tastes cancel.
     """
-    calibration, held = read_calibration(metrics), metrics.get("holdout")
+    calibration, held = read_calibration(metrics, metrics["taste"]["clusters"]), metrics.get("holdout")
     if not held or (calibration and _find_lone_cluster(metrics) is not None):
         return calibration
-    found = held["agreement"]
-    return AgreementTest("your raters", found["value"], found["interval"], held["longer_wins"]["value"])
+    return _pair_noisy_rates(held["agreement"], held["longer_wins"])
 
 
 def _find_public_test(metrics: Json) -> AgreementTest | None:

@@ -39,7 +39,7 @@ def measure_win_rate(points: Floats, units: Integers, mechanism: Gaussian) -> Fl
 
 
 def measure_length_rule(features: Arrays, noise: Mapping[str, Gaussian]) -> Arrays:
-    """Return `longer_wins`: the noisy share of votes that go to the longer reply, and its standard error.
+    """Return `longer_wins`: how often a unit picks the longer reply, with noise, and its standard error.
 
     A plan that was charged without this sum, and is finished after an upgrade, gets nothing.
     """

@@ -13,7 +13,8 @@ from hushtune.pipelines.preferences.settings import Settings
 def build_embed_stage() -> PrivateStage[Settings]:
     """Return the tuned recipe's embed stage."""
     about = "compute each pair's features, in the vault"
-    return replace(make_embed_stage(reply_features.embed_pairs, about, variant="tuned"), layout=2)
+    stage = make_embed_stage(reply_features.embed_pairs, about, variant="tuned")
+    return replace(stage, later_arrays=("lengths",))
 
 
 def build_releases(settings: Settings) -> list[ReleaseStage[Settings]]:
