@@ -49,11 +49,12 @@ def format_budget(budget: Budget) -> list[str]:
 
 
 def _format_totals(budget: Budget) -> list[str]:
-    """Return the lines on a budget's total as Gaussian DP, and on batches that were recounted."""
+    """Return the lines on a budget's room, its total as Gaussian DP, and any recounted batches."""
+    from hushtune.engine.reports.text import describe_room
     from hushtune.privacy.boundary.statement import UNPROVED_BATCHES
     from hushtune.privacy.composition import has_unproved_batches
 
-    lines = []
+    lines = list(filter(None, [describe_room(vars(budget))]))
     if budget.mu_spent:
         slack = f", but for a chance of {budget.mu_slack:g}" if budget.mu_slack else ""
         lines.append(f"As Gaussian DP, that is mu {budget.mu_spent:g}{slack}.")

@@ -17,6 +17,7 @@ The theorems hold for each pair of neighbours apart, so a plan that leaves a uni
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -29,6 +30,7 @@ from hushtune.privacy.events import GaussianEvent
 
 FILTER, BASIC = "gaussian-filter/1", "basic-composition/1"
 RULES = (FILTER, BASIC)
+MOST_COUNTED = 100
 
 
 class Cost(NamedTuple):
@@ -55,6 +57,16 @@ def fits_under_cap(charges: Sequence[Json], cap: Cost, rule: str) -> bool:
         slack <= cap.delta / 2 * (1 + 1e-12) and gaussian_epsilon(mu, cap.delta / 2) <= cap.epsilon
         for mu, slack in map(_gaussian, iter_overlapping_charges(charges))
     )
+
+
+def count_repeats_that_fit(charges: Sequence[Json], repeated: Json, cap: Cost, rule: str) -> int:
+    """Return how many more charges like `repeated` the cap has room for, up to `MOST_COUNTED`."""
+
+    def passes_cap(count: int) -> bool:
+        """Return whether so many more would not fit."""
+        return not fits_under_cap([*charges, *[repeated | {"id": "further"}] * count], cap, rule)
+
+    return bisect_left(range(1, MOST_COUNTED + 1), True, key=passes_cap)
 
 
 def compute_total(charges: Sequence[Json], cap: Cost | None = None) -> Cost:

@@ -1,16 +1,18 @@
 """What the public stages make."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import computed, votes, write_jsonl
+from helpers import NAME, computed, votes, write_jsonl
 
 import hushtune
 from hushtune.base.formats import read_parquet
+from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import pairs
 from hushtune.pipelines.preferences.recipes.paper.recipe import PAPER
 from hushtune.pipelines.preferences.recipes.tuned.recipe import TUNED
@@ -194,3 +196,17 @@ def test_the_summary_has_the_verdict_and_the_length_rule_and_the_page_names_the_
     assert metrics["reward"]["prompts"] < 30 and summary["usable"] == 0
     assert summary["longer_wins"] == pytest.approx(metrics["longer_wins"]["value"], abs=1e-4)
     assert f"The base model is <b>{tiny_models.chat}</b>" in (finished.root / "out/report.html").read_text()
+
+
+def test_a_reply_is_shown_as_in_a_chat_but_brings_no_tag_link_or_image():
+    shown = html._render_reply(
+        "**Hi**\n\n1. <script>x</script>\n2. ![a](http://a.example/b) <http://a.example>"
+    )
+    assert "<strong>Hi</strong>" in shown and "<li>&lt;script&gt;" in shown
+    assert set(re.findall(r"<(\w+)", shown)) == {"p", "strong", "ol", "li"}
+
+
+def test_the_report_and_the_ledger_say_how_many_more_runs_fit(finished, command):
+    # At epsilon 2 and delta 1e-6 a run has mu 0.448, and a cap of 8 and 1e-5 allows 1.622 in all.
+    room = "The cap has room for 12 more runs at epsilon 2"
+    assert room in (finished.root / "out/report.html").read_text() and room in command("budget", "show", NAME)

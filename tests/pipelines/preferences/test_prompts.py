@@ -133,3 +133,17 @@ def test_a_served_model_writes_them_and_the_candidates_answer_them(site, command
     assert all(prompt.startswith("Why is fern") and prompt.endswith("pale?") for prompt in prompts_in(site))
     assert "care of houseplants" in server.requests[0]["messages"][0]["content"]
     assert server.requests[-1]["messages"][0]["content"] in prompts_in(site)
+
+
+def test_written_prompts_replace_the_samples_and_join_the_users_own(site, command):
+    with mock_judge() as server:
+        site.set({"candidates.backend": "compatible", "candidates.url": server.url, "compute.requests": 1})
+        site.set({"data.about": "care of houseplants", "prompts.count": 9, "topics.share": None})
+        # Too few to fill the count.
+        server.answer = lambda asked: f"Why is fern {len(server.requests) % 3} so pale?"
+        command("approve", "--inputs")
+        command("run", "--until", "prompts")
+        assert set(prompts_in(site)) & set(PROMPTS)
+        site.set({"data.prompts": "data/sample_prompts.jsonl"})
+        command("run", "--until", "prompts")
+    assert len(prompts_in(site)) == 3 and all("fern" in prompt for prompt in prompts_in(site))

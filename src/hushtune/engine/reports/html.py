@@ -9,7 +9,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from hushtune.base.files import Json, write_document
 from hushtune.engine.reports.explanation import explain_privacy
-from hushtune.engine.reports.text import format_interval, format_percent
+from hushtune.engine.reports.text import describe_room, format_interval, format_percent
 
 REPORT_FILES = ("metrics.json", "summary.json", "privacy.json", "report.html")
 
@@ -21,10 +21,20 @@ def render_report(package: str, **values: Any) -> str:
     pages.filters |= {
         "percent": format_percent,
         "span": format_interval,
+        "room": describe_room,
+        "reply": _render_reply,
         "number": lambda value: f"{value:.4g}",
     }
     pages.filters["in_plain_words"] = explain_privacy
     return pages.get_template("report.html.jinja").render(**values)
+
+
+def _render_reply(text: str) -> str:
+    """Return the HTML of a model's Markdown, as a chat shows it. Tags, links and images stay text."""
+    from markdown_it import MarkdownIt
+
+    rules = ["heading", "list", "emphasis", "backticks", "fence", "newline"]
+    return str(MarkdownIt("zero", {"breaks": True}).enable(rules).render(text))
 
 
 def write_report(folder: Path, metrics: Json, privacy: Json, page: str, figures: Json) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from hushtune.base.files import Json
+from hushtune.privacy import composition
 
 REPORT_URL = "HUSHTUNE_REPORT_URL"
 
@@ -32,9 +33,21 @@ def format_budget_page(name: str, budget: Json) -> str:
         spent, cap = budget[f"{kind}_spent"], budget[f"{kind}_cap"]
         rows.append(f"| {symbol} | {spent:g} | {cap - spent:g} | {cap:g} |")
     head = [f"# The budget of `{name}`", "", "| | Spent | Left | Cap |", "|---|---|---|---|"]
-    return "\n".join(
-        [*head, *rows, "", "Plans add up to less than their sum, so more fits than seems to be left."]
-    )
+    return "\n".join([*head, *rows, "", describe_room(budget)])
+
+
+def describe_room(budget: Json) -> str:
+    """Say how many more runs like the largest so far fit under a budget's cap, or nothing if none has run."""
+    whole = [charge for charge in budget.get("charges", ()) if "batch" not in charge]
+    if not whole or "rule" not in budget:
+        return ""
+    largest = max(whole, key=lambda charge: charge["epsilon"])
+    cap = composition.Cost(budget["epsilon_cap"], budget["delta_cap"])
+    count = composition.count_repeats_that_fit(budget["charges"], largest, cap, budget["rule"])
+    amount = {0: "no further run", 1: "1 more run", composition.MOST_COUNTED: f"{count} or more further runs"}
+    room = f"The cap has room for {amount.get(count, f'{count} more runs')} at epsilon {largest['epsilon']:g}"
+    seems_too_many = count * largest["epsilon"] > cap.epsilon - budget["epsilon_spent"]
+    return f"{room}, since runs add up to less than their sum." if seems_too_many else f"{room}."
 
 
 def format_batches_page(

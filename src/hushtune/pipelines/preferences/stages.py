@@ -60,6 +60,7 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             files=("data.prompts",),
             models=("candidates.model",),
             checks=(InputCheck(inputs.check_candidates),),
+            version=2,
             switch=Switch(("topics.share", "data.about")),
         ),
         PublicStage(

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from hushtune.base.files import hash_json, hash_path, read_document
 from hushtune.base.formats import encode_jsonl_lines, read_arrays
 from hushtune.engine.jobs import PublicJob
+from hushtune.engine.samples import is_sample
 from hushtune.models import hub
 from hushtune.models.replies import Replies, Sampling, extract_line
 from hushtune.models.served import ServedWriter
@@ -16,6 +17,7 @@ from hushtune.pipelines.preferences.settings import Settings
 from hushtune.pipelines.preferences.topics import selection
 from hushtune.pipelines.preferences.topics.embedder import build_prompt_embedder
 from hushtune.readers.layouts.prompts import Prompts, read_prompts
+from hushtune.readers.sources import resolve_source
 
 FILE = "prompts/prompts.jsonl"
 # Left to itself, a small model writes the assistant's part as often as the user's. These are English.
@@ -40,7 +42,9 @@ def write_prompts(job: PublicJob[Settings]) -> None:
     """Run the prompts stage: pool the given and any generated prompts, and write the nearest in topic."""
     given, count = read_public_prompts(job.settings, job.root), job.settings.prompts.count
     written = _generate_prompts(job) if job.settings.data.about else []
-    pool = list(dict.fromkeys([*written, *given.tuning, *given.judging]))
+    # A new workspace names the sample's prompts, which are not about the user's domain.
+    replaces_sample = len(written) > 1 and is_sample(resolve_source(job.settings.data.prompts, job.root))
+    pool = written if replaces_sample else list(dict.fromkeys([*written, *given.tuning, *given.judging]))
     how = ""
     if len(pool) > count and "topics/topics.safetensors" in job.inputs:
         order = _rank_pool(job, pool)
