@@ -36,7 +36,7 @@ def test_repro_goes_from_the_file_to_the_verdict(site, command):
     site.commit()
     assert spent() == 2
     (shown,) = json.loads(site.sh("dvc", "metrics", "show", "--json"))[""]["data"].values()
-    assert len(figures := shown["data"]) == 10 and figures["epsilon_total"] == 2
+    assert len(figures := shown["data"]) == 14 and figures["epsilon_total"] == 2
     assert figures["win_rate_low"] <= figures["win_rate"] <= figures["win_rate_high"]
     plots = json.loads(site.sh("dvc", "plots", "show", "--json"))["data"]
     assert set(plots) == {"out/plots/sft.json", "out/plots/dpo.json"}

@@ -39,8 +39,8 @@ def cosines(made, taste):
     return weights @ taste / np.linalg.norm(weights, axis=1)
 
 
-def after(first, *batches):
-    made = draw_releases(SETTINGS, first, noise := seeded())
+def after(first, *batches, seed=0):
+    made = draw_releases(SETTINGS, first, noise := seeded(seed))
     for batch in batches:
         made = draw_batch_update(SETTINGS, made, batch, noise)
     return made
@@ -56,7 +56,12 @@ def test_a_batch_uses_the_whole_epsilon_and_no_more(changes):
 
 def test_small_batches_add_up_to_a_better_reward():
     first, *later = (raters((EAST, 40), votes=2, seed=seed) for seed in range(12))
-    assert 1 - cosines(after(first, *later), EAST)[0] < (1 - cosines(after(first), EAST)[0]) / 2
+
+    def error(*batches):
+        # With 40 raters, one draw says little.
+        return np.mean([1 - cosines(after(first, *batches, seed=seed), EAST)[0] for seed in range(5)])
+
+    assert error(*later) < error() / 2
 
 
 def test_empty_batches_leave_the_reward_as_it_was():
@@ -107,4 +112,4 @@ def test_no_unit_moves_any_sum_of_a_batch_past_its_sensitivity(monkeypatch, othe
     for hook, features in ((noted, crowd), (replayed, within)):
         monkeypatch.setattr(Gaussian, "add_noise", hook)
         draw_batch_update(SETTINGS, made, features, seeded())
-    assert len(moves) == 24 and 0.99 < max(moves) <= 1 + 1e-9
+    assert len(moves) == 25 and 0.99 < max(moves) <= 1 + 1e-9

@@ -38,11 +38,17 @@ class AgreementTest(NamedTuple):
         return self.interval[0] > 0.5
 
     @property
+    def length_rule(self) -> float | None:
+        """How often the longer reply wins, or None if that is unknown or all noise."""
+        low, high = self.longer_wins_interval or (0, 0)
+        return self.longer_wins if high - low <= _WIDEST_INTERVAL else None
+
+    @property
     def only_matches_length(self) -> bool:
         """Whether it beats chance, but not clearly the better of "longer wins" and "shorter wins"."""
-        if self.longer_wins is None or not self.beats_chance:
+        if self.length_rule is None or not self.beats_chance:
             return False
-        return self.interval[0] <= max(self.longer_wins, 1 - self.longer_wins)
+        return self.interval[0] <= max(self.length_rule, 1 - self.length_rule)
 
     def contradicts(self, other: "AgreementTest") -> bool:
         """Return whether this test finds no lead over chance, for a reason other than having few votes."""
@@ -53,9 +59,9 @@ class AgreementTest(NamedTuple):
     def describe(self) -> str:
         """Return a phrase that follows "The reward", with the agreement and the length rule's."""
         agrees = f"agrees with {self.people} {format_rate(self.value, self.interval)} of the time"
-        if self.longer_wins is None:
+        if self.length_rule is None:
             return agrees
-        rate, interval = self.longer_wins, self.longer_wins_interval
+        rate, interval = self.length_rule, self.longer_wins_interval
         figure = format_rate(rate, interval) if interval else format_percent(rate)
         pooled = " over all tastes together" if self.has_several_tastes else ""
         return f"{agrees}, where the longer reply wins {figure}{pooled}"
@@ -80,11 +86,9 @@ def read_calibration(figures: Json, clusters: int) -> AgreementTest | None:
 
 
 def _pair_noisy_rates(agreement: Json, longer_wins: Json | None) -> AgreementTest:
-    """Return the test on the private raters, with the length rule unless that is lacking or all noise."""
-    test = AgreementTest("your raters", agreement["value"], agreement["interval"], None)
-    if longer_wins is None or longer_wins["interval"][1] - longer_wins["interval"][0] > _WIDEST_INTERVAL:
-        return test
-    return test._replace(longer_wins=longer_wins["value"], longer_wins_interval=longer_wins["interval"])
+    """Return the test on the private raters, with the length rule if the release has it."""
+    rule = (longer_wins["value"], longer_wins["interval"]) if longer_wins else (None, None)
+    return AgreementTest("your raters", agreement["value"], agreement["interval"], *rule)
 
 
 def _find_private_test(metrics: Json) -> AgreementTest | None:

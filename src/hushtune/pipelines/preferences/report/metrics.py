@@ -70,7 +70,7 @@ def _pick_summary_figures(metrics: Json) -> Json:
     return {
         "usable": int(verdict.decide(metrics).answer == verdict.YES),
         **html.with_interval("agreement", agreed.get("value"), agreed.get("interval")),
-        "longer_wins": agreed.get("longer_wins"),
+        **html.with_interval("longer_wins", agreed.get("longer_wins"), agreed.get("longer_wins_interval")),
         **html.with_interval("win_rate", contest["win_rate"], contest["interval"]),
         **html.with_interval("judge_win_rate", judge.get("win_rate"), judge.get("interval")),
         **html.with_interval("review_win_rate", review.get("win_rate"), review.get("interval")),
