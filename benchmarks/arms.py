@@ -106,9 +106,11 @@ class Study:
         return folder
 
     def replies(self, adapter: Path) -> dict[str, str]:
+        from hushtune.models import chat
         from hushtune.models.generation import Writer
 
-        writer = Writer(hub.fetch(Align().model, Path()), adapter if adapter.exists() else None)
+        folder = hub.fetch(Align().model, Path())
+        writer = Writer(folder, chat.load_model(folder, adapter if adapter.exists() else None))
         replies = writer.replies(self.test_prompts, Judge().max_tokens)
         return {prompt: reply for prompt, (reply,) in zip(self.test_prompts, replies, strict=True)}
 

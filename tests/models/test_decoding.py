@@ -77,3 +77,25 @@ def test_any_other_model_takes_the_general_path(tiny_models, tmp_path, oddity):
         part.save_pretrained(tmp_path)
     first, again = (Writer(tmp_path).replies(["Hi", "Name a fruit."], 4, 2, 0.9) for _ in range(2))
     assert first == again and all(len(set(replies)) == 2 for replies in first)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt_neox", "gpt2"])
+def test_a_system_prompt_is_read_once_and_changes_no_reply(kind):
+    model, tokens = tiny(kind), []
+    prompts = [[30, 31, 32, 33, *prompt] for prompt in PROMPTS]
+    draws = torch.rand(6, 2, 1), torch.rand(6, 2, 12)
+    alone = [decoding.decode(model, [p], draws[1][n : n + 1], 0.9, [0]) for n, p in enumerate(prompts)]
+    assert decoding.decode(model, prompts, draws[1], 0.9, [0]) == [reply for some in alone for reply in some]
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, states: tokens.append(ids[0].numel()))
+    decoding.decode(model, prompts, draws[0], 0.9, [0])
+    assert tokens == [4, 6 * 5]
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt_neox", "gpt2"])
+@pytest.mark.parametrize(
+    "texts", [[[3, 4, 5, 6, 7], [3, 4, 5, 9]], [[3, 4, 5], [3, 4, 5]], [[3, 4, 5]], [[3, 4], [5, 6, 7]]]
+)
+def test_the_last_logits_are_those_of_each_text_alone(kind, texts):
+    model = tiny(kind)
+    for text, logits in zip(texts, decoding.compute_last_logits(model, texts, [2] * len(texts)), strict=True):
+        torch.testing.assert_close(logits, model(torch.tensor([text])).logits[0, -2:], atol=1e-4, rtol=1e-4)

@@ -34,7 +34,9 @@ def test_sft_then_dpo_changes_what_the_saved_model_says(tmp_path):
     # log 2 at the start shows that the reference is the SFT model and not the base.
     assert dpo[0]["loss"] == pytest.approx(0.693, abs=0.02) and dpo[1]["loss"] < dpo[0]["loss"]
     tuner.save(tmp_path / "adapter", "tiny", "main")
-    assert Writer(folder, tmp_path / "adapter").replies(["Say hello."], 6) == [["yes or no"]]
+    assert Writer(folder, chat.load_model(folder, tmp_path / "adapter")).replies(["Say hello."], 6) == [
+        ["yes or no"]
+    ]
 
 
 @pytest.mark.parametrize("own_template", [True, False])

@@ -8,7 +8,8 @@ nothing.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from hushtune.base.cache import Cache
@@ -44,6 +45,8 @@ class Context:
     requests: int = 1
     """The number of requests that may be open to an API at once."""
     embeds_on_cluster: bool = False
+    kept_models: dict[Path, Any] = field(default_factory=dict)
+    """By its folder, the language model that stays loaded until the stage ends or loads another."""
 
 
 _CURRENT: ContextVar[Context | None] = ContextVar("context", default=None)

@@ -1,14 +1,17 @@
 """Loading a causal language model, and reading the limits of its architecture."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn.utils.parametrize import register_parametrization
+from torch.nn.utils.parametrize import register_parametrization, remove_parametrizations
 from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.cache_utils import DynamicLayer
 
+from hushtune.base import context
 from hushtune.base.errors import BadInput
 from hushtune.models.device import best_device, language_model_dtype, prepare_memory
 
@@ -46,16 +49,46 @@ def load_model(folder: Path, adapter: Path | None = None, dtype: torch.dtype | N
     return model.to(device).eval()
 
 
-def compute_in_float32(model: Any) -> None:
-    """Make the model compute in float32, while its weights keep their precision and take no more memory.
+@contextmanager
+def borrow_model(folder: Path, adapter: Path | None) -> Iterator[Any]:
+    """Yield the model with any adapter, for inference inside the `with` block.
+
+    The base model stays loaded for the stage, which may try dozens of adapters on it.
+    """
+    kept = context.get_current().kept_models
+    if folder not in kept:
+        kept[folder] = load_model(folder)
+    if adapter is None:
+        yield kept[folder]
+        return
+    from peft import PeftModel
+
+    # It is taken out meanwhile, so that a failure cannot leave the adapter in the kept model.
+    adapted = PeftModel.from_pretrained(kept.pop(folder), adapter, autocast_adapter_dtype=False).eval()
+    yield adapted
+    kept[folder] = adapted.unload()
+
+
+@contextmanager
+def compute_in_float32(model: Any) -> Iterator[None]:
+    """Make the model compute in float32 inside the `with` block. Its weights take no more memory.
 
     An adapter moves a likelihood by less than bfloat16 resolves, and with attention logits as large as
     Pythia's the rounding alone reads as drift.
     """
-    for module in list(model.modules()):
-        for name, weight in list(module.named_parameters(recurse=False)):
-            if weight.dtype == torch.bfloat16:
-                register_parametrization(module, name, _ToFloat32(), unsafe=True)
+    halved = [
+        (module, name)
+        for module in model.modules()
+        for name, weight in module.named_parameters(recurse=False)
+        if weight.dtype == torch.bfloat16
+    ]
+    for module, name in halved:
+        register_parametrization(module, name, _ToFloat32(), unsafe=True)
+    try:
+        yield
+    finally:
+        for module, name in halved:
+            remove_parametrizations(module, name, leave_parametrized=False)
 
 
 class _ToFloat32(torch.nn.Module):
@@ -85,6 +118,12 @@ def cache_bytes_per_token(model: Any) -> int:
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
     key_heads = getattr(config, "num_key_value_heads", None) or heads
     return int(2 * config.num_hidden_layers * key_heads * width * model.dtype.itemsize)
+
+
+def count_shared_start(texts: Sequence[list[int]]) -> int:
+    """Return how many tokens, such as a system prompt's, open all the texts. Each keeps one of its own."""
+    columns = zip(*(text[:-1] for text in texts), strict=False)
+    return sum(1 for _ in takewhile(lambda tokens: len(set(tokens)) == 1, columns))
 
 
 def pad_left(texts: Sequence[list[int]], padding: int, device: torch.device) -> list[torch.Tensor]:

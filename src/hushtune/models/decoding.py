@@ -1,11 +1,11 @@
 """Sampling several replies to a prompt, with less work than `generate` does for the same distribution.
 
-A prompt is read once for all its replies, a finished reply leaves the batch, the attention cache is
-allocated once, and a draw looks only at the likeliest tokens.
+A prompt is read once for all its replies, and a system prompt once for all prompts. A finished reply leaves
+the batch, the attention cache is allocated once, and a draw looks only at the likeliest tokens.
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -39,6 +39,28 @@ def supports(model: Any) -> bool:
         and chat.has_plain_attention(model)
         and model.generation_config.to_diff_dict().keys() <= _SUPPORTED_SETTINGS
     )
+
+
+@torch.inference_mode()
+def compute_last_logits(
+    model: Any, texts: Sequence[list[int]], counts: Sequence[int]
+) -> Iterator[torch.Tensor]:
+    """Yield for each text the logits at its last so many tokens, from a model that `supports` accepts."""
+    shared = chat.count_shared_start(
+        [text[: len(text) - n + 1] for text, n in zip(texts, counts, strict=True)]
+    )
+    cache = DynamicCache(config=model.config)
+
+    def read(tokens: list[int], count: int) -> torch.Tensor:
+        """Feed the tokens after those in the cache, and return the logits at the last `count`."""
+        ids = torch.tensor([tokens], device=model.device)
+        return model(input_ids=ids, cache=cache, use_cache=True, logits_to_keep=count).logits[0]
+
+    if shared:
+        read(texts[0][:shared], 1)
+    for text, count in zip(texts, counts, strict=True):
+        yield read(text[shared:], count)
+        cache.crop(shared - len(text))
 
 
 @torch.inference_mode()
@@ -99,9 +121,15 @@ def _prefill(
     model: Any, prompts: Sequence[list[int]], per_prompt: int, max_tokens: int
 ) -> tuple[torch.Tensor, DynamicCache, torch.Tensor]:
     """Read the prompts once, and return the first logits, the cache and the mask for every reply."""
-    ids, mask = chat.pad_left(prompts, 0, model.device)
+    shared = chat.count_shared_start(prompts) if len(prompts) > 1 else 0
+    ids, mask = chat.pad_left([prompt[shared:] for prompt in prompts], 0, model.device)
     cache = DynamicCache(config=model.config)
-    cache.layers = [_PreallocatedCacheLayer(ids.shape[1] + max_tokens) for _ in cache.layers]
+    cache.layers = [_PreallocatedCacheLayer(shared + ids.shape[1] + max_tokens) for _ in cache.layers]
+    if shared:
+        start = torch.tensor([prompts[0][:shared]], device=model.device)
+        _compute_next_logits(model, start, torch.ones_like(start), cache)
+        cache.batch_select_indices(torch.zeros(len(ids), dtype=torch.long, device=model.device))
+        mask = torch.nn.functional.pad(mask, (shared, 0), value=1)
     logits = _compute_next_logits(model, ids, mask, cache)
     rows = torch.arange(len(ids), device=model.device).repeat_interleave(per_prompt)
     cache.batch_select_indices(rows)

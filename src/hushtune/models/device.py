@@ -17,6 +17,7 @@ import torch
 import transformers
 from transformers import logging
 
+from hushtune.base import context
 from hushtune.base.errors import BadInput
 from hushtune.models import gpus
 
@@ -92,10 +93,11 @@ def single_threaded_workers(count: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def prepare_memory() -> None:
-    """Free unused GPU memory and tune the C allocator, before a model is loaded.
+    """Free the memory of earlier models and tune the C allocator, before a model is loaded.
 
-    Earlier models may be held by reference cycles, and by torch's own cache.
+    Earlier models may be held by the stage, by reference cycles, and by torch's own cache.
     """
+    context.get_current().kept_models.clear()
     _keep_freed_memory()
     if torch.cuda.is_initialized():
         gc.collect()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -49,14 +50,15 @@ def generate_replies(
         BadInput: The folder holds no causal language model, or one that spends all its tokens on thinking.
     """
     cluster = None if adapter else context.get_current().cluster
-    with progress_bar("Writing replies", len(prompts)) as advance:
+    with progress_bar("Writing replies", len(prompts)) as advance, ExitStack() as stack:
         if cluster is None:
-            parts = Writer(folder, adapter).drafts(prompts, sampling)
+            model = stack.enter_context(chat.borrow_model(folder, adapter))
+            parts = Writer(folder, model).drafts(prompts, sampling)
         else:
             size = min(math.ceil(len(prompts) / (_SHARDS_PER_WORKER * cluster.workers)), _LARGEST_SHARD)
-            ordered, model = sorted(prompts, key=len), hub.get_portable_name(folder)
+            ordered, name = sorted(prompts, key=len), hub.get_portable_name(folder)
             shards = [
-                (model, ordered[start : start + size], sampling) for start in range(0, len(ordered), size)
+                (name, ordered[start : start + size], sampling) for start in range(0, len(ordered), size)
             ]
             parts = (replies for _, replies in cluster.map_unordered(_generate_on_worker, shards))
         for replies in parts:
@@ -67,10 +69,10 @@ def generate_replies(
 class Writer:
     """Generates replies to prompts with a local causal language model."""
 
-    def __init__(self, folder: Path, adapter: Path | None = None) -> None:
-        """Load the model, its tokenizer and any LoRA adapter."""
+    def __init__(self, folder: Path, model: Any = None) -> None:
+        """Load the folder's tokenizer, and its model unless a loaded `model` is given."""
         self._tokenizer = template.load_tokenizer(folder)
-        self._model = chat.load_model(folder, adapter)
+        self._model = chat.load_model(folder) if model is None else model
         configured = self._model.generation_config.eos_token_id
         ends = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
         self._ends = sorted(ends - {None})

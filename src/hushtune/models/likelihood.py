@@ -1,6 +1,6 @@
 """How likely a language model finds a reply: what DPO trains, and how far an adapter has moved a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from hushtune.base.progress import progress_bar
-from hushtune.models import chat
+from hushtune.models import chat, decoding
 from hushtune.models.template import Exchange, load_tokenizer, tokenize_exchange
 
 _BATCH_TOKENS = 1024
@@ -38,13 +38,18 @@ def log_likelihoods(model: Any, exchanges: Sequence[Exchange], length: int) -> t
 def compute_likelihoods(
     folder: Path, adapter: Path | None, prompts: Sequence[str], replies: Sequence[str], max_tokens: int
 ) -> list[float]:
-    """Load a model with any adapter, and return the log-likelihood of each reply given its prompt."""
-    tokenizer, model = load_tokenizer(folder), chat.load_model(folder, adapter)
-    chat.compute_in_float32(model)
-    max_tokens = min(max_tokens, chat.context_length(model))
-    exchanges = [
-        tokenize_exchange(tokenizer, *texts, max_tokens) for texts in zip(prompts, replies, strict=True)
-    ]
+    """Return the log-likelihood of each reply given its prompt, under a model with any adapter."""
+    tokenizer = load_tokenizer(folder)
+    with chat.borrow_model(folder, adapter) as model, chat.compute_in_float32(model):
+        max_tokens = min(max_tokens, chat.context_length(model))
+        exchanges = [
+            tokenize_exchange(tokenizer, *texts, max_tokens) for texts in zip(prompts, replies, strict=True)
+        ]
+        return _score_in_batches(model, exchanges)
+
+
+def _score_in_batches(model: Any, exchanges: list[Exchange]) -> list[float]:
+    """Return the log-likelihood of each exchange's answer, from batches of like length."""
     waiting = sorted(range(len(exchanges)), key=lambda index: -len(exchanges[index]))
     found: dict[int, float] = {}
     with torch.inference_mode(), progress_bar("Scoring test pairs", len(exchanges)) as advance:
@@ -99,15 +104,20 @@ def measure_drift(
     return Drift(float(kl.mean()), float(torch.cat(likelihoods).mean().nan_to_num().neg().exp()))
 
 
-@torch.inference_mode()
 def _compute_log_probabilities(
     folder: Path, adapter: Path | None, exchanges: list[Exchange]
 ) -> list[torch.Tensor]:
     """Return for each exchange the log-probabilities of the whole vocabulary at each token of its answer."""
-    model, tables = chat.load_model(folder, adapter), []
-    chat.compute_in_float32(model)
-    for exchange in exchanges:
-        tokens = [*exchange.question, *exchange.answer[:-1]][-chat.context_length(model) :]
-        logits = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=False).logits
-        tables.append(logits[0, -len(exchange.answer) :].float().log_softmax(dim=1).cpu())
-    return tables
+    with chat.borrow_model(folder, adapter) as model, chat.compute_in_float32(model), torch.inference_mode():
+        texts = [[*each.question, *each.answer[:-1]][-chat.context_length(model) :] for each in exchanges]
+        counts = [len(exchange.answer) for exchange in exchanges]
+        compute = decoding.compute_last_logits if decoding.supports(model) else _compute_last_logits
+        return [logits.float().log_softmax(dim=1).cpu() for logits in compute(model, texts, counts)]
+
+
+def _compute_last_logits(
+    model: Any, texts: Sequence[list[int]], counts: Sequence[int]
+) -> Iterator[torch.Tensor]:
+    """Yield for each text the logits at its last so many tokens, from any model."""
+    for text, count in zip(texts, counts, strict=True):
+        yield model(input_ids=torch.tensor([text], device=model.device), use_cache=False).logits[0, -count:]

@@ -1,5 +1,6 @@
 """Supervised fine-tuning or DPO of a LoRA adapter, through TRL."""
 
+import math
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -119,7 +120,8 @@ class Tuner:
             trainer.remove_callback(PrinterCallback)
             if phase.checkpoints:
                 trainer.add_callback(CheckpointCallback(trainer.accelerator))
-            with progress_bar(label, phase.epochs * len(trainer.get_train_dataloader())) as advance:
+            steps = math.ceil(len(trainer.get_train_dataloader()) / config.gradient_accumulation_steps)
+            with progress_bar(label, phase.epochs * steps) as advance:
                 trainer.add_callback(_ProgressCallback(advance))
                 if checkpoint := find_last_checkpoint(folder):
                     trainer.train(resume_from_checkpoint=checkpoint)
@@ -132,10 +134,13 @@ class Tuner:
     def _build_trainer_options(self, phase: Phase) -> Json:
         """Return the training arguments that SFT and DPO share, for this phase and device."""
         device = best_device()
+        # One row keeps a CPU's cores busy, needs no padding, and takes a fraction of a batch's memory.
+        rows = 1 if device.type == "cpu" else self._batch_size
         return {
             "num_train_epochs": phase.epochs,
             "learning_rate": phase.learning_rate,
-            "per_device_train_batch_size": self._batch_size,
+            "per_device_train_batch_size": rows,
+            "gradient_accumulation_steps": self._batch_size // rows,
             "max_length": self._max_tokens,
             "seed": self._seed,
             "use_cpu": device.type == "cpu",

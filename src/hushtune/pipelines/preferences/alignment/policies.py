@@ -72,7 +72,7 @@ class Policy:
                 yield from generate_replies(self._fetch_base_model(), adapter, lacking, sampling)
 
         # A reply can depend on its batch, and so on the release that picked the other prompts.
-        question = ["drafts/2", *self._build_cache_key(), asdict(sampling), hash_json(prompts)]
+        question = ["drafts/3", *self._build_cache_key(), asdict(sampling), hash_json(prompts)]
         return self.job.cache.get_or_compute_many(question, prompts, generate)
 
     def generate_greedily(self, prompts: list[str], max_tokens: int) -> dict[str, str]:
@@ -95,7 +95,7 @@ class Policy:
 
             return asdict(measure_drift(folder, reference.adapter, adapter, replies, max_tokens))
 
-        return self.get_or_compute("drift/2", [reference._build_cache_key(), replies, max_tokens], measure)
+        return self.get_or_compute("drift/3", [reference._build_cache_key(), replies, max_tokens], measure)
 
     def _build_cache_key(self) -> list[str | None]:
         """Return what identifies this model in the cache: the base's revision and the adapter's hash."""
