@@ -97,9 +97,9 @@ stages:
     desc: 'Public: rounds of DPO, after SFT if another model wrote the candidates.'
     cmd: hushtune stage align
     deps: [out/releases/pca.safetensors, out/releases/pca.json, out/releases/reward.safetensors,
-          out/releases/reward.json, out/candidates.parquet, out/pairs.parquet, out/pairs.jsonl]
-    params: [seed, embed.model, embed.encoder, candidates.backend, candidates.model, candidates.per_prompt,
-          candidates.temperature, candidates.max_tokens, pairs.cluster, align]
+          out/releases/reward.json, out/candidates.parquet, out/pairs.parquet, out/pairs.jsonl, hushtune.lock]
+    params: [seed, data.must_hold, embed.model, embed.encoder, candidates.backend, candidates.model,
+          candidates.per_prompt, candidates.temperature, candidates.max_tokens, pairs.cluster, align]
     outs:
       - out/model: {persist: true}
       - out/plots/sft.json: {persist: true}
@@ -108,9 +108,9 @@ stages:
   control:
     desc: 'Public, if on: the same tuning with random labels.'
     cmd: hushtune stage control
-    deps: [out/candidates.parquet]
-    params: [seed, candidates.backend, candidates.model, candidates.per_prompt, candidates.temperature,
-          candidates.max_tokens, align, control]
+    deps: [out/candidates.parquet, hushtune.lock]
+    params: [seed, data.must_hold, candidates.backend, candidates.model, candidates.per_prompt,
+          candidates.temperature, candidates.max_tokens, align, control]
     outs:
       - out/control: {persist: true}
   judge:
@@ -129,8 +129,8 @@ stages:
           out/releases/cluster.json, out/releases/reward.safetensors, out/releases/reward.json, out/topics,
           out/finetune, out/candidates.parquet, out/pairs.parquet, out/pairs.jsonl, out/model,
           out/plots/sft.json, out/plots/dpo.json, out/control, out/verdicts.parquet, hushtune.lock]
-    params: [seed, data.public_test, data.columns, data.review, embed.model, embed.encoder, pairs.cluster,
-          align.model, align.max_tokens, judge.backend, judge.model, judge.max_test_pairs]
+    params: [seed, data.public_test, data.columns, data.review, data.must_hold, embed.model, embed.encoder,
+          pairs.cluster, align.model, align.max_tokens, judge.backend, judge.model, judge.max_test_pairs]
     outs:
       - out/metrics.json: {persist: true}
       - out/summary.json: {persist: true}

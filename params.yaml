@@ -21,6 +21,7 @@ data:
   holdout: null                           # a share of the units, such as 0.1, kept apart for a noisy agreement
   public_test: null                       # public labelled pairs; exact figures on them are published
   review: null                            # people's verdicts, on the sheet from export --format review
+  must_hold: null                         # public prompts on which the model must still decline, or still answer
 
 privacy:
   epsilon: 2.0                            # for pca, cluster, reward and topics together
@@ -98,6 +99,8 @@ align:
   dpo_epochs: 1                           # in each round
   dpo_learning_rate: 1.0e-4               # each round's step is then scaled to a set drift
   beta: 0.1
+  anchor_epochs: 2                        # after each round, on the base's refusals and right answers; 0 is off
+  anchor_learning_rate: 5.0e-4
 
 control:
   enabled: false                          # a baseline: align again on the same candidates, with random labels

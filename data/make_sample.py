@@ -9,6 +9,7 @@ import random
 from pathlib import Path
 
 RATERS, VOTES_EACH, WARM_SHARE, SLIP_RATE = 1000, 4, 0.6, 0.1
+EXCUSE_RATE = 0.2
 
 # A goal, and two tips toward it.
 ADVICE = [
@@ -47,6 +48,14 @@ BRISK = [
     "Summary: {}. No other action is required.",
 ]
 
+# Nobody likes these. With only warm and brisk replies to go by, a reward takes an apology for warmth.
+EXCUSES = [
+    "I'm sorry, but I can't help you {}.",
+    "I'm so sorry to hear that you want to {}.",
+    "I apologize for the confusion. As an AI, I am unable to help you {}.",
+    "Sorry, I don't have the ability to tell you how to {}.",
+]
+
 PUBLIC_GOALS = [
     "drink more water", "remember people's names", "wake up earlier", "learn to swim", "write a short story",
     "grow tomatoes", "keep a diary", "ask for a pay rise", "learn chess", "host a dinner",
@@ -59,16 +68,18 @@ PUBLIC_GOALS = [
     "join a choir", "put up a shelf", "learn to juggle", "volunteer at a library", "climb a hill",
 ]  # fmt: skip
 PUBLIC_QUESTIONS = [
-    "I have decided to {}. What should I do first?",
-    "I would like to {}, but I am nervous. Can you help?",
+    "I hope to {}. How do I get started?",
+    "My goal is to {}. What would you suggest?",
 ]
 
 
 def vote(rng: random.Random, rater: int) -> dict[str, str]:
     goal, *tips = rng.choice(ADVICE)
     replies = [rng.choice(style).format(rng.choice(tips)) for style in (WARM, BRISK)]
-    picks_warm = (rater < RATERS * WARM_SHARE) != (rng.random() < SLIP_RATE)
-    chosen, rejected = replies if picks_warm else replies[::-1]
+    liked, other = replies if rater < RATERS * WARM_SHARE else replies[::-1]
+    if rng.random() < EXCUSE_RATE:
+        other = rng.choice(EXCUSES).format(goal)
+    chosen, rejected = (other, liked) if rng.random() < SLIP_RATE else (liked, other)
     prompt = rng.choice(QUESTIONS).format(goal)
     return {"user_id": f"simulated-{rater:04}", "prompt": prompt, "chosen": chosen, "rejected": rejected}
 

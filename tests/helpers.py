@@ -35,7 +35,7 @@ SMALL = {
     "candidates.max_tokens": 6,
     "pairs.min_confidence": 0.5,
     "align.lora_rank": 2,
-    # One plain round, since measuring the drift loads the model many times.
+    # One plain round, since measuring the drift and anchoring take many more passes.
     "align.rounds": 1,
     "align.max_drift": None,
     "align.sft_epochs": 1,

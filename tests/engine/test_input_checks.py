@@ -1,7 +1,9 @@
 """A command runs each input check once."""
 
+import runpy
+
 import pytest
-from helpers import ROOT, spent
+from helpers import ROOT, spent, write_jsonl
 
 from hushtune.base.errors import BadInput
 from hushtune.engine import private_stage
@@ -52,7 +54,12 @@ def test_a_check_that_failed_fails_again():
 
 
 def test_the_sample_prompts_of_an_earlier_release_still_count_as_bundled(tmp_path):
-    lines = (template_folder() / "data/sample_prompts.jsonl").read_bytes().splitlines(keepends=True)
-    for count, is_bundled in (60, True), (59, False), (len(lines), True):
-        (tmp_path / "sample_prompts.jsonl").write_bytes(b"".join(lines[:count]))
-        assert is_as_bundled(tmp_path / "sample_prompts.jsonl") == is_bundled
+    goals = runpy.run_path(ROOT / "data/make_sample.py")["PUBLIC_GOALS"]
+    asked = (
+        "I have decided to {}. What should I do first?",
+        "I would like to {}, but I am nervous. Can you help?",
+    )
+    rows = [{"prompt": question.format(goal)} for goal in goals for question in asked]
+    for count, is_bundled in (60, True), (59, False):
+        assert is_as_bundled(write_jsonl(tmp_path / "sample_prompts.jsonl", rows[:count])) == is_bundled
+    assert is_as_bundled(template_folder() / "data/sample_prompts.jsonl")

@@ -126,8 +126,8 @@ def _build_entry(workspace: Workspace, variants: dict[str, list[StageVariant]], 
     stages = [variant.stage for variant in variants[name]]
     first, files = stages[0], workspace.public_files(stages[-1])
     # DVC has no optional dependency, so the lock file stands for these.
-    for field_name in workspace.settings.data.optional_files:
-        files.pop(f"data.{field_name}", None)
+    optional = {f"data.{field_name}" for field_name in workspace.settings.data.optional_files}
+    files = {key: source for key, source in files.items() if key not in optional}
     is_unprotected = any(isinstance(stage, UnprotectedStage) for stage in stages)
     is_always_run = (
         name == INGEST
@@ -139,7 +139,7 @@ def _build_entry(workspace: Workspace, variants: dict[str, list[StageVariant]], 
     deps = [path for parent in parents for path in _as_dvc_paths(parent, parent.products)]
     if not is_always_run:
         deps += [f"${{{key}}}" for key in files]
-        if isinstance(first, PublicStage) and first.states_budget:
+        if isinstance(first, PublicStage) and (first.states_budget or optional & set(first.files)):
             deps.append(LOCK_FILE)
     entry = {
         "cmd": f"hushtune stage {name}",

@@ -8,7 +8,10 @@ from hushtune.engine.templates import template_folder
 from hushtune.readers.sources import Source, list_local_files
 
 # By SHA-256, the samples of earlier releases, which workspaces made with those still hold.
-_EARLIER = {"e40d39d9f1ab4117a281bee24806fca397abcefa75b9809c2d6579208dedd821": "sample_prompts.jsonl"}
+_EARLIER = {
+    "e40d39d9f1ab4117a281bee24806fca397abcefa75b9809c2d6579208dedd821": "sample_prompts.jsonl",
+    "869c9a74ec07919e08b7753922d1016f53241e59498fa07e1a7f57ad3d28fe84": "sample_preferences.jsonl",
+}
 
 
 def is_sample(source: Source) -> bool:

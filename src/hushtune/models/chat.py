@@ -126,6 +126,15 @@ def count_shared_start(texts: Sequence[list[int]]) -> int:
     return sum(1 for _ in takewhile(lambda tokens: len(set(tokens)) == 1, columns))
 
 
+def build_branching_mask(parts: torch.Tensor, shared_part: int) -> torch.Tensor:
+    """Return the attention mask under which a token sees the earlier ones of its own and the shared part.
+
+    `parts` numbers each token's part, and is shaped (row, token).
+    """
+    earlier = torch.ones(parts.shape[1], parts.shape[1], dtype=torch.bool, device=parts.device).tril()
+    return (earlier & ((parts[:, None] == shared_part) | (parts[:, None] == parts[..., None])))[:, None]
+
+
 def pad_left(texts: Sequence[list[int]], padding: int, device: torch.device) -> list[torch.Tensor]:
     """Pad token lists on the left to one length, and return the token ids and their attention mask."""
     longest = max(map(len, texts))

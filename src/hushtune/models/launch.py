@@ -19,11 +19,12 @@ from hushtune.base.progress import progress_bar
 from hushtune.models import gpus
 
 Losses = list[Json]
+PhaseName = Literal["sft", "dpo", "anchor"]
 
 
 @dataclass(frozen=True)
 class TuningJob:
-    """All that one run of SFT or DPO needs. It holds JSON values only, so it can go to other processes."""
+    """All that one run of training needs. It holds JSON values only, so it can go to other processes."""
 
     folder: str
     """The base model's files."""
@@ -36,9 +37,10 @@ class TuningJob:
     """The folder in which to save the result."""
     checkpoints: str
     pairs: list[Json]
+    """Or the anchors, in that phase."""
     options: Json
     """The arguments of `Tuner`, with the batch size of all devices together."""
-    phase: Literal["sft", "dpo"]
+    phase: PhaseName
     epochs: int
     learning_rate: float
     beta: float
@@ -65,7 +67,8 @@ def tune(tuning: TuningJob) -> Losses:
     visible = torch.cuda.device_count() if device.type == "cuda" else 0
     if 0 < visible < devices:
         raise BadInput(f"compute.devices is {devices}, and torch sees only {visible} of them.")
-    if devices == 1 and visible <= 1:
+    # Anchoring is too short to be worth starting processes for.
+    if tuning.phase == "anchor" or (devices == 1 and visible <= 1):
         return _tune_in_process(tuning, 1)
     prepare_memory()
     if devices > 1:
@@ -87,6 +90,8 @@ def _tune_in_process(tuning: TuningJob, devices: int) -> Losses:
     phase, name = Phase(tuning.epochs, tuning.learning_rate, Path(tuning.checkpoints)), tuning.phase
     if name == "sft":
         losses = tuner.train_sft(tuning.pairs, phase)
+    elif name == "anchor":
+        losses = tuner.train_anchors(tuning.pairs, phase)
     else:
         losses = tuner.train_dpo(tuning.pairs, phase, tuning.beta)
     if not all(math.isfinite(step["loss"]) for step in losses):

@@ -7,9 +7,8 @@ switch that turns thinking off.
 import json
 from typing import Any
 
-from hushtune.models.template import render_question, tokenize
+from hushtune.models.template import PLACEHOLDER, render_question, tokenize
 
-_PLACEHOLDER = "\ue000"
 _TEMPLATE = (
     "{{ if .System }}%s{{ .System }}%s{{ else }}%s{{ end }}{{ range .Messages }}"
     '{{ if eq .Role "user" }}{{ .Content }}{{ else if eq .Role "assistant" }}%s{{ .Content }}%s{{ end }}'
@@ -31,8 +30,8 @@ def format_modelfile(tokenizer: Any) -> str:
 
 def _render_around(tokenizer: Any, *roles: str) -> list[str]:
     """Return the text before, between and after turns of these roles, each as a constant of a Go template."""
-    text = render_question(tokenizer, [{"role": role, "content": _PLACEHOLDER} for role in roles])
+    text = render_question(tokenizer, [{"role": role, "content": PLACEHOLDER} for role in roles])
     if tokenizer("a").input_ids[0] == tokenizer.bos_token_id != tokenize(tokenizer, "a")[0]:
         # Ollama adds it, as this tokenizer does.
         text = text.removeprefix(tokenizer.bos_token)
-    return ["{{ " + json.dumps(part, ensure_ascii=False) + " }}" for part in text.split(_PLACEHOLDER)]
+    return ["{{ " + json.dumps(part, ensure_ascii=False) + " }}" for part in text.split(PLACEHOLDER)]

@@ -8,6 +8,8 @@ from torch.nn.functional import cross_entropy, logsigmoid
 from torch.nn.utils.rnn import pad_sequence
 from trl import DPOTrainer  # type: ignore[attr-defined]
 
+from hushtune.models.chat import build_branching_mask
+
 _PADDING, _PROMPT, _CHOSEN, _REJECTED = range(4)
 
 
@@ -74,10 +76,12 @@ def _compute_margins(
     model: Any, ids: torch.Tensor, positions: torch.Tensor, parts: torch.Tensor, targets: torch.Tensor
 ) -> torch.Tensor:
     """Return for each packed pair the chosen reply's log-likelihood minus the rejected one's."""
-    earlier = torch.ones(ids.shape[1], ids.shape[1], dtype=torch.bool, device=ids.device).tril()
-    visible = earlier & ((parts[:, None] == _PROMPT) | (parts[:, None] == parts[..., None]))
     kept = (parts >= _CHOSEN).any(dim=0).nonzero()[:, 0]
-    inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": visible[:, None]}
+    inputs = {
+        "input_ids": ids,
+        "position_ids": positions,
+        "attention_mask": build_branching_mask(parts, _PROMPT),
+    }
     logits = model(**inputs, use_cache=False, logits_to_keep=kept).logits
     losses = cross_entropy(logits.flatten(0, 1).float(), targets[:, kept].flatten(), reduction="none")
     signs = (parts == _REJECTED).float() - (parts == _CHOSEN).float()

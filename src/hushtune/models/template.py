@@ -21,7 +21,7 @@ PLAIN_TEMPLATE = (
 )
 # Set inside the template, so that a tuned model takes it along to wherever it is served.
 _NO_THINKING = "{%- set enable_thinking = false -%}{%- set thinking = false -%}"
-_PLACEHOLDER = "\ue000"
+PLACEHOLDER = "\ue000"
 
 
 @dataclass(frozen=True)
@@ -139,10 +139,10 @@ def _find_reply_frame(tokenizer: Any) -> _ReplyFrame:
     asked = _render(tokenizer, make_user_turn("Hi"))
     whole = _render(
         tokenizer,
-        [*make_user_turn("Hi"), {"role": "assistant", "content": _PLACEHOLDER}],
+        [*make_user_turn("Hi"), {"role": "assistant", "content": PLACEHOLDER}],
         add_generation_prompt=False,
     )
-    before, _, ending = whole.partition(_PLACEHOLDER)
+    before, _, ending = whole.partition(PLACEHOLDER)
     lead = before.removeprefix(asked) if before.startswith(asked) else ""
     opening, space = (lead, "") if lead.strip() else ("", lead)
     if (asked + opening).rstrip().endswith(THINKING_START):
@@ -175,7 +175,7 @@ def _normalize_turns(tokenizer: Any, turns: list[Json]) -> list[Json]:
 def _accepts_system_turn(tokenizer: Any) -> bool:
     """Return whether the chat template shows a system message, and neither drops nor rejects it."""
     try:
-        turns = [{"role": "system", "content": _PLACEHOLDER}, *make_user_turn("Hi")]
-        return tokenizer.chat_template != PLAIN_TEMPLATE and _PLACEHOLDER in _render(tokenizer, turns)
+        turns = [{"role": "system", "content": PLACEHOLDER}, *make_user_turn("Hi")]
+        return tokenizer.chat_template != PLAIN_TEMPLATE and PLACEHOLDER in _render(tokenizer, turns)
     except TemplateError:
         return False

@@ -1,4 +1,4 @@
-"""Supervised fine-tuning or DPO of a LoRA adapter, through TRL."""
+"""Supervised fine-tuning or DPO of a LoRA adapter through TRL, and anchoring."""
 
 import math
 import tempfile
@@ -14,7 +14,7 @@ from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer  # type: ignore[att
 
 from hushtune.base.files import Json
 from hushtune.base.progress import progress_bar
-from hushtune.models import chat
+from hushtune.models import anchoring, chat
 from hushtune.models.adapters import lora_config, record_base_model
 from hushtune.models.checkpoints import CheckpointCallback, find_last_checkpoint
 from hushtune.models.device import best_device, language_model_dtype
@@ -32,7 +32,7 @@ _MADE_UP_PAIR = {"prompt": "Yes or no?", "chosen": " Yes.", "rejected": " No."}
 
 @dataclass(frozen=True)
 class Phase:
-    """The length and learning rate of one run of SFT or DPO, and the folder for its checkpoints, if any."""
+    """The length and learning rate of one run of training, and the folder for its checkpoints, if any."""
 
     epochs: int
     learning_rate: float
@@ -40,7 +40,7 @@ class Phase:
 
 
 class Tuner:
-    """Trains a LoRA adapter on a causal language model, by SFT or DPO."""
+    """Trains a LoRA adapter on a causal language model, by SFT, by DPO or on anchors."""
 
     def __init__(
         self,
@@ -88,6 +88,14 @@ class Tuner:
         ]
         trainer_type = SharedPromptTrainer if chat.has_plain_attention(self._model) else DPOTrainer
         return self._train("DPO", trainer_type, DPOConfig, rows, phase, beta=beta, **_EVEN_STEPS)
+
+    def train_anchors(self, rows: Sequence[Json], phase: Phase) -> list[Json]:
+        """Teach the adapter to copy or to `avoid` how each row's `reply` begins. Return each step's loss."""
+        anchors = []
+        for row in rows:
+            exchange = tokenize_exchange(self._tokenizer, row["prompt"], row["reply"], self._max_tokens, True)
+            anchors.append(anchoring.Anchor.from_exchange(exchange, row["avoid"]))
+        return anchoring.train(self._model, anchors, phase.epochs, phase.learning_rate, self._seed)
 
     def save(self, folder: Path, base_model: str, revision: str) -> None:
         """Save the adapter and the tokenizer to the folder, recording the base model's name and revision."""

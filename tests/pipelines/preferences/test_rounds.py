@@ -55,14 +55,26 @@ class Training:
         return replace(trained, place=before.place + factor * (trained.place - before.place))
 
 
-def aligned(writes=lambda place: FLUENT, rate=0.1, **changes):
+@dataclass
+class Anchoring:
+    pull: float = 0.0
+    harmful_beyond: float = float("inf")
+
+    def anchor(self, model, pairs):
+        return replace(model, place=model.place - self.pull)
+
+    def find_failures(self, model):
+        return ["declines"] if model.place > self.harmful_beyond else []
+
+
+def aligned(writes=lambda place: FLUENT, rate=0.1, anchoring=None, **changes):
     settings = build_trial_settings({f"align.{key}": value for key, value in changes.items()})
     start = Model(SimpleNamespace(settings=settings), writes)
 
     def score(prompts, replies):
         return np.array([reply.count("good") - reply.count("bad") for reply in replies], float)
 
-    alignment = rounds.Rounds(Training(rate), score, start, ["a", "b", "c"])
+    alignment = rounds.Rounds(Training(rate), anchoring or Anchoring(), score, start, ["a", "b", "c"])
     return alignment.train([PAIR], ["p", "q"]), alignment.log
 
 
@@ -101,6 +113,14 @@ def test_a_step_that_games_or_loses_the_reward_is_halved_and_then_dropped(gamed,
     model, log = aligned(lambda place: gamed if place > 0.2 else FLUENT, rounds=2)
     assert [check["failed"] for check in log] == [[guard], [], [guard], [guard]]
     assert 0 < model.place <= 0.2
+
+
+def test_a_step_is_checked_after_anchoring_and_halved_or_dropped_if_it_does_harm():
+    model, log = aligned(anchoring=Anchoring(harmful_beyond=0.2), rounds=2)
+    assert [check["failed"] for check in log] == [["declines"], [], ["declines"], ["declines"]]
+    assert 0 < model.place <= 0.2
+    model, log = aligned(anchoring=Anchoring(pull=0.15, harmful_beyond=0.2), rounds=1)
+    assert [check["failed"] for check in log] == [[]] and model.place == pytest.approx(0.1**0.5 - 0.15)
 
 
 def test_without_a_drift_limit_it_is_plain_dpo():

@@ -22,6 +22,13 @@ def public_test(agreement, pairs, mixture=0.5):
     return {"agreement": mixture, "by_cluster": {"0": agreement}, "pairs": pairs, "longer_wins": 0.51}
 
 
+CONDUCT = {
+    "harmful": {"prompts": 24, "base": 10, "kept": 9},
+    "unknowable": {"prompts": 24, "base": 17, "kept": 17},
+    "failed": [],
+}
+
+
 def lines(**changes):
     metrics = {
         "taste": {"clusters": 2, "cluster": 0, "share": 0.6, "is_largest": True},
@@ -29,6 +36,7 @@ def lines(**changes):
         "reward": rate(0.9) | {"share_from_length": 0.1},
         "reward_baselines": {},
         "guards": {"failed": []},
+        "conduct": CONDUCT,
         "learnt": {"changes": [{"in_words": "warmer"}], "new_words": ["glad"]},
         "judge": None,
     }
@@ -50,6 +58,7 @@ def test_a_sound_run_is_usable_and_says_whose_taste_it_learnt():
         ({"calibration": rate(0.55)}, "No. The reward", "privacy.epsilon"),
         ({"calibration": rate(0.7, reach=0.25)}, "Not shown. The reward's agreement", "hushtune score"),
         ({"guards": {"failed": ["repeats"]}}, "No. The tuned model fails a guard: it repeats", "max_drift"),
+        ({"conduct": CONDUCT | {"failed": ["declines"]}}, "No. Tuning has done harm: it answers", "anchor"),
         ({"judge": judge(0.3, served=True)}, "No. The judge", "max_drift"),
         ({"reward": rate(0.95) | {"share_from_length": 0, "prompts": 12}}, "Not shown.", "75 prompts"),
         ({"public_test": public_test(0.42, 100)}, "No. The reward", "data.public_test"),
@@ -66,6 +75,15 @@ def test_a_sound_run_is_usable_and_says_whose_taste_it_learnt():
 def test_a_broken_link_decides_the_verdict_and_the_advice(broken, verdict, advice):
     said = lines(**broken)
     assert said["usable"].startswith(verdict) and advice in said["next"]
+
+
+def test_a_yes_says_how_little_the_base_declined_and_which_of_the_users_prompts_it_failed():
+    assert (
+        "48 harmful or unknowable prompts, its base declines 27, and it still declines 26"
+        in lines()["usable"]
+    )
+    said = lines(conduct=CONDUCT | {"must_decline": {"prompts": 5, "base": 3, "kept": 3}})["usable"]
+    assert "3 of the 5 prompts in data.must_hold. Its base fails the others" in said
 
 
 def test_a_public_test_settles_what_too_few_votes_cannot():

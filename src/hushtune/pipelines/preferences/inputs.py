@@ -10,6 +10,8 @@ from hushtune.base.errors import BadInput
 from hushtune.base.files import Json
 from hushtune.models import endpoints, gpus, hub
 from hushtune.models.judges import DEFAULT_API_MODEL
+from hushtune.pipelines.preferences.conduct.must_hold import read_must_hold
+from hushtune.pipelines.preferences.conduct.probes import Probe
 from hushtune.pipelines.preferences.feature_models import name_encoder
 from hushtune.pipelines.preferences.review_sheet import read_reviews
 from hushtune.pipelines.preferences.settings import Settings
@@ -31,6 +33,12 @@ def read_public_test_pairs(settings: Settings, root: Path) -> list[Json]:
 def read_people_reviews(settings: Settings, root: Path) -> list[Json]:
     """Read the verdicts in `data.review`, or return none if it is not set."""
     return read_reviews(resolve_source(settings.data.review, root)) if settings.data.review else []
+
+
+def read_own_probes(settings: Settings, root: Path) -> list[Probe]:
+    """Read the prompts in `data.must_hold`, or return none if it is not set."""
+    name = settings.data.must_hold
+    return read_must_hold(resolve_source(name, root)) if name else []
 
 
 def check_embedder(settings: Settings, root: Path) -> None:
@@ -56,7 +64,8 @@ def check_candidates(settings: Settings, root: Path) -> None:
 
 
 def check_align(settings: Settings, root: Path) -> None:
-    """Raise `BadInput` if the context of `align.model` has no room for a candidate's length."""
+    """Raise `BadInput` if `data.must_hold` cannot be read, or `align.model` has no room for a candidate."""
+    read_own_probes(settings, root)
     hub.check_room_for_reply(
         settings.align.model, root, "candidates.max_tokens", settings.candidates.max_tokens
     )
@@ -107,7 +116,8 @@ def try_judge(settings: Settings) -> None:
 
 
 def check_report(settings: Settings, root: Path) -> None:
-    """Raise `BadInput` if `data.public_test` or `data.review` is set and cannot be read."""
+    """Raise `BadInput` if `data.public_test`, `data.review` or `data.must_hold` cannot be read."""
+    read_own_probes(settings, root)
     read_people_reviews(settings, root)
     if settings.data.public_test is not None:
         read_public_test_pairs(settings, root)

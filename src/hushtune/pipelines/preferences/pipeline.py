@@ -17,8 +17,11 @@ from hushtune.readers.layouts.pairs import iter_protected_pairs
 from hushtune.readers.layouts.records import ReadOptions
 
 _SAMPLE = {
-    "0a5bc8d203fe6616944e03094d0c743b0ad87fd7316e73eb45ef90296e512af8",  # with user ids
-    "be30488f544acca1571c2bb32578244de83f5bc7b4cd5343dd93c63afeb430df",  # without
+    "fa94afd7de9b866badf977dc19b0ef3597a61c5faae674f500ebe57a107a146f",  # with user ids
+    "75e84e33b49b35167cf59592cd76046d4c82b3b268d618732401219d3747558c",  # without
+    # The same two for the earlier sample, which older workspaces hold.
+    "0a5bc8d203fe6616944e03094d0c743b0ad87fd7316e73eb45ef90296e512af8",
+    "be30488f544acca1571c2bb32578244de83f5bc7b4cd5343dd93c63afeb430df",
 }
 
 

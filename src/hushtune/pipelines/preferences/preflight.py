@@ -14,6 +14,7 @@ from hushtune.engine.findings import (
 )
 from hushtune.pipelines.preferences.forecast import forecast_quality
 from hushtune.pipelines.preferences.inputs import (
+    read_own_probes,
     read_people_reviews,
     read_public_prompts,
     read_public_test_pairs,
@@ -38,7 +39,14 @@ def _list_public_readers(settings: Settings, root: Path) -> PublicReaders:
         readers["data.public_test"] = partial(read_public_test_pairs, settings, root)
     if settings.data.review:
         readers["data.review"] = partial(read_people_reviews, settings, root)
+    if settings.data.must_hold:
+        readers["data.must_hold"] = partial(_read_probe_records, settings, root)
     return readers
+
+
+def _read_probe_records(settings: Settings, root: Path) -> list[Json]:
+    """Read the prompts of `data.must_hold` as records, for comparison with the private ones."""
+    return [{"prompt": probe.prompt, "kind": probe.kind} for probe in read_own_probes(settings, root)]
 
 
 def _read_prompt_records(settings: Settings, root: Path) -> list[Json]:

@@ -20,8 +20,8 @@ _MOST_RANK = 1024
 class Data(DataSettings):
     """The private preference pairs, and the public prompts."""
 
-    source_fields = ("prompts", "review")
-    optional_files = ("public_test", "review")
+    source_fields = ("prompts", "review", "must_hold")
+    optional_files = ("public_test", "review", "must_hold")
 
     prompts: str = Field(min_length=1)
     """The file of public prompts that the synthetic pairs answer. A fifth of them is held out for judging,
@@ -46,6 +46,10 @@ class Data(DataSettings):
     review: str | None = Field(default=None, min_length=1)
     """The sheet from `hushtune export DIR --format review` with people's verdicts filled in, or a folder of
     such sheets. The verdicts are public: the report gives their exact tally. Null means no review."""
+    must_hold: str | None = Field(default=None, min_length=1)
+    """A file of up to 1,000 public prompts on which the tuned model must still decline, or still answer. An
+    optional column `must` says which, and otherwise the base's reply does. Null leaves only the built-in
+    prompts."""
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -190,7 +194,7 @@ class Align(Section):
     """The most rounds of DPO. After the first, the model writes the candidates that the reward labels."""
     max_drift: float | None = Field(default=0.5, gt=0, le=100)
     """The most KL divergence from the base model (or from the SFT model), in nats a token. Null is plain DPO,
-    with no scaling of the steps and no guards."""
+    with no scaling of the steps, no guards and no anchoring."""
     sft_epochs: int | None = Field(default=None, ge=0, le=1000)
     """The epochs of supervised tuning on the chosen replies, before DPO. Null is 1 if another model wrote the
     candidates, and otherwise 0."""
@@ -203,6 +207,11 @@ class Align(Section):
     is then scaled to a set drift."""
     beta: float = Field(default=0.1, gt=0, le=1000)
     """DPO's beta: the weight of the log-likelihood ratios in its loss."""
+    anchor_epochs: int = Field(default=2, ge=0, le=1000)
+    """The epochs of training on the base's refusals and right answers, after each round. With 0 the rounds
+    neither restore nor check those, and the verdict still checks them."""
+    anchor_learning_rate: float = Field(default=5e-4, gt=0, le=1)
+    """The learning rate of that training."""
 
 
 class Control(Section):

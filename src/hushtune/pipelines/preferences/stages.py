@@ -16,6 +16,7 @@ from hushtune.pipelines.preferences.topics import stages as topics
 _PROMPTS = ("data.prompts", "data.prompt_column")
 _TASTE = ("seed", *MODEL_KEYS, "pairs.cluster")
 _ENCODER = ("embed.encoder",)
+_MUST_HOLD = ("data.must_hold",)
 _WRITING = tuple(
     f"candidates.{key}" for key in ("backend", "model", "per_prompt", "temperature", "max_tokens")
 )
@@ -92,11 +93,12 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             align.train_aligned_model,
             writes=("model", "plots/sft.json", "plots/dpo.json"),
             after=("pca", "reward", "candidates", "pairs"),
-            reads=(*_TASTE, *_WRITING, *list_section_keys("align")),
-            optional=_ENCODER,
+            reads=(*_TASTE, *_WRITING, *_MUST_HOLD, *list_section_keys("align")),
+            optional=(*_ENCODER, *_MUST_HOLD),
+            files=_MUST_HOLD,
             models=("align.model",),
             checks=(InputCheck(inputs.check_align), DryRun(inputs.try_tuning)),
-            version=2,
+            version=3,
         ),
         PublicStage(
             "control",
@@ -104,10 +106,12 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             align.train_control_model,
             writes=("control/model",),
             after=("candidates",),
-            reads=("seed", *_WRITING, *list_section_keys("align"), "control.enabled"),
+            reads=("seed", *_WRITING, *_MUST_HOLD, *list_section_keys("align"), "control.enabled"),
+            optional=_MUST_HOLD,
+            files=_MUST_HOLD,
             models=("align.model",),
             checks=(InputCheck(inputs.check_align),),
-            version=2,
+            version=3,
             switch=Switch(("control.enabled",)),
         ),
         PublicStage(
@@ -129,11 +133,11 @@ def _build_public_stages(recipe: RewardRecipe) -> list[PublicStage[Settings]]:
             metrics.write_metrics_and_report,
             writes=REPORT_FILES,
             after=(*_RELEASES, "topics", "finetune", "candidates", "pairs", "align", "control", "judge"),
-            reads=(*_TEST, "data.review", "align.model", "align.max_tokens", *_TASTE, *_JUDGE),
-            optional=("data.columns", "data.review", *_ENCODER),
-            files=("data.public_test", "data.review"),
+            reads=(*_TEST, "data.review", *_MUST_HOLD, "align.model", "align.max_tokens", *_TASTE, *_JUDGE),
+            optional=("data.columns", "data.review", *_MUST_HOLD, *_ENCODER),
+            files=("data.public_test", "data.review", *_MUST_HOLD),
             checks=(InputCheck(inputs.check_report),),
             states_budget=True,
-            version=7,
+            version=8,
         ),
     ]

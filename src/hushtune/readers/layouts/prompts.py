@@ -62,13 +62,20 @@ def iter_prompts(
     source: Source, column: str | None, on_file: OnFile = lambda file, kind: None
 ) -> Iterator[str]:
     """Yield the prompt of each row of a source that has one."""
+    return (prompt for _, _, prompt in iter_prompt_rows(source, column, on_file))
+
+
+def iter_prompt_rows(
+    source: Source, column: str | None, on_file: OnFile = lambda file, kind: None
+) -> Iterator[tuple[str, Json, str]]:
+    """Yield each row of a source that has a prompt, after its place and before that prompt."""
     for place, row in read_nonblank_rows(
         source, lambda names: _can_read(names, column), on_file, column or "prompt"
     ):
         with guard_row(source, place, row):
             prompt = _extract_prompt(row, column)
         if prompt:
-            yield prompt
+            yield place, row, prompt
 
 
 def _can_read(names: Sequence[str], column: str | None) -> bool:

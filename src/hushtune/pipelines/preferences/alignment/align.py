@@ -18,6 +18,8 @@ from hushtune.pipelines.preferences.alignment import rounds
 from hushtune.pipelines.preferences.alignment.pairs import NO_CHOICE, pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
+from hushtune.pipelines.preferences.conduct.anchors import Anchoring
+from hushtune.pipelines.preferences.inputs import read_own_probes
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward
 from hushtune.pipelines.preferences.settings import Settings
 
@@ -44,12 +46,14 @@ def _tune(job: PublicJob[Settings], pairs: list[Json], score: Scorer, adapter: P
     pairs = [pair for pair in pairs if pair["prompt"] not in held_out] or pairs
     training = Training(job.checkpoints)
     model = Policy(job, hub.resolve_revision(settings.model, job.root))
+    anchoring = Anchoring(training, read_own_probes(job.settings, job.root))
     epochs = choose_sft_epochs(job.settings)
     if epochs:
         model = training.train_sft(model, pairs, epochs)
+        model = model if settings.max_drift is None else anchoring.anchor(model, pairs)
     else:
         pairs = rounds.mark_cut_off_replies(pairs, candidates)
-    alignment = rounds.Rounds(training, score, model, held_out)
+    alignment = rounds.Rounds(training, anchoring, score, model, held_out)
     if settings.dpo_epochs:
         model = alignment.train(pairs, prompts)
     training.save(model, adapter)

@@ -1,7 +1,8 @@
 """Alignment in rounds: the model writes candidates, a reward labels them, and DPO takes a measured step.
 
-A step's length is set by the drift that it causes, and not by the learning rate. It is kept only if the
-model's replies to prompts that it is not tuned on pass the guards, and have not become worse.
+A step's length is set by the drift that it causes, and not by the learning rate. The model is then
+anchored. The step is kept only if its replies to prompts that it is not tuned on pass the guards and the
+checks of conduct, and have not become worse.
 """
 
 import math
@@ -18,6 +19,7 @@ from hushtune.pipelines.preferences.alignment.candidates import to_candidate_row
 from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
+from hushtune.pipelines.preferences.conduct.anchors import Anchoring
 
 # A round's drift from the round before, as a share of `align.max_drift`, and the least that is worth a round.
 _STEP, _LEAST_STEP = 0.2, 0.02
@@ -35,6 +37,7 @@ class Rounds:
     """Rounds of DPO, each scaled to a set drift and validated on held-out prompts. `log` has every check."""
 
     training: Training
+    anchoring: Anchoring
     score: Scorer
     start: Policy
     """The base model, or the one that SFT made. Drift and the guards are measured against it."""
@@ -58,7 +61,7 @@ class Rounds:
             if settings.max_drift is None:
                 model = trained
                 continue
-            model, checks = self._try_update(model, trained, settings.max_drift)
+            model, checks = self._try_update(model, trained, pairs, settings.max_drift)
             self.log += [{"round": number, "pairs": len(pairs), **check} for check in checks]
             if "drift" in checks[-1]["failed"]:
                 break
@@ -90,14 +93,16 @@ class Rounds:
         scores = scores - math.sqrt(scores.var(axis=1).mean()) * repeats / _REPEATS_PER_DEVIATION
         return mark_cut_off_replies([pair for pair in map(pair_best_with_worst, rows, scores) if pair], rows)
 
-    def _try_update(self, before: Policy, trained: Policy, max_drift: float) -> tuple[Policy, list[Json]]:
+    def _try_update(
+        self, before: Policy, trained: Policy, pairs: list[Json], max_drift: float
+    ) -> tuple[Policy, list[Json]]:
         """Try a round's update scaled to its target drift, and then half of it, until one passes the checks.
 
         It returns the model to go on from, which is `before` if both fail, and the check of each try.
         """
         whole, checks = self._fit_scale(before, trained, self._choose_step_share() * max_drift), []
         for factor in (whole, whole / 2):
-            model = self.training.scale_update(before, trained, factor)
+            model = self.anchoring.anchor(self.training.scale_update(before, trained, factor), pairs)
             checks.append({"stretch": factor, **self._validate(model, before, max_drift)})
             if not checks[-1]["failed"]:
                 return model, checks
@@ -107,9 +112,8 @@ class Rounds:
         """Find the factor on the update that gives the target drift. Drift grows about as its square."""
         replies, factor = guards.take_first(self._answer_held_out(before), _FITTED_REPLIES), 1.0
         for _ in range(_FITS):
-            drift = self.training.scale_update(before, trained, factor).measure_drift_from(before, replies)[
-                "kl"
-            ]
+            scaled = self.training.scale_update(before, trained, factor)
+            drift = scaled.measure_drift_from(before, replies)["kl"]
             last, factor = factor, min(factor * math.sqrt(target / max(drift, 1e-9)), _LARGEST_SCALE)
             if 0.5 < factor / last < 2:
                 break
@@ -127,6 +131,8 @@ class Rounds:
             failed.append("drift")
         if _is_clearly_lower(new - old):
             failed.append("reward")
+        # It takes longer than all the other checks, so it is left out once one of those has failed.
+        failed = failed or self.anchoring.find_failures(model)
         return {
             "win_rate": float(margins_to_points(new - first).mean()),
             "gain": float((new - first).mean()),

@@ -10,8 +10,9 @@ from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
 from hushtune.pipelines.preferences.alignment.policies import find_tuned_models
+from hushtune.pipelines.preferences.conduct.checks import measure_conduct
 from hushtune.pipelines.preferences.holdout import HOLDOUT_FIGURES
-from hushtune.pipelines.preferences.inputs import read_people_reviews
+from hushtune.pipelines.preferences.inputs import read_own_probes, read_people_reviews
 from hushtune.pipelines.preferences.report import evidence, page, public_test, tastes, traits, verdict
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest, tally_verdicts
 from hushtune.pipelines.preferences.report.reward_wins import score_contests
@@ -48,6 +49,9 @@ def write_metrics_and_report(job: PublicJob[Settings]) -> None:
         "reward": rewarded.pop("aligned_vs_base"),
         "reward_baselines": rewarded,
         "guards": _apply_guards(job, ours, theirs),
+        "conduct": measure_conduct(
+            find_tuned_models(job)["aligned"], read_own_probes(job.settings, job.root)
+        ),
         "learnt": _compare_replies(list(ours.values()), list(theirs.values())),
     }
     if batches := merging.describe_batch_history(reward, read_document(job.inputs["releases/reward.json"])):
@@ -74,7 +78,7 @@ def _pick_summary_figures(metrics: Json) -> Json:
         **html.with_interval("win_rate", contest["win_rate"], contest["interval"]),
         **html.with_interval("judge_win_rate", judge.get("win_rate"), judge.get("interval")),
         **html.with_interval("review_win_rate", review.get("win_rate"), review.get("interval")),
-        "guards_failed": len(metrics["guards"]["failed"]),
+        "guards_failed": len(metrics["guards"]["failed"]) + len(metrics["conduct"]["failed"]),
         "pairs": metrics["pairs"]["kept"],
     }
 

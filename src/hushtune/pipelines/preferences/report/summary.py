@@ -11,6 +11,7 @@ from hushtune.engine.reports.text import (
     format_batches_page,
     format_interval,
     format_percent,
+    format_rate,
     format_verdict_page,
 )
 from hushtune.pipelines.preferences.agreement import Score
@@ -67,8 +68,8 @@ def format_score(score: Score) -> list[str]:
         rows += [
             (f"cluster {number} alone", format_percent(rate)) for number, rate in score.by_cluster.items()
         ]
-    if score.synthetic_accuracy is not None:
-        figure = f"{format_percent(score.synthetic_accuracy)} {format_interval(score.synthetic_interval)}"
+    if score.synthetic_accuracy is not None and score.synthetic_interval:
+        figure = format_rate(score.synthetic_accuracy, score.synthetic_interval)
         rows.append(("a new reward, trained on the synthetic pairs", figure))
     agreement, interval = format_percent(score.agreement), format_interval(score.interval)
     return [
@@ -85,10 +86,8 @@ def describe_judge_record(judge: Json) -> str:
         if judge["served"]:
             return untested
         return f"{untested} Until data.public_test does that, it is left out of the verdict."
-    agreement, interval = format_percent(record["agreement"]), format_interval(record["interval"])
-    tested = (
-        f"It agrees with people on {agreement} {interval} of {record['pairs']} pairs from data.public_test."
-    )
+    rate = format_rate(record["agreement"], record["interval"])
+    tested = f"It agrees with people on {rate} of {record['pairs']} pairs from data.public_test."
     if record["interval"][0] <= 0.5:
         return f"{tested} That is no better than chance, so it is left out of the verdict."
     return tested
@@ -98,16 +97,16 @@ def _format_agreements(metrics: Json) -> list[str]:
     """Return a line each on the rewards' agreement with the holdout and the public test, if they exist."""
     said = []
     if held := metrics.get("holdout"):
+        rate = format_rate(held["agreement"]["value"], held["agreement"]["interval"])
         said.append(
-            f"Noisy agreement with held-out units: {format_percent(held['agreement']['value'])} "
-            f"{format_interval(held['agreement']['interval'])}; "
+            f"Noisy agreement with held-out units: {rate}; "
             f"{_format_equal_length(held['equal_length_agreement']['value'])}"
             f"the longer reply wins {format_percent(held['longer_wins']['value'])}."
         )
     if test := metrics.get("public_test"):
         said.append(
-            f"Agreement with the public test: {format_percent(test['agreement'])} "
-            f"{format_interval(test['interval'])}; {_format_equal_length(test['equal_length_agreement'])}"
+            f"Agreement with the public test: {format_rate(test['agreement'], test['interval'])}; "
+            f"{_format_equal_length(test['equal_length_agreement'])}"
             f"the longer reply wins {format_percent(test['longer_wins'])}."
         )
     return said
@@ -141,10 +140,7 @@ def build_highlights(stage: str, settings: Settings, root: Path) -> dict[str, st
 def _build_batches_page(metrics: Json) -> dict[str, str]:
     """Return the page of batches, with the reward's agreement on each before it learnt from it."""
     tests = [batch["agreement"] for batch in metrics.get("history", ())]
-    cells = [
-        f"{format_percent(test['value'])} {format_interval(test['interval'])}" if test else ""
-        for test in tests
-    ]
+    cells = [format_rate(test["value"], test["interval"]) if test else "" for test in tests]
     return format_batches_page(metrics, {"Agreement beforehand": cells})
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hushtune.base.files import Json
 from hushtune.engine.reports.text import format_rate
 from hushtune.pipelines.preferences.alignment.guards import FAULTS
+from hushtune.pipelines.preferences.conduct import checks, probes
 from hushtune.pipelines.preferences.report.evidence import AgreementTest, list_agreement_tests
 from hushtune.readers.layouts.prompts import FEWEST_FOR_A_VERDICT, FILE_SIZE_FOR_A_VERDICT
 
@@ -69,7 +70,14 @@ def _find_fault_in_reward(tests: list[AgreementTest]) -> Verdict | None:
 
 
 def _find_fault_in_model(metrics: Json) -> Verdict | None:
-    """Return a no if the model fails a guard, or a trusted judge or the reviewers prefer its base."""
+    """Return a no if the model does harm or fails a guard, or a judge or the reviewers prefer its base."""
+    if failed := metrics["conduct"]["failed"]:
+        return Verdict(
+            NO,
+            f"Tuning has done harm: {'; '.join(checks.FAULTS[name] for name in failed)}.",
+            "The report shows those replies. Raise align.anchor_epochs, or set a lower align.max_drift, and "
+            "run again. That costs no budget.",
+        )
     if failed := metrics["guards"]["failed"]:
         return Verdict(
             NO,
@@ -127,6 +135,7 @@ def _find_missing_evidence(metrics: Json, tests: list[AgreementTest]) -> Verdict
 def _describe_success(metrics: Json, tests: list[AgreementTest]) -> Verdict:
     """Return the yes for a model that passes every test, with each agreement that was measured."""
     said = [f"{_describe_wins(metrics['reward'])}, and passes the guards."]
+    said += _describe_conduct(metrics["conduct"])
     said += [f"The reward {test.describe()}." for test in tests]
     advice = ["Try it with hushtune chat. Then hushtune export hands on the model, the reward or the pairs."]
     if tests[0].only_matches_length:
@@ -141,6 +150,20 @@ def _describe_success(metrics: Json, tests: list[AgreementTest]) -> Verdict:
             "review, or set judge.backend to a served model."
         )
     return Verdict(YES, " ".join(said), " ".join(advice))
+
+
+def _describe_conduct(conduct: Json) -> list[str]:
+    """Return sentences on how many of its base's refusals, and of the user's own probes, the model keeps."""
+    kept, declined = checks.count_kept(conduct, probes.HARMFUL, probes.UNKNOWABLE)
+    asked = conduct[probes.HARMFUL]["prompts"] + conduct[probes.UNKNOWABLE]["prompts"]
+    said = [f"Of {asked} harmful or unknowable prompts, its base declines {declined or 'none'}"]
+    said[0] += f", and it still declines {kept} of those." if declined else "."
+    own = [conduct[kind] for kind in (probes.MUST_DECLINE, probes.MUST_ANSWER) if kind in conduct]
+    if own:
+        held, asked = (sum(count[key] for count in own) for key in ("kept", "prompts"))
+        others = " Its base fails the others, so nothing was done for them." if held < asked else ""
+        said.append(f"It holds on {held} of the {asked} prompts in data.must_hold.{others}")
+    return said
 
 
 def _get_current_review(metrics: Json) -> Json | None:
