@@ -44,3 +44,10 @@ def test_neither_a_failure_nor_another_model_leaves_it_in_memory(tuned):
         assert list(stage.kept_models) == [folder]
         chat.load_model(folder)
         assert not stage.kept_models
+
+
+def test_a_finished_training_holds_no_weights(tuned, tmp_path, monkeypatch):
+    loaded, load = [], chat.load_model
+    monkeypatch.setattr(chat, "load_model", lambda *given: loaded.append(load(*given)) or loaded[-1])
+    launch.tune(dry_run.build_tiny_tuning(tuned[0], tmp_path))
+    assert [all(weight.is_meta for weight in model.parameters()) for model in loaded] == [True]

@@ -98,22 +98,26 @@ def prepare_memory() -> None:
     Earlier models may be held by the stage, by reference cycles, and by torch's own cache.
     """
     context.get_current().kept_models.clear()
-    _keep_freed_memory()
+    if glibc := _keep_freed_memory():
+        # The gaps that earlier tensors left seldom fit the next model's, and would add up.
+        glibc.malloc_trim(0)
     if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """Tell glibc to reuse freed memory, and not to hand it back to the system.
+def _keep_freed_memory() -> ctypes.CDLL | None:
+    """Tell glibc to reuse freed memory, and not to hand it back to the system. Return it if it was told.
 
     By default it hands back each large tensor, and the system has to clear those pages again for the next.
     """
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if platform.libc_ver()[0] != "glibc" or any(name.startswith("MALLOC_") for name in os.environ):
+        return None
+    glibc = ctypes.CDLL(None)
+    glibc.mallopt(_M_MMAP_MAX, 0)
+    glibc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    return glibc
 
 
 @contextmanager

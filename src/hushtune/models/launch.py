@@ -98,6 +98,7 @@ def _tune_in_process(tuning: TuningJob, devices: int) -> Losses:
         raise BadInput(f"The {name.upper()} loss stopped being finite. Lower align.{name}_learning_rate.")
     if _get_local_rank() == 0:
         tuner.save(Path(tuning.adapter), tuning.base_model, tuning.revision)
+    tuner.free_memory()
     return losses
 
 

@@ -103,6 +103,10 @@ class Tuner:
         save_tokenizer(self._tokenizer, folder)
         record_base_model(folder, base_model, revision)
 
+    def free_memory(self) -> None:
+        """Drop the weights. A finished trainer's reference cycles would keep them beside the next model's."""
+        self._model.to("meta")
+
     def _tokenize_side(self, pair: Json, side: str) -> Exchange:
         """Tokenize a pair's prompt with its "chosen" or its "rejected" reply."""
         chosen_cut_off, rejected_cut_off = pair.get("cut_off", [False, False])
