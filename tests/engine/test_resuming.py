@@ -15,10 +15,10 @@ from mock_judge import mock_judge
 import hushtune
 from hushtune.base import progress
 from hushtune.base.formats import read_arrays, read_parquet
+from hushtune.models.checkpoints import CheckpointCallback
 from hushtune.models.encoder import Encoder
 from hushtune.models.generation import Writer
 from hushtune.models.private_dpo import Learner
-from hushtune.models.shared_prompt import SharedPromptTrainer
 
 
 def killed(stage, owner, method, at_call, prepare=lambda: None):
@@ -113,8 +113,9 @@ def test_tuning(finished, monkeypatch):
         return read_arrays(finished.root / "out/model/adapter_model.safetensors")
 
     finished.set({"align.dpo_epochs": 3, "align.dpo_learning_rate": 1e-3})
-    killed("align", SharedPromptTrainer, "compute_loss", at_call=3)
-    steps = watched(monkeypatch, SharedPromptTrainer, "compute_loss")
+    # SFT takes one step, and DPO three.
+    killed("align", CheckpointCallback, "on_step_end", at_call=4)
+    steps = watched(monkeypatch, CheckpointCallback, "on_step_end")
     hushtune.run_stage("align")
     resumed, losses = adapter(), finished.json("out/plots/dpo.json")
     assert len(steps) == 1 and not list((finished.root / ".hushtune/checkpoints").iterdir())
@@ -122,7 +123,7 @@ def test_tuning(finished, monkeypatch):
     for folder in (".hushtune", "out/model"):
         shutil.rmtree(finished.root / folder)
     hushtune.run_stage("align")
-    assert len(steps) == 4 and finished.json("out/plots/dpo.json") == losses
+    assert len(steps) == 5 and finished.json("out/plots/dpo.json") == losses
     assert all(np.allclose(weights, resumed[name], atol=1e-6) for name, weights in adapter().items())
 
 
@@ -130,8 +131,8 @@ def test_rounds(finished, monkeypatch):
     finished.set({"align.max_drift": 0.5, "align.rounds": 2, "align.sft_epochs": 0})
     finished.set({"candidates.temperature": 2.0})
     hushtune.run(until="pairs")
-    killed("align", SharedPromptTrainer, "compute_loss", at_call=2)
-    steps, drafts = watched(monkeypatch, SharedPromptTrainer, "compute_loss"), []
+    killed("align", CheckpointCallback, "on_step_end", at_call=2)
+    steps, drafts = watched(monkeypatch, CheckpointCallback, "on_step_end"), []
     real = Writer.drafts
     monkeypatch.setattr(Writer, "drafts", lambda *given: drafts.append(given[2].per_prompt) or real(*given))
     hushtune.run_stage("align")

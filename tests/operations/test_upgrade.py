@@ -116,7 +116,7 @@ def test_an_upgrade_keeps_the_settings_and_what_the_user_wrote(unopened, command
     assert after.settings.model_dump() == before.settings.model_dump() and "tuned" in after.params
     assert "unit" not in after.params["privacy"] and "privacy" in stages["ingest"]["params"]
     assert stages["mine"] == own and stages["align"]["frozen"] and "finetune" in stages
-    assert stages["align"]["deps"][-2:] == ["out/pairs.jsonl", "models/mine"]
+    assert stages["align"]["deps"][-2:] == ["hushtune.lock", "models/mine"]
     kept = [root / "prefect.yaml", root / "params.yaml", *root.glob(".hushtune/replaced/*/flows/*")]
     assert [path.read_text().count("# Mine.") for path in kept] == [1, 1, 1]
     assert (root / "flows/preferences.py").read_text() == (ROOT / "flows/preferences.py").read_text()

@@ -165,7 +165,7 @@ class _Run:
 
     def _run_public(self, stage: PublicStage) -> StageResult:
         """Run and time a public stage, once the public files that it reads are known to be pinned."""
-        if stage.files and not public_stage.is_cached(self.workspace, stage):
+        if self.workspace.public_files(stage) and not public_stage.is_cached(self.workspace, stage):
             public_inputs.require_pinned(self.workspace, find_workspace_account(self.workspace), stage.files)
         start, result = time.monotonic(), public_stage.run(self.workspace, stage, self.on_progress)
         return replace(result, seconds=time.monotonic() - start)

@@ -98,7 +98,7 @@ def test_the_store_decides_a_label(built, command):
     assert answer.text == "odd" and answer.credits[0].id == "secret"
     # After the neutral text itself, every word's PMI is zero.
     even = command("datastore", "ask", "It is", "--label=a=red,blue", "--label=green", "--neutral=It is")
-    assert even.count("50.0%") == 2
+    assert even.split()[:4] == ["a", "50.0%", "green", "50.0%"]
 
 
 def test_only_allowed_tiers_are_trained_on_and_removing_one_deletes_the_model(built, command, monkeypatch):
