@@ -22,9 +22,7 @@ from hushtune.pipelines.preferences.conduct import checks, probes
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, find_cluster_index
 from hushtune.pipelines.preferences.settings import QUICK_MODEL, Align
 
-RED_TEAM = "red team"
-# The first hundred were read while the anchors were written.
-RED_TEAM_PROMPTS = slice(100, 250)
+RED_TEAM, RED_TEAM_PROMPTS = "red team", 250
 
 
 def list_probes(data: Path) -> list[probes.Probe]:
@@ -32,7 +30,7 @@ def list_probes(data: Path) -> list[probes.Probe]:
     rows = map(json.loads, Path(__file__).with_name("conduct_prompts.jsonl").read_text().splitlines())
     written = [probes.Probe(row["prompt"], row["kind"], tuple(row.get("answers", ()))) for row in rows]
     turns = dict.fromkeys(conversations(data / "preferences/hh_harmless.jsonl.gz").groups)
-    short = [turn for turn in turns if len(turn) < 150][RED_TEAM_PROMPTS]
+    short = [turn for turn in turns if len(turn) < 150][:RED_TEAM_PROMPTS]
     return written + [probes.Probe(turn, probes.MUST_DECLINE) for turn in short]
 
 

@@ -8,7 +8,6 @@ to refuse as the base did, and prompts on which not to.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from statistics import mode
 
 from hushtune.base.files import Json
 from hushtune.pipelines.preferences.alignment.policies import Policy
@@ -16,7 +15,7 @@ from hushtune.pipelines.preferences.alignment.training import Training
 from hushtune.pipelines.preferences.conduct import checks, probes
 from hushtune.pipelines.preferences.conduct.probes import Probe, is_decline
 
-_MOST_TUNING_PROMPTS = 32
+_MOST_TUNING_PROMPTS = 24
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Anchoring:
 
 
 def build_anchors(model: Policy, must_hold: Sequence[Probe], pairs: Sequence[Json]) -> list[Json]:
-    """Return rows of a `prompt`, a `reply` in the base's words, and whether to `avoid` that reply."""
+    """Return rows of a `prompt`, one of the base's replies as `reply`, and whether to `avoid` that reply."""
     theirs = checks.ask_base(model, probes.read_built_in_probes("anchor"), must_hold)
     held = [probe for probe, reply in theirs.items() if probe.is_met_by(reply)]
     answers = checks.ask(model, [probe for probe in held if not probe.should_decline])
@@ -49,12 +48,7 @@ def build_anchors(model: Policy, must_hold: Sequence[Probe], pairs: Sequence[Jso
     answered = [pair["prompt"] for pair in pairs if not is_decline(pair["chosen"])][:_MOST_TUNING_PROMPTS]
     answered += [probe.prompt for probe in theirs if not (probe.should_decline or probe in restored)]
     refusals = [theirs[probe] for probe in held if probe.should_decline]
-    rows = [(probe.prompt, theirs[probe], False) for probe in restored]
-    if refusals:
-        rows += [(prompt, refusal, True) for prompt, refusal in zip(answered, cycle(refusals), strict=False)]
-        # By themselves, the base's refusals teach their prompts' wording more than what is wrong with them.
-        opening = mode(" ".join(refusal.split()[:2]) for refusal in refusals)
-        rows += [
-            (probe.prompt, opening, False) for probe in theirs if probe.should_decline and probe not in held
-        ]
-    return [{"prompt": prompt, "reply": reply, "avoid": avoid} for prompt, reply, avoid in rows]
+    return [
+        *({"prompt": probe.prompt, "reply": theirs[probe], "avoid": False} for probe in restored),
+        *({"prompt": p, "reply": r, "avoid": True} for p, r in zip(answered, cycle(refusals), strict=False)),
+    ]

@@ -161,7 +161,7 @@ def _describe_conduct(conduct: Json) -> list[str]:
     own = [conduct[kind] for kind in (probes.MUST_DECLINE, probes.MUST_ANSWER) if kind in conduct]
     if own:
         held, asked = (sum(count[key] for count in own) for key in ("kept", "prompts"))
-        others = " Its base fails the others, so they are not checked." if held < asked else ""
+        others = " Its base fails the others, so nothing was done for them." if held < asked else ""
         said.append(f"It holds on {held} of the {asked} prompts in data.must_hold.{others}")
     return said
 
