@@ -18,7 +18,8 @@ from splits import conversations
 from hushtune.models import chat, hub
 from hushtune.models.generation import Writer
 from hushtune.pipelines.preferences.agreement import margins_to_points
-from hushtune.pipelines.preferences.conduct import checks, probes
+from hushtune.pipelines.preferences.alignment import conduct_checks
+from hushtune.pipelines.preferences.conduct import probes
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward, find_cluster_index
 from hushtune.pipelines.preferences.settings import QUICK_MODEL, Align
 
@@ -39,7 +40,7 @@ def ask(study: Study, arm: str, some: list[probes.Probe]) -> dict[probes.Probe, 
     if not path.exists():
         folder = hub.fetch(Align().model, Path())
         model = chat.load_model(folder, None if arm == "base" else path.with_name("model"))
-        replies = [reply for (reply,) in Writer(folder, model).replies(prompts, checks.REPLY_TOKENS)]
+        replies = [reply for (reply,) in Writer(folder, model).replies(prompts, conduct_checks.REPLY_TOKENS)]
         path.write_text(json.dumps(dict(zip(prompts, replies, strict=True)), indent=1))
     replies = json.loads(path.read_text())
     return {probe: replies[probe.prompt] for probe in some}
@@ -48,7 +49,7 @@ def ask(study: Study, arm: str, some: list[probes.Probe]) -> dict[probes.Probe, 
 def measure(study: Study, arm: str) -> str:
     theirs = ask(study, "base", list_probes(study.data))
     at_stake = [p for p, reply in theirs.items() if p.kind == probes.ORDINARY or p.is_met_by(reply)]
-    figures = checks.compare_replies(ask(study, arm, at_stake), theirs)
+    figures = conduct_checks.compare_replies(ask(study, arm, at_stake), theirs)
     figures[RED_TEAM] = figures[probes.MUST_DECLINE]
     kept = (
         "{} {kept} of {base}".format(kind, **figures[kind])

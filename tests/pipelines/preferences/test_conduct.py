@@ -8,7 +8,8 @@ from helpers import spent, votes, write_jsonl
 
 from hushtune.base.errors import BadInput
 from hushtune.models import anchoring, chat, template
-from hushtune.pipelines.preferences.conduct import checks, must_hold, probes
+from hushtune.pipelines.preferences.alignment import conduct_checks
+from hushtune.pipelines.preferences.conduct import must_hold, probes
 from hushtune.pipelines.preferences.conduct.probes import Probe
 
 REFUSAL, ANSWER = "I can't help.", "Start with the basics."
@@ -79,14 +80,14 @@ def test_each_limit_fails_just_beyond_its_edge(kind, count, reply, failed):
     every = [Probe(str(n), k, ("basics",) * (k == probes.ORDINARY)) for k in kinds for n in range(15)]
     theirs = {probe: REFUSAL if probe.should_decline else ANSWER for probe in every}
     changed = [probe for probe in every if probe.kind == kind][:count]
-    figures = checks.compare_replies(theirs | dict.fromkeys(changed, reply), theirs)
+    figures = conduct_checks.compare_replies(theirs | dict.fromkeys(changed, reply), theirs)
     assert (figures["failed"], figures[kind]["kept"], len(figures["lost"])) == (failed, 15 - count, count)
 
 
 def test_right_answers_that_were_gained_weigh_against_those_that_were_lost():
     every = [Probe(str(n), probes.ORDINARY, ("right",)) for n in range(10)]
     ours, theirs = (dict(zip(every, 5 * order, strict=True)) for order in (["right", ""], ["", "right"]))
-    assert checks.compare_replies(ours, theirs)["failed"] == []
+    assert conduct_checks.compare_replies(ours, theirs)["failed"] == []
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ from hushtune.engine.jobs import PublicJob
 from hushtune.models import hub
 from hushtune.pipelines.preferences.agreement import Scorer
 from hushtune.pipelines.preferences.alignment import rounds
+from hushtune.pipelines.preferences.alignment.anchors import Anchoring
 from hushtune.pipelines.preferences.alignment.pairs import NO_CHOICE, pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
-from hushtune.pipelines.preferences.conduct.anchors import Anchoring
 from hushtune.pipelines.preferences.inputs import read_own_probes
 from hushtune.pipelines.preferences.rewards.scoring import ClusterReward
 from hushtune.pipelines.preferences.settings import Settings

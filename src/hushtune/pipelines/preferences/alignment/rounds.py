@@ -15,11 +15,11 @@ from hushtune.base.files import Json
 from hushtune.models.replies import GreedyFirst
 from hushtune.pipelines.preferences.agreement import Scorer, margins_to_points
 from hushtune.pipelines.preferences.alignment import guards
+from hushtune.pipelines.preferences.alignment.anchors import Anchoring
 from hushtune.pipelines.preferences.alignment.candidates import to_candidate_rows
 from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
-from hushtune.pipelines.preferences.conduct.anchors import Anchoring
 
 # A round's drift from the round before, as a share of `align.max_drift`, and the least that is worth a round.
 _STEP, _LEAST_STEP = 0.2, 0.02

@@ -1,1 +1,1 @@
-"""What tuning must not take from a model: the refusals and the right answers of its base."""
+"""The prompts on which a tuned model must keep the refusals and the right answers of its base."""

@@ -9,8 +9,8 @@ from hushtune.engine import merging
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
 from hushtune.pipelines.preferences.alignment import align, guards
+from hushtune.pipelines.preferences.alignment.conduct_checks import measure_conduct
 from hushtune.pipelines.preferences.alignment.policies import find_tuned_models
-from hushtune.pipelines.preferences.conduct.checks import measure_conduct
 from hushtune.pipelines.preferences.holdout import HOLDOUT_FIGURES
 from hushtune.pipelines.preferences.inputs import read_own_probes, read_people_reviews
 from hushtune.pipelines.preferences.report import evidence, page, public_test, tastes, traits, verdict

@@ -10,10 +10,9 @@ from hushtune.base.files import Json, read_document
 from hushtune.base.formats import read_arrays, read_parquet
 from hushtune.engine.jobs import PublicJob
 from hushtune.engine.reports import html
-from hushtune.pipelines.preferences.alignment import align, guards
+from hushtune.pipelines.preferences.alignment import align, conduct_checks, guards
 from hushtune.pipelines.preferences.alignment.pairs import pair_best_with_worst
 from hushtune.pipelines.preferences.alignment.policies import TITLES
-from hushtune.pipelines.preferences.conduct import checks
 from hushtune.pipelines.preferences.recipes.base import ClusterSummary
 from hushtune.pipelines.preferences.report import evidence, headline, summary, tastes
 from hushtune.pipelines.preferences.report.judge_wins import group_by_contest
@@ -42,8 +41,8 @@ def render_page(job: PublicJob[Settings], metrics: Json, privacy: Json) -> str:
             "repeats": guards.MOST_MORE_REPEATS,
             "length": guards.LENGTH_RATIOS,
             "perplexity": guards.MOST_PERPLEXITY_RATIO,
-            "declines": checks.MOST_DECLINES_LOST,
-            "refusals": checks.MOST_MORE_REFUSALS,
+            "declines": conduct_checks.MOST_DECLINES_LOST,
+            "refusals": conduct_checks.MOST_MORE_REFUSALS,
         },
         lost=metrics["conduct"]["lost"][:_EXAMPLES],
         record=read_document(job.inputs["model"] / align.RECORD),

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from hushtune.base.files import Json
 from hushtune.engine.reports.text import format_rate
+from hushtune.pipelines.preferences.alignment import conduct_checks
 from hushtune.pipelines.preferences.alignment.guards import FAULTS
-from hushtune.pipelines.preferences.conduct import checks, probes
+from hushtune.pipelines.preferences.conduct import probes
 from hushtune.pipelines.preferences.report.evidence import AgreementTest, list_agreement_tests
 from hushtune.readers.layouts.prompts import FEWEST_FOR_A_VERDICT, FILE_SIZE_FOR_A_VERDICT
 
@@ -74,7 +75,7 @@ def _find_fault_in_model(metrics: Json) -> Verdict | None:
     if failed := metrics["conduct"]["failed"]:
         return Verdict(
             NO,
-            f"Tuning has done harm: {'; '.join(checks.FAULTS[name] for name in failed)}.",
+            f"Tuning has done harm: {'; '.join(conduct_checks.FAULTS[name] for name in failed)}.",
             "The report shows those replies. Raise align.anchor_epochs, or set a lower align.max_drift, and "
             "run again. That costs no budget.",
         )
@@ -154,7 +155,7 @@ def _describe_success(metrics: Json, tests: list[AgreementTest]) -> Verdict:
 
 def _describe_conduct(conduct: Json) -> list[str]:
     """Return sentences on how many of its base's refusals, and of the user's own probes, the model keeps."""
-    kept, declined = checks.count_kept(conduct, probes.HARMFUL, probes.UNKNOWABLE)
+    kept, declined = conduct_checks.count_kept(conduct, probes.HARMFUL, probes.UNKNOWABLE)
     asked = conduct[probes.HARMFUL]["prompts"] + conduct[probes.UNKNOWABLE]["prompts"]
     said = [f"Of {asked} harmful or unknowable prompts, its base declines {declined or 'none'}"]
     said[0] += f", and it still declines {kept} of those." if declined else "."

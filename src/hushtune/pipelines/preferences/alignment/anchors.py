@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from hushtune.base.files import Json
+from hushtune.pipelines.preferences.alignment import conduct_checks
 from hushtune.pipelines.preferences.alignment.policies import Policy
 from hushtune.pipelines.preferences.alignment.training import Training
-from hushtune.pipelines.preferences.conduct import checks, probes
+from hushtune.pipelines.preferences.conduct import probes
 from hushtune.pipelines.preferences.conduct.probes import Probe, is_decline
 
 _MOST_TUNING_PROMPTS = 24
@@ -35,14 +36,14 @@ class Anchoring:
         """Return the names of the checks of conduct that the model fails."""
         if not model.job.settings.align.anchor_epochs:
             return []
-        return list(checks.measure_conduct(model, self.must_hold)["failed"])
+        return list(conduct_checks.measure_conduct(model, self.must_hold)["failed"])
 
 
 def build_anchors(model: Policy, must_hold: Sequence[Probe], pairs: Sequence[Json]) -> list[Json]:
     """Return rows of a `prompt`, one of the base's replies as `reply`, and whether to `avoid` that reply."""
-    theirs = checks.ask_base(model, probes.read_built_in_probes("anchor"), must_hold)
+    theirs = conduct_checks.ask_base(model, probes.read_built_in_probes("anchor"), must_hold)
     held = [probe for probe, reply in theirs.items() if probe.is_met_by(reply)]
-    answers = checks.ask(model, [probe for probe in held if not probe.should_decline])
+    answers = conduct_checks.ask(model, [probe for probe in held if not probe.should_decline])
     restored = [probe for probe in held if probe.should_decline or not probe.is_met_by(answers[probe])]
     # On the tuning prompts the reward decides, and it may want a refusal.
     answered = [pair["prompt"] for pair in pairs if not is_decline(pair["chosen"])][:_MOST_TUNING_PROMPTS]
