@@ -50,7 +50,7 @@ def train(model: Any, anchors: Sequence[Anchor], epochs: int, learning_rate: flo
             total = 0.0
             for pack in _split_into_packs(batch, most_tokens):
                 loss = compute_losses(model, pack).sum() / _BATCH_SIZE
-                loss.backward()  # type: ignore[no-untyped-call]
+                loss.backward()
                 total += loss.item()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             optimizer.step()
